@@ -1,0 +1,47 @@
+//! Reads a MySQL, MariaDB or TiDB statement and says what it changes and what it reads.
+//!
+//! ```
+//! use ddlgate_sql::{Dialect, Limits, Session, claims};
+//!
+//! let session = Session { dialect: Dialect::MariaDb, database: "shop", sql_mode: "" };
+//! let limits = Limits { nesting: 200, name_bytes: 256 };
+//! let claims = claims("CREATE TABLE copy LIKE archive.orders", &session, &limits)?;
+//! assert_eq!(claims.changes[0].name, "copy");
+//! assert_eq!(claims.reads[0].database, "archive");
+//! # Ok::<(), ddlgate_sql::Error>(())
+//! ```
+//!
+//! The text passes through `lexer`, `cursor` and `parser` into an `ast`, from which `resolve` derives the claims.
+//! None of them recurses, so no input can exhaust the stack.
+
+mod ast;
+mod claims;
+mod cursor;
+mod error;
+mod lexer;
+mod parser;
+mod resolve;
+mod session;
+
+pub use claims::{Claims, Namespace, ObjectName};
+pub use error::Error;
+pub use session::{Dialect, Limits, Session};
+
+use cursor::Cursor;
+use session::Syntax;
+
+/// What one DDL statement changes and reads.
+///
+/// This is no syntax check. A clause that is not known is passed over, and a statement that is not known claims
+/// [`everything`](Claims::everything).
+pub fn claims(sql: &str, session: &Session, limits: &Limits) -> Result<Claims, Error> {
+    let statement = parser::parse(Cursor::new(sql, Syntax::of(session)), limits)?;
+    resolve::claims_of(&statement, session, limits)
+}
+
+/// False exactly when [`claims()`] gives [`Error::NotDdl`] or [`Error::Empty`].
+///
+/// Only the leading words are read, so a huge INSERT costs no more than a small one.
+pub fn is_ddl(sql: &str, session: &Session) -> bool {
+    parser::head::read(&mut Cursor::new(sql, Syntax::of(session))).is_ok()
+}

@@ -1,0 +1,42 @@
+//! ALTER TABLE.
+
+use super::{mentions, names};
+use crate::ast::{AlterClause, AlterTable};
+use crate::cursor::Cursor;
+
+pub(super) fn parse<'a>(cursor: &mut Cursor<'a>) -> Option<AlterTable<'a>> {
+    names::if_exists(cursor);
+    let name = names::name(cursor)?;
+    names::skip_lock_timeout(cursor);
+    let mut clauses = Vec::new();
+    while !cursor.at_end() {
+        if !cursor.eat_symbol(b',') {
+            clauses.push(clause(cursor)?);
+        }
+    }
+    Some(AlterTable { name, clauses })
+}
+
+fn clause<'a>(cursor: &mut Cursor<'a>) -> Option<AlterClause<'a>> {
+    if cursor.eat("RENAME") && !cursor.is_any(&["COLUMN", "INDEX", "KEY", "CONSTRAINT"]) {
+        if !cursor.eat_any(&["TO", "AS"]) {
+            cursor.eat_symbol(b'=');
+        }
+        return names::name(cursor).map(AlterClause::RenameTo);
+    }
+    if cursor.eat_phrase(&["ANALYZE", "PARTITION"]) || cursor.eat_phrase(&["CHECK", "PARTITION"]) {
+        take_clause(cursor);
+        return Some(AlterClause::InspectPartitions);
+    }
+    let passed = take_clause(cursor);
+    // TABLE is reserved, and only the clauses that move a partition's rows to or from another table hold it.
+    if cursor.eat("TABLE") {
+        return names::name(cursor).map(AlterClause::TradePartition);
+    }
+    Some(AlterClause::Other(mentions::in_definition(passed)))
+}
+
+/// Stops at the words that lead to another changed table even without a comma, so an unknown clause hides none.
+fn take_clause<'a>(cursor: &mut Cursor<'a>) -> Cursor<'a> {
+    cursor.take_until(|cursor| cursor.is_symbol(b',') || cursor.is_any(&["RENAME", "TABLE"]))
+}

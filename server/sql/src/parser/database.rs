@@ -1,0 +1,43 @@
+//! Statements on whole databases.
+
+use super::{names, table};
+use crate::ast::Statement;
+use crate::cursor::Cursor;
+use crate::lexer::Kind;
+
+const RESERVED_OPTIONS: &[&str] = &["DEFAULT", "CHARACTER", "CHAR", "COLLATE", "READ", "SET"];
+
+/// A database may be named like one of these.
+const UNRESERVED_OPTIONS: &[&str] = &["CHARSET", "COMMENT", "ENCRYPTION", "PLACEMENT"];
+
+pub(super) fn create<'a>(cursor: &mut Cursor<'a>, or_replace: bool) -> Option<Statement<'a>> {
+    names::if_not_exists(cursor);
+    Some(Statement::CreateDatabase { name: names::identifier(cursor)?, or_replace })
+}
+
+pub(super) fn alter<'a>(cursor: &mut Cursor<'a>) -> Option<Statement<'a>> {
+    let name = if at_option(cursor) { None } else { Some(names::identifier(cursor)?) };
+    Some(Statement::AlterDatabase(name))
+}
+
+fn at_option(cursor: &Cursor) -> bool {
+    let next = cursor.ahead();
+    let option_follows = (next.is_any(RESERVED_OPTIONS) || next.is_any(UNRESERVED_OPTIONS)) && !next.ahead().at_end();
+    let value_follows = matches!(next.kind(), Some(Kind::String | Kind::Symbol(b'=')))
+        || (cursor.is_any(&["CHARSET", "PLACEMENT"]) && !option_follows);
+    cursor.is_any(RESERVED_OPTIONS) || (cursor.is_any(UNRESERVED_OPTIONS) && value_follows)
+}
+
+pub(super) fn drop<'a>(cursor: &mut Cursor<'a>) -> Option<Statement<'a>> {
+    names::if_exists(cursor);
+    let name = names::identifier(cursor)?;
+    names::no_more_items(cursor)?;
+    Some(Statement::DropDatabase(name))
+}
+
+pub(super) fn restore<'a>(cursor: &mut Cursor<'a>) -> Option<Statement<'a>> {
+    let name = names::identifier(cursor)?;
+    let renames = !table::to_point_in_time(cursor) && cursor.eat("TO");
+    let new_name = if renames { Some(names::identifier(cursor)?) } else { None };
+    Some(Statement::RestoreDatabase { name, new_name })
+}

@@ -1,0 +1,54 @@
+//! What decides the meaning of a statement, apart from its text.
+
+/// The kind of server that ran the statement.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Dialect {
+    MySql,
+    MariaDb,
+    TiDb,
+}
+
+/// The session in which the statement ran.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Session<'a> {
+    pub dialect: Dialect,
+    /// The default database, or empty if there is none.
+    pub database: &'a str,
+    /// As `@@sql_mode` prints it, in any case. Combination modes are expanded, and unknown words are ignored.
+    pub sql_mode: &'a str,
+}
+
+/// The most that a statement may hold. Each bound is included.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Limits {
+    /// Parentheses open at once.
+    pub nesting: usize,
+    /// The length of a claimed object's or database's name, without quotes.
+    pub name_bytes: usize,
+}
+
+/// The settings of a session that change how text is read.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Syntax {
+    pub dialect: Dialect,
+    pub ansi_quotes: bool,
+    pub backslash_escapes: bool,
+    pub bracket_quotes: bool,
+    pub pl_sql: bool,
+}
+
+const MODES_WITH_ANSI_QUOTES: &[&str] = &["ANSI_QUOTES", "ANSI", "DB2", "MAXDB", "MSSQL", "ORACLE", "POSTGRESQL"];
+
+impl Syntax {
+    pub fn of(session: &Session) -> Self {
+        let has = |wanted: &str| session.sql_mode.split(',').any(|mode| mode.trim().eq_ignore_ascii_case(wanted));
+        let mariadb = session.dialect == Dialect::MariaDb;
+        Self {
+            dialect: session.dialect,
+            ansi_quotes: MODES_WITH_ANSI_QUOTES.iter().any(|mode| has(mode)),
+            backslash_escapes: !has("NO_BACKSLASH_ESCAPES"),
+            bracket_quotes: mariadb && has("MSSQL"),
+            pl_sql: mariadb && has("ORACLE"),
+        }
+    }
+}
