@@ -23,9 +23,10 @@ pub(crate) enum Statement<'a> {
     Index {
         table: Name<'a>,
     },
-    AnalyzeTables(Vec<Name<'a>>),
-    /// OPTIMIZE, REPAIR, or a FLASHBACK to a point in time.
-    RewriteTables(Vec<Name<'a>>),
+    /// ANALYZE, OPTIMIZE or REPAIR.
+    MaintainTables(Vec<Name<'a>>),
+    /// FLASHBACK to a point in time.
+    RewindTables(Vec<Name<'a>>),
     /// FLASHBACK or RECOVER of a table that was dropped or truncated.
     RestoreTable {
         table: Name<'a>,
@@ -98,8 +99,8 @@ pub(crate) enum AlterClause<'a> {
     RenameTo(Name<'a>),
     /// EXCHANGE PARTITION, CONVERT PARTITION or CONVERT TABLE, with the other table.
     TradePartition(Name<'a>),
-    /// ANALYZE or CHECK PARTITION.
-    InspectPartitions,
+    /// ANALYZE, CHECK, OPTIMIZE or REPAIR PARTITION.
+    MaintainPartitions,
     Other(Mentions<'a>),
 }
 

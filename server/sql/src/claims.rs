@@ -34,6 +34,6 @@ pub struct Claims {
     pub dropped_databases: Vec<String>,
     /// The statement was not understood at all. The lists are then empty.
     pub everything: bool,
-    /// The statement can finish while an ALTER holds the lock of its table, so it does not prove that ALTER dead.
+    /// The statement can be logged while an ALTER holds the lock of its table, so it does not prove that ALTER dead.
     pub runs_beside_alter: bool,
 }

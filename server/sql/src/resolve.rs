@@ -41,11 +41,12 @@ impl Resolver<'_> {
             Statement::TruncateTable(table)
             | Statement::Index { table }
             | Statement::RestoreTable { table, new_name: None } => self.change(Namespace::Table, [table])?,
-            Statement::AnalyzeTables(tables) => {
+            // ANALYZE needs no lock that an ALTER holds. MariaDB logs the others even if they gave up waiting for it.
+            Statement::MaintainTables(tables) => {
                 self.change(Namespace::Table, tables)?;
                 self.claims.runs_beside_alter = true;
             }
-            Statement::RewriteTables(tables) => self.change(Namespace::Table, tables)?,
+            Statement::RewindTables(tables) => self.change(Namespace::Table, tables)?,
             // The old name may belong to a live table by now, which stays as it is.
             Statement::RestoreTable { table, new_name: Some(new_name) } => {
                 self.change(Namespace::Table, [&Name { database: table.database.clone(), name: new_name.clone() }])?;
@@ -106,7 +107,7 @@ impl Resolver<'_> {
             match clause {
                 AlterClause::RenameTo(_) => {}
                 AlterClause::TradePartition(other) => self.change(Namespace::Table, [other])?,
-                AlterClause::InspectPartitions => self.claims.runs_beside_alter = true,
+                AlterClause::MaintainPartitions => self.claims.runs_beside_alter = true,
                 // If the table moves, MariaDB looks for a parent in the new database. Other servers may use the old.
                 AlterClause::Other(mentions) => own_names().try_for_each(|name| self.read_for_table(mentions, name))?,
             }

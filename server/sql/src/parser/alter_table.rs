@@ -24,9 +24,9 @@ fn clause<'a>(cursor: &mut Cursor<'a>) -> Option<AlterClause<'a>> {
         }
         return names::name(cursor).map(AlterClause::RenameTo);
     }
-    if cursor.eat_phrase(&["ANALYZE", "PARTITION"]) || cursor.eat_phrase(&["CHECK", "PARTITION"]) {
+    if cursor.is_any(&["ANALYZE", "CHECK", "OPTIMIZE", "REPAIR"]) && cursor.ahead().is("PARTITION") {
         take_clause(cursor);
-        return Some(AlterClause::InspectPartitions);
+        return Some(AlterClause::MaintainPartitions);
     }
     let passed = take_clause(cursor);
     // TABLE is reserved, and only the clauses that move a partition's rows to or from another table hold it.

@@ -22,7 +22,7 @@ pub(crate) enum Verb {
     Truncate,
     Analyze,
     /// OPTIMIZE or REPAIR.
-    Rewrite,
+    Rebuild,
     /// FLASHBACK or RECOVER.
     Restore,
 }
@@ -45,8 +45,8 @@ const VERBS: &[(&[&str], Verb)] = &[
     (&["RENAME"], Verb::Rename),
     (&["TRUNCATE"], Verb::Truncate),
     (&["ANALYZE"], Verb::Analyze),
-    (&["OPTIMIZE"], Verb::Rewrite),
-    (&["REPAIR"], Verb::Rewrite),
+    (&["OPTIMIZE"], Verb::Rebuild),
+    (&["REPAIR"], Verb::Rebuild),
     (&["FLASHBACK"], Verb::Restore),
     (&["RECOVER"], Verb::Restore),
 ];

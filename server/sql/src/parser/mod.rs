@@ -57,7 +57,7 @@ fn plain_statement<'a>(cursor: &mut Cursor<'a>, head: Head) -> Option<Statement<
         (Verb::Rename, Object::Table) => table::rename(cursor),
         (Verb::Truncate, Object::Table) => names::name(cursor).map(Statement::TruncateTable),
         (Verb::Analyze, Object::Table) => table::analyze(cursor),
-        (Verb::Rewrite, Object::Table | Object::View) => names::final_list(cursor).map(Statement::RewriteTables),
+        (Verb::Rebuild, Object::Table | Object::View) => names::final_list(cursor).map(Statement::MaintainTables),
         (Verb::Restore, Object::Table) => table::restore(cursor),
         (Verb::Create | Verb::Drop, Object::Index) => table::index(cursor),
         (Verb::Create | Verb::Alter, Object::View | Object::Sequence) => table::view_or_sequence(cursor),

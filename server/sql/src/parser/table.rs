@@ -32,13 +32,13 @@ pub(super) fn analyze<'a>(cursor: &mut Cursor<'a>) -> Option<Statement<'a>> {
         }
         Some(table)
     })?;
-    Some(Statement::AnalyzeTables(tables))
+    Some(Statement::MaintainTables(tables))
 }
 
 pub(super) fn restore<'a>(cursor: &mut Cursor<'a>) -> Option<Statement<'a>> {
     let tables = names::list(cursor, names::name)?;
     if to_point_in_time(cursor) {
-        return Some(Statement::RewriteTables(tables));
+        return Some(Statement::RewindTables(tables));
     }
     let [table] = tables.try_into().ok()?;
     let new_name = if cursor.eat("TO") { Some(names::identifier(cursor)?) } else { None };
