@@ -1,0 +1,15 @@
+//! The gRPC API of ddlgate, generated from the `.proto` files beside this crate.
+//!
+//! Agents written in Rust will want `ddlgate-client`, which joins, retries and waits on top of these types.
+
+mod reason;
+
+pub use reason::{ERROR_DOMAIN, Reason};
+
+/// The package `ddlgate.v1`. Messages gain fields over time, so build them with `..Default::default()`.
+pub mod v1 {
+    tonic::include_proto!("ddlgate.v1");
+}
+
+/// The encoded descriptors of the API, for server reflection.
+pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
