@@ -1,0 +1,40 @@
+//! The rules of ddlgate, as a deterministic state machine.
+//!
+//! A [`Feed`] takes a [`Command`] and hands back the reply, the records to store, and the [`Signal`]s that
+//! may end a wait. It does no I/O and reads no clock, so the same commands always give the same state.
+//! `docs/protocol.md` states the rules; `tests/transcripts` shows each of them at work.
+
+mod admin;
+mod claims;
+mod consumer;
+mod decision;
+mod error;
+mod feed;
+mod key;
+pub mod limits;
+mod position;
+mod producer;
+mod query;
+mod state;
+mod statement;
+pub mod validate;
+mod wake;
+
+pub use admin::{CreateTier, Dialect, FeedSettings, TierMode};
+pub use consumer::{CheckKeys, Checked, ConsumerId, JoinConsumer, JoinedConsumer, MarkApplied};
+pub use decision::{Blocker, Decision, Verdict};
+pub use error::Error;
+pub use feed::{Command, Feed, Outcome};
+pub use key::{FileKey, Key, Name, RowsKey, TableName};
+pub use position::{DdlId, Epoch, Position, Timestamp};
+pub use producer::{
+    AdvanceWatermark, CommitAlter, CrashReported, JoinProducer, JoinedProducer, ProducerId, RegisterDdl, ReportCrash,
+    RollbackAlter, StartAlter,
+};
+pub use query::{
+    AgentStatus, AlterState, AlterView, CrashReport, DdlView, ListAlters, ListDdls, ListPendingKeys, Page, Paging,
+    Status, TierStatus,
+};
+pub use state::{Change, DamagedRecord};
+pub use statement::Statement;
+pub use wake::{Signal, Topic};

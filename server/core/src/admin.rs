@@ -1,0 +1,139 @@
+//! Creating feeds and tiers.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Command, Epoch, Error, Feed, Name, Position, Timestamp,
+    feed::sealed::Run,
+    limits,
+    state::{Consumer, Header, Producer, State, Tier},
+    validate,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Dialect {
+    MySql,
+    MariaDb,
+    TiDb,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TierMode {
+    /// Its consumers apply only what the coordinator releases.
+    Gated,
+    /// A database replica that follows its source by itself.
+    Replica,
+}
+
+#[derive(Debug, Clone)]
+pub struct FeedSettings {
+    pub dialect: Dialect,
+    pub producers: Vec<Name>,
+    pub ignore_name_case: bool,
+    pub initial_watermark: Position,
+}
+
+impl FeedSettings {
+    fn ignores_name_case(&self) -> bool {
+        self.ignore_name_case || self.dialect == Dialect::TiDb
+    }
+}
+
+impl Feed {
+    /// Answers a second attempt to create the feed.
+    pub fn confirm_settings(&self, settings: &FeedSettings) -> Result<(), Error> {
+        let header = self.state.header();
+        let producers = validate::agents("producers", &settings.producers)?;
+        confirm(
+            "feed",
+            [
+                ("dialect", header.dialect == settings.dialect),
+                ("producers", self.state.producers.keys().eq(&producers)),
+                ("ignore_name_case", header.ignore_name_case == settings.ignores_name_case()),
+                ("initial_watermark", header.initial_watermark == settings.initial_watermark),
+            ],
+        )
+    }
+}
+
+impl State {
+    pub(crate) fn create_feed(&mut self, settings: &FeedSettings, incarnation: Name) -> Result<(), Error> {
+        for name in validate::agents("producers", &settings.producers)? {
+            self.put(name, Producer { watermark: settings.initial_watermark, ..Producer::default() });
+        }
+        let header = Header {
+            dialect: settings.dialect,
+            ignore_name_case: settings.ignores_name_case(),
+            initial_watermark: settings.initial_watermark,
+            incarnation,
+            last_epoch: Epoch::default(),
+        };
+        self.put((), header);
+        Ok(())
+    }
+
+    /// Epochs follow the clock, so that a feed that is restored or made anew does not hand out an old one again.
+    pub(crate) fn new_epoch(&mut self, now: Timestamp) -> Epoch {
+        let epoch = Epoch(now.micros().max(self.header().last_epoch.0 + 1));
+        self.put((), Header { last_epoch: epoch, ..self.header().clone() });
+        epoch
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct CreateTier {
+    pub tier: Name,
+    pub mode: TierMode,
+    pub consumers: Vec<Name>,
+    pub initial_checkpoint: Position,
+}
+
+impl Command for CreateTier {
+    type Reply = ();
+}
+
+impl Run<()> for CreateTier {
+    fn run(&self, state: &mut State) -> Result<(), Error> {
+        validate::name("tier", &self.tier)?;
+        let consumers = validate::agents("consumers", &self.consumers)?;
+        let initial_checkpoint = match self.mode {
+            TierMode::Gated => self.initial_checkpoint.max(state.header().initial_watermark),
+            TierMode::Replica if consumers.len() == 1 => Position::ZERO,
+            TierMode::Replica => return Err(Error::invalid("consumers", "has several names; a replica takes one")),
+        };
+        if let Some(tier) = state.tiers.get(&self.tier) {
+            return confirm(
+                "tier",
+                [
+                    ("mode", tier.mode == self.mode),
+                    ("consumers", state.consumers_of(&self.tier).map(|(name, _)| name).eq(&consumers)),
+                    ("initial_checkpoint", tier.initial_checkpoint == initial_checkpoint),
+                ],
+            );
+        }
+        validate::at_most("tier", state.tiers.len() + 1, limits::TIERS, "tiers in a feed", "use a second feed")?;
+        let stable = state.stable_watermark();
+        if initial_checkpoint > stable {
+            return Err(Error::NotStable { field: "initial_checkpoint", position: initial_checkpoint, stable });
+        }
+
+        state.put(self.tier.clone(), Tier { mode: self.mode, initial_checkpoint });
+        for name in consumers {
+            state.put((self.tier.clone(), name), Consumer { seen_through: initial_checkpoint, ..Consumer::default() });
+        }
+        if self.mode == TierMode::Replica {
+            let orphans: Vec<Position> = state.index().ever_orphaned.all(&()).copied().collect();
+            for start in orphans {
+                state.owe_abort(&self.tier, start, None);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn confirm<const N: usize>(what: &'static str, fields: [(&'static str, bool); N]) -> Result<(), Error> {
+    match fields.into_iter().find(|(_, same)| !same) {
+        Some((field, _)) => Err(Error::ConflictingSettings { what, field }),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,117 @@
+use super::{Caller, ConsumerId};
+use crate::{
+    Command, Decision, Error, Key, Name, Position, Signal, TierMode, Verdict,
+    feed::sealed::Run,
+    limits,
+    state::{Consumer, State},
+    validate,
+};
+
+/// Declares the keys, then raises `seen_through`, then judges each key.
+#[derive(Debug, Clone, Default)]
+pub struct CheckKeys {
+    pub consumer: ConsumerId,
+    pub keys: Vec<Key>,
+    pub seen_through: Position,
+    pub source_position: Name,
+    pub dry_run: bool,
+    /// The caller will wait if every key must, and wants [`Checked::awaited`].
+    pub will_wait: bool,
+    /// The call has waited, and only looks again. To report its `seen_through` a second time would take a replica
+    /// back behind a newer report.
+    pub resumed: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Checked {
+    /// In the order of the keys.
+    pub decisions: Vec<Decision>,
+    pub stable_watermark: Position,
+    /// What could end the wait. Empty if the call is not to wait.
+    pub awaited: Vec<Signal>,
+}
+
+impl Command for CheckKeys {
+    type Reply = Checked;
+}
+
+impl Run<Checked> for CheckKeys {
+    fn run(&self, state: &mut State) -> Result<Checked, Error> {
+        validate::keys(&self.keys)?;
+        validate::text("source_position", &self.source_position, limits::BOOKMARK_BYTES)?;
+        let mut caller = state.caller(&self.consumer.tier, &self.consumer.name)?;
+        if !self.dry_run {
+            caller.ensure_epoch(self.consumer.epoch)?;
+        }
+        caller.ensure_tier_takes(&self.keys)?;
+
+        if self.dry_run || !self.resumed {
+            self.keys.iter().for_each(|key| state.declare(&caller, key));
+            state.report_progress(&mut caller, self.seen_through, &self.source_position);
+        }
+        let decisions: Vec<Decision> = self.keys.iter().map(|key| state.decide(&caller, key)).collect();
+
+        let statement_bytes = decisions.iter().flat_map(|decision| &decision.statement).map(|one| one.bytes()).sum();
+        let unit = "bytes of statements in the reply";
+        validate::at_most("keys", statement_bytes, limits::REPLY_STATEMENT_BYTES, unit, "ask about fewer DDLs")?;
+
+        let all_wait = !decisions.is_empty() && decisions.iter().all(|decision| decision.verdict == Verdict::Wait);
+        let awaited = if self.will_wait && all_wait {
+            state.signals_awaited(&caller, &self.keys, &decisions)
+        } else {
+            Vec::new()
+        };
+        Ok(Checked { decisions, stable_watermark: state.stable_watermark(), awaited })
+    }
+
+    fn is_dry_run(&self) -> bool {
+        self.dry_run
+    }
+}
+
+impl State {
+    fn declare(&mut self, caller: &Caller, key: &Key) {
+        match key {
+            Key::Rows(rows) => self.declare_rows(caller, rows),
+            Key::File(file) => self.declare_file(caller, file),
+            Key::AlterStart(start) => self.declare_start(caller, *start),
+            // The feed decides when these are pending.
+            Key::Ddl(_) | Key::AlterAbort(_) => {}
+        }
+    }
+
+    fn report_progress(&mut self, caller: &mut Caller, seen_through: Position, source_position: &Name) {
+        if seen_through == Position::ZERO || seen_through == caller.seen_through {
+            return;
+        }
+        if seen_through < caller.seen_through {
+            match caller.mode {
+                TierMode::Gated => return,
+                TierMode::Replica => self.owe_aborts_again_above(&caller.tier, seen_through),
+            }
+        }
+        caller.seen_through = seen_through;
+        let consumer = Consumer { epoch: caller.epoch, seen_through, source_position: source_position.clone() };
+        self.put(caller.record_key(), consumer);
+    }
+
+    /// Judges a key. What must run only once belongs to the first consumer that hears SAFE.
+    fn decide(&mut self, caller: &Caller, key: &Key) -> Decision {
+        let decision = match key {
+            Key::Ddl(id) => self.judge_ddl(caller, *id),
+            Key::Rows(rows) => self.judge_rows(caller, rows),
+            Key::File(file) => self.judge_file(caller, file),
+            Key::AlterStart(start) => self.judge_start(caller, *start),
+            Key::AlterAbort(start) => self.judge_abort(caller, *start),
+        };
+        if decision.verdict == Verdict::Safe {
+            match *key {
+                Key::Ddl(id) => self.release_ddl(caller, id),
+                Key::AlterStart(start) => self.release_start(caller, start),
+                Key::AlterAbort(start) => self.release_abort(caller, start),
+                Key::Rows(_) | Key::File(_) => {}
+            }
+        }
+        decision
+    }
+}

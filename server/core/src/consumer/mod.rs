@@ -1,0 +1,159 @@
+//! What consumers do: join, ask about keys, and mark them. Each kind of key has its rules in a file of its own.
+
+mod abort;
+mod blockers;
+mod check;
+mod ddl;
+mod file;
+mod progress;
+mod rows;
+mod start;
+
+pub use check::{CheckKeys, Checked};
+
+use crate::{
+    Blocker, Command, Decision, Epoch, Error, Key, Name, Position, TierMode, Timestamp, Verdict,
+    feed::sealed::Run,
+    state::{Consumer, Holder, State},
+    validate,
+};
+
+/// The consumer that makes a call. An empty name means the tier's only one.
+#[derive(Debug, Clone, Default)]
+pub struct ConsumerId {
+    pub tier: Name,
+    pub name: Name,
+    pub epoch: Epoch,
+}
+
+/// A declared consumer, in its current epoch.
+pub(crate) struct Caller {
+    pub tier: Name,
+    pub consumer: Name,
+    pub mode: TierMode,
+    pub epoch: Epoch,
+    pub seen_through: Position,
+}
+
+impl Caller {
+    fn record_key(&self) -> (Name, Name) {
+        (self.tier.clone(), self.consumer.clone())
+    }
+
+    fn as_holder(&self) -> Holder {
+        Holder { consumer: self.consumer.clone(), epoch: self.epoch }
+    }
+
+    fn ensure_epoch(&self, epoch: Epoch) -> Result<(), Error> {
+        if epoch == self.epoch { Ok(()) } else { Err(Error::Fenced { role: "consumer", name: self.consumer.clone() }) }
+    }
+
+    fn ensure_tier_takes(&self, keys: &[Key]) -> Result<(), Error> {
+        let foreign = |key: &Key| self.mode == TierMode::Replica && !matches!(key, Key::AlterAbort(_));
+        match keys.iter().position(foreign) {
+            Some(n) => Err(Error::invalid(
+                format!("keys[{n}]"),
+                "is not an alter_abort, the only key that a replica tier has; use a gated tier for the others",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The blocker for a key that belongs to someone else, if it does.
+    fn other_owner(&self, key: Key, owner: Option<&Name>) -> Option<Blocker> {
+        owner.filter(|owner| **owner != self.consumer).map(|owner| Blocker::OtherOwner { key, owner: owner.clone() })
+    }
+
+    /// The decision on a key that was released before. Its conditions are not looked at again: it may be running.
+    fn judge_released(&self, key: Key, holder: &Holder) -> Decision {
+        match self.other_owner(key, Some(&holder.consumer)) {
+            Some(blocker) => Decision::wait_for(blocker),
+            None if holder.epoch == self.epoch => Verdict::Safe.into(),
+            None => Verdict::InDoubt.into(),
+        }
+    }
+}
+
+impl State {
+    pub(crate) fn caller(&self, tier: &Name, consumer: &Name) -> Result<Caller, Error> {
+        let mode = self.tier(tier)?.mode;
+        let consumer = validate::agent_name("consumer", consumer, self.consumers_of(tier).map(|(name, _)| name))?;
+        match self.consumers.get(&(tier.clone(), consumer.clone())) {
+            Some(&Consumer { epoch, seen_through, .. }) => {
+                Ok(Caller { tier: tier.clone(), consumer, mode, epoch, seen_through })
+            }
+            None => Err(Error::AgentNotFound { role: "consumer", name: consumer }),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct JoinConsumer {
+    pub tier: Name,
+    pub consumer: Name,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct JoinedConsumer {
+    pub epoch: Epoch,
+    pub seen_through: Position,
+    pub incarnation: Name,
+}
+
+impl Command for JoinConsumer {
+    type Reply = JoinedConsumer;
+}
+
+impl Run<JoinedConsumer> for JoinConsumer {
+    fn run(&self, state: &mut State) -> Result<JoinedConsumer, Error> {
+        let caller = state.caller(&self.tier, &self.consumer)?;
+        let epoch = state.new_epoch(self.now);
+        let consumer = Consumer { epoch, ..state.consumers[&caller.record_key()].clone() };
+        state.put(caller.record_key(), consumer);
+        Ok(JoinedConsumer { epoch, seen_through: caller.seen_through, incarnation: state.header().incarnation.clone() })
+    }
+}
+
+/// Replies with the tier's checkpoint.
+#[derive(Debug, Clone)]
+pub struct MarkApplied {
+    pub consumer: ConsumerId,
+    pub keys: Vec<Key>,
+}
+
+impl Command for MarkApplied {
+    type Reply = Position;
+}
+
+impl Run<Position> for MarkApplied {
+    fn run(&self, state: &mut State) -> Result<Position, Error> {
+        validate::keys(&self.keys)?;
+        let caller = state.caller(&self.consumer.tier, &self.consumer.name)?;
+        caller.ensure_epoch(self.consumer.epoch)?;
+        caller.ensure_tier_takes(&self.keys)?;
+        for key in &self.keys {
+            match key {
+                Key::Ddl(id) => state.mark_ddl(&caller, *id),
+                Key::Rows(rows) => state.mark_rows(&caller, rows),
+                Key::File(file) => state.mark_file(&caller, file),
+                Key::AlterStart(start) => state.mark_start(&caller, *start),
+                Key::AlterAbort(start) => state.mark_abort(&caller, *start),
+            }
+            .map_err(|decision| not_released(key, &decision))?;
+        }
+        Ok(state.checkpoint(&caller.tier))
+    }
+}
+
+/// A mark that is refused gives the decision that a check would.
+type Marked = Result<(), Box<Decision>>;
+
+fn not_released(key: &Key, decision: &Decision) -> Error {
+    let why = match (decision.blockers.first(), decision.verdict) {
+        (Some(blocker), _) => blocker.to_string(),
+        (None, Verdict::UnknownKey) => "nobody registered it; check the position".into(),
+        (None, _) => "ask CheckKeys first, and mark it once it was SAFE".into(),
+    };
+    Error::NotReleased { key: key.to_string(), why }
+}

@@ -1,0 +1,100 @@
+//! `rows` keys: ranges of positions, which are declared, cut and marked in any pieces.
+
+use std::sync::Arc;
+
+use super::{Caller, Marked};
+use crate::{
+    Blocker, DdlId, Decision, Position, RowsKey, TableName, Verdict,
+    claims::Queue,
+    state::{HighestMark, PendingRows, RowLane, Spelling, State},
+};
+
+pub(super) fn spelling(declared: &TableName, folded: &TableName) -> Spelling {
+    (declared != folded).then(|| Arc::new(declared.clone()))
+}
+
+impl State {
+    fn row_lane(&self, caller: &Caller, rows: &RowsKey) -> Arc<RowLane> {
+        let table = self.header().fold_table(&rows.table);
+        Arc::new(RowLane {
+            tier: caller.tier.clone(),
+            consumer: caller.consumer.clone(),
+            table,
+            lane: rows.lane.clone(),
+        })
+    }
+
+    /// Rows at or below the consumer's `seen_through` were promised to be declared or applied already.
+    pub(super) fn declare_rows(&mut self, caller: &Caller, rows: &RowsKey) {
+        if rows.last > caller.seen_through {
+            let lane = self.row_lane(caller, rows);
+            let pending = PendingRows { last: rows.last, spelling: spelling(&rows.table, &lane.table) };
+            self.add_run(&lane, rows.first.0.max(caller.seen_through.0 + 1), pending);
+        }
+    }
+
+    pub(super) fn judge_rows(&self, caller: &Caller, rows: &RowsKey) -> Decision {
+        let lane = self.row_lane(caller, rows);
+        let queues = Queue::changing(&lane.table);
+        let next_ddl = self.first_unapplied(&caller.tier, &queues);
+        let owed_abort = self.owed_abort(&caller.tier, &queues);
+        let clear_through = match owed_abort {
+            Some(_) => Position::ZERO,
+            None => next_ddl.map_or(self.stable_watermark(), |ddl| ddl.position),
+        };
+
+        let mut stretches = self
+            .runs_touching::<PendingRows>(&lane, rows.first.0..=rows.last.0)
+            .map(|(first, run)| (rows.first.max(Position(first)), rows.last.min(run.last)));
+        let Some((first, first_stretch_end)) = stretches.next() else {
+            let marked = self.highest_marks.get(&lane).is_some_and(|highest| rows.first <= highest.0);
+            let verdict = if marked { Verdict::AlreadyApplied } else { Verdict::Stale };
+            return Decision { clear_through, ..verdict.into() };
+        };
+        let last = stretches.next_back().map_or(first_stretch_end, |(_, last)| last);
+
+        // An agent that has not reached the first row can free a part by getting there.
+        let needed_from = |reached: Position| if reached < first { first } else { last };
+        let mut blockers = self.lagging_producers(needed_from(self.stable_watermark()));
+        if caller.seen_through < last {
+            let (consumer, seen_through) = (caller.consumer.clone(), caller.seen_through);
+            blockers.push(Blocker::ConsumerBehind { consumer, seen_through, needed: needed_from(seen_through) });
+        }
+        blockers.extend(next_ddl.filter(|ddl| ddl.position < last).map(|ddl| self.earlier_ddl(&caller.tier, ddl)));
+        blockers.extend(owed_abort);
+
+        let apply_through = first_stretch_end.min(clear_through).min(caller.seen_through);
+        if apply_through < first {
+            return Decision { clear_through, ..Decision::safe_unless(blockers) };
+        }
+        let verdict = if apply_through == last { Verdict::Safe } else { Verdict::PartlySafe };
+        Decision {
+            blockers,
+            apply: Some(RowsKey { first, last: apply_through, ..rows.clone() }),
+            clear_through,
+            schema_version: self.last_ddl_before(&queues, first),
+            ..verdict.into()
+        }
+    }
+
+    fn last_ddl_before(&self, queues: &[Queue], position: Position) -> Position {
+        let last_in = |queue| self.index().ddl_queues.range(queue, ..DdlId::first_at(position)).next_back();
+        queues.iter().filter_map(last_in).max().map_or(Position::ZERO, |ddl| ddl.position)
+    }
+
+    /// An owed abort does not stop a mark: the rows may have been released before the ALTER died.
+    pub(super) fn mark_rows(&mut self, caller: &Caller, rows: &RowsKey) -> Marked {
+        let lane = self.row_lane(caller, rows);
+        let mut blockers = self.lagging_producers(rows.last);
+        let next_ddl = self.first_unapplied(&caller.tier, &Queue::changing(&lane.table));
+        blockers.extend(next_ddl.filter(|ddl| ddl.position < rows.last).map(|ddl| self.earlier_ddl(&caller.tier, ddl)));
+        if !blockers.is_empty() {
+            return Err(Decision::safe_unless(blockers).into());
+        }
+        self.remove_from_runs::<PendingRows>(&lane, rows.first.0..=rows.last.0);
+        if self.highest_marks.get(&lane).is_none_or(|highest| highest.0 < rows.last) {
+            self.put(lane, HighestMark(rows.last));
+        }
+        Ok(())
+    }
+}

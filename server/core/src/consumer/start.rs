@@ -1,0 +1,86 @@
+//! `alter_start` keys: a gated tier begins a two-phase ALTER ahead of its commit.
+
+use std::sync::Arc;
+
+use super::{Caller, Marked};
+use crate::{
+    AlterState, Decision, Key, Name, Position, Verdict,
+    claims::Claims,
+    state::{Alter, Place, Stage, State, TierAlter, Work},
+};
+
+impl State {
+    pub(super) fn stage_of(&self, tier: &Name, start: Position) -> Option<&Stage> {
+        self.tier_alters.get(&(start, tier.clone())).map(|tier_alter| &tier_alter.stage)
+    }
+
+    pub(super) fn set_stage(&mut self, tier: &Name, start: Position, stage: Stage) {
+        let key = (start, tier.clone());
+        let tier_alter = TierAlter { stage, ..self.tier_alters[&key].clone() };
+        self.put(key, tier_alter);
+    }
+
+    /// Makes the start or the abort of an ALTER pending in a tier.
+    pub(super) fn make_pending(&mut self, tier: &Name, start: Position, stage: Stage, claims: Arc<Claims>) {
+        let hold = start.previous().max(self.checkpoint(tier));
+        self.put((start, tier.clone()), TierAlter { stage, claims, hold });
+    }
+
+    /// The consumer that began the ALTER in this tier, unless it was called off since.
+    pub(super) fn early_start_owner(&self, tier: &Name, start: Position) -> Option<&Name> {
+        self.stage_of(tier, start)
+            .filter(|stage| matches!(stage, Stage::StartReleased(_) | Stage::Started { .. }))?
+            .owner()
+    }
+
+    pub(super) fn declare_start(&mut self, caller: &Caller, start: Position) {
+        if self.stage_of(&caller.tier, start).is_some() {
+            return;
+        }
+        let claims = match self.alters.get(&start) {
+            _ if start > self.stable_watermark() => Arc::default(),
+            Some(alter) if !self.skips_start(&caller.tier, start, alter) => alter.claims.clone(),
+            _ => return,
+        };
+        self.make_pending(&caller.tier, start, Stage::Asked, claims);
+    }
+
+    pub(super) fn judge_start(&self, caller: &Caller, start: Position) -> Decision {
+        let Some(alter) = self.alters.get(&start) else { return self.judge_unregistered(caller, start) };
+        let decision = match self.stage_of(&caller.tier, start) {
+            Some(Stage::StartReleased(holder)) => caller.judge_released(Key::AlterStart(start), holder),
+            Some(Stage::Started { .. }) => Verdict::AlreadyApplied.into(),
+            _ if self.skips_start(&caller.tier, start, alter) => Verdict::Skip.into(),
+            _ => {
+                let place = Place { position: start, work: Work::Start };
+                Decision::safe_unless(self.statement_blockers(&caller.tier, &place, &alter.claims))
+            }
+        };
+        decision.about(&alter.statement)
+    }
+
+    fn skips_start(&self, tier: &Name, start: Position, alter: &Alter) -> bool {
+        let commit = self.index().commits.first(&start);
+        alter.state == AlterState::RolledBack
+            || alter.orphaned_at.is_some()
+            || start <= self.tiers[tier].initial_checkpoint
+            || commit.is_some_and(|commit| self.progress_of(tier, *commit).is_some())
+    }
+
+    pub(super) fn release_start(&mut self, caller: &Caller, start: Position) {
+        self.set_stage(&caller.tier, start, Stage::StartReleased(caller.as_holder()));
+    }
+
+    pub(super) fn mark_start(&mut self, caller: &Caller, start: Position) -> Marked {
+        let decision = self.judge_start(caller, start);
+        match (self.stage_of(&caller.tier, start), decision.verdict) {
+            (Some(Stage::StartReleased(_)), Verdict::Safe | Verdict::InDoubt) => {
+                self.set_stage(&caller.tier, start, Stage::Started { owner: caller.consumer.clone() });
+            }
+            // The ALTER may die while its start is being applied. The abort stays owed.
+            (_, Verdict::AlreadyApplied | Verdict::Skip) => {}
+            _ => return Err(decision.into()),
+        }
+        Ok(())
+    }
+}

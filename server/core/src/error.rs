@@ -1,0 +1,48 @@
+use crate::{Name, Position};
+
+/// Why a command was refused. A refused command changes nothing.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("{field} {problem}")]
+    InvalidField { field: String, problem: &'static str },
+    #[error("{field} is past the limit of {limit} {unit}; {advice}")]
+    LimitExceeded { field: String, limit: usize, unit: &'static str, advice: &'static str },
+    // The statement is not quoted, because account statements hold passwords.
+    #[error("statement.sql is not a DDL; leave out statements about rows, accounts and sessions")]
+    NotDdl,
+    #[error("there is no feed {0:?}; check the name, or create the feed first")]
+    FeedNotFound(Name),
+    #[error("the feed has no tier {0:?}; check the name, or create the tier first")]
+    TierNotFound(Name),
+    #[error("no {role} is named {name:?}; the feed's status lists the declared ones")]
+    AgentNotFound { role: &'static str, name: Name },
+    #[error("position {position} {problem}; check that every producer reads the same upstream")]
+    ConflictingDdl { position: Position, problem: &'static str },
+    #[error("the {what} exists with another value of {field}; repeat its settings, or choose another name")]
+    ConflictingSettings { what: &'static str, field: &'static str },
+    #[error("the epoch is not the current one of {role} {name:?}; stop if another process took over, else join again")]
+    Fenced { role: &'static str, name: Name },
+    #[error(
+        "position {position} is at or below this producer's watermark {watermark}, where nothing new may come; \
+         register everything before advancing the watermark past it"
+    )]
+    BelowWatermark { position: Position, watermark: Position },
+    #[error("{key} was not released to this consumer: {why}")]
+    NotReleased { key: String, why: String },
+    #[error("{field} {position} is above the stable watermark {stable}; wait until the producers get there")]
+    NotStable { field: &'static str, position: Position, stable: Position },
+}
+
+impl Error {
+    pub fn invalid(field: impl Into<String>, problem: &'static str) -> Self {
+        Self::InvalidField { field: field.into(), problem }
+    }
+
+    /// Puts the path of the enclosing message before the name of the offending field.
+    pub fn within(mut self, parent: impl std::fmt::Display) -> Self {
+        if let Self::InvalidField { field, .. } | Self::LimitExceeded { field, .. } = &mut self {
+            *field = format!("{parent}.{field}");
+        }
+        self
+    }
+}

@@ -1,0 +1,66 @@
+use crate::{Change, DamagedRecord, Error, FeedSettings, Name, Signal, state::State};
+
+/// One upstream change log, with its tiers. Feeds share nothing.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Feed {
+    pub(crate) state: State,
+}
+
+/// A request that may change a feed.
+pub trait Command: sealed::Run<Self::Reply> {
+    type Reply;
+}
+
+/// What a command did. Its reply may be sent only once its changes, and all earlier ones, are on disk.
+#[derive(Debug)]
+pub struct Outcome<Reply> {
+    pub reply: Reply,
+    /// To be stored all or none. Empty if the command changed nothing.
+    pub changes: Vec<Change>,
+    pub signals: Vec<Signal>,
+}
+
+pub(crate) mod sealed {
+    use crate::{Error, state::State};
+
+    pub trait Run<Reply> {
+        /// May fail half-way: the journal undoes whatever it wrote.
+        fn run(&self, state: &mut State) -> Result<Reply, Error>;
+
+        fn is_dry_run(&self) -> bool {
+            false
+        }
+    }
+}
+
+impl Feed {
+    /// Makes a new feed. `incarnation` must never have been used before.
+    pub fn create(settings: &FeedSettings, incarnation: Name) -> Result<Outcome<Self>, Error> {
+        let mut state = State::default();
+        state.create_feed(settings, incarnation)?;
+        let (changes, signals) = state.commit();
+        Ok(Outcome { reply: Self { state }, changes, signals })
+    }
+
+    /// Rebuilds a feed from the keys and values that its changes left, in any order.
+    pub fn load<Bytes: AsRef<[u8]>>(records: impl IntoIterator<Item = (Bytes, Bytes)>) -> Result<Self, DamagedRecord> {
+        let mut state = State::default();
+        for (key, value) in records {
+            state.restore(key.as_ref(), value.as_ref())?;
+        }
+        if state.headers.is_empty() || state.producers.is_empty() {
+            return Err(DamagedRecord::Missing);
+        }
+        Ok(Self { state })
+    }
+
+    /// Runs a command. One that is refused, or a dry run, leaves the feed as it was.
+    pub fn execute<C: Command>(&mut self, command: &C) -> Result<Outcome<C::Reply>, Error> {
+        let result = command.run(&mut self.state);
+        if result.is_err() || command.is_dry_run() {
+            self.state.roll_back();
+        }
+        let (changes, signals) = self.state.commit();
+        result.map(|reply| Outcome { reply, changes, signals })
+    }
+}

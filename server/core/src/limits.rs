@@ -1,0 +1,49 @@
+//! Every fixed limit of the coordinator. `docs/limits.md` has the same table, and a test keeps the two in step.
+
+use std::time::Duration;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+/// The SQL text of one statement.
+pub const STATEMENT_BYTES: usize = MIB;
+/// Parentheses within one statement.
+pub const NESTING_LEVELS: usize = 200;
+/// Any name: of a feed, tier, agent, server, database, table, lane or time zone.
+pub const NAME_BYTES: usize = 256;
+/// A statement's `sql_mode`.
+pub const SQL_MODE_BYTES: usize = KIB;
+/// A `resume_token` or `source_position`. A MySQL GTID set grows with every server that ever wrote.
+pub const BOOKMARK_BYTES: usize = 64 * KIB;
+/// The keys of one call, and the tables in one `also_changes`.
+pub const KEYS_PER_CALL: usize = 10_000;
+/// The producers of a feed, and the consumers of a tier.
+pub const AGENTS: usize = 4_096;
+/// The tiers of a feed.
+pub const TIERS: usize = 4_096;
+/// A feed's crash reports that wait for the watermark.
+pub const DEFERRED_CRASHES: usize = 1_000;
+/// The `wait` of one `CheckKeys`.
+pub const WAIT: Duration = Duration::from_secs(3_600);
+/// One request. It has room for the most keys with the longest names.
+pub const REQUEST_BYTES: usize = 16 * MIB;
+/// The statements in the reply to one `CheckKeys`.
+pub const REPLY_STATEMENT_BYTES: usize = 16 * MIB;
+
+/// The items of a page, if the caller names no size.
+pub const DEFAULT_PAGE_ITEMS: usize = 1_000;
+/// The items of a page.
+pub const PAGE_ITEMS: usize = 10_000;
+/// The text in a page of more than one item. It keeps replies below the 4 MiB that gRPC clients take by default.
+pub const PAGE_BYTES: usize = MIB;
+/// The lagging agents that one decision names for one reason.
+pub const AGENTS_PER_REASON: usize = 8;
+/// The decisions of one reply whose blockers carry a sentence. The rest keep reason, agent and key.
+pub const EXPLAINED_DECISIONS: usize = 1_000;
+
+/// The default of `--max-calls`.
+pub const DEFAULT_CALLS: u32 = 4_096;
+/// The default of `--max-waits`.
+pub const DEFAULT_WAITS: u32 = 16_384;
+/// The changes that are decided but not yet on disk.
+pub const UNSYNCED_BYTES: usize = 256 * MIB;

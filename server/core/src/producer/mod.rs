@@ -1,0 +1,129 @@
+//! What producers do: join, register, and advance their watermarks.
+
+mod crash;
+mod register;
+mod stabilize;
+
+use std::ops::Bound::{Excluded, Unbounded};
+
+pub use crash::{CrashReported, ReportCrash};
+pub use register::{CommitAlter, RegisterDdl, RollbackAlter, StartAlter};
+
+use self::register::Registered;
+use crate::{
+    Command, DdlId, Epoch, Error, Name, Position, Timestamp,
+    feed::sealed::Run,
+    limits,
+    state::{Alter, Ddl, Producer, Rollback, State},
+    validate,
+};
+
+/// The producer that makes a call. An empty name means the feed's only one.
+#[derive(Debug, Clone, Default)]
+pub struct ProducerId {
+    pub name: Name,
+    pub epoch: Epoch,
+}
+
+impl State {
+    fn producer(&self, name: &Name) -> Result<(Name, Producer), Error> {
+        let name = validate::agent_name("producer", name, self.producers.keys())?;
+        match self.producers.get(&name) {
+            Some(producer) => Ok((name, producer.clone())),
+            None => Err(Error::AgentNotFound { role: "producer", name }),
+        }
+    }
+
+    fn current_producer(&self, id: &ProducerId) -> Result<(Name, Producer), Error> {
+        let (name, producer) = self.producer(&id.name)?;
+        if producer.epoch == id.epoch { Ok((name, producer)) } else { Err(Error::Fenced { role: "producer", name }) }
+    }
+
+    /// Takes back what a producer registered above its watermark, since a failover may have lost it.
+    fn forget_above(&mut self, producer: &Name, watermark: Position) {
+        let ddls = self.ddls.range((Excluded(DdlId::last_at(watermark)), Unbounded)).map(|(id, _)| *id).collect();
+        self.withdraw::<Ddl>(producer, ddls);
+        let starts = self.alters.range((Excluded(watermark), Unbounded)).map(|(start, _)| *start).collect();
+        self.withdraw::<Alter>(producer, starts);
+        let rollbacks = self.rollbacks_above(watermark).map(|(_, start)| start).collect();
+        self.withdraw::<Rollback>(producer, rollbacks);
+    }
+
+    fn withdraw<R: Registered>(&mut self, producer: &Name, keys: Vec<R::Key>) {
+        for key in keys {
+            let mut record = R::table(self)[&key].clone();
+            record.registrants().retain(|name| name != producer);
+            if record.registrants().is_empty() { self.delete::<R>(key) } else { self.put(key, record) }
+        }
+    }
+
+    /// The position of each, and its start.
+    fn rollbacks_above(&self, position: Position) -> impl Iterator<Item = (Position, Position)> {
+        self.index().rollbacks.range(&(), (Excluded((position, Position(u64::MAX))), Unbounded)).copied()
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct JoinProducer {
+    pub producer: Name,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct JoinedProducer {
+    pub epoch: Epoch,
+    pub watermark: Position,
+    pub resume_token: Name,
+    pub incarnation: Name,
+}
+
+impl Command for JoinProducer {
+    type Reply = JoinedProducer;
+}
+
+impl Run<JoinedProducer> for JoinProducer {
+    fn run(&self, state: &mut State) -> Result<JoinedProducer, Error> {
+        let (name, producer) = state.producer(&self.producer)?;
+        let epoch = state.new_epoch(self.now);
+        state.forget_above(&name, producer.watermark);
+        state.put(name, Producer { epoch, ..producer.clone() });
+        let incarnation = state.header().incarnation.clone();
+        Ok(JoinedProducer { epoch, watermark: producer.watermark, resume_token: producer.resume_token, incarnation })
+    }
+}
+
+/// Replies with the stable watermark.
+#[derive(Debug, Clone)]
+pub struct AdvanceWatermark {
+    pub producer: ProducerId,
+    pub watermark: Position,
+    pub resume_token: Name,
+    pub source_position: Name,
+}
+
+impl Command for AdvanceWatermark {
+    type Reply = Position;
+}
+
+impl Run<Position> for AdvanceWatermark {
+    fn run(&self, state: &mut State) -> Result<Position, Error> {
+        validate::text("resume_token", &self.resume_token, limits::BOOKMARK_BYTES)?;
+        validate::text("source_position", &self.source_position, limits::BOOKMARK_BYTES)?;
+        let (name, producer) = state.current_producer(&self.producer)?;
+        // A first token may arrive for the initial watermark, but a bare repeat must not erase one.
+        let is_new_token = self.watermark == producer.watermark && !self.resume_token.is_empty();
+        if self.watermark > producer.watermark || is_new_token {
+            let slowest_other = state.index().watermarks.all(&()).find(|(_, other)| *other != name);
+            let stable = slowest_other.map_or(self.watermark, |(watermark, _)| self.watermark.min(*watermark));
+            state.stabilize_through(stable);
+            let advanced = Producer {
+                epoch: producer.epoch,
+                watermark: self.watermark,
+                resume_token: self.resume_token.clone(),
+                source_position: self.source_position.clone(),
+            };
+            state.put(name, advanced);
+        }
+        Ok(state.stable_watermark())
+    }
+}

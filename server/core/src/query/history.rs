@@ -1,0 +1,98 @@
+//! The lists of a feed's stable DDLs and ALTERs.
+
+use std::{
+    ops::Bound::{Included, Unbounded},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Page, Paging};
+use crate::{DdlId, Error, Feed, Name, Position, Statement, state::State};
+
+/// Where a two-phase ALTER stands at the stable watermark.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum AlterState {
+    Open,
+    Committed,
+    RolledBack,
+    Orphaned,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct AlterView {
+    pub start: Position,
+    pub origin_server: Name,
+    pub statement: Arc<Statement>,
+    pub state: AlterState,
+    /// Sorted.
+    pub tiers_owing_abort: Vec<Name>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DdlView {
+    pub id: DdlId,
+    pub statement: Arc<Statement>,
+    /// The start of the ALTER that it commits.
+    pub commits: Option<Position>,
+    pub not_understood: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct ListAlters {
+    pub from: Position,
+    /// `None`: every state.
+    pub state: Option<AlterState>,
+    pub paging: Paging,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct ListDdls {
+    pub from: Position,
+    pub paging: Paging,
+}
+
+impl Feed {
+    pub fn list_alters(&self, query: &ListAlters) -> Result<Page<AlterView>, Error> {
+        let (state, stable) = (&self.state, self.state.stable_watermark());
+        let range = (query.paging.start(Included(query.from))?, Unbounded);
+        let starts: Box<dyn Iterator<Item = &Position>> = match query.state {
+            Some(wanted) => Box::new(state.index().alters_by_state.range(&wanted, range)),
+            None => Box::new(state.alters.range(range).map(|(start, _)| start)),
+        };
+        Ok(query.paging.fill(starts.copied().take_while(|start| *start <= stable), |start| state.alter_view(*start)))
+    }
+
+    pub fn list_ddls(&self, query: &ListDdls) -> Result<Page<DdlView>, Error> {
+        let range = (query.paging.start(Included(DdlId::first_at(query.from)))?, Unbounded);
+        Ok(self.state.page_of_ddls(&query.paging, self.state.ddls.range(range).map(|(id, _)| *id)))
+    }
+}
+
+impl State {
+    pub(crate) fn open_alters(&self) -> impl Iterator<Item = Position> {
+        self.index().alters_by_state.range(&AlterState::Open, ..=self.stable_watermark()).copied()
+    }
+
+    pub(crate) fn first_page_of_alters(&self, starts: impl Iterator<Item = Position>) -> Page<AlterView> {
+        Paging::default().fill(starts, |start| self.alter_view(*start))
+    }
+
+    fn alter_view(&self, start: Position) -> (AlterView, usize) {
+        let alter = &self.alters[&start];
+        let tiers_owing_abort: Vec<Name> = self.index().tiers_owing_abort.all(&start).cloned().collect();
+        let bytes = alter.statement.bytes() + tiers_owing_abort.iter().map(Name::len).sum::<usize>();
+        let (origin_server, statement) = (alter.origin_server.clone(), alter.statement.clone());
+        (AlterView { start, origin_server, statement, state: alter.state, tiers_owing_abort }, bytes)
+    }
+
+    /// Ends at the stable watermark.
+    pub(super) fn page_of_ddls(&self, paging: &Paging, ids: impl Iterator<Item = DdlId>) -> Page<DdlView> {
+        let stable = self.stable_watermark();
+        paging.fill(ids.take_while(|id| id.position <= stable), |&id| {
+            let ddl = &self.ddls[&id];
+            let (statement, not_understood) = (ddl.statement.clone(), ddl.claims.not_understood);
+            (DdlView { id, statement, commits: ddl.commits, not_understood }, ddl.statement.bytes())
+        })
+    }
+}

@@ -1,0 +1,170 @@
+//! The indexes that answer the rules' questions. They are never stored.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    grouped::{Edit, Grouped},
+    records::*,
+    tables::Record,
+};
+use crate::{
+    AlterState, DdlId, Name, Position,
+    claims::{Queue, Scope},
+};
+
+/// Where a pending key stands in the order of its feed.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub position: Position,
+    pub work: Work,
+}
+
+/// In the order that holds at one position. A file comes last, since its rows lie after its version.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Work {
+    Rows(Arc<RowLane>),
+    Ddl { ordinal: u32 },
+    Start,
+    Abort,
+    File(Arc<FileLane>, u64),
+}
+
+impl From<DdlId> for Place {
+    fn from(id: DdlId) -> Self {
+        Self { position: id.position, work: Work::Ddl { ordinal: id.ordinal } }
+    }
+}
+
+/// A `Name` that leads a group is a tier's.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Indexes {
+    pub watermarks: Grouped<(), (Position, Name)>,
+    pub seen_through: Grouped<Name, (Position, Name)>,
+
+    pub ddl_queues: Grouped<Queue, DdlId>,
+    /// By the start that they commit.
+    pub commits: Grouped<Position, DdlId>,
+    /// The position of each rollback, and its start.
+    pub rollbacks: Grouped<(), (Position, Position)>,
+
+    pub alters_by_state: Grouped<AlterState, Position>,
+    pub open_alters: Grouped<Scope, Position>,
+    pub ever_orphaned: Grouped<(), Position>,
+
+    pub pending_starts: Grouped<(Name, Queue), Position>,
+    pub owed_aborts: Grouped<(Name, Queue), Position>,
+    pub tiers_owing_abort: Grouped<Position, Name>,
+    pub aborted: Grouped<Name, Position>,
+    /// The hold of each pending start and abort, and its ALTER.
+    pub alter_holds: Grouped<Name, (Position, Position)>,
+
+    pub rows: Grouped<(Name, Scope), Place>,
+    pub files_by_version: Grouped<(Name, Scope), Place>,
+    pub files_by_hold: Grouped<(Name, Scope), (Position, Place)>,
+    /// Every pending key but DDLs, by its owner if it has one.
+    pub pending_by_owner: Grouped<(Name, Option<Name>), Place>,
+}
+
+pub(crate) trait Indexed: Record {
+    /// Adds or removes all of the record's index entries.
+    fn index(&self, _key: &Self::Key, _edit: Edit, _indexes: &mut Indexes) {}
+}
+
+impl Indexed for Header {}
+impl Indexed for Tier {}
+impl Indexed for DeferredCrash {}
+impl Indexed for DdlProgress {}
+impl Indexed for Cursor {}
+impl Indexed for HighestMark {}
+impl Indexed for AppliedFiles {}
+
+impl Indexed for Producer {
+    fn index(&self, name: &Name, edit: Edit, indexes: &mut Indexes) {
+        indexes.watermarks.edit(edit, (), (self.watermark, name.clone()));
+    }
+}
+
+impl Indexed for Consumer {
+    fn index(&self, (tier, name): &Self::Key, edit: Edit, indexes: &mut Indexes) {
+        indexes.seen_through.edit(edit, tier.clone(), (self.seen_through, name.clone()));
+    }
+}
+
+impl Indexed for Ddl {
+    fn index(&self, &id: &DdlId, edit: Edit, indexes: &mut Indexes) {
+        for queue in self.claims.queues() {
+            indexes.ddl_queues.edit(edit, queue, id);
+        }
+        if let Some(start) = self.commits {
+            indexes.commits.edit(edit, start, id);
+        }
+    }
+}
+
+impl Indexed for Alter {
+    fn index(&self, &start: &Position, edit: Edit, indexes: &mut Indexes) {
+        indexes.alters_by_state.edit(edit, self.state, start);
+        if self.state == AlterState::Open {
+            for scope in self.claims.changed_tables().flat_map(Scope::containing) {
+                indexes.open_alters.edit(edit, scope, start);
+            }
+        }
+        if self.orphaned_at.is_some() {
+            indexes.ever_orphaned.edit(edit, (), start);
+        }
+    }
+}
+
+impl Indexed for Rollback {
+    fn index(&self, &start: &Position, edit: Edit, indexes: &mut Indexes) {
+        indexes.rollbacks.edit(edit, (), (self.position, start));
+    }
+}
+
+impl Indexed for TierAlter {
+    fn index(&self, &(start, ref tier): &Self::Key, edit: Edit, indexes: &mut Indexes) {
+        let (by_queue, work) = match self.stage {
+            Stage::Started { .. } => return,
+            Stage::Aborted => return indexes.aborted.edit(edit, tier.clone(), start),
+            Stage::Asked | Stage::StartReleased(_) => (&mut indexes.pending_starts, Work::Start),
+            Stage::AbortOwed { .. } | Stage::AbortReleased(_) => {
+                indexes.tiers_owing_abort.edit(edit, start, tier.clone());
+                (&mut indexes.owed_aborts, Work::Abort)
+            }
+        };
+        for queue in self.claims.queues().chain([Queue::All]) {
+            by_queue.edit(edit, (tier.clone(), queue), start);
+        }
+        indexes.alter_holds.edit(edit, tier.clone(), (self.hold, start));
+        indexes.pending_by_owner.edit(
+            edit,
+            (tier.clone(), self.stage.owner().cloned()),
+            Place { position: start, work },
+        );
+    }
+}
+
+impl Indexed for PendingRows {
+    fn index(&self, (lane, first): &Self::Key, edit: Edit, indexes: &mut Indexes) {
+        let place = Place { position: Position(*first), work: Work::Rows(lane.clone()) };
+        for scope in Scope::containing(&lane.table) {
+            indexes.rows.edit(edit, (lane.tier.clone(), scope), place.clone());
+        }
+        indexes.pending_by_owner.edit(edit, (lane.tier.clone(), Some(lane.consumer.clone())), place);
+    }
+}
+
+impl Indexed for PendingFile {
+    fn index(&self, (lane, sequence): &Self::Key, edit: Edit, indexes: &mut Indexes) {
+        let place = Place { position: lane.version, work: Work::File(lane.clone(), *sequence) };
+        for scope in Scope::containing(&lane.table) {
+            if scope != Scope::Everything {
+                indexes.files_by_version.edit(edit, (lane.tier.clone(), scope.clone()), place.clone());
+            }
+            indexes.files_by_hold.edit(edit, (lane.tier.clone(), scope), (self.hold, place.clone()));
+        }
+        indexes.pending_by_owner.edit(edit, (lane.tier.clone(), Some(self.owner.clone())), place);
+    }
+}

@@ -1,0 +1,113 @@
+//! A feed's records, the indexes over them, and the undo journal.
+//!
+//! Every write goes through [`State::put`] or [`State::delete`]. The journal that they keep gives all-or-nothing
+//! refusals, dry runs and the change set. An index entry depends on one record alone, so writing, undoing and
+//! loading all keep the indexes right by the same code.
+
+mod grouped;
+mod index;
+mod records;
+mod runs;
+mod tables;
+
+use std::{collections::BTreeMap, ops::Deref};
+
+pub(crate) use index::{Indexes, Place, Work};
+pub(crate) use records::*;
+pub use tables::DamagedRecord;
+pub(crate) use tables::{Entry, Record, Tables};
+
+use crate::{Error, Name, Position, Signal, validate};
+
+/// A record to store, or to delete if it has no value.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Change {
+    pub key: Vec<u8>,
+    pub value: Option<Vec<u8>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct State {
+    tables: Tables,
+    index: Indexes,
+    /// What the running command's writes replaced, oldest first.
+    journal: Vec<Entry>,
+}
+
+impl Deref for State {
+    type Target = Tables;
+
+    fn deref(&self) -> &Tables {
+        &self.tables
+    }
+}
+
+impl State {
+    pub(crate) fn put<R: Record>(&mut self, key: R::Key, record: R) {
+        if R::table(self).get(&key) != Some(&record) {
+            self.write(R::entry(key, Some(record)));
+        }
+    }
+
+    pub(crate) fn delete<R: Record>(&mut self, key: R::Key) {
+        if R::table(self).contains_key(&key) {
+            self.write(R::entry(key, None));
+        }
+    }
+
+    fn write(&mut self, entry: Entry) {
+        let replaced = self.tables.swap(entry, &mut self.index);
+        self.journal.push(replaced);
+    }
+
+    pub(crate) fn roll_back(&mut self) {
+        while let Some(entry) = self.journal.pop() {
+            self.tables.swap(entry, &mut self.index);
+        }
+    }
+
+    /// Ends the running command, and returns its net effect.
+    pub(crate) fn commit(&mut self) -> (Vec<Change>, Vec<Signal>) {
+        let mut originals = BTreeMap::new();
+        for entry in std::mem::take(&mut self.journal) {
+            originals.entry(entry.encode_key()).or_insert(entry);
+        }
+        let (mut changes, mut signals) = (Vec::new(), Vec::new());
+        for (key, original) in originals {
+            if !self.tables.holds(&original) {
+                changes.push(Change { key, value: self.tables.encode_value_at(&original) });
+                signals.extend(self.signal_for(&original));
+            }
+        }
+        signals.dedup();
+        (changes, signals)
+    }
+
+    pub(crate) fn restore(&mut self, key: &[u8], value: &[u8]) -> Result<(), DamagedRecord> {
+        self.tables.swap(Entry::decode(key, value)?, &mut self.index);
+        Ok(())
+    }
+
+    pub(crate) fn index(&self) -> &Indexes {
+        &self.index
+    }
+
+    pub(crate) fn header(&self) -> &Header {
+        &self.headers[&()]
+    }
+
+    pub(crate) fn stable_watermark(&self) -> Position {
+        self.index.watermarks.first(&()).expect("a feed has a producer").0
+    }
+
+    pub(crate) fn tier(&self, name: &Name) -> Result<&Tier, Error> {
+        validate::name("tier", name)?;
+        self.tiers.get(name).ok_or_else(|| Error::TierNotFound(name.clone()))
+    }
+
+    /// Sorted by name.
+    pub(crate) fn consumers_of(&self, tier: &Name) -> impl Iterator<Item = (&Name, &Consumer)> {
+        let from_first = self.consumers.range((tier.clone(), Name::default())..);
+        from_first.take_while(move |((of, _), _)| of == tier).map(|((_, name), consumer)| (name, consumer))
+    }
+}

@@ -1,0 +1,187 @@
+//! The stored records.
+//!
+//! These types, and all that they hold, are the disk format: fields and variants are encoded by their order. A
+//! change to any of them needs a new format version in `ddlgate-migrations`.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    AlterState, DdlId, Dialect, Epoch, Name, Position, Statement, TableName, TierMode,
+    claims::{Claims, lower_case},
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Header {
+    pub dialect: Dialect,
+    pub ignore_name_case: bool,
+    pub initial_watermark: Position,
+    pub incarnation: Name,
+    pub last_epoch: Epoch,
+}
+
+impl Header {
+    /// The spelling under which a database or table is compared.
+    pub fn fold(&self, name: &str) -> Name {
+        if self.ignore_name_case { lower_case(name) } else { name.into() }
+    }
+
+    pub fn fold_table(&self, table: &TableName) -> TableName {
+        TableName { database: self.fold(&table.database), name: self.fold(&table.name) }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Producer {
+    pub epoch: Epoch,
+    pub watermark: Position,
+    pub resume_token: Name,
+    pub source_position: Name,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tier {
+    pub mode: TierMode,
+    pub initial_checkpoint: Position,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Consumer {
+    pub epoch: Epoch,
+    pub seen_through: Position,
+    pub source_position: Name,
+}
+
+/// The producers that registered something. It is forgotten when the last of them takes it back.
+pub(crate) type Registrants = Vec<Name>;
+
+/// The claims are stored beside the text, so that a newer parser cannot change history.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ddl {
+    pub statement: Arc<Statement>,
+    pub claims: Arc<Claims>,
+    /// The start of the two-phase ALTER that this DDL commits.
+    pub commits: Option<Position>,
+    pub registrants: Registrants,
+}
+
+/// A two-phase ALTER, stored under the position of its start.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Alter {
+    pub statement: Arc<Statement>,
+    pub claims: Arc<Claims>,
+    pub origin_server: Name,
+    pub state: AlterState,
+    /// Stays set if a commit or rollback shows the report to be wrong, because the aborts stay owed.
+    pub orphaned_at: Option<Position>,
+    pub registrants: Registrants,
+}
+
+/// Stored under the position of the ALTER's start, which need not be registered.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Rollback {
+    pub position: Position,
+    pub registrants: Registrants,
+}
+
+/// A crash report above the stable watermark. Its key says it all.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DeferredCrash;
+
+/// The run of a consumer to which a key was released.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Holder {
+    pub consumer: Name,
+    pub epoch: Epoch,
+}
+
+/// What a tier has done with a DDL above its floor. A stable DDL without this record is pending.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum DdlProgress {
+    Released(Holder),
+    Applied,
+}
+
+/// A tier has applied every DDL of one queue up to this one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cursor(pub DdlId);
+
+/// What a tier has to do with a two-phase ALTER, apart from its commit.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TierAlter {
+    pub stage: Stage,
+    /// The ALTER's claims, for the indexes. Empty until its start is stable.
+    pub claims: Arc<Claims>,
+    /// While it is pending, a gated tier's checkpoint stays at or below this.
+    pub hold: Position,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Stage {
+    Asked,
+    StartReleased(Holder),
+    Started { owner: Name },
+    AbortOwed { owner: Option<Name> },
+    AbortReleased(Holder),
+    Aborted,
+}
+
+impl Stage {
+    pub fn owner(&self) -> Option<&Name> {
+        match self {
+            Self::StartReleased(holder) | Self::AbortReleased(holder) => Some(&holder.consumer),
+            Self::Started { owner } => Some(owner),
+            Self::AbortOwed { owner } => owner.as_ref(),
+            Self::Asked | Self::Aborted => None,
+        }
+    }
+}
+
+/// The rows of one table that one consumer applies in order.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct RowLane {
+    pub tier: Name,
+    pub consumer: Name,
+    pub table: TableName,
+    pub lane: Name,
+}
+
+/// A run of pending positions, stored under its lane and its first position.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PendingRows {
+    pub last: Position,
+    pub spelling: Spelling,
+}
+
+/// A table's name as it was declared, if folding changed it. A consumer must recognise what is listed for it.
+pub(crate) type Spelling = Option<Arc<TableName>>;
+
+/// The highest position marked in a lane.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct HighestMark(pub Position);
+
+/// The files of one table and version that are numbered together.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct FileLane {
+    pub tier: Name,
+    pub table: TableName,
+    pub version: Position,
+    pub lane: Name,
+}
+
+/// Stored under its lane and its sequence number.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PendingFile {
+    pub owner: Name,
+    /// Its rows lie above this: the higher of its version and what its owner had seen through before.
+    pub hold: Position,
+    pub stale: bool,
+    pub spelling: Spelling,
+}
+
+/// A run of applied sequence numbers, stored under its lane and its first number.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct AppliedFiles {
+    pub last: u64,
+}

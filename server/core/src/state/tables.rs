@@ -1,0 +1,138 @@
+//! One ordered map for each kind of record, and the encoding of their keys and values.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{
+    grouped::Edit,
+    index::{Indexed, Indexes},
+    records::*,
+};
+use crate::{DdlId, Name, Position, claims::Queue};
+
+/// The stored records do not make up a feed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum DamagedRecord {
+    #[error("a record is of no known kind")]
+    UnknownKind,
+    #[error("a record of kind {0} cannot be decoded")]
+    Undecodable(&'static str),
+    #[error("the record of its settings or its producers is missing")]
+    Missing,
+}
+
+pub(crate) trait Record: Sized + PartialEq {
+    type Key: Ord + Clone;
+
+    fn table(tables: &Tables) -> &BTreeMap<Self::Key, Self>;
+    fn entry(key: Self::Key, record: Option<Self>) -> Entry;
+}
+
+macro_rules! tables {
+    ($($tag:literal $table:ident: $key:ty => $record:ident,)*) => {
+        #[derive(Debug, Clone, Default, PartialEq)]
+        pub struct Tables {
+            $(pub(crate) $table: BTreeMap<$key, $record>,)*
+        }
+
+        /// A key of any table, with its record or without one.
+        #[derive(Debug, Clone, PartialEq)]
+        pub(crate) enum Entry {
+            $($record($key, Option<$record>),)*
+        }
+
+        $(impl Record for $record {
+            type Key = $key;
+
+            fn table(tables: &Tables) -> &BTreeMap<$key, Self> {
+                &tables.$table
+            }
+
+            fn entry(key: $key, record: Option<Self>) -> Entry {
+                Entry::$record(key, record)
+            }
+        })*
+
+        impl Tables {
+            /// Stores an entry, and returns the one that it replaced.
+            pub(super) fn swap(&mut self, entry: Entry, indexes: &mut Indexes) -> Entry {
+                match entry {
+                    $(Entry::$record(key, record) => swap(&mut self.$table, key, record, indexes),)*
+                }
+            }
+
+            pub(super) fn holds(&self, entry: &Entry) -> bool {
+                match entry {
+                    $(Entry::$record(key, record) => self.$table.get(key) == record.as_ref(),)*
+                }
+            }
+
+            /// The record that is stored now under the entry's key.
+            pub(super) fn encode_value_at(&self, entry: &Entry) -> Option<Vec<u8>> {
+                match entry {
+                    $(Entry::$record(key, _) => self.$table.get(key).map(encode),)*
+                }
+            }
+        }
+
+        impl Entry {
+            /// No key is the beginning of another, so a store may append to them.
+            pub(super) fn encode_key(&self) -> Vec<u8> {
+                match self {
+                    $(Self::$record(key, _) => encode(&($tag, key)),)*
+                }
+            }
+
+            pub(super) fn decode(key: &[u8], value: &[u8]) -> Result<Self, DamagedRecord> {
+                match key.split_first() {
+                    $(Some((&$tag, key)) => match (decode(key), decode(value)) {
+                        (Some(key), Some(record)) => Ok(Self::$record(key, Some(record))),
+                        _ => Err(DamagedRecord::Undecodable(stringify!($record))),
+                    },)*
+                    _ => Err(DamagedRecord::UnknownKind),
+                }
+            }
+        }
+    };
+}
+
+tables! {
+    1u8 headers: () => Header,
+    2u8 producers: Name => Producer,
+    3u8 tiers: Name => Tier,
+    4u8 consumers: (Name, Name) => Consumer,
+    5u8 ddls: DdlId => Ddl,
+    6u8 alters: Position => Alter,
+    7u8 rollbacks: Position => Rollback,
+    8u8 deferred_crashes: (Position, Name) => DeferredCrash,
+    9u8 ddl_progress: (Name, DdlId) => DdlProgress,
+    10u8 cursors: (Name, Queue) => Cursor,
+    11u8 tier_alters: (Position, Name) => TierAlter,
+    12u8 pending_rows: (Arc<RowLane>, u64) => PendingRows,
+    13u8 highest_marks: Arc<RowLane> => HighestMark,
+    14u8 pending_files: (Arc<FileLane>, u64) => PendingFile,
+    15u8 applied_files: (Arc<FileLane>, u64) => AppliedFiles,
+}
+
+fn swap<R: Indexed>(table: &mut BTreeMap<R::Key, R>, key: R::Key, record: Option<R>, indexes: &mut Indexes) -> Entry {
+    if let Some(old) = table.get(&key) {
+        old.index(&key, Edit::Remove, indexes);
+    }
+    let old = match record {
+        Some(new) => {
+            new.index(&key, Edit::Add, indexes);
+            table.insert(key.clone(), new)
+        }
+        None => table.remove(&key),
+    };
+    R::entry(key, old)
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("records hold only types that postcard can encode")
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    postcard::take_from_bytes(bytes).ok().and_then(|(value, rest)| rest.is_empty().then_some(value))
+}

@@ -1,0 +1,43 @@
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Name, Timestamp, limits, validate};
+
+/// One DDL statement and the session in which it ran.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Statement {
+    pub sql: String,
+    pub database: Name,
+    pub sql_mode: Name,
+    pub execute_time: Option<Timestamp>,
+    pub time_zone: Name,
+    pub source_position: Name,
+}
+
+/// The years 1 to 9999, which is what `google.protobuf.Timestamp` can hold.
+const VALID_SECONDS: std::ops::RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;
+
+impl Statement {
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        validate::text("statement.sql", &self.sql, limits::STATEMENT_BYTES)?;
+        validate::optional_name("statement.database", &self.database)?;
+        validate::text("statement.sql_mode", &self.sql_mode, limits::SQL_MODE_BYTES)?;
+        validate::optional_name("statement.time_zone", &self.time_zone)?;
+        validate::text("statement.source_position", &self.source_position, limits::BOOKMARK_BYTES)?;
+        match self.execute_time {
+            Some(time) if !VALID_SECONDS.contains(&time.seconds) || !(0..1_000_000_000).contains(&time.nanos) => {
+                Err(Error::invalid("statement.execute_time", "is no valid timestamp; correct it or leave it out"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether registering `other` in this one's place is a repeat.
+    pub(crate) fn is_repeated_by(&self, other: &Self) -> bool {
+        self.sql == other.sql && self.database == other.database
+    }
+
+    /// The text that it adds to a reply.
+    pub(crate) fn bytes(&self) -> usize {
+        self.sql.len() + self.database.len() + self.sql_mode.len() + self.time_zone.len() + self.source_position.len()
+    }
+}
