@@ -1,1 +1,84 @@
-fn main() {}
+//! The ddlgate coordinator: the gRPC edge, the commit loop and the sled store around `ddlgate-core`.
+
+mod commit;
+mod config;
+mod coordinator;
+mod grpc;
+mod store;
+mod waiters;
+
+use std::{error::Error, io::IsTerminal, process::ExitCode, sync::Arc};
+
+use clap::Parser;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tracing_subscriber::EnvFilter;
+
+use crate::{
+    commit::CommitLog,
+    config::{Config, LogFormat},
+    coordinator::Coordinator,
+    store::Store,
+};
+
+fn main() -> ExitCode {
+    let config = Config::parse();
+    start_logging(&config);
+    match run(&config) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+#[tokio::main]
+async fn run(config: &Config) -> Result<(), Box<dyn Error>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let directory = &config.data_dir;
+    let in_directory = |problem: store::Error| format!("the data directory {directory:?} {problem}");
+
+    // sled answers some kinds of damage with a panic.
+    exit_on_panic(in_directory(store::Error::Damaged("sled gave up on it".into())));
+    let (store, records) = Store::open(directory).map_err(in_directory)?;
+    let feeds = coordinator::load_feeds(records).map_err(in_directory)?;
+    exit_on_panic("stopping after an internal error; what was acknowledged is on disk, so start again".into());
+
+    let listener = TcpListener::bind(&config.listen)
+        .await
+        .map_err(|error| format!("cannot listen on {:?}: {error}; give --listen a free HOST:PORT", config.listen))?;
+    tracing::info!(address = %listener.local_addr()?, data_dir = ?directory, feeds = feeds.len(), "listening");
+
+    let (log, writer) = CommitLog::start(store)?;
+    let coordinator = Arc::new(Coordinator::new(feeds, log, config.max_waits as usize));
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping");
+    };
+    let served = grpc::serve(listener, coordinator, config, stop).await;
+    writer.finish();
+    tracing::info!("stopped");
+    served
+}
+
+fn start_logging(config: &Config) {
+    let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(&config.log)).with_writer(std::io::stderr);
+    match config.log_format {
+        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).with_target(false).init(),
+        LogFormat::Json => logs.json().flatten_event(true).init(),
+    }
+}
+
+/// A panic may leave a feed half changed in memory, and no answer may come from such a state.
+fn exit_on_panic(message: String) {
+    std::panic::set_hook(Box::new(move |panic| {
+        tracing::error!(cause = %panic, "{message}");
+        std::process::exit(1);
+    }));
+}

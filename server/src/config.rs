@@ -1,0 +1,68 @@
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum, value_parser};
+use ddlgate_core::limits;
+use tracing_subscriber::{EnvFilter, filter::ParseError};
+
+/// The ddlgate coordinator: it orders schema changes for replication and CDC pipelines.
+#[derive(Debug, Parser)]
+#[command(version)]
+pub struct Config {
+    /// The address of the gRPC API. It has no authentication, so keep it on a trusted network
+    #[arg(long, env = "DDLGATE_LISTEN", default_value = "127.0.0.1:7450", value_name = "HOST:PORT")]
+    pub listen: String,
+
+    /// Where the state is kept. It is created if it is missing
+    #[arg(long, env = "DDLGATE_DATA_DIR", default_value = "ddlgate-data", value_name = "DIR")]
+    pub data_dir: PathBuf,
+
+    /// Calls in progress, not counting those that wait. More are refused as OVERLOADED
+    #[arg(long, env = "DDLGATE_MAX_CALLS", default_value_t = limits::DEFAULT_CALLS, value_name = "N")]
+    #[arg(value_parser = value_parser!(u32).range(1..=1_000_000))]
+    pub max_calls: u32,
+
+    /// CheckKeys calls that may wait at one time. More are refused as OVERLOADED
+    #[arg(long, env = "DDLGATE_MAX_WAITS", default_value_t = limits::DEFAULT_WAITS, value_name = "N")]
+    #[arg(value_parser = value_parser!(u32).range(1..=1_000_000))]
+    pub max_waits: u32,
+
+    /// Ping a quiet connection this often, and drop it if the ping is not answered within the same time
+    #[arg(long, env = "DDLGATE_KEEPALIVE_SECONDS", default_value_t = 20, value_name = "N")]
+    #[arg(value_parser = value_parser!(u64).range(1..=3_600))]
+    pub keepalive_seconds: u64,
+
+    /// What to log: a level, or a filter such as "info,tower_http=debug", which adds a line for each call
+    #[arg(long, env = "DDLGATE_LOG", default_value = "info", value_name = "FILTER", value_parser = log_filter)]
+    pub log: String,
+
+    /// How to write the log, which goes to standard error
+    #[arg(long, env = "DDLGATE_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text, value_name = "FORMAT")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+fn log_filter(text: &str) -> Result<String, ParseError> {
+    // With a default level, a misspelt one cannot silence the error that ends the process.
+    let filter = format!("error,{text}");
+    EnvFilter::try_new(&filter).map(|_| filter)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_flag_is_also_a_variable() {
+        for flag in Config::command().get_arguments() {
+            let variable = format!("DDLGATE_{}", flag.get_long().unwrap().replace('-', "_").to_uppercase());
+            assert_eq!(flag.get_env(), Some(variable.as_ref()));
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Runs commands on feeds: decide in memory, queue the change set, and reply once what was seen is on disk.
+
+use std::{
+    collections::BTreeMap,
+    ops::Bound::Unbounded,
+    sync::{Arc, RwLock, RwLockReadGuard},
+    time::Duration,
+};
+
+use ddlgate_core::{
+    Change, CheckKeys, Checked, Command, Error, Feed, FeedSettings, Name, Outcome, Page, Paging, validate,
+};
+use tokio::{
+    sync::{Mutex, Semaphore, watch},
+    time::{Instant, sleep_until},
+};
+
+use crate::{
+    commit::{CommitLog, Ticket},
+    store::{self, Record},
+    waiters::Waiters,
+};
+
+/// Why a call got no reply.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Rule(#[from] Error),
+    #[error("the coordinator is overloaded: {0}; try again after a pause")]
+    Overloaded(&'static str),
+    #[error("the coordinator is stopping; repeat the call once it is back")]
+    Stopping,
+}
+
+pub struct Coordinator {
+    feeds: RwLock<BTreeMap<Name, Arc<Slot>>>,
+    log: Arc<CommitLog>,
+    wait_slots: Semaphore,
+    stopping: watch::Sender<bool>,
+}
+
+struct Slot {
+    name: Name,
+    /// The change set that created the feed.
+    created: Ticket,
+    /// Asynchronous, so that calls queued behind a long command hold no thread that another feed needs.
+    live: Mutex<LiveFeed>,
+    waiters: Waiters,
+}
+
+struct LiveFeed {
+    feed: Feed,
+    last_change: Ticket,
+}
+
+impl Slot {
+    fn new(name: Name, feed: Feed, created: Ticket) -> Arc<Self> {
+        let live = Mutex::new(LiveFeed { feed, last_change: created });
+        Arc::new(Self { name, created, live, waiters: Waiters::default() })
+    }
+}
+
+impl Coordinator {
+    pub fn new(feeds: Vec<(Name, Feed)>, log: Arc<CommitLog>, max_waits: usize) -> Self {
+        let slots = feeds.into_iter().map(|(name, feed)| (name.clone(), Slot::new(name, feed, Ticket::default())));
+        Self {
+            feeds: RwLock::new(slots.collect()),
+            log,
+            wait_slots: Semaphore::new(max_waits),
+            stopping: watch::Sender::new(false),
+        }
+    }
+
+    /// Ends every wait, and refuses further commands.
+    pub fn stop(&self) {
+        self.stopping.send_replace(true);
+    }
+
+    pub async fn create_feed(&self, name: &str, settings: &FeedSettings) -> Result<(), Refusal> {
+        validate::name("feed", name)?;
+        self.admit()?;
+        let Outcome { reply: feed, changes, .. } = Feed::create(settings, uuid::Uuid::new_v4().to_string().into())?;
+        self.feeds.write().expect("a panic ends the process").entry(name.into()).or_insert_with_key(|name| {
+            tracing::info!(feed = ?name, dialect = ?settings.dialect, "creating feed");
+            Slot::new(name.clone(), feed, self.log.append(in_feed(name, changes)))
+        });
+        self.read(name, |feed| feed.confirm_settings(settings)).await
+    }
+
+    pub async fn list_feeds(&self, paging: &Paging) -> Result<Page<Name>, Refusal> {
+        let start = paging.start::<Name>(Unbounded)?;
+        let page = {
+            let feeds = self.feeds();
+            paging
+                .fill(feeds.range((start, Unbounded)).map(|(name, _)| name), |name| (feeds[*name].clone(), name.len()))
+        };
+        for slot in &page.items {
+            self.log.until_durable(slot.created).await;
+        }
+        Ok(Page { items: page.items.iter().map(|slot| slot.name.clone()).collect(), next: page.next })
+    }
+
+    pub async fn read<T>(&self, feed: &str, query: impl FnOnce(&Feed) -> Result<T, Error>) -> Result<T, Refusal> {
+        self.on_feed(&*self.slot(feed)?, |live| query(&live.feed)).await
+    }
+
+    pub async fn execute<C: Command>(&self, feed: &str, command: &C) -> Result<C::Reply, Refusal> {
+        self.admit()?;
+        let slot = self.slot(feed)?;
+        self.on_feed(&slot, |live| self.run(&slot, live, command)).await
+    }
+
+    /// Runs the check again after each change that may end its wait, since hearing SAFE takes ownership.
+    pub async fn check_keys(&self, feed: &str, mut check: CheckKeys, wait: Duration) -> Result<Checked, Refusal> {
+        if wait.is_zero() {
+            return self.execute(feed, &check).await;
+        }
+        self.admit()?;
+        let slot = self.slot(feed)?;
+        let _wait_slot = self.wait_slots.try_acquire().map_err(|_| Refusal::Overloaded("--max-waits calls wait"))?;
+        let mut stopping = self.stopping.subscribe();
+        let deadline = Instant::now() + wait;
+        loop {
+            check.will_wait = Instant::now() < deadline;
+            let run_and_enlist = |live: &mut LiveFeed| {
+                let mut checked = self.run(&slot, live, &check)?;
+                // Still under the feed's lock, so that no change can slip in between.
+                let awaited = std::mem::take(&mut checked.awaited);
+                Ok((checked, (!awaited.is_empty()).then(|| slot.waiters.add(awaited))))
+            };
+            let waiter = match self.on_feed(&slot, run_and_enlist).await? {
+                (checked, None) => return Ok(checked),
+                (_, Some(waiter)) => waiter,
+            };
+            tokio::select! {
+                () = waiter.woken() => {}
+                () = sleep_until(deadline) => {}
+                _ = stopping.wait_for(|stopping| *stopping) => return Err(Refusal::Stopping),
+            }
+            check.resumed = true;
+        }
+    }
+
+    /// A refusal waits for the disk too: it may rest on a change that a crash would take back.
+    async fn on_feed<T>(&self, slot: &Slot, act: impl FnOnce(&mut LiveFeed) -> Result<T, Error>) -> Result<T, Refusal> {
+        let mut live = slot.live.lock().await;
+        let (result, seen) = (act(&mut live), live.last_change);
+        drop(live);
+        self.log.until_durable(seen).await;
+        Ok(result?)
+    }
+
+    /// Has no await, so a caller that hangs up cannot come between the decision and the queue.
+    fn run<C: Command>(&self, slot: &Slot, live: &mut LiveFeed, command: &C) -> Result<C::Reply, Error> {
+        let outcome = live.feed.execute(command)?;
+        if !outcome.changes.is_empty() {
+            live.last_change = self.log.append(in_feed(&slot.name, outcome.changes));
+            slot.waiters.wake(&outcome.signals);
+        }
+        Ok(outcome.reply)
+    }
+
+    fn admit(&self) -> Result<(), Refusal> {
+        if *self.stopping.borrow() {
+            return Err(Refusal::Stopping);
+        }
+        if self.log.is_full() { Err(Refusal::Overloaded("the disk is behind")) } else { Ok(()) }
+    }
+
+    fn slot(&self, feed: &str) -> Result<Arc<Slot>, Error> {
+        validate::name("feed", feed)?;
+        self.feeds().get(feed).cloned().ok_or_else(|| Error::FeedNotFound(feed.into()))
+    }
+
+    fn feeds(&self) -> RwLockReadGuard<'_, BTreeMap<Name, Arc<Slot>>> {
+        self.feeds.read().expect("a panic ends the process")
+    }
+}
+
+/// A stored key is the feed's name, with its length, and then the core's key.
+fn in_feed(feed: &str, mut changes: Vec<Change>) -> Vec<Change> {
+    let prefix = postcard::to_stdvec(feed).expect("a string can be encoded");
+    for change in &mut changes {
+        change.key.splice(..0, prefix.iter().copied());
+    }
+    changes
+}
+
+pub fn load_feeds(records: Vec<Record>) -> Result<Vec<(Name, Feed)>, store::Error> {
+    let mut by_feed: BTreeMap<&str, Vec<(&[u8], &[u8])>> = BTreeMap::new();
+    for (key, value) in &records {
+        let (feed, key) =
+            postcard::take_from_bytes(key).map_err(|_| store::Error::Damaged("a record names no feed".into()))?;
+        by_feed.entry(feed).or_default().push((key, value));
+    }
+    let load = |(name, records): (&str, _)| match Feed::load(records) {
+        Ok(feed) => Ok((name.into(), feed)),
+        Err(damage) => Err(store::Error::Damaged(format!("in feed {name:?}, {damage}"))),
+    };
+    by_feed.into_iter().map(load).collect()
+}

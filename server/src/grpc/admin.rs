@@ -1,0 +1,49 @@
+use ddlgate_core::{CreateTier, Dialect, Error, FeedSettings, Position, TierMode};
+use ddlgate_proto::v1::{self as wire, admin_service_server::AdminService};
+use tonic::Request;
+
+use super::{Api, Reply, convert::names_in, errors::refuse};
+
+#[tonic::async_trait]
+impl AdminService for Api {
+    async fn create_feed(&self, request: Request<wire::CreateFeedRequest>) -> Reply<wire::CreateFeedResponse> {
+        let request = request.into_inner();
+        let dialect = match request.dialect() {
+            wire::Dialect::Mysql => Dialect::MySql,
+            wire::Dialect::Mariadb => Dialect::MariaDb,
+            wire::Dialect::Tidb => Dialect::TiDb,
+            _ => {
+                let problem = "is required; set DIALECT_MYSQL, DIALECT_MARIADB or DIALECT_TIDB";
+                return Err(refuse(Error::invalid("dialect", problem)));
+            }
+        };
+        let settings = FeedSettings {
+            dialect,
+            producers: names_in(request.producers),
+            ignore_name_case: request.ignore_name_case,
+            initial_watermark: Position(request.initial_watermark),
+        };
+        self.0.create_feed(&request.feed, &settings).await?;
+        Ok(wire::CreateFeedResponse {}.into())
+    }
+
+    async fn create_tier(&self, request: Request<wire::CreateTierRequest>) -> Reply<wire::CreateTierResponse> {
+        let request = request.into_inner();
+        let mode = match request.mode() {
+            wire::TierMode::Gated => TierMode::Gated,
+            wire::TierMode::Replica => TierMode::Replica,
+            _ => {
+                return Err(refuse(Error::invalid("mode", "is required; set TIER_MODE_GATED or TIER_MODE_REPLICA")));
+            }
+        };
+        let command = CreateTier {
+            tier: request.tier.into(),
+            mode,
+            consumers: names_in(request.consumers),
+            initial_checkpoint: Position(request.initial_checkpoint),
+        };
+        self.0.execute(&request.feed, &command).await?;
+        tracing::info!(feed = ?request.feed, tier = ?command.tier, ?mode, "tier declared");
+        Ok(wire::CreateTierResponse {}.into())
+    }
+}

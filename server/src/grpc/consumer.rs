@@ -1,0 +1,114 @@
+use std::time::Duration;
+
+use ddlgate_core::{
+    Blocker, CheckKeys, ConsumerId, Decision, Epoch, Error, JoinConsumer, MarkApplied, Position, Verdict, limits,
+};
+use ddlgate_proto::v1::{self as wire, consumer_service_server::ConsumerService};
+use tonic::Request;
+
+use super::{
+    Api, Reply,
+    convert::{key_out, keys_in, now, rows_out, statement_out},
+    errors::refuse,
+};
+
+fn consumer_id(tier: String, name: String, epoch: u64) -> ConsumerId {
+    ConsumerId { tier: tier.into(), name: name.into(), epoch: Epoch(epoch) }
+}
+
+#[tonic::async_trait]
+impl ConsumerService for Api {
+    async fn join_consumer(&self, request: Request<wire::JoinConsumerRequest>) -> Reply<wire::JoinConsumerResponse> {
+        let wire::JoinConsumerRequest { feed, tier, consumer } = request.into_inner();
+        let command = JoinConsumer { tier: tier.into(), consumer: consumer.into(), now: now() };
+        let joined = self.0.execute(&feed, &command).await?;
+        tracing::info!(?feed, tier = ?command.tier, consumer = ?command.consumer, "consumer joined");
+        let response = wire::JoinConsumerResponse {
+            epoch: joined.epoch.0,
+            seen_through: joined.seen_through.0,
+            incarnation: joined.incarnation.into(),
+        };
+        Ok(response.into())
+    }
+
+    async fn check_keys(&self, request: Request<wire::CheckKeysRequest>) -> Reply<wire::CheckKeysResponse> {
+        let request = request.into_inner();
+        let wait = wait_in(request.wait.unwrap_or_default()).map_err(refuse)?;
+        let command = CheckKeys {
+            consumer: consumer_id(request.tier, request.consumer, request.epoch),
+            keys: keys_in(&request.keys).map_err(refuse)?,
+            seen_through: Position(request.seen_through),
+            source_position: request.source_position.into(),
+            dry_run: request.dry_run,
+            ..CheckKeys::default()
+        };
+        let checked = self.0.check_keys(&request.feed, command, wait).await?;
+        let decisions = (request.keys.into_iter().zip(checked.decisions).enumerate())
+            .map(|(n, (key, decision))| decision_out(key, decision, n < limits::EXPLAINED_DECISIONS))
+            .collect();
+        Ok(wire::CheckKeysResponse { decisions, stable_watermark: checked.stable_watermark.0 }.into())
+    }
+
+    async fn mark_applied(&self, request: Request<wire::MarkAppliedRequest>) -> Reply<wire::MarkAppliedResponse> {
+        let request = request.into_inner();
+        let command = MarkApplied {
+            consumer: consumer_id(request.tier, request.consumer, request.epoch),
+            keys: keys_in(&request.keys).map_err(refuse)?,
+        };
+        let checkpoint = self.0.execute(&request.feed, &command).await?;
+        Ok(wire::MarkAppliedResponse { checkpoint: checkpoint.0 }.into())
+    }
+}
+
+fn wait_in(wait: prost_types::Duration) -> Result<Duration, Error> {
+    let (Ok(seconds), Ok(nanos @ ..1_000_000_000)) = (wait.seconds.try_into(), wait.nanos.try_into()) else {
+        return Err(Error::invalid("wait", "is negative or malformed; give a duration such as \"30s\""));
+    };
+    let wait = Duration::new(seconds, nanos);
+    if wait > limits::WAIT {
+        let (field, limit) = ("wait".into(), limits::WAIT.as_secs() as usize);
+        return Err(Error::LimitExceeded { field, limit, unit: "seconds", advice: "wait in several calls" });
+    }
+    Ok(wait)
+}
+
+fn decision_out(key: wire::Key, decision: Decision, with_messages: bool) -> wire::Decision {
+    let verdict = match decision.verdict {
+        Verdict::Safe => wire::Verdict::Safe,
+        Verdict::PartlySafe => wire::Verdict::PartlySafe,
+        Verdict::Wait => wire::Verdict::Wait,
+        Verdict::AlreadyApplied => wire::Verdict::AlreadyApplied,
+        Verdict::Stale => wire::Verdict::Stale,
+        Verdict::Skip => wire::Verdict::Skip,
+        Verdict::InDoubt => wire::Verdict::InDoubt,
+        Verdict::UnknownKey => wire::Verdict::UnknownKey,
+    };
+    wire::Decision {
+        key: Some(key),
+        verdict: verdict.into(),
+        blockers: decision.blockers.iter().map(|blocker| blocker_out(blocker, with_messages)).collect(),
+        apply: decision.apply.map(rows_out),
+        clear_through: decision.clear_through.0,
+        statement: decision.statement.as_deref().map(statement_out),
+        finishes_started_alter: decision.finishes_started_alter,
+        schema_version: decision.schema_version.0,
+    }
+}
+
+fn blocker_out(blocker: &Blocker, with_message: bool) -> wire::Blocker {
+    let reason = match blocker {
+        Blocker::Watermark { .. } => wire::BlockerReason::Watermark,
+        Blocker::ConsumerBehind { .. } | Blocker::ReplicaBehind { .. } => wire::BlockerReason::ConsumerBehind,
+        Blocker::EarlierDdl { .. } => wire::BlockerReason::EarlierDdl,
+        Blocker::EarlierRows { .. } => wire::BlockerReason::EarlierRows,
+        Blocker::AbortOwed { .. } => wire::BlockerReason::AbortOwed,
+        Blocker::OtherOwner { .. } => wire::BlockerReason::OtherOwner,
+        Blocker::AlterOpen { .. } => wire::BlockerReason::AlterOpen,
+    };
+    wire::Blocker {
+        reason: reason.into(),
+        agent: blocker.agent().map(ToString::to_string).unwrap_or_default(),
+        key: blocker.key().map(key_out),
+        message: if with_message { blocker.to_string() } else { String::new() },
+    }
+}

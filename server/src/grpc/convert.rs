@@ -1,0 +1,117 @@
+//! The types that several services share, between their wire form and the core's.
+
+use std::{sync::Arc, time::SystemTime};
+
+use ddlgate_core::{
+    AlterState, AlterView, DdlId, Error, FileKey, Key, Name, Page, Position, RowsKey, Statement, TableName, Timestamp,
+    validate,
+};
+use ddlgate_proto::v1::{self as wire, key::Kind};
+
+pub fn now() -> Timestamp {
+    let prost_types::Timestamp { seconds, nanos } = SystemTime::now().into();
+    Timestamp { seconds, nanos }
+}
+
+pub fn names_in(names: Vec<String>) -> Vec<Name> {
+    names.into_iter().map(Name::from).collect()
+}
+
+pub fn table_in(table: wire::TableName) -> TableName {
+    TableName { database: table.database.into(), name: table.name.into() }
+}
+
+fn table_out(table: TableName) -> Option<wire::TableName> {
+    Some(wire::TableName { database: table.database.into(), name: table.name.into() })
+}
+
+pub fn statement_in(statement: Option<wire::Statement>) -> Result<Arc<Statement>, Error> {
+    let statement = statement.ok_or_else(|| Error::invalid("statement", validate::REQUIRED))?;
+    Ok(Arc::new(Statement {
+        sql: statement.sql,
+        database: statement.database.into(),
+        sql_mode: statement.sql_mode.into(),
+        execute_time: statement.execute_time.map(|time| Timestamp { seconds: time.seconds, nanos: time.nanos }),
+        time_zone: statement.time_zone.into(),
+        source_position: statement.source_position.into(),
+    }))
+}
+
+pub fn statement_out(statement: &Statement) -> wire::Statement {
+    wire::Statement {
+        sql: statement.sql.clone(),
+        database: statement.database.to_string(),
+        sql_mode: statement.sql_mode.to_string(),
+        execute_time: statement
+            .execute_time
+            .map(|Timestamp { seconds, nanos }| prost_types::Timestamp { seconds, nanos }),
+        time_zone: statement.time_zone.to_string(),
+        source_position: statement.source_position.to_string(),
+    }
+}
+
+pub fn keys_in(keys: &[wire::Key]) -> Result<Vec<Key>, Error> {
+    validate::key_count(keys.len())?;
+    let no_kind = |n| Error::invalid(format!("keys[{n}]"), "has no kind that this server knows; set one");
+    keys.iter().enumerate().map(|(n, key)| key.kind.clone().and_then(key_in).ok_or_else(|| no_kind(n))).collect()
+}
+
+/// A missing table becomes an empty one, which the core refuses by name.
+fn key_in(kind: Kind) -> Option<Key> {
+    Some(match kind {
+        Kind::Ddl(ddl) => Key::Ddl(DdlId { position: Position(ddl.position), ordinal: ddl.ordinal }),
+        Kind::Rows(rows) => Key::Rows(RowsKey {
+            table: table_in(rows.table.unwrap_or_default()),
+            first: Position(rows.first_position),
+            last: Position(rows.last_position),
+            lane: rows.lane.into(),
+        }),
+        Kind::File(file) => Key::File(FileKey {
+            table: table_in(file.table.unwrap_or_default()),
+            version: Position(file.schema_version),
+            lane: file.lane.into(),
+            sequence: file.sequence,
+        }),
+        Kind::AlterStart(alter) => Key::AlterStart(Position(alter.start_position)),
+        Kind::AlterAbort(alter) => Key::AlterAbort(Position(alter.start_position)),
+        _ => return None,
+    })
+}
+
+pub fn key_out(key: Key) -> wire::Key {
+    let kind = match key {
+        Key::Ddl(id) => Kind::Ddl(wire::DdlKey { position: id.position.0, ordinal: id.ordinal }),
+        Key::Rows(rows) => Kind::Rows(rows_out(rows)),
+        Key::File(file) => Kind::File(wire::FileKey {
+            table: table_out(file.table),
+            schema_version: file.version.0,
+            lane: file.lane.into(),
+            sequence: file.sequence,
+        }),
+        Key::AlterStart(start) => Kind::AlterStart(wire::AlterKey { start_position: start.0 }),
+        Key::AlterAbort(start) => Kind::AlterAbort(wire::AlterKey { start_position: start.0 }),
+    };
+    wire::Key { kind: Some(kind) }
+}
+
+pub fn rows_out(rows: RowsKey) -> wire::RowsKey {
+    let RowsKey { table, first, last, lane } = rows;
+    wire::RowsKey { table: table_out(table), first_position: first.0, last_position: last.0, lane: lane.into() }
+}
+
+pub fn alters_out(page: &Page<AlterView>) -> Vec<wire::Alter> {
+    let alter_out = |alter: &AlterView| wire::Alter {
+        start_position: alter.start.0,
+        origin_server: alter.origin_server.to_string(),
+        statement: Some(statement_out(&alter.statement)),
+        state: match alter.state {
+            AlterState::Open => wire::AlterState::Open,
+            AlterState::Committed => wire::AlterState::Committed,
+            AlterState::RolledBack => wire::AlterState::RolledBack,
+            AlterState::Orphaned => wire::AlterState::Orphaned,
+        }
+        .into(),
+        tiers_owing_abort: alter.tiers_owing_abort.iter().map(Name::to_string).collect(),
+    };
+    page.items.iter().map(alter_out).collect()
+}

@@ -1,0 +1,73 @@
+//! Refusals as gRPC statuses with a `google.rpc.ErrorInfo`.
+
+use std::collections::HashMap;
+
+use ddlgate_core::{Error, limits};
+use ddlgate_proto::{ERROR_DOMAIN, Reason};
+use tonic::{Code, Status, body::Body};
+use tonic_types::{ErrorDetails, StatusExt};
+use tower::{BoxError, load_shed::error::Overloaded};
+
+use crate::coordinator::Refusal;
+
+impl From<Refusal> for Status {
+    fn from(refusal: Refusal) -> Self {
+        let (reason, field) = match &refusal {
+            Refusal::Overloaded(_) => (Reason::Overloaded, None),
+            Refusal::Stopping => (Reason::Stopping, None),
+            Refusal::Rule(error) => match error {
+                Error::InvalidField { field, .. } => (Reason::InvalidField, Some(field.as_str())),
+                Error::LimitExceeded { field, .. } => (Reason::LimitExceeded, Some(field.as_str())),
+                Error::NotDdl => (Reason::NotDdl, Some("statement.sql")),
+                Error::FeedNotFound(_) => (Reason::FeedNotFound, None),
+                Error::TierNotFound(_) => (Reason::TierNotFound, None),
+                Error::AgentNotFound { .. } => (Reason::AgentNotFound, None),
+                Error::ConflictingDdl { .. } => (Reason::ConflictingDdl, None),
+                Error::ConflictingSettings { field, .. } => (Reason::ConflictingSettings, Some(*field)),
+                Error::Fenced { .. } => (Reason::Fenced, None),
+                Error::BelowWatermark { .. } => (Reason::BelowWatermark, None),
+                Error::NotReleased { .. } => (Reason::NotReleased, None),
+                Error::NotStable { field, .. } => (Reason::NotStable, Some(*field)),
+            },
+        };
+        status(reason, refusal.to_string(), field)
+    }
+}
+
+/// For what is refused before it reaches the coordinator.
+pub fn refuse(error: Error) -> Status {
+    Refusal::Rule(error).into()
+}
+
+fn status(reason: Reason, message: String, field: Option<&str>) -> Status {
+    let metadata: HashMap<String, String> = field.map(|field| ("field".into(), field.into())).into_iter().collect();
+    Status::with_error_details(
+        reason.code(),
+        message,
+        ErrorDetails::with_error_info(reason.as_str(), ERROR_DOMAIN, metadata),
+    )
+}
+
+/// Gives a reason to the refusals that tower and tonic make themselves.
+pub fn give_reason(result: Result<http::Response<Body>, BoxError>) -> Result<http::Response<Body>, BoxError> {
+    let response = match result {
+        Err(error) if error.is::<Overloaded>() => {
+            return Ok(Status::from(Refusal::Overloaded("--max-calls calls are in progress")).into_http());
+        }
+        other => other?,
+    };
+    let Some(bare) = Status::from_header_map(response.headers()).filter(|status| status.details().is_empty()) else {
+        return Ok(response);
+    };
+    Ok(match bare.code() {
+        Code::OutOfRange => {
+            let (field, limit) = ("the request".into(), limits::REQUEST_BYTES);
+            refuse(Error::LimitExceeded { field, limit, unit: "bytes", advice: "split the call" }).into_http()
+        }
+        // No handler answers INTERNAL, so this is the decoder, whose message names the field.
+        Code::Internal => {
+            status(Reason::InvalidField, format!("{}; correct the request", bare.message()), None).into_http()
+        }
+        _ => response,
+    })
+}

@@ -1,0 +1,110 @@
+use ddlgate_core::{
+    AdvanceWatermark, CommitAlter, DdlId, Epoch, JoinProducer, Position, ProducerId, RegisterDdl, ReportCrash,
+    RollbackAlter, StartAlter,
+};
+use ddlgate_proto::v1::{self as wire, producer_service_server::ProducerService};
+use tonic::Request;
+
+use super::{
+    Api, Reply,
+    convert::{alters_out, now, statement_in, table_in},
+    errors::refuse,
+};
+
+fn producer_id(name: String, epoch: u64) -> ProducerId {
+    ProducerId { name: name.into(), epoch: Epoch(epoch) }
+}
+
+#[tonic::async_trait]
+impl ProducerService for Api {
+    async fn join_producer(&self, request: Request<wire::JoinProducerRequest>) -> Reply<wire::JoinProducerResponse> {
+        let wire::JoinProducerRequest { feed, producer } = request.into_inner();
+        let joined = self.0.execute(&feed, &JoinProducer { producer: producer.as_str().into(), now: now() }).await?;
+        tracing::info!(?feed, ?producer, watermark = joined.watermark.0, "producer joined");
+        let response = wire::JoinProducerResponse {
+            epoch: joined.epoch.0,
+            watermark: joined.watermark.0,
+            resume_token: joined.resume_token.into(),
+            incarnation: joined.incarnation.into(),
+        };
+        Ok(response.into())
+    }
+
+    async fn register_ddl(&self, request: Request<wire::RegisterDdlRequest>) -> Reply<wire::RegisterDdlResponse> {
+        let request = request.into_inner();
+        let command = RegisterDdl {
+            producer: producer_id(request.producer, request.epoch),
+            id: DdlId { position: Position(request.position), ordinal: request.ordinal },
+            statement: statement_in(request.statement).map_err(refuse)?,
+            also_changes: request.also_changes.into_iter().map(table_in).collect(),
+        };
+        let already_registered = self.0.execute(&request.feed, &command).await?;
+        Ok(wire::RegisterDdlResponse { already_registered }.into())
+    }
+
+    async fn start_alter(&self, request: Request<wire::StartAlterRequest>) -> Reply<wire::StartAlterResponse> {
+        let request = request.into_inner();
+        let command = StartAlter {
+            producer: producer_id(request.producer, request.epoch),
+            position: Position(request.position),
+            statement: statement_in(request.statement).map_err(refuse)?,
+            origin_server: request.origin_server.into(),
+        };
+        self.0.execute(&request.feed, &command).await?;
+        Ok(wire::StartAlterResponse {}.into())
+    }
+
+    async fn commit_alter(&self, request: Request<wire::CommitAlterRequest>) -> Reply<wire::CommitAlterResponse> {
+        let request = request.into_inner();
+        let command = CommitAlter {
+            producer: producer_id(request.producer, request.epoch),
+            position: Position(request.position),
+            start: Position(request.start_position),
+            statement: statement_in(request.statement).map_err(refuse)?,
+        };
+        self.0.execute(&request.feed, &command).await?;
+        Ok(wire::CommitAlterResponse {}.into())
+    }
+
+    async fn rollback_alter(&self, request: Request<wire::RollbackAlterRequest>) -> Reply<wire::RollbackAlterResponse> {
+        let request = request.into_inner();
+        let command = RollbackAlter {
+            producer: producer_id(request.producer, request.epoch),
+            position: Position(request.position),
+            start: Position(request.start_position),
+        };
+        self.0.execute(&request.feed, &command).await?;
+        Ok(wire::RollbackAlterResponse {}.into())
+    }
+
+    async fn report_crash(&self, request: Request<wire::ReportCrashRequest>) -> Reply<wire::ReportCrashResponse> {
+        let wire::ReportCrashRequest { feed, origin_server, last_position } = request.into_inner();
+        let command =
+            ReportCrash { origin_server: origin_server.as_str().into(), last_position: Position(last_position) };
+        let report = self.0.execute(&feed, &command).await?;
+        let (orphaned, deferred) = (report.orphaned.items.len(), report.deferred);
+        tracing::info!(?feed, ?origin_server, last_position, orphaned, deferred, "crash reported");
+        let response = wire::ReportCrashResponse {
+            orphaned: alters_out(&report.orphaned),
+            deferred,
+            still_open: alters_out(&report.still_open),
+            truncated: report.orphaned.next.is_some() || report.still_open.next.is_some(),
+        };
+        Ok(response.into())
+    }
+
+    async fn advance_watermark(
+        &self,
+        request: Request<wire::AdvanceWatermarkRequest>,
+    ) -> Reply<wire::AdvanceWatermarkResponse> {
+        let request = request.into_inner();
+        let command = AdvanceWatermark {
+            producer: producer_id(request.producer, request.epoch),
+            watermark: Position(request.watermark),
+            resume_token: request.resume_token.into(),
+            source_position: request.source_position.into(),
+        };
+        let stable = self.0.execute(&request.feed, &command).await?;
+        Ok(wire::AdvanceWatermarkResponse { stable_watermark: stable.0 }.into())
+    }
+}

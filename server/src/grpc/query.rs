@@ -1,0 +1,127 @@
+use ddlgate_core::{
+    AlterState, DdlView, Dialect, Error, ListAlters, ListDdls, ListPendingKeys, Page, Position, Status, TierMode,
+    TierStatus,
+};
+use ddlgate_proto::v1::{self as wire, query_service_server::QueryService};
+use tonic::Request;
+
+use super::{
+    Api, Reply,
+    convert::{alters_out, key_out, statement_out},
+    errors::refuse,
+    paging::Pager,
+};
+
+#[tonic::async_trait]
+impl QueryService for Api {
+    async fn list_feeds(&self, request: Request<wire::ListFeedsRequest>) -> Reply<wire::ListFeedsResponse> {
+        let request = request.into_inner();
+        let pager = Pager::new("feeds");
+        let page = self.0.list_feeds(&pager.paging(request.page_size, &request.page_token).map_err(refuse)?).await?;
+        let feeds = page.items.into_iter().map(String::from).collect();
+        Ok(wire::ListFeedsResponse { feeds, next_page_token: pager.token(page.next) }.into())
+    }
+
+    async fn get_status(&self, request: Request<wire::GetStatusRequest>) -> Reply<wire::GetStatusResponse> {
+        Ok(status_out(self.0.read(&request.get_ref().feed, |feed| Ok(feed.status())).await?).into())
+    }
+
+    async fn list_ddls(&self, request: Request<wire::ListDdlsRequest>) -> Reply<wire::ListDdlsResponse> {
+        let request = request.into_inner();
+        let pager = Pager::new(("ddls", &request.feed));
+        let paging = pager.paging(request.page_size, &request.page_token).map_err(refuse)?;
+        let query = ListDdls { from: Position(request.from_position), paging };
+        let page = self.0.read(&request.feed, |feed| feed.list_ddls(&query)).await?;
+        Ok(wire::ListDdlsResponse { ddls: ddls_out(&page), next_page_token: pager.token(page.next) }.into())
+    }
+
+    async fn list_alters(&self, request: Request<wire::ListAltersRequest>) -> Reply<wire::ListAltersResponse> {
+        let request = request.into_inner();
+        let state = match request.state.try_into() {
+            Ok(wire::AlterState::Unspecified) => None,
+            Ok(wire::AlterState::Open) => Some(AlterState::Open),
+            Ok(wire::AlterState::Committed) => Some(AlterState::Committed),
+            Ok(wire::AlterState::RolledBack) => Some(AlterState::RolledBack),
+            Ok(wire::AlterState::Orphaned) => Some(AlterState::Orphaned),
+            _ => return Err(refuse(Error::invalid("state", "is no state that this server knows; leave it out"))),
+        };
+        let pager = Pager::new(("alters", &request.feed));
+        let paging = pager.paging(request.page_size, &request.page_token).map_err(refuse)?;
+        let query = ListAlters { from: Position(request.from_position), state, paging };
+        let page = self.0.read(&request.feed, |feed| feed.list_alters(&query)).await?;
+        Ok(wire::ListAltersResponse { alters: alters_out(&page), next_page_token: pager.token(page.next) }.into())
+    }
+
+    async fn list_pending_keys(
+        &self,
+        request: Request<wire::ListPendingKeysRequest>,
+    ) -> Reply<wire::ListPendingKeysResponse> {
+        let request = request.into_inner();
+        let pager = Pager::new(("pending keys", &request.feed, &request.tier));
+        let paging = pager.paging(request.page_size, &request.page_token).map_err(refuse)?;
+        let query = ListPendingKeys { tier: request.tier.into(), consumer: request.consumer.into(), paging };
+        let page = self.0.read(&request.feed, |feed| feed.list_pending_keys(&query)).await?;
+        let keys = page.items.into_iter().map(key_out).collect();
+        Ok(wire::ListPendingKeysResponse { keys, next_page_token: pager.token(page.next) }.into())
+    }
+}
+
+fn ddls_out(page: &Page<DdlView>) -> Vec<wire::Ddl> {
+    let ddl_out = |ddl: &DdlView| wire::Ddl {
+        position: ddl.id.position.0,
+        ordinal: ddl.id.ordinal,
+        statement: Some(statement_out(&ddl.statement)),
+        start_position: ddl.commits.unwrap_or_default().0,
+        not_understood: ddl.not_understood,
+    };
+    page.items.iter().map(ddl_out).collect()
+}
+
+fn status_out(status: Status) -> wire::GetStatusResponse {
+    let dialect = match status.dialect {
+        Dialect::MySql => wire::Dialect::Mysql,
+        Dialect::MariaDb => wire::Dialect::Mariadb,
+        Dialect::TiDb => wire::Dialect::Tidb,
+    };
+    let producers = status.producers.into_iter().map(|producer| wire::ProducerStatus {
+        producer: producer.name.into(),
+        watermark: producer.reached.0,
+        source_position: producer.source_position.into(),
+    });
+    let deferred_crashes = status.deferred_crashes.into_iter().map(|crash| wire::CrashReport {
+        origin_server: crash.origin_server.into(),
+        last_position: crash.last_position.0,
+    });
+    wire::GetStatusResponse {
+        stable_watermark: status.stable_watermark.0,
+        tiers: status.tiers.into_iter().map(tier_out).collect(),
+        incarnation: status.incarnation.into(),
+        dialect: dialect.into(),
+        ignore_name_case: status.ignore_name_case,
+        initial_watermark: status.initial_watermark.0,
+        producers: producers.collect(),
+        unsettled_alters: alters_out(&status.unsettled_alters),
+        deferred_crashes: deferred_crashes.collect(),
+        ddls_not_understood: ddls_out(&status.ddls_not_understood),
+        truncated: status.unsettled_alters.next.is_some() || status.ddls_not_understood.next.is_some(),
+    }
+}
+
+fn tier_out(tier: TierStatus) -> wire::TierStatus {
+    let mode = match tier.mode {
+        TierMode::Gated => wire::TierMode::Gated,
+        TierMode::Replica => wire::TierMode::Replica,
+    };
+    let consumers = tier.consumers.into_iter().map(|consumer| wire::ConsumerStatus {
+        consumer: consumer.name.into(),
+        seen_through: consumer.reached.0,
+        source_position: consumer.source_position.into(),
+    });
+    wire::TierStatus {
+        tier: tier.name.into(),
+        checkpoint: tier.checkpoint.0,
+        mode: mode.into(),
+        consumers: consumers.collect(),
+        owed_aborts: tier.owed_aborts as u64,
+    }
+}

@@ -1,0 +1,101 @@
+//! The lock on a data directory, and the marker file that outlives sled's own files.
+//!
+//! A sled database that lost data opens without complaint, as an empty or an older one. The marker says how many
+//! commits it must hold at least.
+
+use std::{
+    fs::{self, File, OpenOptions, TryLockError},
+    io,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use ddlgate_migrations::Format;
+
+use super::Error;
+
+pub const MARKER: &str = "ddlgate.marker";
+
+pub struct Directory {
+    path: PathBuf,
+    /// Holds the lock.
+    handle: File,
+    marker: File,
+    /// The commits that the marker spoke of. `None` if sled's files were there without a marker.
+    commits_expected: Option<u64>,
+}
+
+impl Directory {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        fs::create_dir_all(path)?;
+        let handle = File::open(path)?;
+        handle.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::InUse,
+            TryLockError::Error(error) => error.into(),
+        })?;
+        let marker = OpenOptions::new().write(true).create(true).truncate(false).open(path.join(MARKER))?;
+        let commits_expected = read_marker(&fs::read(path.join(MARKER))?)?;
+        let mut directory = Self { path: path.into(), handle, marker, commits_expected };
+
+        match (commits_expected, directory.sled_log().try_exists()?) {
+            (None, false) => {
+                directory.note_commits(0)?;
+                directory.marker.sync_all()?;
+                directory.handle.sync_all()?;
+                directory.commits_expected = Some(0);
+            }
+            (Some(1..), false) => return Err(Error::Lost("the file \"db\" is gone".into())),
+            _ => {}
+        }
+        Ok(directory)
+    }
+
+    pub fn sled_log(&self) -> PathBuf {
+        self.path.join("db")
+    }
+
+    pub fn ensure_nothing_lost(&self, commits: u64) -> Result<(), Error> {
+        match self.commits_expected {
+            Some(expected) if commits < expected => {
+                Err(Error::Lost(format!("it held {expected} commits, and now holds {commits}")))
+            }
+            None if commits == 0 => Err(Error::Lost("it has a file \"db\", but nothing of ddlgate's in it".into())),
+            _ => Ok(()),
+        }
+    }
+
+    /// Needs no sync: after a power cut the marker may be behind, which only weakens the check. Its length is
+    /// fixed and within one sector, so it is never torn.
+    pub fn note_commits(&self, commits: u64) -> io::Result<()> {
+        self.marker.write_all_at(format!("format {}\ncommits {commits:020}\n", Format::CURRENT).as_bytes(), 0)
+    }
+
+    /// sled creates and renames files at every start, and syncs neither them nor their directory.
+    pub fn sync_all(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.path)? {
+            let entry = entry?;
+            if entry.file_type()?.is_file() {
+                File::open(entry.path())?.sync_all()?;
+            }
+        }
+        self.handle.sync_all()?;
+        match File::open(self.path.join("..")) {
+            // Then we did not create the directory either, and whoever did answers for its entry.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+            parent => parent?.sync_all(),
+        }
+    }
+}
+
+/// Every format keeps the first line as it is, so that an older release can say why it refuses.
+fn read_marker(bytes: &[u8]) -> Result<Option<u64>, Error> {
+    if bytes.is_empty() {
+        return Ok(None);
+    }
+    let text = String::from_utf8_lossy(bytes);
+    let mut lines = text.lines();
+    let mut field = |name: &str| lines.next().and_then(|line| line.strip_prefix(name));
+    let unreadable = || Error::Damaged(format!("the file {MARKER:?} cannot be understood"));
+    Format(field("format ").and_then(|number| number.parse().ok()).ok_or_else(unreadable)?).ensure_readable()?;
+    field("commits ").and_then(|number| number.parse().ok()).map(Some).ok_or_else(unreadable)
+}
