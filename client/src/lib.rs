@@ -1,0 +1,35 @@
+//! The library that ddlgate's producers and consumers embed.
+//!
+//! A [`Client`] holds the connection, and retries with backoff while the coordinator is away. From it, a
+//! [`Producer`] registers a feed's DDLs and a [`Consumer`] asks what it may apply. Both keep their epoch across a
+//! restart of the coordinator, and fail with [`Reason::Fenced`] once another process has joined in their place.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/rename.rs")]
+//! ```
+
+mod client;
+mod connection;
+mod consumer;
+mod decision;
+mod error;
+mod key;
+mod producer;
+mod statement;
+mod task;
+
+pub use client::{Client, FeedOptions, TierOptions};
+pub use consumer::{Consumer, ConsumerName};
+pub use ddlgate_proto::{
+    Reason,
+    v1::{self as proto, AlterState, BlockerReason, Dialect, TierMode, Verdict},
+};
+pub use decision::{Blocker, Decision};
+pub use error::{Error, Result};
+pub use key::{File, Key, Rows, Table};
+pub use producer::Producer;
+pub use statement::Statement;
+pub use task::{Action, Task};
+
+/// Where a coordinator listens unless it is told otherwise.
+pub const DEFAULT_ENDPOINT: &str = "127.0.0.1:7450";

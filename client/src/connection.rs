@@ -1,0 +1,158 @@
+//! Reaching a coordinator: endpoints, timeouts, and retries.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use ddlgate_proto::v1::{
+    admin_service_client::AdminServiceClient, consumer_service_client::ConsumerServiceClient,
+    producer_service_client::ProducerServiceClient, query_service_client::QueryServiceClient,
+};
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{
+    Response, Status,
+    transport::{Channel, Endpoint},
+};
+
+use crate::{Error, Result};
+
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+/// Short, because a chain stays stuck for as long as its agents have not noticed that the coordinator is back.
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Pings find a dead peer long before a call's timeout does.
+const KEEPALIVE: Duration = Duration::from_secs(5);
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+const WARN_EVERY: Duration = Duration::from_secs(30);
+/// Above the largest reply that the coordinator's limits allow.
+const REPLY_BYTES: usize = 256 << 20;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Connection {
+    endpoints: Arc<[(String, Services)]>,
+    /// Counts up past each endpoint that failed.
+    current: Arc<AtomicUsize>,
+    pub patience: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Services(Channel);
+
+impl Services {
+    pub fn admin(self) -> AdminServiceClient<Channel> {
+        AdminServiceClient::new(self.0)
+    }
+
+    pub fn producer(self) -> ProducerServiceClient<Channel> {
+        ProducerServiceClient::new(self.0).max_decoding_message_size(REPLY_BYTES)
+    }
+
+    pub fn consumer(self) -> ConsumerServiceClient<Channel> {
+        ConsumerServiceClient::new(self.0).max_decoding_message_size(REPLY_BYTES)
+    }
+
+    pub fn query(self) -> QueryServiceClient<Channel> {
+        QueryServiceClient::new(self.0).max_decoding_message_size(REPLY_BYTES)
+    }
+}
+
+/// Sends a request to `service.method`, again and again if need be. A fourth argument is the request's own wait.
+macro_rules! call {
+    ($connection:expr, $service:ident.$method:ident, $request:expr) => {
+        call!($connection, $service.$method, $request, std::time::Duration::ZERO)
+    };
+    ($connection:expr, $service:ident.$method:ident, $request:expr, $wait:expr) => {
+        $connection.call($request, $wait, |to, request| async move { to.$service().$method(request).await })
+    };
+}
+pub(crate) use call;
+
+impl Connection {
+    pub fn new(endpoints: impl Iterator<Item = String>) -> Result<Self> {
+        let endpoints =
+            endpoints.map(|text| Ok((text.clone(), Services(channel(text)?)))).collect::<Result<Arc<_>>>()?;
+        if <[_]>::is_empty(&endpoints) {
+            return Err(Error::InvalidEndpoint(String::new()));
+        }
+        Ok(Self { endpoints, current: Arc::default(), patience: DEFAULT_PATIENCE })
+    }
+
+    pub async fn call<Request: Clone, Reply, Attempt>(
+        &self,
+        request: Request,
+        wait: Duration,
+        attempt: impl Fn(Services, Request) -> Attempt,
+    ) -> Result<Reply>
+    where
+        Attempt: Future<Output = std::result::Result<Response<Reply>, Status>>,
+    {
+        let mut outage: Option<Outage> = None;
+        loop {
+            let turn = self.current.load(Ordering::Relaxed);
+            let (endpoint, services) = &self.endpoints[turn % self.endpoints.len()];
+            let answer = timeout(CALL_TIMEOUT.saturating_add(wait), attempt(services.clone(), request.clone())).await;
+            let error = match answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("the call timed out"))) {
+                Ok(response) => {
+                    if outage.is_some() {
+                        tracing::info!(endpoint, "the coordinator answers");
+                    }
+                    return Ok(response.into_inner());
+                }
+                Err(status) => Error::from_status(&status, endpoint),
+            };
+            if !matches!(error, Error::Unavailable { .. }) {
+                return Err(error);
+            }
+            // Of several calls that fail together, one moves on to the next endpoint.
+            let _ = self.current.compare_exchange(turn, turn.wrapping_add(1), Ordering::Relaxed, Ordering::Relaxed);
+            let outage = outage.get_or_insert_with(Outage::new);
+            outage.failures += 1;
+            if outage.began.elapsed() >= self.patience && outage.failures >= self.endpoints.len() {
+                return Err(error);
+            }
+            outage.pause(&error).await;
+        }
+    }
+}
+
+struct Outage {
+    began: Instant,
+    failures: usize,
+    next_pause: Duration,
+    next_warning: Instant,
+}
+
+impl Outage {
+    fn new() -> Self {
+        Self { began: Instant::now(), failures: 0, next_pause: FIRST_PAUSE, next_warning: Instant::now() }
+    }
+
+    async fn pause(&mut self, error: &Error) {
+        if Instant::now() >= self.next_warning {
+            tracing::warn!("{error}; trying again");
+            self.next_warning = Instant::now() + WARN_EVERY;
+        }
+        // Jitter keeps a fleet of agents from coming back in step.
+        sleep(self.next_pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        self.next_pause = (self.next_pause * 2).min(LONGEST_PAUSE);
+    }
+}
+
+fn channel(text: String) -> Result<Channel> {
+    let address = text.strip_prefix("http://").unwrap_or(&text).trim_end_matches('/');
+    let is_plain = |endpoint: &Endpoint| endpoint.uri().port().is_some() && !address.contains(['/', '@']);
+    let Some(endpoint) = Endpoint::from_shared(format!("http://{address}")).ok().filter(is_plain) else {
+        // A database URL given by mistake holds a password.
+        return Err(Error::InvalidEndpoint(text.rsplit('@').next().unwrap_or_default().into()));
+    };
+    Ok(endpoint
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(KEEPALIVE)
+        .keep_alive_timeout(2 * KEEPALIVE)
+        .connect_lazy())
+}

@@ -1,0 +1,252 @@
+use std::{collections::HashSet, time::Duration};
+
+use ddlgate_proto::v1 as proto;
+use tokio::time::Instant;
+
+use crate::{Client, Decision, Key, Reason, Result, Task, connection::call};
+
+/// The coordinator's limit.
+const KEYS_PER_CALL: usize = 10_000;
+/// An abort can become owed without any watermark moving, and no key can wait for that.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
+
+/// Names a consumer.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ConsumerName {
+    pub feed: String,
+    pub tier: String,
+    /// Empty: the tier's only consumer.
+    pub consumer: String,
+}
+
+impl ConsumerName {
+    /// The only consumer of a tier.
+    pub fn new(feed: impl Into<String>, tier: impl Into<String>) -> Self {
+        Self { feed: feed.into(), tier: tier.into(), consumer: String::new() }
+    }
+
+    /// One of the tier's several consumers.
+    pub fn named(self, consumer: impl Into<String>) -> Self {
+        Self { consumer: consumer.into(), ..self }
+    }
+
+    fn check_request(&self, epoch: u64, keys: &[Key], seen_through: u64) -> proto::CheckKeysRequest {
+        let Self { feed, tier, consumer } = self.clone();
+        let keys = keys.iter().map(Key::to_wire).collect();
+        proto::CheckKeysRequest { feed, tier, consumer, epoch, keys, seen_through, ..Default::default() }
+    }
+}
+
+/// An agent that applies its share of a tier, or guards a replica.
+///
+/// Declare the rows above [`Consumer::seen_through`] with [`Consumer::check`], then do what [`Consumer::next_tasks`]
+/// hands out. The tasks come from the coordinator's own list, so they include all that an earlier run left pending.
+#[derive(Debug)]
+pub struct Consumer {
+    client: Client,
+    name: ConsumerName,
+    joined: proto::JoinConsumerResponse,
+    /// Tasks that must run once and are not finished. Within an epoch the coordinator would call them safe again.
+    handed_out: HashSet<Key>,
+}
+
+impl Client {
+    /// Joins as a consumer, and so fences whoever did before.
+    pub async fn join_consumer(&self, name: &ConsumerName) -> Result<Consumer> {
+        let ConsumerName { feed, tier, consumer } = name.clone();
+        let joined =
+            call!(self.connection, consumer.join_consumer, proto::JoinConsumerRequest { feed, tier, consumer });
+        Ok(Consumer { joined: joined.await?, ..self.unjoined_consumer(name) })
+    }
+
+    /// Acts as a consumer without fencing anyone. Its writes are [`Reason::Fenced`] once any process has joined.
+    pub fn unjoined_consumer(&self, name: &ConsumerName) -> Consumer {
+        Consumer { client: self.clone(), name: name.clone(), joined: Default::default(), handed_out: HashSet::new() }
+    }
+
+    /// The decisions that the consumer would get, if it had seen through this position. Changes nothing.
+    pub async fn preview(&self, name: &ConsumerName, keys: &[Key], seen_through: u64) -> Result<Vec<Decision>> {
+        let request = proto::CheckKeysRequest { dry_run: true, ..name.check_request(0, keys, seen_through) };
+        Decision::all_from_wire(keys, call!(self.connection, consumer.check_keys, request).await?)
+    }
+
+    /// The consumer's oldest pending keys, `most` of them at the most. Listing releases nothing.
+    pub async fn pending_keys(&self, name: &ConsumerName, most: usize) -> Result<Vec<Key>> {
+        let (mut keys, mut page_token) = (Vec::new(), Some(String::new()));
+        while let Some(token) = page_token.take().filter(|_| keys.len() < most) {
+            let page;
+            (page, page_token) = self.page_of_pending_keys(name, most - keys.len(), token).await?;
+            keys.extend(page);
+        }
+        Ok(keys)
+    }
+
+    async fn page_of_pending_keys(
+        &self,
+        name: &ConsumerName,
+        size: usize,
+        page_token: String,
+    ) -> Result<(Vec<Key>, Option<String>)> {
+        let ConsumerName { feed, tier, consumer } = name.clone();
+        let page_size = size.min(KEYS_PER_CALL) as i32;
+        let request = proto::ListPendingKeysRequest { feed, tier, consumer, page_size, page_token };
+        let page = call!(self.connection, query.list_pending_keys, request).await?;
+        let next = Some(page.next_page_token).filter(|token| !token.is_empty());
+        Ok((page.keys.into_iter().filter_map(Key::from_wire).collect(), next))
+    }
+
+    async fn check_waiting(
+        &self,
+        request: proto::CheckKeysRequest,
+        wait: Duration,
+    ) -> Result<proto::CheckKeysResponse> {
+        let longest = prost_types::Duration { seconds: i64::MAX, nanos: 0 };
+        let request = proto::CheckKeysRequest { wait: Some(wait.try_into().unwrap_or(longest)), ..request };
+        call!(self.connection, consumer.check_keys, request, wait).await
+    }
+}
+
+impl Consumer {
+    /// All of this consumer's rows at or below it are declared or applied. Read on from there.
+    pub fn seen_through(&self) -> u64 {
+        self.joined.seen_through
+    }
+
+    /// Changes when the feed is made anew: whatever was cached is then void.
+    pub fn incarnation(&self) -> &str {
+        &self.joined.incarnation
+    }
+
+    /// Declares the keys, promises that with them all of this consumer's rows at or below `seen_through` are declared
+    /// or applied, and judges each key. Zero promises nothing.
+    ///
+    /// Takes any number of keys: the promise is sent only once the last of them is declared.
+    pub async fn check(&mut self, keys: &[Key], seen_through: u64) -> Result<Vec<Decision>> {
+        let (earlier, last) = keys.split_at(keys.len().saturating_sub(KEYS_PER_CALL));
+        for part in earlier.chunks(KEYS_PER_CALL) {
+            self.check_part(part, 0, Duration::ZERO).await?;
+        }
+        let on_last = self.check_part(last, seen_through, Duration::ZERO).await?;
+        self.joined.seen_through = self.joined.seen_through.max(seen_through);
+        let mut decisions = Vec::with_capacity(keys.len());
+        for part in earlier.chunks(KEYS_PER_CALL) {
+            decisions.extend(self.check_part(part, 0, Duration::ZERO).await?);
+        }
+        decisions.extend(on_last);
+        Ok(decisions)
+    }
+
+    /// Declares and judges up to 10,000 keys. If every one must wait, waits until one need not, or for `wait`.
+    pub async fn wait_for(&mut self, keys: &[Key], wait: Duration) -> Result<Vec<Decision>> {
+        self.check_part(keys, 0, wait).await
+    }
+
+    async fn check_part(&self, keys: &[Key], seen_through: u64, wait: Duration) -> Result<Vec<Decision>> {
+        let request = self.name.check_request(self.joined.epoch, keys, seen_through);
+        Decision::all_from_wire(keys, self.client.check_waiting(request, wait).await?)
+    }
+
+    /// For the guard of a replica: reports its applied position, which may go back.
+    pub async fn report_position(&mut self, position: u64, source_position: &str) -> Result<()> {
+        let request = self.name.check_request(self.joined.epoch, &[], position);
+        let request = proto::CheckKeysRequest { source_position: source_position.into(), ..request };
+        call!(self.client.connection, consumer.check_keys, request).await?;
+        self.joined.seen_through = position;
+        Ok(())
+    }
+
+    /// Records the keys as applied, and returns the tier's checkpoint. Each 10,000 are marked all or none.
+    pub async fn mark(&mut self, keys: &[Key]) -> Result<u64> {
+        let mut parts = keys.chunks(KEYS_PER_CALL);
+        let mut checkpoint = self.mark_part(parts.next().unwrap_or_default()).await?;
+        for part in parts {
+            checkpoint = self.mark_part(part).await?;
+        }
+        Ok(checkpoint)
+    }
+
+    async fn mark_part(&mut self, part: &[Key]) -> Result<u64> {
+        let ConsumerName { feed, tier, consumer } = self.name.clone();
+        let keys = part.iter().map(Key::to_wire).collect();
+        let request = proto::MarkAppliedRequest { feed, tier, consumer, epoch: self.joined.epoch, keys };
+        let checkpoint = call!(self.client.connection, consumer.mark_applied, request).await?.checkpoint;
+        for key in part {
+            self.handed_out.remove(key);
+        }
+        Ok(checkpoint)
+    }
+
+    /// Marks a task as done, and returns the tier's checkpoint.
+    pub async fn finish(&mut self, task: Task) -> Result<u64> {
+        self.mark(&[task.key]).await
+    }
+
+    /// The oldest work that is released now. If there is none, waits for some, and gives nothing after `wait`.
+    ///
+    /// The tasks of one call do not depend on each other, except that the rows of one table and lane must be applied
+    /// in the order given. A task that was not finished comes again, a statement as [`crate::Action::InDoubt`].
+    pub async fn next_tasks(&mut self, wait: Duration) -> Result<Vec<Task>> {
+        let began = Instant::now();
+        loop {
+            let waiting = match self.look_through_pending().await? {
+                Pending::Released(tasks) => return Ok(tasks),
+                Pending::Waiting(keys) => keys,
+            };
+            match wait.checked_sub(began.elapsed()) {
+                None => return Ok(Vec::new()),
+                Some(left) => {
+                    let request = proto::CheckKeysRequest { dry_run: true, ..self.name.check_request(0, &waiting, 0) };
+                    self.client.check_waiting(request, left.min(LOOK_AGAIN_AFTER)).await?;
+                }
+            }
+        }
+    }
+
+    async fn look_through_pending(&mut self) -> Result<Pending> {
+        // Read before the list, so that a DDL that becomes stable in between ends the wait.
+        let request = self.name.check_request(self.joined.epoch, &[], 0);
+        let stable = call!(self.client.connection, consumer.check_keys, request).await?.stable_watermark;
+        let mut oldest = None;
+        let (mut page_size, mut page_token) = (1_000, Some(String::new()));
+        while let Some(token) = page_token.take() {
+            let (keys, next) = self.client.page_of_pending_keys(&self.name, page_size, token.clone()).await?;
+            match self.check_part(&keys, 0, Duration::ZERO).await {
+                // Their statements do not fit in one reply.
+                Err(error) if error.reason() == Some(Reason::LimitExceeded) && page_size > 1 => {
+                    (page_size, page_token) = (keys.len() / 2, Some(token));
+                }
+                decisions => {
+                    let tasks = self.hand_out(decisions?)?;
+                    if !tasks.is_empty() {
+                        return Ok(Pending::Released(tasks));
+                    }
+                    oldest.get_or_insert(keys);
+                    page_token = next;
+                }
+            }
+        }
+        Ok(Pending::Waiting(oldest.into_iter().flatten().chain(beyond(stable)).collect()))
+    }
+
+    fn hand_out(&mut self, decisions: Vec<Decision>) -> Result<Vec<Task>> {
+        let mut tasks = Vec::new();
+        for decision in decisions {
+            let was_handed_out = self.handed_out.contains(&decision.key);
+            tasks.extend(Task::from_decision(decision, was_handed_out)?);
+        }
+        self.handed_out.extend(tasks.iter().filter(|task| task.runs_once()).map(|task| task.key.clone()));
+        Ok(tasks)
+    }
+}
+
+enum Pending {
+    Released(Vec<Task>),
+    /// Keys that all wait, and whose release is worth another look.
+    Waiting(Vec<Key>),
+}
+
+/// A key that waits until the stable watermark moves. Every kind of tier may ask about an abort.
+fn beyond(stable_watermark: u64) -> Option<Key> {
+    stable_watermark.checked_add(1).map(Key::AlterAbort)
+}

@@ -1,0 +1,68 @@
+use ddlgate_proto::{ERROR_DOMAIN, Reason};
+use tonic::{Code, Status};
+use tonic_types::StatusExt;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("{0:?} is no endpoint; give HOST:PORT or http://HOST:PORT")]
+    InvalidEndpoint(String),
+
+    /// The coordinator refused the call, which changed nothing.
+    #[error("{reason}: {message}")]
+    #[non_exhaustive]
+    Refused {
+        reason: Reason,
+        /// The field of the request that is at fault, if one is.
+        field: Option<String>,
+        message: String,
+    },
+
+    /// The client's patience ran out. The call may or may not have taken effect, and can be repeated.
+    #[error("no answer from the coordinator at {endpoint}: {cause}; check that it runs, and the endpoint")]
+    #[non_exhaustive]
+    Unavailable { endpoint: String, cause: String },
+
+    /// The producer was to promise a position at which one of its own reports has not been confirmed.
+    #[error("what was reported at position {0} was never confirmed; report it again before advancing the watermark")]
+    Unconfirmed(u64),
+
+    /// An answer that this library cannot place.
+    #[error("unexpected answer: {0}; check that the endpoint is a ddlgate coordinator, and not an older one")]
+    Unexpected(String),
+}
+
+impl Error {
+    /// Why the coordinator refused the call, if it did.
+    pub fn reason(&self) -> Option<Reason> {
+        match self {
+            Self::Refused { reason, .. } => Some(*reason),
+            _ => None,
+        }
+    }
+
+    /// [`Error::Unavailable`] for a failure that another attempt may cure.
+    pub(crate) fn from_status(status: &Status, endpoint: &str) -> Self {
+        let info = status.get_details_error_info().filter(|info| info.domain == ERROR_DOMAIN);
+        let reason = info.as_ref().and_then(|info| Reason::from_wire(&info.reason));
+        match (reason, status.code()) {
+            // A connection that breaks in mid-call shows as any of the last four codes.
+            (Some(Reason::Overloaded | Reason::Stopping), _)
+            | (None, Code::Unavailable | Code::Unknown | Code::Cancelled | Code::DeadlineExceeded | Code::Internal) => {
+                Self::Unavailable { endpoint: endpoint.into(), cause: root_cause(status) }
+            }
+            (Some(reason), _) => {
+                let field = info.and_then(|mut info| info.metadata.remove("field"));
+                Self::Refused { reason, field, message: status.message().into() }
+            }
+            (None, code) => Self::Unexpected(format!("{code:?} {:?}", status.message())),
+        }
+    }
+}
+
+fn root_cause(status: &Status) -> String {
+    let causes = std::iter::successors(std::error::Error::source(status), |error| error.source());
+    causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
+}

@@ -1,0 +1,163 @@
+use std::collections::BTreeSet;
+
+use ddlgate_proto::v1 as proto;
+
+use crate::{Client, Error, Result, Statement, Table, connection::call};
+
+/// An agent that reads a feed and registers its DDLs.
+///
+/// After the join, read on from [`Producer::resume_token`] and report everything above [`Producer::watermark`] again:
+/// the join took back what was registered there.
+#[derive(Debug)]
+pub struct Producer {
+    client: Client,
+    feed: String,
+    name: String,
+    joined: proto::JoinProducerResponse,
+    /// Reports that got no answer, or were cancelled. The watermark must not pass them.
+    unconfirmed: BTreeSet<(u64, Report)>,
+}
+
+/// Tells apart the reports at one position.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Report {
+    Ddl { ordinal: u32 },
+    Start,
+    Rollback { start_position: u64 },
+    Crash { origin_server: String },
+}
+
+/// A request that names this producer and its epoch.
+macro_rules! request {
+    ($producer:expr, $request:ident { $($fields:tt)* }) => {
+        proto::$request {
+            feed: $producer.feed.clone(),
+            producer: $producer.name.clone(),
+            epoch: $producer.joined.epoch,
+            $($fields)*
+        }
+    };
+}
+
+impl Client {
+    /// Joins as a producer of the feed, and so fences whoever did before. An empty name means its only producer.
+    pub async fn join_producer(&self, feed: &str, producer: &str) -> Result<Producer> {
+        let request = proto::JoinProducerRequest { feed: feed.into(), producer: producer.into() };
+        let joined = call!(self.connection, producer.join_producer, request).await?;
+        Ok(Producer {
+            client: self.clone(),
+            feed: feed.into(),
+            name: producer.into(),
+            joined,
+            unconfirmed: BTreeSet::new(),
+        })
+    }
+}
+
+impl Producer {
+    /// This producer has reported everything at or below it.
+    pub fn watermark(&self) -> u64 {
+        self.joined.watermark
+    }
+
+    /// As it was stored with the watermark.
+    pub fn resume_token(&self) -> &str {
+        &self.joined.resume_token
+    }
+
+    /// Changes when the feed is made anew: whatever was cached is then void.
+    pub fn incarnation(&self) -> &str {
+        &self.joined.incarnation
+    }
+
+    /// Registers the only DDL at a position. Returns whether it was registered already.
+    pub async fn register_ddl(&mut self, position: u64, statement: &Statement) -> Result<bool> {
+        self.register_ddl_with(position, 0, statement, &[]).await
+    }
+
+    /// Registers one of several DDLs at a position, or one that changes tables which its text does not name.
+    pub async fn register_ddl_with(
+        &mut self,
+        position: u64,
+        ordinal: u32,
+        statement: &Statement,
+        also_changes: &[Table],
+    ) -> Result<bool> {
+        let (statement, also_changes) = (Some(statement.to_wire()), also_changes.iter().map(Table::to_wire).collect());
+        let request = request!(self, RegisterDdlRequest { position, ordinal, statement, also_changes });
+        let sent = call!(self.client.connection, producer.register_ddl, request);
+        Ok(confirm(&mut self.unconfirmed, position, Report::Ddl { ordinal }, sent).await?.already_registered)
+    }
+
+    /// `origin_server` is the `@@server_id` of the server on which the ALTER runs first.
+    pub async fn start_alter(&mut self, position: u64, statement: &Statement, origin_server: &str) -> Result<()> {
+        let (statement, origin_server) = (Some(statement.to_wire()), origin_server.into());
+        let request = request!(self, StartAlterRequest { position, statement, origin_server });
+        let sent = call!(self.client.connection, producer.start_alter, request);
+        confirm(&mut self.unconfirmed, position, Report::Start, sent).await.map(drop)
+    }
+
+    pub async fn commit_alter(&mut self, position: u64, start_position: u64, statement: &Statement) -> Result<()> {
+        let request =
+            request!(self, CommitAlterRequest { position, start_position, statement: Some(statement.to_wire()) });
+        let sent = call!(self.client.connection, producer.commit_alter, request);
+        confirm(&mut self.unconfirmed, position, Report::Ddl { ordinal: 0 }, sent).await.map(drop)
+    }
+
+    pub async fn rollback_alter(&mut self, position: u64, start_position: u64) -> Result<()> {
+        let request = request!(self, RollbackAlterRequest { position, start_position });
+        let sent = call!(self.client.connection, producer.rollback_alter, request);
+        confirm(&mut self.unconfirmed, position, Report::Rollback { start_position }, sent).await.map(drop)
+    }
+
+    /// `last_position` is the last surviving position that the crashed run of the server wrote.
+    pub async fn report_crash(
+        &mut self,
+        origin_server: &str,
+        last_position: u64,
+    ) -> Result<proto::ReportCrashResponse> {
+        let sent = self.client.report_crash(&self.feed, origin_server, last_position);
+        confirm(&mut self.unconfirmed, last_position, Report::Crash { origin_server: origin_server.into() }, sent).await
+    }
+
+    /// Promises that everything at or below `watermark` is reported. Returns the feed's stable watermark.
+    pub async fn advance_watermark(&mut self, watermark: u64, resume_token: &str) -> Result<u64> {
+        self.advance_watermark_to(watermark, resume_token, "").await
+    }
+
+    /// The same, with the watermark as the upstream prints it, which the feed's status then shows.
+    pub async fn advance_watermark_to(
+        &mut self,
+        watermark: u64,
+        resume_token: &str,
+        source_position: &str,
+    ) -> Result<u64> {
+        if let Some(&(position, _)) = self.unconfirmed.first().filter(|(position, _)| *position <= watermark) {
+            return Err(Error::Unconfirmed(position));
+        }
+        let (token, source_position) = (resume_token.into(), source_position.into());
+        let request = request!(self, AdvanceWatermarkRequest { watermark, resume_token: token, source_position });
+        let stable_watermark =
+            call!(self.client.connection, producer.advance_watermark, request).await?.stable_watermark;
+        if watermark > self.joined.watermark || (watermark == self.joined.watermark && !resume_token.is_empty()) {
+            (self.joined.watermark, self.joined.resume_token) = (watermark, resume_token.into());
+        }
+        Ok(stable_watermark)
+    }
+}
+
+/// A refusal is an answer too: the caller has heard it, and decides what follows.
+async fn confirm<T>(
+    unconfirmed: &mut BTreeSet<(u64, Report)>,
+    position: u64,
+    report: Report,
+    sent: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let entry = (position, report);
+    unconfirmed.insert(entry.clone());
+    let result = sent.await;
+    if matches!(result, Ok(_) | Err(Error::Refused { .. })) {
+        unconfirmed.remove(&entry);
+    }
+    result
+}

@@ -1,0 +1,42 @@
+use std::time::SystemTime;
+
+use ddlgate_proto::v1 as proto;
+
+/// One DDL statement and the session in which it ran.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Statement {
+    pub sql: String,
+    /// The session's default database, for unqualified names.
+    pub database: String,
+    /// As `@@sql_mode` prints it.
+    pub sql_mode: String,
+    pub execute_time: Option<SystemTime>,
+    pub time_zone: String,
+    /// The position as the upstream prints it, such as `0-1-7`.
+    pub source_position: String,
+}
+
+impl Statement {
+    pub fn new(sql: impl Into<String>) -> Self {
+        Self { sql: sql.into(), ..Self::default() }
+    }
+
+    pub fn in_database(self, database: impl Into<String>) -> Self {
+        Self { database: database.into(), ..self }
+    }
+
+    pub(crate) fn to_wire(&self) -> proto::Statement {
+        let Self { sql, database, sql_mode, execute_time, time_zone, source_position } = self.clone();
+        let execute_time = execute_time.map(Into::into);
+        proto::Statement { sql, database, sql_mode, execute_time, time_zone, source_position }
+    }
+}
+
+impl From<proto::Statement> for Statement {
+    fn from(statement: proto::Statement) -> Self {
+        let proto::Statement { sql, database, sql_mode, execute_time, time_zone, source_position } = statement;
+        let execute_time = execute_time.and_then(|time| time.try_into().ok());
+        Self { sql, database, sql_mode, execute_time, time_zone, source_position }
+    }
+}
