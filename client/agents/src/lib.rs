@@ -1,0 +1,13 @@
+//! The agents that heal a MariaDB chain: a producer that reads the primary's binary log, and a guard beside each
+//! replica. `ddlgate agent` runs them.
+
+pub mod binlog;
+mod database;
+mod error;
+mod gtid;
+pub mod replica;
+mod setup;
+
+pub use database::Database;
+pub use error::Error;
+pub use gtid::{GtidPosition, InvalidGtid, POSITIONS_PER_TRANSACTION};

@@ -1,1 +1,84 @@
-fn main() {}
+//! The `ddlgate` command: operator verbs, and the agents.
+
+mod admin;
+mod agent;
+mod explain;
+mod keys;
+mod output;
+mod positions;
+mod status;
+
+use std::{error::Error, process::ExitCode, time::Duration};
+
+use clap::{Parser, Subcommand};
+use ddlgate_client::{Client, DEFAULT_ENDPOINT};
+
+use crate::output::printable;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// Long enough for a coordinator to restart, and short enough for a person who mistyped its address.
+const OPERATOR_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Operate a ddlgate coordinator, and run its agents.
+///
+/// Wherever a position is asked for, give the feed's number or the source's own form: a MariaDB GTID position such as
+/// 0-1-12, a MySQL GTID set, or FILE:OFFSET.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    /// The coordinator's address, or several of one deployment with commas between them
+    #[arg(long, global = true, env = "DDLGATE_ENDPOINT", default_value = DEFAULT_ENDPOINT)]
+    #[arg(value_name = "HOST:PORT", value_delimiter = ',')]
+    endpoint: Vec<String>,
+
+    /// Print JSON for scripts. Positions are strings, since they pass 2^53. An agent logs as JSON
+    #[arg(long, global = true)]
+    json: bool,
+
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Show watermarks, tiers and their lag, open ALTERs, owed aborts and deferred crash reports
+    Status(status::Args),
+    /// Say why a tier or a key waits, down to the root cause, and what would end the wait
+    Explain(explain::Args),
+    /// Set up feeds
+    #[command(subcommand)]
+    Feed(admin::FeedVerb),
+    /// Set up tiers
+    #[command(subcommand)]
+    Tier(admin::TierVerb),
+    /// Orphan the ALTERs that a server had open when it crashed, so that every tier aborts them
+    ReportCrash(admin::CrashArgs),
+    /// Run an agent until it is stopped
+    Agent(agent::Args),
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    match run(Cli::parse()).await {
+        Ok(code) => code,
+        Err(error) => {
+            eprintln!("error: {}", printable(&error.to_string()));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(cli: Cli) -> Result<ExitCode> {
+    let client = Client::new(cli.endpoint.iter().map(|endpoint| endpoint.trim()))?.with_patience(OPERATOR_PATIENCE);
+    let report = match cli.verb {
+        Verb::Agent(args) => return Ok(agent::run(client, args, cli.json).await),
+        Verb::Status(args) => status::run(&client, args).await?,
+        Verb::Explain(args) => explain::run(&client, args).await?,
+        Verb::Feed(admin::FeedVerb::Create(args)) => admin::create_feed(&client, args).await?,
+        Verb::Tier(admin::TierVerb::Create(args)) => admin::create_tier(&client, args).await?,
+        Verb::ReportCrash(args) => admin::report_crash(&client, args).await?,
+    };
+    report.print(cli.json)?;
+    Ok(ExitCode::SUCCESS)
+}

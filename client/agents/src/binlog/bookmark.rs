@@ -1,0 +1,37 @@
+use std::{fmt, str::FromStr};
+
+use crate::{GtidPosition, InvalidGtid};
+
+/// Where to read on. Its text is the producer's resume token.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(super) struct Bookmark {
+    /// Everything up to here is reported.
+    pub at: GtidPosition,
+    /// One transaction before `at`.
+    ///
+    /// Asked for what follows a GTID, the server begins with the newest file that it can. If it restarted and then
+    /// rotated without a write, that skips the only file that tells of the restart. Asking for the last transaction
+    /// again makes it send every file from that one on.
+    pub replay_after: Option<GtidPosition>,
+}
+
+impl fmt::Display for Bookmark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The prefix keeps the token of an empty log from being empty, which would mean "not begun".
+        write!(f, "at={}", self.at)?;
+        self.replay_after.as_ref().map_or(Ok(()), |earlier| write!(f, " replay={earlier}"))
+    }
+}
+
+impl FromStr for Bookmark {
+    type Err = InvalidGtid;
+
+    /// Takes a bare GTID position too, which is what a person would store.
+    fn from_str(token: &str) -> Result<Self, InvalidGtid> {
+        let token = token.strip_prefix("at=").unwrap_or(token);
+        Ok(match token.split_once(" replay=") {
+            Some((at, earlier)) => Self { at: at.parse()?, replay_after: Some(earlier.parse()?) },
+            None => Self { at: token.parse()?, replay_after: None },
+        })
+    }
+}

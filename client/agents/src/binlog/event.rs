@@ -1,0 +1,210 @@
+//! Binlog events, as far as ordering needs them. The driver frames them, but knows none of MariaDB's own types.
+
+use mysql_async::binlog::{BinlogChecksumAlg, EventFlags, events::Event as RawEvent};
+
+use super::query::Query;
+use crate::{GtidPosition, InvalidGtid, gtid::Gtid};
+
+/// What is wrong with an event. None of these quotes a statement, which might hold a password.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Unreadable {
+    #[error("an event has the unknown type {0}")]
+    UnknownType(u8),
+    #[error("an event is cut short or malformed")]
+    Malformed,
+    #[error("an event fails its checksum")]
+    Checksum,
+    #[error("the source logged an incident, which means that changes are missing from its log")]
+    Incident,
+    #[error("a DDL is not valid text in its character set {0:?}, or that set is not supported")]
+    Text(String),
+    #[error("GTID {0} does not follow the one before it in its domain")]
+    GtidOutOfOrder(String),
+    #[error("{0}")]
+    Misplaced(&'static str),
+    #[error(transparent)]
+    Position(#[from] InvalidGtid),
+}
+
+pub(super) enum Event<'a> {
+    /// The first event of a file. `restarted` names the server if its start is what opened the file.
+    FormatDescription {
+        restarted: Option<u32>,
+    },
+    /// What the log held before this file.
+    FileBegins(GtidPosition),
+    GroupBegins(GroupHeader),
+    Query(Query<'a>),
+    /// A commit, or the end of the first half of an XA transaction.
+    GroupEnds,
+    /// Rows, and the values and data that a statement needs.
+    Content,
+    Housekeeping,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct GroupHeader {
+    pub gtid: Gtid,
+    /// The group ends with its one statement, and has no commit.
+    pub standalone: bool,
+    pub phase: Option<Phase>,
+}
+
+/// The phases of a two-phase ALTER. An end names its start by the sequence number within its own domain.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Phase {
+    Start,
+    Commit { start_sequence: u64 },
+    Rollback { start_sequence: u64 },
+}
+
+mod kind {
+    pub const QUERY: u8 = 2;
+    pub const STOP: u8 = 3;
+    pub const ROTATE: u8 = 4;
+    pub const FORMAT_DESCRIPTION: u8 = 15;
+    pub const XID: u8 = 16;
+    pub const EXECUTE_LOAD_QUERY: u8 = 18;
+    pub const INCIDENT: u8 = 26;
+    pub const HEARTBEAT: u8 = 27;
+    pub const XA_PREPARE: u8 = 38;
+    pub const BINLOG_CHECKPOINT: u8 = 161;
+    pub const GTID: u8 = 162;
+    pub const GTID_LIST: u8 = 163;
+    pub const START_ENCRYPTION: u8 = 164;
+    pub const COMPRESSED_QUERY: u8 = 165;
+
+    /// INTVAR, RAND and USER_VAR.
+    pub const STATEMENT_VALUES: [u8; 3] = [5, 13, 14];
+    /// APPEND_BLOCK, DELETE_FILE and BEGIN_LOAD_QUERY.
+    pub const LOAD_DATA: [u8; 3] = [9, 11, 17];
+    /// TABLE_MAP and ANNOTATE_ROWS; then write, update and delete in two versions, plain and compressed.
+    pub const ROWS: [u8; 14] = [19, 160, 23, 24, 25, 30, 31, 32, 166, 167, 168, 169, 170, 171];
+}
+
+impl<'a> Event<'a> {
+    pub fn decode(raw: &'a RawEvent) -> Result<Self, Unreadable> {
+        let (header, mut body) = (raw.header(), Bytes(raw.data()));
+        let kind = header.event_type_raw();
+        // The server makes these up as it sends, not always under the checksum setting of the file at hand.
+        if header.flags().contains(EventFlags::LOG_EVENT_ARTIFICIAL_F) && matches!(kind, kind::ROTATE | kind::GTID_LIST)
+            || matches!(kind, kind::HEARTBEAT | kind::START_ENCRYPTION)
+        {
+            return Ok(Self::Housekeeping);
+        }
+        verify_checksum(raw)?;
+        Ok(match kind {
+            kind::FORMAT_DESCRIPTION => {
+                let _binlog_and_server_versions = body.take(2 + 50)?;
+                Self::FormatDescription { restarted: (body.u32()? != 0).then_some(header.server_id()) }
+            }
+            kind::GTID_LIST => Self::FileBegins(gtid_list(body)?),
+            kind::GTID => Self::GroupBegins(group_header(body, header.server_id())?),
+            kind::QUERY => Self::Query(Query::decode(body, header.timestamp(), false)?),
+            kind::COMPRESSED_QUERY => Self::Query(Query::decode(body, header.timestamp(), true)?),
+            kind::XID | kind::XA_PREPARE => Self::GroupEnds,
+            kind::STOP | kind::ROTATE | kind::BINLOG_CHECKPOINT => Self::Housekeeping,
+            kind::INCIDENT => return Err(Unreadable::Incident),
+            kind::EXECUTE_LOAD_QUERY => Self::Content,
+            _ if kind::ROWS
+                .iter()
+                .chain(&kind::STATEMENT_VALUES)
+                .chain(&kind::LOAD_DATA)
+                .any(|known| *known == kind) =>
+            {
+                Self::Content
+            }
+            _ => return Err(Unreadable::UnknownType(kind)),
+        })
+    }
+}
+
+fn verify_checksum(raw: &RawEvent) -> Result<(), Unreadable> {
+    match raw.footer().get_checksum_alg() {
+        Ok(Some(algorithm @ BinlogChecksumAlg::BINLOG_CHECKSUM_ALG_CRC32))
+            if raw.checksum() != Some(raw.calc_checksum(algorithm).to_le_bytes()) =>
+        {
+            Err(Unreadable::Checksum)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The list has the last GTID of each server in each domain.
+fn gtid_list(mut body: Bytes) -> Result<GtidPosition, Unreadable> {
+    const COUNT_BITS: u32 = (1 << 28) - 1;
+    let mut position = GtidPosition::default();
+    for _ in 0..body.u32()? & COUNT_BITS {
+        position.raise_to(Gtid { domain: body.u32()?, server: body.u32()?, sequence: body.u64()? })?;
+    }
+    Ok(position)
+}
+
+fn group_header(mut body: Bytes, server: u32) -> Result<GroupHeader, Unreadable> {
+    const STANDALONE: u8 = 0x01;
+    const HAS_COMMIT_ID: u8 = 0x02;
+    const HAS_XID: u8 = 0xC0;
+    const EXTRA_HAS_ENGINES: u8 = 0x01;
+    const EXTRA_START: u8 = 0x02;
+    const EXTRA_COMMIT: u8 = 0x04;
+    const EXTRA_ROLLBACK: u8 = 0x08;
+
+    let gtid = Gtid { sequence: body.u64()?, domain: body.u32()?, server };
+    let flags = body.u8()?;
+    if flags & HAS_COMMIT_ID != 0 {
+        body.u64()?;
+    }
+    if flags & HAS_XID != 0 {
+        let _format = body.u32()?;
+        let length = usize::from(body.u8()?) + usize::from(body.u8()?);
+        body.take(length)?;
+    }
+    // The extra flags are left out where none is set.
+    let extra = body.u8().unwrap_or(0);
+    if extra & EXTRA_HAS_ENGINES != 0 {
+        body.u8()?;
+    }
+    let phase = match extra & (EXTRA_START | EXTRA_COMMIT | EXTRA_ROLLBACK) {
+        0 => None,
+        EXTRA_START => Some(Phase::Start),
+        EXTRA_COMMIT => Some(Phase::Commit { start_sequence: body.u64()? }),
+        EXTRA_ROLLBACK => Some(Phase::Rollback { start_sequence: body.u64()? }),
+        _ => return Err(Unreadable::Malformed),
+    };
+    Ok(GroupHeader { gtid, standalone: flags & STANDALONE != 0, phase })
+}
+
+/// What is left of an event's body. Numbers are little-endian.
+pub(super) struct Bytes<'a>(pub &'a [u8]);
+
+impl<'a> Bytes<'a> {
+    pub fn take(&mut self, count: usize) -> Result<&'a [u8], Unreadable> {
+        self.0.split_off(..count).ok_or(Unreadable::Malformed)
+    }
+
+    pub fn take_counted(&mut self) -> Result<&'a [u8], Unreadable> {
+        let count = self.u8()?;
+        self.take(count.into())
+    }
+
+    pub fn number(&mut self, width: usize) -> Result<u64, Unreadable> {
+        Ok(self.take(width)?.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte)))
+    }
+
+    pub fn u8(&mut self) -> Result<u8, Unreadable> {
+        Ok(self.number(1)? as u8)
+    }
+
+    pub fn u16(&mut self) -> Result<u16, Unreadable> {
+        Ok(self.number(2)? as u16)
+    }
+
+    pub fn u32(&mut self) -> Result<u32, Unreadable> {
+        Ok(self.number(4)? as u32)
+    }
+
+    pub fn u64(&mut self) -> Result<u64, Unreadable> {
+        self.number(8)
+    }
+}

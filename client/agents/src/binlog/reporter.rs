@@ -1,0 +1,114 @@
+//! Tells the coordinator what the reader found.
+
+use std::collections::HashMap;
+
+use ddlgate_client::{AlterState, Client, Producer};
+
+use super::{
+    bookmark::Bookmark,
+    reader::{Change, Entry},
+};
+use crate::{Error, GtidPosition, error::Result, gtid::Gtid};
+
+pub(super) struct Reporter {
+    producer: Producer,
+    resume_at: Bookmark,
+    /// The position of each start that may yet end, by its domain and sequence number.
+    starts: HashMap<(u32, u64), u64>,
+}
+
+impl Reporter {
+    pub async fn join(client: &Client, feed: &str, name: &str) -> Result<Self> {
+        let producer = client.join_producer(feed, name).await?;
+        let mut starts = HashMap::new();
+        // A commit that follows a wrong crash report still counts, so orphans may end too.
+        for state in [AlterState::Open, AlterState::Orphaned] {
+            for alter in client.alters(feed, 0, Some(state)).await? {
+                if let Some(gtid) = alter.statement.and_then(|statement| statement.source_position.parse::<Gtid>().ok())
+                {
+                    starts.insert((gtid.domain, gtid.sequence), alter.start_position);
+                }
+            }
+        }
+        let token = producer.resume_token();
+        let foreign =
+            |_| Error::Unsuitable(format!("another kind of producer left the token {token:?}; start a new feed"));
+        Ok(Self { resume_at: token.parse().map_err(foreign)?, producer, starts })
+    }
+
+    pub fn watermark(&self) -> u64 {
+        self.producer.watermark()
+    }
+
+    pub fn resume_at(&self) -> &Bookmark {
+        &self.resume_at
+    }
+
+    pub fn has_begun(&self) -> bool {
+        !self.producer.resume_token().is_empty()
+    }
+
+    /// Stores the first bookmark, so that a restart does not begin at a later "now".
+    pub async fn begin(&mut self, after: GtidPosition) -> Result<()> {
+        self.store(Bookmark { at: after, replay_after: None }).await
+    }
+
+    pub async fn advance(&mut self, bookmark: Bookmark) -> Result<()> {
+        if bookmark.at.position() > self.watermark() { self.store(bookmark).await } else { Ok(()) }
+    }
+
+    async fn store(&mut self, bookmark: Bookmark) -> Result<()> {
+        let Bookmark { at, .. } = &bookmark;
+        self.producer.advance_watermark_to(at.position(), &bookmark.to_string(), &at.to_string()).await?;
+        self.resume_at = bookmark;
+        Ok(())
+    }
+
+    pub async fn report(&mut self, entry: Entry) -> Result<()> {
+        match entry {
+            Entry::Logged { position, .. } if position <= self.watermark() => Ok(()),
+            Entry::Logged { position, gtid, change } => {
+                let refused = |refusal| Error::EventRefused { gtid: gtid.to_string(), refusal };
+                self.register(position, gtid, change).await.map_err(refused)
+            }
+            Entry::Restart { server, last_position } => {
+                tracing::info!(server, last_position, "the source restarted");
+                for alter in self.producer.report_crash(&server.to_string(), last_position).await?.orphaned {
+                    let (gtid, tiers) = (alter.statement.unwrap_or_default().source_position, alter.tiers_owing_abort);
+                    tracing::warn!(gtid, ?tiers, "an ALTER died with the source; these tiers owe its abort");
+                }
+                Ok(())
+            }
+        }
+    }
+
+    async fn register(&mut self, position: u64, gtid: Gtid, change: Change) -> ddlgate_client::Result<()> {
+        let producer = &mut self.producer;
+        match change {
+            Change::Ddl { ordinal, statement } => {
+                tracing::debug!(%gtid, "DDL");
+                producer.register_ddl_with(position, ordinal, &statement, &[]).await.map(drop)
+            }
+            Change::Start(statement) => {
+                tracing::info!(%gtid, "ALTER started");
+                self.starts.insert((gtid.domain, gtid.sequence), position);
+                producer.start_alter(position, &statement, &gtid.server.to_string()).await
+            }
+            Change::Commit { start_sequence, statement } => {
+                tracing::info!(%gtid, start_sequence, "ALTER committed");
+                match self.starts.remove(&(gtid.domain, start_sequence)) {
+                    Some(start) => producer.commit_alter(position, start, &statement).await,
+                    // It started before the feed did.
+                    None => producer.register_ddl(position, &statement).await.map(drop),
+                }
+            }
+            Change::Rollback { start_sequence } => {
+                tracing::info!(%gtid, start_sequence, "ALTER rolled back");
+                match self.starts.remove(&(gtid.domain, start_sequence)) {
+                    Some(start) => producer.rollback_alter(position, start).await,
+                    None => Ok(()),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Connecting to a MariaDB server.
+
+use std::{fmt, time::Duration};
+
+use mysql_async::{Conn, Opts, OptsBuilder, prelude::*};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{Error, GtidPosition, error::Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+const WARN_EVERY: Duration = Duration::from_secs(30);
+/// A binlog event can be larger than the server's own `max_allowed_packet`, which the driver would adopt.
+const PACKET_BYTES: usize = 1 << 30;
+
+/// Where a server is, and how to log in. It never prints its password.
+#[derive(Clone)]
+pub struct Database {
+    opts: Opts,
+}
+
+impl Database {
+    /// Reads `mysql://USER[:PASSWORD]@HOST[:PORT][?socket=PATH]`. `password` overrides the one in the URL.
+    pub fn new(url: &str, password: Option<String>) -> std::result::Result<Self, Error> {
+        let url = url.strip_prefix("mariadb://").map_or_else(|| url.to_owned(), |rest| format!("mysql://{rest}"));
+        // The driver's own message can quote a piece of a password that holds an unescaped "?" or "/".
+        let invalid = || {
+            let form = "mysql://USER[:PASSWORD]@HOST[:PORT], with special characters percent-encoded";
+            Error::InvalidUrl(format!("the database URL cannot be read; give {form}"))
+        };
+        let opts = Opts::from_url(&url).ok().filter(|opts| opts.user().is_some()).ok_or_else(invalid)?;
+        if opts.ssl_opts().is_some() {
+            return Err(Error::InvalidUrl("the agents cannot use TLS; leave out require_ssl, and use a tunnel".into()));
+        }
+        let password = password.or_else(|| opts.pass().map(str::to_owned));
+        // By default the driver moves to the socket that the server names, which here may be another server's.
+        let opts =
+            OptsBuilder::from_opts(opts).pass(password).prefer_socket(false).max_allowed_packet(Some(PACKET_BYTES));
+        Ok(Self { opts: opts.into() })
+    }
+
+    pub(crate) async fn connect(&self) -> Result<Session> {
+        Ok(Session(within(CONNECT_TIMEOUT, Conn::new(self.opts.clone())).await?))
+    }
+}
+
+impl fmt::Display for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.opts.socket() {
+            Some(socket) => write!(f, "{}", socket.escape_debug()),
+            None => write!(f, "{}:{}", self.opts.ip_or_hostname().escape_debug(), self.opts.tcp_port()),
+        }
+    }
+}
+
+impl fmt::Debug for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Database({self})")
+    }
+}
+
+/// A connection whose queries time out, so that a silent peer counts as a lost one.
+pub(crate) struct Session(pub Conn);
+
+impl Session {
+    pub async fn rows<T: FromRow + Send + 'static>(&mut self, sql: &str) -> Result<Vec<T>> {
+        let rows: Vec<mysql_async::Row> = within(QUERY_TIMEOUT, self.0.query(sql)).await?;
+        rows.into_iter().map(|row| T::from_row_opt(row).map_err(|_| unexpected_answer(sql))).collect()
+    }
+
+    pub async fn one<T: FromRow + Send + 'static>(&mut self, sql: &str) -> Result<T> {
+        self.rows(sql).await?.pop().ok_or_else(|| unexpected_answer(sql))
+    }
+
+    pub async fn run(&mut self, sql: &str, params: impl Into<mysql_async::Params> + Send) -> Result<()> {
+        match params.into() {
+            mysql_async::Params::Empty => within(QUERY_TIMEOUT, self.0.query_drop(sql)).await,
+            params => within(QUERY_TIMEOUT, self.0.exec_drop(sql, params)).await,
+        }
+    }
+
+    pub async fn gtid_position(&mut self, variable: &str) -> Result<GtidPosition> {
+        let text: String = self.one(&format!("SELECT @@global.{variable}")).await?;
+        text.parse().map_err(|invalid| Error::Unsuitable(format!("@@{variable} is {text:?}, but {invalid}")))
+    }
+
+    /// Makes sure that the server is MariaDB, and says whether its table names ignore case.
+    pub async fn identify(&mut self) -> Result<bool> {
+        let (version, lower_case): (String, u8) = self.one("SELECT VERSION(), @@lower_case_table_names").await?;
+        if !version.contains("MariaDB") {
+            return Err(Error::Unsuitable(format!("the server's version is {version:?}; the agents need MariaDB")));
+        }
+        Ok(lower_case != 0)
+    }
+}
+
+pub(crate) fn unexpected_answer(sql: &str) -> Error {
+    Error::Unsuitable(format!("the server's answer to {sql:?} has an unexpected shape; check that it is MariaDB"))
+}
+
+pub(crate) async fn within<T>(limit: Duration, request: impl Future<Output = mysql_async::Result<T>>) -> Result<T> {
+    match timeout(limit, request).await {
+        Ok(result) => Ok(result?),
+        Err(_) => Err(Error::Disconnected(format!("no answer within {} s", limit.as_secs()))),
+    }
+}
+
+/// Runs `work` again whenever it loses the database, however long that stays away.
+pub(crate) async fn until_connected<T>(database: &Database, mut work: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let mut warned: Option<(Instant, String)> = None;
+    loop {
+        match work().await {
+            Err(Error::Disconnected(cause)) => {
+                if warned.as_ref().is_none_or(|(at, about)| *about != cause || at.elapsed() >= WARN_EVERY) {
+                    tracing::warn!(cause, "no connection to {database}; trying again");
+                    warned = Some((Instant::now(), cause));
+                }
+                sleep(RECONNECT_PAUSE).await;
+            }
+            result => return result,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_is_never_printed() {
+        let database = Database::new("mariadb://agent:s3cret@db.internal", None).unwrap();
+        assert_eq!(format!("{database} {database:?}"), "db.internal:3306 Database(db.internal:3306)");
+        assert_eq!(database.opts.pass(), Some("s3cret"));
+        for url in [
+            "mysql://agent:1?s3cret@db",
+            "mysql://agent:s3cret@",
+            "postgres://agent:s3cret@db",
+            "mysql://a:1/s3cret@db",
+        ] {
+            assert!(!Database::new(url, None).unwrap_err().to_string().contains("s3cret"), "{url}");
+        }
+    }
+}

@@ -1,0 +1,90 @@
+use std::io;
+
+use mysql_async::{DriverError, IoError};
+
+use crate::binlog::Unreadable;
+
+/// Why an agent stopped.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(transparent)]
+    Coordinator(#[from] ddlgate_client::Error),
+
+    #[error("{0}")]
+    InvalidUrl(String),
+
+    /// The database is down, or the connection broke. The agents wait and connect again.
+    #[error("{0}")]
+    Disconnected(String),
+
+    /// A setting of the server or the feed rules out going on. The text says what to change.
+    #[error("{0}")]
+    Unsuitable(String),
+
+    #[error("the database refused a request with error {code}: {message}; {advice}")]
+    #[non_exhaustive]
+    Database { code: u16, message: String, advice: &'static str },
+
+    #[error(
+        "cannot read the binary log after GTID position {after:?}: {problem}. Nothing was skipped, and the watermark \
+         stays below the event. Look at it with mariadb-binlog; to go on without it, start a new feed"
+    )]
+    #[non_exhaustive]
+    Unreadable { after: String, problem: Unreadable },
+
+    #[error("the coordinator refused the event at {gtid}, and the watermark stays below it: {refusal}")]
+    #[non_exhaustive]
+    EventRefused { gtid: String, refusal: ddlgate_client::Error },
+}
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+pub(crate) mod code {
+    pub const TOO_MANY_CONNECTIONS: u16 = 1040;
+    pub const ACCESS_DENIED: u16 = 1045;
+    pub const SHUTTING_DOWN: u16 = 1053;
+    pub const NO_SUCH_THREAD: u16 = 1094;
+    pub const NETWORK: std::ops::RangeInclusive<u16> = 1152..=1161;
+    pub const USER_LIMIT_REACHED: u16 = 1226;
+    pub const PRIVILEGE_NEEDED: u16 = 1227;
+    pub const BINLOG_UNAVAILABLE: u16 = 1236;
+    pub const QUERY_INTERRUPTED: u16 = 1317;
+    pub const ACCESS_DENIED_NO_PASSWORD: u16 = 1698;
+    pub const CONNECTION_KILLED: u16 = 1927;
+    pub const PRIOR_COMMIT_FAILED: u16 = 1964;
+}
+
+impl From<mysql_async::Error> for Error {
+    fn from(error: mysql_async::Error) -> Self {
+        let refusal = match error {
+            mysql_async::Error::Server(refusal) => refusal,
+            mysql_async::Error::Io(IoError::Io(error)) if error.kind() != io::ErrorKind::InvalidData => {
+                return Self::Disconnected(error.to_string());
+            }
+            mysql_async::Error::Driver(closed @ DriverError::ConnectionClosed) => {
+                return Self::Disconnected(closed.to_string());
+            }
+            other => {
+                return Self::Unsuitable(format!("cannot understand the server: {other}; check that it is MariaDB"));
+            }
+        };
+        let advice = match refusal.code {
+            code::ACCESS_DENIED | code::ACCESS_DENIED_NO_PASSWORD => {
+                "check the user, the password, and the privileges that docs/agents.md lists"
+            }
+            code::PRIVILEGE_NEEDED => "grant it to the agent's user",
+            code::BINLOG_UNAVAILABLE => {
+                "if the log was purged or reset, or this is another server, start a new feed with --from earliest"
+            }
+            code::TOO_MANY_CONNECTIONS
+            | code::SHUTTING_DOWN
+            | code::USER_LIMIT_REACHED
+            | code::QUERY_INTERRUPTED
+            | code::CONNECTION_KILLED => return Self::Disconnected(refusal.to_string()),
+            other if code::NETWORK.contains(&other) => return Self::Disconnected(refusal.to_string()),
+            _ => "see the server's error log",
+        };
+        Self::Database { code: refusal.code, message: refusal.message, advice }
+    }
+}

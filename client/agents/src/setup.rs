@@ -1,0 +1,25 @@
+//! Creating the feed if it is missing. Any agent may be the first to start.
+
+use ddlgate_client::{Client, Dialect, FeedOptions, Reason, proto::GetStatusResponse};
+
+use crate::{Error, error::Result};
+
+/// A feed that exists keeps its settings, as long as it is a MariaDB feed.
+pub(crate) async fn ensure_feed(client: &Client, feed: &str, options: &FeedOptions) -> Result<GetStatusResponse> {
+    match client.create_feed(feed, options).await {
+        Err(error) if error.reason() != Some(Reason::ConflictingSettings) => return Err(error.into()),
+        _ => {}
+    }
+    let status = client.status(feed).await?;
+    if status.dialect() != Dialect::Mariadb {
+        let dialect = status.dialect().as_str_name();
+        return Err(Error::Unsuitable(format!("feed {feed:?} has {dialect}; give this MariaDB a feed of its own")));
+    }
+    Ok(status)
+}
+
+pub(crate) fn feed_options(ignore_name_case: bool) -> FeedOptions {
+    let mut options = FeedOptions::new(Dialect::Mariadb);
+    options.ignore_name_case = ignore_name_case;
+    options
+}

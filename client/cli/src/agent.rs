@@ -1,0 +1,141 @@
+//! `ddlgate agent`: flags, passwords, logs and signals around the agents.
+
+use std::{env, fs, io::IsTerminal, path::PathBuf, process::ExitCode};
+
+use clap::{Subcommand, ValueEnum, builder::FalseyValueParser};
+use ddlgate_agents::{Database, binlog, replica};
+use ddlgate_client::Client;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use crate::{Result, output::printable};
+
+/// Not a flag, because other users can read a process's arguments.
+const PASSWORD_VARIABLE: &str = "DDLGATE_PASSWORD";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file whose first line is the database password. It overrides DDLGATE_PASSWORD, which overrides the URL
+    #[arg(long, global = true, env = "DDLGATE_PASSWORD_FILE", value_name = "FILE")]
+    password_file: Option<PathBuf>,
+
+    /// What to log: a level, or a filter such as "info,ddlgate_agents=debug"
+    #[arg(long, global = true, env = "DDLGATE_LOG", default_value = "info", value_name = "FILTER")]
+    log: String,
+
+    /// How to write the log, which goes to standard error
+    #[arg(long, global = true, env = "DDLGATE_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text)]
+    #[arg(value_name = "FORMAT")]
+    log_format: LogFormat,
+
+    #[command(subcommand)]
+    agent: Agent,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+// The URLs are plain strings here, since clap would print a value that it cannot parse, password and all.
+#[derive(Subcommand)]
+enum Agent {
+    /// Read a MariaDB primary's binary log, and register its DDLs, ALTER phases and restarts
+    Binlog {
+        /// The feed to produce. It is created if it is missing
+        #[arg(long, env = "DDLGATE_FEED")]
+        feed: String,
+        /// The primary, as mysql://USER@HOST:PORT
+        #[arg(long, env = "DDLGATE_SOURCE", hide_env_values = true, value_name = "URL")]
+        source: String,
+        /// Where a new feed begins: now, earliest, or after a GTID position. A feed that has begun resumes
+        #[arg(long, env = "DDLGATE_FROM", default_value = "now", value_name = "now|earliest|GTID")]
+        from: binlog::StartAt,
+        /// Which of the feed's producers this is [default: its only one]
+        #[arg(long, env = "DDLGATE_PRODUCER", value_name = "NAME")]
+        producer: Option<String>,
+        /// The server id under which it reads; no replica of the source may have it [default: random, from 2^31]
+        #[arg(long, env = "DDLGATE_SERVER_ID", value_name = "ID", value_parser = clap::value_parser!(u32).range(1..))]
+        server_id: Option<u32>,
+    },
+    /// Report a MariaDB replica's position, and abort the orphaned ALTERs that it runs
+    Replica {
+        /// The feed of the chain's primary. It is created if it is missing
+        #[arg(long, env = "DDLGATE_FEED")]
+        feed: String,
+        /// This replica's name, which no other may have. The tier is created if it is missing
+        #[arg(long, env = "DDLGATE_TIER", value_name = "NAME")]
+        tier: String,
+        /// The replica, as mysql://USER@HOST:PORT
+        #[arg(long, env = "DDLGATE_REPLICA", hide_env_values = true, value_name = "URL")]
+        replica: String,
+        /// Only say what it would do: never touch the applier, and mark nothing
+        #[arg(long, env = "DDLGATE_OBSERVE", value_parser = FalseyValueParser::new())]
+        observe: bool,
+    },
+}
+
+pub async fn run(client: Client, args: Args, as_json: bool) -> ExitCode {
+    // With a default level, a misspelt one cannot silence the error that ends the process.
+    let filter = EnvFilter::new(format!("error,{}", args.log));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    if as_json || args.log_format == LogFormat::Json {
+        logs.json().flatten_event(true).init();
+    } else {
+        logs.with_ansi(std::io::stderr().is_terminal()).with_target(false).init();
+    }
+    match run_until_stopped(client, args).await {
+        Ok(()) => {
+            tracing::info!("stopped");
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            tracing::error!("{}", printable(&error.to_string()));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run_until_stopped(client: Client, args: Args) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    let password = password(args.password_file)?;
+    match args.agent {
+        Agent::Binlog { feed, source, from, producer, server_id } => {
+            let mut options = binlog::Options::new(feed, Database::new(&source, password)?);
+            options.start_at = from;
+            options.producer = producer.unwrap_or_default();
+            options.server_id = server_id.unwrap_or(options.server_id);
+            tokio::select! {
+                Err(error) = binlog::run(client, &options) => Err(error.into()),
+                () = stop => Ok(()),
+            }
+        }
+        Agent::Replica { feed, tier, replica, observe } => {
+            let mut options = replica::Options::new(feed, tier, Database::new(&replica, password)?);
+            options.observe = observe;
+            Ok(replica::run(client, &options, stop).await?)
+        }
+    }
+}
+
+fn password(file: Option<PathBuf>) -> Result<Option<String>> {
+    let Some(file) = file else {
+        let not_text = |_| format!("{PASSWORD_VARIABLE} is not UTF-8; set it again");
+        let value = env::var_os(PASSWORD_VARIABLE).filter(|value| !value.is_empty());
+        return Ok(value.map(|value| value.into_string().map_err(not_text)).transpose()?);
+    };
+    let text = fs::read_to_string(&file)
+        .map_err(|error| format!("cannot read the password file {file:?}: {error}; give a readable file in UTF-8"))?;
+    // Editors on Windows put a byte-order mark first.
+    match text.trim_start_matches('\u{feff}').lines().next() {
+        Some(line) if !line.is_empty() => Ok(Some(line.into())),
+        _ => Err(format!("the first line of the password file {file:?} is empty; put the password there").into()),
+    }
+}

@@ -1,0 +1,131 @@
+//! The root causes of a wait, each with what would end it.
+
+use ddlgate_client::{
+    AlterState, Blocker, BlockerReason, Key, TierMode, Verdict,
+    proto::{Alter, GetStatusResponse, TierStatus},
+};
+
+use super::trace::Step;
+use crate::{keys, output::statement_of, positions::Positions};
+
+pub struct Context<'a> {
+    pub feed: &'a str,
+    pub status: &'a GetStatusResponse,
+    pub tier: &'a TierStatus,
+    pub positions: &'a Positions,
+}
+
+impl Context<'_> {
+    /// A root cause is a key that nothing holds back, or a blocker that leads to no other key.
+    pub fn root_causes(&self, steps: &[Step], is_about_tier: bool) -> Vec<String> {
+        let mut causes = Vec::new();
+        for step in steps {
+            causes.extend(self.of_verdict(step));
+            causes.extend(step.decision.blockers.iter().filter_map(|blocker| self.of_blocker(step, blocker)));
+        }
+        if is_about_tier && steps.is_empty() {
+            causes.extend(self.of_tier_without_keys());
+        }
+        let mut seen = std::collections::HashSet::new();
+        causes.retain(|cause| seen.insert(cause.clone()));
+        causes
+    }
+
+    fn is_replica(&self) -> bool {
+        self.tier.mode() == TierMode::Replica
+    }
+
+    fn of_verdict(&self, Step { consumer, decision, .. }: &Step) -> Option<String> {
+        let key = keys::show(&decision.apply.clone().map_or_else(|| decision.key.clone(), Key::Rows));
+        Some(match decision.verdict {
+            Verdict::Safe | Verdict::InDoubt if self.is_replica() => format!(
+                "`{key}` is due. The replica's guard must carry it out: check that `ddlgate agent replica` runs for \
+                 this tier without --observe, and read its log."
+            ),
+            Verdict::Safe | Verdict::PartlySafe => {
+                format!("`{key}` is safe. Consumer {consumer:?} must apply and mark it: check that it runs.")
+            }
+            Verdict::InDoubt => format!(
+                "`{key}` was handed to an earlier run of consumer {consumer:?}, which must look at the target, finish \
+                 it if need be, and mark it."
+            ),
+            Verdict::Stale => format!(
+                "`{key}` came after the tier had passed it. Find out whether it is a replay or lost rows. A file stays \
+                 pending until consumer {consumer:?} marks it."
+            ),
+            Verdict::UnknownKey => {
+                format!("Nobody registered `{key}`, and the watermark is past it: check the position.")
+            }
+            Verdict::AlreadyApplied => format!("`{key}` does not wait: it is applied."),
+            Verdict::Skip => format!("`{key}` does not wait: this tier has nothing to do for it."),
+            _ => return None,
+        })
+    }
+
+    fn of_blocker(&self, step: &Step, blocker: &Blocker) -> Option<String> {
+        let agent = blocker.agent.as_deref().unwrap_or_default();
+        match (blocker.reason, &step.decision.key) {
+            _ if blocker.key.is_some() => None,
+            (BlockerReason::Watermark, _) => Some(self.producer_behind(agent)),
+            (BlockerReason::ConsumerBehind, _) => Some(self.consumer_behind(agent)),
+            (BlockerReason::AlterOpen, Key::AlterAbort(start)) => {
+                let alter = self.status.unsettled_alters.iter().find(|alter| alter.start_position == *start);
+                Some(alter.map_or_else(|| blocker.message.clone(), |alter| self.alter_open(alter)))
+            }
+            _ => Some(blocker.message.clone()),
+        }
+    }
+
+    fn of_tier_without_keys(&self) -> Vec<String> {
+        let (status, stable) = (self.status, self.status.stable_watermark);
+        let behind = self.tier.consumers.iter().filter(|consumer| consumer.seen_through < stable);
+        let mut causes: Vec<String> = behind.map(|consumer| self.consumer_behind(&consumer.consumer)).collect();
+        if causes.is_empty() {
+            causes.push("Nothing waits: the tier has applied everything up to the stable watermark.".into());
+        }
+        // A producer that others have passed, or that a crash report or this tier has, is what holds the watermark.
+        let reached = status.producers.iter().map(|producer| producer.watermark);
+        let reported = status.deferred_crashes.iter().map(|crash| crash.last_position);
+        let seen = self.tier.consumers.iter().map(|consumer| consumer.seen_through);
+        if reached.chain(reported).chain(seen).any(|position| position > stable) {
+            let slowest = status.producers.iter().filter(|producer| producer.watermark == stable);
+            causes.extend(slowest.map(|producer| self.producer_behind(&producer.producer)));
+        }
+        if self.is_replica() {
+            let open = status.unsettled_alters.iter().filter(|alter| alter.state() == AlterState::Open);
+            causes.extend(open.map(|alter| self.alter_open(alter)));
+        }
+        causes
+    }
+
+    fn producer_behind(&self, name: &str) -> String {
+        let producer = self.status.producers.iter().find(|producer| producer.producer == name);
+        let at = producer.map_or_else(String::new, |one| self.positions.show(one.watermark, &one.source_position));
+        format!(
+            "Producer {name:?} is at {at}. It must advance its watermark: check that it runs and reaches its source."
+        )
+    }
+
+    fn consumer_behind(&self, name: &str) -> String {
+        let consumer = self.tier.consumers.iter().find(|consumer| consumer.consumer == name);
+        let at = consumer.map_or_else(String::new, |one| self.positions.show(one.seen_through, &one.source_position));
+        if self.is_replica() {
+            format!(
+                "The replica last reported {at}. It must catch up: check its guard, SHOW SLAVE STATUS, and the tier above it."
+            )
+        } else {
+            format!(
+                "Consumer {name:?} has seen through {at}. It must read on and report that, even without rows: check that it runs."
+            )
+        }
+    }
+
+    fn alter_open(&self, alter: &Alter) -> String {
+        let start = self.positions.show(alter.start_position, &statement_of(&alter.statement).source_position);
+        let (feed, server) = (self.feed, &alter.origin_server);
+        format!(
+            "The ALTER at {start} is open on server {server:?}, and ends with its commit or rollback. If that server \
+             crashed for good, run `ddlgate report-crash` with feed {feed:?} and the last position that it wrote."
+        )
+    }
+}

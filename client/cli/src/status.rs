@@ -1,0 +1,168 @@
+//! `ddlgate status`.
+
+use ddlgate_client::{
+    AlterState, Client,
+    proto::{Alter, GetStatusResponse, TierStatus},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    Result,
+    output::{Report, preview, short_name, statement_of, table},
+    positions::Positions,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The feed to show [default: all]
+    #[arg(long, env = "DDLGATE_FEED")]
+    feed: Option<String>,
+}
+
+pub async fn run(client: &Client, args: Args) -> Result<Report> {
+    let report_on = async |feed: &str| -> Result<Report> {
+        let status = client.status(feed).await?;
+        Ok(Report { lines: lines(feed, &status), json: to_json(feed, &status) })
+    };
+    if let Some(feed) = args.feed {
+        return report_on(&feed).await;
+    }
+    let (mut texts, mut feeds) = (Vec::new(), Vec::new());
+    for feed in client.feeds().await? {
+        let report = report_on(&feed).await?;
+        texts.push(report.lines);
+        feeds.push(report.json);
+    }
+    if texts.is_empty() {
+        texts.push(vec!["There are no feeds. Start an agent, or run `ddlgate feed create`.".into()]);
+    }
+    Ok(Report { lines: texts.join(&String::new()), json: json!({ "feeds": feeds }) })
+}
+
+/// A replica can be ahead of the watermark.
+fn lag(status: &GetStatusResponse, tier: &TierStatus) -> u64 {
+    status.stable_watermark.saturating_sub(tier.checkpoint)
+}
+
+fn lines(feed: &str, status: &GetStatusResponse) -> Vec<String> {
+    let positions = Positions::of(status);
+    let dialect = short_name(status.dialect().as_str_name()).to_lowercase();
+    let mut lines =
+        vec![format!("Feed {feed} ({dialect}), stable watermark {}", positions.show(status.stable_watermark, ""))];
+
+    let producers = status.producers.iter();
+    let producers = producers.map(|one| [one.producer.clone(), positions.show(one.watermark, &one.source_position)]);
+    lines.extend(table(["PRODUCER", "WATERMARK"], producers));
+
+    let tiers = status.tiers.iter().map(|tier| {
+        let mode = short_name(tier.mode().as_str_name()).to_lowercase();
+        let (checkpoint, lag) = (positions.show(tier.checkpoint, ""), positions.show_lag(lag(status, tier)));
+        [tier.tier.clone(), mode, checkpoint, lag, tier.owed_aborts.to_string()]
+    });
+    lines.extend(table(["TIER", "MODE", "CHECKPOINT", "LAG", "OWED ABORTS"], tiers));
+
+    let shared_tiers = status.tiers.iter().filter(|tier| tier.consumers.len() > 1);
+    let consumers = shared_tiers.flat_map(|tier| tier.consumers.iter().map(move |consumer| (tier, consumer)));
+    let consumers = consumers.map(|(tier, one)| {
+        [tier.tier.clone(), one.consumer.clone(), positions.show(one.seen_through, &one.source_position)]
+    });
+    lines.extend(table(["TIER", "CONSUMER", "SEEN THROUGH"], consumers));
+
+    lines.extend(alters_table(status.unsettled_alters.iter(), &positions));
+
+    let crashes = status.deferred_crashes.iter();
+    let crashes = crashes.map(|crash| [crash.origin_server.clone(), positions.show(crash.last_position, "")]);
+    lines.extend(table(["DEFERRED CRASH OF SERVER", "LAST POSITION"], crashes));
+
+    let unclear = status.ddls_not_understood.iter().map(|ddl| (ddl.position, statement_of(&ddl.statement)));
+    let unclear =
+        unclear.map(|(at, statement)| [positions.show(at, &statement.source_position), preview(&statement.sql)]);
+    lines.extend(table(["DDL NOT UNDERSTOOD", "STATEMENT (IT HOLDS BACK EVERY TABLE)"], unclear));
+
+    if status.truncated {
+        lines.extend([String::new(), "Only the oldest are shown; ListAlters and ListDdls have the rest.".into()]);
+    }
+    lines
+}
+
+pub fn alters_table<'a>(alters: impl Iterator<Item = &'a Alter>, positions: &Positions) -> Vec<String> {
+    let rows = alters.map(|alter| {
+        let statement = statement_of(&alter.statement);
+        [
+            positions.show(alter.start_position, &statement.source_position),
+            alter.origin_server.clone(),
+            short_name(alter.state().as_str_name()).into(),
+            if alter.tiers_owing_abort.is_empty() { "-".into() } else { alter.tiers_owing_abort.join(", ") },
+            preview(&statement.sql),
+        ]
+    });
+    table(["ALTER STARTED AT", "SERVER", "STATE", "ABORT OWED BY", "STATEMENT"], rows)
+}
+
+pub fn alters_json<'a>(alters: impl IntoIterator<Item = &'a Alter>) -> Value {
+    let alter_json = |alter: &Alter| {
+        let statement = statement_of(&alter.statement);
+        json!({
+            "start_position": alter.start_position.to_string(),
+            "source_position": Some(statement.source_position).filter(|text| !text.is_empty()),
+            "origin_server": alter.origin_server,
+            "state": short_name(alter.state().as_str_name()),
+            "tiers_owing_abort": alter.tiers_owing_abort,
+            "database": statement.database,
+            "sql": statement.sql,
+        })
+    };
+    alters.into_iter().map(alter_json).collect()
+}
+
+fn to_json(feed: &str, status: &GetStatusResponse) -> Value {
+    let positions = Positions::of(status);
+    let producers = status.producers.iter().map(|producer| {
+        json!({
+            "producer": producer.producer,
+            "watermark": producer.watermark.to_string(),
+            "source_position": positions.own_form(producer.watermark, &producer.source_position),
+        })
+    });
+    let tiers = status.tiers.iter().map(|tier| {
+        let consumers = tier.consumers.iter().map(|consumer| {
+            json!({
+                "consumer": consumer.consumer,
+                "seen_through": consumer.seen_through.to_string(),
+                "source_position": positions.own_form(consumer.seen_through, &consumer.source_position),
+            })
+        });
+        json!({
+            "tier": tier.tier,
+            "mode": short_name(tier.mode().as_str_name()),
+            "checkpoint": tier.checkpoint.to_string(),
+            "source_position": positions.own_form(tier.checkpoint, ""),
+            "lag": lag(status, tier).to_string(),
+            "owed_aborts": tier.owed_aborts,
+            "consumers": Value::from_iter(consumers),
+        })
+    });
+    let crashes = status
+        .deferred_crashes
+        .iter()
+        .map(|crash| json!({ "origin_server": crash.origin_server, "last_position": crash.last_position.to_string() }));
+    let unclear = status.ddls_not_understood.iter().map(|ddl| {
+        json!({ "position": ddl.position.to_string(), "ordinal": ddl.ordinal, "sql": statement_of(&ddl.statement).sql })
+    });
+    let (open, owed): (Vec<_>, Vec<_>) =
+        status.unsettled_alters.iter().partition(|one| one.state() == AlterState::Open);
+    json!({
+        "feed": feed,
+        "dialect": short_name(status.dialect().as_str_name()),
+        "incarnation": status.incarnation,
+        "stable_watermark": status.stable_watermark.to_string(),
+        "source_position": positions.own_form(status.stable_watermark, ""),
+        "producers": Value::from_iter(producers),
+        "tiers": Value::from_iter(tiers),
+        "open_alters": alters_json(open),
+        "owed_aborts": alters_json(owed),
+        "deferred_crashes": Value::from_iter(crashes),
+        "ddls_not_understood": Value::from_iter(unclear),
+        "truncated": status.truncated,
+    })
+}
