@@ -1,0 +1,65 @@
+//! The encoding of records is the disk format, so it must not change by accident.
+
+use std::{collections::BTreeSet, fs};
+
+use ddlgate_core::{DamagedRecord, Feed};
+use ddlgate_migrations::Format;
+
+use crate::player::Player;
+
+/// Leaves a record of every kind, and of every variant.
+const CALLS: &str = "\
+feed mariadb ignore-case producers=p from=1
+tier x consumers=a
+tier r replica
+join-producer by=p
+ddl 2 by=p: CREATE TRIGGER g BEFORE INSERT ON e.t FOR EACH ROW SET @a = 1
+ddl 3 by=p mode=ANSI_QUOTES: DROP DATABASE f
+ddl 4 by=p: CREATE TABLE u LIKE e.v
+start 5 by=p: ALTER TABLE s1 ADD c INT
+start 6 by=p: ALTER TABLE s2 ADD c INT
+start 7 by=p: ALTER TABLE s3 ADD c INT
+start 8 by=p on=2: ALTER TABLE s4 ADD c INT
+start 9 by=p on=2: ALTER TABLE s5 ADD c INT
+start 10 by=p on=2: ALTER TABLE s6 ADD c INT
+commit 11 by=p of=8: ALTER TABLE s4 ADD c INT
+rollback 12 by=p of=10
+ddl 13 by=p: FROBNICATE
+watermark 20 by=p token=0-1-2
+crash 7
+crash 30 on=3
+join x/a
+check x/a seen=20: ddl 2, ddl 3, ddl 4, start 8, start 9, start 25, rows T 5 9 l, file T 1 1, file T 1 2
+mark x/a: ddl 3, ddl 4, start 8, rows t 5 6 l, file t 1 1
+check r seen=20: abort 5, abort 6
+mark r: abort 5";
+
+#[test]
+fn the_current_format_matches_its_frozen_fixture() {
+    let mut player = Player::default();
+    for call in CALLS.lines() {
+        assert!(!player.call(call).concat().contains("refused"), "{call}");
+    }
+    let kinds: BTreeSet<u8> = player.records.keys().map(|key| key[0]).collect();
+    assert!(kinds.iter().copied().eq(1..=15), "{kinds:?}");
+
+    let line = |(key, value)| format!("{} {}\n", hex::encode(key), hex::encode(value));
+    let written: String = player.records.iter().map(line).collect();
+    let fixture = format!("{}/../../migrations/fixtures/format-{}.txt", env!("CARGO_MANIFEST_DIR"), Format::CURRENT);
+    let frozen = fs::read_to_string(&fixture).unwrap_or_default();
+    assert!(written == frozen, "the encoding is not that of {fixture}; a new format needs these records:\n{written}");
+}
+
+#[test]
+fn damaged_records_are_refused() {
+    let mut player = Player::default();
+    player.call("feed mysql");
+    let load_with = |key: &[u8], value: &[u8]| {
+        let mut records = player.records.clone();
+        records.insert(key.into(), value.into());
+        Feed::load(records).unwrap_err()
+    };
+    assert_eq!(load_with(&[99], &[]), DamagedRecord::UnknownKind);
+    assert_eq!(load_with(&[1], &[0]), DamagedRecord::Undecodable("Header"));
+    assert_eq!(Feed::load(player.records.iter().skip(1)).unwrap_err(), DamagedRecord::Missing);
+}
