@@ -11,11 +11,12 @@ use ddlgate_core::{
     Change, CheckKeys, Checked, Command, Error, Feed, FeedSettings, Name, Outcome, Page, Paging, validate,
 };
 use tokio::{
-    sync::{Mutex, Semaphore, watch},
+    sync::{Mutex, watch},
     time::{Instant, sleep_until},
 };
 
 use crate::{
+    admission::Admission,
     commit::{CommitLog, Ticket},
     store::{self, Record},
     waiters::Waiters,
@@ -35,7 +36,7 @@ pub enum Refusal {
 pub struct Coordinator {
     feeds: RwLock<BTreeMap<Name, Arc<Slot>>>,
     log: Arc<CommitLog>,
-    wait_slots: Semaphore,
+    pub admission: Admission,
     stopping: watch::Sender<bool>,
 }
 
@@ -61,14 +62,9 @@ impl Slot {
 }
 
 impl Coordinator {
-    pub fn new(feeds: Vec<(Name, Feed)>, log: Arc<CommitLog>, max_waits: usize) -> Self {
+    pub fn new(feeds: Vec<(Name, Feed)>, log: Arc<CommitLog>, admission: Admission) -> Self {
         let slots = feeds.into_iter().map(|(name, feed)| (name.clone(), Slot::new(name, feed, Ticket::default())));
-        Self {
-            feeds: RwLock::new(slots.collect()),
-            log,
-            wait_slots: Semaphore::new(max_waits),
-            stopping: watch::Sender::new(false),
-        }
+        Self { feeds: RwLock::new(slots.collect()), log, admission, stopping: watch::Sender::new(false) }
     }
 
     /// Ends every wait, and refuses further commands.
@@ -117,21 +113,25 @@ impl Coordinator {
         }
         self.admit()?;
         let slot = self.slot(feed)?;
-        let _wait_slot = self.wait_slots.try_acquire().map_err(|_| Refusal::Overloaded("--max-waits calls wait"))?;
         let mut stopping = self.stopping.subscribe();
         let deadline = Instant::now() + wait;
+        let mut waiting_room = None;
         loop {
             check.will_wait = Instant::now() < deadline;
             let run_and_enlist = |live: &mut LiveFeed| {
+                let before = live.last_change;
                 let mut checked = self.run(&slot, live, &check)?;
                 // Still under the feed's lock, so that no change can slip in between.
                 let awaited = std::mem::take(&mut checked.awaited);
-                Ok((checked, (!awaited.is_empty()).then(|| slot.waiters.add(awaited))))
+                Ok((checked, (!awaited.is_empty()).then(|| slot.waiters.add(awaited)), live.last_change > before))
             };
-            let waiter = match self.on_feed(&slot, run_and_enlist).await? {
-                (checked, None) => return Ok(checked),
-                (_, Some(waiter)) => waiter,
-            };
+            let (checked, waiter, wrote) = self.on_feed(&slot, run_and_enlist).await?;
+            let Some(waiter) = waiter else { return Ok(checked) };
+            waiting_room = waiting_room.or_else(|| self.admission.begin_waiting());
+            if waiting_room.is_none() {
+                // What it reported may be what the others wait for, so that stands, and then it cannot be refused.
+                return if wrote { Ok(checked) } else { Err(Refusal::Overloaded("--max-waits calls are waiting")) };
+            }
             tokio::select! {
                 () = waiter.woken() => {}
                 () = sleep_until(deadline) => {}
@@ -187,11 +187,11 @@ fn in_feed(feed: &str, mut changes: Vec<Change>) -> Vec<Change> {
 }
 
 pub fn load_feeds(records: Vec<Record>) -> Result<Vec<(Name, Feed)>, store::Error> {
-    let mut by_feed: BTreeMap<&str, Vec<(&[u8], &[u8])>> = BTreeMap::new();
+    let mut by_feed: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     for (key, value) in &records {
         let (feed, key) =
             postcard::take_from_bytes(key).map_err(|_| store::Error::Damaged("a record names no feed".into()))?;
-        by_feed.entry(feed).or_default().push((key, value));
+        by_feed.entry(feed).or_default().push((key, value.as_slice()));
     }
     let load = |(name, records): (&str, _)| match Feed::load(records) {
         Ok(feed) => Ok((name.into(), feed)),

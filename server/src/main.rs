@@ -1,5 +1,6 @@
 //! The ddlgate coordinator: the gRPC edge, the commit loop and the sled store around `ddlgate-core`.
 
+mod admission;
 mod commit;
 mod config;
 mod coordinator;
@@ -17,6 +18,7 @@ use tokio::{
 use tracing_subscriber::EnvFilter;
 
 use crate::{
+    admission::Admission,
     commit::CommitLog,
     config::{Config, LogFormat},
     coordinator::Coordinator,
@@ -53,7 +55,7 @@ async fn run(config: &Config) -> Result<(), Box<dyn Error>> {
     tracing::info!(address = %listener.local_addr()?, data_dir = ?directory, feeds = feeds.len(), "listening");
 
     let (log, writer) = CommitLog::start(store)?;
-    let coordinator = Arc::new(Coordinator::new(feeds, log, config.max_waits as usize));
+    let coordinator = Arc::new(Coordinator::new(feeds, log, Admission::new(config.max_calls, config.max_waits)));
     let stop = async {
         tokio::select! {
             _ = terminate.recv() => {}

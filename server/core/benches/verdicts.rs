@@ -73,7 +73,8 @@ fn main() -> Result<(), Error> {
     let mut feeds = [(SMALL, feed_of(SMALL)?), (LARGE, feed_of(LARGE)?)];
     // A prime stride visits the tables in an order that no cache can follow.
     let scattered = |n: u64, tables: u64| n * 7_919 % tables;
-    let keys: [(&str, &dyn Fn(u64, u64) -> Key); 3] = [
+    type NthKey<'a> = &'a dyn Fn(u64, u64) -> Key;
+    let keys: [(&str, NthKey); 3] = [
         ("rows", &|n, tables| rows(scattered(n, tables), tables)),
         ("a table's DDL", &|n, tables| Key::Ddl(ddl(tables + 1 + scattered(n, tables)))),
         ("DROP DATABASE", &|_, tables| Key::Ddl(ddl(tables * DDLS_PER_TABLE + 1))),

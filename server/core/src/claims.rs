@@ -113,13 +113,23 @@ impl Claims {
         Ok(claims)
     }
 
+    /// A statement whose tables the producer names is no longer one that could change anything.
     pub fn add_changes(&mut self, tables: &[TableName], feed: &Header) {
+        self.not_understood &= tables.is_empty();
         let mut changes: BTreeSet<Object> = self.changes.drain(..).collect();
         changes.extend(tables.iter().map(|table| Object::Table(feed.fold_table(table))));
         let databases = changes.iter().filter_map(Object::container).cloned().map(Object::Database);
         let reads: BTreeSet<Object> = self.reads.drain(..).chain(databases).collect();
         self.reads = reads.into_iter().filter(|object| !changes.contains(object)).collect();
         self.changes = changes.into_iter().collect();
+    }
+
+    pub fn changes_nothing(&self) -> bool {
+        self.changes.is_empty() && !self.not_understood
+    }
+
+    pub fn changes_the_same_as(&self, other: &Self) -> bool {
+        self.changes == other.changes && self.not_understood == other.not_understood
     }
 
     /// The queues in which the statement stands, apart from [`Queue::All`].
@@ -155,7 +165,7 @@ impl Claims {
 
     /// The tables whose lock it held upstream. No ALTER can have been running on them.
     pub fn locked_scopes(&self) -> impl Iterator<Item = Scope> {
-        self.named_scopes().filter(|_| !self.runs_beside_alter && !self.not_understood)
+        self.named_scopes().filter(|_| !self.runs_beside_alter)
     }
 
     pub fn changed_tables(&self) -> impl Iterator<Item = &TableName> {

@@ -14,7 +14,7 @@ pub struct TableName {
 }
 
 /// A piece of work that a consumer asks about.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
     Ddl(DdlId),
     Rows(RowsKey),
@@ -24,7 +24,7 @@ pub enum Key {
 }
 
 /// One consumer's row changes to a table between two positions, both included.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RowsKey {
     pub table: TableName,
     pub first: Position,
@@ -33,7 +33,7 @@ pub struct RowsKey {
 }
 
 /// A numbered batch of which only the schema version is known.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FileKey {
     pub table: TableName,
     pub version: Position,

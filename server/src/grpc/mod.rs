@@ -58,8 +58,6 @@ pub async fn serve(
     };
     report(ServingStatus::Serving).await;
 
-    // Waits have a cap of their own, so they can never take the room of the calls that would end them.
-    let calls = config.max_calls + config.max_waits;
     let tracing = TraceLayer::new_for_grpc()
         .make_span_with(|request: &http::Request<_>| tracing::info_span!("call", method = request.uri().path()))
         // A refusal is the caller's news, not a fault of the server.
@@ -68,7 +66,7 @@ pub async fn serve(
         .layer(tracing)
         .map_result(errors::give_reason)
         .load_shed()
-        .layer(GlobalConcurrencyLimitLayer::new(calls as usize));
+        .layer(GlobalConcurrencyLimitLayer::with_semaphore(coordinator.admission.calls.clone()));
 
     let api = Api(coordinator.clone());
     let keepalive = Some(Duration::from_secs(config.keepalive_seconds));
@@ -77,7 +75,7 @@ pub async fn serve(
         .http2_keepalive_interval(keepalive)
         .http2_keepalive_timeout(keepalive)
         // Above the call limit, so that a flood on one connection hears OVERLOADED instead of queuing in silence.
-        .max_concurrent_streams(calls + 1_024)
+        .max_concurrent_streams(config.max_calls + config.max_waits + 1_024)
         .layer(layers)
         .add_service(AdminServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(ProducerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))

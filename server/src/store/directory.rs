@@ -38,13 +38,14 @@ impl Directory {
         let mut directory = Self { path: path.into(), handle, marker, commits_expected };
 
         match (commits_expected, directory.sled_log().try_exists()?) {
-            (None, false) => {
+            // The marker is written before sled's files are, so a directory that is merely new has none of them.
+            (None, false) if !path.join("conf").try_exists()? => {
                 directory.note_commits(0)?;
                 directory.marker.sync_all()?;
                 directory.handle.sync_all()?;
                 directory.commits_expected = Some(0);
             }
-            (Some(1..), false) => return Err(Error::Lost("the file \"db\" is gone".into())),
+            (None | Some(1..), false) => return Err(Error::Lost("the file \"db\" is gone".into())),
             _ => {}
         }
         Ok(directory)

@@ -54,6 +54,7 @@ impl From<sled::Error> for Error {
             // sled has no other way to say so.
             sled::Error::Io(error) if error.to_string().contains("could not acquire lock") => Self::InUse,
             sled::Error::Io(error) => Self::Io(error),
+            sled::Error::Corruption { .. } => Self::Lost("sled cannot find data that it had written".into()),
             other => Self::Damaged(other.to_string()),
         }
     }

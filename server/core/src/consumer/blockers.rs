@@ -49,7 +49,7 @@ impl State {
         Blocker::EarlierDdl { key: Key::Ddl(id), owner: self.owner_of_ddl(tier, id).cloned() }
     }
 
-    pub(super) fn earlier_start(&self, tier: &Name, start: Position) -> Blocker {
+    fn earlier_start(&self, tier: &Name, start: Position) -> Blocker {
         Blocker::EarlierDdl { key: Key::AlterStart(start), owner: self.owner_of_alter(tier, start).cloned() }
     }
 

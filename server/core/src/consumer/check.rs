@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use super::{Caller, ConsumerId};
 use crate::{
     Command, Decision, Error, Key, Name, Position, Signal, TierMode, Verdict,
@@ -49,11 +51,7 @@ impl Run<Checked> for CheckKeys {
             self.keys.iter().for_each(|key| state.declare(&caller, key));
             state.report_progress(&mut caller, self.seen_through, &self.source_position);
         }
-        let decisions: Vec<Decision> = self.keys.iter().map(|key| state.decide(&caller, key)).collect();
-
-        let statement_bytes = decisions.iter().flat_map(|decision| &decision.statement).map(|one| one.bytes()).sum();
-        let unit = "bytes of statements in the reply";
-        validate::at_most("keys", statement_bytes, limits::REPLY_STATEMENT_BYTES, unit, "ask about fewer DDLs")?;
+        let decisions = state.decide_all(&caller, &self.keys)?;
 
         let all_wait = !decisions.is_empty() && decisions.iter().all(|decision| decision.verdict == Verdict::Wait);
         let awaited = if self.will_wait && all_wait {
@@ -93,6 +91,23 @@ impl State {
         caller.seen_through = seen_through;
         let consumer = Consumer { epoch: caller.epoch, seen_through, source_position: source_position.clone() };
         self.put(caller.record_key(), consumer);
+    }
+
+    fn decide_all(&mut self, caller: &Caller, keys: &[Key]) -> Result<Vec<Decision>, Error> {
+        let (mut decisions, mut statement_bytes) = (Vec::with_capacity(keys.len()), 0);
+        // A statement may claim thousands of tables, so a call that names it again and again judges it once.
+        let mut on_statements: BTreeMap<&Key, Decision> = BTreeMap::new();
+        for key in keys {
+            let decision = match key {
+                Key::Rows(_) | Key::File(_) => self.decide(caller, key),
+                _ => on_statements.entry(key).or_insert_with(|| self.decide(caller, key)).clone(),
+            };
+            statement_bytes += decision.statement.as_ref().map_or(0, |statement| statement.bytes());
+            let unit = "bytes of statements in the reply";
+            validate::at_most("keys", statement_bytes, limits::REPLY_STATEMENT_BYTES, unit, "ask about fewer DDLs")?;
+            decisions.push(decision);
+        }
+        Ok(decisions)
     }
 
     /// Judges a key. What must run only once belongs to the first consumer that hears SAFE.

@@ -2,8 +2,8 @@
 
 use super::{Caller, Marked};
 use crate::{
-    Blocker, DdlId, Decision, Key, Verdict,
-    state::{Ddl, DdlProgress, Stage, State},
+    DdlId, Decision, Key, Verdict,
+    state::{Ddl, DdlProgress, State},
 };
 
 impl State {
@@ -22,17 +22,6 @@ impl State {
     fn judge_unreleased_ddl(&self, caller: &Caller, id: DdlId, ddl: &Ddl) -> Decision {
         let tier = &caller.tier;
         let mut blockers = self.statement_blockers(tier, &id.into(), &ddl.claims);
-        // The claims find a commit's own start too, unless the producer gave the two phases different SQL.
-        if let Some(start) = ddl.commits {
-            let own = match self.stage_of(tier, start) {
-                Some(Stage::Asked | Stage::StartReleased(_)) => Some(self.earlier_start(tier, start)),
-                Some(stage @ (Stage::AbortOwed { .. } | Stage::AbortReleased(_))) => {
-                    Some(Blocker::AbortOwed { start, owner: stage.owner().cloned() })
-                }
-                Some(Stage::Started { .. } | Stage::Aborted) | None => None,
-            };
-            blockers.extend(own.filter(|own| !blockers.contains(own)));
-        }
         blockers.extend(caller.other_owner(Key::Ddl(id), self.owner_of_ddl(tier, id)));
         Decision::safe_unless(blockers)
     }

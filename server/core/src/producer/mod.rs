@@ -45,7 +45,7 @@ impl State {
         self.withdraw::<Ddl>(producer, ddls);
         let starts = self.alters.range((Excluded(watermark), Unbounded)).map(|(start, _)| *start).collect();
         self.withdraw::<Alter>(producer, starts);
-        let rollbacks = self.rollbacks_above(watermark).map(|(_, start)| start).collect();
+        let rollbacks = self.rollbacks_above(watermark).collect();
         self.withdraw::<Rollback>(producer, rollbacks);
     }
 
@@ -59,7 +59,7 @@ impl State {
 
     /// The position of each, and its start.
     fn rollbacks_above(&self, position: Position) -> impl Iterator<Item = (Position, Position)> {
-        self.index().rollbacks.range(&(), (Excluded((position, Position(u64::MAX))), Unbounded)).copied()
+        self.rollbacks.range((Excluded((position, Position(u64::MAX))), Unbounded)).map(|(key, _)| *key)
     }
 }
 

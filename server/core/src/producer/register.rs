@@ -58,12 +58,19 @@ impl Registration {
         Error::ConflictingDdl { position: self.position, problem }
     }
 
-    /// An ALTER ends once.
-    fn ensure_first_end_of(&self, state: &State, start: Position) -> Result<(), Error> {
-        if state.rollbacks.contains_key(&start) || state.index().commits.first(&start).is_some() {
-            return Err(self.conflict("ends an ALTER that already has another commit or rollback"));
+    /// An ALTER ends once, and its commit changes what its start does. The phases may be registered in any order, so
+    /// this is checked after each is stored. Without a start, the ends have nothing to contradict.
+    fn ensure_phases_agree(&self, state: &State, start: Position) -> Result<(), Error> {
+        let (Some(alter), index) = (state.alters.get(&start), state.index()) else { return Ok(()) };
+        if index.commits.count(&start) + index.rollbacks.count(&start) > 1 {
+            return Err(self.conflict("would give an ALTER more than one commit or rollback"));
         }
-        Ok(())
+        match index.commits.first(&start) {
+            Some(commit) if !state.ddls[commit].claims.changes_the_same_as(&alter.claims) => {
+                Err(self.conflict("would give an ALTER a start and a commit that change different tables"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Stores the record with this producer among its registrants. What is stable is final, and needs none.
@@ -90,9 +97,6 @@ impl Registration {
             let claims = Arc::new(Claims::of(statement, also_changes, state.header())?);
             if state.ddls.contains_key(&id) {
                 return Err(self.conflict("already holds another DDL with this ordinal"));
-            }
-            if let Some(start) = commits {
-                self.ensure_first_end_of(state, start)?;
             }
             self.ensure_above_watermark()?;
             self.vouch_for(state, id, Ddl { statement: statement.clone(), claims, commits, registrants: Vec::new() });
@@ -157,31 +161,32 @@ impl Run<()> for StartAlter {
         self.statement.validate()?;
         validate::name("origin_server", &self.origin_server)?;
         let registration = Registration::new(state, &self.producer, self.position)?;
-        let alter = match state.alters.get(&self.position) {
-            Some(known) if known.statement.is_repeated_by(&self.statement) => {
-                if known.origin_server != self.origin_server {
-                    return Err(registration.conflict("already starts this ALTER, but on another origin_server"));
-                }
-                known.clone()
+        let known = state.alters.get(&self.position);
+        if let Some(alter) = known.filter(|alter| alter.statement.is_repeated_by(&self.statement)).cloned() {
+            if alter.origin_server != self.origin_server {
+                return Err(registration.conflict("already starts this ALTER, but on another origin_server"));
             }
-            known => {
-                let claims = Arc::new(Claims::of(&self.statement, &[], state.header())?);
-                if known.is_some() {
-                    return Err(registration.conflict("already starts another ALTER"));
-                }
-                registration.ensure_above_watermark()?;
-                Alter {
-                    statement: self.statement.clone(),
-                    claims,
-                    origin_server: self.origin_server.clone(),
-                    state: AlterState::Open,
-                    orphaned_at: None,
-                    registrants: Vec::new(),
-                }
-            }
+            registration.vouch_for(state, self.position, alter);
+            return Ok(());
+        }
+        let claims = Arc::new(Claims::of(&self.statement, &[], state.header())?);
+        if claims.changes_nothing() {
+            return Err(Error::invalid("statement.sql", "changes no table; register it as an ordinary DDL"));
+        }
+        if known.is_some() {
+            return Err(registration.conflict("already starts another ALTER"));
+        }
+        registration.ensure_above_watermark()?;
+        let alter = Alter {
+            statement: self.statement.clone(),
+            claims,
+            origin_server: self.origin_server.clone(),
+            state: AlterState::Open,
+            orphaned_at: None,
+            registrants: Vec::new(),
         };
         registration.vouch_for(state, self.position, alter);
-        Ok(())
+        registration.ensure_phases_agree(state, self.position)
     }
 }
 
@@ -202,7 +207,8 @@ impl Run<()> for CommitAlter {
         self.statement.validate()?;
         validate_phases(self.start, self.position)?;
         let registration = Registration::new(state, &self.producer, self.position)?;
-        registration.register_ddl(state, 0, &self.statement, &[], Some(self.start)).map(drop)
+        let is_repeat = registration.register_ddl(state, 0, &self.statement, &[], Some(self.start))?;
+        if is_repeat { Ok(()) } else { registration.ensure_phases_agree(state, self.start) }
     }
 }
 
@@ -221,16 +227,14 @@ impl Run<()> for RollbackAlter {
     fn run(&self, state: &mut State) -> Result<(), Error> {
         validate_phases(self.start, self.position)?;
         let registration = Registration::new(state, &self.producer, self.position)?;
-        let rollback = match state.rollbacks.get(&self.start) {
-            Some(known) if known.position == self.position => known.clone(),
-            _ => {
-                registration.ensure_first_end_of(state, self.start)?;
-                registration.ensure_above_watermark()?;
-                Rollback { position: self.position, registrants: Vec::new() }
-            }
-        };
-        registration.vouch_for(state, self.start, rollback);
-        Ok(())
+        let key = (self.position, self.start);
+        if let Some(rollback) = state.rollbacks.get(&key).cloned() {
+            registration.vouch_for(state, key, rollback);
+            return Ok(());
+        }
+        registration.ensure_above_watermark()?;
+        registration.vouch_for(state, key, Rollback { registrants: Vec::new() });
+        registration.ensure_phases_agree(state, self.start)
     }
 }
 

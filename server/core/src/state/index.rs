@@ -46,8 +46,8 @@ pub(crate) struct Indexes {
     pub ddl_queues: Grouped<Queue, DdlId>,
     /// By the start that they commit.
     pub commits: Grouped<Position, DdlId>,
-    /// The position of each rollback, and its start.
-    pub rollbacks: Grouped<(), (Position, Position)>,
+    /// By the start that they roll back.
+    pub rollbacks: Grouped<Position, Position>,
 
     pub alters_by_state: Grouped<AlterState, Position>,
     pub open_alters: Grouped<Scope, Position>,
@@ -118,8 +118,8 @@ impl Indexed for Alter {
 }
 
 impl Indexed for Rollback {
-    fn index(&self, &start: &Position, edit: Edit, indexes: &mut Indexes) {
-        indexes.rollbacks.edit(edit, (), (self.position, start));
+    fn index(&self, &(position, start): &Self::Key, edit: Edit, indexes: &mut Indexes) {
+        indexes.rollbacks.edit(edit, start, position);
     }
 }
 

@@ -78,10 +78,9 @@ pub(crate) struct Alter {
     pub registrants: Registrants,
 }
 
-/// Stored under the position of the ALTER's start, which need not be registered.
+/// Stored under its own position and that of the ALTER's start, which need not be registered.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Rollback {
-    pub position: Position,
     pub registrants: Registrants,
 }
 

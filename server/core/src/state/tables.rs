@@ -104,7 +104,7 @@ tables! {
     4u8 consumers: (Name, Name) => Consumer,
     5u8 ddls: DdlId => Ddl,
     6u8 alters: Position => Alter,
-    7u8 rollbacks: Position => Rollback,
+    7u8 rollbacks: (Position, Position) => Rollback,
     8u8 deferred_crashes: (Position, Name) => DeferredCrash,
     9u8 ddl_progress: (Name, DdlId) => DdlProgress,
     10u8 cursors: (Name, Queue) => Cursor,

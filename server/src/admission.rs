@@ -1,0 +1,59 @@
+//! How many calls may be in progress. A call that waits does not count, or waiters could shut out the very calls
+//! that would end their waits.
+
+use std::sync::Arc;
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+pub struct Admission {
+    /// The concurrency limit of the gRPC server takes one of these for each call.
+    pub calls: Arc<Semaphore>,
+    waits: Semaphore,
+}
+
+/// While it lives, its call's place is lent to others.
+pub struct WaitingRoom<'a> {
+    calls: &'a Arc<Semaphore>,
+    _seat: SemaphorePermit<'a>,
+}
+
+impl Admission {
+    pub fn new(max_calls: u32, max_waits: u32) -> Self {
+        Self { calls: Arc::new(Semaphore::new(max_calls as usize)), waits: Semaphore::new(max_waits as usize) }
+    }
+
+    /// `None` if as many calls wait as may.
+    pub fn begin_waiting(&self) -> Option<WaitingRoom<'_>> {
+        let seat = self.waits.try_acquire().ok()?;
+        self.calls.add_permits(1);
+        Some(WaitingRoom { calls: &self.calls, _seat: seat })
+    }
+}
+
+impl Drop for WaitingRoom<'_> {
+    fn drop(&mut self) {
+        if self.calls.forget_permits(1) == 0 {
+            // Every place is taken, so the loan is repaid with the next that is freed, at the latest by this call.
+            let calls = self.calls.clone();
+            tokio::spawn(async move { calls.acquire().await.map(SemaphorePermit::forget) });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_waiting_call_lends_its_place_and_takes_it_back() {
+        let admission = Admission::new(1, 1);
+        let waiting_call = admission.calls.try_acquire().unwrap();
+        let room = admission.begin_waiting().unwrap();
+        assert!(admission.begin_waiting().is_none());
+
+        let other_call = admission.calls.try_acquire().unwrap();
+        drop((room, waiting_call, other_call));
+        tokio::task::yield_now().await;
+        assert_eq!((admission.calls.available_permits(), admission.waits.available_permits()), (1, 1));
+    }
+}
