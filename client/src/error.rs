@@ -26,7 +26,9 @@ pub enum Error {
     Unavailable { endpoint: String, cause: String },
 
     /// The producer was to promise a position at which one of its own reports has not been confirmed.
-    #[error("what was reported at position {0} was never confirmed; report it again before advancing the watermark")]
+    #[error(
+        "what was reported at position {0} was refused or got no answer; report it again before advancing the watermark"
+    )]
     Unconfirmed(u64),
 
     /// An answer that this library cannot place.

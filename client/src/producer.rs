@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use ddlgate_proto::v1 as proto;
 
-use crate::{Client, Error, Result, Statement, Table, connection::call};
+use crate::{Client, Error, Reason, Result, Statement, Table, connection::call};
 
 /// An agent that reads a feed and registers its DDLs.
 ///
@@ -14,7 +14,7 @@ pub struct Producer {
     feed: String,
     name: String,
     joined: proto::JoinProducerResponse,
-    /// Reports that got no answer, or were cancelled. The watermark must not pass them.
+    /// Reports that were refused, got no answer, or were cancelled. The watermark must not pass them.
     unconfirmed: BTreeSet<(u64, Report)>,
 }
 
@@ -132,7 +132,8 @@ impl Producer {
         resume_token: &str,
         source_position: &str,
     ) -> Result<u64> {
-        if let Some(&(position, _)) = self.unconfirmed.first().filter(|(position, _)| *position <= watermark) {
+        let is_passed = |position: &u64| self.joined.watermark < *position && *position <= watermark;
+        if let Some(position) = self.unconfirmed.iter().map(|(position, _)| *position).find(is_passed) {
             return Err(Error::Unconfirmed(position));
         }
         let (token, source_position) = (resume_token.into(), source_position.into());
@@ -146,7 +147,7 @@ impl Producer {
     }
 }
 
-/// A refusal is an answer too: the caller has heard it, and decides what follows.
+/// What turns out to be no DDL needed no report.
 async fn confirm<T>(
     unconfirmed: &mut BTreeSet<(u64, Report)>,
     position: u64,
@@ -156,7 +157,7 @@ async fn confirm<T>(
     let entry = (position, report);
     unconfirmed.insert(entry.clone());
     let result = sent.await;
-    if matches!(result, Ok(_) | Err(Error::Refused { .. })) {
+    if matches!(result, Ok(_) | Err(Error::Refused { reason: Reason::NotDdl, .. })) {
         unconfirmed.remove(&entry);
     }
     result

@@ -23,8 +23,8 @@ impl Context<'_> {
             causes.extend(self.of_verdict(step));
             causes.extend(step.decision.blockers.iter().filter_map(|blocker| self.of_blocker(step, blocker)));
         }
-        if is_about_tier && steps.is_empty() {
-            causes.extend(self.of_tier_without_keys());
+        if is_about_tier {
+            causes.extend(self.of_tier(steps.is_empty()));
         }
         let mut seen = std::collections::HashSet::new();
         causes.retain(|cause| seen.insert(cause.clone()));
@@ -49,10 +49,11 @@ impl Context<'_> {
                 "`{key}` was handed to an earlier run of consumer {consumer:?}, which must look at the target, finish \
                  it if need be, and mark it."
             ),
-            Verdict::Stale => format!(
-                "`{key}` came after the tier had passed it. Find out whether it is a replay or lost rows. A file stays \
-                 pending until consumer {consumer:?} marks it."
+            Verdict::Stale if matches!(decision.key, Key::File(_)) => format!(
+                "`{key}` came after the tier had passed it. Consumer {consumer:?} must find out whether it is a replay \
+                 or lost rows, and then mark it."
             ),
+            Verdict::Stale => format!("`{key}` does not wait: {consumer:?} has seen through it and never declared it."),
             Verdict::UnknownKey => {
                 format!("Nobody registered `{key}`, and the watermark is past it: check the position.")
             }
@@ -76,11 +77,12 @@ impl Context<'_> {
         }
     }
 
-    fn of_tier_without_keys(&self) -> Vec<String> {
+    /// What holds the checkpoint without being a key.
+    fn of_tier(&self, has_no_keys: bool) -> Vec<String> {
         let (status, stable) = (self.status, self.status.stable_watermark);
         let behind = self.tier.consumers.iter().filter(|consumer| consumer.seen_through < stable);
         let mut causes: Vec<String> = behind.map(|consumer| self.consumer_behind(&consumer.consumer)).collect();
-        if causes.is_empty() {
+        if causes.is_empty() && has_no_keys {
             causes.push("Nothing waits: the tier has applied everything up to the stable watermark.".into());
         }
         // A producer that others have passed, or that a crash report or this tier has, is what holds the watermark.
@@ -91,7 +93,7 @@ impl Context<'_> {
             let slowest = status.producers.iter().filter(|producer| producer.watermark == stable);
             causes.extend(slowest.map(|producer| self.producer_behind(&producer.producer)));
         }
-        if self.is_replica() {
+        if self.is_replica() && has_no_keys {
             let open = status.unsettled_alters.iter().filter(|alter| alter.state() == AlterState::Open);
             causes.extend(open.map(|alter| self.alter_open(alter)));
         }

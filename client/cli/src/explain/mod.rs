@@ -3,7 +3,7 @@
 mod causes;
 mod trace;
 
-use ddlgate_client::{Client, ConsumerName};
+use ddlgate_client::{Client, ConsumerName, Key, Verdict};
 use serde_json::{Value, json};
 
 use self::trace::Step;
@@ -60,7 +60,12 @@ pub async fn run(client: &Client, args: Args) -> Result<Report> {
         };
         questions.extend(keys.into_iter().map(|key| (name.clone(), key)));
     }
-    let steps = trace::follow(client, questions).await?;
+    let mut steps = trace::follow(client, questions).await?;
+    // Rows belong to one consumer, and are news to the others.
+    let is_foreign = |step: &Step| matches!(step.decision.key, Key::Rows(_)) && step.decision.verdict == Verdict::Stale;
+    if !steps.iter().all(is_foreign) {
+        steps.retain(|step| !is_foreign(step));
+    }
 
     let positions = Positions::of(&status);
     let context = causes::Context { feed: &args.feed, status: &status, tier, positions: &positions };
