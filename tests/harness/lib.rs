@@ -1,0 +1,34 @@
+//! Real processes for tests: the coordinator, the agents, and MariaDB chains. All listen on loopback, keep their
+//! files in temporary folders, and are killed when they are dropped.
+
+mod chain;
+mod gate;
+mod mariadb;
+mod process;
+
+use std::time::{Duration, Instant};
+
+pub use chain::{ALTER, Chain, Window};
+pub use gate::{FEED, Gate, PASSWORD};
+pub use mariadb::MariaDb;
+pub use process::{Process, free_port, program, tool};
+
+/// Only there to end a test that hangs. No test measures time against it.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(90);
+
+/// Waits until the condition holds.
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let began = Instant::now();
+    while !holds().await {
+        assert!(began.elapsed() < GIVE_UP_AFTER, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+/// Fails with the whole text if it lacks a part.
+#[track_caller]
+pub fn assert_contains(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}

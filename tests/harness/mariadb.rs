@@ -1,0 +1,175 @@
+use std::{fs, path::PathBuf, process::Command};
+
+use mysql_async::{Conn, OptsBuilder, Row, prelude::Queryable};
+use tempfile::TempDir;
+use tokio::task::JoinHandle;
+
+use crate::{PASSWORD, Process, free_port, tool, until};
+
+/// The server only heeds `--user` when it is started as root, which it otherwise refuses.
+const AS_WHOEVER_RUNS_US: &str = "--user=root";
+
+pub struct MariaDb {
+    pub name: char,
+    pub port: u16,
+    process: Option<Process>,
+    flags: Vec<String>,
+    folder: TempDir,
+}
+
+impl MariaDb {
+    /// A server with a new data directory, not yet started. It is called A, and its server id is 1.
+    pub fn install(flags: &[&str]) -> Self {
+        let server = Self::named('A', flags.iter().map(|&flag| flag.into()).collect());
+        let mut install = Command::new(tool("mariadb-install-db"));
+        install.args(["--no-defaults", "--skip-test-db", "--auth-root-authentication-method=normal"]);
+        install.arg(format!("--datadir={}", server.data_dir().display())).arg("--innodb-log-file-size=8M");
+        let output = install.arg(format!("--tmpdir={}", server.folder.path().display())).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        server
+    }
+
+    /// A running server with the agents' users.
+    pub async fn new(flags: &[&str]) -> Self {
+        let mut server = Self::install(flags);
+        server.start().await;
+        server.create_agent_users().await;
+        server
+    }
+
+    /// The server with the next name and id, with a copy of this stopped one's data.
+    pub fn next_copy(&self) -> Self {
+        let copy = Self::named((self.name as u8 + 1).into(), self.flags.clone());
+        assert!(Command::new("cp").arg("-a").arg(self.data_dir()).arg(copy.data_dir()).status().unwrap().success());
+        copy
+    }
+
+    fn named(name: char, flags: Vec<String>) -> Self {
+        Self { name, port: free_port(), process: None, flags, folder: TempDir::new().unwrap() }
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    fn socket(&self) -> String {
+        self.folder.path().join("socket").display().to_string()
+    }
+
+    pub fn url(&self, user: &str) -> String {
+        format!("mysql://{user}@127.0.0.1:{}", self.port)
+    }
+
+    pub async fn start(&mut self) {
+        let folder = self.folder.path().display();
+        let settings = format!(
+            "--no-defaults {AS_WHOEVER_RUNS_US} --bind-address=127.0.0.1 --port={} --skip-name-resolve --server-id={} \
+             --log-bin=bin --relay-log=relay --sync-binlog=1 --binlog-format=ROW --log-slave-updates \
+             --gtid-strict-mode=ON --binlog-alter-two-phase=ON --slave-parallel-threads=4 \
+             --innodb-log-file-size=8M --innodb-buffer-pool-size=32M",
+            self.port,
+            self.name as u8 - b'A' + 1,
+        );
+        let mut server = Command::new(tool("mariadbd"));
+        server.args(settings.split(' ')).args(&self.flags);
+        server.args([
+            format!("--datadir={folder}/data"),
+            format!("--tmpdir={folder}"),
+            format!("--socket={}", self.socket()),
+        ]);
+        let mut process = Process::spawn(&mut server);
+        until("MariaDB to start", async || {
+            assert!(process.is_running(), "MariaDB did not start");
+            self.try_connect().await.is_ok()
+        })
+        .await;
+        self.process = Some(process);
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    pub async fn shut_down(&mut self) {
+        let mut process = self.process.take().unwrap();
+        process.ask_to_stop();
+        assert!(process.exit_status().await.success());
+    }
+
+    /// With the privileges that `docs/agents.md` lists, taken from there.
+    pub async fn create_agent_users(&self) {
+        let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/agents.md")).unwrap();
+        let grants: String = manual.lines().filter(|line| line.starts_with("GRANT ")).collect();
+        let users = ["producer", "guard"].map(|user| format!("{user} IDENTIFIED BY '{PASSWORD}'")).join(", ");
+        self.run(&format!("SET sql_log_bin = 0; CREATE USER {users}; {grants}")).await;
+    }
+
+    /// Through its own socket, so that no statement can reach another server that has taken the port.
+    async fn try_connect(&self) -> mysql_async::Result<Conn> {
+        Conn::new(
+            OptsBuilder::default().user(Some("root")).socket(Some(self.socket())).max_allowed_packet(Some(1 << 30)),
+        )
+        .await
+    }
+
+    pub async fn connect(&self) -> Conn {
+        self.try_connect().await.unwrap()
+    }
+
+    /// Runs statements in a session of their own.
+    pub async fn run(&self, sql: &(impl AsRef<[u8]> + ?Sized)) {
+        let mut session = self.connect().await;
+        session.query_drop(sql.as_ref()).await.unwrap();
+        session.disconnect().await.unwrap();
+    }
+
+    /// Runs statements that are going to block. The result says whether they succeeded.
+    pub async fn spawn(&self, sql: &str) -> JoinHandle<bool> {
+        let (mut session, sql) = (self.connect().await, sql.to_owned());
+        tokio::spawn(async move { session.query_drop(sql).await.is_ok() })
+    }
+
+    pub async fn rows(&self, sql: &str) -> Vec<Row> {
+        let mut session = self.connect().await;
+        let rows = session.query(sql).await.unwrap();
+        session.disconnect().await.unwrap();
+        rows
+    }
+
+    pub async fn value(&self, sql: &str) -> String {
+        self.rows(sql).await[0].get(0).unwrap()
+    }
+
+    /// A column of SHOW SLAVE STATUS.
+    pub async fn replication(&self, column: &str) -> String {
+        self.rows("SHOW ALL SLAVES STATUS").await[0].get(column).unwrap()
+    }
+
+    /// The ids of the threads that meet a condition.
+    pub async fn threads(&self, condition: &str) -> Vec<u64> {
+        let sql = format!("SELECT id FROM information_schema.processlist WHERE id <> CONNECTION_ID() AND {condition}");
+        self.rows(&sql).await.iter().map(|row| row.get(0).unwrap()).collect()
+    }
+
+    pub async fn until_threads(&self, count: usize, condition: &str) {
+        until(&format!("{count} threads on {} with {condition}", self.name), async || {
+            self.threads(condition).await.len() >= count
+        })
+        .await;
+    }
+
+    /// Changes whenever the applier is stopped or started.
+    pub async fn applier_thread(&self) -> Vec<u64> {
+        self.threads("command = 'Slave_SQL'").await
+    }
+
+    pub async fn has_applied_all_of(&self, primary: &Self) -> bool {
+        let end = primary.value("SELECT @@gtid_binlog_pos").await;
+        self.value(&format!("SELECT MASTER_GTID_WAIT('{end}', 0)")).await == "0"
+    }
+
+    pub async fn until_caught_up_with(&self, primary: &Self) {
+        until(&format!("{} to catch up", self.name), async || self.has_applied_all_of(primary).await).await;
+    }
+}

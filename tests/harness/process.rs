@@ -1,0 +1,118 @@
+use std::{
+    env, fs,
+    net::TcpListener,
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus, Stdio},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU32, Ordering},
+    },
+};
+
+use tempfile::NamedTempFile;
+
+use crate::until;
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
+/// Cargo builds another package's programs for no test, so we ask for them.
+static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
+    let mut build = Command::new(env!("CARGO"));
+    build.current_dir(ROOT).args(["build", "--quiet", "--workspace", "--bins", "--examples", "--profile", profile]);
+    // A build script that watches these would run again, and again for the next build outside a test.
+    for (name, _) in
+        env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    {
+        build.env_remove(name);
+    }
+    assert!(build.status().unwrap().success(), "the programs did not build");
+    env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
+});
+
+/// One of the workspace's programs, free of any settings in the environment.
+pub fn program(name: &str) -> Command {
+    let mut command = Command::new(PROGRAMS.join(name));
+    for (name, _) in env::vars().filter(|(name, _)| name.starts_with("DDLGATE_")) {
+        command.env_remove(name);
+    }
+    command
+}
+
+/// Where a program that `tests/run` installs is.
+pub fn tool(name: &str) -> PathBuf {
+    let on_path = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect::<Vec<_>>();
+    let mut folders = on_path.into_iter().chain([Path::new(ROOT).join(".tools/bin"), "/usr/sbin".into()]);
+    let found = folders.find_map(|folder| Some(folder.join(name)).filter(|path| path.is_file()));
+    found.unwrap_or_else(|| panic!("{name} is not installed; run tests/run, which installs it"))
+}
+
+/// Below the range of outgoing connections, so that none takes the port while its server restarts.
+pub fn free_port() -> u16 {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let next = || 20_000 + (std::process::id() % 40 * 300 + TAKEN.fetch_add(1, Ordering::Relaxed)) as u16 % 12_000;
+    std::iter::repeat_with(next).take(12_000).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+pub struct Process {
+    child: Child,
+    name: String,
+    log: NamedTempFile,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        let output = || log.as_file().try_clone().unwrap();
+        let child = command.stdin(Stdio::null()).stdout(output()).stderr(output()).spawn().unwrap();
+        Self { child, name: format!("{command:?}"), log }
+    }
+
+    /// All that it has printed.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into()
+    }
+
+    pub async fn until_logged(&self, text: &str) {
+        until(text, async || self.log().contains(text)).await;
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+
+    /// Sends SIGTERM.
+    pub fn ask_to_stop(&self) {
+        assert!(Command::new("sh").args(["-c", "kill $0", &self.child.id().to_string()]).status().unwrap().success());
+    }
+
+    pub async fn exit_status(&mut self) -> ExitStatus {
+        until("a process to end", async || !self.is_running()).await;
+        self.child.wait().unwrap()
+    }
+
+    /// Waits for it to end with status 1, and returns what it printed.
+    pub async fn failure(mut self) -> String {
+        assert_eq!(self.exit_status().await.code(), Some(1));
+        let log = self.log();
+        assert!(!log.contains("panicked"), "{log}");
+        log
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let last_lines: Vec<&str> = log.lines().rev().take(25).collect();
+            eprintln!("--- {}\n{}", self.name, last_lines.into_iter().rev().collect::<Vec<_>>().join("\n"));
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! `ddlgate agent binlog`, on the logs that a real server writes.
+
+use std::{
+    fs,
+    time::{Duration, SystemTime},
+};
+
+use ddlgate_client::{
+    AlterState::{Committed, Orphaned, RolledBack},
+    Statement,
+};
+use ddlgate_tests::*;
+use mysql_async::prelude::Queryable;
+
+async fn ddls(gate: &Gate) -> Vec<(u64, Statement)> {
+    let ddls = gate.client.ddls(FEED, 0).await.unwrap();
+    ddls.into_iter().map(|ddl| (ddl.position, ddl.statement.unwrap().into())).collect()
+}
+
+async fn texts(gate: &Gate) -> Vec<String> {
+    ddls(gate).await.into_iter().map(|(position, statement)| format!("{position} {}", statement.sql)).collect()
+}
+
+#[tokio::test]
+async fn the_recorded_logs_give_one_rolled_back_one_committed_and_two_orphaned_alters() {
+    let mut source = MariaDb::install(&[]);
+    let mut index = String::new();
+    for name in (1..=5).map(|n| format!("bin.00000{n}")) {
+        let recorded = format!("{}/../client/agents/testdata/A-{name}", env!("CARGO_MANIFEST_DIR"));
+        fs::write(source.data_dir().join(&name), fs::read(recorded).unwrap()).unwrap();
+        index += &format!("./{name}\n");
+    }
+    fs::write(source.data_dir().join("bin.index"), index).unwrap();
+    source.start().await;
+    source.create_agent_users().await;
+
+    let gate = Gate::start().await;
+    let _producer = gate.producer(&source, "--from earliest").await;
+    gate.until_read(&source).await;
+    assert_eq!(gate.status().await.stable_watermark, 180);
+    assert_eq!(gate.alter_states().await, [RolledBack, Committed, Orphaned, Orphaned]);
+    assert_eq!(texts(&gate).await.last().unwrap(), "170 alter table d.t add column f int, algorithm=copy");
+}
+
+#[tokio::test]
+async fn a_statement_comes_with_its_session() {
+    let (source, gate) = (MariaDb::new(&[]).await, Gate::start().await);
+    let _producer = gate.producer(&source, "").await;
+    source.run("CREATE DATABASE d").await;
+    let mut session = source.connect().await;
+    session
+        .query_drop("USE d; SET sql_mode = 'ANSI,TRADITIONAL,TIME_ROUND_FRACTIONAL', time_zone = '+05:30'")
+        .await
+        .unwrap();
+    session.query_drop(r#"SET timestamp = 1700000000.25; CREATE TABLE "名前" (a INT)"#).await.unwrap();
+    session
+        .query_drop(r#"INSERT INTO "名前" VALUES (1); ALTER TABLE "名前" ADD b DATETIME(6) DEFAULT NOW(6)"#)
+        .await
+        .unwrap();
+    let sql_mode: String = session.query_first("SELECT @@sql_mode").await.unwrap().unwrap();
+    source.run(b"SET NAMES latin1; CREATE TABLE d.caf\xE9 (a INT)").await;
+    let mut session = source.connect().await;
+    session.query_drop("SET NAMES gbk").await.unwrap();
+    session.query_drop(&b"CREATE TABLE d.\xB1\xED (a INT)"[..]).await.unwrap();
+    gate.until_read(&source).await;
+
+    let mut expected = Statement::new(r#"ALTER TABLE "名前" ADD b DATETIME(6) DEFAULT NOW(6)"#).in_database("d");
+    (expected.sql_mode, expected.time_zone, expected.source_position) = (sql_mode, "+05:30".into(), "0-1-5".into());
+    expected.execute_time = Some(SystemTime::UNIX_EPOCH + Duration::from_millis(1_700_000_000_250));
+    assert_eq!(ddls(&gate).await[2], (50, expected));
+    assert_eq!(texts(&gate).await[3..], ["60 CREATE TABLE d.café (a INT)", "70 CREATE TABLE d.表 (a INT)"]);
+}
+
+#[tokio::test]
+async fn every_kind_of_transaction_moves_the_watermark_and_only_ddls_are_registered() {
+    let variants: [&[&str]; 2] = [
+        &["--log-bin-compress", "--log-bin-compress-min-len=10"],
+        &["--binlog-format=STATEMENT", "--binlog-checksum=NONE"],
+    ];
+    for flags in variants {
+        let (source, gate) = (MariaDb::new(flags).await, Gate::start_with(&["--log", "debug"]).await);
+        let producer = gate.producer(&source, "--log debug").await;
+        let rows = source.data_dir().join("rows.txt").display().to_string();
+        fs::write(&rows, "7\tseven\n").unwrap();
+        for sql in [
+            "CREATE DATABASE d",
+            "CREATE TABLE d.t (id INT AUTO_INCREMENT PRIMARY KEY, v LONGTEXT COMPRESSED)",
+            "CREATE TABLE d.m (id INT) ENGINE=MyISAM",
+            "SET @v = 'DROP TABLE d.t'; INSERT INTO d.t (v) VALUES (@v), (RAND())",
+            "INSERT INTO d.m VALUES (1)",
+            "BEGIN; UPDATE d.t SET v = 'a'; SAVEPOINT s; DELETE FROM d.t; ROLLBACK TO s; COMMIT",
+            "XA START 'x'; DELETE FROM d.t; XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x'",
+            &format!("LOAD DATA INFILE '{rows}' INTO TABLE d.t"),
+            "CREATE USER someone IDENTIFIED BY 'hunter2'; GRANT SELECT ON d.* TO someone; FLUSH PRIVILEGES",
+            "SET gtid_domain_id = 3; CREATE INDEX i ON d.m (id)",
+            "DROP DATABASE d",
+        ] {
+            source.run(sql).await;
+        }
+        gate.until_read(&source).await;
+        let positions: Vec<u64> = ddls(&gate).await.iter().map(|(position, _)| *position).collect();
+        assert_eq!(positions, [10, 20, 30, 140, 150], "{flags:?}");
+        assert_eq!(gate.alter_states().await, [Committed]);
+        assert_eq!(texts(&gate).await[4], "150 DROP DATABASE d");
+
+        let stored = String::from_utf8_lossy(&fs::read(gate.data_dir().join("db")).unwrap()).into_owned();
+        for text in [producer.log(), gate.server.log(), stored] {
+            assert!(!text.contains("hunter2") && !text.contains(PASSWORD));
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_ddl_of_a_create_select_goes_one_below_its_rows() {
+    let (source, gate) = (MariaDb::new(&["--max-allowed-packet=20M"]).await, Gate::start().await);
+    let _producer = gate.producer(&source, "").await;
+    source.run("CREATE DATABASE d; CREATE TABLE d.t SELECT REPEAT('x', 19000000) AS v").await;
+    // This event holds the row twice, and so is larger than any packet that the server takes.
+    source.run("UPDATE d.t SET v = REPEAT('y', 19000000)").await;
+    gate.until_read(&source).await;
+    assert_eq!(ddls(&gate).await.iter().map(|(position, _)| *position).collect::<Vec<_>>(), [10, 19]);
+}
+
+#[tokio::test]
+async fn it_waits_for_its_source_and_resumes_after_kill_9_whatever_from_says() {
+    let (mut source, gate) = (MariaDb::new(&[]).await, Gate::start().await);
+    source.shut_down().await;
+    let producer = gate.spawn_producer(&source, "");
+    producer.until_logged("no connection to").await;
+    source.start().await;
+    producer.until_logged("reading the binary log").await;
+
+    // Even a feed that began on an empty log does not begin again at a later "now".
+    drop(producer);
+    source.run("CREATE DATABASE a").await;
+    let mut producer = gate.producer(&source, "--from now").await;
+    source.run("CREATE DATABASE b").await;
+    source.run(&format!("KILL {}", source.threads("command = 'Binlog Dump'").await.iter().max().unwrap())).await;
+    source.shut_down().await;
+    source.start().await;
+    source.run("CREATE DATABASE c").await;
+    gate.until_read(&source).await;
+    assert_eq!(texts(&gate).await, ["10 CREATE DATABASE a", "20 CREATE DATABASE b", "30 CREATE DATABASE c"]);
+
+    producer.ask_to_stop();
+    assert!(producer.exit_status().await.success());
+}
+
+#[tokio::test]
+async fn from_says_where_a_new_feed_begins() {
+    let source = MariaDb::new(&[]).await;
+    source.run("CREATE DATABASE a; FLUSH LOCAL BINARY LOGS; CREATE DATABASE b; CREATE DATABASE c").await;
+    until("the first file to go", async || {
+        source.run("PURGE BINARY LOGS TO 'bin.000002'").await;
+        source.rows("SHOW BINARY LOGS").await.len() == 1
+    })
+    .await;
+
+    let cases = [("", "now", 0), ("", "earliest", 2), ("", "0-1-2", 1), ("--initial-watermark 0-1-2", "now", 1)];
+    for (feed_made_by_hand, from, ddl_count) in cases {
+        let gate = Gate::start().await;
+        if !feed_made_by_hand.is_empty() {
+            gate.run(&format!("feed create {FEED} --dialect mariadb {feed_made_by_hand}"));
+        }
+        let _producer = gate.producer(&source, &format!("--from {from}")).await;
+        gate.until_read(&source).await;
+        assert_eq!(ddls(&gate).await.len(), ddl_count, "{from}");
+        assert_eq!(gate.status().await.initial_watermark, 30 - 10 * ddl_count as u64, "{from}");
+    }
+
+    let gate = Gate::start().await;
+    assert_contains(&gate.spawn_producer(&source, "--from 0-1-9").failure().await, &["log ends at \"0-1-3\""]);
+    assert_contains(&gate.spawn_producer(&source, "--from 0-1-0").failure().await, &["1236", "purged"]);
+    assert_eq!(gate.client.feeds().await.unwrap(), [""; 0]);
+}
+
+#[tokio::test]
+async fn an_event_that_cannot_be_read_or_registered_stops_it_every_time() {
+    let too_long = format!("CREATE TABLE d.t (a INT) /* {} */", "x".repeat(1 << 20));
+    let cases: [(&str, &[u8], &str); 2] =
+        [("armscii8", b"CREATE TABLE d.\xB3 (a INT)", "armscii8"), ("utf8mb4", too_long.as_bytes(), "LIMIT_EXCEEDED")];
+    for (charset, sql, cause) in cases {
+        let (source, gate) = (MariaDb::new(&[]).await, Gate::start().await);
+        source.run("CREATE DATABASE d").await;
+        let mut session = source.connect().await;
+        session.query_drop(format!("SET NAMES {charset}")).await.unwrap();
+        session.query_drop(sql).await.unwrap();
+        source.run("CREATE DATABASE e").await;
+        for _ in 0..2 {
+            assert_contains(&gate.spawn_producer(&source, "--from earliest").failure().await, &[cause, "stays below"]);
+            assert!(gate.status().await.stable_watermark < 20);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_source_that_will_not_do_is_named() {
+    let (source, gate) = (MariaDb::new(&[]).await, Gate::start().await);
+    let wrong_password = format!("agent binlog --feed f --source {}", source.url("producer:wr0ng"));
+    let log = Process::spawn(&mut gate.cli(&wrong_password)).failure().await;
+    assert!(log.contains("check the user, the password") && !log.contains("wr0ng"), "{log}");
+
+    source.run("CREATE DATABASE d").await;
+    drop(gate.producer(&source, "").await);
+    source.run("RESET MASTER").await;
+    assert_contains(&gate.spawn_producer(&source, "").failure().await, &["lost transactions, was reset"]);
+
+    let without_log = MariaDb::new(&["--skip-log-bin"]).await;
+    assert_contains(&gate.spawn_producer(&without_log, "").failure().await, &["keeps no binary log"]);
+}
