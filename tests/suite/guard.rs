@@ -76,6 +76,12 @@ async fn a_live_alter_with_the_orphans_text_is_left_alone() {
 
     let guard = gate.guard(b, "").await;
     guard.until_logged("abort done").await;
+    // Not even while a backup's lock on another table makes the replica look stuck behind it.
+    let mut backup = b.connect().await;
+    backup.query_drop("LOCK TABLES d.u READ").await.unwrap();
+    chain.primary.run("INSERT INTO d.u VALUES (0)").await;
+    guard.until_logged("no orphan that the feed knows explains it").await;
+    drop(backup);
     let_guards_go_round(&chain, &gate, 1).await;
     assert_eq!((b.applier_thread().await, Chain::alter_workers(b).await), before);
 
@@ -95,6 +101,7 @@ async fn hold_up_stops(chain: &Chain) -> Conn {
     blocker
 }
 
+const BACKED_UP: &str = "state = 'Waiting for room in worker thread event queue'";
 const STOPPING: &str = "info LIKE 'STOP SLAVE%'";
 
 #[tokio::test]
@@ -162,7 +169,7 @@ async fn an_operators_stop_is_helped_through_and_not_undone() {
     let (chain, gate, _producer) = orphan_on_c().await;
     let c = &chain.replicas[1];
     chain.write_on().await;
-    c.until_threads(1, "state = 'Waiting for room in worker thread event queue'").await;
+    c.until_threads(1, BACKED_UP).await;
     let stop = c.spawn("STOP SLAVE SQL_THREAD").await;
     c.until_threads(1, STOPPING).await;
 
@@ -170,6 +177,92 @@ async fn an_operators_stop_is_helped_through_and_not_undone() {
     assert!(stop.await.unwrap());
     assert_eq!(c.replication("Slave_SQL_Running").await, "No");
     c.run("START SLAVE").await;
+    chain.assert_healed().await;
+}
+
+#[tokio::test]
+async fn a_replica_that_any_stop_would_crash_is_left_to_the_operator() {
+    let (mut chain, gate) = (Chain::start(1).await, Gate::start().await);
+    let _producer = gate.producer(&chain.primary, "").await;
+    chain.begin_alter(Window::Copy).await;
+    // A replica that lacks the end of the old log when it reconnects does not roll the orphan back by itself.
+    chain.replicas[0].run("STOP SLAVE IO_THREAD").await;
+    chain.primary.run("INSERT INTO d.u VALUES (1)").await;
+    chain.crash_primary().await;
+    chain.replicas[0].run("START SLAVE IO_THREAD").await;
+    chain.write_on().await;
+    Chain::until_stuck(&chain.replicas[0]).await;
+
+    let guard = gate.guard(&chain.replicas[0], "").await;
+    guard.until_logged("kill -9 the server").await;
+    assert!(!guard.log().contains("going to"));
+    chain.replicas[0].kill();
+    chain.replicas[0].start().await;
+    chain.assert_healed().await;
+    gate.until_owed_by(&[]).await;
+}
+
+#[tokio::test]
+async fn a_relay_log_that_a_start_would_discard_is_kept() {
+    let (mut chain, gate, _producer) = orphan_on_c().await;
+    chain.write_on().await;
+    let end = chain.primary.value("SELECT @@gtid_binlog_pos").await;
+    until("C to receive it all", async || chain.replicas[1].replication("Gtid_IO_Pos").await == end).await;
+    chain.replicas[0].kill();
+    let c = &chain.replicas[1];
+    c.run("STOP SLAVE IO_THREAD").await;
+
+    let guard = gate.guard(c, "").await;
+    guard.until_logged("would discard the relay log").await;
+    c.run("START SLAVE IO_THREAD").await;
+    c.until_caught_up_with(&chain.primary).await;
+}
+
+#[tokio::test]
+async fn a_transaction_that_may_have_changed_a_myisam_table_is_not_interrupted() {
+    let (mut chain, gate) = (Chain::start_with(2, &["--binlog-format=STATEMENT"]).await, Gate::start().await);
+    let _producer = gate.producer(&chain.primary, "").await;
+    chain.primary.run("CREATE TABLE d.m (n INT) ENGINE=MyISAM; CREATE TABLE d.big (b LONGTEXT)").await;
+    chain.begin_alter(Window::Copy).await;
+    chain.crash_primary().await;
+    let backlog = format!("INSERT INTO big VALUES ('{}');", "x".repeat(50_000)).repeat(40);
+    let mixed = "BEGIN; INSERT INTO u VALUES (1); INSERT INTO m VALUES (1); INSERT INTO t VALUES (3, 3); COMMIT";
+    chain.primary.run(&format!("USE d; {mixed}; {backlog}")).await;
+    let c = &chain.replicas[1];
+    c.until_threads(1, BACKED_UP).await;
+    Chain::until_stuck(c).await;
+
+    let guard = gate.guard(c, "").await;
+    guard.until_logged("changed twice").await;
+    assert!(!guard.log().contains("going to"));
+}
+
+#[tokio::test]
+async fn a_stop_that_hangs_behind_a_databases_lock_is_helped_through_whatever_the_servers_defaults() {
+    let (chain, gate, _producer) = orphan_on_c().await;
+    let c = &chain.replicas[1];
+    c.run("SET GLOBAL sql_mode = 'EMPTY_STRING_IS_NULL', max_prepared_stmt_count = 0").await;
+    chain.primary.run("ALTER DATABASE d COMMENT 'blocked'").await;
+    chain.write_on().await;
+    c.until_threads(1, "state = 'Waiting for schema metadata lock'").await;
+    c.until_threads(1, BACKED_UP).await;
+    let _guard = gate.guard(c, "").await;
+    chain.assert_healed().await;
+}
+
+#[tokio::test]
+async fn an_orphan_from_a_latin1_client_is_found() {
+    let (mut chain, gate) = (Chain::start(2).await, Gate::start().await);
+    let _agents = (gate.producer(&chain.primary, "").await, gate.guards(&chain.replicas).await);
+    let mut reader = chain.primary.connect().await;
+    reader.query_drop("BEGIN; SELECT * FROM d.t").await.unwrap();
+    let mut session = chain.primary.connect().await;
+    session.query_drop("SET NAMES latin1").await.unwrap();
+    tokio::spawn(async move { session.query_drop(&b"ALTER TABLE d.t COMMENT 'caf\xE9', ALGORITHM=COPY"[..]).await });
+    chain.until_altering(&chain.replicas[1]).await;
+    chain.crash_primary().await;
+    chain.until_relay_recovers().await;
+    chain.write_on().await;
     chain.assert_healed().await;
 }
 

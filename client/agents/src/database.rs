@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use mysql_async::{Conn, Opts, OptsBuilder, prelude::*};
+use mysql_async::{Conn, Opts, OptsBuilder, Value, prelude::*};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{Error, GtidPosition, error::Result};
@@ -41,7 +41,16 @@ impl Database {
     }
 
     pub(crate) async fn connect(&self) -> Result<Session> {
-        Ok(Session(within(CONNECT_TIMEOUT, Conn::new(self.opts.clone())).await?))
+        let mut session = Session(within(CONNECT_TIMEOUT, Conn::new(self.opts.clone())).await?);
+        let version: String = session.one("SELECT VERSION()").await?;
+        if !version.contains("MariaDB") {
+            return Err(Error::Unsuitable(format!("the server's version is {version:?}; the agents need MariaDB")));
+        }
+        // The server's defaults must not change what a query means, cut its answer short, or interrupt a stop.
+        session
+            .run(&format!("SET SESSION sql_mode = '', max_statement_time = 0, sql_select_limit = {}", u64::MAX))
+            .await?;
+        Ok(session)
     }
 }
 
@@ -73,11 +82,13 @@ impl Session {
         self.rows(sql).await?.pop().ok_or_else(|| unexpected_answer(sql))
     }
 
-    pub async fn run(&mut self, sql: &str, params: impl Into<mysql_async::Params> + Send) -> Result<()> {
-        match params.into() {
-            mysql_async::Params::Empty => within(QUERY_TIMEOUT, self.0.query_drop(sql)).await,
-            params => within(QUERY_TIMEOUT, self.0.exec_drop(sql, params)).await,
-        }
+    pub async fn run(&mut self, sql: &str) -> Result<()> {
+        within(QUERY_TIMEOUT, self.0.query_drop(sql)).await
+    }
+
+    /// The driver quotes the value. A prepared statement would fail on a server that has run out of them.
+    pub async fn set(&mut self, variable: &'static str, value: impl Into<Value>) -> Result<()> {
+        self.run(&format!("SET {variable} = {}", value.into().as_sql(false))).await
     }
 
     pub async fn gtid_position(&mut self, variable: &str) -> Result<GtidPosition> {
@@ -85,13 +96,8 @@ impl Session {
         text.parse().map_err(|invalid| Error::Unsuitable(format!("@@{variable} is {text:?}, but {invalid}")))
     }
 
-    /// Makes sure that the server is MariaDB, and says whether its table names ignore case.
-    pub async fn identify(&mut self) -> Result<bool> {
-        let (version, lower_case): (String, u8) = self.one("SELECT VERSION(), @@lower_case_table_names").await?;
-        if !version.contains("MariaDB") {
-            return Err(Error::Unsuitable(format!("the server's version is {version:?}; the agents need MariaDB")));
-        }
-        Ok(lower_case != 0)
+    pub async fn ignores_name_case(&mut self) -> Result<bool> {
+        self.one("SELECT @@lower_case_table_names > 0").await
     }
 }
 

@@ -33,7 +33,9 @@ pub enum Error {
     #[non_exhaustive]
     Unreadable { after: String, problem: Unreadable },
 
-    #[error("the coordinator refused the event at {gtid}, and the watermark stays below it: {refusal}")]
+    #[error(
+        "the coordinator refused the event at {gtid}, and the watermark stays below it ({refusal}); to go on without it, start a new feed"
+    )]
     #[non_exhaustive]
     EventRefused { gtid: String, refusal: ddlgate_client::Error },
 }

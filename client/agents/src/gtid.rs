@@ -47,6 +47,12 @@ impl GtidPosition {
         other.by_domain.values().all(|gtid| self.contains(*gtid))
     }
 
+    /// The position without the domains that `other` does not have.
+    pub(crate) fn position_in_domains_of(&self, other: &Self) -> u64 {
+        let shared = self.by_domain.values().filter(|gtid| other.by_domain.contains_key(&gtid.domain));
+        shared.map(|gtid| gtid.sequence * POSITIONS_PER_TRANSACTION).sum()
+    }
+
     /// Takes in a GTID, unless its domain is already further.
     pub(crate) fn raise_to(&mut self, gtid: Gtid) -> Result<(), InvalidGtid> {
         let reached = self.in_domain(gtid.domain).map_or(0, |last| last.sequence);

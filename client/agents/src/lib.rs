@@ -2,6 +2,7 @@
 //! replica. `ddlgate agent` runs them.
 
 pub mod binlog;
+mod charsets;
 mod database;
 mod error;
 mod gtid;

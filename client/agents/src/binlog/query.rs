@@ -2,17 +2,15 @@
 
 use std::{
     borrow::Cow,
-    collections::HashMap,
     io::Read,
-    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use ddlgate_client::Statement;
 use ddlgate_sql::{Dialect, Session};
-use encoding_rs::{Encoding, UTF_8};
 
 use super::event::{Bytes, Unreadable};
+use crate::charsets::Charsets;
 
 /// The bits of MariaDB's `sql_mode`, lowest first.
 const SQL_MODES: &str = "REAL_AS_FLOAT PIPES_AS_CONCAT ANSI_QUOTES IGNORE_SPACE IGNORE_BAD_TABLE_OPTIONS \
@@ -67,7 +65,9 @@ impl<'a> Query<'a> {
         let is_recovered = self.seconds == 0;
         let sql = match str::from_utf8(&self.text) {
             Ok(text) if text.is_ascii() || is_recovered => text.to_owned(),
-            _ => charsets.decode(self.variables.client_collation, &self.text)?,
+            _ => charsets
+                .decode(self.variables.client_collation, &self.text)
+                .map_err(|set| Unreadable::Text(set.into()))?,
         };
         let mut statement = Statement::new(sql).in_database(database);
         let since_epoch = Duration::from_secs(self.seconds.into()) + Duration::from_micros(self.variables.microseconds);
@@ -113,32 +113,5 @@ fn inflate(mut body: Bytes) -> Result<Vec<u8>, Unreadable> {
     match flate2::read::ZlibDecoder::new(body.0).take(length + 1).read_to_end(&mut text) {
         Ok(read) if read as u64 == length => Ok(text),
         _ => Err(Unreadable::Malformed),
-    }
-}
-
-/// The character set of each collation id, as the source lists them.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Charsets(Arc<HashMap<u16, String>>);
-
-impl Charsets {
-    pub fn new(collations: Vec<(u16, String)>) -> Self {
-        Self(Arc::new(collations.into_iter().collect()))
-    }
-
-    fn decode(&self, collation: Option<u16>, text: &[u8]) -> Result<String, Unreadable> {
-        // The ids that the server does not list belong to its newer Unicode collations.
-        let charset = collation.and_then(|id| self.0.get(&id)).map_or("utf8mb4", String::as_str);
-        let encoding = match charset {
-            "utf8mb3" | "utf8mb4" | "binary" => Some(UTF_8),
-            "cp932" => Some(encoding_rs::SHIFT_JIS),
-            "ujis" | "eucjpms" => Some(encoding_rs::EUC_JP),
-            "euckr" => Some(encoding_rs::EUC_KR),
-            "koi8r" => Some(encoding_rs::KOI8_R),
-            "koi8u" => Some(encoding_rs::KOI8_U),
-            "latin7" => Some(encoding_rs::ISO_8859_13),
-            other => Encoding::for_label(other.as_bytes()),
-        };
-        let decoded = encoding.and_then(|encoding| encoding.decode_without_bom_handling_and_without_replacement(text));
-        decoded.map(Cow::into_owned).ok_or_else(|| Unreadable::Text(charset.into()))
     }
 }

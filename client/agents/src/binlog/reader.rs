@@ -6,9 +6,9 @@ use mysql_async::binlog::events::Event as RawEvent;
 use super::{
     bookmark::Bookmark,
     event::{Event, GroupHeader, Phase, Unreadable},
-    query::{Charsets, Query},
+    query::Query,
 };
-use crate::{GtidPosition, gtid::Gtid};
+use crate::{GtidPosition, charsets::Charsets, gtid::Gtid};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Entry {

@@ -5,9 +5,10 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use mysql_async::{BinlogStream, BinlogStreamRequest, binlog::events::Event as RawEvent};
 
-use super::{Options, event::Event, query::Charsets};
+use super::{Options, event::Event};
 use crate::{
     Error, GtidPosition,
+    charsets::Charsets,
     database::{Session, within},
     error::Result,
 };
@@ -30,7 +31,7 @@ pub(super) struct Source {
 impl Source {
     pub async fn connect(options: &Options) -> Result<Self> {
         let mut session = options.source.connect().await?;
-        let ignores_name_case = session.identify().await?;
+        let ignores_name_case = session.ignores_name_case().await?;
         if !session.one::<bool>("SELECT @@log_bin").await? {
             return Err(Error::Unsuitable(format!("{} keeps no binary log; start it with --log-bin", options.source)));
         }
@@ -64,14 +65,14 @@ impl Source {
     }
 
     pub async fn stream_after(mut self, position: &GtidPosition) -> Result<Stream> {
-        self.session.run("SET @slave_connect_state = ?", (position.to_string(),)).await?;
+        self.session.set("@slave_connect_state", position.to_string()).await?;
         self.stream().await
     }
 
     /// Without a GTID position or a file name, the server begins with its oldest file.
     async fn stream(mut self) -> Result<Stream> {
-        let setup = "SET @mariadb_slave_capability = ?, @master_heartbeat_period = ?";
-        self.session.run(setup, (UNDERSTANDS_GTIDS, HEARTBEAT.as_nanos() as u64)).await?;
+        self.session.set("@mariadb_slave_capability", UNDERSTANDS_GTIDS).await?;
+        self.session.set("@master_heartbeat_period", HEARTBEAT.as_nanos() as u64).await?;
         let request = BinlogStreamRequest::new(self.server_id).with_hostname(b"ddlgate");
         let mut stream =
             Stream { events: within(SILENCE, self.session.0.get_binlog_stream(request)).await?, first: None };

@@ -5,9 +5,10 @@ use mysql_common::binlog::{BinlogFile, consts::BinlogVersion};
 use super::{
     Unreadable,
     bookmark::Bookmark,
-    query::Charsets,
     reader::{Change, Entry, Reader},
 };
+
+use crate::charsets::Charsets;
 
 fn recorded(name: &str) -> Vec<u8> {
     std::fs::read(format!("{}/testdata/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()

@@ -5,20 +5,16 @@
 
 use ddlgate_client::Statement;
 
-use super::server::{Snapshot, Threads, Worker};
-use crate::{GtidPosition, POSITIONS_PER_TRANSACTION, gtid::Gtid};
+use super::{
+    server::{Snapshot, Threads, Worker},
+    twins::Twins,
+};
+use crate::{GtidPosition, POSITIONS_PER_TRANSACTION, charsets};
 
 /// A healthy online ALTER locks its table for a moment too.
 const STUCK_AFTER_MS: f64 = 1_000.0;
 /// The server cuts a statement at 65,535 bytes.
 const MAYBE_CUT_FROM_BYTES: usize = 65_000;
-
-/// A start or a DDL of the feed.
-#[derive(Debug, Clone)]
-pub(super) struct Logged {
-    pub position: u64,
-    pub statement: Statement,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Finding {
@@ -28,24 +24,15 @@ pub(super) enum Finding {
     Unclear(&'static str),
 }
 
-impl Logged {
-    /// Servers order domains differently, so the event's own GTID decides where there is one.
-    pub fn is_within(&self, reached: &GtidPosition) -> bool {
-        match self.statement.source_position.parse::<Gtid>() {
-            Ok(gtid) => reached.contains(gtid),
-            Err(_) => reached.position() >= self.position,
-        }
-    }
-
-    pub fn is_twin_of(&self, orphan: &Self) -> bool {
-        let (this, that) = (&self.statement, &orphan.statement);
-        self.position > orphan.position && this.sql == that.sql && this.database == that.database
+impl Worker {
+    fn is_stuck(&self) -> bool {
+        self.lock_wait_ms.is_some_and(|ms| ms >= STUCK_AFTER_MS)
     }
 }
 
 impl Threads {
     pub fn has_stuck_worker(&self) -> bool {
-        self.workers.iter().any(|worker| worker.lock_wait_ms.is_some_and(|ms| ms >= STUCK_AFTER_MS))
+        self.workers.iter().any(Worker::is_stuck)
     }
 }
 
@@ -53,47 +40,54 @@ impl Snapshot {
     /// The workers that may be running the statement.
     pub fn lookalikes(&self, statement: &Statement) -> Vec<&Worker> {
         let any_database = self.applier.as_ref().is_some_and(|applier| applier.rewrites_databases);
-        let wanted = skeleton(&statement.sql);
-        let has_text = |text: &String| match skeleton(text) {
-            shown if text.len() >= MAYBE_CUT_FROM_BYTES => wanted.starts_with(&shown),
-            shown => wanted == shown,
+        let (wanted, database) = (skeleton(&statement.sql), statement.database.to_lowercase());
+        let has_text = |worker: &Worker| {
+            let may_be_cut = worker.text.len() >= MAYBE_CUT_FROM_BYTES;
+            let mut readings = charsets::readings(&worker.text).map(|text| skeleton(&text));
+            readings.any(|shown| if may_be_cut { wanted.starts_with(&shown) } else { wanted == shown })
         };
-        let in_database =
-            |worker: &Worker| any_database || worker.database.to_lowercase() == statement.database.to_lowercase();
-        self.threads.workers.iter().filter(|worker| in_database(worker) && worker.texts.iter().any(has_text)).collect()
-    }
-
-    /// Whether a worker with this statement holds its lock while another has long been waiting for one. A live ALTER
-    /// cannot cause that: whatever needs its lock had to wait on the primary too, and so comes after its commit.
-    pub fn is_stuck_behind(&self, statement: &Statement) -> bool {
-        self.threads.has_stuck_worker() && self.lookalikes(statement).iter().any(|worker| worker.lock_wait_ms.is_none())
+        let workers = self.threads.workers.iter();
+        workers
+            .filter(|worker| (any_database || worker.database.to_lowercase() == database) && has_text(worker))
+            .collect()
     }
 
     /// No DDL above this position can have begun: it waits for all before it, and must have arrived.
-    pub fn horizon(&self) -> u64 {
-        let is_drained = self.applier.as_ref().is_none_or(|applier| {
-            applier.has_run_its_relay_log || applier.received.as_ref().is_some_and(|all| self.applied.contains_all(all))
-        });
-        self.applied.position().saturating_add(if is_drained { 0 } else { POSITIONS_PER_TRANSACTION })
+    /// `feed` tells which domains count, since a relay may have written in one of its own.
+    pub fn horizon(&self, feed: Option<&GtidPosition>) -> u64 {
+        let applied = feed.map_or(self.applied.position(), |feed| self.applied.position_in_domains_of(feed));
+        applied.saturating_add(if self.is_drained() { 0 } else { POSITIONS_PER_TRANSACTION })
     }
 
-    /// The replica must have applied the orphan's start before the snapshot was taken. `twin` is the first one at or
-    /// below `known_through`.
-    pub fn diagnose(&self, orphan: &Logged, twin: Option<&Logged>, known_through: u64) -> Finding {
-        let lookalikes = self.lookalikes(&orphan.statement);
+    /// It has applied all that it has received.
+    pub fn is_drained(&self) -> bool {
+        self.applier.as_ref().is_none_or(|applier| {
+            applier.has_run_its_relay_log || applier.received.as_ref().is_some_and(|all| self.applied.contains_all(all))
+        })
+    }
+
+    /// The replica must have applied the orphan's start before the snapshot was taken.
+    pub fn diagnose(&self, orphan: &Statement, twins: &Twins) -> Finding {
+        let lookalikes = self.lookalikes(orphan);
+        let one_holds_its_lock = lookalikes.iter().any(|worker| worker.lock_wait_ms.is_none());
+        // What needs a live ALTER's lock had to wait on the primary too, and so comes after its commit. While a twin
+        // is live, though, a worker that is stuck may be waiting for somebody's lock on another table.
+        let is_stuck_behind_it = lookalikes.iter().any(|worker| worker.is_stuck())
+            || (self.threads.has_stuck_worker() && !twins.one_is_live);
+
         if lookalikes.is_empty() {
             Finding::Gone
-        } else if self.is_stuck_behind(&orphan.statement) {
+        } else if one_holds_its_lock && is_stuck_behind_it {
             Finding::Running
-        } else if twin.is_some_and(|twin| twin.is_within(&self.applied)) {
+        } else if twins.first.as_ref().is_some_and(|twin| twin.is_within(&self.applied)) {
             // The twin got the table's lock. Or the replica had no worker to spare and only noted the twin's start;
             // then it gets stuck at the commit, and the guard takes the abort up again.
             Finding::Gone
-        } else if lookalikes.iter().all(|worker| worker.lock_wait_ms.is_some()) {
+        } else if !one_holds_its_lock {
             Finding::Unclear("the worker with its text is waiting for a lock")
-        } else if twin.is_some_and(|twin| twin.position <= self.horizon()) {
+        } else if twins.first.as_ref().is_some_and(|twin| twin.position <= twins.horizon) {
             Finding::Unclear("the worker with its text may be running a later statement with the same text")
-        } else if twin.is_none() && known_through < self.horizon() {
+        } else if twins.first.is_none() && twins.known_through < twins.horizon {
             Finding::Unclear("the producer is behind the replica, so the worker with its text may be a live ALTER")
         } else {
             Finding::Running
@@ -101,37 +95,48 @@ impl Snapshot {
     }
 }
 
-/// The server may blank the version of a comment, and shows what it cannot convert as question marks.
+/// The server blanks the marker of a versioned comment that it skips, and may cut a statement within a letter.
 fn skeleton(sql: &str) -> String {
     sql.chars().filter(|letter| letter.is_alphanumeric()).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{super::server::Applier, *};
+    use super::{
+        super::{server::Applier, twins::Logged},
+        *,
+    };
 
     const ALTER: &str = "ALTER TABLE t ADD c INT";
 
-    fn logged(sequence: u64) -> Logged {
-        let mut statement = Statement::new(ALTER).in_database("d");
-        statement.source_position = format!("0-1-{sequence}");
-        Logged { position: sequence * 10, statement }
+    fn statement(sql: &str) -> Statement {
+        Statement::new(sql).in_database("d")
     }
 
-    fn running(sql: &str) -> Worker {
-        Worker { database: "d".into(), texts: [sql.into(), String::new()], ..Worker::default() }
+    fn running(sql: impl Into<Vec<u8>>) -> Worker {
+        Worker { database: "d".into(), text: sql.into(), ..Worker::default() }
     }
 
     fn waiting(sql: &str, ms: f64) -> Worker {
         Worker { lock_wait_ms: Some(ms), ..running(sql) }
     }
 
-    /// The orphan is 0-1-5.
+    fn snapshot(workers: Vec<Worker>, applied: &str, received: &str) -> Snapshot {
+        let applier = Some(Applier { received: received.parse().ok(), ..Applier::default() });
+        let threads = Threads { workers, ..Threads::default() };
+        Snapshot { threads, applier, applied: applied.parse().unwrap(), ..Snapshot::default() }
+    }
+
+    /// The orphan is transaction 5, and its twin is an ALTER that is still open.
     fn diagnose(workers: Vec<Worker>, [applied, received, known]: [u64; 3], twin: Option<u64>) -> Finding {
-        let at = |sequence| format!("0-1-{sequence}").parse().unwrap();
-        let applier = Some(Applier { received: Some(at(received)), ..Applier::default() });
-        let snapshot = Snapshot { threads: Threads { workers, stop_is_pending: false }, applier, applied: at(applied) };
-        snapshot.diagnose(&logged(5), twin.map(logged).as_ref(), known * 10)
+        let snapshot = snapshot(workers, &format!("0-1-{applied}"), &format!("0-1-{received}"));
+        let twins = Twins {
+            first: twin.map(|at| Logged { position: at * 10, statement: statement(ALTER) }),
+            one_is_live: twin.is_some_and(|at| at <= applied),
+            known_through: known * 10,
+            horizon: snapshot.horizon(None),
+        };
+        snapshot.diagnose(&statement(ALTER), &twins)
     }
 
     #[test]
@@ -151,24 +156,37 @@ mod tests {
     #[test]
     fn a_twin_is_left_alone() {
         assert_eq!(diagnose(vec![running(ALTER)], [6, 6, 6], Some(6)), Finding::Gone);
+        assert_eq!(diagnose(vec![running(ALTER), waiting("", 5e3)], [6, 7, 7], Some(6)), Finding::Gone);
         assert!(matches!(diagnose(vec![running(ALTER)], [5, 6, 6], Some(6)), Finding::Unclear(_)));
         assert!(matches!(diagnose(vec![waiting(ALTER, 5e3)], [5, 6, 6], Some(6)), Finding::Unclear(_)));
-        assert!(matches!(diagnose(vec![running(ALTER)], [6, 6, 5], None), Finding::Unclear(_)));
-        assert_eq!(diagnose(vec![running(ALTER), waiting("", 20.0)], [6, 7, 7], Some(6)), Finding::Gone);
+        assert!(matches!(diagnose(vec![running(ALTER), waiting("", 20.0)], [6, 7, 5], None), Finding::Unclear(_)));
     }
 
     #[test]
-    fn a_stuck_replica_settles_every_doubt() {
+    fn a_stuck_replica_settles_the_doubt() {
         assert_eq!(diagnose(vec![running(ALTER), waiting(ALTER, 5e3)], [5, 6, 6], Some(6)), Finding::Running);
         assert_eq!(diagnose(vec![running(ALTER), waiting(ALTER, 5e3)], [6, 7, 7], Some(6)), Finding::Running);
         assert_eq!(diagnose(vec![running(ALTER), waiting("", 5e3)], [8, 20, 5], None), Finding::Running);
     }
 
     #[test]
-    fn a_statement_that_the_server_cut_short_still_matches() {
+    fn a_relays_own_domain_does_not_put_the_replica_ahead_of_the_feed() {
+        let snapshot = snapshot(vec![], "0-1-5,2-2-30", "0-1-5,2-2-30");
+        assert_eq!(snapshot.horizon(Some(&"0-1-5".parse().unwrap())), 50);
+    }
+
+    #[test]
+    fn a_statement_matches_in_any_character_set_and_when_it_is_cut_short() {
         let long = format!("{ALTER} COMMENT '{}'", "x".repeat(70_000));
-        let threads = Threads { workers: vec![running(&long[..65_535])], stop_is_pending: false };
-        let snapshot = Snapshot { threads, ..Snapshot::default() };
-        assert_eq!(snapshot.lookalikes(&Statement::new(long).in_database("d")).len(), 1);
+        let cases: [(&[u8], &str, usize); 5] = [
+            (&long.as_bytes()[..65_535], &long, 1),
+            (b"ALTER TABLE caf\xE9 FORCE", "ALTER TABLE café FORCE", 1),
+            ("ALTER TABLE café FORCE".as_bytes(), "ALTER TABLE cafÃ© FORCE", 1),
+            (b"ALTER TABLE \x95\x5C FORCE", "ALTER TABLE 表 FORCE", 1),
+            ("ALTER TABLE 名 FORCE".as_bytes(), "ALTER TABLE 表 FORCE", 0),
+        ];
+        for (shown, logged, count) in cases {
+            assert_eq!(snapshot(vec![running(shown)], "", "").lookalikes(&statement(logged)).len(), count);
+        }
     }
 }

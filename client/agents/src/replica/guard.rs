@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, convert::Infallible, time::Duration};
 
-use ddlgate_client::{AlterState, Client, Consumer, ConsumerName, Key, Reason, Verdict, proto};
+use ddlgate_client::{AlterState, Client, Consumer, ConsumerName, Key, Reason, Verdict};
 use tokio::{
     sync::Mutex,
     time::{Instant, sleep},
@@ -13,15 +13,17 @@ use tokio::{
 
 use super::{
     Options,
-    diagnosis::{Finding, Logged},
+    diagnosis::Finding,
     server::{Applier, Replica, Snapshot},
+    twins::{Logged, Twins},
 };
-use crate::{GtidPosition, error::Result};
+use crate::{GtidPosition, database::Session, error::Result};
 
 const ROUND: Duration = Duration::from_millis(200);
 /// Listing threads is the one query that costs a busy server something.
 const LOOK_FOR_STALL_EVERY: Duration = Duration::from_secs(1);
-const PRODUCER_CATCHES_UP_WITHIN: Duration = Duration::from_secs(1);
+/// What was seen of the workers is not acted on later than this.
+const DIAGNOSIS_HOLDS_FOR: Duration = Duration::from_secs(3);
 /// Their statements fit in one reply, however long they are.
 const ABORTS_PER_ROUND: usize = 15;
 
@@ -37,6 +39,7 @@ pub(super) struct Guard<'a> {
     /// What was last said about each abort, so that a long wait does not flood the log.
     said: HashMap<u64, &'static str>,
     next_look_for_stall: Instant,
+    has_warned_of_stall: bool,
 }
 
 impl<'a> Guard<'a> {
@@ -48,7 +51,17 @@ impl<'a> Guard<'a> {
         releasing: &'a Mutex<()>,
     ) -> Self {
         let (said, next_look_for_stall) = (HashMap::new(), Instant::now());
-        Self { client, name, consumer, options, releasing, unfinished: None, said, next_look_for_stall }
+        Self {
+            client,
+            name,
+            consumer,
+            options,
+            releasing,
+            unfinished: None,
+            said,
+            next_look_for_stall,
+            has_warned_of_stall: false,
+        }
     }
 
     /// Goes round until the connection to the replica is lost.
@@ -63,8 +76,8 @@ impl<'a> Guard<'a> {
             for (orphan, in_doubt) in self.due(&owed, &applied).await? {
                 self.settle(&mut replica, &orphan, in_doubt).await?;
             }
-            if !observe && Instant::now() >= self.next_look_for_stall {
-                self.reopen_if_stalled(&mut replica, &owed).await?;
+            if Instant::now() >= self.next_look_for_stall {
+                self.look_for_stall(&mut replica).await?;
                 self.next_look_for_stall = Instant::now() + LOOK_FOR_STALL_EVERY;
             }
             sleep(ROUND).await;
@@ -98,79 +111,78 @@ impl<'a> Guard<'a> {
     }
 
     async fn settle(&mut self, replica: &mut Replica, orphan: &Logged, in_doubt: bool) -> Result<()> {
-        let snapshot = replica.snapshot().await?;
+        let (snapshot, seen) = (replica.snapshot().await?, Instant::now());
         let stop_is_ours = in_doubt || self.unfinished == Some(orphan.position);
         if let Some(applier) = &snapshot.applier
             && stop_is_ours
             && (snapshot.threads.stop_is_pending || !applier.is_running)
         {
-            if self.intend(orphan, "finish a release that was cut off, by starting the applier") {
-                self.release(replica, orphan, applier).await?;
+            if let Some(why) = snapshot.objection_to_start().filter(|_| !applier.is_running) {
+                self.hold(orphan, why);
+            } else if self.intend(orphan, "finish a release that was cut off, by starting the applier") {
+                let stopper = replica.prepare_release(&self.options.replica, applier).await?;
+                self.release(replica, stopper, orphan).await?;
             }
             return Ok(());
         }
 
-        match (self.diagnose(&snapshot, orphan).await?, &snapshot.applier) {
-            (Finding::Unclear(why), _) => self.hold(orphan, why),
-            (Finding::Gone, _) | (_, None) => {
+        match (self.diagnose(&snapshot, orphan).await?, snapshot.objection_to_release(), &snapshot.applier) {
+            (Finding::Gone, ..) | (.., None) => {
                 if self.intend(orphan, "mark the abort and leave the applier alone, since the ALTER is not running") {
                     self.mark(orphan).await?;
                 }
             }
-            (Finding::Running, Some(applier)) => match applier.objection() {
-                Some(why) => self.hold(orphan, why),
-                None if snapshot.threads.stop_is_pending => {
-                    if self.intend(orphan, "help someone else's STOP SLAVE through, and leave the start to them") {
-                        replica.interrupt_blocked_workers().await?;
-                    }
+            (Finding::Unclear(why), ..) | (Finding::Running, Some(why), _) => self.hold(orphan, why),
+            _ if snapshot.threads.stop_is_pending => {
+                if self.intend(orphan, "help someone else's STOP SLAVE through, and leave the start to them") {
+                    replica.interrupt_blocked_workers().await?;
                 }
-                None => {
-                    if self.intend(orphan, "stop and start the applier, since the orphaned ALTER is running") {
-                        self.take_and_release(replica, orphan).await?;
-                    }
+            }
+            (.., Some(applier)) => {
+                if self.intend(orphan, "stop and start the applier, since the orphaned ALTER is running") {
+                    self.take_and_release(replica, applier, orphan, seen).await?;
                 }
-            },
+            }
         }
         Ok(())
     }
 
     async fn diagnose(&self, snapshot: &Snapshot, orphan: &Logged) -> Result<Finding> {
-        if snapshot.lookalikes(&orphan.statement).is_empty() || snapshot.is_stuck_behind(&orphan.statement) {
-            return Ok(snapshot.diagnose(orphan, None, 0));
+        if snapshot.lookalikes(&orphan.statement).is_empty() {
+            return Ok(Finding::Gone);
         }
-        // On a busy chain a replica is often a moment ahead of the watermark.
-        let (feed, deadline) = (&self.name.feed, Instant::now() + PRODUCER_CATCHES_UP_WITHIN);
-        let mut known_through = self.client.status(feed).await?.stable_watermark;
-        while known_through < snapshot.horizon() && Instant::now() < deadline {
-            sleep(ROUND / 4).await;
-            known_through = self.client.status(feed).await?.stable_watermark;
-        }
-        let starts = self.client.alters(feed, orphan.position, None).await?.into_iter().map(start_of);
-        let ddls = self.client.ddls(feed, orphan.position).await?.into_iter();
-        let ddls =
-            ddls.map(|ddl| Logged { position: ddl.position, statement: ddl.statement.unwrap_or_default().into() });
-        let twin = starts.chain(ddls).filter(|later| later.is_twin_of(orphan)).min_by_key(|twin| twin.position);
-        Ok(snapshot.diagnose(orphan, twin.as_ref(), known_through))
+        let twins = Twins::look_up(&self.client, &self.name.feed, orphan, snapshot).await?;
+        Ok(snapshot.diagnose(&orphan.statement, &twins))
     }
 
-    async fn take_and_release(&mut self, replica: &mut Replica, orphan: &Logged) -> Result<()> {
-        let asked = Instant::now();
+    async fn take_and_release(
+        &mut self,
+        replica: &mut Replica,
+        applier: &Applier,
+        orphan: &Logged,
+        seen: Instant,
+    ) -> Result<()> {
+        let stopper = replica.prepare_release(&self.options.replica, applier).await?;
         let decisions = self.consumer.check(&[Key::AlterAbort(orphan.position)], 0).await?;
         let is_ours = decisions.iter().all(|decision| matches!(decision.verdict, Verdict::Safe | Verdict::InDoubt));
-        // If the coordinator kept us waiting, what we saw of the workers is too old to act on.
-        if !is_ours || asked.elapsed() > PRODUCER_CATCHES_UP_WITHIN {
-            return Ok(());
-        }
-        match replica.applier().await? {
-            Some(applier) if applier.objection().is_none() => self.release(replica, orphan, &applier).await,
-            _ => Ok(()),
+        let is_still_needed = |now: &Snapshot| {
+            let is_free = now.objection_to_release().is_none() && !now.threads.stop_is_pending;
+            is_free && !now.lookalikes(&orphan.statement).is_empty() && seen.elapsed() < DIAGNOSIS_HOLDS_FOR
+        };
+        match replica.snapshot().await {
+            Ok(now) if is_ours && is_still_needed(&now) => self.release(replica, stopper, orphan).await,
+            // Left in hand, the abort would make the next guard take someone else's stop for ours.
+            looked => self.owe_anew(orphan).await.and(looked.map(drop)),
         }
     }
 
-    async fn release(&mut self, replica: &mut Replica, orphan: &Logged, applier: &Applier) -> Result<()> {
+    async fn release(&mut self, replica: &mut Replica, stopper: Session, orphan: &Logged) -> Result<()> {
         let _releasing = self.releasing.lock().await;
         self.unfinished = Some(orphan.position);
-        replica.restart_applier(&self.options.replica, applier).await?;
+        if let Some(why) = replica.restart_applier(stopper).await? {
+            self.hold(orphan, why);
+            return Ok(());
+        }
         self.unfinished = None;
         self.mark(orphan).await
     }
@@ -182,20 +194,36 @@ impl<'a> Guard<'a> {
         Ok(())
     }
 
+    /// A position below the start makes the tier owe the abort afresh. The next round reports the true one.
+    async fn owe_anew(&mut self, orphan: &Logged) -> Result<()> {
+        Ok(self.consumer.report_position(orphan.position - 1, "").await?)
+    }
+
     /// A marked abort can turn out to be needed after all: the replica was restored and passed the start again while
-    /// no guard was looking, or the worker was taken for a twin's. Reporting a position below the start makes the tier
-    /// owe it again, and the next round reports the true one.
-    async fn reopen_if_stalled(&mut self, replica: &mut Replica, owed: &[Key]) -> Result<()> {
+    /// no guard was looking, or the worker was taken for a twin's.
+    async fn look_for_stall(&mut self, replica: &mut Replica) -> Result<()> {
         if !replica.threads().await?.has_stuck_worker() {
+            self.has_warned_of_stall = false;
             return Ok(());
         }
         let orphans = self.client.alters(&self.name.feed, 0, Some(AlterState::Orphaned)).await?;
         let snapshot = replica.snapshot().await?;
-        let culprit = (orphans.into_iter().map(start_of))
-            .rfind(|orphan| orphan.is_within(&snapshot.applied) && snapshot.is_stuck_behind(&orphan.statement));
-        if let Some(orphan) = culprit.filter(|orphan| !owed.contains(&Key::AlterAbort(orphan.position))) {
-            tracing::warn!(gtid = orphan.statement.source_position, "the replica is stuck behind an orphan again");
-            self.consumer.report_position(orphan.position - 1, "").await?;
+        for alter in orphans.into_iter().rev() {
+            let is_owed = alter.tiers_owing_abort.contains(&self.name.tier);
+            let orphan = Logged::new(alter.start_position, alter.statement);
+            if orphan.is_within(&snapshot.applied) && self.diagnose(&snapshot, &orphan).await? == Finding::Running {
+                if !is_owed && self.intend(&orphan, "take the abort up again, since the replica is stuck behind it") {
+                    self.owe_anew(&orphan).await?;
+                }
+                return Ok(());
+            }
+        }
+        if !std::mem::replace(&mut self.has_warned_of_stall, true) {
+            tracing::warn!(
+                "a worker waits for a metadata lock, and no orphan that the feed knows explains it. If an ALTER holds \
+                 the lock: for one older than the feed, start a new feed with --from earliest; for one whose server is \
+                 gone, use `ddlgate report-crash`"
+            );
         }
         Ok(())
     }
@@ -214,23 +242,4 @@ impl<'a> Guard<'a> {
             tracing::warn!(gtid = orphan.statement.source_position, start = orphan.position, "the abort waits: {why}");
         }
     }
-}
-
-impl Applier {
-    /// Why the guard may not stop and start it.
-    fn objection(&self) -> Option<&'static str> {
-        if self.error_code != 0 {
-            Some("the applier has an error that the guard did not cause; see SHOW SLAVE STATUS")
-        } else if !self.is_running {
-            Some("someone else has stopped the applier")
-        } else if self.has_until {
-            Some("the applier was started with UNTIL, which a restart would forget; stop and start it by hand")
-        } else {
-            None
-        }
-    }
-}
-
-fn start_of(alter: proto::Alter) -> Logged {
-    Logged { position: alter.start_position, statement: alter.statement.unwrap_or_default().into() }
 }

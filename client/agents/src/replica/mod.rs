@@ -4,6 +4,7 @@ mod diagnosis;
 mod guard;
 mod release;
 mod server;
+mod twins;
 
 use std::time::Duration;
 

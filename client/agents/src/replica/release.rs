@@ -1,11 +1,12 @@
-//! Releasing a replica. Stopping the applier rolls back every ALTER that it has begun; nothing less does.
+//! Releasing a replica, and when that would do harm. Stopping the applier rolls back every ALTER that it has begun;
+//! nothing less does.
 
 use std::time::Duration;
 
 use mysql_async::prelude::Queryable;
 use tokio::time::timeout;
 
-use super::server::{Applier, Replica};
+use super::server::{Applier, Replica, Snapshot};
 use crate::{
     Database, Error,
     database::Session,
@@ -14,21 +15,64 @@ use crate::{
 
 /// Without a backlog the applier stops well within this time, and no statement has to be interrupted.
 const INTERRUPT_EVERY: Duration = Duration::from_millis(500);
+/// What an applier reports after one of its workers was interrupted.
+const ERRORS_OF_AN_INTERRUPT: [u16; 3] = [code::QUERY_INTERRUPTED, code::CONNECTION_KILLED, code::PRIOR_COMMIT_FAILED];
 
-impl Applier {
-    /// An error that interrupting a worker does not cause. Starting such an applier can skip a failed event for good.
-    pub fn foreign_error(&self) -> Option<u16> {
-        let ours = [0, code::QUERY_INTERRUPTED, code::CONNECTION_KILLED, code::PRIOR_COMMIT_FAILED];
-        Some(self.error_code).filter(|code| !ours.contains(code))
+const WOULD_CRASH: &str = "the source's restart made the server free the ALTER's copy without ending the ALTER, and \
+    MariaDB crashes on any stop in that state, a clean shutdown too; kill -9 the server and start it again";
+const WOULD_REPEAT_CHANGES: &str = "a blocked transaction would have to be interrupted, and with binlog_format=STATEMENT \
+    it may have changed a non-transactional table, which would then be changed twice; release the replica by hand, and \
+    compare those tables";
+const WOULD_DROP_RELAY_LOG: &str = "the IO thread is stopped, so starting the applier would discard the relay log; run \
+    START SLAVE IO_THREAD, even if its source is gone";
+
+impl Snapshot {
+    /// Why the applier may not be stopped and started.
+    pub fn objection_to_release(&self) -> Option<&'static str> {
+        let Some(applier) = &self.applier else { return Some("the server replicates from nothing") };
+        let workers = &self.threads.workers;
+        let needs_interrupt = self.threads.is_backed_up && workers.iter().any(|worker| worker.lock_wait_ms.is_some());
+        if applier.error_code != 0 {
+            Some("the applier has an error that the guard did not cause; see SHOW SLAVE STATUS")
+        } else if !applier.is_running {
+            Some("someone else has stopped the applier")
+        } else if applier.has_until {
+            Some("the applier was started with UNTIL, which a restart would forget; stop and start it by hand")
+        } else if workers.iter().filter(|worker| worker.is_copying).count() > self.temporary_tables {
+            Some(WOULD_CRASH)
+        } else if needs_interrupt && !self.may_interrupt() {
+            Some(WOULD_REPEAT_CHANGES)
+        } else {
+            self.objection_to_start()
+        }
+    }
+
+    /// A server that connects by GTID fetches its relay log anew if both threads were stopped. Its source may be gone.
+    pub fn objection_to_start(&self) -> Option<&'static str> {
+        let purges = self.applier.as_ref().is_some_and(|one| one.receiver_is_stopped && one.received.is_some());
+        (purges && !self.is_drained()).then_some(WOULD_DROP_RELAY_LOG)
+    }
+
+    /// In the other formats, a change to a non-transactional table is logged apart from the rest of its transaction.
+    fn may_interrupt(&self) -> bool {
+        !(self.logs_statements && self.applier.as_ref().is_some_and(|applier| applier.has_seen_non_transactional))
     }
 }
 
 impl Replica {
-    /// Stops the applier if it runs, and starts it again. It can be run again after being cut off at any point.
-    pub async fn restart_applier(&mut self, database: &Database, applier: &Applier) -> Result<()> {
-        // A stop that an earlier guard sent may still be pending, and would otherwise take effect after our start.
+    /// Opens the second session that a release needs. It comes first, so that little can fail once the abort is in hand.
+    pub async fn prepare_release(&mut self, database: &Database, applier: &Applier) -> Result<Session> {
         let mut stopper = database.connect().await?;
-        choose_connection(&mut stopper, applier).await?;
+        for session in [&mut stopper, &mut self.session] {
+            session.set("SESSION default_master_connection", &applier.connection_name).await?;
+        }
+        Ok(stopper)
+    }
+
+    /// Stops the applier if it runs, and starts it again. It can be run again after being cut off at any point.
+    /// Returns why the start has to wait, if it does.
+    pub async fn restart_applier(&mut self, mut stopper: Session) -> Result<Option<&'static str>> {
+        // A stop that an earlier guard sent may still be pending, and would otherwise take effect after our start.
         let mut stop = stopper.0.query_drop("STOP SLAVE SQL_THREAD");
         loop {
             match timeout(INTERRUPT_EVERY, &mut stop).await {
@@ -37,30 +81,35 @@ impl Replica {
             }
         }
 
-        if let Some(error) = self.applier().await?.and_then(|stopped| stopped.foreign_error()) {
+        let stopped = self.snapshot().await?;
+        let error = stopped.applier.as_ref().map_or(0, |applier| applier.error_code);
+        if error != 0 && !ERRORS_OF_AN_INTERRUPT.contains(&error) {
+            // Starting it could skip the failed event for good.
             tracing::error!(error, "the applier failed by itself, so it stays stopped; see SHOW SLAVE STATUS");
-            return Ok(());
+        } else if let Some(objection) = stopped.objection_to_start() {
+            return Ok(Some(objection));
+        } else {
+            self.session.run("START SLAVE SQL_THREAD").await?;
+            tracing::info!("started the applier again");
         }
-        choose_connection(&mut self.session, applier).await?;
-        self.session.run("START SLAVE SQL_THREAD", ()).await?;
-        tracing::info!("started the applier again");
-        Ok(())
+        Ok(None)
     }
 
     /// With a backlog, a stop waits behind the worker that waits for the orphan's lock. That worker's transaction is
     /// rolled back, and applied again after the start.
     pub async fn interrupt_blocked_workers(&mut self) -> Result<()> {
-        for worker in self.threads().await?.workers.iter().filter(|worker| worker.lock_wait_ms.is_some()) {
+        let snapshot = self.snapshot().await?;
+        for worker in snapshot.threads.workers.iter().filter(|worker| worker.lock_wait_ms.is_some()) {
+            if !snapshot.may_interrupt() {
+                tracing::warn!(thread = worker.id, "the stop waits: {WOULD_REPEAT_CHANGES}");
+                continue;
+            }
             tracing::info!(thread = worker.id, "interrupting a worker that holds up the stop");
-            match self.session.run(&format!("KILL QUERY {}", worker.id), ()).await {
+            match self.session.run(&format!("KILL QUERY {}", worker.id)).await {
                 Err(Error::Database { code: code::NO_SUCH_THREAD, .. }) => {}
                 result => result?,
             }
         }
         Ok(())
     }
-}
-
-async fn choose_connection(session: &mut Session, applier: &Applier) -> Result<()> {
-    session.run("SET SESSION default_master_connection = ?", (&applier.connection_name,)).await
 }

@@ -25,6 +25,9 @@ pub(super) struct Applier {
     /// It was started with UNTIL, which a restart would forget.
     pub has_until: bool,
     pub rewrites_databases: bool,
+    pub receiver_is_stopped: bool,
+    /// It has read a transaction that changes a non-transactional table.
+    pub has_seen_non_transactional: bool,
     /// How far the relay log goes, if the replica connects by GTID.
     pub received: Option<GtidPosition>,
     pub has_run_its_relay_log: bool,
@@ -35,8 +38,10 @@ pub(super) struct Applier {
 pub(super) struct Worker {
     pub id: u64,
     pub database: String,
-    /// Its statement as the client sent it and as the server shows it. Either may have lost letters, or be cut short.
-    pub texts: [String; 2],
+    /// Its statement, in the character set of the client that sent it, and perhaps cut short.
+    pub text: Vec<u8>,
+    /// It is in an ALTER that works on a copy of the table.
+    pub is_copying: bool,
     /// For how many milliseconds its statement has run, if it now waits for a metadata lock.
     pub lock_wait_ms: Option<f64>,
 }
@@ -46,6 +51,8 @@ pub(super) struct Threads {
     pub workers: Vec<Worker>,
     /// Some session's STOP SLAVE has not returned.
     pub stop_is_pending: bool,
+    /// The thread that feeds the workers is waiting for them. A stop then hangs behind a worker that is blocked.
+    pub is_backed_up: bool,
 }
 
 /// The applier and the position are read after the threads, so no thread can be further than they say.
@@ -55,12 +62,15 @@ pub(super) struct Snapshot {
     /// `None` if the server replicates from nothing.
     pub applier: Option<Applier>,
     pub applied: GtidPosition,
+    /// The applier's temporary tables, which include the copy of each copying ALTER.
+    pub temporary_tables: usize,
+    pub logs_statements: bool,
 }
 
 impl Replica {
     pub async fn connect(options: &Options) -> Result<Self> {
         let mut session = options.replica.connect().await?;
-        let ignores_name_case = session.identify().await?;
+        let ignores_name_case = session.ignores_name_case().await?;
         let mut replica = Self { session, ignores_name_case };
         replica.ensure_privileges(options.observe).await?;
         replica.applier().await?;
@@ -91,22 +101,29 @@ impl Replica {
     }
 
     pub async fn snapshot(&mut self) -> Result<Snapshot> {
-        Ok(Snapshot { threads: self.threads().await?, applier: self.applier().await?, applied: self.applied().await? })
+        let (threads, applier, applied) = (self.threads().await?, self.applier().await?, self.applied().await?);
+        let (_, temporary_tables): (String, _) =
+            self.session.one("SHOW GLOBAL STATUS LIKE 'Slave_open_temp_tables'").await?;
+        let logs_statements = self.session.one("SELECT @@global.binlog_format = 'STATEMENT'").await?;
+        Ok(Snapshot { threads, applier, applied, temporary_tables, logs_statements })
     }
 
     pub async fn threads(&mut self) -> Result<Threads> {
-        const THREADS: &str = "SELECT id, command = 'Slave_worker', COALESCE(db, ''), COALESCE(info_binary, ''), \
-            CAST(COALESCE(info, '') AS BINARY), IF(state = 'Waiting for table metadata lock', time_ms + 0e0, NULL) \
-            FROM information_schema.processlist \
-            WHERE command = 'Slave_worker' OR info RLIKE '^[[:space:]]*STOP[[:space:]]+(ALL|SLAVE|REPLICA)'";
+        const THREADS: &str = "SELECT id, command, COALESCE(state, ''), COALESCE(db, ''), COALESCE(info_binary, ''), \
+            time_ms + 0e0 FROM information_schema.processlist WHERE command IN ('Slave_SQL', 'Slave_worker') \
+            OR info RLIKE '^[[:space:]]*STOP[[:space:]]+(ALL|SLAVE|REPLICA)'";
         let mut threads = Threads::default();
         for row in self.session.rows(THREADS).await? {
-            let (id, is_worker, database, sent, shown, lock_wait_ms): (_, bool, _, Vec<u8>, Vec<u8>, _) = row;
-            if is_worker {
-                let texts = [sent, shown].map(|text| String::from_utf8_lossy(&text).into_owned());
-                threads.workers.push(Worker { id, database, texts, lock_wait_ms });
-            } else {
-                threads.stop_is_pending = true;
+            let (id, command, state, database, text, milliseconds): (_, String, String, _, _, _) = row;
+            match command.as_str() {
+                "Slave_SQL" => threads.is_backed_up = state.contains("worker thread"),
+                "Slave_worker" => {
+                    // A table's, or a database's or a routine's.
+                    let lock_wait_ms = state.ends_with("metadata lock").then_some(milliseconds);
+                    let is_copying = matches!(state.as_str(), "copy to tmp table" | "Enabling keys");
+                    threads.workers.push(Worker { id, database, text, is_copying, lock_wait_ms });
+                }
+                _ => threads.stop_is_pending = true,
             }
         }
         Ok(threads)
@@ -138,6 +155,8 @@ fn applier(status: &Row) -> Option<Applier> {
         has_until: text("Until_Condition")? != "None",
         // Older servers do not have this column.
         rewrites_databases: text("Replicate_Rewrite_DB").is_none_or(|rules| !rules.is_empty()),
+        receiver_is_stopped: text("Slave_IO_Running")? == "No",
+        has_seen_non_transactional: column::<u64>(status, "Slave_Non_Transactional_Groups")? > 0,
         received: if text("Using_Gtid")? == "No" { None } else { text("Gtid_IO_Pos")?.parse().ok() },
         has_run_its_relay_log: text("Master_Log_File")? == text("Relay_Master_Log_File")?
             && column::<u64>(status, "Read_Master_Log_Pos")? == column::<u64>(status, "Exec_Master_Log_Pos")?,
