@@ -125,7 +125,9 @@ async fn a_restart_that_a_rotation_hides_from_a_producer_that_was_down() {
 /// The usual reaction to a crash. With two workers a replica has none to spare for the second start, and only notes it.
 #[tokio::test]
 async fn the_same_alter_is_run_again_before_the_guards_act() {
-    for workers in ["--slave-parallel-threads=4", "--slave-parallel-threads=2"] {
+    for (workers, is_taken_for_the_twin) in
+        [("--slave-parallel-threads=4", false), ("--slave-parallel-threads=2", true)]
+    {
         let (mut chain, gate) = (Chain::start_with(2, &[workers]).await, Gate::start().await);
         let _producer = gate.producer(&chain.primary, "").await;
         chain.begin_alter(Window::Copy).await;
@@ -133,12 +135,18 @@ async fn the_same_alter_is_run_again_before_the_guards_act() {
         chain.until_relay_recovers().await;
         let second_try = chain.pause_alter(Window::Copy).await;
         gate.until_read(&chain.primary).await;
+        if is_taken_for_the_twin {
+            chain.until_caught_up().await;
+        } else {
+            Chain::until_stuck(&chain.replicas[1]).await;
+        }
 
-        let _guards = gate.guards(&chain.replicas).await;
+        let guards = gate.guards(&chain.replicas).await;
         gate.until_owed_by(&[]).await;
         chain.unpause().await;
         assert!(second_try.await.unwrap());
         chain.write_on().await;
         chain.assert_healed().await;
+        assert_eq!(guards[1].log().contains("take the abort up again"), is_taken_for_the_twin);
     }
 }
