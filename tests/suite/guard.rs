@@ -286,8 +286,15 @@ async fn an_observer_only_says_what_it_would_do() {
 }
 
 #[tokio::test]
-async fn a_missing_privilege_is_named_at_the_start() {
-    let (server, gate) = (MariaDb::new(&[]).await, Gate::start().await);
+async fn it_waits_for_its_replica_and_names_what_is_wrong_at_the_start() {
+    let (mut server, gate) = (MariaDb::new(&[]).await, Gate::start().await);
+    server.shut_down().await;
+    let guard = gate.spawn_guard(&server, "");
+    guard.until_logged("no connection to").await;
+    server.start().await;
+    guard.until_logged("guarding the replica").await;
+
+    let gate = Gate::start().await;
     for privilege in ["PROCESS", "CONNECTION ADMIN", "REPLICATION SLAVE ADMIN", "SLAVE MONITOR"] {
         server.run(&format!("REVOKE {privilege} ON *.* FROM guard")).await;
         assert_contains(&gate.spawn_guard(&server, "").failure().await, &[privilege]);

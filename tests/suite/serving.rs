@@ -1,6 +1,9 @@
 //! The coordinator as a gRPC server: waits, overload, stopping, reflection, health and logs.
 
-use std::time::Duration;
+use std::{
+    io::{Read, Write},
+    time::Duration,
+};
 
 use ddlgate_client::ConsumerName;
 use ddlgate_proto::v1::{key::Kind, *};
@@ -136,6 +139,18 @@ async fn sigterm_ends_waits_and_stops_cleanly() {
 
     gate.restart().await;
     assert_eq!(gate.client.pending_keys(&ConsumerName::new(FEED, TIER), 9).await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn a_peer_that_answers_no_ping_is_dropped() {
+    let gate = Gate::start_with(&["--keepalive-seconds", "1"]).await;
+    let mut peer = std::net::TcpStream::connect(&gate.address).unwrap();
+    // HTTP/2's preface and an empty SETTINGS frame, and then silence.
+    peer.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").unwrap();
+    peer.set_read_timeout(Some(Duration::from_secs(90))).unwrap();
+    let mut frames = Vec::new();
+    peer.read_to_end(&mut frames).unwrap();
+    assert!(frames.windows(4).any(|header| header == b"\0\0\x08\x06"), "no PING frame in {frames:?}");
 }
 
 #[tokio::test]

@@ -21,7 +21,7 @@ pub struct Database {
 }
 
 impl Database {
-    /// Reads `mysql://USER[:PASSWORD]@HOST[:PORT][?socket=PATH]`. `password` overrides the one in the URL.
+    /// Reads `mysql://USER[:PASSWORD]@HOST[:PORT][?socket=PATH]`. `password` is used if the URL has none.
     pub fn new(url: &str, password: Option<String>) -> std::result::Result<Self, Error> {
         let url = url.strip_prefix("mariadb://").map_or_else(|| url.to_owned(), |rest| format!("mysql://{rest}"));
         // The driver's own message can quote a piece of a password that holds an unescaped "?" or "/".
@@ -33,7 +33,7 @@ impl Database {
         if opts.ssl_opts().is_some() {
             return Err(Error::InvalidUrl("the agents cannot use TLS; leave out require_ssl, and use a tunnel".into()));
         }
-        let password = password.or_else(|| opts.pass().map(str::to_owned));
+        let password = opts.pass().map(str::to_owned).or(password);
         // By default the driver moves to the socket that the server names, which here may be another server's.
         let opts =
             OptsBuilder::from_opts(opts).pass(password).prefer_socket(false).max_allowed_packet(Some(PACKET_BYTES));

@@ -15,16 +15,23 @@ const PASSWORD_VARIABLE: &str = "DDLGATE_PASSWORD";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file whose first line is the database password. It overrides DDLGATE_PASSWORD, which overrides the URL
-    #[arg(long, global = true, env = "DDLGATE_PASSWORD_FILE", value_name = "FILE")]
+    /// A file whose first line is the password, for a URL that has none [default: the variable DDLGATE_PASSWORD]
+    #[arg(long, global = true, display_order = 100, env = "DDLGATE_PASSWORD_FILE", value_name = "FILE")]
     password_file: Option<PathBuf>,
 
     /// What to log: a level, or a filter such as "info,ddlgate_agents=debug"
-    #[arg(long, global = true, env = "DDLGATE_LOG", default_value = "info", value_name = "FILTER")]
+    #[arg(
+        long,
+        global = true,
+        display_order = 100,
+        env = "DDLGATE_LOG",
+        default_value = "info",
+        value_name = "FILTER"
+    )]
     log: String,
 
     /// How to write the log, which goes to standard error
-    #[arg(long, global = true, env = "DDLGATE_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text)]
+    #[arg(long, global = true, display_order = 100, env = "DDLGATE_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text)]
     #[arg(value_name = "FORMAT")]
     log_format: LogFormat,
 

@@ -28,12 +28,12 @@ const OPERATOR_PATIENCE: Duration = Duration::from_secs(2);
 #[command(version)]
 struct Cli {
     /// The coordinator's address, or several of one deployment with commas between them
-    #[arg(long, global = true, env = "DDLGATE_ENDPOINT", default_value = DEFAULT_ENDPOINT)]
+    #[arg(long, global = true, display_order = 101, env = "DDLGATE_ENDPOINT", default_value = DEFAULT_ENDPOINT)]
     #[arg(value_name = "HOST:PORT", value_delimiter = ',')]
     endpoint: Vec<String>,
 
     /// Print JSON for scripts. Positions are strings, since they pass 2^53. An agent logs as JSON
-    #[arg(long, global = true)]
+    #[arg(long, global = true, display_order = 101)]
     json: bool,
 
     #[command(subcommand)]

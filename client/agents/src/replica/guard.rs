@@ -14,7 +14,7 @@ use tokio::{
 use super::{
     Options,
     diagnosis::Finding,
-    server::{Applier, Replica, Snapshot},
+    server::{Replica, Snapshot},
     twins::{Logged, Twins},
 };
 use crate::{GtidPosition, database::Session, error::Result};
@@ -22,8 +22,6 @@ use crate::{GtidPosition, database::Session, error::Result};
 const ROUND: Duration = Duration::from_millis(200);
 /// Listing threads is the one query that costs a busy server something.
 const LOOK_FOR_STALL_EVERY: Duration = Duration::from_secs(1);
-/// What was seen of the workers is not acted on later than this.
-const DIAGNOSIS_HOLDS_FOR: Duration = Duration::from_secs(3);
 /// Their statements fit in one reply, however long they are.
 const ABORTS_PER_ROUND: usize = 15;
 
@@ -111,7 +109,7 @@ impl<'a> Guard<'a> {
     }
 
     async fn settle(&mut self, replica: &mut Replica, orphan: &Logged, in_doubt: bool) -> Result<()> {
-        let (snapshot, seen) = (replica.snapshot().await?, Instant::now());
+        let snapshot = replica.snapshot().await?;
         let stop_is_ours = in_doubt || self.unfinished == Some(orphan.position);
         if let Some(applier) = &snapshot.applier
             && stop_is_ours
@@ -140,7 +138,8 @@ impl<'a> Guard<'a> {
             }
             (.., Some(applier)) => {
                 if self.intend(orphan, "stop and start the applier, since the orphaned ALTER is running") {
-                    self.take_and_release(replica, applier, orphan, seen).await?;
+                    let stopper = replica.prepare_release(&self.options.replica, applier).await?;
+                    self.take_and_release(replica, stopper, orphan, &snapshot).await?;
                 }
             }
         }
@@ -158,21 +157,24 @@ impl<'a> Guard<'a> {
     async fn take_and_release(
         &mut self,
         replica: &mut Replica,
-        applier: &Applier,
+        stopper: Session,
         orphan: &Logged,
-        seen: Instant,
+        diagnosed: &Snapshot,
     ) -> Result<()> {
-        let stopper = replica.prepare_release(&self.options.replica, applier).await?;
         let decisions = self.consumer.check(&[Key::AlterAbort(orphan.position)], 0).await?;
         let is_ours = decisions.iter().all(|decision| matches!(decision.verdict, Verdict::Safe | Verdict::InDoubt));
-        let is_still_needed = |now: &Snapshot| {
-            let is_free = now.objection_to_release().is_none() && !now.threads.stop_is_pending;
-            is_free && !now.lookalikes(&orphan.statement).is_empty() && seen.elapsed() < DIAGNOSIS_HOLDS_FOR
+        // The coordinator may have kept us waiting for any length of time.
+        let is_unchanged = |now: &Snapshot| {
+            let queries = |snapshot: &Snapshot| -> Vec<u64> {
+                snapshot.lookalikes(&orphan.statement).iter().map(|worker| worker.query_id).collect()
+            };
+            let still_run = queries(diagnosed).iter().all(|query| queries(now).contains(query));
+            still_run && now.objection_to_release().is_none() && !now.threads.stop_is_pending
         };
         match replica.snapshot().await {
-            Ok(now) if is_ours && is_still_needed(&now) => self.release(replica, stopper, orphan).await,
+            Ok(now) if is_ours && is_unchanged(&now) => self.release(replica, stopper, orphan).await,
             // Left in hand, the abort would make the next guard take someone else's stop for ours.
-            looked => self.owe_anew(orphan).await.and(looked.map(drop)),
+            looked => self.owe_anew(orphan, &diagnosed.applied).await.and(looked.map(drop)),
         }
     }
 
@@ -194,9 +196,10 @@ impl<'a> Guard<'a> {
         Ok(())
     }
 
-    /// A position below the start makes the tier owe the abort afresh. The next round reports the true one.
-    async fn owe_anew(&mut self, orphan: &Logged) -> Result<()> {
-        Ok(self.consumer.report_position(orphan.position - 1, "").await?)
+    /// A position below the start makes the tier owe the abort afresh.
+    async fn owe_anew(&mut self, orphan: &Logged, applied: &GtidPosition) -> Result<()> {
+        self.consumer.report_position(orphan.position - 1, "").await?;
+        self.report(applied).await
     }
 
     /// A marked abort can turn out to be needed after all: the replica was restored and passed the start again while
@@ -213,7 +216,7 @@ impl<'a> Guard<'a> {
             let orphan = Logged::new(alter.start_position, alter.statement);
             if orphan.is_within(&snapshot.applied) && self.diagnose(&snapshot, &orphan).await? == Finding::Running {
                 if !is_owed && self.intend(&orphan, "take the abort up again, since the replica is stuck behind it") {
-                    self.owe_anew(&orphan).await?;
+                    self.owe_anew(&orphan, &snapshot.applied).await?;
                 }
                 return Ok(());
             }

@@ -37,6 +37,8 @@ pub(super) struct Applier {
 #[derive(Debug, Clone, Default)]
 pub(super) struct Worker {
     pub id: u64,
+    /// Changes with each statement that it begins.
+    pub query_id: u64,
     pub database: String,
     /// Its statement, in the character set of the client that sent it, and perhaps cut short.
     pub text: Vec<u8>,
@@ -109,19 +111,19 @@ impl Replica {
     }
 
     pub async fn threads(&mut self) -> Result<Threads> {
-        const THREADS: &str = "SELECT id, command, COALESCE(state, ''), COALESCE(db, ''), COALESCE(info_binary, ''), \
-            time_ms + 0e0 FROM information_schema.processlist WHERE command IN ('Slave_SQL', 'Slave_worker') \
-            OR info RLIKE '^[[:space:]]*STOP[[:space:]]+(ALL|SLAVE|REPLICA)'";
+        const THREADS: &str = "SELECT id, query_id, command, COALESCE(state, ''), COALESCE(db, ''), \
+            COALESCE(info_binary, ''), time_ms + 0e0 FROM information_schema.processlist \
+            WHERE command IN ('Slave_SQL', 'Slave_worker') OR info RLIKE '^[[:space:]]*STOP[[:space:]]+(ALL|SLAVE|REPLICA)'";
         let mut threads = Threads::default();
         for row in self.session.rows(THREADS).await? {
-            let (id, command, state, database, text, milliseconds): (_, String, String, _, _, _) = row;
+            let (id, query_id, command, state, database, text, milliseconds): (_, _, String, String, _, _, _) = row;
             match command.as_str() {
                 "Slave_SQL" => threads.is_backed_up = state.contains("worker thread"),
                 "Slave_worker" => {
                     // A table's, or a database's or a routine's.
                     let lock_wait_ms = state.ends_with("metadata lock").then_some(milliseconds);
                     let is_copying = matches!(state.as_str(), "copy to tmp table" | "Enabling keys");
-                    threads.workers.push(Worker { id, database, text, is_copying, lock_wait_ms });
+                    threads.workers.push(Worker { id, query_id, database, text, is_copying, lock_wait_ms });
                 }
                 _ => threads.stop_is_pending = true,
             }
