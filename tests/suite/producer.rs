@@ -188,7 +188,7 @@ async fn an_event_that_cannot_be_read_or_registered_stops_it_every_time() {
         source.run("CREATE DATABASE e").await;
         for _ in 0..2 {
             assert_contains(&gate.spawn_producer(&source, "--from earliest").failure().await, &[cause, "stays below"]);
-            assert!(gate.status().await.stable_watermark < 20);
+            assert_eq!(gate.status().await.stable_watermark, 10);
         }
     }
 }

@@ -146,9 +146,14 @@ async fn follow(reporter: &mut Reporter, options: &Options) -> Result<Infallible
     let (mut stream, mut reader) = resume(reporter.resume_at(), options).await?;
     tracing::info!(source = %options.source, after = %reader.at(), "reading the binary log");
     let Err(error) = pump(&mut stream, &mut reader, reporter).await;
-    // What came before a lost connection or an unreadable event is sound. A refused event is not.
-    if matches!(error, Error::Disconnected(_) | Error::Unreadable { .. }) {
-        reporter.advance(reader.bookmark()).await?;
+    // What came before the trouble is sound, and a crash report within it takes effect only with the watermark.
+    let sound = match (&error, reader.bookmark()) {
+        (Error::Disconnected(_) | Error::Unreadable { .. }, all) => Some(all),
+        (Error::EventRefused { .. }, all) => all.replay_after.map(|at| Bookmark { at, replay_after: None }),
+        _ => None,
+    };
+    if let Some(bookmark) = sound {
+        reporter.advance(bookmark).await?;
     }
     Err(error)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ddlgate_client::{AlterState, Client, Producer};
+use ddlgate_client::{AlterState, Client, Producer, Reason};
 
 use super::{
     bookmark::Bookmark,
@@ -68,8 +68,10 @@ impl Reporter {
         match entry {
             Entry::Logged { position, .. } if position <= self.watermark() => Ok(()),
             Entry::Logged { position, gtid, change } => {
-                let refused = |refusal| Error::EventRefused { gtid: gtid.to_string(), refusal };
-                self.register(position, gtid, change).await.map_err(refused)
+                self.register(position, gtid, change).await.map_err(|refusal| match refusal.reason() {
+                    Some(Reason::Fenced | Reason::FeedNotFound) => refusal.into(),
+                    _ => Error::EventRefused { gtid: gtid.to_string(), refusal },
+                })
             }
             Entry::Restart { server, last_position } => {
                 tracing::info!(server, last_position, "the source restarted");

@@ -185,11 +185,11 @@ impl<'a> Guard<'a> {
             self.hold(orphan, why);
             return Ok(());
         }
-        self.unfinished = None;
         self.mark(orphan).await
     }
 
     async fn mark(&mut self, orphan: &Logged) -> Result<()> {
+        self.unfinished.take_if(|start| *start == orphan.position);
         self.consumer.mark(&[Key::AlterAbort(orphan.position)]).await?;
         self.said.remove(&orphan.position);
         tracing::info!(gtid = orphan.statement.source_position, "abort done");
