@@ -1,4 +1,4 @@
-use std::time::SystemTime;
+use std::{collections::BTreeMap, time::SystemTime};
 
 use ddlgate_proto::v1 as proto;
 
@@ -12,9 +12,12 @@ pub struct Statement {
     /// As `@@sql_mode` prints it.
     pub sql_mode: String,
     pub execute_time: Option<SystemTime>,
+    /// An offset such as `+02:00`, or a name such as `Europe/Oslo`. Empty: UTC.
     pub time_zone: String,
     /// The position as the upstream prints it, such as `0-1-7`.
     pub source_position: String,
+    /// Other session variables that bear on a schema, such as `collation_server`.
+    pub variables: BTreeMap<String, String>,
 }
 
 impl Statement {
@@ -27,16 +30,17 @@ impl Statement {
     }
 
     pub(crate) fn to_wire(&self) -> proto::Statement {
-        let Self { sql, database, sql_mode, execute_time, time_zone, source_position } = self.clone();
+        let Self { sql, database, sql_mode, execute_time, time_zone, source_position, variables } = self.clone();
         let execute_time = execute_time.map(Into::into);
-        proto::Statement { sql, database, sql_mode, execute_time, time_zone, source_position }
+        proto::Statement { sql, database, sql_mode, execute_time, time_zone, source_position, variables }
     }
 }
 
 impl From<proto::Statement> for Statement {
     fn from(statement: proto::Statement) -> Self {
-        let proto::Statement { sql, database, sql_mode, execute_time, time_zone, source_position } = statement;
+        let proto::Statement { sql, database, sql_mode, execute_time, time_zone, source_position, variables } =
+            statement;
         let execute_time = execute_time.and_then(|time| time.try_into().ok());
-        Self { sql, database, sql_mode, execute_time, time_zone, source_position }
+        Self { sql, database, sql_mode, execute_time, time_zone, source_position, variables }
     }
 }

@@ -53,6 +53,8 @@ reasons! {
     TierNotFound = "TIER_NOT_FOUND", NotFound;
     /// The feed has no such producer, or the tier no such consumer.
     AgentNotFound = "AGENT_NOT_FOUND", NotFound;
+    /// No table has this name at this position.
+    TableNotFound = "TABLE_NOT_FOUND", NotFound;
     /// Something else is registered at this position.
     ConflictingDdl = "CONFLICTING_DDL", AlreadyExists;
     /// The feed or tier exists with other settings.
@@ -65,6 +67,8 @@ reasons! {
     NotReleased = "NOT_RELEASED", FailedPrecondition;
     /// The position is above the stable watermark.
     NotStable = "NOT_STABLE", FailedPrecondition;
+    /// The table's columns at this position cannot be derived.
+    SchemaUnknown = "SCHEMA_UNKNOWN", FailedPrecondition;
     /// The coordinator is shedding load. Try again later.
     Overloaded = "OVERLOADED", ResourceExhausted;
     /// The coordinator is shutting down. Try again later.

@@ -11,8 +11,10 @@ pub const STATEMENT_BYTES: usize = MIB;
 pub const NESTING_LEVELS: usize = 200;
 /// Any name: of a feed, tier, agent, server, database, table, lane or time zone.
 pub const NAME_BYTES: usize = 256;
-/// A statement's `sql_mode`.
+/// A statement's `sql_mode`, and the value of each of its variables.
 pub const SQL_MODE_BYTES: usize = KIB;
+/// The session variables of one statement.
+pub const VARIABLES: usize = 32;
 /// A `resume_token` or `source_position`. A MySQL GTID set grows with every server that ever wrote.
 pub const BOOKMARK_BYTES: usize = 64 * KIB;
 /// The keys of one call, and the tables in one `also_changes`.

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Name, Timestamp, limits, validate};
@@ -11,6 +13,7 @@ pub struct Statement {
     pub execute_time: Option<Timestamp>,
     pub time_zone: Name,
     pub source_position: Name,
+    pub variables: BTreeMap<Name, Name>,
 }
 
 /// The years 1 to 9999, which is what `google.protobuf.Timestamp` can hold.
@@ -23,6 +26,11 @@ impl Statement {
         validate::text("statement.sql_mode", &self.sql_mode, limits::SQL_MODE_BYTES)?;
         validate::optional_name("statement.time_zone", &self.time_zone)?;
         validate::text("statement.source_position", &self.source_position, limits::BOOKMARK_BYTES)?;
+        validate::at_most("statement.variables", self.variables.len(), limits::VARIABLES, "entries", "send fewer")?;
+        for (name, value) in &self.variables {
+            validate::name("statement.variables", name)?;
+            validate::text("statement.variables", value, limits::SQL_MODE_BYTES)?;
+        }
         match self.execute_time {
             Some(time) if !VALID_SECONDS.contains(&time.seconds) || !(0..1_000_000_000).contains(&time.nanos) => {
                 Err(Error::invalid("statement.execute_time", "is no valid timestamp; correct it or leave it out"))
@@ -38,6 +46,8 @@ impl Statement {
 
     /// The text that it adds to a reply.
     pub(crate) fn bytes(&self) -> usize {
-        self.sql.len() + self.database.len() + self.sql_mode.len() + self.time_zone.len() + self.source_position.len()
+        let session = [&self.database, &self.sql_mode, &self.time_zone, &self.source_position];
+        let variables = self.variables.iter().flat_map(|(name, value)| [name, value]);
+        self.sql.len() + session.into_iter().chain(variables).map(|text| text.len()).sum::<usize>()
     }
 }

@@ -21,6 +21,7 @@ mod error;
 mod lexer;
 mod parser;
 mod resolve;
+pub mod schema;
 mod session;
 
 pub use claims::{Claims, Namespace, ObjectName};

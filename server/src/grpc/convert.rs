@@ -34,6 +34,7 @@ pub fn statement_in(statement: Option<wire::Statement>) -> Result<Arc<Statement>
         execute_time: statement.execute_time.map(|time| Timestamp { seconds: time.seconds, nanos: time.nanos }),
         time_zone: statement.time_zone.into(),
         source_position: statement.source_position.into(),
+        variables: statement.variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
     }))
 }
 
@@ -47,6 +48,7 @@ pub fn statement_out(statement: &Statement) -> wire::Statement {
             .map(|Timestamp { seconds, nanos }| prost_types::Timestamp { seconds, nanos }),
         time_zone: statement.time_zone.to_string(),
         source_position: statement.source_position.to_string(),
+        variables: statement.variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
     }
 }
 

@@ -1,0 +1,154 @@
+//! What is known about a table.
+//!
+//! The coordinator stores these types, with fields and variants encoded by their order. A change to any of them
+//! needs a new format version in `ddlgate-migrations`.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr as Name;
+
+/// A name in the namespace of tables, views and sequences.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableName {
+    pub database: Name,
+    pub name: Name,
+}
+
+/// What a name stands for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Relation {
+    Table(Table),
+    /// A table whose columns cannot be derived. `why` is a phrase that quotes no literal of the statement.
+    Unknown {
+        why: Name,
+    },
+    View,
+}
+
+/// The parts are shared, so that a version costs only what it changed.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Table {
+    pub columns: Vec<Arc<Column>>,
+    /// The server's own columns, which information_schema leaves out. In a binlog's row they follow the others.
+    pub hidden_columns: Vec<Arc<Column>>,
+    pub indexes: Vec<Arc<Index>>,
+    pub foreign_keys: Vec<Arc<ForeignKey>>,
+    pub options: Arc<Options>,
+    /// The highest id that a column of this table ever had.
+    pub last_column_id: u32,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Options {
+    pub collation: Collation,
+    pub system_versioned: bool,
+    pub sequence: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Collation {
+    /// Empty if there is none, or if it is inherited from a database that is not known.
+    pub charset: Name,
+    /// Empty: the default of the character set, which depends on the server's version.
+    pub name: Name,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Column {
+    /// Above 0. It stays the same through renames and type changes, and is never reused within a table.
+    pub id: u32,
+    pub name: Name,
+    pub data_type: DataType,
+    pub collation: Collation,
+    pub nullable: bool,
+    pub default: Option<Value>,
+    /// What the rows that predate the column hold. None if the column is as old as the table.
+    pub origin_default: Option<Value>,
+    pub generation: Option<Generation>,
+    pub invisible: bool,
+    pub auto_increment: bool,
+    pub on_update: Option<Name>,
+}
+
+/// It prints as `information_schema.COLUMNS.COLUMN_TYPE` does.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DataType {
+    /// As `information_schema.COLUMNS.DATA_TYPE` prints it.
+    pub name: Name,
+    pub length: Option<u32>,
+    pub scale: Option<u32>,
+    pub unsigned: bool,
+    pub zerofill: bool,
+    pub labels: Vec<Name>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Value {
+    Null,
+    /// As a SELECT of the column would print it. A TIMESTAMP is in UTC.
+    Text(Name),
+    /// For binary strings, and for BIT, whose highest byte comes first.
+    Binary(Vec<u8>),
+    /// SQL whose result the log does not fix.
+    Expression(Name),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Generation {
+    Virtual(Name),
+    Stored(Name),
+    RowStart,
+    RowEnd,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Index {
+    pub name: Name,
+    pub kind: IndexKind,
+    pub parts: Vec<IndexPart>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum IndexKind {
+    Primary,
+    Unique,
+    Plain,
+    Fulltext,
+    Spatial,
+    Vector,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum IndexPart {
+    Column { name: Name, prefix_length: Option<u32> },
+    Expression(Name),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ForeignKey {
+    pub name: Name,
+    pub columns: Vec<Name>,
+    pub parent: TableName,
+    pub parent_columns: Vec<Name>,
+    /// Such as "CASCADE". Empty: the server's default.
+    pub on_delete: Name,
+    pub on_update: Name,
+}
+
+impl std::fmt::Display for DataType {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)?;
+        match (self.length, self.scale) {
+            (Some(length), Some(scale)) => write!(f, "({length},{scale})")?,
+            (Some(length), None) => write!(f, "({length})")?,
+            (None, _) => {}
+        }
+        if !self.labels.is_empty() {
+            let quoted: Vec<_> = self.labels.iter().map(|label| format!("'{}'", label.replace('\'', "''"))).collect();
+            write!(f, "({})", quoted.join(","))?;
+        }
+        f.write_str(if self.unsigned { " unsigned" } else { "" })?;
+        f.write_str(if self.zerofill { " zerofill" } else { "" })
+    }
+}
