@@ -1,23 +1,19 @@
-//! `ddlgate agent`: flags, passwords, logs and signals around the agents.
+//! `ddlgate agent`: flags, logs and signals around the agents.
 
-use std::{env, fs, io::IsTerminal, path::PathBuf, process::ExitCode};
+use std::{io::IsTerminal, process::ExitCode};
 
 use clap::{Subcommand, ValueEnum, builder::FalseyValueParser};
-use ddlgate_agents::{Database, binlog, replica};
+use ddlgate_agents::{binlog, replica};
 use ddlgate_client::Client;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-use crate::{Result, output::printable};
-
-/// Not a flag, because other users can read a process's arguments.
-const PASSWORD_VARIABLE: &str = "DDLGATE_PASSWORD";
+use crate::{Result, login::Login, output::printable};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file whose first line is the password, for a URL that has none [default: the variable DDLGATE_PASSWORD]
-    #[arg(long, global = true, display_order = 100, env = "DDLGATE_PASSWORD_FILE", value_name = "FILE")]
-    password_file: Option<PathBuf>,
+    #[command(flatten)]
+    login: Login,
 
     /// What to log: a level, or a filter such as "info,ddlgate_agents=debug"
     #[arg(
@@ -112,10 +108,9 @@ async fn run_until_stopped(client: Client, args: Args) -> Result<()> {
             _ = interrupt.recv() => {}
         }
     };
-    let password = password(args.password_file)?;
     match args.agent {
         Agent::Binlog { feed, source, from, producer, server_id } => {
-            let mut options = binlog::Options::new(feed, Database::new(&source, password)?);
+            let mut options = binlog::Options::new(feed, args.login.database(&source)?);
             options.start_at = from;
             options.producer = producer.unwrap_or_default();
             options.server_id = server_id.unwrap_or(options.server_id);
@@ -125,24 +120,9 @@ async fn run_until_stopped(client: Client, args: Args) -> Result<()> {
             }
         }
         Agent::Replica { feed, tier, replica, observe } => {
-            let mut options = replica::Options::new(feed, tier, Database::new(&replica, password)?);
+            let mut options = replica::Options::new(feed, tier, args.login.database(&replica)?);
             options.observe = observe;
             Ok(replica::run(client, &options, stop).await?)
         }
-    }
-}
-
-fn password(file: Option<PathBuf>) -> Result<Option<String>> {
-    let Some(file) = file else {
-        let not_text = |_| format!("{PASSWORD_VARIABLE} is not UTF-8; set it again");
-        let value = env::var_os(PASSWORD_VARIABLE).filter(|value| !value.is_empty());
-        return Ok(value.map(|value| value.into_string().map_err(not_text)).transpose()?);
-    };
-    let text = fs::read_to_string(&file)
-        .map_err(|error| format!("cannot read the password file {file:?}: {error}; give a readable file in UTF-8"))?;
-    // Editors on Windows put a byte-order mark first.
-    match text.trim_start_matches('\u{feff}').lines().next() {
-        Some(line) if !line.is_empty() => Ok(Some(line.into())),
-        _ => Err(format!("the first line of the password file {file:?} is empty; put the password there").into()),
     }
 }

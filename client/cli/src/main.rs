@@ -4,6 +4,7 @@ mod admin;
 mod agent;
 mod explain;
 mod keys;
+mod login;
 mod output;
 mod positions;
 mod status;

@@ -1,0 +1,48 @@
+//! The password for a database, for every verb that connects to one.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use ddlgate_agents::Database;
+
+use crate::Result;
+
+/// Not a flag, because other users can read a process's arguments.
+const PASSWORD_VARIABLE: &str = "DDLGATE_PASSWORD";
+
+// A verb flattens this into its flags. It takes the URL as a plain string, since clap would print a value that it
+// cannot parse, password and all.
+#[derive(clap::Args)]
+pub struct Login {
+    /// A file whose first line is the password, for a URL that has none [default: the variable DDLGATE_PASSWORD]
+    #[arg(long, global = true, display_order = 100, env = "DDLGATE_PASSWORD_FILE", value_name = "FILE")]
+    password_file: Option<PathBuf>,
+}
+
+impl Login {
+    pub fn database(&self, url: &str) -> Result<Database> {
+        let password = match &self.password_file {
+            Some(file) => Some(password_in(file)?),
+            None => password_from_environment()?,
+        };
+        Ok(Database::new(url, password)?)
+    }
+}
+
+fn password_from_environment() -> Result<Option<String>> {
+    let not_text = |_| format!("{PASSWORD_VARIABLE} is not UTF-8; set it again");
+    let value = env::var_os(PASSWORD_VARIABLE).filter(|value| !value.is_empty());
+    Ok(value.map(|value| value.into_string().map_err(not_text)).transpose()?)
+}
+
+fn password_in(file: &Path) -> Result<String> {
+    let text = fs::read_to_string(file)
+        .map_err(|error| format!("cannot read the password file {file:?}: {error}; give a readable file in UTF-8"))?;
+    // Editors on Windows put a byte-order mark first.
+    match text.trim_start_matches('\u{feff}').lines().next() {
+        Some(line) if !line.is_empty() => Ok(line.into()),
+        _ => Err(format!("the first line of the password file {file:?} is empty; put the password there").into()),
+    }
+}
