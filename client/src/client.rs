@@ -61,6 +61,7 @@ macro_rules! all_pages {
         }
     }};
 }
+pub(crate) use all_pages;
 
 impl Client {
     /// Takes one or more `HOST:PORT` of one deployment, and moves on to the next when one does not answer. Nothing

@@ -31,6 +31,11 @@ pub enum Error {
     )]
     Unconfirmed(u64),
 
+    /// A row was given to a projection for another shape.
+    #[error("the row has {found} fields, and its schema {expected} columns; check the row's schema version")]
+    #[non_exhaustive]
+    RowWidth { expected: usize, found: usize },
+
     /// An answer that this library cannot place.
     #[error("unexpected answer: {0}; check that the endpoint is a ddlgate coordinator, and not an older one")]
     Unexpected(String),

@@ -15,6 +15,8 @@ mod decision;
 mod error;
 mod key;
 mod producer;
+mod projection;
+mod schemas;
 mod statement;
 mod task;
 
@@ -28,6 +30,7 @@ pub use decision::{Blocker, Decision};
 pub use error::{Error, Result};
 pub use key::{File, Key, Rows, Table};
 pub use producer::Producer;
+pub use projection::{Field, Projection};
 pub use statement::Statement;
 pub use task::{Action, Task};
 

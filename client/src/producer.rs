@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use ddlgate_proto::v1 as proto;
 
-use crate::{Client, Error, Reason, Result, Statement, Table, connection::call};
+use crate::{Client, Error, Reason, Result, Statement, Table, connection::call, schemas::in_calls};
 
 /// An agent that reads a feed and registers its DDLs.
 ///
@@ -22,6 +22,7 @@ pub struct Producer {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Report {
     Ddl { ordinal: u32 },
+    Import,
     Start,
     Rollback { start_position: u64 },
     Crash { origin_server: String },
@@ -87,6 +88,21 @@ impl Producer {
         let request = request!(self, RegisterDdlRequest { position, ordinal, statement, also_changes });
         let sent = call!(self.client.connection, producer.register_ddl, request);
         Ok(confirm(&mut self.unconfirmed, position, Report::Ddl { ordinal }, sent).await?.already_registered)
+    }
+
+    /// Describes databases and tables as they are after the DDLs of a position, by their CREATE statements. The position
+    /// lies above the watermark, or is the feed's initial one while the feed is still there. Takes any number.
+    pub async fn import_schema(&mut self, position: u64, statements: &[Statement]) -> Result<()> {
+        let requests = in_calls(statements).into_iter();
+        let requests: Vec<_> =
+            requests.map(|statements| request!(self, ImportSchemaRequest { position, statements })).collect();
+        let sent = async {
+            for request in requests {
+                call!(self.client.connection, producer.import_schema, request).await?;
+            }
+            Ok(())
+        };
+        confirm(&mut self.unconfirmed, position, Report::Import, sent).await
     }
 
     /// `origin_server` is the `@@server_id` of the server on which the ALTER runs first.

@@ -67,6 +67,8 @@ impl State {
             initial_watermark: settings.initial_watermark,
             incarnation,
             last_epoch: Epoch::default(),
+            last_table_uid: 0,
+            last_import: 0,
         };
         self.put((), header);
         Ok(())

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use ddlgate_sql as sql;
 use serde::{Deserialize, Serialize};
 
-use crate::{Dialect, Error, Name, Statement, TableName, limits, state::Header};
+use crate::{Error, Name, Statement, TableName, limits, state::Header};
+
+pub(crate) const SQL_LIMITS: sql::Limits =
+    sql::Limits { nesting: limits::NESTING_LEVELS, name_bytes: limits::NAME_BYTES };
 
 /// Something that a DDL can change or read. Names are folded as the feed says.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -79,21 +82,17 @@ pub(crate) struct Claims {
     changes: Vec<Object>,
     reads: Vec<Object>,
     dropped_databases: Vec<Name>,
+    /// Not even its tables are known.
     pub not_understood: bool,
+    /// If not, a producer may still have named its tables.
+    pub text_is_understood: bool,
     /// It does not take the lock that a running ALTER holds, so it does not prove one dead.
     runs_beside_alter: bool,
 }
 
 impl Claims {
     pub fn of(statement: &Statement, also_changes: &[TableName], feed: &Header) -> Result<Self, Error> {
-        let dialect = match feed.dialect {
-            Dialect::MySql => sql::Dialect::MySql,
-            Dialect::MariaDb => sql::Dialect::MariaDb,
-            Dialect::TiDb => sql::Dialect::TiDb,
-        };
-        let session = sql::Session { dialect, database: &statement.database, sql_mode: &statement.sql_mode };
-        let limits = sql::Limits { nesting: limits::NESTING_LEVELS, name_bytes: limits::NAME_BYTES };
-        let named = sql::claims(&statement.sql, &session, &limits).map_err(refusal)?;
+        let named = sql::claims(&statement.sql, &statement.session(feed.dialect), &SQL_LIMITS).map_err(refusal)?;
 
         let dropped_databases: Vec<Name> = named.dropped_databases.iter().map(|name| feed.fold(name)).collect();
         let databases = named.changed_databases.iter().map(|name| feed.fold(name)).chain(dropped_databases.clone());
@@ -107,6 +106,7 @@ impl Claims {
             reads: named.reads.iter().map(|name| object(name, feed)).collect(),
             dropped_databases,
             not_understood: named.everything,
+            text_is_understood: !named.everything,
             runs_beside_alter: named.runs_beside_alter,
         };
         claims.add_changes(also_changes, feed);
@@ -122,6 +122,12 @@ impl Claims {
         let reads: BTreeSet<Object> = self.reads.drain(..).chain(databases).collect();
         self.reads = reads.into_iter().filter(|object| !changes.contains(object)).collect();
         self.changes = changes.into_iter().collect();
+    }
+
+    pub fn reading(&self, objects: Vec<Object>) -> Self {
+        let reads: BTreeSet<Object> = self.reads.iter().cloned().chain(objects).collect();
+        let reads = reads.into_iter().filter(|object| self.changes.binary_search(object).is_err()).collect();
+        Self { reads, ..self.clone() }
     }
 
     pub fn changes_nothing(&self) -> bool {
@@ -173,6 +179,21 @@ impl Claims {
             Object::Table(table) => Some(table),
             _ => None,
         })
+    }
+
+    pub fn changed_databases(&self) -> impl Iterator<Item = &Name> {
+        self.changes.iter().filter_map(|object| match object {
+            Object::Database(name) => Some(name),
+            _ => None,
+        })
+    }
+
+    pub fn changed_triggers(&self) -> impl Iterator<Item = &Object> {
+        self.changes.iter().filter(|object| matches!(object, Object::Program(ProgramKind::Trigger, _)))
+    }
+
+    pub fn read_tables(&self) -> impl Iterator<Item = &Object> {
+        self.reads.iter().filter(|object| matches!(object, Object::Table(_)))
     }
 
     fn named_scopes(&self) -> impl Iterator<Item = Scope> {

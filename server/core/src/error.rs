@@ -1,4 +1,4 @@
-use crate::{Name, Position};
+use crate::{Name, Position, TableName};
 
 /// Why a command was refused. A refused command changes nothing.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -31,11 +31,30 @@ pub enum Error {
     NotReleased { key: String, why: String },
     #[error("{field} {position} is above the stable watermark {stable}; wait until the producers get there")]
     NotStable { field: &'static str, position: Position, stable: Position },
+    #[error(
+        "{table} {} at position {position}; check the name and the position, or import the table's schema",
+        if *is_younger { "is a table that did not exist yet" } else { "is no table" }
+    )]
+    TableNotFound { table: TableName, position: Position, is_younger: bool },
+    #[error("the columns of {table} at position {position} are unknown: {why}; import its schema")]
+    SchemaUnknown { table: TableName, position: Position, why: String },
+    #[error(
+        "{name} already has another definition at position {position}; check the position, or import it at a new one"
+    )]
+    ConflictingImport { name: String, position: Position },
 }
 
 impl Error {
     pub fn invalid(field: impl Into<String>, problem: &'static str) -> Self {
         Self::InvalidField { field: field.into(), problem }
+    }
+
+    /// Names the statement of a list that is at fault.
+    pub(crate) fn in_statement(mut self, n: usize) -> Self {
+        if let Self::InvalidField { field, .. } | Self::LimitExceeded { field, .. } = &mut self {
+            *field = field.replacen("statement", &format!("statements[{n}]"), 1);
+        }
+        self
     }
 
     /// Puts the path of the enclosing message before the name of the offending field.

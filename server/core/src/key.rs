@@ -1,17 +1,9 @@
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
-use crate::{DdlId, Position};
+use crate::{DdlId, Position, TableName};
 
 /// Any name. Cheap to clone.
 pub type Name = smol_str::SmolStr;
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct TableName {
-    pub database: Name,
-    pub name: Name,
-}
 
 /// A piece of work that a consumer asks about.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,13 +31,6 @@ pub struct FileKey {
     pub version: Position,
     pub lane: Name,
     pub sequence: u64,
-}
-
-impl fmt::Display for TableName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Messages end up on terminals, where a name must not act as an escape sequence.
-        write!(f, "{}.{}", self.database.escape_debug(), self.name.escape_debug())
-    }
 }
 
 impl fmt::Display for Key {

@@ -5,6 +5,7 @@
 //! `docs/protocol.md` states the rules; `tests/transcripts` shows each of them at work.
 
 mod admin;
+mod catalog;
 mod claims;
 mod consumer;
 mod decision;
@@ -21,19 +22,21 @@ pub mod validate;
 mod wake;
 
 pub use admin::{CreateTier, Dialect, FeedSettings, TierMode};
+pub use catalog::{ImportSchema, SetSchema};
 pub use consumer::{CheckKeys, Checked, ConsumerId, JoinConsumer, JoinedConsumer, MarkApplied};
+pub use ddlgate_sql::schema::{self, TableName};
 pub use decision::{Blocker, Decision, Verdict};
 pub use error::Error;
 pub use feed::{Command, Feed, Outcome};
-pub use key::{FileKey, Key, Name, RowsKey, TableName};
+pub use key::{FileKey, Key, Name, RowsKey};
 pub use position::{DdlId, Epoch, Position, Timestamp};
 pub use producer::{
     AdvanceWatermark, CommitAlter, CrashReported, JoinProducer, JoinedProducer, ProducerId, RegisterDdl, ReportCrash,
     RollbackAlter, StartAlter,
 };
 pub use query::{
-    AgentStatus, AlterState, AlterView, CrashReport, DdlView, ListAlters, ListDdls, ListPendingKeys, Page, Paging,
-    Status, TierStatus,
+    AgentStatus, AlterState, AlterView, CrashReport, DdlView, ListAlters, ListDdls, ListPendingKeys, ListTables, Page,
+    Paging, Projection, SchemaView, Source, Status, Subject, TierStatus, VersionView,
 };
 pub use state::{Change, DamagedRecord};
 pub use statement::Statement;

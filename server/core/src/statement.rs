@@ -1,8 +1,9 @@
 use std::collections::BTreeMap;
 
+use ddlgate_sql as sql;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Name, Timestamp, limits, validate};
+use crate::{Dialect, Error, Name, Timestamp, limits, validate};
 
 /// One DDL statement and the session in which it ran.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +38,20 @@ impl Statement {
             }
             _ => Ok(()),
         }
+    }
+
+    pub(crate) fn session(&self, dialect: Dialect) -> sql::Session<'_> {
+        let dialect = match dialect {
+            Dialect::MySql => sql::Dialect::MySql,
+            Dialect::MariaDb => sql::Dialect::MariaDb,
+            Dialect::TiDb => sql::Dialect::TiDb,
+        };
+        sql::Session { dialect, database: &self.database, sql_mode: &self.sql_mode }
+    }
+
+    pub(crate) fn execution(&self) -> sql::schema::Execution<'_> {
+        let time = self.execute_time.map(|time| (time.seconds, time.nanos));
+        sql::schema::Execution { time, time_zone: &self.time_zone, variables: &self.variables }
     }
 
     /// Whether registering `other` in this one's place is a repeat.

@@ -46,3 +46,14 @@ pub fn claims(sql: &str, session: &Session, limits: &Limits) -> Result<Claims, E
 pub fn is_ddl(sql: &str, session: &Session) -> bool {
     parser::head::read(&mut Cursor::new(sql, Syntax::of(session))).is_ok()
 }
+
+/// Whether the statement is the CREATE of a database, table, view, sequence or stored program. Only the leading words
+/// are read.
+pub fn is_definition(sql: &str, session: &Session) -> bool {
+    use parser::head::{Object, Verb};
+    parser::head::read(&mut Cursor::new(sql, Syntax::of(session))).ok().flatten().is_some_and(|head| {
+        matches!(head.verb, Verb::Create)
+            && !head.temporary
+            && !matches!(head.object, Object::Index | Object::ServerLevel)
+    })
+}

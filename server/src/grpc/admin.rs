@@ -1,8 +1,12 @@
-use ddlgate_core::{CreateTier, Dialect, Error, FeedSettings, Position, TierMode};
+use ddlgate_core::{CreateTier, Dialect, Error, FeedSettings, Position, SetSchema, TierMode};
 use ddlgate_proto::v1::{self as wire, admin_service_server::AdminService};
 use tonic::Request;
 
-use super::{Api, Reply, convert::names_in, errors::refuse};
+use super::{
+    Api, Reply,
+    convert::{names_in, statements_in},
+    errors::refuse,
+};
 
 #[tonic::async_trait]
 impl AdminService for Api {
@@ -45,5 +49,13 @@ impl AdminService for Api {
         self.0.execute(&request.feed, &command).await?;
         tracing::info!(feed = ?request.feed, tier = ?command.tier, ?mode, "tier declared");
         Ok(wire::CreateTierResponse {}.into())
+    }
+
+    async fn set_schema(&self, request: Request<wire::SetSchemaRequest>) -> Reply<wire::SetSchemaResponse> {
+        let wire::SetSchemaRequest { feed, position, statements } = request.into_inner();
+        let command = SetSchema { position: Position(position), statements: statements_in(statements) };
+        self.0.execute(&feed, &command).await?;
+        tracing::info!(?feed, position, statements = command.statements.len(), "schemas set");
+        Ok(wire::SetSchemaResponse {}.into())
     }
 }

@@ -21,13 +21,20 @@ pub fn table_in(table: wire::TableName) -> TableName {
     TableName { database: table.database.into(), name: table.name.into() }
 }
 
-fn table_out(table: TableName) -> Option<wire::TableName> {
+pub fn table_out(table: TableName) -> Option<wire::TableName> {
     Some(wire::TableName { database: table.database.into(), name: table.name.into() })
 }
 
 pub fn statement_in(statement: Option<wire::Statement>) -> Result<Arc<Statement>, Error> {
-    let statement = statement.ok_or_else(|| Error::invalid("statement", validate::REQUIRED))?;
-    Ok(Arc::new(Statement {
+    statement.map(given_statement_in).ok_or_else(|| Error::invalid("statement", validate::REQUIRED))
+}
+
+pub fn statements_in(statements: Vec<wire::Statement>) -> Vec<Arc<Statement>> {
+    statements.into_iter().map(given_statement_in).collect()
+}
+
+fn given_statement_in(statement: wire::Statement) -> Arc<Statement> {
+    Arc::new(Statement {
         sql: statement.sql,
         database: statement.database.into(),
         sql_mode: statement.sql_mode.into(),
@@ -35,7 +42,7 @@ pub fn statement_in(statement: Option<wire::Statement>) -> Result<Arc<Statement>
         time_zone: statement.time_zone.into(),
         source_position: statement.source_position.into(),
         variables: statement.variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
-    }))
+    })
 }
 
 pub fn statement_out(statement: &Statement) -> wire::Statement {

@@ -7,6 +7,7 @@ mod errors;
 mod paging;
 mod producer;
 mod query;
+mod schemas;
 
 use std::{error::Error, sync::Arc, time::Duration};
 

@@ -1,13 +1,13 @@
 use ddlgate_core::{
-    AdvanceWatermark, CommitAlter, DdlId, Epoch, JoinProducer, Position, ProducerId, RegisterDdl, ReportCrash,
-    RollbackAlter, StartAlter,
+    AdvanceWatermark, CommitAlter, DdlId, Epoch, ImportSchema, JoinProducer, Position, ProducerId, RegisterDdl,
+    ReportCrash, RollbackAlter, StartAlter,
 };
 use ddlgate_proto::v1::{self as wire, producer_service_server::ProducerService};
 use tonic::Request;
 
 use super::{
     Api, Reply,
-    convert::{alters_out, now, statement_in, table_in},
+    convert::{alters_out, now, statement_in, statements_in, table_in},
     errors::refuse,
 };
 
@@ -91,6 +91,17 @@ impl ProducerService for Api {
             truncated: report.orphaned.next.is_some() || report.still_open.next.is_some(),
         };
         Ok(response.into())
+    }
+
+    async fn import_schema(&self, request: Request<wire::ImportSchemaRequest>) -> Reply<wire::ImportSchemaResponse> {
+        let request = request.into_inner();
+        let command = ImportSchema {
+            producer: producer_id(request.producer, request.epoch),
+            position: Position(request.position),
+            statements: statements_in(request.statements),
+        };
+        self.0.execute(&request.feed, &command).await?;
+        Ok(wire::ImportSchemaResponse {}.into())
     }
 
     async fn advance_watermark(

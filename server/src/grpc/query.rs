@@ -1,15 +1,16 @@
 use ddlgate_core::{
-    AlterState, DdlView, Dialect, Error, ListAlters, ListDdls, ListPendingKeys, Page, Position, Status, TierMode,
-    TierStatus,
+    AlterState, DdlView, Dialect, Error, ListAlters, ListDdls, ListPendingKeys, ListTables, Page, Position, Status,
+    Subject, TierMode, TierStatus, validate,
 };
-use ddlgate_proto::v1::{self as wire, query_service_server::QueryService};
+use ddlgate_proto::v1::{self as wire, list_table_versions_request, query_service_server::QueryService};
 use tonic::Request;
 
 use super::{
     Api, Reply,
-    convert::{alters_out, key_out, statement_out},
+    convert::{alters_out, key_out, statement_out, table_in},
     errors::refuse,
     paging::Pager,
+    schemas::{projection_out, schema_out, version_out},
 };
 
 #[tonic::async_trait]
@@ -63,6 +64,47 @@ impl QueryService for Api {
         let page = self.0.read(&request.feed, |feed| feed.list_pending_keys(&query)).await?;
         let keys = page.items.into_iter().map(key_out).collect();
         Ok(wire::ListPendingKeysResponse { keys, next_page_token: pager.token(page.next) }.into())
+    }
+
+    async fn get_schema(&self, request: Request<wire::GetSchemaRequest>) -> Reply<wire::GetSchemaResponse> {
+        let request = request.into_inner();
+        let table = table_in(request.table.unwrap_or_default());
+        let schema = self.0.read(&request.feed, |feed| feed.schema(&table, Position(request.position))).await?;
+        Ok(wire::GetSchemaResponse { schema: Some(schema_out(schema)) }.into())
+    }
+
+    async fn get_projection(&self, request: Request<wire::GetProjectionRequest>) -> Reply<wire::GetProjectionResponse> {
+        let request = request.into_inner();
+        let table = table_in(request.table.unwrap_or_default());
+        let (written, position) = (Position(request.written_schema_version), Position(request.position));
+        Ok(projection_out(self.0.read(&request.feed, |feed| feed.projection(&table, written, position)).await?).into())
+    }
+
+    async fn list_tables(&self, request: Request<wire::ListTablesRequest>) -> Reply<wire::ListTablesResponse> {
+        let request = request.into_inner();
+        let pager = Pager::new(("tables", &request.feed, &request.database));
+        let paging = pager.paging(request.page_size, &request.page_token).map_err(refuse)?;
+        let query = ListTables { database: request.database.into(), position: Position(request.position), paging };
+        let (page, position) = self.0.read(&request.feed, |feed| feed.list_tables(&query)).await?;
+        let tables = page.items.into_iter().map(version_out).collect();
+        Ok(wire::ListTablesResponse { tables, next_page_token: pager.token(page.next), position: position.0 }.into())
+    }
+
+    async fn list_table_versions(
+        &self,
+        request: Request<wire::ListTableVersionsRequest>,
+    ) -> Reply<wire::ListTableVersionsResponse> {
+        let request = request.into_inner();
+        let subject = match request.subject {
+            Some(list_table_versions_request::Subject::Table(table)) => Subject::Name(table_in(table)),
+            Some(list_table_versions_request::Subject::TableUid(uid)) => Subject::Uid(uid),
+            _ => return Err(refuse(Error::invalid("table", validate::REQUIRED))),
+        };
+        let pager = Pager::new(("versions", &request.feed, &subject));
+        let paging = pager.paging(request.page_size, &request.page_token).map_err(refuse)?;
+        let page = self.0.read(&request.feed, |feed| feed.list_versions(&subject, &paging)).await?;
+        let versions = page.items.into_iter().map(version_out).collect();
+        Ok(wire::ListTableVersionsResponse { versions, next_page_token: pager.token(page.next) }.into())
     }
 }
 

@@ -72,7 +72,7 @@ impl State {
             blockers,
             apply: Some(RowsKey { first, last: apply_through, ..rows.clone() }),
             clear_through,
-            schema_version: self.last_ddl_before(&queues, first),
+            schema_version: self.last_ddl_before(&queues, first).max(self.last_version_before(&lane.table, first)),
             ..verdict.into()
         }
     }
@@ -80,6 +80,10 @@ impl State {
     fn last_ddl_before(&self, queues: &[Queue], position: Position) -> Position {
         let last_in = |queue| self.index().ddl_queues.range(queue, ..DdlId::first_at(position)).next_back();
         queues.iter().filter_map(last_in).max().map_or(Position::ZERO, |ddl| ddl.position)
+    }
+
+    fn last_version_before(&self, table: &TableName, position: Position) -> Position {
+        self.version_at(table, position.previous()).map_or(Position::ZERO, |(since, _)| since)
     }
 
     /// An owed abort does not stop a mark: the rows may have been released before the ALTER died.

@@ -12,6 +12,7 @@ pub use register::{CommitAlter, RegisterDdl, RollbackAlter, StartAlter};
 use self::register::Registered;
 use crate::{
     Command, DdlId, Epoch, Error, Name, Position, Timestamp,
+    catalog::Import,
     feed::sealed::Run,
     limits,
     state::{Alter, Ddl, Producer, Rollback, State},
@@ -34,7 +35,7 @@ impl State {
         }
     }
 
-    fn current_producer(&self, id: &ProducerId) -> Result<(Name, Producer), Error> {
+    pub(crate) fn current_producer(&self, id: &ProducerId) -> Result<(Name, Producer), Error> {
         let (name, producer) = self.producer(&id.name)?;
         if producer.epoch == id.epoch { Ok((name, producer)) } else { Err(Error::Fenced { role: "producer", name }) }
     }
@@ -47,6 +48,8 @@ impl State {
         self.withdraw::<Alter>(producer, starts);
         let rollbacks = self.rollbacks_above(watermark).collect();
         self.withdraw::<Rollback>(producer, rollbacks);
+        let imports = self.imports_above(watermark).map(|(key, _)| key.clone()).collect();
+        self.withdraw::<Import>(producer, imports);
     }
 
     fn withdraw<R: Registered>(&mut self, producer: &Name, keys: Vec<R::Key>) {

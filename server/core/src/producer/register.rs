@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::ProducerId;
 use crate::{
     AlterState, Command, DdlId, Error, Name, Position, Statement, TableName,
+    catalog::Import,
     claims::Claims,
     feed::sealed::Run,
     limits,
@@ -30,6 +31,12 @@ impl Registered for Alter {
 }
 
 impl Registered for Rollback {
+    fn registrants(&mut self) -> &mut Registrants {
+        &mut self.registrants
+    }
+}
+
+impl Registered for Import {
     fn registrants(&mut self) -> &mut Registrants {
         &mut self.registrants
     }

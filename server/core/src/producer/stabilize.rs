@@ -29,6 +29,7 @@ impl State {
         if through <= after {
             return;
         }
+        self.derive_schemas(after, through);
         self.settle_asked_starts(after, through);
         for (position, event) in self.events_between(after, through) {
             match event {

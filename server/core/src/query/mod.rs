@@ -3,9 +3,11 @@
 mod history;
 mod page;
 mod pending;
+mod schemas;
 mod status;
 
 pub use history::{AlterState, AlterView, DdlView, ListAlters, ListDdls};
 pub use page::{Page, Paging};
 pub use pending::ListPendingKeys;
+pub use schemas::{ListTables, Projection, SchemaView, Source, Subject, VersionView};
 pub use status::{AgentStatus, CrashReport, Status, TierStatus};

@@ -1,6 +1,6 @@
 //! The indexes that answer the rules' questions. They are never stored.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,8 @@ use super::{
     tables::Record,
 };
 use crate::{
-    AlterState, DdlId, Name, Position,
+    AlterState, DdlId, Name, Position, TableName,
+    catalog::{Database, Import, Part, Reference, Version},
     claims::{Queue, Scope},
 };
 
@@ -65,6 +66,10 @@ pub(crate) struct Indexes {
     pub files_by_hold: Grouped<(Name, Scope), (Position, Place)>,
     /// Every pending key but DDLs, by its owner if it has one.
     pub pending_by_owner: Grouped<(Name, Option<Name>), Place>,
+
+    /// By the table's uid.
+    pub table_versions: Grouped<u64, (Position, TableName)>,
+    pub part_ids: BTreeMap<Part, u64>,
 }
 
 pub(crate) trait Indexed: Record {
@@ -79,6 +84,9 @@ impl Indexed for DdlProgress {}
 impl Indexed for Cursor {}
 impl Indexed for HighestMark {}
 impl Indexed for AppliedFiles {}
+impl Indexed for Database {}
+impl Indexed for Reference {}
+impl Indexed for Import {}
 
 impl Indexed for Producer {
     fn index(&self, name: &Name, edit: Edit, indexes: &mut Indexes) {
@@ -166,5 +174,22 @@ impl Indexed for PendingFile {
             indexes.files_by_hold.edit(edit, (lane.tier.clone(), scope), (self.hold, place.clone()));
         }
         indexes.pending_by_owner.edit(edit, (lane.tier.clone(), Some(self.owner.clone())), place);
+    }
+}
+
+impl Indexed for Version {
+    fn index(&self, (name, since): &Self::Key, edit: Edit, indexes: &mut Indexes) {
+        if let Some(table) = self.table() {
+            indexes.table_versions.edit(edit, table.uid, (*since, name.clone()));
+        }
+    }
+}
+
+impl Indexed for Part {
+    fn index(&self, &id: &u64, edit: Edit, indexes: &mut Indexes) {
+        match edit {
+            Edit::Add => indexes.part_ids.insert(self.clone(), id),
+            Edit::Remove => indexes.part_ids.remove(self),
+        };
     }
 }

@@ -34,6 +34,9 @@ pub struct State {
     journal: Vec<Entry>,
 }
 
+/// How far the running command had got.
+pub(crate) struct Savepoint(usize);
+
 impl Deref for State {
     type Target = Tables;
 
@@ -61,7 +64,15 @@ impl State {
     }
 
     pub(crate) fn roll_back(&mut self) {
-        while let Some(entry) = self.journal.pop() {
+        self.roll_back_to(Savepoint(0));
+    }
+
+    pub(crate) fn savepoint(&self) -> Savepoint {
+        Savepoint(self.journal.len())
+    }
+
+    pub(crate) fn roll_back_to(&mut self, savepoint: Savepoint) {
+        for entry in self.journal.split_off(savepoint.0).into_iter().rev() {
             self.tables.swap(entry, &mut self.index);
         }
     }

@@ -19,6 +19,8 @@ pub(crate) struct Header {
     pub initial_watermark: Position,
     pub incarnation: Name,
     pub last_epoch: Epoch,
+    pub last_table_uid: u64,
+    pub last_import: u64,
 }
 
 impl Header {

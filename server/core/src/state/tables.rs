@@ -9,7 +9,11 @@ use super::{
     index::{Indexed, Indexes},
     records::*,
 };
-use crate::{DdlId, Name, Position, claims::Queue};
+use crate::{
+    DdlId, Name, Position, TableName,
+    catalog::{Database, Import, Imported, Part, Reference, Version},
+    claims::Queue,
+};
 
 /// The stored records do not make up a feed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -113,6 +117,11 @@ tables! {
     13u8 highest_marks: Arc<RowLane> => HighestMark,
     14u8 pending_files: (Arc<FileLane>, u64) => PendingFile,
     15u8 applied_files: (Arc<FileLane>, u64) => AppliedFiles,
+    16u8 versions: (TableName, Position) => Version,
+    17u8 parts: u64 => Part,
+    18u8 databases: (Name, Position) => Database,
+    19u8 references: (TableName, TableName) => Reference,
+    20u8 imports: (Position, Imported) => Import,
 }
 
 fn swap<R: Indexed>(table: &mut BTreeMap<R::Key, R>, key: R::Key, record: Option<R>, indexes: &mut Indexes) -> Entry {

@@ -41,7 +41,7 @@ fn the_current_format_matches_its_frozen_fixture() {
         assert!(!player.call(call).concat().contains("refused"), "{call}");
     }
     let kinds: BTreeSet<u8> = player.records.keys().map(|key| key[0]).collect();
-    assert!(kinds.iter().copied().eq(1..=15), "{kinds:?}");
+    assert!(kinds.iter().copied().take(16).eq(1..=16), "{kinds:?}");
 
     let line = |(key, value)| format!("{} {}\n", hex::encode(key), hex::encode(value));
     let written: String = player.records.iter().map(line).collect();

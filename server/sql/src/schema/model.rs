@@ -9,10 +9,17 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr as Name;
 
 /// A name in the namespace of tables, views and sequences.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
     pub database: Name,
     pub name: Name,
+}
+
+impl std::fmt::Display for TableName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // Messages end up on terminals, where a name must not act as an escape sequence.
+        write!(f, "{}.{}", self.database.escape_debug(), self.name.escape_debug())
+    }
 }
 
 /// What a name stands for.

@@ -1,0 +1,64 @@
+//! Between a table and its stored definition, whose parts are shared.
+
+use std::collections::BTreeSet;
+
+use super::{Definition, Part};
+use crate::{DdlId, TableName, schema::Table, state::State};
+
+impl State {
+    pub(super) fn define(&mut self, table: Table, described_at: DdlId) -> Definition {
+        let Table { columns, hidden_columns, indexes, foreign_keys, options, last_column_id } = table;
+        // Columns come last, so that those which are added one by one continue a run.
+        let parts = [Part::Options(options)]
+            .into_iter()
+            .chain(indexes.into_iter().map(Part::Index))
+            .chain(foreign_keys.into_iter().map(Part::ForeignKey))
+            .chain(hidden_columns.into_iter().map(Part::HiddenColumn))
+            .chain(columns.into_iter().map(Part::Column));
+        let mut runs: Vec<(u64, u32)> = Vec::new();
+        for part in parts {
+            let id = self.id_of(part);
+            match runs.last_mut() {
+                Some((first, count)) if *first + u64::from(*count) == id => *count += 1,
+                _ => runs.push((id, 1)),
+            }
+        }
+        Definition { parts: runs.into(), last_column_id, described_at }
+    }
+
+    fn id_of(&mut self, part: Part) -> u64 {
+        self.index().part_ids.get(&part).copied().unwrap_or_else(|| {
+            let id = self.parts.last_key_value().map_or(0, |(id, _)| id + 1);
+            self.put(id, part);
+            id
+        })
+    }
+
+    fn parts_of<'a>(&'a self, definition: &'a Definition) -> impl Iterator<Item = &'a Part> {
+        let runs = definition.parts.iter();
+        runs.flat_map(|&(first, count)| self.parts.range(first..first + u64::from(count))).map(|(_, part)| part)
+    }
+
+    pub(crate) fn table_of(&self, definition: &Definition) -> Table {
+        let mut table = Table { last_column_id: definition.last_column_id, ..Table::default() };
+        for part in self.parts_of(definition).cloned() {
+            match part {
+                Part::Column(column) => table.columns.push(column),
+                Part::HiddenColumn(column) => table.hidden_columns.push(column),
+                Part::Index(index) => table.indexes.push(index),
+                Part::ForeignKey(key) => table.foreign_keys.push(key),
+                Part::Options(options) => table.options = options,
+            }
+        }
+        table
+    }
+
+    /// The folded names of the tables that it refers to.
+    pub(super) fn parents_in(&self, definition: &Definition) -> BTreeSet<TableName> {
+        let parents = self.parts_of(definition).filter_map(|part| match part {
+            Part::ForeignKey(key) => Some(self.header().fold_table(&key.parent)),
+            _ => None,
+        });
+        parents.collect()
+    }
+}

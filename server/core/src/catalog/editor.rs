@@ -1,0 +1,193 @@
+//! The catalog as one statement sees and changes it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Database, END, Reference, Shape, TableState, Version};
+use crate::{
+    DdlId, Name, Position, TableName,
+    schema::{Catalog, Collation, Relation, Table},
+    state::{Header, State},
+};
+
+/// The uids that tables had before their history was derived again, by the name and position at which each began.
+pub(super) type FormerUids = BTreeMap<(TableName, Position), u64>;
+
+/// Nothing above its position may have a version.
+pub(super) struct Editor<'a> {
+    pub state: &'a mut State,
+    pub at: DdlId,
+    /// The statement says what a table is, and not how it changed.
+    pub is_import: bool,
+    pub former_uids: &'a mut FormerUids,
+}
+
+impl State {
+    /// Those of the latest version that was known.
+    pub(crate) fn parents_of(&self, name: &TableName) -> BTreeSet<TableName> {
+        let definition = self.table_at(name, END).and_then(|table| table.shape.last_known());
+        definition.map(|definition| self.parents_in(definition)).unwrap_or_default()
+    }
+
+    /// Keeps the references in step with whatever `change` does to the versions of a name.
+    pub(super) fn change_versions(&mut self, name: &TableName, change: impl FnOnce(&mut Self)) {
+        let before = self.parents_of(name);
+        change(self);
+        let after = self.parents_of(name);
+        for parent in before.difference(&after) {
+            self.delete::<Reference>((parent.clone(), name.clone()));
+        }
+        for parent in after {
+            self.put((parent, name.clone()), Reference);
+        }
+    }
+}
+
+impl Editor<'_> {
+    fn fold(&self, name: &TableName) -> TableName {
+        self.state.header().fold_table(name)
+    }
+
+    fn version(&self, name: &TableName) -> Option<&Version> {
+        self.state.version_at(&self.fold(name), END).map(|(_, version)| version)
+    }
+
+    fn table(&self, name: &TableName) -> Option<&TableState> {
+        self.version(name)?.table()
+    }
+
+    fn set(&mut self, name: &TableName, version: Version) {
+        let key = (self.fold(name), self.at.position);
+        self.state.change_versions(&key.0, |state| {
+            state.delete::<Version>(key.clone());
+            // A name that a swap only passes through has no history.
+            let was_gone = state.version_at(&key.0, END).is_none_or(|(_, last)| *last == Version::Gone);
+            if !(was_gone && version == Version::Gone) {
+                state.put(key.clone(), version);
+            }
+        });
+    }
+
+    /// Gives a table a version here, as it is.
+    pub fn touch(&mut self, name: &TableName) {
+        if let Some(table) = self.table(name).cloned() {
+            self.state.put((self.fold(name), self.at.position), Version::Table(table));
+        }
+    }
+
+    fn new_uid(&mut self, name: &TableName) -> u64 {
+        self.former_uids.remove(&(self.fold(name), self.at.position)).unwrap_or_else(|| {
+            let uid = self.state.header().last_table_uid + 1;
+            self.state.put((), Header { last_table_uid: uid, ..self.state.header().clone() });
+            uid
+        })
+    }
+
+    /// `derived_from` is the table whose definition the statement took for granted.
+    fn store(&mut self, name: &TableName, relation: Relation, old: Option<TableState>, derived_from: Option<DdlId>) {
+        let shape = match (relation, old.as_ref().map(|old| &old.shape)) {
+            (Relation::View, _) => return self.set(name, Version::View),
+            (Relation::Table(table), _) => Shape::Known(self.state.define(table, derived_from.unwrap_or(self.at))),
+            // The first cause is the one to cure.
+            (Relation::Unknown { .. }, Some(unknown @ Shape::Unknown { .. })) if !self.is_import => unknown.clone(),
+            (Relation::Unknown { why }, old) => {
+                Shape::Unknown { since: self.at.position, why, last_known: old.and_then(Shape::last_known).cloned() }
+            }
+        };
+        let uid = old.map_or_else(|| self.new_uid(name), |old| old.uid);
+        self.set(name, Version::Table(TableState { uid, shape }));
+    }
+
+    fn described_at(&self, name: &TableName) -> Option<DdlId> {
+        Some(self.table(name)?.shape.last_known()?.described_at)
+    }
+}
+
+impl Catalog for Editor<'_> {
+    fn ignores_name_case(&self) -> bool {
+        self.state.header().ignore_name_case
+    }
+
+    fn relation(&self, name: &TableName) -> Option<Relation> {
+        match self.version(name)? {
+            Version::Table(table) => Some(match &table.shape {
+                Shape::Known(definition) => Relation::Table(self.state.table_of(definition)),
+                Shape::Unknown { why, .. } => Relation::Unknown { why: why.clone() },
+            }),
+            Version::View => Some(Relation::View),
+            Version::Dropped(_) | Version::Gone => None,
+        }
+    }
+
+    fn children_of(&self, parent: &TableName) -> Vec<TableName> {
+        let parent = self.fold(parent);
+        let references = self.state.references.range((parent.clone(), TableName::default())..).map(|(key, _)| key);
+        references.take_while(|(of, _)| *of == parent).map(|(_, child)| child.clone()).collect()
+    }
+
+    fn create(&mut self, name: &TableName, relation: Relation, like: Option<&TableName>) {
+        self.store(name, relation, None, like.and_then(|source| self.described_at(source)));
+    }
+
+    fn alter(&mut self, name: &TableName, relation: Relation) {
+        let derived_from = self.described_at(name).filter(|_| !self.is_import);
+        self.store(name, relation, self.table(name).cloned(), derived_from);
+    }
+
+    fn last_known(&self, name: &TableName) -> Option<Table> {
+        Some(self.state.table_of(self.table(name)?.shape.last_known()?))
+    }
+
+    fn rename(&mut self, old: &TableName, new: &TableName) {
+        if let Some(version) = self.version(old).filter(|version| version.exists()).cloned() {
+            self.set(old, Version::Gone);
+            self.set(new, version);
+        }
+    }
+
+    fn drop(&mut self, name: &TableName) {
+        match self.version(name).cloned() {
+            Some(Version::Table(table)) => self.set(name, Version::Dropped(table)),
+            Some(Version::View) => self.set(name, Version::Gone),
+            Some(Version::Dropped(_) | Version::Gone) | None => {}
+        }
+    }
+
+    fn restore(&mut self, dropped: &TableName, new: &TableName) -> bool {
+        let Some(Version::Dropped(table)) = self.version(dropped).cloned() else { return false };
+        self.set(dropped, Version::Gone);
+        self.set(new, Version::Table(table));
+        true
+    }
+
+    fn database(&self, name: &str) -> Option<Collation> {
+        self.state.database_at(&self.state.header().fold(name), END).cloned()
+    }
+
+    fn set_database(&mut self, name: &str, collation: Collation) {
+        self.state.put((self.state.header().fold(name), self.at.position), Database(Some(collation)));
+    }
+
+    fn drop_database(&mut self, name: &str) {
+        let name = self.state.header().fold(name);
+        for table in self.state.names_in(&name) {
+            self.drop(&table);
+        }
+        self.state.put((name, self.at.position), Database(None));
+    }
+
+    fn restore_database(&mut self, dropped: &str, new: &str) {
+        let dropped = self.state.header().fold(dropped);
+        let mut versions = self.state.database_versions(&dropped, END).skip_while(|(_, state)| state.is_some());
+        let Some((dropped_at, _)) = versions.next() else { return };
+        let collation = versions.next().and_then(|(_, collation)| collation.cloned());
+        drop(versions);
+        if let Some(collation) = collation {
+            self.set_database(new, collation);
+        }
+        for table in self.state.names_in(&dropped) {
+            if self.state.version_at(&table, END).is_some_and(|(since, _)| since == dropped_at) {
+                self.restore(&table, &TableName { database: Name::from(new), name: table.name.clone() });
+            }
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Imports: CREATE statements that describe the upstream, and that no tier applies.
+
+use std::sync::Arc;
+
+use ddlgate_sql as sql;
+
+use super::{Import, Imported, editor::FormerUids};
+use crate::{
+    Command, Error, Name, Position, ProducerId, Statement,
+    claims::Claims,
+    feed::sealed::Run,
+    limits,
+    schema::{Column, Table},
+    state::{Header, State},
+    validate,
+};
+
+/// Stands among an import's registrants for an operator. No producer has this name, so no join takes the import back.
+const OPERATOR: Name = Name::new_static("");
+
+#[derive(Debug, Clone)]
+pub struct ImportSchema {
+    pub producer: ProducerId,
+    pub position: Position,
+    pub statements: Vec<Arc<Statement>>,
+}
+
+impl Command for ImportSchema {
+    type Reply = ();
+}
+
+impl Run<()> for ImportSchema {
+    fn run(&self, state: &mut State) -> Result<(), Error> {
+        let described = describe_all(&self.statements, state.header())?;
+        let (name, producer) = state.current_producer(&self.producer)?;
+        let (position, stable) = (self.position, state.stable_watermark());
+        let is_at_the_beginning = position == stable && stable == state.header().initial_watermark;
+        for (what, statement) in described {
+            let is_new = state.is_new_import(position, &what, statement)?;
+            if is_new && position <= producer.watermark && !is_at_the_beginning {
+                return Err(Error::BelowWatermark { position, watermark: producer.watermark });
+            }
+            if is_new && is_at_the_beginning {
+                state.apply_import(position, &what, statement, &mut FormerUids::new());
+            }
+            if is_new || position > stable {
+                state.store_import(position, what, statement, &name);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An operator's import. At a stable position it only fills in what is unknown or missing there.
+#[derive(Debug, Clone)]
+pub struct SetSchema {
+    /// Zero: the stable watermark.
+    pub position: Position,
+    pub statements: Vec<Arc<Statement>>,
+}
+
+impl Command for SetSchema {
+    type Reply = ();
+}
+
+impl Run<()> for SetSchema {
+    fn run(&self, state: &mut State) -> Result<(), Error> {
+        let described = describe_all(&self.statements, state.header())?;
+        let stable = state.stable_watermark();
+        let position = if self.position == Position::ZERO { stable } else { self.position };
+        if position < state.header().initial_watermark {
+            let problem = "is below the feed's initial watermark; give a later one, or start a new feed there";
+            return Err(Error::invalid("position", problem));
+        }
+        if position <= stable {
+            let fill_in = |state: &mut State| {
+                described.into_iter().try_for_each(|(what, statement)| state.fill_in(position, what, statement))
+            };
+            return state.correct_history(position, fill_in);
+        }
+        for (what, statement) in described {
+            state.is_new_import(position, &what, statement)?;
+            state.store_import(position, what, statement, &OPERATOR);
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    pub(crate) fn imports_above(&self, position: Position) -> impl Iterator<Item = (&(Position, Imported), &Import)> {
+        let first = position.0.checked_add(1).map(|next| (Position(next), Imported::Database(Name::default())));
+        first.into_iter().flat_map(|first| self.imports.range(first..))
+    }
+
+    fn is_new_import(&self, position: Position, what: &Imported, statement: &Statement) -> Result<bool, Error> {
+        match self.imports.get(&(position, what.clone())) {
+            None => Ok(true),
+            Some(import) if import.statement.is_repeated_by(statement) => Ok(false),
+            Some(_) => Err(Error::ConflictingImport { name: what.to_string(), position }),
+        }
+    }
+
+    fn store_import(&mut self, position: Position, what: Imported, statement: &Arc<Statement>, registrant: &Name) {
+        let key = (position, what);
+        let same = self.imports.get(&key).filter(|import| import.statement.is_repeated_by(statement));
+        let mut import = same.cloned().unwrap_or_else(|| {
+            let arrival = self.header().last_import + 1;
+            self.put((), Header { last_import: arrival, ..self.header().clone() });
+            Import { statement: statement.clone(), arrival, registrants: Vec::new() }
+        });
+        if !import.registrants.contains(registrant) {
+            import.registrants.push(registrant.clone());
+        }
+        self.put(key, import);
+    }
+
+    /// Consumers may have decoded rows with what is known, so that must stay true.
+    fn fill_in(&mut self, position: Position, what: Imported, statement: &Arc<Statement>) -> Result<(), Error> {
+        let known = |state: &Self| match &what {
+            Imported::Table(name) => Some(state.table_of(state.known(state.table_at(name, position)?, position).ok()?)),
+            Imported::Database(_) => None,
+        };
+        if matches!(&what, Imported::Database(name) if self.database_at(name, position).is_some_and(|known| !known.charset.is_empty()))
+        {
+            return Ok(());
+        }
+        let (before, savepoint) = (known(self), self.savepoint());
+        self.apply_import(position, &what, statement, &mut FormerUids::new());
+        match (before, known(self)) {
+            (Some(before), Some(after)) if !have_the_same_rows(&before, &after) => {
+                return Err(Error::ConflictingImport { name: what.to_string(), position });
+            }
+            (Some(before), after) if after.is_none() || !before.options.collation.charset.is_empty() => {
+                self.roll_back_to(savepoint);
+            }
+            _ => self.store_import(position, what, statement, &OPERATOR),
+        }
+        Ok(())
+    }
+}
+
+/// A dump spells widths, collations and expressions otherwise than the DDL did.
+fn have_the_same_rows(known: &Table, imported: &Table) -> bool {
+    let agree = |(known, imported): (&Arc<Column>, &Arc<Column>)| {
+        let (ours, theirs) = (&known.data_type, &imported.data_type);
+        let charsets = [&known.collation.charset, &imported.collation.charset];
+        (&known.name, known.nullable, &ours.name, ours.unsigned, &ours.labels)
+            == (&imported.name, imported.nullable, &theirs.name, theirs.unsigned, &theirs.labels)
+            && (charsets[0] == charsets[1] || charsets.iter().any(|charset| charset.is_empty()))
+    };
+    known.columns.len() == imported.columns.len() && known.columns.iter().zip(&imported.columns).all(agree)
+}
+
+/// Databases first. Triggers and routines have no schema, and are left out.
+fn describe_all<'a>(
+    statements: &'a [Arc<Statement>],
+    feed: &Header,
+) -> Result<Vec<(Imported, &'a Arc<Statement>)>, Error> {
+    validate::at_most("statements", statements.len(), limits::KEYS_PER_CALL, "statements", "split the call")?;
+    let mut described = Vec::new();
+    for (n, statement) in statements.iter().enumerate() {
+        let what = describe(statement, feed).map_err(|error| error.in_statement(n))?;
+        described.extend(what.map(|what| (what, statement)));
+    }
+    described.sort_by_key(|(what, _)| matches!(what, Imported::Table(_)));
+    Ok(described)
+}
+
+fn describe(statement: &Statement, feed: &Header) -> Result<Option<Imported>, Error> {
+    statement.validate()?;
+    let claims = Claims::of(statement, &[], feed)?;
+    if claims.not_understood || !sql::is_definition(&statement.sql, &statement.session(feed.dialect)) {
+        return Err(Error::invalid("statement.sql", "creates no database, table, view or sequence; leave it out"));
+    }
+    let database = || claims.changed_databases().next().cloned().map(Imported::Database);
+    Ok(claims.changed_tables().next().cloned().map(Imported::Table).or_else(database))
+}
+
+impl std::fmt::Display for Imported {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Database(name) => write!(f, "database {}", name.escape_debug()),
+            Self::Table(name) => name.fmt(f),
+        }
+    }
+}
