@@ -52,7 +52,7 @@ pub async fn find_by_own_form(client: &Client, feed: &str, key: Key, typed: &str
 }
 
 /// A name that holds a dot goes in backticks.
-fn table(text: &str) -> Result<Table> {
+pub fn table(text: &str) -> Result<Table> {
     let parts = match text.strip_prefix('`') {
         Some(quoted) => quoted.split_once("`."),
         None => text.split_once('.'),
@@ -61,19 +61,22 @@ fn table(text: &str) -> Result<Table> {
     Ok(Table::new(database, name.strip_prefix('`').and_then(|name| name.strip_suffix('`')).unwrap_or(name)))
 }
 
-pub fn show(key: &Key) -> String {
-    let table = |table: &Table| match table.database.contains('.') {
+pub fn show_table(table: &Table) -> String {
+    match table.database.contains('.') {
         true => format!("`{}`.{}", table.database, table.name),
         false => format!("{}.{}", table.database, table.name),
-    };
+    }
+}
+
+pub fn show(key: &Key) -> String {
     let text = match key {
         Key::Ddl { position, ordinal: 0 } => format!("ddl {position}"),
         Key::Ddl { position, ordinal } => format!("ddl {position} {ordinal}"),
         Key::Rows(rows) => {
-            format!("rows {} {} {} {}", table(&rows.table), rows.first_position, rows.last_position, rows.lane)
+            format!("rows {} {} {} {}", show_table(&rows.table), rows.first_position, rows.last_position, rows.lane)
         }
         Key::File(file) => {
-            format!("file {} {} {} {}", table(&file.table), file.schema_version, file.sequence, file.lane)
+            format!("file {} {} {} {}", show_table(&file.table), file.schema_version, file.sequence, file.lane)
         }
         Key::AlterStart(start) => format!("start {start}"),
         Key::AlterAbort(start) => format!("abort {start}"),

@@ -7,6 +7,7 @@ mod keys;
 mod login;
 mod output;
 mod positions;
+mod schema;
 mod status;
 
 use std::{error::Error, process::ExitCode, time::Duration};
@@ -47,6 +48,9 @@ enum Verb {
     Status(status::Args),
     /// Say why a tier or a key waits, down to the root cause, and what would end the wait
     Explain(explain::Args),
+    /// Look at the schemas of tables, and import them
+    #[command(subcommand)]
+    Schema(schema::Verb),
     /// Set up feeds
     #[command(subcommand)]
     Feed(admin::FeedVerb),
@@ -76,6 +80,7 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Verb::Agent(args) => return Ok(agent::run(client, args, cli.json).await),
         Verb::Status(args) => status::run(&client, args).await?,
         Verb::Explain(args) => explain::run(&client, args).await?,
+        Verb::Schema(verb) => schema::run(&client, verb).await?,
         Verb::Feed(admin::FeedVerb::Create(args)) => admin::create_feed(&client, args).await?,
         Verb::Tier(admin::TierVerb::Create(args)) => admin::create_tier(&client, args).await?,
         Verb::ReportCrash(args) => admin::report_crash(&client, args).await?,

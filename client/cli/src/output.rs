@@ -63,7 +63,16 @@ pub fn statement_of(statement: &Option<proto::Statement>) -> proto::Statement {
 
 /// An enum value's name on the wire, without its type's: `ALTER_STATE_ROLLED_BACK` is `ROLLED_BACK`.
 pub fn short_name(wire_name: &'static str) -> &'static str {
-    let prefixes = ["DIALECT_", "TIER_MODE_", "ALTER_STATE_", "VERDICT_", "BLOCKER_REASON_"];
+    let prefixes = [
+        "DIALECT_",
+        "TIER_MODE_",
+        "ALTER_STATE_",
+        "VERDICT_",
+        "BLOCKER_REASON_",
+        "TABLE_STATE_",
+        "INDEX_KIND_",
+        "GENERATION_",
+    ];
     prefixes.iter().find_map(|prefix| wire_name.strip_prefix(prefix)).unwrap_or(wire_name)
 }
 

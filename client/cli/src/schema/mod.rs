@@ -1,0 +1,33 @@
+//! `ddlgate schema`: the feed's catalog, at any position.
+
+mod diff;
+mod history;
+mod show;
+
+use clap::Subcommand;
+use ddlgate_client::{Client, proto::GetStatusResponse};
+
+use crate::{Result, output::Report, positions};
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Show a table's schema, or list the tables
+    Show(show::Args),
+    /// List the versions of a table, with the statement that made each
+    History(history::Args),
+    /// Show what changed between two positions, in one table or in all
+    Diff(diff::Args),
+}
+
+pub async fn run(client: &Client, verb: Verb) -> Result<Report> {
+    match verb {
+        Verb::Show(args) => show::run(client, args).await,
+        Verb::History(args) => history::run(client, args).await,
+        Verb::Diff(args) => diff::run(client, args).await,
+    }
+}
+
+/// The position that a flag means. Without the flag, that is the stable watermark.
+fn position_or_stable(status: &GetStatusResponse, flag: Option<&str>) -> Result<u64> {
+    Ok(flag.map_or(Ok(status.stable_watermark), |text| positions::parse(status.dialect(), text))?)
+}
