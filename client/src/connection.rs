@@ -10,7 +10,8 @@ use std::{
 
 use ddlgate_proto::v1::{
     admin_service_client::AdminServiceClient, consumer_service_client::ConsumerServiceClient,
-    producer_service_client::ProducerServiceClient, query_service_client::QueryServiceClient,
+    lock_service_client::LockServiceClient, producer_service_client::ProducerServiceClient,
+    query_service_client::QueryServiceClient,
 };
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{
@@ -54,6 +55,10 @@ impl Services {
 
     pub fn consumer(self) -> ConsumerServiceClient<Channel> {
         ConsumerServiceClient::new(self.0).max_decoding_message_size(REPLY_BYTES)
+    }
+
+    pub fn lock(self) -> LockServiceClient<Channel> {
+        LockServiceClient::new(self.0).max_decoding_message_size(REPLY_BYTES)
     }
 
     pub fn query(self) -> QueryServiceClient<Channel> {
@@ -116,6 +121,18 @@ impl Connection {
                 return Err(error);
             }
             outage.pause(&error).await;
+        }
+    }
+
+    /// Fails unless opening the stream again may help.
+    pub async fn pause_after_broken_stream(&self, status: &Status) -> Result<()> {
+        let (endpoint, _) = &self.endpoints[self.current.load(Ordering::Relaxed) % self.endpoints.len()];
+        match Error::from_status(status, endpoint) {
+            error @ Error::Unavailable { .. } => {
+                Outage { next_pause: LONGEST_PAUSE, ..Outage::new() }.pause(&error).await;
+                Ok(())
+            }
+            error => Err(error),
         }
     }
 }

@@ -14,6 +14,7 @@ mod consumer;
 mod decision;
 mod error;
 mod key;
+mod lock;
 mod producer;
 mod projection;
 mod schemas;
@@ -29,6 +30,7 @@ pub use ddlgate_proto::{
 pub use decision::{Blocker, Decision};
 pub use error::{Error, Result};
 pub use key::{File, Key, Rows, Table};
+pub use lock::{DdlLock, LockRequest};
 pub use producer::Producer;
 pub use projection::{Field, Projection};
 pub use statement::Statement;

@@ -18,6 +18,7 @@ use tokio::{
 use crate::{
     admission::Admission,
     commit::{CommitLog, Ticket},
+    locks::Locks,
     store::{self, Record},
     waiters::Waiters,
 };
@@ -47,6 +48,7 @@ struct Slot {
     /// Asynchronous, so that calls queued behind a long command hold no thread that another feed needs.
     live: Mutex<LiveFeed>,
     waiters: Waiters,
+    locks: Locks,
 }
 
 struct LiveFeed {
@@ -57,7 +59,7 @@ struct LiveFeed {
 impl Slot {
     fn new(name: Name, feed: Feed, created: Ticket) -> Arc<Self> {
         let live = Mutex::new(LiveFeed { feed, last_change: created });
-        Arc::new(Self { name, created, live, waiters: Waiters::default() })
+        Arc::new(Self { name, created, live, waiters: Waiters::default(), locks: Locks::default() })
     }
 }
 
@@ -70,6 +72,15 @@ impl Coordinator {
     /// Ends every wait, and refuses further commands.
     pub fn stop(&self) {
         self.stopping.send_replace(true);
+    }
+
+    pub async fn until_stopping(&self) -> Refusal {
+        let _ = self.stopping.subscribe().wait_for(|stopping| *stopping).await;
+        Refusal::Stopping
+    }
+
+    pub fn locks(&self, feed: &str) -> Result<Locks, Refusal> {
+        Ok(self.slot(feed)?.locks.clone())
     }
 
     pub async fn create_feed(&self, name: &str, settings: &FeedSettings) -> Result<(), Refusal> {
@@ -113,7 +124,6 @@ impl Coordinator {
         }
         self.admit()?;
         let slot = self.slot(feed)?;
-        let mut stopping = self.stopping.subscribe();
         let deadline = Instant::now() + wait;
         let mut waiting_room = None;
         loop {
@@ -135,7 +145,7 @@ impl Coordinator {
             tokio::select! {
                 () = waiter.woken() => {}
                 () = sleep_until(deadline) => {}
-                _ = stopping.wait_for(|stopping| *stopping) => return Err(Refusal::Stopping),
+                stopping = self.until_stopping() => return Err(stopping),
             }
             check.resumed = true;
         }

@@ -5,6 +5,7 @@ mod commit;
 mod config;
 mod coordinator;
 mod grpc;
+mod locks;
 mod store;
 mod waiters;
 

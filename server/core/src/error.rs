@@ -42,6 +42,8 @@ pub enum Error {
         "{name} already has another definition at position {position}; check the position, or import it at a new one"
     )]
     ConflictingImport { name: String, position: Position },
+    #[error("request_id was used for another statement; give each statement an id of its own")]
+    ConflictingRequest,
 }
 
 impl Error {

@@ -13,6 +13,7 @@ mod error;
 mod feed;
 mod key;
 pub mod limits;
+mod lock;
 mod position;
 mod producer;
 mod query;
@@ -29,6 +30,7 @@ pub use decision::{Blocker, Decision, Verdict};
 pub use error::Error;
 pub use feed::{Command, Feed, Outcome};
 pub use key::{FileKey, Key, Name, RowsKey};
+pub use lock::{FinishDdl, Grant, LockClaim, LockQueue, LockRequest, LockTicket, LockView};
 pub use position::{DdlId, Epoch, Position, Timestamp};
 pub use producer::{
     AdvanceWatermark, CommitAlter, CrashReported, JoinProducer, JoinedProducer, ProducerId, RegisterDdl, ReportCrash,

@@ -17,7 +17,7 @@ pub const SQL_MODE_BYTES: usize = KIB;
 pub const VARIABLES: usize = 32;
 /// A `resume_token` or `source_position`. A MySQL GTID set grows with every server that ever wrote.
 pub const BOOKMARK_BYTES: usize = 64 * KIB;
-/// The keys of one call, and the tables in one `also_changes`.
+/// The keys of one call, the statements of one import, and the tables in one `also_changes`.
 pub const KEYS_PER_CALL: usize = 10_000;
 /// The producers of a feed, and the consumers of a tier.
 pub const AGENTS: usize = 4_096;
@@ -42,10 +42,18 @@ pub const PAGE_BYTES: usize = MIB;
 pub const AGENTS_PER_REASON: usize = 8;
 /// The decisions of one reply whose blockers carry a sentence. The rest keep reason, agent and key.
 pub const EXPLAINED_DECISIONS: usize = 1_000;
+/// The earlier requests that are named to one that waits for a lock.
+pub const LOCKS_AHEAD: usize = 32;
+/// The characters of a statement that others see while it holds or awaits a lock.
+pub const LOCK_SQL_CHARS: usize = 200;
+/// The request ids of DDL locks that a feed remembers.
+pub const REMEMBERED_REQUESTS: usize = 100_000;
 
 /// The default of `--max-calls`.
 pub const DEFAULT_CALLS: u32 = 4_096;
 /// The default of `--max-waits`.
 pub const DEFAULT_WAITS: u32 = 16_384;
+/// The DDL locks of a feed that are held or awaited.
+pub const LOCKS: usize = 1_000;
 /// The changes that are decided but not yet on disk.
 pub const UNSYNCED_BYTES: usize = 256 * MIB;

@@ -38,6 +38,12 @@ pub(crate) fn table(table: &TableName) -> Result<(), Error> {
     name("name", &table.name)
 }
 
+pub(crate) fn also_changes(tables: &[TableName]) -> Result<(), Error> {
+    at_most("also_changes", tables.len(), limits::KEYS_PER_CALL, "tables", "name fewer")?;
+    let check = |(n, one)| table(one).map_err(|error| error.within(format_args!("also_changes[{n}]")));
+    tables.iter().enumerate().try_for_each(check)
+}
+
 pub fn key_count(count: usize) -> Result<(), Error> {
     at_most("keys", count, limits::KEYS_PER_CALL, "keys", "split the call, and send seen_through with the last part")
 }

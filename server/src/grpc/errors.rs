@@ -24,7 +24,9 @@ impl From<Refusal> for Status {
                 Error::AgentNotFound { .. } => (Reason::AgentNotFound, None),
                 Error::TableNotFound { .. } => (Reason::TableNotFound, None),
                 Error::SchemaUnknown { .. } => (Reason::SchemaUnknown, None),
-                Error::ConflictingDdl { .. } | Error::ConflictingImport { .. } => (Reason::ConflictingDdl, None),
+                Error::ConflictingDdl { .. } | Error::ConflictingImport { .. } | Error::ConflictingRequest => {
+                    (Reason::ConflictingDdl, None)
+                }
                 Error::ConflictingSettings { field, .. } => (Reason::ConflictingSettings, Some(*field)),
                 Error::Fenced { .. } => (Reason::Fenced, None),
                 Error::BelowWatermark { .. } => (Reason::BelowWatermark, None),

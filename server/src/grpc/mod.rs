@@ -4,6 +4,7 @@ mod admin;
 mod consumer;
 mod convert;
 mod errors;
+mod lock;
 mod paging;
 mod producer;
 mod query;
@@ -15,6 +16,7 @@ use ddlgate_core::limits;
 use ddlgate_proto::v1::{
     admin_service_server::{self, AdminServiceServer},
     consumer_service_server::{self, ConsumerServiceServer},
+    lock_service_server::{self, LockServiceServer},
     producer_service_server::{self, ProducerServiceServer},
     query_service_server::{self, QueryServiceServer},
 };
@@ -31,10 +33,11 @@ use crate::{config::Config, coordinator::Coordinator};
 const GRACE: Duration = Duration::from_secs(2);
 
 /// The empty name stands for the whole server.
-const SERVICES: [&str; 5] = [
+const SERVICES: [&str; 6] = [
     "",
     admin_service_server::SERVICE_NAME,
     consumer_service_server::SERVICE_NAME,
+    lock_service_server::SERVICE_NAME,
     producer_service_server::SERVICE_NAME,
     query_service_server::SERVICE_NAME,
 ];
@@ -81,6 +84,7 @@ pub async fn serve(
         .add_service(AdminServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(ProducerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(ConsumerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
+        .add_service(LockServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(QueryServiceServer::new(api).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(health_service)
         .add_service(reflection().build_v1()?)

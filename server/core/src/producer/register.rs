@@ -8,7 +8,6 @@ use crate::{
     catalog::Import,
     claims::Claims,
     feed::sealed::Run,
-    limits,
     state::{Alter, Ddl, Record, Registrants, Rollback, State},
     validate,
 };
@@ -142,10 +141,7 @@ impl Command for RegisterDdl {
 impl Run<bool> for RegisterDdl {
     fn run(&self, state: &mut State) -> Result<bool, Error> {
         self.statement.validate()?;
-        validate::at_most("also_changes", self.also_changes.len(), limits::KEYS_PER_CALL, "tables", "name fewer")?;
-        for (n, table) in self.also_changes.iter().enumerate() {
-            validate::table(table).map_err(|error| error.within(format_args!("also_changes[{n}]")))?;
-        }
+        validate::also_changes(&self.also_changes)?;
         let registration = Registration::new(state, &self.producer, self.id.position)?;
         registration.register_ddl(state, self.id.ordinal, &self.statement, &self.also_changes, None)
     }

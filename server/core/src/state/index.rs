@@ -13,6 +13,7 @@ use crate::{
     AlterState, DdlId, Name, Position, TableName,
     catalog::{Database, Import, Part, Reference, Version},
     claims::{Queue, Scope},
+    lock::GrantedRequest,
 };
 
 /// Where a pending key stands in the order of its feed.
@@ -70,6 +71,8 @@ pub(crate) struct Indexes {
     /// By the table's uid.
     pub table_versions: Grouped<u64, (Position, TableName)>,
     pub part_ids: BTreeMap<Part, u64>,
+
+    pub granted_requests: Grouped<(), (u64, Name)>,
 }
 
 pub(crate) trait Indexed: Record {
@@ -191,5 +194,11 @@ impl Indexed for Part {
             Edit::Add => indexes.part_ids.insert(self.clone(), id),
             Edit::Remove => indexes.part_ids.remove(self),
         };
+    }
+}
+
+impl Indexed for GrantedRequest {
+    fn index(&self, id: &Name, edit: Edit, indexes: &mut Indexes) {
+        indexes.granted_requests.edit(edit, (), (self.number, id.clone()));
     }
 }

@@ -12,6 +12,7 @@ mod tables;
 
 use std::{collections::BTreeMap, ops::Deref};
 
+pub(crate) use grouped::{Edit, Grouped};
 pub(crate) use index::{Indexes, Place, Work};
 pub(crate) use records::*;
 pub use tables::DamagedRecord;

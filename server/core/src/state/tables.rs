@@ -13,6 +13,7 @@ use crate::{
     DdlId, Name, Position, TableName,
     catalog::{Database, Import, Imported, Part, Reference, Version},
     claims::Queue,
+    lock::GrantedRequest,
 };
 
 /// The stored records do not make up a feed.
@@ -122,6 +123,7 @@ tables! {
     18u8 databases: (Name, Position) => Database,
     19u8 references: (TableName, TableName) => Reference,
     20u8 imports: (Position, Imported) => Import,
+    21u8 granted_requests: Name => GrantedRequest,
 }
 
 fn swap<R: Indexed>(table: &mut BTreeMap<R::Key, R>, key: R::Key, record: Option<R>, indexes: &mut Indexes) -> Entry {

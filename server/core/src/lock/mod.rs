@@ -1,0 +1,146 @@
+//! Locks for DDL that has not run yet.
+//!
+//! The queue lives only as long as its callers' streams, so it is not stored. What is stored is what came of each
+//! request id, so that a retry does not run a statement twice.
+
+mod queue;
+
+use std::sync::Arc;
+
+pub use queue::{LockQueue, LockTicket, LockView};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Command, DdlId, Error, Feed, Name, Position, Statement, TableName, VersionView, claims::Claims, feed::sealed::Run,
+    limits, state::State, validate,
+};
+
+/// Stored under its request id.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct GrantedRequest {
+    /// Counts up, so that the oldest can be forgotten.
+    pub number: u64,
+    /// Of the statement, which catches an id that is used again by mistake.
+    checksum: u32,
+    progress: Progress,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Progress {
+    Granted { attempt: u64, in_doubt: bool },
+    Ran,
+}
+
+#[derive(Debug, Clone)]
+pub struct LockRequest {
+    pub statement: Arc<Statement>,
+    pub also_changes: Vec<TableName>,
+    /// Empty: it is not remembered.
+    pub request_id: Name,
+    pub holder: Name,
+    pub attempt: u64,
+}
+
+/// A request that may enter the queue. As a command it grants the lock, which only its turn there allows.
+#[derive(Debug, Clone)]
+pub struct LockClaim {
+    claims: Arc<Claims>,
+    view: LockView,
+    checksum: u32,
+    attempt: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Grant {
+    pub tables: Vec<VersionView>,
+    pub stable_watermark: Position,
+    pub in_doubt: bool,
+}
+
+impl Feed {
+    /// `None` if the request has run already.
+    pub fn claim_lock(&self, request: &LockRequest) -> Result<Option<LockClaim>, Error> {
+        let LockRequest { statement, also_changes, request_id, holder, attempt } = request.clone();
+        statement.validate()?;
+        validate::also_changes(&also_changes)?;
+        validate::optional_name("request_id", &request_id)?;
+        validate::optional_name("holder", &holder)?;
+        let claims = Arc::new(Claims::of(&statement, &also_changes, self.state.header())?);
+        let claims = self.state.with_unnamed_reads(&claims, DdlId::last_at(Position(u64::MAX)));
+
+        let checksum = crc32fast::hash([&statement.database, "\0", &statement.sql].concat().as_bytes());
+        let sql = statement.sql.chars().take(limits::LOCK_SQL_CHARS).collect();
+        let claim = LockClaim { claims, view: LockView { request_id, holder, sql, held: false }, checksum, attempt };
+        Ok((claim.progress(&self.state)? != Some(Progress::Ran)).then_some(claim))
+    }
+}
+
+impl LockClaim {
+    fn progress(&self, state: &State) -> Result<Option<Progress>, Error> {
+        match state.granted_requests.get(&self.view.request_id) {
+            Some(earlier) if earlier.checksum != self.checksum => Err(Error::ConflictingRequest),
+            earlier => Ok(earlier.map(|earlier| earlier.progress)),
+        }
+    }
+}
+
+impl Command for LockClaim {
+    /// `None` if the request has run meanwhile.
+    type Reply = Option<Grant>;
+}
+
+impl Run<Option<Grant>> for LockClaim {
+    fn run(&self, state: &mut State) -> Result<Option<Grant>, Error> {
+        let in_doubt = match self.progress(state)? {
+            None => false,
+            Some(Progress::Ran) => return Ok(None),
+            Some(Progress::Granted { attempt, in_doubt }) => in_doubt || attempt == 0 || attempt != self.attempt,
+        };
+        if !self.view.request_id.is_empty() {
+            state.remember(&self.view.request_id, self.checksum, Progress::Granted { attempt: self.attempt, in_doubt });
+        }
+        let stable_watermark = state.stable_watermark();
+        let tables = self.claims.changed_tables().map(|name| state.version_view(name, stable_watermark)).collect();
+        Ok(Some(Grant { tables, stable_watermark, in_doubt }))
+    }
+}
+
+impl State {
+    fn remember(&mut self, request_id: &Name, checksum: u32, progress: Progress) {
+        let number = self.index().granted_requests.range(&(), ..).next_back().map_or(0, |(newest, _)| newest + 1);
+        self.put(request_id.clone(), GrantedRequest { number, checksum, progress });
+        if self.granted_requests.len() > limits::REMEMBERED_REQUESTS {
+            let (_, oldest) = self.index().granted_requests.first(&()).expect("there are many").clone();
+            self.delete::<GrantedRequest>(oldest);
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct FinishDdl {
+    pub request_id: Name,
+    pub attempt: u64,
+    pub ran: bool,
+}
+
+impl Command for FinishDdl {
+    type Reply = ();
+}
+
+impl Run<()> for FinishDdl {
+    fn run(&self, state: &mut State) -> Result<(), Error> {
+        validate::name("request_id", &self.request_id)?;
+        match state.granted_requests.get(&self.request_id).cloned() {
+            Some(request) if self.ran => {
+                state.put(self.request_id.clone(), GrantedRequest { progress: Progress::Ran, ..request });
+            }
+            // An attempt can only speak for itself: another may be running the statement by now.
+            Some(GrantedRequest { progress: Progress::Granted { attempt, .. }, .. }) if attempt == self.attempt => {
+                state.delete::<GrantedRequest>(self.request_id.clone());
+            }
+            None if self.ran => return Err(Error::invalid("request_id", "was never granted; check it, and the feed")),
+            _ => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,66 @@
+use ddlgate_core::{FinishDdl, LockRequest, LockView};
+use ddlgate_proto::v1::{self as wire, lock_ddl_response::Kind, lock_service_server::LockService};
+use futures_util::stream::{self, BoxStream, StreamExt};
+use tonic::{Request, Status};
+
+use super::{
+    Api, Reply,
+    convert::{statement_in, table_in},
+    errors::refuse,
+    schemas::version_out,
+};
+use crate::locks::{LockCall, LockNews};
+
+#[tonic::async_trait]
+impl LockService for Api {
+    type LockDdlStream = BoxStream<'static, Result<wire::LockDdlResponse, Status>>;
+
+    async fn lock_ddl(&self, request: Request<wire::LockDdlRequest>) -> Reply<Self::LockDdlStream> {
+        let request = request.into_inner();
+        let lock = LockRequest {
+            statement: statement_in(request.statement).map_err(refuse)?,
+            also_changes: request.also_changes.into_iter().map(table_in).collect(),
+            request_id: request.request_id.into(),
+            holder: request.holder.into(),
+            attempt: request.attempt,
+        };
+        let call = LockCall::enter(self.0.clone(), request.feed, &lock).await?;
+        let news = stream::try_unfold(call, |mut call| async move {
+            Ok(call.next().await?.map(|news| (wire::LockDdlResponse { kind: Some(news_out(news)) }, call)))
+        });
+        Ok(news.boxed().into())
+    }
+
+    async fn finish_ddl(&self, request: Request<wire::FinishDdlRequest>) -> Reply<wire::FinishDdlResponse> {
+        let wire::FinishDdlRequest { feed, request_id, attempt, ran } = request.into_inner();
+        self.0.execute(&feed, &FinishDdl { request_id: request_id.into(), attempt, ran }).await?;
+        Ok(wire::FinishDdlResponse {}.into())
+    }
+
+    async fn list_locks(&self, request: Request<wire::ListLocksRequest>) -> Reply<wire::ListLocksResponse> {
+        let locks = self.0.locks(&request.get_ref().feed)?.borrow().list();
+        Ok(wire::ListLocksResponse { locks: locks_out(locks) }.into())
+    }
+}
+
+fn news_out(news: LockNews) -> Kind {
+    match news {
+        LockNews::Queued { ahead, truncated } => Kind::Queued(wire::LockQueued { ahead: locks_out(ahead), truncated }),
+        LockNews::Granted(grant) => Kind::Granted(wire::LockGranted {
+            tables: grant.tables.into_iter().map(version_out).collect(),
+            stable_watermark: grant.stable_watermark.0,
+            in_doubt: grant.in_doubt,
+        }),
+        LockNews::Done => Kind::Done(wire::LockDone {}),
+    }
+}
+
+fn locks_out(locks: Vec<LockView>) -> Vec<wire::Lock> {
+    let lock_out = |LockView { request_id, holder, sql, held }| wire::Lock {
+        request_id: request_id.into(),
+        holder: holder.into(),
+        sql: sql.into(),
+        held,
+    };
+    locks.into_iter().map(lock_out).collect()
+}
