@@ -5,10 +5,9 @@ use std::{io::IsTerminal, process::ExitCode};
 use clap::{Subcommand, ValueEnum, builder::FalseyValueParser};
 use ddlgate_agents::{binlog, replica};
 use ddlgate_client::Client;
-use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-use crate::{Result, login::Login, output::printable};
+use crate::{Result, login::Login, output::printable, signals};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -101,13 +100,7 @@ pub async fn run(client: Client, args: Args, as_json: bool) -> ExitCode {
 }
 
 async fn run_until_stopped(client: Client, args: Args) -> Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let stop = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
+    let stop = signals::stop()?;
     match args.agent {
         Agent::Binlog { feed, source, from, producer, server_id } => {
             let mut options = binlog::Options::new(feed, args.login.database(&source)?);

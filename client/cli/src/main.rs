@@ -8,6 +8,7 @@ mod login;
 mod output;
 mod positions;
 mod schema;
+mod signals;
 mod status;
 
 use std::{error::Error, process::ExitCode, time::Duration};
