@@ -12,6 +12,8 @@ const AS_WHOEVER_RUNS_US: &str = "--user=root";
 pub struct MariaDb {
     pub name: char,
     pub port: u16,
+    /// The `TZ` of its next start.
+    pub time_zone: String,
     process: Option<Process>,
     flags: Vec<String>,
     folder: TempDir,
@@ -45,7 +47,7 @@ impl MariaDb {
     }
 
     fn named(name: char, flags: Vec<String>) -> Self {
-        Self { name, port: free_port(), process: None, flags, folder: TempDir::new().unwrap() }
+        Self { name, port: free_port(), time_zone: "UTC".into(), process: None, flags, folder: TempDir::new().unwrap() }
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -71,7 +73,7 @@ impl MariaDb {
             self.name as u8 - b'A' + 1,
         );
         let mut server = Command::new(tool("mariadbd"));
-        server.args(settings.split(' ')).args(&self.flags);
+        server.args(settings.split(' ')).args(&self.flags).env("TZ", &self.time_zone);
         server.args([
             format!("--datadir={folder}/data"),
             format!("--tmpdir={folder}"),

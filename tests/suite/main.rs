@@ -10,3 +10,4 @@ mod limits;
 mod producer;
 mod raw;
 mod serving;
+mod sessions;

@@ -33,19 +33,30 @@ static ENCODINGS: [(&str, &Encoding); 25] = [
     ("euckr", EUC_KR),
 ];
 
-/// The character set of each collation id, as a server lists them.
+/// The collations by their ids, as a server lists them.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Charsets(Arc<HashMap<u16, String>>);
+pub(crate) struct Charsets(Arc<HashMap<u16, Collation>>);
+
+#[derive(Debug)]
+pub(crate) struct Collation {
+    pub name: String,
+    pub charset: String,
+}
 
 impl Charsets {
-    pub fn new(collations: Vec<(u16, String)>) -> Self {
-        Self(Arc::new(collations.into_iter().collect()))
+    /// Takes each collation's id, name and character set.
+    pub fn new(collations: Vec<(u16, String, String)>) -> Self {
+        Self(Arc::new(collations.into_iter().map(|(id, name, charset)| (id, Collation { name, charset })).collect()))
+    }
+
+    pub fn collation(&self, id: u16) -> Option<&Collation> {
+        self.0.get(&id)
     }
 
     /// Fails with the name of the character set.
     pub fn decode(&self, collation: Option<u16>, text: &[u8]) -> Result<String, &str> {
         // The ids that the server does not list belong to its newer Unicode collations.
-        let charset = collation.and_then(|id| self.0.get(&id)).map_or("utf8mb4", String::as_str);
+        let charset = collation.and_then(|id| self.collation(id)).map_or("utf8mb4", |known| &known.charset);
         let (_, encoding) = ENCODINGS.iter().find(|(name, _)| *name == charset).ok_or(charset)?;
         encoding.decode_without_bom_handling_and_without_replacement(text).map(Cow::into_owned).ok_or(charset)
     }

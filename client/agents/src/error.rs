@@ -46,6 +46,7 @@ pub(crate) mod code {
     pub const TOO_MANY_CONNECTIONS: u16 = 1040;
     pub const ACCESS_DENIED: u16 = 1045;
     pub const SHUTTING_DOWN: u16 = 1053;
+    pub const NO_SUCH_COLUMN: u16 = 1054;
     pub const NO_SUCH_THREAD: u16 = 1094;
     pub const NETWORK: std::ops::RangeInclusive<u16> = 1152..=1161;
     pub const USER_LIMIT_REACHED: u16 = 1226;

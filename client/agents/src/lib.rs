@@ -6,6 +6,7 @@ mod charsets;
 mod database;
 mod error;
 mod gtid;
+mod numbers;
 pub mod replica;
 mod setup;
 

@@ -26,6 +26,7 @@ mod session;
 
 pub use claims::{Claims, Namespace, ObjectName};
 pub use error::Error;
+pub use parser::table_use::{QualifiedName, TableUse, table_use};
 pub use session::{Dialect, Limits, Session};
 
 use cursor::Cursor;

@@ -1,5 +1,6 @@
 use std::{fmt, str::FromStr};
 
+use super::temporary::TemporaryTables;
 use crate::{GtidPosition, InvalidGtid};
 
 /// Where to read on. Its text is the producer's resume token.
@@ -13,13 +14,16 @@ pub(super) struct Bookmark {
     /// rotated without a write, that skips the only file that tells of the restart. Asking for the last transaction
     /// again makes it send every file from that one on.
     pub replay_after: Option<GtidPosition>,
+    /// Those that are open at `at`.
+    pub temporary: TemporaryTables,
 }
 
 impl fmt::Display for Bookmark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // The prefix keeps the token of an empty log from being empty, which would mean "not begun".
         write!(f, "at={}", self.at)?;
-        self.replay_after.as_ref().map_or(Ok(()), |earlier| write!(f, " replay={earlier}"))
+        self.replay_after.as_ref().map_or(Ok(()), |earlier| write!(f, " replay={earlier}"))?;
+        if self.temporary.is_empty() { Ok(()) } else { write!(f, " temporary={}", self.temporary) }
     }
 }
 
@@ -29,9 +33,11 @@ impl FromStr for Bookmark {
     /// Takes a bare GTID position too, which is what a person would store.
     fn from_str(token: &str) -> Result<Self, InvalidGtid> {
         let token = token.strip_prefix("at=").unwrap_or(token);
+        let (token, temporary) = token.split_once(" temporary=").unwrap_or((token, ""));
+        let temporary = temporary.parse().map_err(|_| InvalidGtid::Malformed)?;
         Ok(match token.split_once(" replay=") {
-            Some((at, earlier)) => Self { at: at.parse()?, replay_after: Some(earlier.parse()?) },
-            None => Self { at: token.parse()?, replay_after: None },
+            Some((at, earlier)) => Self { at: at.parse()?, replay_after: Some(earlier.parse()?), temporary },
+            None => Self { at: token.parse()?, replay_after: None, temporary },
         })
     }
 }

@@ -1,5 +1,8 @@
-//! Binlog events, as far as ordering needs them. The driver frames them, but knows none of MariaDB's own types.
+//! Binlog events, short of their rows. The driver frames them, but knows none of MariaDB's own types.
 
+use std::io::Read;
+
+use flate2::bufread::{DeflateDecoder, ZlibDecoder};
 use mysql_async::binlog::{BinlogChecksumAlg, EventFlags, events::Event as RawEvent};
 
 use super::query::Query;
@@ -27,33 +30,48 @@ pub enum Unreadable {
     Position(#[from] InvalidGtid),
 }
 
-pub(super) enum Event<'a> {
+pub(crate) enum Event<'a> {
     /// The first event of a file. `restarted` names the server if its start is what opened the file.
     FormatDescription {
         restarted: Option<u32>,
+        /// Of the server that wrote the file, as `SELECT VERSION()` prints it.
+        version: &'a [u8],
     },
     /// What the log held before this file.
     FileBegins(GtidPosition),
     GroupBegins(GroupHeader),
     Query(Query<'a>),
-    /// A commit, or the end of the first half of an XA transaction.
-    GroupEnds,
-    /// Rows, and the values and data that a statement needs.
-    Content,
+    /// A commit, or without `xid` the end of the first half of an XA transaction.
+    GroupEnds {
+        xid: Option<u64>,
+    },
+    Content(Content),
     Housekeeping,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct GroupHeader {
+pub(crate) enum Content {
+    TableMap,
+    Rows,
+    /// A LOAD DATA that is logged as a statement.
+    LoadData,
+    /// The values and data that a statement needs, or its text as a comment.
+    Context,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct GroupHeader {
     pub gtid: Gtid,
     /// The group ends with its one statement, and has no commit.
     pub standalone: bool,
     pub phase: Option<Phase>,
+    /// Names the XA transaction that this group prepares or, if it is standalone, ends.
+    pub xa: Option<Vec<u8>>,
 }
 
 /// The phases of a two-phase ALTER. An end names its start by the sequence number within its own domain.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Phase {
+pub(crate) enum Phase {
     Start,
     Commit { start_sequence: u64 },
     Rollback { start_sequence: u64 },
@@ -66,9 +84,11 @@ mod kind {
     pub const FORMAT_DESCRIPTION: u8 = 15;
     pub const XID: u8 = 16;
     pub const EXECUTE_LOAD_QUERY: u8 = 18;
+    pub const TABLE_MAP: u8 = 19;
     pub const INCIDENT: u8 = 26;
     pub const HEARTBEAT: u8 = 27;
     pub const XA_PREPARE: u8 = 38;
+    pub const ANNOTATE_ROWS: u8 = 160;
     pub const BINLOG_CHECKPOINT: u8 = 161;
     pub const GTID: u8 = 162;
     pub const GTID_LIST: u8 = 163;
@@ -79,8 +99,8 @@ mod kind {
     pub const STATEMENT_VALUES: [u8; 3] = [5, 13, 14];
     /// APPEND_BLOCK, DELETE_FILE and BEGIN_LOAD_QUERY.
     pub const LOAD_DATA: [u8; 3] = [9, 11, 17];
-    /// TABLE_MAP and ANNOTATE_ROWS; then write, update and delete in two versions, plain and compressed.
-    pub const ROWS: [u8; 14] = [19, 160, 23, 24, 25, 30, 31, 32, 166, 167, 168, 169, 170, 171];
+    /// Write, update and delete in two versions, plain and compressed.
+    pub const ROWS: [u8; 12] = [23, 24, 25, 30, 31, 32, 166, 167, 168, 169, 170, 171];
 }
 
 impl<'a> Event<'a> {
@@ -96,24 +116,24 @@ impl<'a> Event<'a> {
         verify_checksum(raw)?;
         Ok(match kind {
             kind::FORMAT_DESCRIPTION => {
-                let _binlog_and_server_versions = body.take(2 + 50)?;
-                Self::FormatDescription { restarted: (body.u32()? != 0).then_some(header.server_id()) }
+                let (_binlog_version, padded) = (body.u16()?, body.take(50)?);
+                let version = padded.split(|byte| *byte == 0).next().unwrap_or_default();
+                Self::FormatDescription { restarted: (body.u32()? != 0).then_some(header.server_id()), version }
             }
             kind::GTID_LIST => Self::FileBegins(gtid_list(body)?),
             kind::GTID => Self::GroupBegins(group_header(body, header.server_id())?),
-            kind::QUERY => Self::Query(Query::decode(body, header.timestamp(), false)?),
-            kind::COMPRESSED_QUERY => Self::Query(Query::decode(body, header.timestamp(), true)?),
-            kind::XID | kind::XA_PREPARE => Self::GroupEnds,
+            kind::QUERY => Self::Query(Query::decode(body, &header, false)?),
+            kind::COMPRESSED_QUERY => Self::Query(Query::decode(body, &header, true)?),
+            kind::XID => Self::GroupEnds { xid: Some(body.u64()?) },
+            kind::XA_PREPARE => Self::GroupEnds { xid: None },
             kind::STOP | kind::ROTATE | kind::BINLOG_CHECKPOINT => Self::Housekeeping,
             kind::INCIDENT => return Err(Unreadable::Incident),
-            kind::EXECUTE_LOAD_QUERY => Self::Content,
-            _ if kind::ROWS
-                .iter()
-                .chain(&kind::STATEMENT_VALUES)
-                .chain(&kind::LOAD_DATA)
-                .any(|known| *known == kind) =>
-            {
-                Self::Content
+            kind::EXECUTE_LOAD_QUERY => Self::Content(Content::LoadData),
+            kind::TABLE_MAP => Self::Content(Content::TableMap),
+            kind::ANNOTATE_ROWS => Self::Content(Content::Context),
+            _ if kind::ROWS.contains(&kind) => Self::Content(Content::Rows),
+            _ if kind::STATEMENT_VALUES.contains(&kind) || kind::LOAD_DATA.contains(&kind) => {
+                Self::Content(Content::Context)
             }
             _ => return Err(Unreadable::UnknownType(kind)),
         })
@@ -155,10 +175,12 @@ fn group_header(mut body: Bytes, server: u32) -> Result<GroupHeader, Unreadable>
     if flags & HAS_COMMIT_ID != 0 {
         body.u64()?;
     }
+    let mut xa = None;
     if flags & HAS_XID != 0 {
-        let _format = body.u32()?;
-        let length = usize::from(body.u8()?) + usize::from(body.u8()?);
-        body.take(length)?;
+        let format_and_lengths = body.take(6)?;
+        let length = usize::from(format_and_lengths[4]) + usize::from(format_and_lengths[5]);
+        // The server tells XA transactions apart without their format.
+        xa = Some([&format_and_lengths[4..], body.take(length)?].concat());
     }
     // The extra flags are left out where none is set.
     let extra = body.u8().unwrap_or(0);
@@ -172,11 +194,11 @@ fn group_header(mut body: Bytes, server: u32) -> Result<GroupHeader, Unreadable>
         EXTRA_ROLLBACK => Some(Phase::Rollback { start_sequence: body.u64()? }),
         _ => return Err(Unreadable::Malformed),
     };
-    Ok(GroupHeader { gtid, standalone: flags & STANDALONE != 0, phase })
+    Ok(GroupHeader { gtid, standalone: flags & STANDALONE != 0, phase, xa })
 }
 
 /// What is left of an event's body. Numbers are little-endian.
-pub(super) struct Bytes<'a>(pub &'a [u8]);
+pub(crate) struct Bytes<'a>(pub &'a [u8]);
 
 impl<'a> Bytes<'a> {
     pub fn take(&mut self, count: usize) -> Result<&'a [u8], Unreadable> {
@@ -190,6 +212,24 @@ impl<'a> Bytes<'a> {
 
     pub fn number(&mut self, width: usize) -> Result<u64, Unreadable> {
         Ok(self.take(width)?.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte)))
+    }
+
+    pub fn big_endian(&mut self, width: usize) -> Result<u64, Unreadable> {
+        Ok(self.take(width)?.iter().fold(0, |number, byte| number << 8 | u64::from(*byte)))
+    }
+
+    /// All that is left, which is compressed. The first byte says how many more hold the inflated length, and whether
+    /// zlib's wrapper is left out.
+    pub fn inflate(mut self) -> Result<Vec<u8>, Unreadable> {
+        let header = self.u8()?;
+        let length = self.big_endian(usize::from(header & 0x07).min(4))?;
+        let mut inflated = Vec::new();
+        let read = match header & 0xF8 {
+            0x80 => ZlibDecoder::new(self.0).take(length + 1).read_to_end(&mut inflated),
+            0x88 => DeflateDecoder::new(self.0).take(length + 1).read_to_end(&mut inflated),
+            _ => return Err(Unreadable::Malformed),
+        };
+        if read.is_ok_and(|read| read as u64 == length) { Ok(inflated) } else { Err(Unreadable::Malformed) }
     }
 
     pub fn u8(&mut self) -> Result<u8, Unreadable> {

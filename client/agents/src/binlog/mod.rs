@@ -1,11 +1,15 @@
 //! The producer that reads a MariaDB primary's binary log.
 
 mod bookmark;
-mod event;
-mod query;
+#[allow(dead_code)]
+pub(crate) mod event;
+#[allow(dead_code)]
+pub(crate) mod query;
 mod reader;
 mod reporter;
-mod source;
+pub(crate) mod source;
+mod system_zone;
+mod temporary;
 #[cfg(test)]
 mod tests;
 
@@ -149,7 +153,9 @@ async fn follow(reporter: &mut Reporter, options: &Options) -> Result<Infallible
     // What came before the trouble is sound, and a crash report within it takes effect only with the watermark.
     let sound = match (&error, reader.bookmark()) {
         (Error::Disconnected(_) | Error::Unreadable { .. }, all) => Some(all),
-        (Error::EventRefused { .. }, all) => all.replay_after.map(|at| Bookmark { at, replay_after: None }),
+        (Error::EventRefused { .. }, all) => {
+            all.replay_after.map(|at| Bookmark { at, replay_after: None, temporary: all.temporary })
+        }
         _ => None,
     };
     if let Some(bookmark) = sound {
@@ -160,9 +166,9 @@ async fn follow(reporter: &mut Reporter, options: &Options) -> Result<Infallible
 
 async fn resume(bookmark: &Bookmark, options: &Options) -> Result<(Stream, Reader)> {
     let open_after = async |position: &GtidPosition| {
-        let source = Source::connect(options).await?;
+        let mut source = Source::connect(options).await?;
         source.ensure_reaches(&bookmark.at)?;
-        let reader = Reader::new(position.clone(), source.charsets.clone());
+        let reader = Reader::resume(&mut source, position, bookmark).await?;
         Ok((source.stream_after(position).await?, reader))
     };
     if let Some(earlier) = &bookmark.replay_after {

@@ -2,12 +2,13 @@
 
 use std::{
     borrow::Cow,
-    io::Read,
+    collections::BTreeMap,
     time::{Duration, SystemTime},
 };
 
 use ddlgate_client::Statement;
-use ddlgate_sql::{Dialect, Session};
+use ddlgate_sql::{Dialect, Session, TableUse};
+use mysql_async::binlog::{EventFlags, events::BinlogEventHeader};
 
 use super::event::{Bytes, Unreadable};
 use crate::charsets::Charsets;
@@ -20,8 +21,16 @@ const SQL_MODES: &str = "REAL_AS_FLOAT PIPES_AS_CONCAT ANSI_QUOTES IGNORE_SPACE 
     TRADITIONAL NO_AUTO_CREATE_USER HIGH_NOT_PRECEDENCE NO_ENGINE_SUBSTITUTION PAD_CHAR_TO_FULL_LENGTH \
     EMPTY_STRING_IS_NULL SIMULTANEOUS_ASSIGNMENT TIME_ROUND_FRACTIONAL";
 
-pub(super) struct Query<'a> {
-    text: Cow<'a, [u8]>,
+const NO_FOREIGN_KEY_CHECKS: u32 = 1 << 26;
+/// Older servers leave it clear whatever the setting is.
+const EXPLICIT_DEFAULTS_FOR_TIMESTAMP: u32 = 1 << 24;
+
+pub(crate) struct Query<'a> {
+    pub text: Cow<'a, [u8]>,
+    /// The id of the session, on the server where the statement ran first.
+    pub thread: u32,
+    /// It is set on all that opened a temporary table, and on some that did not.
+    pub is_thread_specific: bool,
     database: &'a [u8],
     seconds: u32,
     variables: Variables<'a>,
@@ -30,19 +39,27 @@ pub(super) struct Query<'a> {
 #[derive(Default)]
 struct Variables<'a> {
     sql_mode: u64,
+    flags: Option<u32>,
     client_collation: Option<u16>,
+    connection_collation: Option<u16>,
+    server_collation: Option<u16>,
+    /// MySQL's `default_collation_for_utf8mb4`.
+    utf8mb4_collation: Option<u16>,
+    /// MariaDB's `character_set_collations`: pairs of ids, of which the first stands for its character set.
+    default_collations: Option<&'a [u8]>,
     time_zone: &'a [u8],
     microseconds: u64,
 }
 
 impl<'a> Query<'a> {
-    pub fn decode(mut body: Bytes<'a>, seconds: u32, is_compressed: bool) -> Result<Self, Unreadable> {
-        let _thread_and_duration = body.take(8)?;
+    pub fn decode(mut body: Bytes<'a>, header: &BinlogEventHeader, is_compressed: bool) -> Result<Self, Unreadable> {
+        let (thread, _duration) = (body.u32()?, body.u32()?);
         let (database_length, _error_code, variables_length) = (body.u8()?, body.u16()?, body.u16()?);
         let variables = Variables::decode(Bytes(body.take(variables_length.into())?))?;
         let (database, _nul) = (body.take(database_length.into())?, body.u8()?);
-        let text = if is_compressed { inflate(body)?.into() } else { body.0.into() };
-        Ok(Self { text, database, seconds, variables })
+        let text = if is_compressed { body.inflate()?.into() } else { body.0.into() };
+        let is_thread_specific = header.flags().contains(EventFlags::LOG_EVENT_THREAD_SPECIFIC_F);
+        Ok(Self { text, thread, is_thread_specific, database, seconds: header.timestamp(), variables })
     }
 
     /// How a transaction without a transactional table ends.
@@ -50,14 +67,31 @@ impl<'a> Query<'a> {
         matches!(&*self.text, b"COMMIT" | b"ROLLBACK")
     }
 
-    /// `None` if it is no DDL. Such a statement may hold a password, so it never leaves this process.
-    pub fn ddl(&self, charsets: &Charsets) -> Result<Option<Statement>, Unreadable> {
+    fn sql_mode(&self) -> String {
         let modes = SQL_MODES.split(' ').enumerate().filter(|(bit, _)| self.variables.sql_mode >> bit & 1 == 1);
-        let sql_mode = modes.map(|(_, name)| name).collect::<Vec<_>>().join(",");
-        let database = String::from_utf8_lossy(self.database);
-        // Keywords are ASCII in every client character set, so a row statement needs no exact decoding.
+        modes.map(|(_, name)| name).collect::<Vec<_>>().join(",")
+    }
+
+    /// Keywords are ASCII in every client character set, so telling statements apart needs no exact decoding.
+    fn skim<T>(&self, read: impl FnOnce(&str, &Session) -> T) -> T {
+        let (database, sql_mode) = (String::from_utf8_lossy(self.database), self.sql_mode());
         let session = Session { dialect: Dialect::MariaDb, database: &database, sql_mode: &sql_mode };
-        if !ddlgate_sql::is_ddl(&String::from_utf8_lossy(&self.text), &session) {
+        read(&String::from_utf8_lossy(&self.text), &session)
+    }
+
+    pub fn is_ddl(&self) -> bool {
+        self.skim(ddlgate_sql::is_ddl)
+    }
+
+    /// Only names in UTF-8 come out right.
+    pub fn table_use(&self) -> Option<TableUse> {
+        self.skim(ddlgate_sql::table_use)
+    }
+
+    /// `None` if it is no DDL. Such a statement may hold a password, so it never leaves this process. `version` is that
+    /// of the server that wrote the log.
+    pub fn ddl(&self, charsets: &Charsets, version: &str) -> Result<Option<Statement>, Unreadable> {
+        if !self.is_ddl() {
             return Ok(None);
         }
 
@@ -69,11 +103,16 @@ impl<'a> Query<'a> {
                 .decode(self.variables.client_collation, &self.text)
                 .map_err(|set| Unreadable::Text(set.into()))?,
         };
-        let mut statement = Statement::new(sql).in_database(database);
+        let mut statement = Statement::new(sql).in_database(String::from_utf8_lossy(self.database));
         let since_epoch = Duration::from_secs(self.seconds.into()) + Duration::from_micros(self.variables.microseconds);
         statement.execute_time = (!is_recovered).then(|| SystemTime::UNIX_EPOCH + since_epoch);
         statement.time_zone = String::from_utf8_lossy(self.variables.time_zone).into();
-        statement.sql_mode = sql_mode;
+        statement.sql_mode = self.sql_mode();
+        // The session of a recovered ALTER is the server's own, not the one that ran it.
+        if !is_recovered {
+            statement.variables = self.variables.by_name(charsets, version);
+        }
+        statement.variables.extend((!version.is_empty()).then(|| ("version".into(), version.into())));
         Ok(Some(statement))
     }
 }
@@ -83,18 +122,33 @@ impl<'a> Variables<'a> {
         let mut variables = Self::default();
         while let Ok(code) = bytes.u8() {
             match code {
+                0 => variables.flags = Some(bytes.u32()?),
                 1 => variables.sql_mode = bytes.u64()?,
-                4 => variables.client_collation = Some(Bytes(bytes.take(6)?).u16()?),
+                4 => {
+                    variables.client_collation = Some(bytes.u16()?);
+                    variables.connection_collation = Some(bytes.u16()?);
+                    variables.server_collation = Some(bytes.u16()?);
+                }
                 5 => variables.time_zone = bytes.take_counted()?,
                 128 => variables.microseconds = bytes.number(3)?,
-                // Flags, auto-increment settings, and the size of the original event.
-                0 | 3 | 10 => drop(bytes.take(4)?),
+                18 => variables.utf8mb4_collation = Some(bytes.u16()?),
+                131 => {
+                    let pairs = usize::from(bytes.u8()?);
+                    variables.default_collations = Some(bytes.take(4 * pairs)?);
+                }
+                // The phase of an ALTER. A commit or rollback adds the sequence number of its start.
+                130 => {
+                    let ends_alter = bytes.u8()? & 0x0C != 0;
+                    bytes.take(if ends_alter { 8 } else { 0 })?;
+                }
+                // Auto-increment settings, and the size of the original event.
+                3 | 10 => drop(bytes.take(4)?),
                 // The catalog.
                 6 => drop(bytes.take_counted()?),
                 // The locale, and the database's collation.
                 7 | 8 => drop(bytes.take(2)?),
-                // The tables of a multi-table update.
-                9 => drop(bytes.take(8)?),
+                // The tables of a multi-table update, and the XID of a DDL.
+                9 | 129 => drop(bytes.take(8)?),
                 // The invoker's user and host.
                 11 => drop((bytes.take_counted()?, bytes.take_counted()?)),
                 // New variables are written last, so that a reader can stop at the first that it does not know.
@@ -103,15 +157,36 @@ impl<'a> Variables<'a> {
         }
         Ok(variables)
     }
+
+    /// Whatever the log does not fix is left out.
+    fn by_name(&self, charsets: &Charsets, version: &str) -> BTreeMap<String, String> {
+        let collation = |id: Option<u16>| charsets.collation(id?).map(|collation| collation.name.clone());
+        let switch = |is_on| if is_on { "ON" } else { "OFF" }.to_owned();
+        let explicit_defaults = self.flags.map(|flags| flags & EXPLICIT_DEFAULTS_FOR_TIMESTAMP != 0);
+        let default_collation = |pair: &[u8]| {
+            let mut ids = Bytes(pair);
+            Some(format!("{}={}", charsets.collation(ids.u16().ok()?)?.charset, collation(ids.u16().ok())?))
+        };
+        let default_collations = self
+            .default_collations
+            .and_then(|pairs| pairs.chunks(4).map(default_collation).collect::<Option<Vec<_>>>());
+        let all = [
+            ("collation_server", collation(self.server_collation)),
+            ("collation_connection", collation(self.connection_collation)),
+            ("default_collation_for_utf8mb4", collation(self.utf8mb4_collation)),
+            ("character_set_collations", default_collations.map(|pairs| pairs.join(","))),
+            ("foreign_key_checks", self.flags.map(|flags| switch(flags & NO_FOREIGN_KEY_CHECKS == 0))),
+            (
+                "explicit_defaults_for_timestamp",
+                explicit_defaults.filter(|is_on| *is_on || logs_explicit_defaults(version)).map(switch),
+            ),
+        ];
+        all.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+    }
 }
 
-/// The first byte says how many more hold the inflated length, which is big-endian.
-fn inflate(mut body: Bytes) -> Result<Vec<u8>, Unreadable> {
-    let width = usize::from(body.u8()? & 0x07).min(4);
-    let length = body.take(width)?.iter().fold(0, |length, byte| length << 8 | u64::from(*byte));
-    let mut text = Vec::new();
-    match flate2::read::ZlibDecoder::new(body.0).take(length + 1).read_to_end(&mut text) {
-        Ok(read) if read as u64 == length => Ok(text),
-        _ => Err(Unreadable::Malformed),
-    }
+/// Every release from 10.10 on does. Of the older series only the later releases do.
+fn logs_explicit_defaults(version: &str) -> bool {
+    let numbers: Vec<u32> = version.split('.').map_while(|part| part.parse().ok()).collect();
+    numbers[..] >= [10, 10][..]
 }

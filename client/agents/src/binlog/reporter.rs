@@ -50,7 +50,7 @@ impl Reporter {
 
     /// Stores the first bookmark, so that a restart does not begin at a later "now".
     pub async fn begin(&mut self, after: GtidPosition) -> Result<()> {
-        self.store(Bookmark { at: after, replay_after: None }).await
+        self.store(Bookmark { at: after, ..Bookmark::default() }).await
     }
 
     pub async fn advance(&mut self, bookmark: Bookmark) -> Result<()> {

@@ -5,12 +5,12 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use mysql_async::{BinlogStream, BinlogStreamRequest, binlog::events::Event as RawEvent};
 
-use super::{Options, event::Event};
+use super::{Options, event::Event, system_zone::SystemZone};
 use crate::{
     Error, GtidPosition,
     charsets::Charsets,
     database::{Session, within},
-    error::Result,
+    error::{Result, code},
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -19,7 +19,7 @@ const SILENCE: Duration = Duration::from_secs(30);
 /// With less, the server replaces its GTID events by comments, and says nothing.
 const UNDERSTANDS_GTIDS: u8 = 4;
 
-pub(super) struct Source {
+pub(crate) struct Source {
     session: Session,
     server_id: u32,
     /// Where the log ended when we connected.
@@ -36,9 +36,12 @@ impl Source {
             return Err(Error::Unsuitable(format!("{} keeps no binary log; start it with --log-bin", options.source)));
         }
         let end = session.gtid_position("gtid_binlog_pos").await?;
-        let collations = "SELECT id, character_set_name FROM information_schema.collations WHERE id IS NOT NULL";
-        let charsets = Charsets::new(session.rows(collations).await?);
+        let charsets = Charsets::new(collations(&mut session).await?);
         Ok(Self { session, server_id: options.server_id, end, ignores_name_case, charsets })
+    }
+
+    pub(super) async fn system_zone(&mut self) -> Result<SystemZone> {
+        SystemZone::of(&mut self.session).await
     }
 
     pub fn ensure_reaches(&self, position: &GtidPosition) -> Result<()> {
@@ -82,7 +85,19 @@ impl Source {
     }
 }
 
-pub(super) struct Stream {
+/// From 10.10 on, a collation that serves several character sets has its ids and full names in a table of their own.
+async fn collations(session: &mut Session) -> Result<Vec<(u16, String, String)>> {
+    let full = "SELECT id, full_collation_name, character_set_name \
+                FROM information_schema.collation_character_set_applicability";
+    match session.rows(full).await {
+        Err(Error::Database { code: code::NO_SUCH_COLUMN, .. }) => {
+            session.rows("SELECT id, collation_name, character_set_name FROM information_schema.collations").await
+        }
+        rows => rows,
+    }
+}
+
+pub(crate) struct Stream {
     events: BinlogStream,
     first: Option<RawEvent>,
 }

@@ -112,7 +112,7 @@ fn a_gtid_that_comes_again_is_not_given_a_position() {
 
 #[test]
 fn a_bookmark_survives_its_token() {
-    for token in ["at=", "at=0-1-1 replay=", "at=0-1-7,3-2-1 replay=0-1-7"] {
+    for token in ["at=", "at=0-1-1 replay=", "at=0-1-7,3-2-1 replay=0-1-7", "at=0-1-7 temporary=1:9:77,1:9:78"] {
         assert_eq!(token.parse::<Bookmark>().unwrap().to_string(), token);
     }
     assert_eq!("0-1-7".parse::<Bookmark>().unwrap().to_string(), "at=0-1-7");

@@ -12,6 +12,7 @@ mod mentions;
 mod names;
 mod program;
 mod table;
+pub(crate) mod table_use;
 
 use crate::ast::Statement;
 use crate::cursor::Cursor;
