@@ -2,6 +2,7 @@
 
 use std::{fmt, time::Duration};
 
+use ddlgate_client::Dialect;
 use mysql_async::{Conn, Opts, OptsBuilder, Value, prelude::*};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -41,16 +42,25 @@ impl Database {
     }
 
     pub(crate) async fn connect(&self) -> Result<Session> {
+        match self.connect_to_any().await? {
+            (session, Dialect::Mariadb, _) => Ok(session),
+            (_, _, version) => {
+                Err(Error::Unsuitable(format!("the server's version is {version:?}; the agents need MariaDB")))
+            }
+        }
+    }
+
+    /// Takes MySQL too, and says which server and version it is.
+    pub(crate) async fn connect_to_any(&self) -> Result<(Session, Dialect, String)> {
         let mut session = Session(within(CONNECT_TIMEOUT, Conn::new(self.opts.clone())).await?);
         let version: String = session.one("SELECT VERSION()").await?;
-        if !version.contains("MariaDB") {
-            return Err(Error::Unsuitable(format!("the server's version is {version:?}; the agents need MariaDB")));
-        }
+        let (dialect, time_limit) = match version.contains("MariaDB") {
+            true => (Dialect::Mariadb, "max_statement_time"),
+            false => (Dialect::Mysql, "max_execution_time"),
+        };
         // The server's defaults must not change what a query means, cut its answer short, or interrupt a stop.
-        session
-            .run(&format!("SET SESSION sql_mode = '', max_statement_time = 0, sql_select_limit = {}", u64::MAX))
-            .await?;
-        Ok(session)
+        session.run(&format!("SET SESSION sql_mode = '', {time_limit} = 0, sql_select_limit = {}", u64::MAX)).await?;
+        Ok((session, dialect, version))
     }
 }
 
@@ -74,7 +84,11 @@ pub(crate) struct Session(pub Conn);
 
 impl Session {
     pub async fn rows<T: FromRow + Send + 'static>(&mut self, sql: &str) -> Result<Vec<T>> {
-        let rows: Vec<mysql_async::Row> = within(QUERY_TIMEOUT, self.0.query(sql)).await?;
+        self.rows_within(QUERY_TIMEOUT, sql).await
+    }
+
+    pub async fn rows_within<T: FromRow + Send + 'static>(&mut self, limit: Duration, sql: &str) -> Result<Vec<T>> {
+        let rows: Vec<mysql_async::Row> = within(limit, self.0.query(sql)).await?;
         rows.into_iter().map(|row| T::from_row_opt(row).map_err(|_| unexpected_answer(sql))).collect()
     }
 
@@ -99,6 +113,16 @@ impl Session {
     pub async fn ignores_name_case(&mut self) -> Result<bool> {
         self.one("SELECT @@lower_case_table_names > 0").await
     }
+}
+
+/// A name as SQL.
+pub(crate) fn quoted(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+/// Text as SQL, for a [`Session`], whose `sql_mode` has backslash escapes.
+pub(crate) fn literal(text: &str) -> String {
+    Value::from(text).as_sql(false)
 }
 
 pub(crate) fn unexpected_answer(sql: &str) -> Error {

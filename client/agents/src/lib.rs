@@ -4,11 +4,13 @@
 pub mod binlog;
 mod charsets;
 mod database;
+mod dictionary;
 mod error;
 mod gtid;
 mod numbers;
 pub mod replica;
 mod setup;
+pub mod verify;
 
 pub use database::Database;
 pub use error::Error;

@@ -1,0 +1,76 @@
+use std::fmt;
+
+/// One way in which a live table differs from the catalog's.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Difference {
+    pub aspect: Aspect,
+    /// The column, index or foreign key. Empty: the table itself.
+    pub subject: String,
+    /// None: that side does not have it.
+    pub catalog: Option<String>,
+    pub server: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Aspect {
+    /// Only one side has the column.
+    Column,
+    /// The columns that both sides have are in another order.
+    ColumnOrder,
+    /// The letter case of a column's name.
+    Spelling,
+    Type,
+    Nullability,
+    Charset,
+    Collation,
+    Default,
+    OnUpdate,
+    Generation,
+    Visibility,
+    AutoIncrement,
+    PrimaryKey,
+    Index,
+    ForeignKey,
+    SystemVersioning,
+    Sequence,
+}
+
+impl Aspect {
+    /// Stable, for scripts.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Column => "column",
+            Self::ColumnOrder => "column_order",
+            Self::Spelling => "spelling",
+            Self::Type => "type",
+            Self::Nullability => "nullability",
+            Self::Charset => "charset",
+            Self::Collation => "collation",
+            Self::Default => "default",
+            Self::OnUpdate => "on_update",
+            Self::Generation => "generation",
+            Self::Visibility => "visibility",
+            Self::AutoIncrement => "auto_increment",
+            Self::PrimaryKey => "primary_key",
+            Self::Index => "index",
+            Self::ForeignKey => "foreign_key",
+            Self::SystemVersioning => "system_versioning",
+            Self::Sequence => "sequence",
+        }
+    }
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (aspect, subject) = (self.aspect.name().replace('_', " "), &self.subject);
+        match self.aspect {
+            _ if subject.is_empty() => write!(f, "{aspect}")?,
+            Aspect::Column | Aspect::Index | Aspect::ForeignKey => write!(f, "{aspect} {subject}")?,
+            _ => write!(f, "{aspect} of column {subject}")?,
+        }
+        let [catalog, server] = [&self.catalog, &self.server].map(|side| side.as_deref().unwrap_or("none"));
+        write!(f, ": the catalog has {catalog}, the server has {server}")
+    }
+}
