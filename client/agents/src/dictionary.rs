@@ -91,15 +91,20 @@ impl Dictionary {
         Ok(if self.session.rows::<String>(&kind).await? == ["VIEW"] { Shown::View } else { shown })
     }
 
-    pub async fn show_database(&mut self, name: &str) -> Result<Shown> {
-        self.show(&format!("SHOW CREATE DATABASE {}", quoted(name))).await
-    }
-
     /// Whether no table of one database, or of any, can be hidden from the user. The server tells only such a user that
     /// a table does not exist, whichever grant or role gives the right.
     pub async fn sees_all_of(&mut self, database: Option<&str>) -> Result<bool> {
         const UNUSED: &str = "ddlgate privilege probe";
         Ok(self.show_table(&Table::new(database.unwrap_or(UNUSED), UNUSED)).await? != Shown::Denied)
+    }
+
+    /// Some privileges show a table and none of its columns.
+    pub async fn hides_columns_of(&mut self, table: &Table) -> Result<bool> {
+        let sql = format!("SHOW COLUMNS FROM {}.{}", quoted(&table.database), quoted(&table.name));
+        match self.session.rows::<Row>(&sql).await {
+            Err(Error::Database { code, .. }) => Ok(matches!(code, TABLE_DENIED | COLUMN_DENIED)),
+            columns => Ok(columns?.is_empty()),
+        }
     }
 
     async fn show(&mut self, sql: &str) -> Result<Shown> {

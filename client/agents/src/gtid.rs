@@ -35,6 +35,10 @@ impl GtidPosition {
         self.position
     }
 
+    pub(crate) fn gtids(&self) -> impl Iterator<Item = Gtid> {
+        self.by_domain.values().copied()
+    }
+
     pub(crate) fn in_domain(&self, domain: u32) -> Option<Gtid> {
         self.by_domain.get(&domain).copied()
     }

@@ -10,6 +10,7 @@ mod positions;
 mod schema;
 mod signals;
 mod status;
+mod verify;
 
 use std::{error::Error, process::ExitCode, time::Duration};
 
@@ -52,6 +53,8 @@ enum Verb {
     /// Look at the schemas of tables, and import them
     #[command(subcommand)]
     Schema(schema::Verb),
+    /// Compare the catalog with a live server at that server's position, and fail on any difference
+    Verify(verify::Args),
     /// Set up feeds
     #[command(subcommand)]
     Feed(admin::FeedVerb),
@@ -79,6 +82,7 @@ async fn run(cli: Cli) -> Result<ExitCode> {
     let client = Client::new(cli.endpoint.iter().map(|endpoint| endpoint.trim()))?.with_patience(OPERATOR_PATIENCE);
     let report = match cli.verb {
         Verb::Agent(args) => return Ok(agent::run(client, args, cli.json).await),
+        Verb::Verify(args) => return verify::run(&client, args, cli.json).await,
         Verb::Status(args) => status::run(&client, args).await?,
         Verb::Explain(args) => explain::run(&client, args).await?,
         Verb::Schema(verb) => schema::run(&client, verb).await?,

@@ -37,6 +37,8 @@ type Tables = BTreeMap<String, LiveTable>;
 type Text = Option<String>;
 /// Older servers put raw bytes into a default or a label.
 type RawText = Option<Vec<u8>>;
+type ColumnRow = (String, u32, String, String, RawText, bool, RawText, Text, Text, Text, RawText);
+type IndexPartRow = (String, String, u32, bool, String, Text, Option<u32>);
 
 impl LiveServer {
     pub async fn connect(database: &Database) -> std::result::Result<Self, Error> {
@@ -96,8 +98,7 @@ impl LiveServer {
     async fn read_columns(&mut self, scope: &Scope<'_>, tables: &mut Tables) -> Result<()> {
         let fields = "ordinal_position, column_name, data_type, column_type, is_nullable = 'YES', column_default, \
                       character_set_name, collation_name, extra, generation_expression";
-        let mut rows: Vec<(String, u32, String, String, RawText, bool, RawText, Text, Text, Text, RawText)> =
-            self.rows(&scope.select(fields, "columns WHERE table_schema")).await?;
+        let mut rows: Vec<ColumnRow> = self.rows(&scope.select(fields, "columns WHERE table_schema")).await?;
         rows.sort_by_key(|row| row.1);
         let text = |raw: RawText| String::from_utf8_lossy(&raw.unwrap_or_default()).into_owned();
         for (table, _, name, data_type, full_type, nullable, default, charset, collation, extra, expression) in rows {
@@ -133,8 +134,7 @@ impl LiveServer {
 
     async fn read_indexes(&mut self, scope: &Scope<'_>, tables: &mut Tables) -> Result<()> {
         let fields = "index_name, seq_in_index, non_unique = 0, index_type, column_name, sub_part";
-        let mut rows: Vec<(String, String, u32, bool, String, Text, Option<u32>)> =
-            self.rows(&scope.select(fields, "statistics WHERE table_schema")).await?;
+        let mut rows: Vec<IndexPartRow> = self.rows(&scope.select(fields, "statistics WHERE table_schema")).await?;
         rows.sort();
         for (table, name, _, is_unique, method, column, prefix) in rows {
             let Some(LiveTable { schema, .. }) = tables.get_mut(&table) else { continue };

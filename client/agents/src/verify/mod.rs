@@ -5,7 +5,62 @@ mod defaults;
 mod difference;
 mod literals;
 mod live;
+mod position;
+mod rounds;
+
+use std::time::Duration;
 
 pub use compare::compare;
+use ddlgate_client::Table;
 pub use difference::{Aspect, Difference};
 pub use live::{LiveServer, LiveTable};
+pub use rounds::run;
+
+use crate::{Database, GtidPosition};
+
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Options {
+    pub feed: String,
+    pub server: Database,
+    /// Empty: all but the server's own.
+    pub databases: Vec<String>,
+    /// The longest wait for the stable watermark, and for a table that DDLs keep busy.
+    pub patience: Duration,
+}
+
+impl Options {
+    pub fn new(feed: impl Into<String>, server: Database) -> Self {
+        Self { feed: feed.into(), server, databases: Vec::new(), patience: Duration::from_secs(30) }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// Where the server stood at the last reading.
+    pub at: GtidPosition,
+    pub matching_tables: usize,
+    /// By name.
+    pub findings: Vec<(Table, Problem)>,
+    /// Set if the user's privileges could hide a table that only the server has. It is the grant that ends that.
+    pub grant_needed: Option<&'static str>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Problem {
+    Differs(Vec<Difference>),
+    /// Only the catalog has the table.
+    Missing,
+    /// Only the server has it.
+    Extra,
+    /// The catalog does not know its columns, for this reason.
+    Unknown(String),
+    /// The user may not see it.
+    Hidden,
+    /// The server cannot open it, and says this.
+    Unreadable(String),
+    /// It was locked or changing at every reading.
+    Busy,
+}

@@ -1,0 +1,234 @@
+//! Compares a server that goes on working, without a lock.
+//!
+//! Tables are read between two readings of the server's position, and may match any version that the catalog has from
+//! the one to the other. Those that match none are read again.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::Duration,
+};
+
+use ddlgate_client::{
+    Client, Dialect, Reason, Table,
+    proto::{GetStatusResponse, TableState},
+};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    LiveServer, LiveTable, Options, Problem, Report, compare,
+    position::{self, has_passed, last_position_of},
+};
+use crate::{
+    Error, GtidPosition,
+    dictionary::{GRANT, Shown},
+    error::Result,
+};
+
+/// Servers upgrade these by themselves, outside the log.
+const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
+/// It bounds the memory. Each query lists the database's whole directory, so far fewer would be slow.
+const TABLES_PER_READING: usize = 5_000;
+const CALLS_AT_ONCE: usize = 32;
+/// A replica shows a DDL a moment before its position does, so a problem counts only once it has lasted.
+const SIGHTINGS: usize = 3;
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// By database and name, with the last problem seen and how many times in a row.
+type Suspects = BTreeMap<String, BTreeMap<String, (Problem, usize)>>;
+
+enum Outcome {
+    Matches,
+    /// Neither side has it.
+    Nothing,
+    Problem(Problem),
+}
+
+pub async fn run(client: &Client, options: &Options) -> std::result::Result<Report, Error> {
+    let (feed, server) = (client.status(&options.feed).await?, LiveServer::connect(&options.server).await?);
+    if (feed.dialect(), server.dictionary.dialect) != (Dialect::Mariadb, Dialect::Mariadb) {
+        let (dialect, version) = (feed.dialect().as_str_name(), &server.dictionary.version);
+        let both = format!("the feed has {dialect}, and the server's version is {version:?}");
+        return Err(Error::Unsuitable(format!("{both}; verify needs MariaDB for both")));
+    }
+    let mut run = Run { client, options, server, feed, report: Report::default() };
+    let mut suspects = run.every_table().await?;
+    run.read_again(&mut suspects).await?;
+    let (began, mut rounds) = (Instant::now(), 1);
+    while !suspects.is_empty() && (rounds < SIGHTINGS || began.elapsed() < options.patience) {
+        sleep(PAUSE).await;
+        run.read_again(&mut suspects).await?;
+        rounds += 1;
+    }
+    let mut report = run.report;
+    for (database, tables) in suspects {
+        report.findings.extend(tables.into_keys().map(|name| (Table::new(&database, name), Problem::Busy)));
+    }
+    report.findings.sort_by(|(a, _), (b, _)| (&a.database, &a.name).cmp(&(&b.database, &b.name)));
+    Ok(report)
+}
+
+struct Run<'a> {
+    client: &'a Client,
+    options: &'a Options,
+    server: LiveServer,
+    /// As of the last wait.
+    feed: GetStatusResponse,
+    report: Report,
+}
+
+impl Run<'_> {
+    /// The names that either side has.
+    async fn every_table(&mut self) -> Result<Suspects> {
+        let at = self.stable_position().await?;
+        if last_position_of(&at) < self.feed.initial_watermark {
+            let both = format!(
+                "the server stands at {} ({at}), and the feed begins at {}",
+                at.position(),
+                self.feed.initial_watermark
+            );
+            return Err(Error::Unsuitable(format!("{both}; let the server catch up")));
+        }
+        let wanted: BTreeSet<String> = self.options.databases.iter().map(|name| self.folded(name)).collect();
+        let is_wanted =
+            |name: &str| if wanted.is_empty() { !SYSTEM_DATABASES.contains(&name) } else { wanted.contains(name) };
+        let mut suspects = Suspects::new();
+        let unseen = |name| (name, (Problem::Busy, 0));
+        for version in self.client.tables(&self.options.feed, "", self.in_catalog(&at)).await? {
+            if let Some(table) = version.table.filter(|table| is_wanted(&table.database)) {
+                suspects.entry(table.database).or_default().extend([unseen(table.name)]);
+            }
+        }
+        for database in self.server.dictionary.databases().await? {
+            if is_wanted(&self.folded(&database)) {
+                let names = self.server.dictionary.names_in(&database).await?;
+                suspects
+                    .entry(self.folded(&database))
+                    .or_default()
+                    .extend(names.iter().map(|name| unseen(self.folded(name))));
+            }
+        }
+        if let Some(name) = wanted.iter().find(|name| !suspects.contains_key(*name)) {
+            let cure = "check its name and the user's privileges";
+            return Err(Error::Unsuitable(format!(
+                "neither the catalog nor the server shows database {name:?}; {cure}"
+            )));
+        }
+        for scope in wanted.iter().map(|name| Some(name.as_str())).chain(wanted.is_empty().then_some(None)) {
+            if !self.server.dictionary.sees_all_of(scope).await? {
+                self.report.grant_needed = Some(GRANT);
+            }
+        }
+        Ok(suspects)
+    }
+
+    /// Moves to the report what is settled.
+    async fn read_again(&mut self, suspects: &mut Suspects) -> Result<()> {
+        for (database, tables) in suspects.iter_mut() {
+            let names: Vec<String> = tables.keys().cloned().collect();
+            for names in names.chunks(TABLES_PER_READING) {
+                for (name, outcome) in names.iter().zip(self.read(database, names).await?) {
+                    match (outcome, tables.remove(name)) {
+                        (Outcome::Matches, _) => self.report.matching_tables += 1,
+                        (Outcome::Nothing, _) => {}
+                        (Outcome::Problem(problem), earlier) => {
+                            let repeated = earlier.filter(|(last, _)| *last == problem && problem != Problem::Busy);
+                            match repeated.map_or(1, |(_, sightings)| sightings + 1) {
+                                SIGHTINGS => self.report.findings.push((Table::new(database, name), problem)),
+                                sightings => drop(tables.insert(name.clone(), (problem, sightings))),
+                            }
+                        }
+                    }
+                }
+            }
+        }
+        suspects.retain(|_, tables| !tables.is_empty());
+        Ok(())
+    }
+
+    async fn read(&mut self, database: &str, names: &[String]) -> Result<Vec<Outcome>> {
+        let before = position::of_server(&mut self.server.dictionary.session, &self.feed).await?;
+        let tables = self.server.tables_named(database, &names.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+        let name_of = |table: &LiveTable| self.folded(&table.schema.table.clone().unwrap_or_default().name);
+        let mut tables: HashMap<_, _> = tables.into_iter().map(|table| (name_of(&table), table)).collect();
+        let mut readings = Vec::new();
+        for name in names {
+            let (table, live) = (Table::new(database, name), tables.remove(name));
+            // With grants on some columns only, information_schema shows just those.
+            let is_whole = |live: &LiveTable| !live.schema.columns.is_empty();
+            let reading = match live.filter(is_whole) {
+                Some(live) if self.report.grant_needed.is_none() => Ok(Some(live)),
+                live => match self.server.dictionary.show_table(&table).await? {
+                    Shown::Denied => Err(Problem::Hidden),
+                    Shown::Definition(_) if live.is_some() => Ok(live),
+                    Shown::Absent | Shown::View => Ok(None),
+                    Shown::Broken(message) => Err(Problem::Unreadable(message)),
+                    Shown::Definition(_) if self.server.dictionary.hides_columns_of(&table).await? => {
+                        Err(Problem::Hidden)
+                    }
+                    Shown::Definition(_) | Shown::Locked => Err(Problem::Busy),
+                },
+            };
+            readings.push((table, reading));
+        }
+        let after = self.stable_position().await?;
+        let judged = stream::iter(readings).map(|(table, reading)| self.judge(table, reading, [&before, &after]));
+        judged.buffered(CALLS_AT_ONCE).try_collect().await
+    }
+
+    async fn judge(&self, table: Table, reading: Reading, [before, after]: [&GtidPosition; 2]) -> Result<Outcome> {
+        let feed = &self.options.feed;
+        if let Ok(Some(live)) = &reading
+            // With several domains, only the end of the feed is sure to mean the same on both sides.
+            && (before.gtids().count() < 2 || last_position_of(before) >= self.feed.stable_watermark)
+            && let Ok(schema) = self.client.schema(feed, &table, self.in_catalog(before)).await
+            && compare(&schema, live).is_empty()
+        {
+            return Ok(Outcome::Matches);
+        }
+        let history = self.client.table_history(feed, &table).await?;
+        let first = history.iter().rposition(|version| has_passed(before, version));
+        let later = history[first.map_or(0, |first| first + 1)..].iter().filter(|version| has_passed(after, version));
+        let mut problems = Vec::new();
+        for version in [first.map(|first| &history[first])].into_iter().chain(later.map(Some)) {
+            problems.push(match (version.filter(|version| version.state() != TableState::Gone), &reading) {
+                // A CREATE TABLE … SELECT holds its table from long before it is in the log.
+                (None, Ok(None) | Err(Problem::Busy)) => return Ok(Outcome::Nothing),
+                (None, Ok(Some(_))) => Problem::Extra,
+                (_, Err(problem)) => problem.clone(),
+                (Some(_), Ok(None)) => Problem::Missing,
+                (Some(version), Ok(Some(live))) => match self.client.schema(feed, &table, version.schema_version).await
+                {
+                    Ok(schema) => match compare(&schema, live) {
+                        differences if differences.is_empty() => return Ok(Outcome::Matches),
+                        differences => Problem::Differs(differences),
+                    },
+                    Err(error) if error.reason() == Some(Reason::SchemaUnknown) => {
+                        Problem::Unknown(version.why_unknown.clone())
+                    }
+                    Err(error) => return Err(error.into()),
+                },
+            });
+        }
+        problems.dedup();
+        Ok(Outcome::Problem(if problems.len() == 1 { problems.remove(0) } else { Problem::Busy }))
+    }
+
+    async fn stable_position(&mut self) -> Result<GtidPosition> {
+        let at = position::of_server(&mut self.server.dictionary.session, &self.feed).await?;
+        self.feed = position::until_stable(self.client, self.options, &at).await?;
+        self.report.at = at.clone();
+        Ok(at)
+    }
+
+    fn in_catalog(&self, at: &GtidPosition) -> u64 {
+        last_position_of(at).min(self.feed.stable_watermark)
+    }
+
+    fn folded(&self, name: &str) -> String {
+        if self.feed.ignore_name_case { name.to_lowercase() } else { name.into() }
+    }
+}
+
+/// None: the server has no such table.
+type Reading = std::result::Result<Option<LiveTable>, Problem>;
