@@ -1,8 +1,12 @@
 //! Statements, as far as they bear on claims. Names are as written: `resolve` decides which database each is in.
+//!
+//! What bears on schemas alone is kept as a run of tokens for `parser::definition`, so no clause can spoil a claim.
 
 use std::borrow::Cow;
 
 use crate::Namespace;
+use crate::cursor::Cursor;
+use crate::parser::head::{Head, Object};
 
 pub(crate) type Identifier<'a> = Cow<'a, str>;
 
@@ -16,13 +20,13 @@ pub(crate) struct Name<'a> {
 pub(crate) enum Statement<'a> {
     CreateTable(CreateTable<'a>),
     AlterTable(AlterTable<'a>),
-    /// Old and new names, in the order in which they take effect.
-    RenameTables(Vec<(Name<'a>, Name<'a>)>),
-    TruncateTable(Name<'a>),
-    /// CREATE or DROP INDEX.
-    Index {
-        table: Name<'a>,
+    RenameTables {
+        /// Old and new names, in the order in which they take effect.
+        pairs: Vec<(Name<'a>, Name<'a>)>,
+        if_exists: bool,
     },
+    TruncateTable(Name<'a>),
+    Index(IndexStatement<'a>),
     /// ANALYZE, OPTIMIZE or REPAIR.
     MaintainTables(Vec<Name<'a>>),
     /// FLASHBACK to a point in time.
@@ -34,21 +38,31 @@ pub(crate) enum Statement<'a> {
     },
     /// CREATE or ALTER of a view or a sequence.
     ViewOrSequence {
+        head: Head,
         name: Name<'a>,
+        /// It has IF EXISTS.
+        optional: bool,
         if_not_exists: bool,
-        mentions: Mentions<'a>,
+        body: Passage<'a>,
     },
     Program(Program<'a>),
     Drop {
-        namespace: Namespace,
+        object: Object,
         names: Vec<Name<'a>>,
     },
     CreateDatabase {
         name: Identifier<'a>,
         or_replace: bool,
+        if_not_exists: bool,
+        options: Cursor<'a>,
     },
-    /// Without a name it means the session's database.
-    AlterDatabase(Option<Identifier<'a>>),
+    AlterDatabase {
+        /// None means the session's database.
+        name: Option<Identifier<'a>>,
+        options: Cursor<'a>,
+    },
+    /// FLASHBACK to a point in time.
+    RewindDatabase(Identifier<'a>),
     DropDatabase(Identifier<'a>),
     RestoreDatabase {
         name: Identifier<'a>,
@@ -70,6 +84,22 @@ pub(crate) struct Mentions<'a> {
     pub parents: Vec<Name<'a>>,
 }
 
+/// A run of tokens, and the names in it.
+#[derive(Debug)]
+pub(crate) struct Passage<'a> {
+    pub tokens: Cursor<'a>,
+    pub mentions: Mentions<'a>,
+}
+
+/// CREATE or DROP INDEX.
+#[derive(Debug)]
+pub(crate) struct IndexStatement<'a> {
+    pub head: Head,
+    pub before_table: Cursor<'a>,
+    pub table: Name<'a>,
+    pub after_table: Cursor<'a>,
+}
+
 #[derive(Debug)]
 pub(crate) struct CreateTable<'a> {
     pub name: Name<'a>,
@@ -79,29 +109,47 @@ pub(crate) struct CreateTable<'a> {
 
 #[derive(Debug)]
 pub(crate) enum TableDefinition<'a> {
-    Like(Name<'a>),
+    Like {
+        source: Name<'a>,
+        tail: Cursor<'a>,
+    },
     Listed {
         /// One for each column, key and constraint.
-        elements: Vec<Mentions<'a>>,
+        elements: Vec<Passage<'a>>,
         /// The options, the partitioning and the query.
-        tail: Mentions<'a>,
+        tail: Passage<'a>,
     },
 }
 
 #[derive(Debug)]
 pub(crate) struct AlterTable<'a> {
     pub name: Name<'a>,
+    pub if_exists: bool,
     pub clauses: Vec<AlterClause<'a>>,
+}
+
+impl<'a> AlterTable<'a> {
+    /// Of several RENAME clauses the server heeds the last.
+    pub fn new_name(&self) -> Option<&Name<'a>> {
+        self.clauses.iter().rev().find_map(|clause| match clause {
+            AlterClause::RenameTo(name) => Some(name),
+            _ => None,
+        })
+    }
 }
 
 #[derive(Debug)]
 pub(crate) enum AlterClause<'a> {
     RenameTo(Name<'a>),
     /// EXCHANGE PARTITION, CONVERT PARTITION or CONVERT TABLE, with the other table.
-    TradePartition(Name<'a>),
+    TradePartition {
+        /// The words before TABLE.
+        lead: Cursor<'a>,
+        other: Name<'a>,
+    },
     /// ANALYZE, CHECK, OPTIMIZE or REPAIR PARTITION.
     MaintainPartitions,
-    Other(Mentions<'a>),
+    Other(Passage<'a>),
 }
 
 /// CREATE or ALTER of a trigger, routine, event or package.

@@ -40,6 +40,19 @@ impl<'a> Cursor<'a> {
         self.current.map_or("", |token| &self.lexer.sql[token.start..])
     }
 
+    /// The tokens that are in sight, with one blank wherever the source has blanks or comments.
+    pub fn spelling(mut self) -> String {
+        let (mut text, mut end) = (String::new(), None);
+        while let Some(token) = self.current {
+            if end.replace(token.end).is_some_and(|end| end < token.start) {
+                text.push(' ');
+            }
+            text.push_str(self.text());
+            self.advance();
+        }
+        text
+    }
+
     pub fn advance(&mut self) {
         if !self.at_end() {
             self.current = self.lexer.next().filter(|token| token.start < self.limit);
@@ -85,6 +98,30 @@ impl<'a> Cursor<'a> {
     /// Takes all of the keywords in their order, or none.
     pub fn eat_phrase(&mut self, keywords: &[&str]) -> bool {
         self.attempt(|cursor| keywords.iter().all(|keyword| cursor.eat(keyword)).then_some(())).is_some()
+    }
+
+    /// Takes the first of the phrases that stands here, and returns what goes with it.
+    pub fn one_of<T: Copy>(&mut self, choices: &[(&str, T)]) -> Option<T> {
+        choices.iter().find(|(phrase, _)| self.eat_words(phrase)).map(|&(_, choice)| choice)
+    }
+
+    /// Takes the first of the phrases that stands here.
+    pub fn eat_one_of(&mut self, phrases: &[&str]) -> bool {
+        phrases.iter().any(|phrase| self.eat_words(phrase))
+    }
+
+    /// As `eat_phrase`, for keywords between single blanks.
+    pub fn eat_words(&mut self, phrase: &str) -> bool {
+        let may_match = phrase.get(..self.text().len()).is_some_and(|start| self.is(start));
+        may_match && self.attempt(|cursor| phrase.split(' ').all(|word| cursor.eat(word)).then_some(())).is_some()
+    }
+
+    /// Takes a whole group in parentheses, and returns what is inside.
+    pub fn group(&mut self) -> Option<Self> {
+        self.expect_symbol(b'(')?;
+        let inside = self.take_until(|cursor| cursor.is_symbol(b')'));
+        self.expect_symbol(b')')?;
+        Some(inside)
     }
 
     pub fn expect(&mut self, keyword: &str) -> Option<()> {

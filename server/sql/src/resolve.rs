@@ -1,6 +1,9 @@
 //! Derives a statement's claims, and gives each unqualified name its database.
 
-use crate::ast::{AlterClause, AlterTable, CreateTable, Mentions, Name, Program, Statement, TableDefinition};
+use crate::ast::{
+    AlterClause, AlterTable, CreateTable, IndexStatement, Mentions, Name, Program, Statement, TableDefinition,
+};
+use crate::parser::head::Object;
 use crate::{Claims, Error, Limits, Namespace, ObjectName, Session};
 
 pub(crate) fn claims_of(statement: &Statement, session: &Session, limits: &Limits) -> Result<Claims, Error> {
@@ -35,11 +38,11 @@ impl Resolver<'_> {
         match statement {
             Statement::CreateTable(create) => self.create_table(create)?,
             Statement::AlterTable(alter) => self.alter_table(alter)?,
-            Statement::RenameTables(pairs) => {
+            Statement::RenameTables { pairs, .. } => {
                 self.change(Namespace::Table, pairs.iter().flat_map(|(old, new)| [old, new]))?;
             }
             Statement::TruncateTable(table)
-            | Statement::Index { table }
+            | Statement::Index(IndexStatement { table, .. })
             | Statement::RestoreTable { table, new_name: None } => self.change(Namespace::Table, [table])?,
             // ANALYZE needs no lock that an ALTER holds. MariaDB logs the others even if they gave up waiting for it.
             Statement::MaintainTables(tables) => {
@@ -52,24 +55,27 @@ impl Resolver<'_> {
                 self.change(Namespace::Table, [&Name { database: table.database.clone(), name: new_name.clone() }])?;
                 self.read(Namespace::Table, [table], self.session_database)?;
             }
-            Statement::ViewOrSequence { name, if_not_exists, mentions } => {
+            Statement::ViewOrSequence { name, if_not_exists, body, .. } => {
                 self.change(Namespace::Table, [name])?;
-                self.read(Namespace::Table, &mentions.tables, self.session_database)?;
+                self.read(Namespace::Table, &body.mentions.tables, self.session_database)?;
                 self.claims.runs_beside_alter = *if_not_exists;
             }
             Statement::Program(program) => self.program(program)?,
             // Only a loadable function can be dropped without a database, and that belongs to the server.
-            Statement::Drop { namespace: Namespace::Function, names }
+            Statement::Drop { object: Object::Program(Namespace::Function), names }
                 if names.iter().all(|name| database_of(name, self.session_database).is_empty()) => {}
-            Statement::Drop { namespace, names } => self.change(*namespace, names)?,
-            Statement::CreateDatabase { name, or_replace: false } | Statement::AlterDatabase(Some(name)) => {
+            Statement::Drop { object: Object::Program(namespace), names } => self.change(*namespace, names)?,
+            Statement::Drop { names, .. } => self.change(Namespace::Table, names)?,
+            Statement::CreateDatabase { name, or_replace: false, .. }
+            | Statement::AlterDatabase { name: Some(name), .. } => {
                 self.claims.changed_databases = vec![self.database(name)?];
             }
-            Statement::AlterDatabase(None) => {
+            Statement::AlterDatabase { name: None, .. } => {
                 self.claims.changed_databases = vec![self.database(self.session_database)?]
             }
             // A restored database brings its tables back, and their rows have to wait for that.
-            Statement::CreateDatabase { name, or_replace: true }
+            Statement::CreateDatabase { name, or_replace: true, .. }
+            | Statement::RewindDatabase(name)
             | Statement::DropDatabase(name)
             | Statement::RestoreDatabase { name, new_name: None } => {
                 self.claims.dropped_databases = vec![self.database(name)?];
@@ -88,28 +94,26 @@ impl Resolver<'_> {
         self.change(Namespace::Table, [&create.name])?;
         self.claims.runs_beside_alter = create.if_not_exists;
         match &create.definition {
-            TableDefinition::Like(source) => self.read(Namespace::Table, [source], self.session_database),
-            TableDefinition::Listed { elements, tail } => {
-                elements.iter().chain([tail]).try_for_each(|mentions| self.read_for_table(mentions, &create.name))
-            }
+            TableDefinition::Like { source, .. } => self.read(Namespace::Table, [source], self.session_database),
+            TableDefinition::Listed { elements, tail } => elements
+                .iter()
+                .chain([tail])
+                .try_for_each(|passage| self.read_for_table(&passage.mentions, &create.name)),
         }
     }
 
     fn alter_table(&mut self, alter: &AlterTable) -> Result<(), Error> {
-        // Of several RENAME clauses the server heeds the last.
-        let new_name = alter.clauses.iter().rev().find_map(|clause| match clause {
-            AlterClause::RenameTo(name) => Some(name),
-            _ => None,
-        });
-        let own_names = || [&alter.name].into_iter().chain(new_name);
+        let own_names = || [&alter.name].into_iter().chain(alter.new_name());
         self.change(Namespace::Table, own_names())?;
         for clause in &alter.clauses {
             match clause {
                 AlterClause::RenameTo(_) => {}
-                AlterClause::TradePartition(other) => self.change(Namespace::Table, [other])?,
+                AlterClause::TradePartition { other, .. } => self.change(Namespace::Table, [other])?,
                 AlterClause::MaintainPartitions => self.claims.runs_beside_alter = true,
                 // If the table moves, MariaDB looks for a parent in the new database. Other servers may use the old.
-                AlterClause::Other(mentions) => own_names().try_for_each(|name| self.read_for_table(mentions, name))?,
+                AlterClause::Other(passage) => {
+                    own_names().try_for_each(|name| self.read_for_table(&passage.mentions, name))?
+                }
             }
         }
         Ok(())

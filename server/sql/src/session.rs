@@ -18,6 +18,12 @@ pub struct Session<'a> {
     pub sql_mode: &'a str,
 }
 
+impl Session<'_> {
+    pub(crate) fn has_mode(&self, wanted: &str) -> bool {
+        self.sql_mode.split(',').any(|mode| mode.trim().eq_ignore_ascii_case(wanted))
+    }
+}
+
 /// The most that a statement may hold. Each bound is included.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Limits {
@@ -35,13 +41,15 @@ pub(crate) struct Syntax {
     pub backslash_escapes: bool,
     pub bracket_quotes: bool,
     pub pl_sql: bool,
+    pub real_as_float: bool,
+    pub maxdb_types: bool,
 }
 
 const MODES_WITH_ANSI_QUOTES: &[&str] = &["ANSI_QUOTES", "ANSI", "DB2", "MAXDB", "MSSQL", "ORACLE", "POSTGRESQL"];
 
 impl Syntax {
     pub fn of(session: &Session) -> Self {
-        let has = |wanted: &str| session.sql_mode.split(',').any(|mode| mode.trim().eq_ignore_ascii_case(wanted));
+        let has = |mode| session.has_mode(mode);
         let mariadb = session.dialect == Dialect::MariaDb;
         Self {
             dialect: session.dialect,
@@ -49,6 +57,8 @@ impl Syntax {
             backslash_escapes: !has("NO_BACKSLASH_ESCAPES"),
             bracket_quotes: mariadb && has("MSSQL"),
             pl_sql: mariadb && has("ORACLE"),
+            real_as_float: has("REAL_AS_FLOAT") || has("ANSI"),
+            maxdb_types: session.dialect != Dialect::TiDb && has("MAXDB"),
         }
     }
 }

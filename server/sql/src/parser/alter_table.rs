@@ -5,7 +5,7 @@ use crate::ast::{AlterClause, AlterTable};
 use crate::cursor::Cursor;
 
 pub(super) fn parse<'a>(cursor: &mut Cursor<'a>) -> Option<AlterTable<'a>> {
-    names::if_exists(cursor);
+    let if_exists = names::if_exists(cursor);
     let name = names::name(cursor)?;
     names::skip_lock_timeout(cursor);
     let mut clauses = Vec::new();
@@ -14,10 +14,11 @@ pub(super) fn parse<'a>(cursor: &mut Cursor<'a>) -> Option<AlterTable<'a>> {
             clauses.push(clause(cursor)?);
         }
     }
-    Some(AlterTable { name, clauses })
+    Some(AlterTable { name, if_exists, clauses })
 }
 
 fn clause<'a>(cursor: &mut Cursor<'a>) -> Option<AlterClause<'a>> {
+    let start = cursor.clone();
     if cursor.eat("RENAME") && !cursor.is_any(&["COLUMN", "INDEX", "KEY", "CONSTRAINT"]) {
         if !cursor.eat_any(&["TO", "AS"]) {
             cursor.eat_symbol(b'=');
@@ -28,15 +29,16 @@ fn clause<'a>(cursor: &mut Cursor<'a>) -> Option<AlterClause<'a>> {
         take_clause(cursor);
         return Some(AlterClause::MaintainPartitions);
     }
-    let passed = take_clause(cursor);
+    take_clause(cursor);
+    let passed = start.up_to(cursor);
     // TABLE is reserved, and only the clauses that move a partition's rows to or from another table hold it.
     if cursor.eat("TABLE") {
-        return names::name(cursor).map(AlterClause::TradePartition);
+        return names::name(cursor).map(|other| AlterClause::TradePartition { lead: passed, other });
     }
     Some(AlterClause::Other(mentions::in_definition(passed)))
 }
 
 /// Stops at the words that lead to another changed table even without a comma, so an unknown clause hides none.
-fn take_clause<'a>(cursor: &mut Cursor<'a>) -> Cursor<'a> {
-    cursor.take_until(|cursor| cursor.is_symbol(b',') || cursor.is_any(&["RENAME", "TABLE"]))
+fn take_clause(cursor: &mut Cursor) {
+    cursor.take_until(|cursor| cursor.is_symbol(b',') || cursor.is_any(&["RENAME", "TABLE"]));
 }

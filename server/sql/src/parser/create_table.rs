@@ -1,14 +1,14 @@
 //! CREATE TABLE.
 
 use super::{mentions, names};
-use crate::ast::{CreateTable, Mentions, Name, TableDefinition};
+use crate::ast::{CreateTable, Name, Passage, TableDefinition};
 use crate::cursor::Cursor;
 
 pub(super) fn parse<'a>(cursor: &mut Cursor<'a>) -> Option<CreateTable<'a>> {
     let if_not_exists = names::if_not_exists(cursor);
     let name = names::name(cursor)?;
     let definition = match cursor.attempt(like) {
-        Some(source) => TableDefinition::Like(source),
+        Some(source) => TableDefinition::Like { source, tail: cursor.clone() },
         None => {
             let elements = cursor.attempt(elements).unwrap_or_default();
             TableDefinition::Listed { elements, tail: mentions::in_definition(cursor.clone()) }
@@ -23,7 +23,7 @@ fn like<'a>(cursor: &mut Cursor<'a>) -> Option<Name<'a>> {
     names::name(cursor)
 }
 
-fn elements<'a>(cursor: &mut Cursor<'a>) -> Option<Vec<Mentions<'a>>> {
+fn elements<'a>(cursor: &mut Cursor<'a>) -> Option<Vec<Passage<'a>>> {
     cursor.expect_symbol(b'(')?;
     let opens_a_query = cursor.is_any(&["SELECT", "WITH", "TABLE", "VALUES"]) || cursor.is_symbol(b'(');
     if opens_a_query {
@@ -34,6 +34,6 @@ fn elements<'a>(cursor: &mut Cursor<'a>) -> Option<Vec<Mentions<'a>>> {
     Some(elements)
 }
 
-fn element<'a>(cursor: &mut Cursor<'a>) -> Mentions<'a> {
+fn element<'a>(cursor: &mut Cursor<'a>) -> Passage<'a> {
     mentions::in_definition(cursor.take_until(|cursor| cursor.is_symbol(b',') || cursor.is_symbol(b')')))
 }

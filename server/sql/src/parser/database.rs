@@ -11,13 +11,14 @@ const RESERVED_OPTIONS: &[&str] = &["DEFAULT", "CHARACTER", "CHAR", "COLLATE", "
 const UNRESERVED_OPTIONS: &[&str] = &["CHARSET", "COMMENT", "ENCRYPTION", "PLACEMENT"];
 
 pub(super) fn create<'a>(cursor: &mut Cursor<'a>, or_replace: bool) -> Option<Statement<'a>> {
-    names::if_not_exists(cursor);
-    Some(Statement::CreateDatabase { name: names::identifier(cursor)?, or_replace })
+    let if_not_exists = names::if_not_exists(cursor);
+    let name = names::identifier(cursor)?;
+    Some(Statement::CreateDatabase { name, or_replace, if_not_exists, options: cursor.clone() })
 }
 
 pub(super) fn alter<'a>(cursor: &mut Cursor<'a>) -> Option<Statement<'a>> {
     let name = if at_option(cursor) { None } else { Some(names::identifier(cursor)?) };
-    Some(Statement::AlterDatabase(name))
+    Some(Statement::AlterDatabase { name, options: cursor.clone() })
 }
 
 fn at_option(cursor: &Cursor) -> bool {
@@ -37,7 +38,9 @@ pub(super) fn drop<'a>(cursor: &mut Cursor<'a>) -> Option<Statement<'a>> {
 
 pub(super) fn restore<'a>(cursor: &mut Cursor<'a>) -> Option<Statement<'a>> {
     let name = names::identifier(cursor)?;
-    let renames = !table::to_point_in_time(cursor) && cursor.eat("TO");
-    let new_name = if renames { Some(names::identifier(cursor)?) } else { None };
+    if table::to_point_in_time(cursor) {
+        return Some(Statement::RewindDatabase(name));
+    }
+    let new_name = if cursor.eat("TO") { Some(names::identifier(cursor)?) } else { None };
     Some(Statement::RestoreDatabase { name, new_name })
 }

@@ -2,6 +2,7 @@
 
 use crate::cursor::Cursor;
 use crate::lexer::Kind;
+use crate::schema::IndexKind;
 use crate::{Error, Namespace};
 
 #[derive(Debug, Clone, Copy)]
@@ -11,6 +12,8 @@ pub(crate) struct Head {
     pub or_replace: bool,
     /// False for GLOBAL TEMPORARY, whose definition is stored and replicated.
     pub temporary: bool,
+    /// What CREATE INDEX makes.
+    pub index_kind: IndexKind,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,40 +41,48 @@ pub(crate) enum Object {
     ServerLevel,
 }
 
-const VERBS: &[(&[&str], Verb)] = &[
-    (&["CREATE"], Verb::Create),
-    (&["ALTER"], Verb::Alter),
-    (&["DROP"], Verb::Drop),
-    (&["RENAME"], Verb::Rename),
-    (&["TRUNCATE"], Verb::Truncate),
-    (&["ANALYZE"], Verb::Analyze),
-    (&["OPTIMIZE"], Verb::Rebuild),
-    (&["REPAIR"], Verb::Rebuild),
-    (&["FLASHBACK"], Verb::Restore),
-    (&["RECOVER"], Verb::Restore),
+const VERBS: &[(&str, Verb)] = &[
+    ("CREATE", Verb::Create),
+    ("ALTER", Verb::Alter),
+    ("DROP", Verb::Drop),
+    ("RENAME", Verb::Rename),
+    ("TRUNCATE", Verb::Truncate),
+    ("ANALYZE", Verb::Analyze),
+    ("OPTIMIZE", Verb::Rebuild),
+    ("REPAIR", Verb::Rebuild),
+    ("FLASHBACK", Verb::Restore),
+    ("RECOVER", Verb::Restore),
 ];
 
-const OBJECTS: &[(&[&str], Object)] = &[
-    (&["TABLE"], Object::Table),
-    (&["TABLES"], Object::Table),
-    (&["INDEX"], Object::Index),
-    (&["VIEW"], Object::View),
-    (&["SEQUENCE"], Object::Sequence),
-    (&["DATABASE"], Object::Database),
-    (&["SCHEMA"], Object::Database),
-    (&["TRIGGER"], Object::Program(Namespace::Trigger)),
-    (&["PROCEDURE"], Object::Program(Namespace::Procedure)),
-    (&["FUNCTION"], Object::Program(Namespace::Function)),
-    (&["EVENT"], Object::Program(Namespace::Event)),
-    (&["PACKAGE", "BODY"], Object::Program(Namespace::Package)),
-    (&["PACKAGE"], Object::Program(Namespace::Package)),
-    (&["TABLESPACE"], Object::ServerLevel),
-    (&["LOGFILE", "GROUP"], Object::ServerLevel),
-    (&["RESOURCE", "GROUP"], Object::ServerLevel),
-    (&["PLACEMENT", "POLICY"], Object::ServerLevel),
-    (&["RANGE"], Object::ServerLevel),
+const OBJECTS: &[(&str, Object)] = &[
+    ("TABLE", Object::Table),
+    ("TABLES", Object::Table),
+    ("INDEX", Object::Index),
+    ("VIEW", Object::View),
+    ("SEQUENCE", Object::Sequence),
+    ("DATABASE", Object::Database),
+    ("SCHEMA", Object::Database),
+    ("TRIGGER", Object::Program(Namespace::Trigger)),
+    ("PROCEDURE", Object::Program(Namespace::Procedure)),
+    ("FUNCTION", Object::Program(Namespace::Function)),
+    ("EVENT", Object::Program(Namespace::Event)),
+    ("PACKAGE BODY", Object::Program(Namespace::Package)),
+    ("PACKAGE", Object::Program(Namespace::Package)),
+    ("TABLESPACE", Object::ServerLevel),
+    ("LOGFILE GROUP", Object::ServerLevel),
+    ("RESOURCE GROUP", Object::ServerLevel),
+    ("PLACEMENT POLICY", Object::ServerLevel),
+    ("RANGE", Object::ServerLevel),
     // The word SPATIAL before it has been taken for the kind of an index.
-    (&["REFERENCE", "SYSTEM"], Object::ServerLevel),
+    ("REFERENCE SYSTEM", Object::ServerLevel),
+];
+
+pub(super) const INDEX_KINDS: &[(&str, IndexKind)] = &[
+    ("UNIQUE", IndexKind::Unique),
+    ("FULLTEXT", IndexKind::Fulltext),
+    ("SPATIAL", IndexKind::Spatial),
+    ("VECTOR", IndexKind::Vector),
+    ("COLUMNAR", IndexKind::Plain),
 ];
 
 /// The first words of statements that are known not to be DDL. Any other might be.
@@ -98,8 +109,8 @@ const OTHER_OBJECTS: &[&str] = &["USER", "ROLE", "SERVER", "INSTANCE", "PREPARE"
 /// Words between the verb and the object that bear on no claim.
 #[rustfmt::skip]
 const IDLE_MODIFIERS: &[&str] = &[
-    "ONLINE", "OFFLINE", "IGNORE", "UNIQUE", "FULLTEXT", "SPATIAL", "VECTOR", "COLUMNAR", "AGGREGATE", "UNDO", "GLOBAL",
-    "SESSION", "LOCAL", "NO_WRITE_TO_BINLOG", "INCREMENTAL", "JSON", "RELATIONAL", "DUALITY",
+    "ONLINE", "OFFLINE", "IGNORE", "AGGREGATE", "UNDO", "GLOBAL", "SESSION", "LOCAL", "NO_WRITE_TO_BINLOG",
+    "INCREMENTAL", "JSON", "RELATIONAL", "DUALITY",
 ];
 
 /// Reads up to the object's name. None stands for a statement that is not recognised, and so has to count as DDL.
@@ -119,14 +130,15 @@ pub(crate) fn read(cursor: &mut Cursor) -> Result<Option<Head>, Error> {
     if cursor.is_any(OTHER_VERBS) || cursor.is_symbol(b'(') {
         return Err(Error::NotDdl);
     }
-    match one_of(cursor, VERBS) {
+    match cursor.one_of(VERBS) {
         Some(verb) => after_verb(cursor, verb),
         None => Ok(None),
     }
 }
 
 fn after_verb(cursor: &mut Cursor, verb: Verb) -> Result<Option<Head>, Error> {
-    let mut head = Head { verb, object: Object::Table, or_replace: false, temporary: false };
+    let mut head =
+        Head { verb, object: Object::Table, or_replace: false, temporary: false, index_kind: IndexKind::Plain };
     if verb == Verb::Truncate {
         cursor.eat("TABLE");
         return Ok(Some(head));
@@ -136,11 +148,13 @@ fn after_verb(cursor: &mut Cursor, verb: Verb) -> Result<Option<Head>, Error> {
             head.or_replace = true;
         } else if cursor.eat("TEMPORARY") {
             head.temporary = true;
+        } else if let Some(kind) = cursor.one_of(INDEX_KINDS) {
+            head.index_kind = kind;
         } else if !skip_modifier(cursor) {
             break;
         }
     }
-    match one_of(cursor, OBJECTS) {
+    match cursor.one_of(OBJECTS) {
         Some(object) => Ok(Some(Head { object, ..head })),
         // ANALYZE before anything but TABLE profiles a query or a row statement.
         None if verb == Verb::Analyze || cursor.is_any(OTHER_OBJECTS) => Err(Error::NotDdl),
@@ -163,8 +177,4 @@ fn skip_modifier(cursor: &mut Cursor) -> bool {
     } else {
         cursor.eat_phrase(&["GLOBAL", "TEMPORARY"]) || cursor.eat_any(IDLE_MODIFIERS)
     }
-}
-
-fn one_of<T: Copy>(cursor: &mut Cursor, choices: &[(&[&str], T)]) -> Option<T> {
-    choices.iter().find(|(phrase, _)| cursor.eat_phrase(phrase)).map(|&(_, choice)| choice)
 }

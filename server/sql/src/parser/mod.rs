@@ -6,6 +6,7 @@ mod alter_table;
 mod body;
 mod create_table;
 mod database;
+pub(crate) mod definition;
 mod guard;
 pub(crate) mod head;
 mod mentions;
@@ -16,7 +17,7 @@ pub(crate) mod table_use;
 
 use crate::ast::Statement;
 use crate::cursor::Cursor;
-use crate::{Error, Limits, Namespace};
+use crate::{Error, Limits};
 use head::{Head, Object, Verb};
 
 pub(crate) fn parse<'a>(mut cursor: Cursor<'a>, limits: &Limits) -> Result<Statement<'a>, Error> {
@@ -60,10 +61,11 @@ fn plain_statement<'a>(cursor: &mut Cursor<'a>, head: Head) -> Option<Statement<
         (Verb::Analyze, Object::Table) => table::analyze(cursor),
         (Verb::Rebuild, Object::Table | Object::View) => names::final_list(cursor).map(Statement::MaintainTables),
         (Verb::Restore, Object::Table) => table::restore(cursor),
-        (Verb::Create | Verb::Drop, Object::Index) => table::index(cursor),
-        (Verb::Create | Verb::Alter, Object::View | Object::Sequence) => table::view_or_sequence(cursor),
-        (Verb::Drop, Object::Table | Object::View | Object::Sequence) => drop_objects(cursor, Namespace::Table),
-        (Verb::Drop, Object::Program(namespace)) => drop_objects(cursor, namespace),
+        (Verb::Create | Verb::Drop, Object::Index) => table::index(cursor, head),
+        (Verb::Create | Verb::Alter, Object::View | Object::Sequence) => table::view_or_sequence(cursor, head),
+        (Verb::Drop, Object::Table | Object::View | Object::Sequence | Object::Program(_)) => {
+            drop_objects(cursor, head.object)
+        }
         (Verb::Create, Object::Database) => database::create(cursor, head.or_replace),
         (Verb::Alter, Object::Database) => database::alter(cursor),
         (Verb::Drop, Object::Database) => database::drop(cursor),
@@ -73,7 +75,7 @@ fn plain_statement<'a>(cursor: &mut Cursor<'a>, head: Head) -> Option<Statement<
     }
 }
 
-fn drop_objects<'a>(cursor: &mut Cursor<'a>, namespace: Namespace) -> Option<Statement<'a>> {
+fn drop_objects<'a>(cursor: &mut Cursor<'a>, object: Object) -> Option<Statement<'a>> {
     names::if_exists(cursor);
-    Some(Statement::Drop { namespace, names: names::final_list(cursor)? })
+    Some(Statement::Drop { object, names: names::final_list(cursor)? })
 }

@@ -1,12 +1,13 @@
 //! The short statements on tables, indexes, views and sequences.
 
+use super::head::Head;
 use super::{mentions, names};
-use crate::ast::Statement;
+use crate::ast::{IndexStatement, Statement};
 use crate::cursor::Cursor;
 use crate::lexer::Kind;
 
 pub(super) fn rename<'a>(cursor: &mut Cursor<'a>) -> Option<Statement<'a>> {
-    names::if_exists(cursor);
+    let if_exists = names::if_exists(cursor);
     let pairs = names::list(cursor, |cursor| {
         let old = names::name(cursor)?;
         names::skip_lock_timeout(cursor);
@@ -14,13 +15,14 @@ pub(super) fn rename<'a>(cursor: &mut Cursor<'a>) -> Option<Statement<'a>> {
         Some((old, names::name(cursor)?))
     })?;
     names::no_more_items(cursor)?;
-    Some(Statement::RenameTables(pairs))
+    Some(Statement::RenameTables { pairs, if_exists })
 }
 
-pub(super) fn index<'a>(cursor: &mut Cursor<'a>) -> Option<Statement<'a>> {
-    cursor.take_until(|cursor| cursor.is("ON"));
+pub(super) fn index<'a>(cursor: &mut Cursor<'a>, head: Head) -> Option<Statement<'a>> {
+    let before_table = cursor.take_until(|cursor| cursor.is("ON"));
     cursor.expect("ON")?;
-    Some(Statement::Index { table: names::name(cursor)? })
+    let table = names::name(cursor)?;
+    Some(Statement::Index(IndexStatement { head, before_table, table, after_table: cursor.clone() }))
 }
 
 /// Commas after any clause but PERSISTENT FOR separate columns, indexes or partitions, and not tables.
@@ -54,9 +56,15 @@ pub(super) fn to_point_in_time(cursor: &mut Cursor) -> bool {
     cursor.attempt(point).is_some()
 }
 
-pub(super) fn view_or_sequence<'a>(cursor: &mut Cursor<'a>) -> Option<Statement<'a>> {
+pub(super) fn view_or_sequence<'a>(cursor: &mut Cursor<'a>, head: Head) -> Option<Statement<'a>> {
     let if_not_exists = names::if_not_exists(cursor);
-    names::if_exists(cursor);
+    let optional = names::if_exists(cursor);
     let name = names::name(cursor)?;
-    Some(Statement::ViewOrSequence { name, if_not_exists, mentions: mentions::in_definition(cursor.clone()) })
+    Some(Statement::ViewOrSequence {
+        head,
+        name,
+        optional,
+        if_not_exists,
+        body: mentions::in_definition(cursor.clone()),
+    })
 }

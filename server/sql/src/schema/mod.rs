@@ -1,7 +1,17 @@
 //! What a statement does to the schemas of tables.
 
 mod catalog;
+mod charset;
+mod context;
+mod databases;
 mod model;
+mod reconcile;
+mod references;
+mod sequence;
+mod statements;
+mod table;
+mod types;
+mod value;
 
 use std::collections::BTreeMap;
 
@@ -9,7 +19,11 @@ pub use catalog::Catalog;
 pub use model::*;
 use smol_str::SmolStr;
 
-use crate::{Error, Limits, Namespace, Session, claims};
+use crate::cursor::Cursor;
+use crate::session::Syntax;
+use crate::{Error, Limits, Session, parser, resolve};
+use context::Context;
+use statements::Runner;
 
 /// What decides a statement's effect, beyond how its text is read.
 #[derive(Debug, Clone, Copy)]
@@ -29,19 +43,11 @@ pub struct Execution<'a> {
 pub fn apply(
     sql: &str,
     session: &Session,
-    _execution: &Execution,
+    execution: &Execution,
     limits: &Limits,
     catalog: &mut impl Catalog,
 ) -> Result<(), Error> {
-    let claims = claims(sql, session, limits)?;
-    for database in &claims.dropped_databases {
-        catalog.drop_database(database);
-    }
-    for object in claims.changes.iter().filter(|object| object.namespace == Namespace::Table) {
-        let name = TableName { database: object.database.as_str().into(), name: object.name.as_str().into() };
-        catalog.alter(&name, Relation::Unknown { why: "its definition is not understood".into() });
-    }
-    Ok(())
+    run(sql, &Context::new(session, execution), limits, catalog, false)
 }
 
 /// Takes a CREATE statement as a description of what exists: it replaces what the catalog knows, with or without IF
@@ -54,5 +60,13 @@ pub fn import(
     limits: &Limits,
     catalog: &mut impl Catalog,
 ) -> Result<(), Error> {
-    apply(sql, session, execution, limits, catalog)
+    run(sql, &Context::new(session, execution), limits, catalog, true)
+}
+
+fn run(sql: &str, context: &Context, limits: &Limits, catalog: &mut impl Catalog, imports: bool) -> Result<(), Error> {
+    let statement = parser::parse(Cursor::new(sql, Syntax::of(context.session)), limits)?;
+    // This refuses a name that is too long or has no database, before anything has changed.
+    resolve::claims_of(&statement, context.session, limits)?;
+    Runner { context, catalog, imports }.run(&statement);
+    Ok(())
 }

@@ -51,6 +51,17 @@ pub struct Options {
     pub collation: Collation,
     pub system_versioned: bool,
     pub sequence: bool,
+    /// In lower case. Empty: InnoDB.
+    pub engine: Name,
+    pub period: Option<Period>,
+}
+
+/// An application-time period, with the names of its columns.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Period {
+    pub name: Name,
+    pub start: Name,
+    pub end: Name,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -76,6 +87,8 @@ pub struct Column {
     pub invisible: bool,
     pub auto_increment: bool,
     pub on_update: Option<Name>,
+    /// The bits of a FLOAT's origin default, of which its text shows too few for a change of type.
+    pub origin_float: Option<u32>,
 }
 
 /// It prints as `information_schema.COLUMNS.COLUMN_TYPE` does.
@@ -88,6 +101,8 @@ pub struct DataType {
     pub unsigned: bool,
     pub zerofill: bool,
     pub labels: Vec<Name>,
+    /// MariaDB's COMPRESSED. The values in a binlog's rows are compressed too.
+    pub compressed: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -109,17 +124,24 @@ pub enum Generation {
     RowEnd,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Index {
     pub name: Name,
     pub kind: IndexKind,
     pub parts: Vec<IndexPart>,
+    /// The server made it for a foreign key, and drops it once another index can serve.
+    pub generated: bool,
+    /// A unique key that MariaDB enforces through a hidden column.
+    pub hashed: bool,
+    /// Its last two parts are the end and the start of the table's period.
+    pub without_overlaps: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum IndexKind {
     Primary,
     Unique,
+    #[default]
     Plain,
     Fulltext,
     Spatial,
@@ -152,10 +174,17 @@ impl std::fmt::Display for DataType {
             (None, _) => {}
         }
         if !self.labels.is_empty() {
-            let quoted: Vec<_> = self.labels.iter().map(|label| format!("'{}'", label.replace('\'', "''"))).collect();
+            let quoted: Vec<_> = self.labels.iter().map(|label| quote(label)).collect();
             write!(f, "({})", quoted.join(","))?;
         }
         f.write_str(if self.unsigned { " unsigned" } else { "" })?;
-        f.write_str(if self.zerofill { " zerofill" } else { "" })
+        f.write_str(if self.zerofill { " zerofill" } else { "" })?;
+        f.write_str(if self.compressed { " /*M!100301 COMPRESSED*/" } else { "" })
     }
+}
+
+/// A string literal, escaped as the servers do it.
+pub(super) fn quote(text: &str) -> String {
+    let escaped = text.replace('\\', "\\\\").replace('\'', "''");
+    format!("'{}'", escaped.replace('\0', "\\0").replace('\n', "\\n").replace('\r', "\\r"))
 }

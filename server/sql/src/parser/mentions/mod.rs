@@ -10,13 +10,13 @@ use std::mem;
 
 use super::names;
 use crate::Dialect;
-use crate::ast::{Identifier, Mentions};
+use crate::ast::{Identifier, Mentions, Passage};
 use crate::cursor::Cursor;
 use common_tables::CommonTables;
 
 /// For columns, table options and queries.
-pub(super) fn in_definition(cursor: Cursor) -> Mentions {
-    Scanner::new(cursor, false).run()
+pub(super) fn in_definition(tokens: Cursor) -> Passage {
+    Passage { mentions: Scanner::new(tokens.clone(), false).run(), tokens }
 }
 
 /// Also follows the statements that write.

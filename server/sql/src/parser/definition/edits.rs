@@ -1,0 +1,150 @@
+//! What a statement asks of a table. CREATE TABLE asks the same of an empty one.
+//!
+//! The servers sort the clauses of an ALTER by their kind before they act on any, and so does this.
+
+use smol_str::SmolStr;
+
+use super::Expression;
+use crate::ast::Name;
+use crate::schema::{DataType, Generation, IndexKind, IndexPart, Period};
+
+#[derive(Debug, Default)]
+pub(crate) struct Edits<'a> {
+    /// ADD, CHANGE and MODIFY.
+    pub columns: Vec<ColumnEdit>,
+    pub tweaks: Vec<Tweak>,
+    pub drops: Vec<Dropped>,
+    /// With those that are attributes of a column.
+    pub keys: Vec<Key<'a>>,
+    pub renamed_keys: Vec<RenamedKey>,
+    pub period: Option<Period>,
+    pub encoding: Encoding,
+    pub convert_to: Option<Encoding>,
+    pub engine: Option<SmolStr>,
+    pub system_versioned: Option<bool>,
+    pub sequence: Option<bool>,
+    /// The server writes the table's definition anew, which it does not for a mere rename.
+    pub redefines: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct ColumnEdit {
+    pub column: ColumnSpec,
+    /// The old name, for CHANGE and MODIFY.
+    pub replaces: Option<SmolStr>,
+    pub place: Option<Place>,
+    /// It has IF EXISTS or IF NOT EXISTS.
+    pub optional: bool,
+}
+
+#[derive(Debug)]
+pub(crate) enum Place {
+    First,
+    After(SmolStr),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct ColumnSpec {
+    pub name: SmolStr,
+    pub spec: TypeSpec,
+    /// None if the statement says neither.
+    pub nullable: Option<bool>,
+    pub default: Option<Expression>,
+    pub updates_to_now: bool,
+    pub generation: Option<Generation>,
+    pub invisible: bool,
+    pub auto_increment: bool,
+    /// WITH SYSTEM VERSIONING, which in a new table holds for the table.
+    pub versioned: bool,
+}
+
+/// A type with its aliases resolved, but without the defaults that depend on the table or the server.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct TypeSpec {
+    pub data_type: DataType,
+    /// As written, since their meaning depends on the character set.
+    pub labels: Vec<super::Constant>,
+    pub encoding: Encoding,
+    pub serial: bool,
+}
+
+/// A character set and a collation as they are written, in lower case. Either may be "default".
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Encoding {
+    pub charset: Option<SmolStr>,
+    pub collation: Option<SmolStr>,
+    /// The attribute BINARY.
+    pub binary: bool,
+}
+
+/// ALTER COLUMN or RENAME COLUMN.
+#[derive(Debug)]
+pub(crate) struct Tweak {
+    pub column: SmolStr,
+    pub optional: bool,
+    pub change: Change,
+}
+
+#[derive(Debug)]
+pub(crate) enum Change {
+    Name(SmolStr),
+    Default(Option<Expression>),
+    Invisible(bool),
+}
+
+#[derive(Debug)]
+pub(crate) struct Dropped {
+    pub part: Part,
+    pub name: SmolStr,
+    pub optional: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Part {
+    Column,
+    Index,
+    ForeignKey,
+    /// A foreign key, a unique key or a check.
+    Constraint,
+    Period,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Key<'a> {
+    pub kind: IndexKind,
+    pub name: Option<SmolStr>,
+    pub constraint: Option<SmolStr>,
+    pub parts: Vec<IndexPart>,
+    pub using_hash: bool,
+    pub without_overlaps: bool,
+    pub if_not_exists: bool,
+    pub or_replace: bool,
+    /// It makes this a foreign key.
+    pub reference: Option<Reference<'a>>,
+}
+
+impl Key<'_> {
+    /// What its index is called, if the statement says so.
+    pub fn index_name(&self) -> Option<&SmolStr> {
+        let (name, constraint) = (self.name.as_ref(), self.constraint.as_ref());
+        if self.reference.is_some() { constraint.or(name) } else { name.or(constraint) }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Reference<'a> {
+    pub parent: Name<'a>,
+    /// Empty if they are left out.
+    pub columns: Vec<SmolStr>,
+    pub on_delete: &'static str,
+    pub on_update: &'static str,
+    /// It is an attribute of a column, which some servers read and ignore.
+    pub inline: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct RenamedKey {
+    pub old: SmolStr,
+    pub new: SmolStr,
+    pub optional: bool,
+}

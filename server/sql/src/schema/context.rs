@@ -1,0 +1,70 @@
+//! The server and the session, as far as they decide what a statement does.
+
+use super::Execution;
+use crate::{Dialect, Session};
+
+pub(super) struct Context<'a> {
+    pub session: &'a Session<'a>,
+    pub execution: &'a Execution<'a>,
+    pub dialect: Dialect,
+    /// As in a versioned comment: 10.11.2 is 101102.
+    version: u32,
+    /// TIMESTAMP columns get NOT NULL and defaults of their own accord.
+    pub implicit_timestamps: bool,
+    pub rounds_fractions: bool,
+    pub empty_string_is_null: bool,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(session: &'a Session<'a>, execution: &'a Execution<'a>) -> Self {
+        let dialect = session.dialect;
+        let mariadb = dialect == Dialect::MariaDb;
+        let variable = |name| execution.variables.get(name).map(|value| value.as_str());
+        let assumed = match dialect {
+            Dialect::MariaDb => 101_199,
+            Dialect::MySql => 80_499,
+            Dialect::TiDb => 80_599,
+        };
+        let version = variable("version").and_then(version_number).unwrap_or(assumed);
+        let implicit_timestamps = match (variable("explicit_defaults_for_timestamp"), dialect) {
+            (_, Dialect::TiDb) => false,
+            (Some(value), _) => value.eq_ignore_ascii_case("OFF") || value == "0",
+            (None, Dialect::MariaDb) => version < 101_000,
+            (None, Dialect::MySql) => version < 80_000,
+        };
+        let has = |mode| session.has_mode(mode);
+        Self {
+            session,
+            execution,
+            dialect,
+            version,
+            implicit_timestamps,
+            rounds_fractions: if mariadb { has("TIME_ROUND_FRACTIONAL") } else { !has("TIME_TRUNCATE_FRACTIONAL") },
+            empty_string_is_null: mariadb && has("EMPTY_STRING_IS_NULL"),
+        }
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&'a str> {
+        self.execution.variables.get(name).map(|value| value.as_str()).filter(|value| !value.is_empty())
+    }
+
+    pub fn is_mariadb(&self) -> bool {
+        self.dialect == Dialect::MariaDb
+    }
+
+    pub fn is_tidb(&self) -> bool {
+        self.dialect == Dialect::TiDb
+    }
+
+    /// Whether the server is of this dialect, and at least this version.
+    pub fn since(&self, dialect: Dialect, version: u32) -> bool {
+        self.dialect == dialect && self.version >= version
+    }
+}
+
+/// TiDB gives its own version after that of the MySQL that it stands in for.
+fn version_number(version: &str) -> Option<u32> {
+    let version = version.split_once("TiDB-v").map_or(version.trim_start_matches("5.5.5-"), |(_, own)| own);
+    let mut numbers = version.split(['.', '-']).map(|number| number.parse::<u8>().ok().map(u32::from));
+    Some(numbers.next()?? * 10_000 + numbers.next()?? * 100 + numbers.next().flatten().unwrap_or(99).min(99))
+}

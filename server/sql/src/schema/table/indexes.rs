@@ -1,0 +1,167 @@
+//! A table's indexes: what becomes of the old ones, and what the new ones are called.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use smol_str::{SmolStr, format_smolstr};
+
+use super::column::Draft;
+use super::{fold, has_already, hidden, lacks, shared};
+use crate::Dialect;
+use crate::parser::definition::{Edits, Key, Part, Why};
+use crate::schema::context::Context;
+use crate::schema::{Column, Generation, Index, IndexKind, IndexPart, Options, Table};
+
+/// Twice what any server allows. It bounds the time that comparing them takes.
+const MAX_INDEXES: usize = 1024;
+
+/// By folded name.
+pub(super) type Columns<'a> = HashMap<SmolStr, &'a Draft<'a>>;
+
+pub(super) fn next(
+    old: &Table,
+    edits: &Edits,
+    options: &Options,
+    drafts: &[Draft],
+    context: &Context,
+) -> Result<Vec<Index>, Why> {
+    let columns: Columns = drafts.iter().map(|draft| (fold(&draft.column.name), draft)).collect();
+    let mut indexes = Vec::new();
+    for index in kept(old, edits, drafts)? {
+        admit(&mut indexes, index, context)?;
+    }
+    for key in &edits.keys {
+        admit(&mut indexes, added(key, options, &columns, context)?, context)?;
+    }
+    name(&mut indexes, context)?;
+    let row_end = drafts.iter().find(|draft| draft.column.generation == Some(Generation::RowEnd));
+    for index in &mut indexes {
+        let unique = matches!(index.kind, IndexKind::Primary | IndexKind::Unique);
+        if let Some(name) = row_end.map(|draft| &draft.column.name).filter(|_| unique)
+            && !index.parts.iter().any(|part| part.column() == Some(name))
+        {
+            let at = index.parts.len().saturating_sub(2 * usize::from(index.without_overlaps));
+            index.parts.insert(at, IndexPart::Column { name: name.clone(), prefix_length: None });
+        }
+        hidden::fit_key(index, &columns, options, context)?;
+    }
+    Ok(indexes)
+}
+
+fn kept(old: &Table, edits: &Edits, drafts: &[Draft]) -> Result<Vec<Index>, Why> {
+    let existing: HashSet<_> = old.indexes.iter().map(|index| fold(&index.name)).collect();
+    let drops = || edits.drops.iter().filter(|drop| drop.part == Part::Index).map(|drop| &drop.name);
+    let mut named = drops().chain(edits.renamed_keys.iter().map(|renamed| &renamed.old));
+    if let Some(name) = named.find(|name| !existing.contains(&fold(name))) {
+        return Err(lacks("index", name));
+    }
+    let dropped: HashSet<_> = drops().map(|name| fold(name)).collect();
+    let renamed: HashMap<_, _> = edits.renamed_keys.iter().map(|renamed| (fold(&renamed.old), &renamed.new)).collect();
+    // A column that is dropped and added again under its name stays in its keys.
+    let by_old_name: Columns =
+        drafts.iter().rev().map(|draft| (fold(draft.old.map_or(&draft.column.name, |old| &old.name)), draft)).collect();
+
+    let mut indexes = Vec::new();
+    for old_index in old.indexes.iter().filter(|index| !dropped.contains(&fold(&index.name))) {
+        let mut index = Index::clone(old_index);
+        // The server decides anew each time.
+        index.hashed &= !edits.redefines;
+        if let Some(&name) = renamed.get(&fold(&index.name)) {
+            (index.name, index.generated) = (name.clone(), false);
+        }
+        index.parts.retain_mut(|part| {
+            let IndexPart::Column { name, prefix_length } = part else { return true };
+            let Some(draft) = by_old_name.get(&fold(name)) else { return false };
+            *name = draft.column.name.clone();
+            *prefix_length = prefix_length.and_then(|length| prefix(length, &draft.column));
+            true
+        });
+        indexes.extend((!index.parts.is_empty()).then_some(index));
+    }
+    Ok(indexes)
+}
+
+/// None if it covers the whole column.
+fn prefix(length: u32, column: &Column) -> Option<u32> {
+    let data_type = &column.data_type;
+    let shorter = match data_type.capacity() {
+        Some(capacity) => u64::from(length) <= capacity,
+        None => data_type.is_string() && Some(length) < data_type.length,
+    };
+    Some(length).filter(|&length| shorter && length > 0)
+}
+
+fn added(key: &Key, options: &Options, columns: &Columns, context: &Context) -> Result<Index, Why> {
+    let period = options.period.iter().filter(|_| key.without_overlaps).flat_map(|period| [&period.end, &period.start]);
+    let period = period.map(|name| IndexPart::Column { name: name.clone(), prefix_length: None });
+    let mut parts: Vec<_> = key.parts.iter().cloned().chain(period).collect();
+    for part in &mut parts {
+        if let IndexPart::Column { name, prefix_length } = part {
+            let column = &columns.get(&fold(name)).ok_or_else(|| lacks("column", name))?.column;
+            *name = column.name.clone();
+            let whole = matches!(key.kind, IndexKind::Fulltext | IndexKind::Spatial);
+            *prefix_length = prefix_length.filter(|_| !whole).and_then(|length| prefix(length, column));
+        }
+    }
+    let name = if key.kind == IndexKind::Primary { "PRIMARY" } else { key.index_name().map_or("", |name| name) };
+    Ok(Index {
+        name: name.into(),
+        kind: key.kind,
+        parts,
+        generated: key.reference.is_some(),
+        hashed: key.using_hash && key.kind == IndexKind::Unique && context.is_mariadb(),
+        without_overlaps: key.without_overlaps,
+    })
+}
+
+/// Adds an index. Of two that start with the same parts, one that was made for a foreign key gives way.
+fn admit(indexes: &mut Vec<Index>, index: Index, context: &Context) -> Result<(), Why> {
+    let ordered =
+        |index: &Index| !matches!(index.kind, IndexKind::Fulltext | IndexKind::Spatial) || context.is_mariadb();
+    let serves = |long: &Index, short: &Index| short.generated && ordered(long) && long.parts.starts_with(&short.parts);
+    match indexes.iter().position(|earlier| serves(earlier, &index) || serves(&index, earlier)) {
+        Some(at) if serves(&index, &indexes[at]) && !context.is_tidb() => drop(indexes.remove(at)),
+        Some(_) if index.generated => return Ok(()),
+        _ => {}
+    }
+    indexes.push(index);
+    if indexes.len() > MAX_INDEXES { Err("it has more indexes than any server allows".into()) } else { Ok(()) }
+}
+
+/// An index without a name is called after its first column.
+fn name(indexes: &mut [Index], context: &Context) -> Result<(), Why> {
+    let mut taken = HashSet::new();
+    let functional = if context.dialect == Dialect::TiDb { "expression_index" } else { "functional_index" };
+    for index in indexes {
+        if index.name.is_empty() {
+            let stem = index.parts.first().and_then(IndexPart::column).map_or(functional, |name| name);
+            let numbered = (2..).map(|number| format_smolstr!("{stem}_{number}"));
+            let free = |name: &SmolStr| !taken.contains(&fold(name)) && fold(name) != "primary";
+            index.name = [stem.into()].into_iter().chain(numbered).find(free).unwrap_or_default();
+        }
+        if !taken.insert(fold(&index.name)) {
+            return Err(has_already("index", &index.name));
+        }
+    }
+    Ok(())
+}
+
+/// Puts the indexes in the server's order, with those first that can identify a row.
+pub(super) fn finish(mut indexes: Vec<Index>, old: &Table, columns: &[Arc<Column>]) -> Vec<Arc<Index>> {
+    let nullable: HashSet<_> = columns.iter().filter(|column| column.nullable).map(|column| &column.name).collect();
+    indexes.sort_by_cached_key(|index| {
+        let has_nulls = index.parts.iter().any(|part| part.column().is_none_or(|name| nullable.contains(name)));
+        let has_prefix =
+            index.parts.iter().any(|part| matches!(part, IndexPart::Column { prefix_length: Some(_), .. }));
+        match index.kind {
+            IndexKind::Primary => (0, false, false),
+            IndexKind::Unique if index.hashed => (2, false, false),
+            IndexKind::Unique => (1, has_nulls, has_prefix),
+            IndexKind::Plain | IndexKind::Spatial => (3, false, false),
+            IndexKind::Fulltext => (4, false, false),
+            IndexKind::Vector => (5, false, false),
+        }
+    });
+    let old: HashMap<_, _> = old.indexes.iter().map(|index| (&index.name, index)).collect();
+    indexes.into_iter().map(|index| (old.get(&index.name).copied(), index)).map(|(old, new)| shared(new, old)).collect()
+}

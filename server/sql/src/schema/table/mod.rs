@@ -1,0 +1,137 @@
+//! A table's next version, from its last one and a statement's edits.
+
+mod column;
+mod columns;
+mod foreign_keys;
+mod hidden;
+mod indexes;
+mod optional;
+mod order;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use smol_str::{SmolStr, StrExt, format_smolstr};
+
+use super::context::Context;
+use super::{Collation, IndexKind, IndexPart, Options, Period, Table, TableName, charset};
+use crate::parser::definition::{Edits, Part, Why};
+use column::Draft;
+pub(super) use column::inherited_origin;
+pub(super) use foreign_keys::follow_rename;
+
+/// Where a statement finds the table.
+pub(super) struct Setting<'a> {
+    pub context: &'a Context<'a>,
+    pub name: &'a TableName,
+    /// The database of a parent whose name is not qualified.
+    pub parents_database: &'a str,
+    /// What the table's database hands down.
+    pub inherited: &'a Collation,
+    pub ignores_name_case: bool,
+    /// The table has rows already, which an added column has to fill.
+    pub has_rows: bool,
+}
+
+pub(super) struct Outcome {
+    pub table: Table,
+    /// New names by folded old ones.
+    pub renamed_columns: HashMap<SmolStr, SmolStr>,
+    /// The foreign keys from this one on are new.
+    pub first_new_foreign_key: usize,
+}
+
+/// The names of columns, keys and constraints never heed letter case.
+pub(super) fn fold(name: &str) -> SmolStr {
+    name.to_lowercase_smolstr()
+}
+
+/// `renamed` has new names by folded old ones.
+pub(super) fn follow(names: &[SmolStr], renamed: &HashMap<SmolStr, SmolStr>) -> Vec<SmolStr> {
+    names.iter().map(|name| renamed.get(&fold(name)).unwrap_or(name).clone()).collect()
+}
+
+fn lacks(what: &str, name: &str) -> Why {
+    format_smolstr!("a statement names its {what} {name:?}, which the catalog lacks")
+}
+
+fn has_already(what: &str, name: &str) -> Why {
+    format_smolstr!("a statement gives it a second {what} {name:?}")
+}
+
+/// The old part if nothing has changed, so that versions share it.
+pub(super) fn shared<T: PartialEq>(new: T, old: Option<&Arc<T>>) -> Arc<T> {
+    old.filter(|old| ***old == new).map_or_else(|| Arc::new(new), Arc::clone)
+}
+
+pub(super) fn create(edits: Edits, setting: &Setting) -> Result<Table, Why> {
+    let options = Options { collation: setting.inherited.clone(), ..Options::default() };
+    Ok(alter(&Table { options: Arc::new(options), ..Table::default() }, edits, setting)?.table)
+}
+
+pub(super) fn alter(old: &Table, mut edits: Edits, setting: &Setting) -> Result<Outcome, Why> {
+    let context = setting.context;
+    optional::settle(old, &mut edits, context);
+    let converted = edits.convert_to.as_ref().map(|to| charset::resolve(to, setting.inherited, context)).transpose()?;
+    let mut options = options(old, &edits, converted.as_ref(), setting)?;
+    let mut drafts = columns::arrange(old, &edits, &options, converted.as_ref(), context)?;
+    let renamed_columns: HashMap<_, _> = drafts.iter().filter_map(Draft::renaming).collect();
+    options.period = period(old, &edits, &renamed_columns);
+
+    let (foreign_keys, first_new_foreign_key) =
+        foreign_keys::next(old, &edits, &options, &renamed_columns, &drafts, setting)?;
+    let indexes = indexes::next(old, &edits, &options, &drafts, context)?;
+    let primary = indexes.iter().filter(|index| index.kind == IndexKind::Primary).flat_map(|index| &index.parts);
+    let periods = options.period.iter().flat_map(|period| [&period.start, &period.end]);
+    let required = primary.filter_map(IndexPart::column).chain(periods).map(|name| fold(name)).collect();
+    column::apply_implicit_rules(&mut drafts, &required, options.period.as_ref(), context);
+
+    let mut last_column_id = old.last_column_id;
+    let columns: Vec<_> = drafts.into_iter().map(|draft| draft.finish(&mut last_column_id, setting)).collect();
+    let mut table = Table { columns, foreign_keys, last_column_id, ..Table::default() };
+    table.indexes = indexes::finish(indexes, old, &table.columns);
+    table.options = shared(options, Some(&old.options));
+    hidden::add(&mut table, old, setting);
+    Ok(Outcome { table, renamed_columns, first_new_foreign_key })
+}
+
+fn options(old: &Table, edits: &Edits, converted: Option<&Collation>, setting: &Setting) -> Result<Options, Why> {
+    let mut options = Options::clone(&old.options);
+    let inherited = match edits.encoding.charset {
+        Some(_) => setting.inherited,
+        None => converted.unwrap_or(&options.collation),
+    };
+    options.collation = charset::resolve(&edits.encoding, inherited, setting.context)?;
+    if let Some(engine) = edits.engine.as_deref().filter(|_| !setting.context.is_tidb()) {
+        options.engine = match engine {
+            "innodb" | "innobase" => "",
+            "heap" => "memory",
+            "maria" => "aria",
+            other => other,
+        }
+        .into();
+    }
+    let by_column = old.columns.is_empty() && edits.columns.iter().any(|edit| edit.column.versioned);
+    options.system_versioned = edits.system_versioned.unwrap_or(options.system_versioned || by_column);
+    options.sequence = edits.sequence.unwrap_or(options.sequence);
+    Ok(options)
+}
+
+fn period(old: &Table, edits: &Edits, renamed: &HashMap<SmolStr, SmolStr>) -> Option<Period> {
+    let dropped = |period: &Period| {
+        edits.drops.iter().any(|drop| drop.part == Part::Period && fold(&drop.name) == fold(&period.name))
+    };
+    let follow = |name: &SmolStr| renamed.get(&fold(name)).unwrap_or(name).clone();
+    let kept = old.options.period.as_ref().filter(|period| !dropped(period));
+    let kept = kept.map(|old| Period { name: old.name.clone(), start: follow(&old.start), end: follow(&old.end) });
+    kept.or_else(|| edits.period.clone())
+}
+
+impl IndexPart {
+    pub(super) fn column(&self) -> Option<&SmolStr> {
+        match self {
+            Self::Column { name, .. } => Some(name),
+            Self::Expression(_) => None,
+        }
+    }
+}
