@@ -38,6 +38,20 @@ pub enum Error {
     )]
     #[non_exhaustive]
     EventRefused { gtid: String, refusal: ddlgate_client::Error },
+
+    #[error("{0}")]
+    NotRun(String),
+
+    #[error(
+        "request {request_id:?} may or may not have run: {cause}. Look at the server, and if it did not, run it with a \
+         new request id"
+    )]
+    #[non_exhaustive]
+    InDoubt { request_id: String, cause: String },
+
+    #[error("the statement ran, but request {request_id:?} could not be marked as done ({error}); do not run it again")]
+    #[non_exhaustive]
+    Unrecorded { request_id: String, error: ddlgate_client::Error },
 }
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;

@@ -6,6 +6,7 @@ mod charsets;
 mod database;
 mod dictionary;
 mod error;
+pub mod exec;
 mod gtid;
 mod numbers;
 pub mod replica;

@@ -2,6 +2,7 @@
 
 mod admin;
 mod agent;
+mod exec;
 mod explain;
 mod keys;
 mod login;
@@ -55,6 +56,10 @@ enum Verb {
     Schema(schema::Verb),
     /// Compare the catalog with a live server at that server's position, and fail on any difference
     Verify(verify::Args),
+    /// Run one DDL on a server, once no conflicting one holds or awaits the feed's lock
+    Exec(exec::Args),
+    /// List the DDL locks that are held or awaited
+    Locks(exec::ListArgs),
     /// Set up feeds
     #[command(subcommand)]
     Feed(admin::FeedVerb),
@@ -86,6 +91,8 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Verb::Status(args) => status::run(&client, args).await?,
         Verb::Explain(args) => explain::run(&client, args).await?,
         Verb::Schema(verb) => schema::run(&client, verb).await?,
+        Verb::Exec(args) => exec::run(client, args).await?,
+        Verb::Locks(args) => exec::list(&client, args).await?,
         Verb::Feed(admin::FeedVerb::Create(args)) => admin::create_feed(&client, args).await?,
         Verb::Tier(admin::TierVerb::Create(args)) => admin::create_tier(&client, args).await?,
         Verb::ReportCrash(args) => admin::report_crash(&client, args).await?,

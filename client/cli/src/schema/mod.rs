@@ -7,6 +7,7 @@ mod show;
 use clap::Subcommand;
 use ddlgate_client::{Client, proto::GetStatusResponse};
 
+pub use self::show::version_json;
 use crate::{Result, output::Report, positions};
 
 #[derive(Subcommand)]

@@ -1,8 +1,10 @@
 //! The rules of `docs/protocol.md`, tried on the core alone.
 
+mod epochs;
 mod format;
 mod player;
 mod properties;
+mod sharing;
 
 use std::fs;
 

@@ -3,13 +3,12 @@
 //! A line that begins with `>` is a call, and the indented lines after it are its whole answer. A call is
 //! `VERB ARGUMENT… OPTION=VALUE… [: TEXT]`, where the text is SQL, run in database `d`, or a list of keys.
 
+mod catalog;
+mod locks;
 mod print;
 mod step;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashMap};
 
 use ddlgate_core::*;
 
@@ -24,6 +23,7 @@ pub struct Player {
     epochs: HashMap<String, Vec<Epoch>>,
     /// Whether the last call changed a record.
     wrote: bool,
+    locks: locks::Locks,
 }
 
 impl Player {
@@ -123,10 +123,7 @@ impl Player {
 
     fn answer(&mut self, step: &Step) -> Result<Vec<String>, Error> {
         let at = |n| Position(step.argument(n).parse().unwrap());
-        let statement = || {
-            let (database, sql_mode) = (step.option("in").unwrap_or("d").into(), step.name("mode"));
-            Arc::new(Statement { sql: step.text.into(), database, sql_mode, ..Default::default() })
-        };
+        let statement = || step.statement(step.text);
         let producer = self.producer(step);
         // The clock stands still, so epochs must differ without its help.
         let now = Timestamp::default();
@@ -205,7 +202,8 @@ impl Player {
                 print::ddl,
             ),
             "status" => Ok(print::status(&self.feed().status())),
-            other => panic!("no verb {other:?}"),
+            "lock" | "grant" | "finish" | "unlock" | "locks" => self.answer_on_locks(step),
+            _ => self.answer_on_catalog(step),
         }
     }
 

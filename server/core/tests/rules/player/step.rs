@@ -1,5 +1,7 @@
 //! Reading one call of a transcript.
 
+use std::sync::Arc;
+
 use ddlgate_core::*;
 
 pub struct Step<'a> {
@@ -17,6 +19,10 @@ impl<'a> Step<'a> {
 
     pub fn argument(&self, n: usize) -> &'a str {
         self.words[n]
+    }
+
+    pub fn table(&self) -> TableName {
+        table(self.argument(0))
     }
 
     pub fn has(&self, flag: &str) -> bool {
@@ -37,6 +43,13 @@ impl<'a> Step<'a> {
 
     pub fn position(&self, option: &str) -> Position {
         Position(self.option(option).map_or(0, |number| number.parse().unwrap()))
+    }
+
+    pub fn statement(&self, sql: &str) -> Arc<Statement> {
+        let (database, sql_mode) = (self.option("in").unwrap_or("d").into(), self.name("mode"));
+        let variables =
+            self.option("server").map(|name| ("collation_server".into(), name.into())).into_iter().collect();
+        Arc::new(Statement { sql: sql.into(), database, sql_mode, variables, ..Default::default() })
     }
 
     pub fn keys(&self) -> Vec<Key> {

@@ -1,0 +1,61 @@
+//! The calls on schemas. An import's statements have `; ` between them.
+
+use ddlgate_core::{schema::Value, *};
+
+use super::{Player, pages, print, step::Step};
+
+impl Player {
+    pub(super) fn answer_on_catalog(&mut self, step: &Step) -> Result<Vec<String>, Error> {
+        let (at, position) = (step.position("at"), || Position(step.argument(0).parse().unwrap()));
+        let statements = || step.text.split("; ").map(|sql| step.statement(sql)).collect();
+        match step.verb {
+            "import" => {
+                let producer = self.producer(step);
+                self.run(ImportSchema { producer, position: position(), statements: statements() }).map(|()| Vec::new())
+            }
+            "set-schema" => self.run(SetSchema { position: position(), statements: statements() }).map(|()| Vec::new()),
+            "schema" => Ok(vec![schema(&self.feed().schema(&step.table(), at)?, step)]),
+            "project" => {
+                let projection = self.feed().projection(&step.table(), step.position("from"), at)?;
+                Ok(vec![print::list(projection.columns.iter().map(|(name, source)| match source {
+                    Source::Field(index) => format!("{name} from {index}"),
+                    Source::Fill(Value::Text(text)) => format!("{name} is '{text}'"),
+                    Source::Fill(other) => format!("{name} is {other:?}"),
+                }))])
+            }
+            "tables" => {
+                let list =
+                    |paging| self.feed().list_tables(&ListTables { database: step.name("of"), position: at, paging });
+                pages(step, |paging| list(paging).map(|(page, _)| page), version)
+            }
+            "history" => {
+                let subject = step.argument(0).parse().map_or_else(|_| Subject::Name(step.table()), Subject::Uid);
+                pages(step, |paging| self.feed().list_versions(&subject, &paging), version)
+            }
+            other => panic!("no verb {other:?}"),
+        }
+    }
+}
+
+/// `#UID VERSION..VALID_THROUGH: ID:NAME, …`
+fn schema(view: &SchemaView, step: &Step) -> String {
+    let columns = view.table.columns.iter().map(|column| match step.has("charsets") {
+        true => format!("{}:{} {:?}", column.id, column.name, column.collation.charset),
+        false => format!("{}:{}", column.id, column.name),
+    });
+    let parents = view.table.foreign_keys.iter().map(|key| format!("refers to {}", key.parent));
+    format!("#{} {}..{}: {}", view.uid, view.version, view.valid_through, print::list(columns.chain(parents)))
+}
+
+pub fn version(view: &VersionView) -> String {
+    let table = view.uid.map_or("gone".into(), |uid| format!("#{uid}"));
+    let unknown = if view.why_unknown.is_some() { " unknown" } else { "" };
+    let cause = view.statement.as_ref().map(|statement| statement.sql.split(' ').next().unwrap());
+    let cause = cause.map(|word| if view.imported { "import" } else { word });
+    format!(
+        "{} {} {table}{unknown}{}",
+        view.name,
+        view.version,
+        cause.map_or(String::new(), |word| format!(" by {word}"))
+    )
+}
