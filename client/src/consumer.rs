@@ -113,7 +113,7 @@ impl Consumer {
         self.joined.seen_through
     }
 
-    /// Changes when the feed is made anew: whatever was cached is then void.
+    /// Changes when the feed is rewound or made anew: whatever was cached is then void.
     pub fn incarnation(&self) -> &str {
         &self.joined.incarnation
     }

@@ -17,6 +17,7 @@ mod key;
 mod lock;
 mod producer;
 mod projection;
+mod repair;
 mod schemas;
 mod statement;
 mod task;
@@ -33,6 +34,7 @@ pub use key::{File, Key, Rows, Table};
 pub use lock::{DdlLock, LockRequest};
 pub use producer::Producer;
 pub use projection::{Field, Projection};
+pub use repair::RewindPoint;
 pub use statement::Statement;
 pub use task::{Action, Task};
 

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use ddlgate_proto::v1 as proto;
 
-use crate::{Client, Error, Reason, Result, Statement, Table, connection::call, schemas::in_calls};
+use crate::{Client, Error, Reason, Result, RewindPoint, Statement, Table, connection::call, schemas::in_calls};
 
 /// An agent that reads a feed and registers its DDLs.
 ///
@@ -66,7 +66,7 @@ impl Producer {
         &self.joined.resume_token
     }
 
-    /// Changes when the feed is made anew: whatever was cached is then void.
+    /// Changes when the feed is rewound or made anew: whatever was cached is then void.
     pub fn incarnation(&self) -> &str {
         &self.joined.incarnation
     }
@@ -134,6 +134,14 @@ impl Producer {
     ) -> Result<proto::ReportCrashResponse> {
         let sent = self.client.report_crash(&self.feed, origin_server, last_position);
         confirm(&mut self.unconfirmed, last_position, Report::Crash { origin_server: origin_server.into() }, sent).await
+    }
+
+    /// For a source that lacks what the feed has above a position: says which tiers went past it. With `may_rewind`
+    /// the feed is rewound if none did, and this producer must then join again.
+    pub async fn report_lost_tail(&mut self, to: &RewindPoint, may_rewind: bool) -> Result<proto::RewindResult> {
+        let RewindPoint { position, resume_token, source_position } = to.clone();
+        let request = request!(self, ReportLostTailRequest { position, resume_token, source_position, may_rewind });
+        Ok(call!(self.client.connection, producer.report_lost_tail, request).await?.result.unwrap_or_default())
     }
 
     /// Promises that everything at or below `watermark` is reported. Returns the feed's stable watermark.

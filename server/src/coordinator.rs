@@ -83,10 +83,10 @@ impl Coordinator {
         Ok(self.slot(feed)?.locks.clone())
     }
 
-    pub async fn create_feed(&self, name: &str, settings: &FeedSettings) -> Result<(), Refusal> {
+    pub async fn create_feed(&self, name: &str, settings: &FeedSettings, incarnation: Name) -> Result<(), Refusal> {
         validate::name("feed", name)?;
         self.admit()?;
-        let Outcome { reply: feed, changes, .. } = Feed::create(settings, uuid::Uuid::new_v4().to_string().into())?;
+        let Outcome { reply: feed, changes, .. } = Feed::create(settings, incarnation)?;
         self.feeds.write().expect("a panic ends the process").entry(name.into()).or_insert_with_key(|name| {
             tracing::info!(feed = ?name, dialect = ?settings.dialect, "creating feed");
             Slot::new(name.clone(), feed, self.log.append(in_feed(name, changes)))

@@ -8,6 +8,7 @@ use crate::{
     Result,
     output::Report,
     positions::{self, Positions},
+    repair,
     status::{alters_json, alters_table},
 };
 
@@ -15,6 +16,8 @@ use crate::{
 pub enum FeedVerb {
     /// Create a feed. Doing it again with the same settings changes nothing
     Create(FeedArgs),
+    /// Void the feed above a position, after a lost tail or a mistyped watermark. Tiers that went past it are held
+    Rewind(repair::RewindArgs),
 }
 
 #[derive(Args)]
@@ -59,6 +62,8 @@ pub async fn create_feed(client: &Client, args: FeedArgs) -> Result<Report> {
 pub enum TierVerb {
     /// Create a tier. Doing it again with the same settings changes nothing
     Create(TierArgs),
+    /// End a tier's hold after a rewind, or begin the tier again at a checkpoint
+    Reset(repair::ResetArgs),
 }
 
 #[derive(Args)]

@@ -8,6 +8,7 @@ mod keys;
 mod login;
 mod output;
 mod positions;
+mod repair;
 mod schema;
 mod signals;
 mod status;
@@ -60,10 +61,10 @@ enum Verb {
     Exec(exec::Args),
     /// List the DDL locks that are held or awaited
     Locks(exec::ListArgs),
-    /// Set up feeds
+    /// Set up and rewind feeds
     #[command(subcommand)]
     Feed(admin::FeedVerb),
-    /// Set up tiers
+    /// Set up and reset tiers
     #[command(subcommand)]
     Tier(admin::TierVerb),
     /// Orphan the ALTERs that a server had open when it crashed, so that every tier aborts them
@@ -94,6 +95,8 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Verb::Exec(args) => exec::run(client, args).await?,
         Verb::Locks(args) => exec::list(&client, args).await?,
         Verb::Feed(admin::FeedVerb::Create(args)) => admin::create_feed(&client, args).await?,
+        Verb::Feed(admin::FeedVerb::Rewind(args)) => repair::rewind(&client, args).await?,
+        Verb::Tier(admin::TierVerb::Reset(args)) => repair::reset_tier(&client, args).await?,
         Verb::Tier(admin::TierVerb::Create(args)) => admin::create_tier(&client, args).await?,
         Verb::ReportCrash(args) => admin::report_crash(&client, args).await?,
     };

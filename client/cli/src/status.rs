@@ -61,6 +61,10 @@ fn lines(feed: &str, status: &GetStatusResponse) -> Vec<String> {
     });
     lines.extend(table(["TIER", "MODE", "CHECKPOINT", "LAG", "OWED ABORTS"], tiers));
 
+    let held = status.tiers.iter().filter_map(|tier| Some((tier.tier.clone(), tier.hold?)));
+    let held = held.map(|(tier, hold)| [tier, positions.show(hold.rewound_to, ""), hold.reached.to_string()]);
+    lines.extend(table(["TIER HELD UNTIL RESET", "FEED REWOUND TO", "MAY HAVE APPLIED THROUGH"], held));
+
     let shared_tiers = status.tiers.iter().filter(|tier| tier.consumers.len() > 1);
     let consumers = shared_tiers.flat_map(|tier| tier.consumers.iter().map(move |consumer| (tier, consumer)));
     let consumers = consumers.map(|(tier, one)| {
@@ -139,6 +143,9 @@ fn to_json(feed: &str, status: &GetStatusResponse) -> Value {
             "source_position": positions.own_form(tier.checkpoint, ""),
             "lag": lag(status, tier).to_string(),
             "owed_aborts": tier.owed_aborts,
+            "hold": tier.hold.map(|hold| {
+                json!({ "rewound_to": hold.rewound_to.to_string(), "reached": hold.reached.to_string() })
+            }),
             "consumers": Value::from_iter(consumers),
         })
     });

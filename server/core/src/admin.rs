@@ -69,6 +69,7 @@ impl State {
             last_epoch: Epoch::default(),
             last_table_uid: 0,
             last_import: 0,
+ last_rewind: None,
         };
         self.put((), header);
         Ok(())
@@ -119,15 +120,13 @@ impl Run<()> for CreateTier {
             return Err(Error::NotStable { field: "initial_checkpoint", position: initial_checkpoint, stable });
         }
 
-        state.put(self.tier.clone(), Tier { mode: self.mode, initial_checkpoint });
+        let (mode, base) = (self.mode, initial_checkpoint);
+        state.put(self.tier.clone(), Tier { mode, initial_checkpoint, base, hold: None, last_reset: Name::default() });
         for name in consumers {
             state.put((self.tier.clone(), name), Consumer { seen_through: initial_checkpoint, ..Consumer::default() });
         }
         if self.mode == TierMode::Replica {
-            let orphans: Vec<Position> = state.index().ever_orphaned.all(&()).copied().collect();
-            for start in orphans {
-                state.owe_abort(&self.tier, start, None);
-            }
+            state.owe_every_orphans_abort(&self.tier);
         }
         Ok(())
     }

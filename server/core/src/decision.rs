@@ -1,6 +1,6 @@
 use std::{fmt, sync::Arc};
 
-use crate::{Key, Name, Position, RowsKey, Statement};
+use crate::{Hold, Key, Name, Position, RowsKey, Statement};
 
 /// What a consumer does with a key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,6 +69,7 @@ pub enum Blocker {
     AbortOwed { start: Position, owner: Option<Name> },
     OtherOwner { key: Key, owner: Name },
     AlterOpen { start: Position, origin_server: Name },
+    TierHeld(Hold),
 }
 
 impl Blocker {
@@ -81,7 +82,7 @@ impl Blocker {
             | Self::EarlierRows { owner: agent, .. }
             | Self::OtherOwner { owner: agent, .. } => Some(agent),
             Self::EarlierDdl { owner, .. } | Self::AbortOwed { owner, .. } => owner.as_ref(),
-            Self::AlterOpen { .. } => None,
+            Self::AlterOpen { .. } | Self::TierHeld(_) => None,
         }
     }
 
@@ -95,7 +96,7 @@ impl Blocker {
             Self::Watermark { .. }
             | Self::ConsumerBehind { .. }
             | Self::ReplicaBehind { .. }
-            | Self::AlterOpen { .. } => None,
+            | Self::AlterOpen { .. } | Self::TierHeld(_) => None,
         }
     }
 }
@@ -121,6 +122,11 @@ impl fmt::Display for Blocker {
             Self::AlterOpen { start, origin_server } => write!(
                 f,
                 "The ALTER at {start} must commit or roll back, or a crash of server {origin_server:?} must be reported."
+            ),
+            Self::TierHeld(Hold { rewound_to, reached }) => write!(
+                f,
+                "The feed was rewound to {rewound_to}, and the tier may have applied void work through {reached}. An \
+                 operator must check or rebuild it, and run `ddlgate tier reset`."
             ),
         }
     }

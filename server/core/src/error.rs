@@ -44,6 +44,8 @@ pub enum Error {
     ConflictingImport { name: String, position: Position },
     #[error("request_id was used for another statement; give each statement an id of its own")]
     ConflictingRequest,
+    #[error("the feed has another incarnation by now; look at its status, and decide again")]
+    OtherIncarnation,
 }
 
 impl Error {

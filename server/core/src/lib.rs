@@ -17,6 +17,7 @@ mod lock;
 mod position;
 mod producer;
 mod query;
+mod repair;
 mod state;
 mod statement;
 pub mod validate;
@@ -40,6 +41,7 @@ pub use query::{
     AgentStatus, AlterState, AlterView, CrashReport, DdlView, ListAlters, ListDdls, ListPendingKeys, ListTables, Page,
     Paging, Projection, SchemaView, Source, Status, Subject, TierStatus, VersionView,
 };
-pub use state::{Change, DamagedRecord};
+pub use repair::{ReportLostTail, ResetTier, Rewind, RewindPoint, Rewound};
+pub use state::{Change, DamagedRecord, Hold};
 pub use statement::Statement;
 pub use wake::{Signal, Topic};

@@ -1,10 +1,10 @@
-use ddlgate_core::{CreateTier, Dialect, Error, FeedSettings, Position, SetSchema, TierMode};
+use ddlgate_core::{CreateTier, Dialect, Error, FeedSettings, Position, ResetTier, Rewind, SetSchema, TierMode};
 use ddlgate_proto::v1::{self as wire, admin_service_server::AdminService};
 use tonic::Request;
 
 use super::{
     Api, Reply,
-    convert::{names_in, statements_in},
+    convert::{names_in, new_incarnation, now, rewind_point_in, rewound_out, statements_in},
     errors::refuse,
 };
 
@@ -27,7 +27,7 @@ impl AdminService for Api {
             ignore_name_case: request.ignore_name_case,
             initial_watermark: Position(request.initial_watermark),
         };
-        self.0.create_feed(&request.feed, &settings).await?;
+        self.0.create_feed(&request.feed, &settings, new_incarnation()).await?;
         Ok(wire::CreateFeedResponse {}.into())
     }
 
@@ -57,5 +57,25 @@ impl AdminService for Api {
         self.0.execute(&feed, &command).await?;
         tracing::info!(?feed, position, statements = command.statements.len(), "schemas set");
         Ok(wire::SetSchemaResponse {}.into())
+    }
+
+    async fn rewind(&self, request: Request<wire::RewindRequest>) -> Reply<wire::RewindResponse> {
+        let wire::RewindRequest { feed, position, resume_token, source_position, incarnation, dry_run } =
+            request.into_inner();
+        let to = rewind_point_in(position, resume_token, source_position);
+        let rewound = self.0.execute(&feed, &Rewind { to, incarnation: incarnation.into(), dry_run }).await?;
+        if rewound.is_done {
+            tracing::warn!(?feed, position, held = ?rewound.tiers_past.keys(), "feed rewound");
+        }
+        Ok(wire::RewindResponse { result: rewound_out(rewound) }.into())
+    }
+
+    async fn reset_tier(&self, request: Request<wire::ResetTierRequest>) -> Reply<wire::ResetTierResponse> {
+        let wire::ResetTierRequest { feed, tier, checkpoint, request_id } = request.into_inner();
+        let command =
+            ResetTier { tier: tier.into(), checkpoint: checkpoint.map(Position), request_id: request_id.into(), now: now() };
+        let checkpoint = self.0.execute(&feed, &command).await?.0;
+        tracing::warn!(?feed, tier = ?command.tier, checkpoint, "tier reset");
+        Ok(wire::ResetTierResponse { checkpoint }.into())
     }
 }

@@ -104,6 +104,7 @@ fn blocker_out(blocker: &Blocker, with_message: bool) -> wire::Blocker {
         Blocker::AbortOwed { .. } => wire::BlockerReason::AbortOwed,
         Blocker::OtherOwner { .. } => wire::BlockerReason::OtherOwner,
         Blocker::AlterOpen { .. } => wire::BlockerReason::AlterOpen,
+        Blocker::TierHeld(_) => wire::BlockerReason::TierHeld,
     };
     wire::Blocker {
         reason: reason.into(),

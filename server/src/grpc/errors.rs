@@ -28,7 +28,7 @@ impl From<Refusal> for Status {
                     (Reason::ConflictingDdl, None)
                 }
                 Error::ConflictingSettings { field, .. } => (Reason::ConflictingSettings, Some(*field)),
-                Error::Fenced { .. } => (Reason::Fenced, None),
+                Error::Fenced { .. } | Error::OtherIncarnation => (Reason::Fenced, None),
                 Error::BelowWatermark { .. } => (Reason::BelowWatermark, None),
                 Error::NotReleased { .. } => (Reason::NotReleased, None),
                 Error::NotStable { field, .. } => (Reason::NotStable, Some(*field)),

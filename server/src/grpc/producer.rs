@@ -1,13 +1,13 @@
 use ddlgate_core::{
     AdvanceWatermark, CommitAlter, DdlId, Epoch, ImportSchema, JoinProducer, Position, ProducerId, RegisterDdl,
-    ReportCrash, RollbackAlter, StartAlter,
+    ReportCrash, ReportLostTail, RollbackAlter, StartAlter,
 };
 use ddlgate_proto::v1::{self as wire, producer_service_server::ProducerService};
 use tonic::Request;
 
 use super::{
     Api, Reply,
-    convert::{alters_out, now, statement_in, statements_in, table_in},
+    convert::{alters_out, now, rewind_point_in, rewound_out, statement_in, statements_in, table_in},
     errors::refuse,
 };
 
@@ -102,6 +102,18 @@ impl ProducerService for Api {
         };
         self.0.execute(&request.feed, &command).await?;
         Ok(wire::ImportSchemaResponse {}.into())
+    }
+
+    async fn report_lost_tail(&self, request: Request<wire::ReportLostTailRequest>) -> Reply<wire::ReportLostTailResponse> {
+        let request = request.into_inner();
+        let command = ReportLostTail {
+            producer: producer_id(request.producer, request.epoch),
+            to: rewind_point_in(request.position, request.resume_token, request.source_position),
+            may_rewind: request.may_rewind,
+        };
+        let result = self.0.execute(&request.feed, &command).await?;
+        tracing::warn!(feed = ?request.feed, position = request.position, rewound = result.is_done, "lost tail reported");
+        Ok(wire::ReportLostTailResponse { result: rewound_out(result) }.into())
     }
 
     async fn advance_watermark(

@@ -137,6 +137,7 @@ fn status_out(status: Status) -> wire::GetStatusResponse {
     wire::GetStatusResponse {
         stable_watermark: status.stable_watermark.0,
         tiers: status.tiers.into_iter().map(tier_out).collect(),
+        rewound_to: status.rewound_to.map(|position| position.0),
         incarnation: status.incarnation.into(),
         dialect: dialect.into(),
         ignore_name_case: status.ignore_name_case,
@@ -165,5 +166,6 @@ fn tier_out(tier: TierStatus) -> wire::TierStatus {
         mode: mode.into(),
         consumers: consumers.collect(),
         owed_aborts: tier.owed_aborts as u64,
+        hold: tier.hold.map(|hold| wire::TierHold { rewound_to: hold.rewound_to.0, reached: hold.reached.0 }),
     }
 }

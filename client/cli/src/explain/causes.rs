@@ -18,6 +18,13 @@ pub struct Context<'a> {
 impl Context<'_> {
     /// A root cause is a key that nothing holds back, or a blocker that leads to no other key.
     pub fn root_causes(&self, steps: &[Step], is_about_tier: bool) -> Vec<String> {
+        if let Some(hold) = self.tier.hold {
+            return vec![format!(
+                "The feed was rewound to {}, and the tier may have applied void work through {}. Check or rebuild it, \
+                 and run `ddlgate tier reset`.",
+                hold.rewound_to, hold.reached
+            )];
+        }
         let mut causes = Vec::new();
         for step in steps {
             causes.extend(self.of_verdict(step));

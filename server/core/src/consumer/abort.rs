@@ -14,6 +14,12 @@ impl State {
         self.make_pending(tier, start, Stage::AbortOwed { owner }, self.alters[&start].claims.clone());
     }
 
+    pub(crate) fn owe_every_orphans_abort(&mut self, replica: &Name) {
+        for start in self.index().ever_orphaned.all(&()).copied().collect::<Vec<_>>() {
+            self.owe_abort(replica, start, None);
+        }
+    }
+
     /// A replica that went back will run these starts again.
     pub(super) fn owe_aborts_again_above(&mut self, tier: &Name, position: Position) {
         let above = (Excluded(position), Unbounded);

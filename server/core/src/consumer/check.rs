@@ -112,6 +112,9 @@ impl State {
 
     /// Judges a key. What must run only once belongs to the first consumer that hears SAFE.
     fn decide(&mut self, caller: &Caller, key: &Key) -> Decision {
+        if let Some(decision) = self.judge_held(caller) {
+            return decision;
+        }
         let decision = match key {
             Key::Ddl(id) => self.judge_ddl(caller, *id),
             Key::Rows(rows) => self.judge_rows(caller, rows),

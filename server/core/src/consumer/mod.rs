@@ -85,6 +85,11 @@ impl State {
             None => Err(Error::AgentNotFound { role: "consumer", name: consumer }),
         }
     }
+
+    /// The decision on every key of a tier that is held.
+    fn judge_held(&self, caller: &Caller) -> Option<Decision> {
+        self.tiers[&caller.tier].hold.map(|hold| Decision::wait_for(Blocker::TierHeld(hold)))
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -132,6 +137,9 @@ impl Run<Position> for MarkApplied {
         let caller = state.caller(&self.consumer.tier, &self.consumer.name)?;
         caller.ensure_epoch(self.consumer.epoch)?;
         caller.ensure_tier_takes(&self.keys)?;
+        if let (Some(key), Some(decision)) = (self.keys.first(), state.judge_held(&caller)) {
+            return Err(not_released(key, &decision));
+        }
         for key in &self.keys {
             match key {
                 Key::Ddl(id) => state.mark_ddl(&caller, *id),

@@ -17,7 +17,7 @@ impl State {
     pub(crate) fn floor(&self, tier: &Name) -> DdlId {
         match self.cursors.get(&(tier.clone(), Queue::All)) {
             Some(cursor) => cursor.0,
-            None => DdlId::last_at(self.tiers[tier].initial_checkpoint),
+            None => DdlId::last_at(self.tiers[tier].base),
         }
     }
 
@@ -77,7 +77,7 @@ impl State {
 
     /// The position up to which the tier has applied everything.
     ///
-    /// A gated tier's never goes back, because whatever becomes pending holds it no lower than it already is.
+    /// A gated tier's goes back only by an operator's hand: whatever becomes pending holds it no lower than it is.
     pub(crate) fn checkpoint(&self, tier: &Name) -> Position {
         let index = self.index();
         let (seen_through, _) = index.seen_through.first(tier).expect("a tier has a consumer");
@@ -87,6 +87,7 @@ impl State {
         let everything = (tier.clone(), Scope::Everything);
         let holds = [
             Some(self.stable_watermark()),
+            self.tiers[tier].hold.map(|hold| hold.rewound_to),
             self.first_unapplied(tier, &[Queue::All]).map(|id| id.position.previous()),
             index.rows.first(&everything).map(|place| place.position.previous()),
             index.files_by_hold.first(&everything).map(|(hold, _)| *hold),

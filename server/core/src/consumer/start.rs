@@ -63,7 +63,7 @@ impl State {
         let commit = self.index().commits.first(&start);
         alter.state == AlterState::RolledBack
             || alter.orphaned_at.is_some()
-            || start <= self.tiers[tier].initial_checkpoint
+            || start <= self.tiers[tier].base
             || commit.is_some_and(|commit| self.progress_of(tier, *commit).is_some())
     }
 

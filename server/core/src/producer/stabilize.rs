@@ -106,7 +106,7 @@ impl State {
         }
     }
 
-    fn orphan(&mut self, start: Position, at: Position) {
+    pub(crate) fn orphan(&mut self, start: Position, at: Position) {
         let alter = self.alters[&start].clone();
         if alter.state != AlterState::Open {
             return;

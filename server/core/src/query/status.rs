@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use super::{AlterView, DdlView, Page, Paging};
-use crate::{Dialect, Feed, Name, Position, TierMode, claims::Queue, limits, state::State};
+use crate::{Dialect, Feed, Hold, Name, Position, TierMode, claims::Queue, limits, state::State};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Status {
@@ -10,6 +10,8 @@ pub struct Status {
     pub initial_watermark: Position,
     pub incarnation: Name,
     pub stable_watermark: Position,
+    /// Where the incarnation began, if a rewind began it.
+    pub rewound_to: Option<Position>,
     pub producers: Vec<AgentStatus>,
     pub tiers: Vec<TierStatus>,
     /// Open, or with an abort that a tier owes.
@@ -33,6 +35,7 @@ pub struct TierStatus {
     pub checkpoint: Position,
     pub consumers: Vec<AgentStatus>,
     pub owed_aborts: usize,
+    pub hold: Option<Hold>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -60,6 +63,7 @@ impl Feed {
             initial_watermark: header.initial_watermark,
             incarnation: header.incarnation.clone(),
             stable_watermark: state.stable_watermark(),
+            rewound_to: header.last_rewind.as_ref().map(|rewind| rewind.to),
             producers: producers.collect(),
             tiers: state.tiers.keys().map(|tier| state.tier_status(tier)).collect(),
             unsettled_alters: state.first_page_of_alters(unsettled.into_iter()),
@@ -84,6 +88,7 @@ impl State {
             checkpoint: self.checkpoint(tier),
             consumers: consumers.collect(),
             owed_aborts: self.index().owed_aborts.count(&(tier.clone(), Queue::All)),
+            hold: self.tiers[tier].hold,
         }
     }
 }

@@ -14,6 +14,7 @@ use std::{collections::BTreeMap, ops::Deref};
 
 pub(crate) use grouped::{Edit, Grouped};
 pub(crate) use index::{Indexes, Place, Work};
+pub use records::Hold;
 pub(crate) use records::*;
 pub use tables::DamagedRecord;
 pub(crate) use tables::{Entry, Record, Tables};

@@ -21,6 +21,14 @@ pub(crate) struct Header {
     pub last_epoch: Epoch,
     pub last_table_uid: u64,
     pub last_import: u64,
+    pub last_rewind: Option<LastRewind>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LastRewind {
+    /// The incarnation that it ended.
+    pub of: Name,
+    pub to: Position,
 }
 
 impl Header {
@@ -45,7 +53,20 @@ pub(crate) struct Producer {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tier {
     pub mode: TierMode,
+    /// As the tier was created. It only serves to recognise a repeat.
     pub initial_checkpoint: Position,
+    /// The tier held everything at or below this when it was created or last reset.
+    pub base: Position,
+    pub hold: Option<Hold>,
+    /// The request id of its last reset.
+    pub last_reset: Name,
+}
+
+/// A tier may have applied work that a rewind voided, and gets nothing until an operator resets it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub rewound_to: Position,
+    pub reached: Position,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -201,6 +201,20 @@ impl Player {
                 |paging| self.feed().list_ddls(&ListDdls { from: step.position("from"), paging }),
                 print::ddl,
             ),
+            "rewind" | "lost-tail" => {
+                let (resume_token, new_incarnation) = (step.name("token"), format!("after {}", at(0)).into());
+                let to = RewindPoint { position: at(0), resume_token, new_incarnation, ..Default::default() };
+                let rewound = match step.verb {
+                    "rewind" => self.run(Rewind { to, incarnation: step.name("of"), dry_run: step.has("dry") }),
+                    _ => self.run(ReportLostTail { producer, to, may_rewind: step.has("may-rewind") }),
+                };
+                Ok(vec![print::rewound(&rewound?)])
+            }
+            "reset" => {
+                let checkpoint = step.option("at").map(|_| step.position("at"));
+                let reset = ResetTier { tier: step.argument(0).into(), checkpoint, request_id: step.name("id"), now };
+                Ok(vec![format!("checkpoint {}", self.run(reset)?)])
+            }
             "status" => Ok(print::status(&self.feed().status())),
             "lock" | "grant" | "finish" | "unlock" | "locks" => self.answer_on_locks(step),
             _ => self.answer_on_catalog(step),

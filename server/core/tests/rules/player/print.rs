@@ -80,6 +80,11 @@ pub fn crash(report: &CrashReported) -> String {
     format!("{outcome}; still open {}", starts(&report.still_open))
 }
 
+pub fn rewound(result: &Rewound) -> String {
+    let tiers = list(result.tiers_past.iter().map(|(tier, reached)| format!("{tier} at {reached}")));
+    format!("{}; void DDLs {}; past: {tiers}", if result.is_done { "rewound" } else { "unchanged" }, result.void_ddls)
+}
+
 pub fn status(status: &Status) -> Vec<String> {
     let mut lines = vec![format!("stable {}", status.stable_watermark)];
     lines.extend(status.tiers.iter().map(|tier| format!("tier {} at {}", tier.name, tier.checkpoint)));

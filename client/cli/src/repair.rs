@@ -1,0 +1,77 @@
+//! `ddlgate feed rewind` and `ddlgate tier reset`.
+
+use ddlgate_client::{Client, RewindPoint};
+use serde_json::{Value, json};
+
+use crate::{
+    Result,
+    output::{Report, table},
+    positions::{self, Positions},
+};
+
+#[derive(clap::Args)]
+pub struct RewindArgs {
+    /// The feed
+    #[arg(long, env = "DDLGATE_FEED")]
+    feed: String,
+    /// The last position that stands. In the source's own form, it also tells the producer where to read on
+    #[arg(long, value_name = "POSITION")]
+    to: String,
+    /// Only say what it would do
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub async fn rewind(client: &Client, args: RewindArgs) -> Result<Report> {
+    let (feed, status) = (&args.feed, client.status(&args.feed).await?);
+    let mut to = RewindPoint::new(positions::parse(status.dialect(), &args.to)?);
+    if args.to.parse::<u64>().is_err() {
+        (to.resume_token, to.source_position) = (args.to.clone(), args.to.clone());
+    }
+    let result = if args.dry_run { client.preview_rewind(feed, &to).await? } else { client.rewind(feed, &to).await? };
+
+    let positions = Positions::of(&status);
+    let (from, target) = (positions.show(status.stable_watermark, ""), positions.show(to.position, &to.source_position));
+    let verb = if result.rewound { "was" } else { "would be" };
+    let mut lines = vec![format!("Feed {feed} {verb} rewound from {from} to {target}. Void DDLs: {}.", result.void_ddls)];
+    let rows = result.tiers_past.iter().map(|tier| [tier.tier.clone(), positions.show(tier.reached, "")]);
+    lines.extend(table(["HELD TIER", "MAY HAVE APPLIED THROUGH"], rows));
+    if !result.tiers_past.is_empty() {
+        lines.extend([String::new(), "Check or rebuild each of them, and then run `ddlgate tier reset`.".into()]);
+    }
+    let tiers = result.tiers_past.iter().map(|tier| json!({ "tier": tier.tier, "reached": tier.reached.to_string() }));
+    let json = json!({
+        "rewound": result.rewound,
+        "position": to.position.to_string(),
+        "incarnation": result.incarnation,
+        "void_ddls": result.void_ddls,
+        "tiers_past": Value::from_iter(tiers),
+    });
+    Ok(Report { lines, json })
+}
+
+#[derive(clap::Args)]
+pub struct ResetArgs {
+    /// The tier's name
+    tier: String,
+    /// The feed that it follows
+    #[arg(long, env = "DDLGATE_FEED")]
+    feed: String,
+    /// The tier was rebuilt, and holds exactly what lies at or below this [default: it keeps its progress]
+    #[arg(long, value_name = "POSITION")]
+    checkpoint: Option<String>,
+}
+
+pub async fn reset_tier(client: &Client, args: ResetArgs) -> Result<Report> {
+    let ResetArgs { tier, feed, checkpoint } = args;
+    let status = client.status(&feed).await?;
+    let given = checkpoint.map(|text| positions::parse(status.dialect(), &text)).transpose()?;
+    if given.is_none() && status.tiers.iter().any(|one| one.tier == tier && one.hold.is_none()) {
+        return Err(format!("tier {tier:?} is not held; to begin it again at a position, give --checkpoint").into());
+    }
+    let checkpoint = client.reset_tier(&feed, &tier, given).await?;
+    Ok(Report {
+        lines: vec![format!("Tier {tier} was reset, and stands at {checkpoint}. Its agents are fenced: start them again.")],
+        json: json!({ "feed": feed, "tier": tier, "checkpoint": checkpoint.to_string() }),
+    })
+}

@@ -1,0 +1,178 @@
+//! Voiding a feed above a position, after its source lost a tail or someone mistyped a watermark.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    AlterState, Command, Error, Name, Position, ProducerId, TierMode, Timestamp,
+    catalog::Import,
+    feed::sealed::Run,
+    limits,
+    state::{Alter, Consumer, Ddl, DeferredCrash, Header, Hold, LastRewind, Producer, Rollback, Stage, State, Tier},
+    validate,
+};
+
+/// The last position that stands, and what follows from going back to it.
+#[derive(Debug, Clone, Default)]
+pub struct RewindPoint {
+    pub position: Position,
+    /// For the producers that are taken back.
+    pub resume_token: Name,
+    pub source_position: Name,
+    /// Must never have been used before.
+    pub new_incarnation: Name,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Rewound {
+    /// False for a dry run, and for a report that left the feed as it was.
+    pub is_done: bool,
+    pub incarnation: Name,
+    /// The tiers that may have applied what is void, and how far each got.
+    pub tiers_past: BTreeMap<Name, Position>,
+    pub void_ddls: usize,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Rewind {
+    pub to: RewindPoint,
+    /// The incarnation that is meant, so that a repeat does not void what came since. Empty: the current one.
+    pub incarnation: Name,
+    pub dry_run: bool,
+}
+
+impl Command for Rewind {
+    type Reply = Rewound;
+}
+
+impl Run<Rewound> for Rewind {
+    fn run(&self, state: &mut State) -> Result<Rewound, Error> {
+        validate::optional_name("incarnation", &self.incarnation)?;
+        let Header { incarnation, last_rewind, .. } = state.header().clone();
+        if self.incarnation.is_empty() || self.incarnation == incarnation {
+            return state.rewind(&self.to, |_| !self.dry_run);
+        }
+        if last_rewind != Some(LastRewind { of: self.incarnation.clone(), to: self.to.position }) {
+            return Err(Error::OtherIncarnation);
+        }
+        let held = state.tiers.iter().filter_map(|(name, tier)| Some((name.clone(), tier.hold?.reached)));
+        Ok(Rewound { is_done: true, incarnation, tiers_past: held.collect(), void_ddls: 0 })
+    }
+}
+
+/// A producer found that its source lacks what the feed has above a position.
+#[derive(Debug, Clone, Default)]
+pub struct ReportLostTail {
+    pub producer: ProducerId,
+    pub to: RewindPoint,
+    /// Rewind, unless a tier went past.
+    pub may_rewind: bool,
+}
+
+impl Command for ReportLostTail {
+    type Reply = Rewound;
+}
+
+impl Run<Rewound> for ReportLostTail {
+    fn run(&self, state: &mut State) -> Result<Rewound, Error> {
+        state.current_producer(&self.producer)?;
+        state.rewind(&self.to, |tiers_past| self.may_rewind && tiers_past.is_empty())
+    }
+}
+
+impl State {
+    fn rewind(
+        &mut self,
+        to: &RewindPoint,
+        goes_ahead: impl FnOnce(&BTreeMap<Name, Position>) -> bool,
+    ) -> Result<Rewound, Error> {
+        let (position, header) = (to.position, self.header().clone());
+        validate::text("resume_token", &to.resume_token, limits::BOOKMARK_BYTES)?;
+        validate::text("source_position", &to.source_position, limits::BOOKMARK_BYTES)?;
+        if position < header.initial_watermark {
+            return Err(Error::invalid("position", "is below the feed's initial watermark; start a new feed instead"));
+        }
+        let tiers_past = self.tiers_past(position);
+        let void_ddls = self.ddls.keys().rev().take_while(|id| id.position > position).count();
+        if !goes_ahead(&tiers_past) {
+            return Ok(Rewound { is_done: false, incarnation: header.incarnation, tiers_past, void_ddls });
+        }
+
+        let last_rewind = Some(LastRewind { of: header.incarnation.clone(), to: position });
+        self.put((), Header { incarnation: to.new_incarnation.clone(), last_rewind, ..header });
+        self.take_back_agents(to);
+        self.void_history_above(position);
+        self.trim_tiers_to(position);
+        for (name, &reached) in &tiers_past {
+            let tier = self.tiers[name].clone();
+            let earlier = tier.hold.unwrap_or(Hold { rewound_to: position, reached });
+            let hold = Hold { rewound_to: position.min(earlier.rewound_to), reached: reached.max(earlier.reached) };
+            self.put(name.clone(), Tier { hold: Some(hold), ..tier });
+        }
+        self.take_back_ends_of_alters(position);
+        Ok(Rewound { is_done: true, incarnation: to.new_incarnation.clone(), tiers_past, void_ddls })
+    }
+
+    /// It errs towards holding a tier: rows are released without a record, and a file's rows have no positions.
+    fn tiers_past(&self, position: Position) -> BTreeMap<Name, Position> {
+        let stable = self.stable_watermark();
+        let seen = self.consumers.iter().map(|((tier, _), consumer)| (tier, consumer.seen_through));
+        let marked = self.highest_marks.iter().map(|(lane, mark)| (&lane.tier, mark.0));
+        let with_files = self.applied_files.keys().chain(self.pending_files.keys()).map(|(lane, _)| (&lane.tier, stable));
+        let started = self.tier_alters.iter().filter(|(_, one)| one.stage != Stage::Asked);
+        let started = started.filter(|((_, tier), _)| self.tiers[tier].mode == TierMode::Gated);
+
+        let mut reached = BTreeMap::new();
+        for (tier, at) in seen.chain(marked).chain(with_files).chain(started.map(|((start, tier), _)| (tier, *start))) {
+            // A gated tier may have read ahead, but nothing above the stable watermark was released to it.
+            let at = if self.tiers[tier].mode == TierMode::Gated { at.min(stable) } else { at };
+            if at > position {
+                reached.entry(tier.clone()).and_modify(|highest: &mut Position| *highest = at.max(*highest)).or_insert(at);
+            }
+        }
+        reached
+    }
+
+    fn take_back_agents(&mut self, to: &RewindPoint) {
+        let RewindPoint { position, resume_token, source_position, now, .. } = to.clone();
+        for (name, producer) in self.producers.clone() {
+            let epoch = self.new_epoch(now);
+            let (resume_token, source_position) = (resume_token.clone(), source_position.clone());
+            let taken_back = Producer { epoch, watermark: position, resume_token, source_position };
+            self.put(name, if producer.watermark > position { taken_back } else { Producer { epoch, ..producer } });
+        }
+        for (name, tier) in self.tiers.clone() {
+            self.fence_consumers(&name, now, |consumer| match tier.mode {
+                TierMode::Gated if consumer.seen_through > position => {
+                    Consumer { seen_through: position, source_position: source_position.clone(), ..consumer }
+                }
+                _ => consumer,
+            });
+        }
+    }
+
+    fn void_history_above(&mut self, position: Position) {
+        self.forget_schemas_above(position);
+        self.delete_where::<Ddl>(|id, _| id.position > position);
+        self.delete_where::<Alter>(|start, _| *start > position);
+        self.delete_where::<Rollback>(|(at, _), _| *at > position);
+        self.delete_where::<Import>(|(at, _), _| *at > position);
+        self.delete_where::<DeferredCrash>(|(at, _), _| *at > position);
+    }
+
+    /// An ALTER whose commit is void is open again. One that died stays dead, and where the rollback that said so is
+    /// void, it is an orphan. A needless abort does no harm, while a missing one hangs a replica.
+    fn take_back_ends_of_alters(&mut self, position: Position) {
+        let has_no_end = |start| self.index().commits.count(start) + self.index().rollbacks.count(start) == 0;
+        let ended = self.alters.iter().filter(|(_, one)| matches!(one.state, AlterState::Committed | AlterState::RolledBack));
+        let void: Vec<_> = ended.filter(|(start, _)| has_no_end(start)).map(|(start, one)| (*start, one.clone())).collect();
+        for (start, alter) in void {
+            let was_rolled_back = alter.state == AlterState::RolledBack;
+            let state = if alter.orphaned_at.is_some() { AlterState::Orphaned } else { AlterState::Open };
+            self.put(start, Alter { state, ..alter });
+            if was_rolled_back {
+                self.orphan(start, position);
+            }
+        }
+    }
+}
