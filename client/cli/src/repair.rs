@@ -31,9 +31,11 @@ pub async fn rewind(client: &Client, args: RewindArgs) -> Result<Report> {
     let result = if args.dry_run { client.preview_rewind(feed, &to).await? } else { client.rewind(feed, &to).await? };
 
     let positions = Positions::of(&status);
-    let (from, target) = (positions.show(status.stable_watermark, ""), positions.show(to.position, &to.source_position));
+    let (from, target) =
+        (positions.show(status.stable_watermark, ""), positions.show(to.position, &to.source_position));
     let verb = if result.rewound { "was" } else { "would be" };
-    let mut lines = vec![format!("Feed {feed} {verb} rewound from {from} to {target}. Void DDLs: {}.", result.void_ddls)];
+    let mut lines =
+        vec![format!("Feed {feed} {verb} rewound from {from} to {target}. Void DDLs: {}.", result.void_ddls)];
     let rows = result.tiers_past.iter().map(|tier| [tier.tier.clone(), positions.show(tier.reached, "")]);
     lines.extend(table(["HELD TIER", "MAY HAVE APPLIED THROUGH"], rows));
     if !result.tiers_past.is_empty() {
@@ -71,7 +73,9 @@ pub async fn reset_tier(client: &Client, args: ResetArgs) -> Result<Report> {
     }
     let checkpoint = client.reset_tier(&feed, &tier, given).await?;
     Ok(Report {
-        lines: vec![format!("Tier {tier} was reset, and stands at {checkpoint}. Its agents are fenced: start them again.")],
+        lines: vec![format!(
+            "Tier {tier} was reset, and stands at {checkpoint}. Its agents are fenced: start them again."
+        )],
         json: json!({ "feed": feed, "tier": tier, "checkpoint": checkpoint.to_string() }),
     })
 }

@@ -69,7 +69,7 @@ impl State {
             last_epoch: Epoch::default(),
             last_table_uid: 0,
             last_import: 0,
- last_rewind: None,
+            last_rewind: None,
         };
         self.put((), header);
         Ok(())

@@ -96,7 +96,8 @@ impl Blocker {
             Self::Watermark { .. }
             | Self::ConsumerBehind { .. }
             | Self::ReplicaBehind { .. }
-            | Self::AlterOpen { .. } | Self::TierHeld(_) => None,
+            | Self::AlterOpen { .. }
+            | Self::TierHeld(_) => None,
         }
     }
 }

@@ -72,8 +72,12 @@ impl AdminService for Api {
 
     async fn reset_tier(&self, request: Request<wire::ResetTierRequest>) -> Reply<wire::ResetTierResponse> {
         let wire::ResetTierRequest { feed, tier, checkpoint, request_id } = request.into_inner();
-        let command =
-            ResetTier { tier: tier.into(), checkpoint: checkpoint.map(Position), request_id: request_id.into(), now: now() };
+        let command = ResetTier {
+            tier: tier.into(),
+            checkpoint: checkpoint.map(Position),
+            request_id: request_id.into(),
+            now: now(),
+        };
         let checkpoint = self.0.execute(&feed, &command).await?.0;
         tracing::warn!(?feed, tier = ?command.tier, checkpoint, "tier reset");
         Ok(wire::ResetTierResponse { checkpoint }.into())

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::SystemTime};
 
 use ddlgate_core::{
-    AlterState, AlterView, DdlId, Error, FileKey, Key, Name, Page, Position, RewindPoint, Rewound, RowsKey, Statement, TableName, Timestamp,
-    validate,
+    AlterState, AlterView, DdlId, Error, FileKey, Key, Name, Page, Position, RewindPoint, Rewound, RowsKey, Statement,
+    TableName, Timestamp, validate,
 };
 use ddlgate_proto::v1::{self as wire, key::Kind};
 
@@ -19,11 +19,18 @@ pub fn new_incarnation() -> Name {
 
 pub fn rewind_point_in(position: u64, resume_token: String, source_position: String) -> RewindPoint {
     let (resume_token, source_position) = (resume_token.into(), source_position.into());
-    RewindPoint { position: Position(position), resume_token, source_position, new_incarnation: new_incarnation(), now: now() }
+    RewindPoint {
+        position: Position(position),
+        resume_token,
+        source_position,
+        new_incarnation: new_incarnation(),
+        now: now(),
+    }
 }
 
 pub fn rewound_out(rewound: Rewound) -> Option<wire::RewindResult> {
-    let tiers = rewound.tiers_past.into_iter().map(|(tier, reached)| wire::TierPast { tier: tier.into(), reached: reached.0 });
+    let tiers =
+        rewound.tiers_past.into_iter().map(|(tier, reached)| wire::TierPast { tier: tier.into(), reached: reached.0 });
     Some(wire::RewindResult {
         rewound: rewound.is_done,
         incarnation: rewound.incarnation.into(),

@@ -104,7 +104,10 @@ impl ProducerService for Api {
         Ok(wire::ImportSchemaResponse {}.into())
     }
 
-    async fn report_lost_tail(&self, request: Request<wire::ReportLostTailRequest>) -> Reply<wire::ReportLostTailResponse> {
+    async fn report_lost_tail(
+        &self,
+        request: Request<wire::ReportLostTailRequest>,
+    ) -> Reply<wire::ReportLostTailResponse> {
         let request = request.into_inner();
         let command = ReportLostTail {
             producer: producer_id(request.producer, request.epoch),

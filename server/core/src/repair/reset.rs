@@ -3,7 +3,9 @@
 use crate::{
     Command, Error, Name, Position, TierMode, Timestamp,
     feed::sealed::Run,
-    state::{AppliedFiles, Consumer, Cursor, DdlProgress, HighestMark, PendingFile, PendingRows, State, Tier, TierAlter},
+    state::{
+        AppliedFiles, Consumer, Cursor, DdlProgress, HighestMark, PendingFile, PendingRows, State, Tier, TierAlter,
+    },
 };
 
 /// Ends a tier's hold and fences its consumers. Replies with its checkpoint.

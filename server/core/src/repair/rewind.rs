@@ -118,7 +118,8 @@ impl State {
         let stable = self.stable_watermark();
         let seen = self.consumers.iter().map(|((tier, _), consumer)| (tier, consumer.seen_through));
         let marked = self.highest_marks.iter().map(|(lane, mark)| (&lane.tier, mark.0));
-        let with_files = self.applied_files.keys().chain(self.pending_files.keys()).map(|(lane, _)| (&lane.tier, stable));
+        let with_files =
+            self.applied_files.keys().chain(self.pending_files.keys()).map(|(lane, _)| (&lane.tier, stable));
         let started = self.tier_alters.iter().filter(|(_, one)| one.stage != Stage::Asked);
         let started = started.filter(|((_, tier), _)| self.tiers[tier].mode == TierMode::Gated);
 
@@ -127,7 +128,10 @@ impl State {
             // A gated tier may have read ahead, but nothing above the stable watermark was released to it.
             let at = if self.tiers[tier].mode == TierMode::Gated { at.min(stable) } else { at };
             if at > position {
-                reached.entry(tier.clone()).and_modify(|highest: &mut Position| *highest = at.max(*highest)).or_insert(at);
+                reached
+                    .entry(tier.clone())
+                    .and_modify(|highest: &mut Position| *highest = at.max(*highest))
+                    .or_insert(at);
             }
         }
         reached
@@ -164,8 +168,10 @@ impl State {
     /// void, it is an orphan. A needless abort does no harm, while a missing one hangs a replica.
     fn take_back_ends_of_alters(&mut self, position: Position) {
         let has_no_end = |start| self.index().commits.count(start) + self.index().rollbacks.count(start) == 0;
-        let ended = self.alters.iter().filter(|(_, one)| matches!(one.state, AlterState::Committed | AlterState::RolledBack));
-        let void: Vec<_> = ended.filter(|(start, _)| has_no_end(start)).map(|(start, one)| (*start, one.clone())).collect();
+        let ended =
+            self.alters.iter().filter(|(_, one)| matches!(one.state, AlterState::Committed | AlterState::RolledBack));
+        let void: Vec<_> =
+            ended.filter(|(start, _)| has_no_end(start)).map(|(start, one)| (*start, one.clone())).collect();
         for (start, alter) in void {
             let was_rolled_back = alter.state == AlterState::RolledBack;
             let state = if alter.orphaned_at.is_some() { AlterState::Orphaned } else { AlterState::Open };

@@ -17,7 +17,9 @@ impl State {
         for (tier, queue) in above.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             let last = match queue {
                 Queue::All => Some(DdlId::last_at(position)),
-                _ => self.index().ddl_queues.range(&queue, ..).next_back().copied().filter(|id| *id > self.floor(&tier)),
+                _ => {
+                    self.index().ddl_queues.range(&queue, ..).next_back().copied().filter(|id| *id > self.floor(&tier))
+                }
             };
             match last {
                 Some(id) => self.put((tier, queue), Cursor(id)),
@@ -29,11 +31,15 @@ impl State {
         self.revise::<TierAlter>(|_, one| (one.hold > position).then(|| TierAlter { hold: position, ..one.clone() }));
 
         self.delete_where::<PendingRows>(|(_, first), _| *first > position.0);
-        self.revise::<PendingRows>(|_, run| (run.last > position).then(|| PendingRows { last: position, ..run.clone() }));
+        self.revise::<PendingRows>(|_, run| {
+            (run.last > position).then(|| PendingRows { last: position, ..run.clone() })
+        });
         self.revise::<HighestMark>(|_, mark| (mark.0 > position).then_some(HighestMark(position)));
 
         self.delete_where::<AppliedFiles>(|(lane, _), _| lane.version > position);
         self.delete_where::<PendingFile>(|(lane, _), _| lane.version > position);
-        self.revise::<PendingFile>(|_, file| (file.hold > position).then(|| PendingFile { hold: position, ..file.clone() }));
+        self.revise::<PendingFile>(|_, file| {
+            (file.hold > position).then(|| PendingFile { hold: position, ..file.clone() })
+        });
     }
 }

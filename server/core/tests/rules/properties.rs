@@ -127,7 +127,7 @@ impl History {
     }
 
     fn advance(&mut self, watermark: u64) {
-        let (producer, resume_token, source_position) = Default::default();
+        let (producer, (resume_token, source_position)) = (self.player.only_producer(), Default::default());
         self.run(&AdvanceWatermark { producer, watermark: Position(watermark), resume_token, source_position })
             .unwrap();
     }
@@ -190,7 +190,29 @@ impl History {
         marked
     }
 
+    /// The source loses its tail and writes another. An operator resets the tiers that are held.
+    fn rewind(&mut self) {
+        self.advance(self.head);
+        self.head = self.recent().min(self.head);
+        let head = self.head;
+        let to = RewindPoint { position: Position(head), ..Default::default() };
+        self.unapplied.retain(|at, _| *at <= head);
+        self.open_starts.retain(|(start, _)| *start <= head);
+        self.checkpoint = self.checkpoint.min(to.position);
+        let rewound = self.run(&Rewind { to, ..Default::default() }).unwrap();
+        assert!(self.waiters.is_empty(), "a rewind ends every wait");
+        for tier in rewound.tiers_past.into_keys() {
+            self.run(&ResetTier { tier, ..Default::default() }).unwrap();
+        }
+        for call in ["join-producer", "join x/a", "join x/b", "join r"] {
+            self.player.call(call);
+        }
+    }
+
     fn step(&mut self) {
+        if self.rng.u8(..40) == 0 {
+            return self.rewind();
+        }
         let (agent, at) = (self.pick(&CONSUMERS), self.recent());
         match self.rng.u8(..16) {
             0..4 => self.log_something(),
@@ -235,6 +257,6 @@ fn any_history_keeps_the_invariants_and_drains() {
         history.drain();
         verdicts_seen.append(&mut history.verdicts_seen);
     }
-    let wanted = ["AlreadyApplied", "PartlySafe", "Safe", "Skip", "Stale", "UnknownKey", "Wait"];
+    let wanted = ["AlreadyApplied", "InDoubt", "PartlySafe", "Safe", "Skip", "Stale", "UnknownKey", "Wait"];
     assert!(verdicts_seen.iter().eq(&wanted), "the histories reached only {verdicts_seen:?}");
 }

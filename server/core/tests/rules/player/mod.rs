@@ -101,6 +101,10 @@ impl Player {
         ConsumerId { tier: tier.into(), name: name.into(), epoch: self.epoch(step.argument(0), step) }
     }
 
+    pub fn only_producer(&self) -> ProducerId {
+        self.producer(&Step::parse("watermark"))
+    }
+
     pub fn check(&self, call: &str) -> CheckKeys {
         self.check_of(&Step::parse(call))
     }
