@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 pub use chain::{ALTER, Chain, Window};
 pub use gate::{FEED, Gate, PASSWORD};
-pub use mariadb::MariaDb;
+pub use mariadb::{Flavor, MariaDb};
 pub use process::{Process, free_port, program, tool};
 
 /// Only there to end a test that hangs. No test measures time against it.

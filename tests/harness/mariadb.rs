@@ -1,4 +1,4 @@
-use std::{fs, path::PathBuf, process::Command};
+use std::{env, fs, path::PathBuf, process::Command};
 
 use mysql_async::{Conn, OptsBuilder, Row, prelude::Queryable};
 use tempfile::TempDir;
@@ -17,15 +17,56 @@ pub struct MariaDb {
     process: Option<Process>,
     flags: Vec<String>,
     folder: TempDir,
+    pub flavor: Flavor,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flavor {
+    MariaDb,
+    MySql,
+}
+
+impl Flavor {
+    /// `DDLGATE_TEST_MYSQLD` names another MySQL to test against.
+    fn server(self) -> Command {
+        Command::new(match self {
+            Self::MariaDb => tool("mariadbd"),
+            Self::MySql => env::var_os("DDLGATE_TEST_MYSQLD").map_or_else(|| tool("mysqld-8.4"), PathBuf::from),
+        })
+    }
+
+    fn settings(self) -> &'static str {
+        match self {
+            Self::MariaDb => {
+                "--binlog-format=ROW --log-slave-updates --gtid-strict-mode=ON --binlog-alter-two-phase=ON \
+                 --slave-parallel-threads=4 --innodb-log-file-size=8M"
+            }
+            Self::MySql => {
+                "--mysqlx=OFF --gtid-mode=ON --enforce-gtid-consistency=ON --innodb-redo-log-capacity=16M \
+                 --performance-schema=OFF"
+            }
+        }
+    }
 }
 
 impl MariaDb {
     /// A server with a new data directory, not yet started. It is called A, and its server id is 1.
     pub fn install(flags: &[&str]) -> Self {
-        let server = Self::named('A', flags.iter().map(|&flag| flag.into()).collect());
-        let mut install = Command::new(tool("mariadb-install-db"));
-        install.args(["--no-defaults", "--skip-test-db", "--auth-root-authentication-method=normal"]);
-        install.arg(format!("--datadir={}", server.data_dir().display())).arg("--innodb-log-file-size=8M");
+        Self::install_as(Flavor::MariaDb, flags)
+    }
+
+    pub fn install_as(flavor: Flavor, flags: &[&str]) -> Self {
+        let server = Self::named('A', flavor, flags.iter().map(|&flag| flag.into()).collect());
+        let (mut install, settings) = match flavor {
+            Flavor::MariaDb => (
+                Command::new(tool("mariadb-install-db")),
+                "--skip-test-db --auth-root-authentication-method=normal --innodb-log-file-size=8M",
+            ),
+            Flavor::MySql => (flavor.server(), "--user=root --initialize-insecure --innodb-redo-log-capacity=16M"),
+        };
+        install.arg("--no-defaults").args(settings.split(' '));
+        install.args(flags.iter().filter(|flag| flag.starts_with("--lower-case-table-names")));
+        install.arg(format!("--datadir={}", server.data_dir().display()));
         let output = install.arg(format!("--tmpdir={}", server.folder.path().display())).output().unwrap();
         assert!(output.status.success(), "{output:?}");
         server
@@ -33,7 +74,11 @@ impl MariaDb {
 
     /// A running server with the agents' users.
     pub async fn new(flags: &[&str]) -> Self {
-        let mut server = Self::install(flags);
+        Self::new_as(Flavor::MariaDb, flags).await
+    }
+
+    pub async fn new_as(flavor: Flavor, flags: &[&str]) -> Self {
+        let mut server = Self::install_as(flavor, flags);
         server.start().await;
         server.create_agent_users().await;
         server
@@ -41,13 +86,15 @@ impl MariaDb {
 
     /// The server with the next name and id, with a copy of this stopped one's data.
     pub fn next_copy(&self) -> Self {
-        let copy = Self::named((self.name as u8 + 1).into(), self.flags.clone());
+        let copy = Self::named((self.name as u8 + 1).into(), self.flavor, self.flags.clone());
         assert!(Command::new("cp").arg("-a").arg(self.data_dir()).arg(copy.data_dir()).status().unwrap().success());
+        // It holds MySQL's server_uuid, which no two servers may share.
+        let _ = fs::remove_file(copy.data_dir().join("auto.cnf"));
         copy
     }
 
-    fn named(name: char, flags: Vec<String>) -> Self {
-        Self { name, port: free_port(), time_zone: "UTC".into(), process: None, flags, folder: TempDir::new().unwrap() }
+    fn named(name: char, flavor: Flavor, flags: Vec<String>) -> Self {
+        Self { name, port: free_port(), time_zone: "UTC".into(), process: None, flavor, flags, folder: TempDir::new().unwrap() }
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -66,13 +113,12 @@ impl MariaDb {
         let folder = self.folder.path().display();
         let settings = format!(
             "--no-defaults {AS_WHOEVER_RUNS_US} --bind-address=127.0.0.1 --port={} --skip-name-resolve --server-id={} \
-             --log-bin=bin --relay-log=relay --sync-binlog=1 --binlog-format=ROW --log-slave-updates \
-             --gtid-strict-mode=ON --binlog-alter-two-phase=ON --slave-parallel-threads=4 \
-             --innodb-log-file-size=8M --innodb-buffer-pool-size=32M",
+             --log-bin=bin --relay-log=relay --sync-binlog=1 --innodb-buffer-pool-size=32M {}",
             self.port,
             self.name as u8 - b'A' + 1,
+            self.flavor.settings(),
         );
-        let mut server = Command::new(tool("mariadbd"));
+        let mut server = self.flavor.server();
         server.args(settings.split(' ')).args(&self.flags).env("TZ", &self.time_zone);
         server.args([
             format!("--datadir={folder}/data"),
