@@ -94,7 +94,15 @@ impl MariaDb {
     }
 
     fn named(name: char, flavor: Flavor, flags: Vec<String>) -> Self {
-        Self { name, port: free_port(), time_zone: "UTC".into(), process: None, flavor, flags, folder: TempDir::new().unwrap() }
+        Self {
+            name,
+            port: free_port(),
+            time_zone: "UTC".into(),
+            process: None,
+            flavor,
+            flags,
+            folder: TempDir::new().unwrap(),
+        }
     }
 
     pub fn data_dir(&self) -> PathBuf {

@@ -12,7 +12,18 @@ const CALLS: &str = "\
 feed mariadb ignore-case producers=p from=1
 tier x consumers=a
 tier r replica
+tier held replica
+check held seen=9
+rewind 1
 join-producer by=p
+join r
+import 1 by=p server=latin1_bin: CREATE DATABASE e; CREATE VIEW e.w AS SELECT 1; CREATE TABLE f.t (a INT); \
+CREATE TABLE e.v (id INT AUTO_INCREMENT PRIMARY KEY, b BINARY(1) DEFAULT 'b', e ENUM('x') DEFAULT 'x', \
+g INT AS (id) STORED, h INT AS (id), u TEXT DEFAULT (uuid()), KEY (u(3)), FULLTEXT (u), \
+FOREIGN KEY (id) REFERENCES p (id) ON DELETE CASCADE) WITH SYSTEM VERSIONING
+lock a id=granted attempt=7: TRUNCATE a
+lock b id=ran: TRUNCATE b
+finish id=ran ran
 ddl 2 by=p: CREATE TRIGGER g BEFORE INSERT ON e.t FOR EACH ROW SET @a = 1
 ddl 3 by=p mode=ANSI_QUOTES: DROP DATABASE f
 ddl 4 by=p: CREATE TABLE u LIKE e.v
@@ -41,7 +52,7 @@ fn the_current_format_matches_its_frozen_fixture() {
         assert!(!player.call(call).concat().contains("refused"), "{call}");
     }
     let kinds: BTreeSet<u8> = player.records.keys().map(|key| key[0]).collect();
-    assert!(kinds.iter().copied().take(16).eq(1..=16), "{kinds:?}");
+    assert!(kinds.iter().copied().eq(1..=21), "{kinds:?}");
 
     let line = |(key, value)| format!("{} {}\n", hex::encode(key), hex::encode(value));
     let written: String = player.records.iter().map(line).collect();
