@@ -2,6 +2,7 @@
 //! files in temporary folders, and are killed when they are dropped.
 
 mod chain;
+pub mod changefeed;
 mod gate;
 mod mariadb;
 mod process;

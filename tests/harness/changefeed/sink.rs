@@ -1,0 +1,243 @@
+//! TiCDC's writers, each at its own pace, with crashes after which they start again from a checkpoint.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+use jiff::{ToSpan, civil::Date};
+
+use super::{
+    Action, DateSeparator, Draw, History, SchemaFile, Shape,
+    reveal::{Reveal, Step},
+    upstream::Batch,
+};
+
+const MOST_CRASHES: usize = 4;
+
+/// What a writer can do next: an index into the history's batches or DDLs.
+#[derive(Clone, Copy)]
+enum Work {
+    Flush(usize),
+    Ddl(usize),
+}
+
+struct Sink<'a> {
+    history: &'a History,
+    rng: Rng,
+    out: Reveal,
+    /// For each batch that is not yet written in this life, how many of its changes are.
+    batches: BTreeMap<usize, usize>,
+    ddls: BTreeSet<usize>,
+    ever_written: BTreeSet<usize>,
+    /// The folder, checksum and version of each schema file.
+    schemas: BTreeSet<(String, u32, u64)>,
+    /// The last number of each directory and dispatcher.
+    numbers: BTreeMap<(String, Option<String>), u64>,
+    /// This life began after that commit-ts.
+    resumed_at: u64,
+    crashes: usize,
+    checkpoints: Vec<u64>,
+    today: Date,
+}
+
+impl History {
+    /// The sink's writes. The last step is a checkpoint above everything.
+    pub fn steps(&self) -> Vec<Step> {
+        let mut rng = Rng::with_seed(self.seed ^ 0x7369_6e6b);
+        let mut sink = Sink {
+            history: self,
+            out: Reveal::new(rng.fork()),
+            rng,
+            batches: BTreeMap::new(),
+            ddls: BTreeSet::new(),
+            ever_written: BTreeSet::new(),
+            schemas: BTreeSet::new(),
+            numbers: BTreeMap::new(),
+            resumed_at: 0,
+            crashes: 0,
+            checkpoints: vec![self.start + 1],
+            today: Date::constant(2026, 12, 30),
+        };
+        sink.resume(self.start);
+        sink.run();
+        sink.out.finish()
+    }
+}
+
+impl Sink<'_> {
+    fn run(&mut self) {
+        while let Some(unwritten) = self.oldest_unwritten() {
+            if self.rng.percent(12) {
+                // The old architecture can report the commit-ts of a DDL that it has yet to write.
+                let checkpoint = unwritten - u64::from(self.rng.percent(30) && unwritten > self.resumed_at + 1);
+                self.checkpoints.push(checkpoint);
+                self.out.checkpoint(checkpoint);
+            }
+            let crashes = self.crashes < MOST_CRASHES && self.rng.percent(3);
+            let ready = self.ready();
+            // The newest work goes first as often as the oldest, so the checkpoint lags far behind the files.
+            let at = match self.rng.u8(..3) {
+                0 => 0,
+                1 => ready.len() - 1,
+                _ => self.rng.usize(..ready.len()),
+            };
+            match ready[at] {
+                Work::Flush(batch) => self.flush(batch, crashes),
+                Work::Ddl(ddl) => self.write_ddl(ddl, crashes),
+            }
+            if crashes {
+                self.crashes += 1;
+                // `metadata` can be ahead of what TiCDC has stored. Without commit-ts that replay would be STALE.
+                let back = if self.history.options.commit_ts { self.rng.one_of(&[0, 0, 1, 3]) } else { 0 };
+                self.checkpoints.truncate(self.checkpoints.len().saturating_sub(back).max(1));
+                self.resume(self.checkpoints.last().unwrap() - 1);
+            }
+        }
+        let all = self.history.batches.iter().map(|batch| batch.ts).chain(self.history.ddls.iter().map(|ddl| ddl.ts));
+        self.out.checkpoint(all.max().unwrap() + 1);
+    }
+
+    fn resume(&mut self, after: u64) {
+        let History { batches, ddls, .. } = self.history;
+        self.resumed_at = after;
+        self.batches = (0..batches.len()).filter(|&at| batches[at].ts > after).map(|at| (at, 0)).collect();
+        self.ddls = (0..ddls.len()).filter(|&at| ddls[at].ts > after).collect();
+    }
+
+    fn oldest_unwritten(&self) -> Option<u64> {
+        let batch = self.batches.keys().next().map(|&at| self.history.batches[at].ts);
+        batch.into_iter().chain(self.ddls.first().map(|&at| self.history.ddls[at].ts)).min()
+    }
+
+    /// Oldest first. DDLs keep their order, and each waits for the tables that it blocks, and they for it.
+    fn ready(&self) -> Vec<Work> {
+        let History { batches, ddls, .. } = self.history;
+        let (mut ready, mut writers) = (Vec::new(), BTreeSet::new());
+        for (&at, batch) in self.batches.keys().map(|at| (at, &batches[*at])) {
+            let blocks = |&ddl: &usize| ddls[ddl].ts < batch.ts && ddls[ddl].blocks.contains(&batch.physical.id);
+            if writers.insert((batch.physical.id, batch.span)) && !self.ddls.iter().any(blocks) {
+                ready.push((batch.ts, Work::Flush(at)));
+            }
+        }
+        if let Some((&at, ddl)) = self.ddls.first().map(|at| (at, &ddls[*at])) {
+            let holds =
+                |&batch: &usize| batches[batch].ts <= ddl.ts && ddl.blocks.contains(&batches[batch].physical.id);
+            if !self.batches.keys().any(holds) {
+                ready.push((ddl.ts, Work::Ddl(at)));
+            }
+        }
+        ready.sort_by_key(|(ts, _)| *ts);
+        ready.into_iter().map(|(_, work)| work).collect()
+    }
+
+    fn write_ddl(&mut self, at: usize, crashes: bool) {
+        let ddl = &self.history.ddls[at];
+        for file in ddl.files.iter().take(if crashes { 1 } else { usize::MAX }) {
+            self.write_schema(file, ddl.ts);
+        }
+        self.ddls.remove(&at);
+    }
+
+    fn write_schema(&mut self, file: &SchemaFile, due: u64) {
+        self.schemas.insert((file.shape.folder(), file.shape.checksum(), file.version));
+        self.out.write(&file.path(), due, file.path(), file.bytes());
+    }
+
+    /// The version in the path, by TiCDC's three rules. None if it discards the batch as a replay.
+    fn directory_version(&mut self, at: usize) -> Option<u64> {
+        let Batch { shape, physical, ts, .. } = &self.history.batches[at];
+        let own = physical.version.max(self.resumed_at);
+        let key = |version| (shape.folder(), Shape::checksum(shape), version);
+        let alike: Vec<u64> = self.schemas.range(key(0)..=key(u64::MAX)).map(|(.., version)| *version).collect();
+        let is_outdated = !alike.contains(&own) && alike.last() > Some(&own);
+        // Without commit-ts a replay that ends halfway would leave old values behind.
+        if is_outdated && self.ever_written.contains(&at) && self.history.options.commit_ts {
+            return None;
+        }
+        let existing = alike.into_iter().rfind(|version| *version <= own);
+        let file = SchemaFile::new(shape, existing.unwrap_or(own), Action::ShapeOnly, "");
+        match existing {
+            Some(_) => self.out.hurry(&file.path(), *ts),
+            None => self.write_schema(&file, *ts),
+        }
+        Some(file.version)
+    }
+
+    /// Writes one file, of this batch and some that follow it.
+    fn flush(&mut self, at: usize, crashes: bool) {
+        let History { batches, options, .. } = self.history;
+        let first = &batches[at];
+        let Some(version) = self.directory_version(at) else {
+            self.batches.remove(&at);
+            return;
+        };
+        let is_next = |other: &&usize| {
+            let Batch { physical, span, .. } = &batches[**other];
+            (physical.id, physical.version, *span) == (first.physical.id, first.physical.version, first.span)
+        };
+        let taken: Vec<usize> = self.batches.keys().filter(is_next).take(self.rng.usize(1..5)).copied().collect();
+        let mut changes = Vec::new();
+        for at in taken {
+            let (batch, from) = (&batches[at], self.batches.remove(&at).unwrap());
+            // A large transaction can span files. In a keyless table its second part would look like a replay.
+            let splits = !batch.shape.keys.is_empty() && batch.changes.len() - from > 1 && self.rng.percent(10);
+            let to = if splits { self.rng.usize(from + 1..batch.changes.len()) } else { batch.changes.len() };
+            changes.extend(batch.changes[from..to].iter().map(|change| (batch.ts, change.clone())));
+            if splits {
+                self.batches.insert(at, to);
+                break;
+            }
+            self.ever_written.extend((!crashes).then_some(at));
+        }
+        let partition = if first.is_partition { format!("/{}", first.physical.id) } else { String::new() };
+        let lane = format!("{}/{version}{partition}", first.shape.folder());
+        self.write_data(first, &lane, options.encode(&first.shape, &changes, self.crashes), crashes);
+    }
+
+    /// A crash comes between the data and the index.
+    fn write_data(&mut self, first: &Batch, lane: &str, bytes: Vec<u8>, crashes: bool) {
+        let options = &self.history.options;
+        let (folder, dispatcher) = (format!("{lane}{}", self.date()), self.dispatcher(first));
+        let last = self.numbers.entry((folder.clone(), dispatcher.clone())).or_default();
+        let (name, index) = options.file_names(dispatcher.as_deref(), *last + 1);
+        *last += u64::from(!(crashes && options.index_first));
+        let (data, index) = ((format!("{folder}/{name}"), bytes), (format!("{folder}/{index}"), (name + "\n").into()));
+        let mut writes = Vec::new();
+        if options.index_first {
+            writes.push(index);
+            // Without commit-ts, nothing would show that a file is cut between two lines.
+            let cut = if crashes { 0 } else { self.rng.usize(..data.1.len()) };
+            if self.rng.percent(30) && (options.commit_ts || !data.1[..cut].ends_with(b"\n")) {
+                writes.push((data.0.clone(), data.1[..cut].to_vec()));
+            }
+            writes.extend((!crashes).then_some(data));
+        } else {
+            writes.push(data);
+            writes.extend((!crashes).then_some(index));
+        }
+        for (path, bytes) in writes {
+            self.out.write(lane, first.ts, path, bytes);
+        }
+    }
+
+    /// A restart brings new ids, where commit-ts and a key can show that their rows are the old ones'.
+    fn dispatcher(&self, batch: &Batch) -> Option<String> {
+        let options = &self.history.options;
+        let life = if options.commit_ts && !batch.shape.keys.is_empty() { self.crashes as u64 } else { 0 };
+        let mut id = Rng::with_seed(batch.physical.id << 16 | batch.span << 8 | life);
+        options.spans.map(|_| format!("{}{}", id.u64(..), id.u64(..)))
+    }
+
+    /// The day of the flush, which has nothing to do with commit-ts.
+    fn date(&mut self) -> String {
+        if self.rng.percent(8) {
+            self.today += self.rng.one_of(&[1, 1, 30, 200]).days();
+        }
+        let pattern = match self.history.options.date_separator {
+            DateSeparator::None => "",
+            DateSeparator::Year => "/%Y",
+            DateSeparator::Month => "/%Y-%m",
+            DateSeparator::Day => "/%Y-%m-%d",
+        };
+        self.today.strftime(pattern).to_string()
+    }
+}
