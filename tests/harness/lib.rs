@@ -6,6 +6,7 @@ pub mod changefeed;
 mod gate;
 mod mariadb;
 mod process;
+mod tail;
 
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ pub use chain::{ALTER, Chain, Window};
 pub use gate::{FEED, Gate, PASSWORD};
 pub use mariadb::{Flavor, MariaDb};
 pub use process::{Process, free_port, program, tool};
+pub use tail::{Tailed, changes};
 
 /// Only there to end a test that hangs. No test measures time against it.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(90);

@@ -14,3 +14,6 @@ mod raw;
 mod schemas;
 mod serving;
 mod sessions;
+mod tail;
+mod tail_process;
+mod tail_types;

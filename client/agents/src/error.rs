@@ -22,6 +22,12 @@ pub enum Error {
     #[error("{0}")]
     Unsuitable(String),
 
+    #[error("cannot write the output: {0}")]
+    Output(io::Error),
+
+    #[error("cannot keep a large transaction in a temporary file: {0}; make room, or point TMPDIR elsewhere")]
+    Spool(io::Error),
+
     #[error("the database refused a request with error {code}: {message}; {advice}")]
     #[non_exhaustive]
     Database { code: u16, message: String, advice: &'static str },

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 /// `CREATE TABLE … SELECT`, which goes one below its rows.
 pub const POSITIONS_PER_TRANSACTION: u64 = 10;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Gtid {
     pub domain: u32,
     pub server: u32,
@@ -55,6 +55,14 @@ impl GtidPosition {
     pub(crate) fn position_in_domains_of(&self, other: &Self) -> u64 {
         let shared = self.by_domain.values().filter(|gtid| other.by_domain.contains_key(&gtid.domain));
         shared.map(|gtid| gtid.sequence * POSITIONS_PER_TRANSACTION).sum()
+    }
+
+    /// What this was at an earlier position, if it has one domain, and the same server wrote both.
+    pub(crate) fn wound_back_to(&self, position: u64) -> Option<Self> {
+        let only = self.by_domain.values().next().filter(|_| self.by_domain.len() == 1)?;
+        let mut earlier = Self::default();
+        earlier.raise_to(Gtid { sequence: position / POSITIONS_PER_TRANSACTION, ..*only }).ok()?;
+        (earlier.position > 0).then_some(earlier)
     }
 
     /// Takes in a GTID, unless its domain is already further.

@@ -10,7 +10,9 @@ pub mod exec;
 mod gtid;
 mod numbers;
 pub mod replica;
+mod rows;
 mod setup;
+pub mod tail;
 pub mod verify;
 
 pub use database::Database;

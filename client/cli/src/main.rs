@@ -12,6 +12,7 @@ mod repair;
 mod schema;
 mod signals;
 mod status;
+mod tail;
 mod verify;
 
 use std::{error::Error, process::ExitCode, time::Duration};
@@ -69,6 +70,8 @@ enum Verb {
     Tier(admin::TierVerb),
     /// Orphan the ALTERs that a server had open when it crashed, so that every tier aborts them
     ReportCrash(admin::CrashArgs),
+    /// Print each row change of a MariaDB server as a line of JSON, with the columns of its moment
+    Tail(tail::Args),
     /// Run an agent until it is stopped
     Agent(agent::Args),
 }
@@ -89,6 +92,7 @@ async fn run(cli: Cli) -> Result<ExitCode> {
     let report = match cli.verb {
         Verb::Agent(args) => return Ok(agent::run(client, args, cli.json).await),
         Verb::Verify(args) => return verify::run(&client, args, cli.json).await,
+        Verb::Tail(args) => return tail::run(client, args, cli.json).await,
         Verb::Status(args) => status::run(&client, args).await?,
         Verb::Explain(args) => explain::run(&client, args).await?,
         Verb::Schema(verb) => schema::run(&client, verb).await?,

@@ -55,6 +55,7 @@ fn column_out(column: &Arc<Column>) -> wire::Column {
         generation_expression: expression.into(),
         invisible: column.invisible,
         auto_increment: column.auto_increment,
+        json: column.json,
         on_update: column.on_update.clone().unwrap_or_default().into(),
     }
 }

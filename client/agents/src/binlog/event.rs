@@ -16,6 +16,10 @@ pub enum Unreadable {
     UnknownType(u8),
     #[error("an event is cut short or malformed")]
     Malformed,
+    #[error("a table map has the unknown column type {0}")]
+    UnknownColumnType(u8),
+    #[error("an ENUM or SET has a member that its schema lacks")]
+    UnknownMember,
     #[error("an event fails its checksum")]
     Checksum,
     #[error("the source logged an incident, which means that changes are missing from its log")]
@@ -28,6 +32,11 @@ pub enum Unreadable {
     Misplaced(&'static str),
     #[error(transparent)]
     Position(#[from] InvalidGtid),
+}
+
+impl Unreadable {
+    pub(crate) const OUTSIDE_A_GROUP: Self = Self::Misplaced("a change has no GTID");
+    pub(crate) const OVERLAPPING_GROUPS: Self = Self::Misplaced("a transaction begins before the last one has ended");
 }
 
 pub(crate) enum Event<'a> {
@@ -77,7 +86,7 @@ pub(crate) enum Phase {
     Rollback { start_sequence: u64 },
 }
 
-mod kind {
+pub(crate) mod kind {
     pub const QUERY: u8 = 2;
     pub const STOP: u8 = 3;
     pub const ROTATE: u8 = 4;

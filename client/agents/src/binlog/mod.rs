@@ -1,9 +1,7 @@
 //! The producer that reads a MariaDB primary's binary log.
 
 mod bookmark;
-#[allow(dead_code)]
 pub(crate) mod event;
-#[allow(dead_code)]
 pub(crate) mod query;
 mod reader;
 mod reporter;

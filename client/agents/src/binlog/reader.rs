@@ -122,7 +122,7 @@ impl Reader {
             Event::GroupBegins(header) => self.begin_group(header)?,
             Event::Query(query) => return self.read_query(&query),
             Event::GroupEnds { .. } => return self.end_group(),
-            Event::Content(_) if self.group.is_none() => return Err(OUTSIDE_A_GROUP),
+            Event::Content(_) if self.group.is_none() => return Err(Unreadable::OUTSIDE_A_GROUP),
             Event::Content(_) | Event::Housekeeping => {}
         }
         Ok(Vec::new())
@@ -130,7 +130,7 @@ impl Reader {
 
     fn begin_group(&mut self, header: GroupHeader) -> Result<(), Unreadable> {
         if self.group.is_some() {
-            return Err(Unreadable::Misplaced("a transaction begins before the last one has ended"));
+            return Err(Unreadable::OVERLAPPING_GROUPS);
         }
         if self.restarted.is_some() {
             return Err(Unreadable::Misplaced("a file has no GTID list"));
@@ -144,7 +144,7 @@ impl Reader {
 
     /// The text decides what is a DDL. The group's DDL flag is missing on an ALTER that crash recovery logged.
     fn read_query(&mut self, query: &Query) -> Result<Vec<Entry>, Unreadable> {
-        let group = self.group.as_mut().ok_or(OUTSIDE_A_GROUP)?;
+        let group = self.group.as_mut().ok_or(Unreadable::OUTSIDE_A_GROUP)?;
         if query.ends_transaction() {
             return self.end_group();
         }
@@ -168,7 +168,7 @@ impl Reader {
 
     fn end_group(&mut self) -> Result<Vec<Entry>, Unreadable> {
         let Group { header: GroupHeader { gtid, standalone, phase, .. }, mut ddls, temporary } =
-            self.group.take().ok_or(OUTSIDE_A_GROUP)?;
+            self.group.take().ok_or(Unreadable::OUTSIDE_A_GROUP)?;
         let mut only_ddl = || ddls.pop().ok_or(Unreadable::Misplaced("a phase of an ALTER has no statement"));
         let changes = match phase {
             Some(Phase::Start) => vec![Change::Start(only_ddl()?)],
@@ -187,5 +187,3 @@ impl Reader {
         Ok(changes.into_iter().map(|change| Entry::Logged { position, gtid, change }).collect())
     }
 }
-
-const OUTSIDE_A_GROUP: Unreadable = Unreadable::Misplaced("a change has no GTID");

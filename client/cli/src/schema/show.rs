@@ -228,5 +228,6 @@ fn column_json(column: &proto::Column) -> Value {
         "invisible": column.invisible,
         "auto_increment": column.auto_increment,
         "on_update": column.on_update,
+        "json": column.json,
     })
 }

@@ -89,6 +89,8 @@ pub struct Column {
     pub on_update: Option<Name>,
     /// The bits of a FLOAT's origin default, of which its text shows too few for a change of type.
     pub origin_float: Option<u32>,
+    /// It has the type JSON, which in MariaDB is text with the check `json_valid`.
+    pub json: bool,
 }
 
 /// It prints as `information_schema.COLUMNS.COLUMN_TYPE` does.

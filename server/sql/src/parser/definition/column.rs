@@ -31,7 +31,9 @@ pub(super) fn parse<'a>(cursor: &mut Cursor<'a>, edits: &mut Edits<'a>, optional
         } else if cursor.is("REFERENCES") {
             references.push((constraint, key::reference(cursor, true)?));
         } else if cursor.eat("CHECK") {
-            cursor.group()?;
+            let mut condition = cursor.group()?;
+            let validates = condition.eat("JSON_VALID") && condition.group().is_some();
+            column.checks_json = Some(validates && (condition.at_end() || condition.is("AND")));
         } else if !serial && !attribute(cursor, &mut column)? {
             break;
         }

@@ -54,6 +54,8 @@ pub(crate) struct ColumnSpec {
     pub generation: Option<Generation>,
     pub invisible: bool,
     pub auto_increment: bool,
+    /// Whether its own CHECK is `json_valid`, if it has one.
+    pub checks_json: Option<bool>,
     /// WITH SYSTEM VERSIONING, which in a new table holds for the table.
     pub versioned: bool,
 }

@@ -48,6 +48,8 @@ impl<'a> Draft<'a> {
             generation: spec.generation.clone(),
             invisible: spec.invisible,
             auto_increment: spec.auto_increment,
+            // In MariaDB a column's own check takes the place of the one that JSON stands for.
+            json: spec.checks_json.filter(|_| context.is_mariadb()).unwrap_or(spec.spec.data_type.name == "json"),
             ..Column::default()
         };
         let mut draft = Self { column: Cow::Owned(column), old, written: None, defined: true };

@@ -1,0 +1,111 @@
+//! Decodes the rows of a binlog's events, with a table's schema for what the log leaves out. The driver's own decoder
+//! knows neither MariaDB's compressed events and columns nor its old fractional times, and panics on some bad input.
+
+mod decimal;
+mod geometry;
+mod plan;
+mod table_map;
+mod temporal;
+#[cfg(test)]
+mod tests;
+mod text;
+mod value;
+
+pub(crate) use self::{
+    plan::{Field, Plan},
+    table_map::TableMap,
+    text::Alphabets,
+    value::Value,
+};
+use crate::binlog::{Unreadable, event::Bytes};
+
+type Result<T> = std::result::Result<T, Unreadable>;
+
+/// One entry for each field. `None` where the row image leaves the column out.
+pub(crate) type Image<'a> = Vec<Option<Value<'a>>>;
+
+/// An insert has no image before, and a delete none after.
+pub(crate) struct Change<'a> {
+    pub before: Option<Image<'a>>,
+    pub after: Option<Image<'a>>,
+}
+
+/// A write, update or delete event.
+pub(crate) struct RowsEvent<'a> {
+    columns: usize,
+    /// The bitmaps of the columns that the images have.
+    before: Option<&'a [u8]>,
+    after: Option<&'a [u8]>,
+    rows: std::borrow::Cow<'a, [u8]>,
+}
+
+/// Table maps and rows events both begin with it.
+pub(crate) fn table_id(body: &[u8]) -> Result<u64> {
+    Bytes(body).number(6)
+}
+
+impl<'a> RowsEvent<'a> {
+    pub fn decode(kind: u8, body: &'a [u8]) -> Result<Self> {
+        // Each family numbers its write, update and delete in this order.
+        let (write, has_extra_data, is_compressed) = match kind {
+            23..=25 => (23, false, false),
+            30..=32 => (30, true, false),
+            166..=168 => (166, false, true),
+            169..=171 => (169, true, true),
+            _ => return Err(Unreadable::UnknownType(kind)),
+        };
+        let mut body = Bytes(body);
+        let _table_id_and_flags = body.take(8)?;
+        if has_extra_data {
+            let length_with_itself = body.u16()?;
+            body.take(length_with_itself.saturating_sub(2).into())?;
+        }
+        let columns = table_map::packed_length(&mut body)?;
+        let mut bitmap = |is_there: bool| is_there.then(|| body.take(columns.div_ceil(8))).transpose();
+        let (before, after) = (bitmap(kind != write)?, bitmap(kind != write + 2)?);
+        Ok(Self { columns, before, after, rows: if is_compressed { body.inflate()?.into() } else { body.0.into() } })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// Stop at the first error.
+    pub fn changes<'b>(&'b self, fields: &'b [Field]) -> impl Iterator<Item = Result<Change<'b>>> {
+        let mut rest = Bytes(&self.rows);
+        let mut is_first = true;
+        std::iter::from_fn(move || {
+            // A minimal image of a row that is all defaults takes no bytes, and the event then stands for one row.
+            let is_one_empty_row = std::mem::take(&mut is_first) && self.has_no_columns();
+            (is_one_empty_row || !rest.0.is_empty()).then(|| self.change(&mut rest, fields))
+        })
+    }
+
+    fn has_no_columns(&self) -> bool {
+        self.before.iter().chain(&self.after).all(|present| (0..self.columns).all(|index| !is_set(present, index)))
+    }
+
+    fn change<'b>(&self, rest: &mut Bytes<'b>, fields: &'b [Field]) -> Result<Change<'b>> {
+        if self.columns != fields.len() {
+            return Err(Unreadable::Malformed);
+        }
+        let left = rest.0.len();
+        let mut read = |present: Option<&[u8]>| present.map(|present| image(rest, present, fields)).transpose();
+        let change = Change { before: read(self.before)?, after: read(self.after)? };
+        if left > 0 && rest.0.len() == left { Err(Unreadable::Malformed) } else { Ok(change) }
+    }
+}
+
+fn image<'a>(rest: &mut Bytes<'a>, present: &[u8], fields: &'a [Field]) -> Result<Image<'a>> {
+    let indexes = || (0..fields.len()).filter(|index| is_set(present, *index));
+    let nulls = rest.take(indexes().count().div_ceil(8))?;
+    let mut image = vec![None; fields.len()];
+    for (nth, index) in indexes().enumerate() {
+        image[index] = Some(if is_set(nulls, nth) { Value::Null } else { fields[index].format.read(rest)? });
+    }
+    Ok(image)
+}
+
+fn is_set(bitmap: &[u8], index: usize) -> bool {
+    bitmap[index / 8] >> (index % 8) & 1 == 1
+}

@@ -1,0 +1,128 @@
+//! The character sets of columns.
+//!
+//! The server's tables differ from the web's in corners of nearly every set, and it has sets that no library has. So
+//! for all but the Unicode ones, the source is asked once what each code means.
+
+use std::{borrow::Cow, collections::HashMap, sync::Arc};
+
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+
+use crate::{
+    Database,
+    binlog::event::Bytes,
+    database::{Session, until_connected},
+    error::Result,
+    numbers::numbers_below,
+};
+
+pub(super) enum Alphabet {
+    Utf8 {
+        most_bytes: usize,
+    },
+    Utf16(&'static Encoding),
+    /// Big-endian code points, of so many bytes each.
+    CodePoints(usize),
+    /// By the length of the code and its bytes as a big-endian number.
+    Table {
+        characters: HashMap<(usize, u64), char>,
+        most_bytes: usize,
+        keeps_ascii: bool,
+    },
+}
+
+impl Alphabet {
+    /// Of one character.
+    pub fn most_bytes(&self) -> usize {
+        match self {
+            Self::Utf8 { most_bytes } | Self::CodePoints(most_bytes) | Self::Table { most_bytes, .. } => *most_bytes,
+            Self::Utf16(_) => 4,
+        }
+    }
+
+    pub fn decode<'a>(&self, bytes: Cow<'a, [u8]>) -> Cow<'a, str> {
+        match self {
+            Self::Utf8 { .. } => utf8(bytes),
+            Self::Utf16(encoding) => encoding.decode_without_bom_handling(&bytes).0.into_owned().into(),
+            Self::CodePoints(width) => {
+                let character = |code| char::from_u32(Bytes(code).big_endian(*width).ok()? as u32);
+                bytes.chunks(*width).map(|code| character(code).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+            }
+            Self::Table { keeps_ascii: true, .. } if bytes.is_ascii() => utf8(bytes),
+            Self::Table { characters, most_bytes, .. } => {
+                let (mut rest, mut text) = (&bytes[..], String::with_capacity(bytes.len()));
+                while !rest.is_empty() {
+                    let at = |length| Some((length, *characters.get(&(length, Bytes(rest).big_endian(length).ok()?))?));
+                    let (length, character) = (1..=*most_bytes).rev().find_map(at).unwrap_or((1, '?'));
+                    text.push(character);
+                    rest = &rest[length..];
+                }
+                text.into()
+            }
+        }
+    }
+}
+
+fn utf8(bytes: Cow<'_, [u8]>) -> Cow<'_, str> {
+    match bytes {
+        Cow::Borrowed(bytes) => String::from_utf8_lossy(bytes),
+        Cow::Owned(bytes) => String::from_utf8_lossy(&bytes).into_owned().into(),
+    }
+}
+
+/// The character sets that were needed so far.
+pub(crate) struct Alphabets {
+    source: Database,
+    known: HashMap<String, Arc<Alphabet>>,
+}
+
+impl Alphabets {
+    pub fn new(source: Database) -> Self {
+        let unicode = [
+            ("utf8mb4", Alphabet::Utf8 { most_bytes: 4 }),
+            ("utf8mb3", Alphabet::Utf8 { most_bytes: 3 }),
+            ("utf8", Alphabet::Utf8 { most_bytes: 3 }),
+            ("utf16", Alphabet::Utf16(UTF_16BE)),
+            ("utf16le", Alphabet::Utf16(UTF_16LE)),
+            ("ucs2", Alphabet::CodePoints(2)),
+            ("utf32", Alphabet::CodePoints(4)),
+        ];
+        Self { source, known: unicode.map(|(name, alphabet)| (name.to_owned(), Arc::new(alphabet))).into() }
+    }
+
+    /// `None` if the source does not have it, or its codes are too many to list.
+    pub(super) async fn get(&mut self, charset: &str) -> Result<Option<Arc<Alphabet>>> {
+        if !self.known.contains_key(charset) && !charset.is_empty() {
+            let ask = async || tabulate(&mut self.source.connect().await?, charset).await;
+            let alphabet = until_connected(&self.source, ask).await?;
+            self.known.extend(alphabet.map(|alphabet| (charset.to_owned(), Arc::new(alphabet))));
+        }
+        Ok(self.known.get(charset).cloned())
+    }
+}
+
+async fn tabulate(session: &mut Session, charset: &str) -> Result<Option<Alphabet>> {
+    // The name goes into SQL, so it must be one of the server's own.
+    let all: Vec<(String, usize)> =
+        session.rows("SELECT character_set_name, maxlen FROM information_schema.character_sets").await?;
+    let Some((charset, most_bytes @ 1..=3)) = all.into_iter().find(|(name, _)| name == charset) else {
+        return Ok(None);
+    };
+
+    // The first code and the number of codes of each length. Only EUC-JP has a third, which begins with 0x8F.
+    let ranges = [(0, 0x100), (0x8000, 0x8000), (0x8F_8000, 0x8000)];
+    let mut characters = HashMap::new();
+    for (length, (first, count)) in (1..=most_bytes).zip(ranges) {
+        let code = format!("UNHEX(LPAD(HEX({first} + n), {}, '0'))", 2 * length);
+        let text = format!("CONVERT({code} USING {charset})");
+        let sql = format!(
+            "SELECT {first} + n, ORD(CONVERT({text} USING utf32)) FROM {} codes \
+             WHERE CHAR_LENGTH({text}) = 1 AND HEX({text}) = HEX({code})",
+            numbers_below(count)
+        );
+        let points: Vec<(u64, u32)> = session.rows(&sql).await?;
+        characters
+            .extend(points.into_iter().filter_map(|(code, point)| Some(((length, code), char::from_u32(point)?))));
+    }
+    let keeps_ascii = (0..0x80_u8).all(|byte| characters.get(&(1, byte.into())) == Some(&byte.into()));
+    Ok(Some(Alphabet::Table { characters, most_bytes, keeps_ascii }))
+}

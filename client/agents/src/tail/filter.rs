@@ -1,0 +1,56 @@
+//! Which tables are printed.
+
+use ddlgate_client::Table;
+use wildmatch::WildMatch;
+
+const SYSTEM_DATABASES: [&str; 4] = ["mysql", "sys", "information_schema", "performance_schema"];
+
+/// Patterns are `DATABASE.TABLE` or `DATABASE`, where `*` stands for any text and `?` for one character.
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    include: Vec<Pattern>,
+    exclude: Vec<Pattern>,
+    ignores_case: bool,
+}
+
+#[derive(Debug, Clone)]
+struct Pattern {
+    database: WildMatch,
+    table: WildMatch,
+}
+
+impl Filter {
+    /// Without `include` every table is included. A system database is included only by its own name, with no
+    /// wildcard. `exclude` has the last word.
+    pub fn new(include: &[String], exclude: &[String]) -> Self {
+        let parse = |text: &String| {
+            let (database, table) = text.split_once('.').unwrap_or((text, "*"));
+            Pattern { database: WildMatch::new(database), table: WildMatch::new(table) }
+        };
+        let (include, exclude) = (include.iter().map(parse).collect(), exclude.iter().map(parse).collect());
+        Self { include, exclude, ignores_case: false }
+    }
+
+    pub(super) fn ignoring_case(mut self, ignores_case: bool) -> Self {
+        if ignores_case {
+            for Pattern { database, table } in self.include.iter_mut().chain(&mut self.exclude) {
+                for part in [database, table] {
+                    *part = WildMatch::new(&part.to_string().to_lowercase());
+                }
+            }
+        }
+        Self { ignores_case, ..self }
+    }
+
+    pub(super) fn admits(&self, table: &Table) -> bool {
+        let folded = self.ignores_case.then(|| Table::new(table.database.to_lowercase(), table.name.to_lowercase()));
+        let Table { database, name } = folded.as_ref().unwrap_or(table);
+        let matches = |pattern: &Pattern| pattern.database.matches(database) && pattern.table.matches(name);
+        let is_included = if SYSTEM_DATABASES.contains(&database.as_str()) {
+            self.include.iter().any(|pattern| matches(pattern) && pattern.database.to_string() == *database)
+        } else {
+            self.include.is_empty() || self.include.iter().any(matches)
+        };
+        is_included && !self.exclude.iter().any(matches)
+    }
+}

@@ -1,0 +1,75 @@
+//! `ddlgate tail`: flags, logs and signals around the consumer that prints rows.
+
+use std::{
+    io::{IsTerminal, stderr, stdout},
+    os::fd::AsFd,
+    process::ExitCode,
+};
+
+use clap::builder::NonEmptyStringValueParser;
+use ddlgate_agents::tail::{self, Filter, Options};
+use ddlgate_client::Client;
+use tokio::sync::oneshot;
+use tracing_subscriber::EnvFilter;
+
+use crate::{Result, login::Login, signals};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The feed that `ddlgate agent binlog` produces from the source
+    #[arg(long, env = "DDLGATE_FEED")]
+    feed: String,
+    /// Keeps this reader's place. It is created, at the feed's beginning, if it is missing
+    #[arg(long, env = "DDLGATE_TIER", value_name = "NAME")]
+    tier: String,
+    /// The server whose binary log is read, as mysql://USER@HOST:PORT
+    #[arg(long, env = "DDLGATE_SOURCE", hide_env_values = true, value_name = "URL")]
+    source: String,
+    /// End at the position that the source has now
+    #[arg(long)]
+    until_caught_up: bool,
+    /// Print only these tables: DATABASE.TABLE or DATABASE, with * and ? [default: all but the system databases]
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
+    include: Vec<String>,
+    /// Leave out these tables, even if they are included
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
+    exclude: Vec<String>,
+    /// Warn of row changes that were logged as statements and leave them out, where it would otherwise stop
+    #[arg(long)]
+    skip_statements: bool,
+    /// The server id under which it reads; no other reader of the source may have it [default: random, from 2^31]
+    #[arg(long, value_name = "ID", value_parser = clap::value_parser!(u32).range(1..))]
+    server_id: Option<u32>,
+    /// What to log on standard error: a level, or a filter such as "info,ddlgate_agents=debug"
+    #[arg(long, env = "DDLGATE_LOG", default_value = "warn", value_name = "FILTER")]
+    log: String,
+    #[command(flatten)]
+    login: Login,
+}
+
+pub async fn run(client: Client, args: Args, logs_json: bool) -> Result<ExitCode> {
+    let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(&args.log)).with_writer(stderr);
+    if logs_json {
+        logs.json().flatten_event(true).init();
+    } else {
+        logs.with_ansi(stderr().is_terminal()).with_target(false).init();
+    }
+    let mut options = Options::new(args.feed, args.tier, args.login.database(&args.source)?);
+    options.until_caught_up = args.until_caught_up;
+    options.filter = Filter::new(&args.include, &args.exclude);
+    options.skip_statements = args.skip_statements;
+    options.server_id = args.server_id.unwrap_or(options.server_id);
+
+    let (signalled, (stop, stopped)) = (signals::stop()?, oneshot::channel::<()>());
+    tokio::spawn(async move {
+        signalled.await;
+        drop(stop);
+        // The transaction at hand is printed to its end first, which takes a reader that reads.
+        if let Ok(again) = signals::stop() {
+            again.await;
+            std::process::exit(1);
+        }
+    });
+    tail::run(client, &options, stdout().as_fd().try_clone_to_owned()?.into(), async { drop(stopped.await) }).await?;
+    Ok(ExitCode::SUCCESS)
+}

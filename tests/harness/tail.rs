@@ -1,0 +1,65 @@
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::{FEED, Gate, MariaDb, PASSWORD, Process};
+
+/// A source whose feed begins with the creation of its database `d`.
+pub struct Tailed {
+    pub producer: Process,
+    pub source: MariaDb,
+    pub gate: Gate,
+}
+
+impl Tailed {
+    pub async fn start(flags: &[&str]) -> Self {
+        let (source, gate) = (MariaDb::new(flags).await, Gate::start().await);
+        let producer = gate.producer(&source, "--from earliest").await;
+        source.run("CREATE DATABASE d CHARACTER SET utf8mb4").await;
+        Self { producer, source, gate }
+    }
+
+    /// Runs statements in `d`, in a session of their own.
+    pub async fn run(&self, sql: &str) {
+        self.source.run(&format!("USE d; {sql}")).await;
+    }
+
+    /// `ddlgate tail`, with the producer's privileges.
+    pub fn tail(&self, tier: &str, flags: &str) -> Command {
+        self.tail_of(&self.source, tier, flags)
+    }
+
+    pub fn tail_of(&self, source: &MariaDb, tier: &str, flags: &str) -> Command {
+        let mut command =
+            self.gate.cli(&format!("tail --feed {FEED} --tier {tier} --source {} {flags}", source.url("producer")));
+        command.env("DDLGATE_PASSWORD", PASSWORD);
+        command
+    }
+
+    /// All that it prints until it has caught up, which must go well.
+    pub async fn catch_up(&self, tier: &str, flags: &str) -> String {
+        let mut tail = Process::spawn(&mut self.tail(tier, &format!("--until-caught-up --log error {flags}")));
+        assert!(tail.exit_status().await.success());
+        tail.log()
+    }
+
+    pub async fn checkpoint(&self, tier: &str) -> u64 {
+        self.gate.status().await.tiers.iter().find(|one| one.tier == tier).map_or(0, |one| one.checkpoint)
+    }
+
+    /// The position at which the source's log ends.
+    pub async fn end(&self) -> u64 {
+        self.gate.until_read(&self.source).await;
+        self.gate.status().await.stable_watermark
+    }
+}
+
+/// The whole lines of JSON in what `ddlgate tail` printed, each as `TYPE TABLE DATA [OLD]` without double quotes.
+pub fn changes(printed: &str) -> Vec<String> {
+    let describe = |line: &str| {
+        let change: Value = serde_json::from_str(line).unwrap();
+        let parts = ["type", "table", "data", "old"].into_iter().filter_map(|part| change.get(part));
+        parts.map(|part| part.to_string().replace('"', "")).collect::<Vec<_>>().join(" ")
+    };
+    printed.split_inclusive('\n').filter(|line| line.starts_with('{') && line.ends_with('\n')).map(describe).collect()
+}
