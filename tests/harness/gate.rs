@@ -127,7 +127,7 @@ impl Gate {
 
     /// Waits until the stable watermark is at the end of the source's log.
     pub async fn until_read(&self, source: &MariaDb) {
-        let end = source.value("SELECT @@gtid_binlog_pos").await;
+        let end = source.end_of_log().await;
         until(&format!("the watermark to reach {end}"), async || {
             self.status().await.producers[0].source_position == end
         })

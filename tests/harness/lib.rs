@@ -3,6 +3,7 @@
 
 mod chain;
 pub mod changefeed;
+mod flavor;
 mod gate;
 mod mariadb;
 mod process;
@@ -11,8 +12,9 @@ mod tail;
 use std::time::{Duration, Instant};
 
 pub use chain::{ALTER, Chain, Window};
+pub use flavor::Flavor;
 pub use gate::{FEED, Gate, PASSWORD};
-pub use mariadb::{Flavor, MariaDb};
+pub use mariadb::MariaDb;
 pub use process::{Process, free_port, program, tool};
 pub use tail::{Tailed, changes};
 

@@ -1,14 +1,15 @@
-use std::{env, fs, path::PathBuf, process::Command};
+use std::{fs, path::PathBuf, process::Command};
 
 use mysql_async::{Conn, OptsBuilder, Row, prelude::Queryable};
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
-use crate::{PASSWORD, Process, free_port, tool, until};
+use crate::{Flavor, PASSWORD, Process, flavor::copy_data, free_port, until};
 
 /// The server only heeds `--user` when it is started as root, which it otherwise refuses.
 const AS_WHOEVER_RUNS_US: &str = "--user=root";
 
+/// A MariaDB server, or with [`Flavor::MySql`] a MySQL: 8.4 with GTIDs, or the one that `DDLGATE_TEST_MYSQLD` names.
 pub struct MariaDb {
     pub name: char,
     pub port: u16,
@@ -20,35 +21,6 @@ pub struct MariaDb {
     pub flavor: Flavor,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Flavor {
-    MariaDb,
-    MySql,
-}
-
-impl Flavor {
-    /// `DDLGATE_TEST_MYSQLD` names another MySQL to test against.
-    fn server(self) -> Command {
-        Command::new(match self {
-            Self::MariaDb => tool("mariadbd"),
-            Self::MySql => env::var_os("DDLGATE_TEST_MYSQLD").map_or_else(|| tool("mysqld-8.4"), PathBuf::from),
-        })
-    }
-
-    fn settings(self) -> &'static str {
-        match self {
-            Self::MariaDb => {
-                "--binlog-format=ROW --log-slave-updates --gtid-strict-mode=ON --binlog-alter-two-phase=ON \
-                 --slave-parallel-threads=4 --innodb-log-file-size=8M"
-            }
-            Self::MySql => {
-                "--mysqlx=OFF --gtid-mode=ON --enforce-gtid-consistency=ON --innodb-redo-log-capacity=16M \
-                 --performance-schema=OFF"
-            }
-        }
-    }
-}
-
 impl MariaDb {
     /// A server with a new data directory, not yet started. It is called A, and its server id is 1.
     pub fn install(flags: &[&str]) -> Self {
@@ -57,18 +29,7 @@ impl MariaDb {
 
     pub fn install_as(flavor: Flavor, flags: &[&str]) -> Self {
         let server = Self::named('A', flavor, flags.iter().map(|&flag| flag.into()).collect());
-        let (mut install, settings) = match flavor {
-            Flavor::MariaDb => (
-                Command::new(tool("mariadb-install-db")),
-                "--skip-test-db --auth-root-authentication-method=normal --innodb-log-file-size=8M",
-            ),
-            Flavor::MySql => (flavor.server(), "--user=root --initialize-insecure --innodb-redo-log-capacity=16M"),
-        };
-        install.arg("--no-defaults").args(settings.split(' '));
-        install.args(flags.iter().filter(|flag| flag.starts_with("--lower-case-table-names")));
-        install.arg(format!("--datadir={}", server.data_dir().display()));
-        let output = install.arg(format!("--tmpdir={}", server.folder.path().display())).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
+        flavor.install(&server.data_dir(), flags);
         server
     }
 
@@ -87,9 +48,7 @@ impl MariaDb {
     /// The server with the next name and id, with a copy of this stopped one's data.
     pub fn next_copy(&self) -> Self {
         let copy = Self::named((self.name as u8 + 1).into(), self.flavor, self.flags.clone());
-        assert!(Command::new("cp").arg("-a").arg(self.data_dir()).arg(copy.data_dir()).status().unwrap().success());
-        // It holds MySQL's server_uuid, which no two servers may share.
-        let _ = fs::remove_file(copy.data_dir().join("auto.cnf"));
+        copy_data(&self.data_dir(), &copy.data_dir());
         copy
     }
 
@@ -126,7 +85,7 @@ impl MariaDb {
             self.name as u8 - b'A' + 1,
             self.flavor.settings(),
         );
-        let mut server = self.flavor.server();
+        let mut server = Command::new(self.flavor.server());
         server.args(settings.split(' ')).args(&self.flags).env("TZ", &self.time_zone);
         server.args([
             format!("--datadir={folder}/data"),
@@ -153,12 +112,19 @@ impl MariaDb {
         assert!(process.exit_status().await.success());
     }
 
-    /// With the privileges that `docs/agents.md` lists, taken from there.
+    /// With the privileges that the manual lists, taken from there.
     pub async fn create_agent_users(&self) {
-        let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/agents.md")).unwrap();
+        let page = if self.flavor == Flavor::MySql { "sources" } else { "agents" };
+        let manual = fs::read_to_string(format!("{}/../docs/{page}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
         let grants: String = manual.lines().filter(|line| line.starts_with("GRANT ")).collect();
         let users = ["producer", "guard"].map(|user| format!("{user} IDENTIFIED BY '{PASSWORD}'")).join(", ");
         self.run(&format!("SET sql_log_bin = 0; CREATE USER {users}; {grants}")).await;
+        if self.flavor == Flavor::MySql {
+            // MariaDB comes with this account.
+            let root = "root@'127.0.0.1'";
+            self.run(&format!("SET sql_log_bin = 0; CREATE USER {root}; GRANT ALL ON *.* TO {root} WITH GRANT OPTION"))
+                .await;
+        }
     }
 
     /// Through its own socket, so that no statement can reach another server that has taken the port.
@@ -199,7 +165,36 @@ impl MariaDb {
 
     /// A column of SHOW SLAVE STATUS.
     pub async fn replication(&self, column: &str) -> String {
-        self.rows("SHOW ALL SLAVES STATUS").await[0].get(column).unwrap()
+        let sql = if self.flavor == Flavor::MySql { "SHOW REPLICA STATUS" } else { "SHOW ALL SLAVES STATUS" };
+        self.rows(sql).await[0].get(column).unwrap()
+    }
+
+    /// Makes this server a replica of another, by GTID.
+    pub async fn replicate_from(&self, source: &Self) {
+        let port = source.port;
+        self.run(&match self.flavor {
+            Flavor::MariaDb => format!(
+                "CHANGE MASTER TO master_host = '127.0.0.1', master_port = {port}, master_user = 'root', \
+                 master_use_gtid = slave_pos, master_connect_retry = 1; START SLAVE"
+            ),
+            Flavor::MySql => format!(
+                "CHANGE REPLICATION SOURCE TO source_host = '127.0.0.1', source_port = {port}, source_user = 'root', \
+                 source_auto_position = 1, source_connect_retry = 1, source_retry_count = 600; START REPLICA"
+            ),
+        })
+        .await;
+    }
+
+    /// As a producer spells it: GTIDs, or on a MySQL without them `FILE:OFFSET`.
+    pub async fn end_of_log(&self) -> String {
+        if self.flavor == Flavor::MariaDb {
+            return self.value("SELECT @@gtid_binlog_pos").await;
+        }
+        if self.value("SELECT @@gtid_mode").await == "ON" {
+            return self.value("SELECT @@global.gtid_executed").await.replace('\n', "");
+        }
+        let last = self.rows("SHOW BINARY LOGS").await.pop().unwrap();
+        format!("{}:{}", last.get::<String, _>(0).unwrap(), last.get::<u64, _>(1).unwrap())
     }
 
     /// The ids of the threads that meet a condition.
@@ -221,8 +216,11 @@ impl MariaDb {
     }
 
     pub async fn has_applied_all_of(&self, primary: &Self) -> bool {
-        let end = primary.value("SELECT @@gtid_binlog_pos").await;
-        self.value(&format!("SELECT MASTER_GTID_WAIT('{end}', 0)")).await == "0"
+        let end = primary.end_of_log().await;
+        match self.flavor {
+            Flavor::MariaDb => self.value(&format!("SELECT MASTER_GTID_WAIT('{end}', 0)")).await == "0",
+            Flavor::MySql => self.value(&format!("SELECT GTID_SUBSET('{end}', @@global.gtid_executed)")).await == "1",
+        }
     }
 
     pub async fn until_caught_up_with(&self, primary: &Self) {

@@ -9,6 +9,7 @@ mod guard;
 mod healing;
 mod limits;
 mod locks;
+mod mysql_source;
 mod producer;
 mod raw;
 mod schemas;
