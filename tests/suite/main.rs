@@ -7,6 +7,7 @@ mod data_directory;
 mod docs;
 mod guard;
 mod healing;
+mod import;
 mod limits;
 mod locks;
 mod mysql_source;

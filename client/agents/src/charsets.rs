@@ -57,9 +57,14 @@ impl Charsets {
     pub fn decode(&self, collation: Option<u16>, text: &[u8]) -> Result<String, &str> {
         // The ids that the server does not list belong to its newer Unicode collations.
         let charset = collation.and_then(|id| self.collation(id)).map_or("utf8mb4", |known| &known.charset);
-        let (_, encoding) = ENCODINGS.iter().find(|(name, _)| *name == charset).ok_or(charset)?;
-        encoding.decode_without_bom_handling_and_without_replacement(text).map(Cow::into_owned).ok_or(charset)
+        decode_as(charset, text).ok_or(charset)
     }
+}
+
+/// None if the character set is unknown, or the text is not valid in it.
+pub(crate) fn decode_as(charset: &str, text: &[u8]) -> Option<String> {
+    let (_, encoding) = ENCODINGS.iter().find(|(name, _)| *name == charset)?;
+    encoding.decode_without_bom_handling_and_without_replacement(text).map(Cow::into_owned)
 }
 
 /// Whatever the bytes could mean, for where the server does not say which character set they are in.

@@ -8,7 +8,7 @@ use mysql_async::Row;
 use crate::{
     Database, Error,
     database::{Session, literal, quoted, unexpected_answer},
-    error::Result,
+    error::{Result, code::LOCK_WAIT_TIMEOUT},
 };
 
 /// A listing of 100,000 tables on a cold disk takes minutes, and the server sends nothing until it has all.
@@ -23,7 +23,6 @@ const NO_SUCH_DATABASE: u16 = 1049;
 const TABLE_DENIED: u16 = 1142;
 const COLUMN_DENIED: u16 = 1143;
 const NO_SUCH_TABLE: u16 = 1146;
-const LOCK_WAIT_TIMEOUT: u16 = 1205;
 const DEADLOCK: u16 = 1213;
 
 /// What the server says about one name.
@@ -89,6 +88,10 @@ impl Dictionary {
             "SELECT table_type FROM information_schema.tables WHERE table_schema = {database} AND table_name = {name}"
         );
         Ok(if self.session.rows::<String>(&kind).await? == ["VIEW"] { Shown::View } else { shown })
+    }
+
+    pub async fn show_database(&mut self, name: &str) -> Result<Shown> {
+        self.show(&format!("SHOW CREATE DATABASE {}", quoted(name))).await
     }
 
     /// Whether no table of one database, or of any, can be hidden from the user. The server tells only such a user that

@@ -69,6 +69,7 @@ pub(crate) mod code {
     pub const NO_SUCH_COLUMN: u16 = 1054;
     pub const NO_SUCH_THREAD: u16 = 1094;
     pub const NETWORK: std::ops::RangeInclusive<u16> = 1152..=1161;
+    pub const LOCK_WAIT_TIMEOUT: u16 = 1205;
     pub const USER_LIMIT_REACHED: u16 = 1226;
     pub const PRIVILEGE_NEEDED: u16 = 1227;
     pub const BINLOG_UNAVAILABLE: u16 = 1236;

@@ -5,6 +5,7 @@ pub mod binlog;
 mod charsets;
 mod database;
 mod dictionary;
+pub mod dump;
 mod error;
 pub mod exec;
 mod gtid;

@@ -60,6 +60,9 @@ enum Agent {
         /// The server id under which it reads; no replica of the source may have it [default: random, from 2^31]
         #[arg(long, env = "DDLGATE_SERVER_ID", value_name = "ID", value_parser = clap::value_parser!(u32).range(1..))]
         server_id: Option<u32>,
+        /// Do not import the schemas of the tables that predate the feed. Healing needs none
+        #[arg(long, env = "DDLGATE_NO_IMPORT", value_parser = FalseyValueParser::new())]
+        no_import: bool,
     },
     /// Report a MariaDB replica's position, and abort the orphaned ALTERs that it runs
     Replica {
@@ -102,9 +105,10 @@ pub async fn run(client: Client, args: Args, as_json: bool) -> ExitCode {
 async fn run_until_stopped(client: Client, args: Args) -> Result<()> {
     let stop = signals::stop()?;
     match args.agent {
-        Agent::Binlog { feed, source, from, producer, server_id } => {
+        Agent::Binlog { feed, source, from, producer, server_id, no_import } => {
             let mut options = binlog::Options::new(feed, args.login.database(&source)?);
             options.start_at = from;
+            options.import_schemas = !no_import;
             options.producer = producer.unwrap_or_default();
             options.server_id = server_id.unwrap_or(options.server_id);
             tokio::select! {

@@ -22,6 +22,7 @@ mod lexer;
 mod parser;
 mod resolve;
 pub mod schema;
+pub mod script;
 mod session;
 
 pub use claims::{Claims, Namespace, ObjectName};

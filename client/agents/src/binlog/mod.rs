@@ -2,6 +2,7 @@
 
 mod bookmark;
 pub(crate) mod event;
+mod import;
 pub(crate) mod query;
 mod reader;
 mod reporter;
@@ -19,6 +20,7 @@ use tokio::time::{Instant, timeout_at};
 
 use self::{
     bookmark::Bookmark,
+    import::Importer,
     reader::Reader,
     reporter::Reporter,
     source::{Source, Stream},
@@ -67,33 +69,48 @@ pub struct Options {
     pub start_at: StartAt,
     /// The id under which it reads. The source drops any other reader with the same one.
     pub server_id: u32,
+    /// Whether to import the tables that predate the feed. Healing needs none.
+    pub import_schemas: bool,
 }
 
 impl Options {
     pub fn new(feed: impl Into<String>, source: Database) -> Self {
         // Real servers rarely have ids in the upper half.
         let server_id = fastrand::u32(1 << 31..);
-        Self { feed: feed.into(), producer: String::new(), source, start_at: StartAt::Now, server_id }
+        Self {
+            feed: feed.into(),
+            producer: String::new(),
+            source,
+            start_at: StartAt::Now,
+            server_id,
+            import_schemas: true,
+        }
     }
 }
 
 /// Runs until it meets something that needs a person. It can be dropped, or killed, at any point.
 pub async fn run(client: Client, options: &Options) -> std::result::Result<Infallible, Error> {
     let client = client.with_patience(Duration::MAX);
-    let mut reporter = until_connected(&options.source, async || join(&client, options).await).await?;
-    until_connected(&options.source, async || follow(&mut reporter, options).await).await
+    let mut importer = Importer::new(&client, options);
+    let mut reporter = until_connected(&options.source, async || join(&client, options, &mut importer).await).await?;
+    until_connected(&options.source, async || follow(&mut reporter, &mut importer, options).await).await
 }
 
 /// Joins the feed, and leaves it with a bookmark.
-async fn join(client: &Client, options: &Options) -> Result<Reporter> {
+async fn join(client: &Client, options: &Options, importer: &mut Importer<'_>) -> Result<Reporter> {
     let source = Source::connect(options).await?;
     let mut feed = feed_options(source.ignores_name_case);
+    let is_now = options.start_at == StartAt::Now;
     let mut first_choice = None;
     if !feed_exists(client, &options.feed).await? {
-        let start = chosen_start(options).await?;
+        let first = importer.prepare(chosen_start(options).await?, is_now).await?;
         feed.producers.extend((!options.producer.is_empty()).then(|| options.producer.clone()));
-        feed.initial_watermark = start.position();
-        first_choice = Some(start);
+        // After a kill, "now" is later, and the present tables cannot be read any more. So the feed is not tied to this
+        // position until it has them all.
+        if !(is_now && first.has_definitions()) {
+            feed.initial_watermark = first.start.position();
+        }
+        first_choice = Some(first);
     }
     if !ensure_feed(client, &options.feed, &feed).await?.ignore_name_case && source.ignores_name_case {
         let cure = "create a feed with --ignore-name-case";
@@ -103,24 +120,32 @@ async fn join(client: &Client, options: &Options) -> Result<Reporter> {
     let mut reporter = Reporter::join(client, &options.feed, &options.producer).await?;
     if reporter.has_begun() {
         tracing::info!(at = %reporter.resume_at().at, "the feed resumes where it stands; --from is for a new feed");
+        importer.resume(&reporter);
         return Ok(reporter);
     }
-    let mut start = match first_choice {
-        Some(start) => start,
-        None => chosen_start(options).await?,
-    };
     let watermark = reporter.watermark();
-    if watermark > 0 && start.position() > watermark {
-        // The feed was promised all that follows its watermark, and a position alone does not say which GTIDs that is.
-        start = Source::connect(options).await?.beginning().await?;
-        if start.position() > watermark {
-            let gap = format!("the feed stands at {watermark}, but the source's log begins after {start}");
-            return Err(Error::Unsuitable(format!("{gap}; start a new feed")));
-        }
-    }
-    tracing::info!(after = %start, "beginning the feed");
-    reporter.begin(start).await?;
+    let first = match first_choice.filter(|first| watermark == 0 || first.start.position() <= watermark) {
+        Some(first) => first,
+        None => importer.prepare(start_within(watermark, options).await?, is_now && watermark == 0).await?,
+    };
+    tracing::info!(after = %first.start, "beginning the feed");
+    importer.begin(&mut reporter, first).await?;
     Ok(reporter)
+}
+
+/// Where to begin a feed that exists, and has this watermark.
+async fn start_within(watermark: u64, options: &Options) -> Result<GtidPosition> {
+    let start = chosen_start(options).await?;
+    if watermark == 0 || start.position() <= watermark {
+        return Ok(start);
+    }
+    // The feed was promised all that follows its watermark, and a position alone does not say which GTIDs that is.
+    let start = Source::connect(options).await?.beginning().await?;
+    if start.position() > watermark {
+        let gap = format!("the feed stands at {watermark}, but the source's log begins after {start}");
+        return Err(Error::Unsuitable(format!("{gap}; start a new feed")));
+    }
+    Ok(start)
 }
 
 async fn feed_exists(client: &Client, feed: &str) -> Result<bool> {
@@ -144,10 +169,10 @@ async fn chosen_start(options: &Options) -> Result<GtidPosition> {
 }
 
 /// Reads and reports until the connection is lost.
-async fn follow(reporter: &mut Reporter, options: &Options) -> Result<Infallible> {
-    let (mut stream, mut reader) = resume(reporter.resume_at(), options).await?;
+async fn follow(reporter: &mut Reporter, importer: &mut Importer<'_>, options: &Options) -> Result<Infallible> {
+    let (mut stream, mut reader, end) = resume(reporter.resume_at(), options).await?;
     tracing::info!(source = %options.source, after = %reader.at(), "reading the binary log");
-    let Err(error) = pump(&mut stream, &mut reader, reporter).await;
+    let Err(error) = pump(&mut stream, &mut reader, reporter, importer, &end).await;
     // What came before the trouble is sound, and a crash report within it takes effect only with the watermark.
     let sound = match (&error, reader.bookmark()) {
         (Error::Disconnected(_) | Error::Unreadable { .. }, all) => Some(all),
@@ -162,12 +187,14 @@ async fn follow(reporter: &mut Reporter, options: &Options) -> Result<Infallible
     Err(error)
 }
 
-async fn resume(bookmark: &Bookmark, options: &Options) -> Result<(Stream, Reader)> {
+/// Also says where the log ends at present.
+async fn resume(bookmark: &Bookmark, options: &Options) -> Result<(Stream, Reader, GtidPosition)> {
     let open_after = async |position: &GtidPosition| {
         let mut source = Source::connect(options).await?;
         source.ensure_reaches(&bookmark.at)?;
         let reader = Reader::resume(&mut source, position, bookmark).await?;
-        Ok((source.stream_after(position).await?, reader))
+        let end = source.end.clone();
+        Ok((source.stream_after(position).await?, reader, end))
     };
     if let Some(earlier) = &bookmark.replay_after {
         match open_after(earlier).await {
@@ -181,9 +208,20 @@ async fn resume(bookmark: &Bookmark, options: &Options) -> Result<(Stream, Reade
     open_after(&bookmark.at).await
 }
 
-async fn pump(stream: &mut Stream, reader: &mut Reader, reporter: &mut Reporter) -> Result<Infallible> {
+/// Imports wait until the reader is past `backlog_end`, since the log may yet create the tables.
+async fn pump(
+    stream: &mut Stream,
+    reader: &mut Reader,
+    reporter: &mut Reporter,
+    importer: &mut Importer<'_>,
+    backlog_end: &GtidPosition,
+) -> Result<Infallible> {
     let mut batch_ends: Option<Instant> = None;
     loop {
+        if importer.is_due(reporter) && reader.at().contains_all(backlog_end) {
+            importer.fill_gaps(reporter, &reader.bookmark()).await?;
+            reporter.advance_after_import(reader.bookmark()).await?;
+        }
         let event = match batch_ends {
             None => Some(stream.next().await?),
             Some(deadline) if Instant::now() >= deadline => None,

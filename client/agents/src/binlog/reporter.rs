@@ -2,19 +2,25 @@
 
 use std::collections::HashMap;
 
-use ddlgate_client::{AlterState, Client, Producer, Reason};
+use ddlgate_client::{AlterState, Client, Producer, Reason, Statement};
 
 use super::{
     bookmark::Bookmark,
     reader::{Change, Entry},
 };
-use crate::{Error, GtidPosition, error::Result, gtid::Gtid};
+use crate::{Error, GtidPosition, POSITIONS_PER_TRANSACTION, error::Result, gtid::Gtid};
+
+/// Begins a resume token while there may be schemas left to import.
+const IMPORTING: &str = "importing ";
 
 pub(super) struct Reporter {
     producer: Producer,
     resume_at: Bookmark,
     /// The position of each start that may yet end, by its domain and sequence number.
     starts: HashMap<(u32, u64), u64>,
+    pub import_is_incomplete: bool,
+    /// A join takes back an import that the watermark has not reached.
+    last_import: u64,
 }
 
 impl Reporter {
@@ -33,7 +39,8 @@ impl Reporter {
         let token = producer.resume_token();
         let foreign =
             |_| Error::Unsuitable(format!("another kind of producer left the token {token:?}; start a new feed"));
-        Ok(Self { resume_at: token.parse().map_err(foreign)?, producer, starts })
+        let resume_at = token.trim_start_matches(IMPORTING).parse().map_err(foreign)?;
+        Ok(Self { resume_at, import_is_incomplete: token.starts_with(IMPORTING), last_import: 0, producer, starts })
     }
 
     pub fn watermark(&self) -> u64 {
@@ -57,9 +64,46 @@ impl Reporter {
         if bookmark.at.position() > self.watermark() { self.store(bookmark).await } else { Ok(()) }
     }
 
+    /// Leaves out the last transaction, which is then read again after a restart.
+    pub async fn advance_to_just_before(&mut self, read: &Bookmark) -> Result<()> {
+        let watermark = read.at.position().saturating_sub(2);
+        if watermark > self.watermark() {
+            let token = self.token(&self.resume_at, watermark);
+            let shown = read.replay_after.as_ref().unwrap_or(&self.resume_at.at).to_string();
+            self.producer.advance_watermark_to(watermark, &token, &shown).await?;
+        }
+        Ok(())
+    }
+
+    /// Stores the bookmark even where it is the old one, since an import may have become whole or be waiting.
+    pub async fn advance_after_import(&mut self, bookmark: Bookmark) -> Result<()> {
+        let is_ahead = bookmark.at.position() > self.resume_at.at.position();
+        self.store(if is_ahead { bookmark } else { self.resume_at.clone() }).await
+    }
+
+    pub async fn import(&mut self, position: u64, statements: &[Statement]) -> ddlgate_client::Result<()> {
+        if !statements.is_empty() {
+            self.last_import = position;
+        }
+        self.producer.import_schema(position, statements).await
+    }
+
+    pub fn has_passed_its_imports(&self) -> bool {
+        self.watermark() >= self.last_import
+    }
+
+    fn token(&self, bookmark: &Bookmark, watermark: u64) -> String {
+        let prefix = if self.import_is_incomplete || watermark < self.last_import { IMPORTING } else { "" };
+        format!("{prefix}{bookmark}")
+    }
+
     async fn store(&mut self, bookmark: Bookmark) -> Result<()> {
         let Bookmark { at, .. } = &bookmark;
-        self.producer.advance_watermark_to(at.position(), &bookmark.to_string(), &at.to_string()).await?;
+        // An import on an idle source lies between two transactions.
+        let is_before_the_next = self.last_import.saturating_sub(at.position()) < POSITIONS_PER_TRANSACTION - 1;
+        let watermark = if is_before_the_next { at.position().max(self.last_import) } else { at.position() };
+        let watermark = watermark.max(self.watermark());
+        self.producer.advance_watermark_to(watermark, &self.token(&bookmark, watermark), &at.to_string()).await?;
         self.resume_at = bookmark;
         Ok(())
     }

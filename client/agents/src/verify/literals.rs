@@ -1,7 +1,7 @@
 //! Literals as information_schema prints them, and what it loses of them.
 
 /// The string literal with which `text` begins, and what follows it.
-pub(super) fn leading_string(text: &str) -> Option<(String, &str)> {
+pub(crate) fn leading_string(text: &str) -> Option<(String, &str)> {
     let mut letters = text.strip_prefix('\'')?.chars();
     let mut value = String::new();
     loop {
@@ -46,7 +46,7 @@ pub(super) fn labels(column_type: &str) -> Vec<String> {
 }
 
 /// information_schema is in utf8mb3. It has a question mark for a 4-byte character, or one for each of its bytes.
-pub(super) fn text_may_show_as(text: &str, shown: &str) -> bool {
+pub(crate) fn text_may_show_as(text: &str, shown: &str) -> bool {
     let is_wide = |letter: char| letter.len_utf8() == 4;
     text == shown || text.replace(is_wide, "?") == shown || text.replace(is_wide, "????") == shown
 }

@@ -3,7 +3,7 @@
 mod compare;
 mod defaults;
 mod difference;
-mod literals;
+pub(crate) mod literals;
 mod live;
 mod position;
 mod rounds;

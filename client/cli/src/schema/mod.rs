@@ -2,6 +2,7 @@
 
 mod diff;
 mod history;
+mod import;
 mod show;
 
 use clap::Subcommand;
@@ -18,6 +19,8 @@ pub enum Verb {
     History(history::Args),
     /// Show what changed between two positions, in one table or in all
     Diff(diff::Args),
+    /// Tell the catalog about tables that predate the feed, from a dump
+    Import(import::Args),
 }
 
 pub async fn run(client: &Client, verb: Verb) -> Result<Report> {
@@ -25,6 +28,7 @@ pub async fn run(client: &Client, verb: Verb) -> Result<Report> {
         Verb::Show(args) => show::run(client, args).await,
         Verb::History(args) => history::run(client, args).await,
         Verb::Diff(args) => diff::run(client, args).await,
+        Verb::Import(args) => import::run(client, args).await,
     }
 }
 

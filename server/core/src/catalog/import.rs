@@ -87,6 +87,18 @@ impl Run<()> for SetSchema {
 }
 
 impl State {
+    /// The initial watermark. A feed without one begins at its first import, if a producer made that before any DDL.
+    pub(crate) fn beginning(&self) -> Position {
+        let initial = self.header().initial_watermark;
+        let first = self.imports_above(Position::ZERO).next().filter(|((position, _), import)| {
+            initial == Position::ZERO
+                && *position <= self.stable_watermark()
+                && !import.registrants.contains(&OPERATOR)
+                && self.ddls.keys().next().is_none_or(|ddl| ddl.position > *position)
+        });
+        first.map_or(initial, |((position, _), _)| *position)
+    }
+
     pub(crate) fn imports_above(&self, position: Position) -> impl Iterator<Item = (&(Position, Imported), &Import)> {
         let first = position.0.checked_add(1).map(|next| (Position(next), Imported::Database(Name::default())));
         first.into_iter().flat_map(|first| self.imports.range(first..))

@@ -60,7 +60,7 @@ impl Feed {
         Status {
             dialect: header.dialect,
             ignore_name_case: header.ignore_name_case,
-            initial_watermark: header.initial_watermark,
+            initial_watermark: state.beginning(),
             incarnation: header.incarnation.clone(),
             stable_watermark: state.stable_watermark(),
             rewound_to: header.last_rewind.as_ref().map(|rewind| rewind.to),

@@ -11,7 +11,7 @@ const MYSQL_ONLY_VERSIONS: RangeInclusive<u32> = 50_700..=99_999;
 const UNREACHED_VERSIONS: [u32; 2] = [99_999, 999_999];
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Comment {
+pub(crate) enum Comment {
     /// A whole comment of this many bytes.
     Ignored(usize),
     /// The opening of a versioned comment, of this many bytes. What follows is code.
@@ -20,7 +20,7 @@ pub(super) enum Comment {
 }
 
 /// The comment with which `text` starts, if any.
-pub(super) fn read(text: &[u8], dialect: Dialect) -> Option<Comment> {
+pub(crate) fn read(text: &[u8], dialect: Dialect) -> Option<Comment> {
     Some(match text {
         [b'#', ..] | [b'-', b'-'] | [b'-', b'-', 0..=b' ' | 0x7f, ..] => {
             Comment::Ignored(text.iter().take_while(|&&byte| byte != b'\n').count())

@@ -40,7 +40,7 @@ fn exponent_len(text: &[u8]) -> usize {
 }
 
 /// Counts both quotes. None if the closing one is missing.
-pub(super) fn quoted_len(text: &[u8], closing: u8, backslash_escapes: bool) -> Option<usize> {
+pub(crate) fn quoted_len(text: &[u8], closing: u8, backslash_escapes: bool) -> Option<usize> {
     let mut at = 1;
     loop {
         match *text.get(at)? {

@@ -1,7 +1,7 @@
 //! Splits a statement into tokens, on demand, the way that the servers do.
 
-mod comment;
-mod literal;
+pub(crate) mod comment;
+pub(crate) mod literal;
 #[cfg(test)]
 mod tests;
 

@@ -12,6 +12,7 @@ pub(crate) mod head;
 mod mentions;
 mod names;
 mod program;
+pub(crate) mod script;
 mod table;
 pub(crate) mod table_use;
 

@@ -1,0 +1,141 @@
+//! The settings that a dump's SET statements and comments have given so far.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ddlgate_client::{Dialect, Statement};
+use ddlgate_sql::{
+    Session,
+    script::{self, Assigned, Command},
+};
+
+use crate::charsets;
+
+/// A dump saves settings under these names, and puts them back after a table or at its very end.
+const SAVED_SETTINGS: [&str; 4] = ["@old_sql_mode", "@old_character_set_client", "@old_sql_notes", "@saved_cs_client"];
+const POSITION_VARIABLES: [&str; 2] = ["gtid_slave_pos", "gtid_purged"];
+
+pub(super) struct DumpSession {
+    dialect: ddlgate_sql::Dialect,
+    pub database: String,
+    is_database_given: bool,
+    /// System and user variables.
+    variables: BTreeMap<String, String>,
+    to_put_back: BTreeSet<String>,
+    /// There was a header, and nothing since that only an ending has.
+    awaits_footer: bool,
+    pub positions: BTreeSet<String>,
+}
+
+impl DumpSession {
+    pub fn new(dialect: Dialect, database: Option<&str>) -> Self {
+        Self {
+            dialect: match dialect {
+                Dialect::Mariadb => ddlgate_sql::Dialect::MariaDb,
+                Dialect::Tidb => ddlgate_sql::Dialect::TiDb,
+                _ => ddlgate_sql::Dialect::MySql,
+            },
+            database: database.unwrap_or_default().into(),
+            is_database_given: database.is_some(),
+            variables: BTreeMap::new(),
+            to_put_back: BTreeSet::new(),
+            awaits_footer: false,
+            positions: BTreeSet::new(),
+        }
+    }
+
+    pub fn for_parser(&self) -> Session<'_> {
+        Session { dialect: self.dialect, database: &self.database, sql_mode: self.variable("sql_mode") }
+    }
+
+    pub fn awaits_ending(&self) -> bool {
+        self.awaits_footer || !self.to_put_back.is_empty()
+    }
+
+    pub fn set(&mut self, assignments: Vec<(String, Assigned)>) {
+        for (name, value) in assignments {
+            let value = match value {
+                Assigned::Literal(text) => text,
+                Assigned::Variable(source) => {
+                    self.awaits_footer &= !(self.to_put_back.remove(&source) && source.starts_with("@old_"));
+                    self.variable(&source).into()
+                }
+            };
+            if SAVED_SETTINGS.contains(&name.as_str()) {
+                self.to_put_back.insert(name.clone());
+            }
+            self.note_position(&name, &value);
+            self.variables.insert(name, value);
+        }
+    }
+
+    pub fn assume_ansi_quotes(&mut self) {
+        self.variables.entry("sql_mode".into()).or_default().push_str(",ANSI_QUOTES");
+    }
+
+    /// The header names the database and the server's version, and the position may be a statement in a comment.
+    pub fn note_comment(&mut self, comment: &str) {
+        let text = comment.trim_start_matches(['-', '#', '/', '*']).trim_end_matches(['*', '/']).trim();
+        if text.starts_with("MySQL dump ") || text.starts_with("MariaDB dump ") {
+            self.awaits_footer = true;
+        } else if text.starts_with("Dump completed") {
+            self.awaits_footer = false;
+        } else if let Some(version) = text.strip_prefix("Server version") {
+            self.variables.insert("version".into(), version.trim_start_matches([':', ' ', '\t']).into());
+        } else if let Some(name) = database_in_header(text).filter(|_| !self.is_database_given) {
+            self.database = name;
+        } else if let Command::Set(assignments) = script::command(text, &self.for_parser()) {
+            for (name, value) in assignments {
+                if let Assigned::Literal(value) = value {
+                    self.note_position(&name, &value);
+                }
+            }
+        }
+    }
+
+    /// An editor that saves a dump as UTF-8 leaves its SET NAMES alone.
+    pub fn decode(&self, bytes: &[u8]) -> Option<String> {
+        let declared = || charsets::decode_as(&self.variable("character_set_client").to_lowercase(), bytes);
+        str::from_utf8(bytes)
+            .ok()
+            .map(str::to_owned)
+            .or_else(declared)
+            .or_else(|| script::text_with_hex_literals(bytes))
+    }
+
+    pub fn statement(&self, sql: &str) -> Statement {
+        // A server escapes every line break in a literal, so these come from a transfer or an editor.
+        let mut statement = Statement::new(sql.trim().replace("\r\n", "\n")).in_database(&self.database);
+        statement.sql_mode = self.variable("sql_mode").into();
+        // Without a SET, a TIMESTAMP default is in the zone of a server that we do not know.
+        statement.time_zone =
+            Some(self.variable("time_zone")).filter(|zone| !zone.is_empty()).unwrap_or("SYSTEM").into();
+        // A dump spells out every default, so none may be added.
+        let variables = [
+            ("explicit_defaults_for_timestamp", "ON"),
+            ("foreign_key_checks", "OFF"),
+            ("version", self.variable("version")),
+        ];
+        let known = variables.into_iter().filter(|(_, value)| !value.is_empty());
+        statement.variables = known.map(|(name, value)| (name.into(), value.into())).collect();
+        statement
+    }
+
+    fn note_position(&mut self, variable: &str, value: &str) {
+        let position: String = value.trim_start_matches('+').split_whitespace().collect();
+        if POSITION_VARIABLES.contains(&variable) && !position.is_empty() {
+            self.positions.insert(position);
+        }
+    }
+
+    fn variable(&self, name: &str) -> &str {
+        self.variables.get(name).map_or("", String::as_str)
+    }
+}
+
+/// `Host: db1    Database: shop` from mysqldump, or just its second half from others, who may quote the name.
+fn database_in_header(text: &str) -> Option<String> {
+    let (before, name) = text.split_once("Database:")?;
+    let name = name.trim();
+    let unquoted = name.strip_prefix('`').and_then(|name| name.strip_suffix('`')).map(|name| name.replace("``", "`"));
+    (before.is_empty() || before.starts_with("Host:")).then(|| unquoted.unwrap_or_else(|| name.into()))
+}
