@@ -19,3 +19,4 @@ mod sessions;
 mod tail;
 mod tail_process;
 mod tail_types;
+mod tls;

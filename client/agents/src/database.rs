@@ -5,8 +5,9 @@ use std::{fmt, time::Duration};
 use ddlgate_client::Dialect;
 use mysql_async::{Conn, Opts, OptsBuilder, Value, prelude::*};
 use tokio::time::{Instant, sleep, timeout};
+use url::Url;
 
-use crate::{Error, GtidPosition, error::Result};
+use crate::{Error, GtidPosition, error::Result, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -22,7 +23,8 @@ pub struct Database {
 }
 
 impl Database {
-    /// Reads `mysql://USER[:PASSWORD]@HOST[:PORT][?socket=PATH]`. `password` is used if the URL has none.
+    /// Reads `mysql://USER[:PASSWORD]@HOST[:PORT][?socket=PATH][&ssl-mode=MODE…]`. `password` is used if the URL has
+    /// none.
     pub fn new(url: &str, password: Option<String>) -> std::result::Result<Self, Error> {
         let url = url.strip_prefix("mariadb://").map_or_else(|| url.to_owned(), |rest| format!("mysql://{rest}"));
         // The driver's own message can quote a piece of a password that holds an unescaped "?" or "/".
@@ -30,15 +32,15 @@ impl Database {
             let form = "mysql://USER[:PASSWORD]@HOST[:PORT], with special characters percent-encoded";
             Error::InvalidUrl(format!("the database URL cannot be read; give {form}"))
         };
-        let opts = Opts::from_url(&url).ok().filter(|opts| opts.user().is_some()).ok_or_else(invalid)?;
-        if opts.ssl_opts().is_some() {
-            return Err(Error::InvalidUrl("the agents cannot use TLS; leave out require_ssl, and use a tunnel".into()));
-        }
+        let mut url = Url::parse(&url).map_err(|_| invalid())?;
+        let tls = tls::take_from(&mut url)?;
+        let opts = Opts::from_url(url.as_str()).ok().filter(|opts| opts.user().is_some()).ok_or_else(invalid)?;
+        let tls = tls.or(opts.ssl_opts().cloned());
         let password = opts.pass().map(str::to_owned).or(password);
         // By default the driver moves to the socket that the server names, which here may be another server's.
         let opts =
             OptsBuilder::from_opts(opts).pass(password).prefer_socket(false).max_allowed_packet(Some(PACKET_BYTES));
-        Ok(Self { opts: opts.into() })
+        Ok(Self { opts: opts.ssl_opts(tls).into() })
     }
 
     pub(crate) async fn connect(&self) -> Result<Session> {

@@ -77,7 +77,10 @@ pub(crate) mod code {
     pub const ACCESS_DENIED_NO_PASSWORD: u16 = 1698;
     pub const CONNECTION_KILLED: u16 = 1927;
     pub const PRIOR_COMMIT_FAILED: u16 = 1964;
+    pub const TLS_NEEDED: u16 = 3159;
 }
+
+const TLS_ADVICE: &str = "check the server's certificate, and the URL's host, ssl-ca, ssl-cert and ssl-key";
 
 impl From<mysql_async::Error> for Error {
     fn from(error: mysql_async::Error) -> Self {
@@ -89,14 +92,27 @@ impl From<mysql_async::Error> for Error {
             mysql_async::Error::Driver(closed @ DriverError::ConnectionClosed) => {
                 return Self::Disconnected(closed.to_string());
             }
+            mysql_async::Error::Io(IoError::Io(error))
+                if error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>()) =>
+            {
+                return Self::Unsuitable(format!("TLS failed: {error}; {TLS_ADVICE}"));
+            }
+            failed @ (mysql_async::Error::Io(IoError::Tls(_))
+            | mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer | DriverError::NoKeyFound)) => {
+                return Self::Unsuitable(format!("TLS failed: {failed}; {TLS_ADVICE}"));
+            }
             other => {
-                return Self::Unsuitable(format!("cannot understand the server: {other}; check that it is MariaDB"));
+                return Self::Unsuitable(format!(
+                    "cannot understand the server: {other}; check that it is MySQL or MariaDB"
+                ));
             }
         };
         let advice = match refusal.code {
             code::ACCESS_DENIED | code::ACCESS_DENIED_NO_PASSWORD => {
-                "check the user, the password, and the privileges that docs/agents.md lists"
+                "check the user, the password, whether the server wants TLS (?ssl-mode=REQUIRED), and the privileges \
+                 that docs/agents.md lists"
             }
+            code::TLS_NEEDED => "add ?ssl-ca=FILE or ?ssl-mode=REQUIRED to the URL",
             code::PRIVILEGE_NEEDED => "grant it to the agent's user",
             code::BINLOG_UNAVAILABLE => {
                 "if the log was purged or reset, or this is another server, start a new feed with --from earliest"
