@@ -22,6 +22,7 @@ mod repair;
 mod schemas;
 mod statement;
 mod task;
+mod watch;
 
 pub use client::{Client, FeedOptions, TierOptions};
 pub use consumer::{Consumer, ConsumerName};
@@ -39,6 +40,7 @@ pub use projection::{Field, Projection};
 pub use repair::RewindPoint;
 pub use statement::Statement;
 pub use task::{Action, Task};
+pub use watch::{TierState, Watch};
 
 /// Where a coordinator listens unless it is told otherwise.
 pub const DEFAULT_ENDPOINT: &str = "127.0.0.1:7450";

@@ -9,6 +9,8 @@ pub struct Admission {
     /// The concurrency limit of the gRPC server takes one of these for each call.
     pub calls: Arc<Semaphore>,
     waits: Semaphore,
+    /// A watch gives up its place among the calls with its first state, and keeps one of these.
+    pub watches: Arc<Semaphore>,
 }
 
 /// While it lives, its call's place is lent to others.
@@ -18,8 +20,9 @@ pub struct WaitingRoom<'a> {
 }
 
 impl Admission {
-    pub fn new(max_calls: u32, max_waits: u32) -> Self {
-        Self { calls: Arc::new(Semaphore::new(max_calls as usize)), waits: Semaphore::new(max_waits as usize) }
+    pub fn new(max_calls: u32, max_waits: u32, max_watches: u32) -> Self {
+        let places = |count: u32| Semaphore::new(count as usize);
+        Self { calls: places(max_calls).into(), waits: places(max_waits), watches: places(max_watches).into() }
     }
 
     /// `None` if as many calls wait as may.
@@ -46,7 +49,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_waiting_call_lends_its_place_and_takes_it_back() {
-        let admission = Admission::new(1, 1);
+        let admission = Admission::new(1, 1, 1);
         let waiting_call = admission.calls.try_acquire().unwrap();
         let room = admission.begin_waiting().unwrap();
         assert!(admission.begin_waiting().is_none());

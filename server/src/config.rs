@@ -26,6 +26,11 @@ pub struct Config {
     #[arg(value_parser = value_parser!(u32).range(1..=1_000_000))]
     pub max_waits: u32,
 
+    /// Watches that may be open at one time. More are refused as OVERLOADED
+    #[arg(long, env = "DDLGATE_MAX_WATCHES", default_value_t = limits::DEFAULT_WATCHES, value_name = "N")]
+    #[arg(value_parser = value_parser!(u32).range(1..=1_000_000))]
+    pub max_watches: u32,
+
     /// Ping a quiet connection this often, and drop it if the ping is not answered within the same time
     #[arg(long, env = "DDLGATE_KEEPALIVE_SECONDS", default_value_t = 20, value_name = "N")]
     #[arg(value_parser = value_parser!(u64).range(1..=3_600))]

@@ -21,6 +21,7 @@ use crate::{
     locks::Locks,
     store::{self, Record},
     waiters::Waiters,
+    watch::{Subscription, Watchers},
 };
 
 /// Why a call got no reply.
@@ -48,6 +49,7 @@ struct Slot {
     /// Asynchronous, so that calls queued behind a long command hold no thread that another feed needs.
     live: Mutex<LiveFeed>,
     waiters: Waiters,
+    watchers: Watchers,
     locks: Locks,
 }
 
@@ -59,7 +61,8 @@ struct LiveFeed {
 impl Slot {
     fn new(name: Name, feed: Feed, created: Ticket) -> Arc<Self> {
         let live = Mutex::new(LiveFeed { feed, last_change: created });
-        Arc::new(Self { name, created, live, waiters: Waiters::default(), locks: Locks::default() })
+        let (waiters, watchers, locks) = Default::default();
+        Arc::new(Self { name, created, live, waiters, watchers, locks })
     }
 }
 
@@ -81,6 +84,10 @@ impl Coordinator {
 
     pub fn locks(&self, feed: &str) -> Result<Locks, Refusal> {
         Ok(self.slot(feed)?.locks.clone())
+    }
+
+    pub fn subscribe(&self, feed: &str, tier: Option<Name>) -> Result<Subscription, Refusal> {
+        Ok(self.slot(feed)?.watchers.subscribe(tier))
     }
 
     pub async fn create_feed(&self, name: &str, settings: &FeedSettings, incarnation: Name) -> Result<(), Refusal> {
@@ -166,6 +173,7 @@ impl Coordinator {
         if !outcome.changes.is_empty() {
             live.last_change = self.log.append(in_feed(&slot.name, outcome.changes));
             slot.waiters.wake(&outcome.signals);
+            slot.watchers.tell(&outcome.reach);
         }
         Ok(outcome.reply)
     }

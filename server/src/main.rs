@@ -8,6 +8,7 @@ mod grpc;
 mod locks;
 mod store;
 mod waiters;
+mod watch;
 
 use std::{error::Error, io::IsTerminal, process::ExitCode, sync::Arc};
 
@@ -56,7 +57,8 @@ async fn run(config: &Config) -> Result<(), Box<dyn Error>> {
     tracing::info!(address = %listener.local_addr()?, data_dir = ?directory, feeds = feeds.len(), "listening");
 
     let (log, writer) = CommitLog::start(store)?;
-    let coordinator = Arc::new(Coordinator::new(feeds, log, Admission::new(config.max_calls, config.max_waits)));
+    let admission = Admission::new(config.max_calls, config.max_waits, config.max_watches);
+    let coordinator = Arc::new(Coordinator::new(feeds, log, admission));
     let stop = async {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -20,3 +20,4 @@ mod tail;
 mod tail_process;
 mod tail_types;
 mod tls;
+mod watch;

@@ -14,6 +14,7 @@ mod signals;
 mod status;
 mod tail;
 mod verify;
+mod watch;
 
 use std::{error::Error, process::ExitCode, time::Duration};
 
@@ -93,6 +94,7 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Verb::Agent(args) => return Ok(agent::run(client, args, cli.json).await),
         Verb::Verify(args) => return verify::run(&client, args, cli.json).await,
         Verb::Tail(args) => return tail::run(client, args, cli.json).await,
+        Verb::Status(args) if args.watch => return watch::run(client, args.feed, cli.json).await,
         Verb::Status(args) => status::run(&client, args).await?,
         Verb::Explain(args) => explain::run(&client, args).await?,
         Verb::Schema(verb) => schema::run(&client, verb).await?,

@@ -16,27 +16,33 @@ use crate::{
 pub struct Args {
     /// The feed to show [default: all]
     #[arg(long, env = "DDLGATE_FEED")]
-    feed: Option<String>,
+    pub feed: Option<String>,
+    /// Show every change until interrupted. With --json, each state is one line
+    #[arg(long, env = "DDLGATE_WATCH")]
+    pub watch: bool,
 }
 
 pub async fn run(client: &Client, args: Args) -> Result<Report> {
-    let report_on = async |feed: &str| -> Result<Report> {
-        let status = client.status(feed).await?;
-        Ok(Report { lines: lines(feed, &status), json: to_json(feed, &status) })
-    };
     if let Some(feed) = args.feed {
-        return report_on(&feed).await;
+        return Ok(report_on(&feed, &client.status(&feed).await?));
     }
-    let (mut texts, mut feeds) = (Vec::new(), Vec::new());
+    let mut reports = Vec::new();
     for feed in client.feeds().await? {
-        let report = report_on(&feed).await?;
-        texts.push(report.lines);
-        feeds.push(report.json);
+        reports.push(report_on(&feed, &client.status(&feed).await?));
     }
+    Ok(report_on_all(reports))
+}
+
+pub fn report_on(feed: &str, status: &GetStatusResponse) -> Report {
+    Report { lines: lines(feed, status), json: to_json(feed, status) }
+}
+
+pub fn report_on_all(reports: impl IntoIterator<Item = Report>) -> Report {
+    let (mut texts, feeds): (Vec<_>, Vec<_>) = reports.into_iter().map(|one| (one.lines, one.json)).unzip();
     if texts.is_empty() {
         texts.push(vec!["There are no feeds. Start an agent, or run `ddlgate feed create`.".into()]);
     }
-    Ok(Report { lines: texts.join(&String::new()), json: json!({ "feeds": feeds }) })
+    Report { lines: texts.join(&String::new()), json: json!({ "feeds": feeds }) }
 }
 
 /// A replica can be ahead of the watermark.
@@ -143,6 +149,8 @@ fn to_json(feed: &str, status: &GetStatusResponse) -> Value {
             "source_position": positions.own_form(tier.checkpoint, ""),
             "lag": lag(status, tier).to_string(),
             "owed_aborts": tier.owed_aborts,
+            "server": Some(&tier.server).filter(|id| !id.is_empty()),
+            "source_server": Some(&tier.source_server).filter(|id| !id.is_empty()),
             "hold": tier.hold.map(|hold| {
                 json!({ "rewound_to": hold.rewound_to.to_string(), "reached": hold.reached.to_string() })
             }),

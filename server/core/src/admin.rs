@@ -121,7 +121,8 @@ impl Run<()> for CreateTier {
         }
 
         let (mode, base) = (self.mode, initial_checkpoint);
-        state.put(self.tier.clone(), Tier { mode, initial_checkpoint, base, hold: None, last_reset: Name::default() });
+        let (last_reset, servers) = Default::default();
+        state.put(self.tier.clone(), Tier { mode, initial_checkpoint, base, hold: None, last_reset, servers });
         for name in consumers {
             state.put((self.tier.clone(), name), Consumer { seen_through: initial_checkpoint, ..Consumer::default() });
         }

@@ -196,7 +196,7 @@ impl Claims {
         self.reads.iter().filter(|object| matches!(object, Object::Table(_)))
     }
 
-    fn named_scopes(&self) -> impl Iterator<Item = Scope> {
+    pub fn named_scopes(&self) -> impl Iterator<Item = Scope> {
         let databases = self.dropped_databases.iter().cloned().map(Scope::Database);
         self.changed_tables().cloned().map(Scope::Table).chain(databases)
     }

@@ -1,4 +1,4 @@
-use crate::{Change, DamagedRecord, Error, FeedSettings, Name, Signal, state::State};
+use crate::{Change, DamagedRecord, Error, FeedSettings, Name, Reach, Signal, state::State};
 
 /// One upstream change log, with its tiers. Feeds share nothing.
 #[derive(Debug, Clone, PartialEq)]
@@ -18,6 +18,7 @@ pub struct Outcome<Reply> {
     /// To be stored all or none. Empty if the command changed nothing.
     pub changes: Vec<Change>,
     pub signals: Vec<Signal>,
+    pub reach: Reach,
 }
 
 pub(crate) mod sealed {
@@ -39,7 +40,7 @@ impl Feed {
         let mut state = State::default();
         state.create_feed(settings, incarnation)?;
         let (changes, signals) = state.commit();
-        Ok(Outcome { reply: Self { state }, changes, signals })
+        Ok(Outcome { reply: Self { state }, changes, signals, reach: Reach::default() })
     }
 
     /// Rebuilds a feed from the keys and values that its changes left, in any order.
@@ -60,7 +61,8 @@ impl Feed {
         if result.is_err() || command.is_dry_run() {
             self.state.roll_back();
         }
+        let reach = self.state.reach();
         let (changes, signals) = self.state.commit();
-        result.map(|reply| Outcome { reply, changes, signals })
+        result.map(|reply| Outcome { reply, changes, signals, reach })
     }
 }

@@ -25,7 +25,7 @@ mod wake;
 
 pub use admin::{CreateTier, Dialect, FeedSettings, TierMode};
 pub use catalog::{ImportSchema, SetSchema};
-pub use consumer::{CheckKeys, Checked, ConsumerId, JoinConsumer, JoinedConsumer, MarkApplied};
+pub use consumer::{CheckKeys, Checked, ConsumerId, JoinConsumer, JoinedConsumer, MarkApplied, ReportSource, Servers};
 pub use ddlgate_sql::schema::{self, TableName};
 pub use decision::{Blocker, Decision, Verdict};
 pub use error::Error;
@@ -38,10 +38,10 @@ pub use producer::{
     RollbackAlter, StartAlter,
 };
 pub use query::{
-    AgentStatus, AlterState, AlterView, CrashReport, DdlView, ListAlters, ListDdls, ListPendingKeys, ListTables, Page,
-    Paging, Projection, SchemaView, Source, Status, Subject, TierStatus, VersionView,
+    AgentStatus, AlterState, AlterView, Clearance, CrashReport, DdlView, ListAlters, ListDdls, ListPendingKeys,
+    ListTables, Page, Paging, Projection, SchemaView, Source, Status, Subject, TierState, TierStatus, VersionView,
 };
 pub use repair::{ReportLostTail, ResetTier, Rewind, RewindPoint, Rewound};
-pub use state::{Change, DamagedRecord, Hold};
+pub use state::{Change, DamagedRecord, Hold, Reach};
 pub use statement::Statement;
 pub use wake::{Signal, Topic};

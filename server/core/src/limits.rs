@@ -42,6 +42,10 @@ pub const PAGE_BYTES: usize = MIB;
 pub const AGENTS_PER_REASON: usize = 8;
 /// The decisions of one reply whose blockers carry a sentence. The rest keep reason, agent and key.
 pub const EXPLAINED_DECISIONS: usize = 1_000;
+/// The tables that a tier's watch lists as held.
+pub const HELD_TABLES: usize = 256;
+/// The DDLs, from a tier's oldest pending one on, through which its watch looks for held tables.
+pub const CLEARANCE_DDLS: usize = 10_000;
 /// The earlier requests that are named to one that waits for a lock.
 pub const LOCKS_AHEAD: usize = 32;
 /// The characters of a statement that others see while it holds or awaits a lock.
@@ -53,6 +57,8 @@ pub const REMEMBERED_REQUESTS: usize = 100_000;
 pub const DEFAULT_CALLS: u32 = 4_096;
 /// The default of `--max-waits`.
 pub const DEFAULT_WAITS: u32 = 16_384;
+/// The default of `--max-watches`.
+pub const DEFAULT_WATCHES: u32 = 16_384;
 /// The DDL locks of a feed that are held or awaited.
 pub const LOCKS: usize = 1_000;
 /// The changes that are decided but not yet on disk.

@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use ddlgate_core::{
-    Blocker, CheckKeys, ConsumerId, Decision, Epoch, Error, JoinConsumer, MarkApplied, Position, Verdict, limits,
+    Blocker, CheckKeys, ConsumerId, Decision, Epoch, Error, JoinConsumer, MarkApplied, Position, ReportSource, Servers,
+    Verdict, limits,
 };
 use ddlgate_proto::v1::{self as wire, consumer_service_server::ConsumerService};
 use tonic::Request;
@@ -57,6 +58,16 @@ impl ConsumerService for Api {
         };
         let checkpoint = self.0.execute(&request.feed, &command).await?;
         Ok(wire::MarkAppliedResponse { checkpoint: checkpoint.0 }.into())
+    }
+
+    async fn report_source(&self, request: Request<wire::ReportSourceRequest>) -> Reply<wire::ReportSourceResponse> {
+        let request = request.into_inner();
+        let command = ReportSource {
+            consumer: consumer_id(request.tier, request.consumer, request.epoch),
+            servers: Servers { own: request.server.into(), source: request.source_server.into() },
+        };
+        self.0.execute(&request.feed, &command).await?;
+        Ok(wire::ReportSourceResponse {}.into())
     }
 }
 

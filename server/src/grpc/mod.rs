@@ -9,6 +9,7 @@ mod paging;
 mod producer;
 mod query;
 mod schemas;
+mod watch;
 
 use std::{error::Error, sync::Arc, time::Duration};
 
@@ -79,7 +80,7 @@ pub async fn serve(
         .http2_keepalive_interval(keepalive)
         .http2_keepalive_timeout(keepalive)
         // Above the call limit, so that a flood on one connection hears OVERLOADED instead of queuing in silence.
-        .max_concurrent_streams(config.max_calls + config.max_waits + 1_024)
+        .max_concurrent_streams(config.max_calls + config.max_waits + config.max_watches + 1_024)
         .layer(layers)
         .add_service(AdminServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(ProducerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))

@@ -27,6 +27,12 @@ impl QueryService for Api {
         Ok(status_out(self.0.read(&request.get_ref().feed, |feed| Ok(feed.status())).await?).into())
     }
 
+    type WatchStream = super::watch::States;
+
+    async fn watch(&self, request: Request<wire::WatchRequest>) -> Reply<Self::WatchStream> {
+        self.begin_watch(request.into_inner()).await
+    }
+
     async fn list_ddls(&self, request: Request<wire::ListDdlsRequest>) -> Reply<wire::ListDdlsResponse> {
         let request = request.into_inner();
         let pager = Pager::new(("ddls", &request.feed));
@@ -119,7 +125,7 @@ fn ddls_out(page: &Page<DdlView>) -> Vec<wire::Ddl> {
     page.items.iter().map(ddl_out).collect()
 }
 
-fn status_out(status: Status) -> wire::GetStatusResponse {
+pub(super) fn status_out(status: Status) -> wire::GetStatusResponse {
     let dialect = match status.dialect {
         Dialect::MySql => wire::Dialect::Mysql,
         Dialect::MariaDb => wire::Dialect::Mariadb,
@@ -167,5 +173,7 @@ fn tier_out(tier: TierStatus) -> wire::TierStatus {
         consumers: consumers.collect(),
         owed_aborts: tier.owed_aborts as u64,
         hold: tier.hold.map(|hold| wire::TierHold { rewound_to: hold.rewound_to.0, reached: hold.reached.0 }),
+        server: tier.servers.own.into(),
+        source_server: tier.servers.source.into(),
     }
 }

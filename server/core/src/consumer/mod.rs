@@ -7,9 +7,11 @@ mod ddl;
 mod file;
 mod progress;
 mod rows;
+mod source;
 mod start;
 
 pub use check::{CheckKeys, Checked};
+pub use source::{ReportSource, Servers};
 
 use crate::{
     Blocker, Command, Decision, Epoch, Error, Key, Name, Position, TierMode, Timestamp, Verdict,

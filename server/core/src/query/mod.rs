@@ -5,9 +5,11 @@ mod page;
 mod pending;
 mod schemas;
 mod status;
+mod tier_state;
 
 pub use history::{AlterState, AlterView, DdlView, ListAlters, ListDdls};
 pub use page::{Page, Paging};
 pub use pending::ListPendingKeys;
 pub use schemas::{ListTables, Projection, SchemaView, Source, Subject, VersionView};
 pub use status::{AgentStatus, CrashReport, Status, TierStatus};
+pub use tier_state::{Clearance, TierState};

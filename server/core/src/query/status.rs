@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use super::{AlterView, DdlView, Page, Paging};
-use crate::{Dialect, Feed, Hold, Name, Position, TierMode, claims::Queue, limits, state::State};
+use crate::{Dialect, Feed, Hold, Name, Position, Servers, TierMode, claims::Queue, limits, state::State};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Status {
@@ -36,6 +36,7 @@ pub struct TierStatus {
     pub consumers: Vec<AgentStatus>,
     pub owed_aborts: usize,
     pub hold: Option<Hold>,
+    pub servers: Servers,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -89,6 +90,7 @@ impl State {
             consumers: consumers.collect(),
             owed_aborts: self.index().owed_aborts.count(&(tier.clone(), Queue::All)),
             hold: self.tiers[tier].hold,
+            servers: self.tiers[tier].servers.clone(),
         }
     }
 }

@@ -6,6 +6,7 @@
 
 mod grouped;
 mod index;
+mod reach;
 mod records;
 mod runs;
 mod tables;
@@ -14,6 +15,7 @@ use std::{collections::BTreeMap, ops::Deref};
 
 pub(crate) use grouped::{Edit, Grouped};
 pub(crate) use index::{Indexes, Place, Work};
+pub use reach::Reach;
 pub use records::Hold;
 pub(crate) use records::*;
 pub use tables::DamagedRecord;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AlterState, DdlId, Dialect, Epoch, Name, Position, Statement, TableName, TierMode,
+    AlterState, DdlId, Dialect, Epoch, Name, Position, Servers, Statement, TableName, TierMode,
     claims::{Claims, lower_case},
 };
 
@@ -60,6 +60,7 @@ pub(crate) struct Tier {
     pub hold: Option<Hold>,
     /// The request id of its last reset.
     pub last_reset: Name,
+    pub servers: Servers,
 }
 
 /// A tier may have applied work that a rewind voided, and gets nothing until an operator resets it.

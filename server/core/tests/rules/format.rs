@@ -17,6 +17,7 @@ check held seen=9
 rewind 1
 join-producer by=p
 join r
+source r server=2 of=1
 import 1 by=p server=latin1_bin: CREATE DATABASE e; CREATE VIEW e.w AS SELECT 1; CREATE TABLE f.t (a INT); \
 CREATE TABLE e.v (id INT AUTO_INCREMENT PRIMARY KEY, b BINARY(1) DEFAULT 'b', e ENUM('x') DEFAULT 'x', \
 g INT AS (id) STORED, h INT AS (id), u TEXT DEFAULT (uuid()), KEY (u(3)), FULLTEXT (u), \

@@ -1,5 +1,6 @@
 //! The rules of `docs/protocol.md`, tried on the core alone.
 
+mod clearance;
 mod epochs;
 mod format;
 mod player;

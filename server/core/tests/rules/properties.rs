@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ddlgate_core::*;
 use fastrand::Rng;
 
-use crate::player::Player;
+use crate::{clearance, player::Player};
 
 const SEEDS: u64 = 60;
 const CALLS_PER_SEED: usize = 120;
@@ -110,7 +110,17 @@ impl History {
 
     /// Runs a command, and checks that it ended no wait in silence and took no checkpoint back.
     fn run<C: Command>(&mut self, command: &C) -> Result<C::Reply, Error> {
-        let Outcome { reply, signals, .. } = self.player.execute(command)?;
+        let before = self.player.feed().clone();
+        let Outcome { reply, signals, changes, reach } = self.player.execute(command)?;
+        clearance::hold_against_check_keys(self.player.feed(), "x", "a", &TABLES);
+        for agent in ["x/a", "x/b", "r"] {
+            clearance::hold_reach_against_the_change(
+                &before,
+                self.player.feed(),
+                (!changes.is_empty()).then_some(&reach),
+                agent,
+            );
+        }
         let is_met =
             |awaited: &Signal| signals.iter().any(|one| one.topic == awaited.topic && one.level >= awaited.level);
         self.waiters.retain(|(_, awaited)| !awaited.iter().any(is_met));

@@ -219,6 +219,11 @@ impl Player {
                 let reset = ResetTier { tier: step.argument(0).into(), checkpoint, request_id: step.name("id"), now };
                 Ok(vec![format!("checkpoint {}", self.run(reset)?)])
             }
+            "source" => {
+                let servers = Servers { own: step.name("server"), source: step.name("of") };
+                self.run(ReportSource { consumer: self.consumer(step), servers }).map(nothing)
+            }
+            "clear" => Ok(print::clearance(&self.feed().tier_state(&step.argument(0).into())?.clearance)),
             "status" => Ok(print::status(&self.feed().status())),
             "lock" | "grant" | "finish" | "unlock" | "locks" => self.answer_on_locks(step),
             _ => self.answer_on_catalog(step),

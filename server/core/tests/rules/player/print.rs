@@ -95,3 +95,8 @@ pub fn status(status: &Status) -> Vec<String> {
     lines.extend(status.ddls_not_understood.items.iter().map(|one| format!("not understood: {}", ddl(one))));
     lines
 }
+
+pub fn clearance(clearance: &Clearance) -> Vec<String> {
+    let held = clearance.held_tables.iter().map(|(table, position)| format!("{table} through {position}"));
+    held.chain([format!("the rest through {}", clearance.clear_through)]).collect()
+}

@@ -1,14 +1,13 @@
+mod tasks;
+
 use std::{collections::HashSet, time::Duration};
 
 use ddlgate_proto::v1 as proto;
-use tokio::time::Instant;
 
-use crate::{Client, Decision, Key, Reason, Result, Task, connection::call};
+use crate::{Client, Decision, Key, Result, Task, TierState, Watch, connection::call};
 
 /// The coordinator's limit.
 const KEYS_PER_CALL: usize = 10_000;
-/// An abort can become owed without any watermark moving, and no key can wait for that.
-const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 /// Names a consumer.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -49,6 +48,8 @@ pub struct Consumer {
     joined: proto::JoinConsumerResponse,
     /// Tasks that must run once and are not finished. Within an epoch the coordinator would call them safe again.
     handed_out: HashSet<Key>,
+    /// Opened by the first wait for tasks.
+    watch: Option<Watch<TierState>>,
 }
 
 impl Client {
@@ -60,9 +61,15 @@ impl Client {
         Ok(Consumer { joined: joined.await?, ..self.unjoined_consumer(name) })
     }
 
-    /// Acts as a consumer without fencing anyone. Its writes are [`Reason::Fenced`] once any process has joined.
+    /// Acts as a consumer without fencing anyone. Its writes are [`crate::Reason::Fenced`] once any process has joined.
     pub fn unjoined_consumer(&self, name: &ConsumerName) -> Consumer {
-        Consumer { client: self.clone(), name: name.clone(), joined: Default::default(), handed_out: HashSet::new() }
+        Consumer {
+            client: self.clone(),
+            name: name.clone(),
+            joined: Default::default(),
+            handed_out: HashSet::new(),
+            watch: None,
+        }
     }
 
     /// The decisions that the consumer would get, if it had seen through this position. Changes nothing.
@@ -156,6 +163,14 @@ impl Consumer {
         Ok(())
     }
 
+    /// For the guard of a replica: reports its server id, and that of its source, which is empty if it is not known.
+    pub async fn report_source(&mut self, server: &str, source_server: &str) -> Result<()> {
+        let ConsumerName { feed, tier, consumer } = self.name.clone();
+        let (epoch, server, source_server) = (self.joined.epoch, server.into(), source_server.into());
+        let request = proto::ReportSourceRequest { feed, tier, consumer, epoch, server, source_server };
+        call!(self.client.connection, consumer.report_source, request).await.map(drop)
+    }
+
     /// Records the keys as applied, and returns the tier's checkpoint. Each 10,000 are marked all or none.
     pub async fn mark(&mut self, keys: &[Key]) -> Result<u64> {
         let mut parts = keys.chunks(KEYS_PER_CALL);
@@ -181,72 +196,4 @@ impl Consumer {
     pub async fn finish(&mut self, task: Task) -> Result<u64> {
         self.mark(&[task.key]).await
     }
-
-    /// The oldest work that is released now. If there is none, waits for some, and gives nothing after `wait`.
-    ///
-    /// The tasks of one call do not depend on each other, except that the rows of one table and lane must be applied
-    /// in the order given. A task that was not finished comes again, a statement as [`crate::Action::InDoubt`].
-    pub async fn next_tasks(&mut self, wait: Duration) -> Result<Vec<Task>> {
-        let began = Instant::now();
-        loop {
-            let waiting = match self.look_through_pending().await? {
-                Pending::Released(tasks) => return Ok(tasks),
-                Pending::Waiting(keys) => keys,
-            };
-            match wait.checked_sub(began.elapsed()) {
-                None => return Ok(Vec::new()),
-                Some(left) => {
-                    let request = proto::CheckKeysRequest { dry_run: true, ..self.name.check_request(0, &waiting, 0) };
-                    self.client.check_waiting(request, left.min(LOOK_AGAIN_AFTER)).await?;
-                }
-            }
-        }
-    }
-
-    async fn look_through_pending(&mut self) -> Result<Pending> {
-        // Read before the list, so that a DDL that becomes stable in between ends the wait.
-        let request = self.name.check_request(self.joined.epoch, &[], 0);
-        let stable = call!(self.client.connection, consumer.check_keys, request).await?.stable_watermark;
-        let mut oldest = None;
-        let (mut page_size, mut page_token) = (1_000, Some(String::new()));
-        while let Some(token) = page_token.take() {
-            let (keys, next) = self.client.page_of_pending_keys(&self.name, page_size, token.clone()).await?;
-            match self.check_part(&keys, 0, Duration::ZERO).await {
-                // Their statements do not fit in one reply.
-                Err(error) if error.reason() == Some(Reason::LimitExceeded) && page_size > 1 => {
-                    (page_size, page_token) = (keys.len() / 2, Some(token));
-                }
-                decisions => {
-                    let tasks = self.hand_out(decisions?)?;
-                    if !tasks.is_empty() {
-                        return Ok(Pending::Released(tasks));
-                    }
-                    oldest.get_or_insert(keys);
-                    page_token = next;
-                }
-            }
-        }
-        Ok(Pending::Waiting(oldest.into_iter().flatten().chain(beyond(stable)).collect()))
-    }
-
-    fn hand_out(&mut self, decisions: Vec<Decision>) -> Result<Vec<Task>> {
-        let mut tasks = Vec::new();
-        for decision in decisions {
-            let was_handed_out = self.handed_out.contains(&decision.key);
-            tasks.extend(Task::from_decision(decision, was_handed_out)?);
-        }
-        self.handed_out.extend(tasks.iter().filter(|task| task.runs_once()).map(|task| task.key.clone()));
-        Ok(tasks)
-    }
-}
-
-enum Pending {
-    Released(Vec<Task>),
-    /// Keys that all wait, and whose release is worth another look.
-    Waiting(Vec<Key>),
-}
-
-/// A key that waits until the stable watermark moves. Every kind of tier may ask about an abort.
-fn beyond(stable_watermark: u64) -> Option<Key> {
-    stable_watermark.checked_add(1).map(Key::AlterAbort)
 }

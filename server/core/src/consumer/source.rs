@@ -1,0 +1,40 @@
+//! Where a replica stands in its chain. Only people are shown it: no verdict depends on it.
+
+use serde::{Deserialize, Serialize};
+
+use super::ConsumerId;
+use crate::{
+    Command, Error, Name,
+    feed::sealed::Run,
+    state::{State, Tier},
+    validate,
+};
+
+/// Part of the disk format. A name is empty while it is not known.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Servers {
+    pub own: Name,
+    pub source: Name,
+}
+
+#[derive(Debug, Clone)]
+pub struct ReportSource {
+    pub consumer: ConsumerId,
+    pub servers: Servers,
+}
+
+impl Command for ReportSource {
+    type Reply = ();
+}
+
+impl Run<()> for ReportSource {
+    fn run(&self, state: &mut State) -> Result<(), Error> {
+        validate::name("server", &self.servers.own)?;
+        validate::optional_name("source_server", &self.servers.source)?;
+        let caller = state.caller(&self.consumer.tier, &self.consumer.name)?;
+        caller.ensure_epoch(self.consumer.epoch)?;
+        let tier = Tier { servers: self.servers.clone(), ..state.tiers[&caller.tier].clone() };
+        state.put(caller.tier, tier);
+        Ok(())
+    }
+}
