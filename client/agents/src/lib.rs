@@ -13,11 +13,8 @@ mod numbers;
 pub mod replica;
 mod rows;
 mod setup;
-<<<<<<< HEAD
 pub mod tail;
-=======
 mod tls;
->>>>>>> 27a7c09 (Reach databases over TLS)
 pub mod verify;
 
 pub use database::Database;
