@@ -16,7 +16,7 @@ pub use flavor::Flavor;
 pub use gate::{FEED, Gate, PASSWORD};
 pub use mariadb::MariaDb;
 pub use process::{Process, free_port, program, tool};
-pub use tail::{Tailed, changes};
+pub use tail::{Log, Tailed, changes};
 
 /// Only there to end a test that hangs. No test measures time against it.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(90);

@@ -2,7 +2,29 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{FEED, Gate, MariaDb, PASSWORD, Process};
+use crate::{FEED, Flavor, Gate, MariaDb, PASSWORD, Process};
+
+/// The kinds of binary log.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Log {
+    MariaDb,
+    MySql,
+    MySqlWithoutGtids,
+}
+
+impl Log {
+    pub fn either<T>(self, on_mariadb: T, on_mysql: T) -> T {
+        if self == Self::MariaDb { on_mariadb } else { on_mysql }
+    }
+
+    pub async fn server(self) -> MariaDb {
+        let flags: &[&str] = match self {
+            Self::MySqlWithoutGtids => &["--gtid-mode=OFF", "--enforce-gtid-consistency=OFF"],
+            _ => &[],
+        };
+        MariaDb::new_as(self.either(Flavor::MariaDb, Flavor::MySql), flags).await
+    }
+}
 
 /// A source whose feed begins with the creation of its database `d`.
 pub struct Tailed {
@@ -12,8 +34,12 @@ pub struct Tailed {
 }
 
 impl Tailed {
-    pub async fn start(flags: &[&str]) -> Self {
-        let (source, gate) = (MariaDb::new(flags).await, Gate::start().await);
+    pub async fn start(log: Log) -> Self {
+        Self::start_at(Gate::start().await, log).await
+    }
+
+    pub async fn start_at(gate: Gate, log: Log) -> Self {
+        let source = log.server().await;
         let producer = gate.producer(&source, "--from earliest").await;
         source.run("CREATE DATABASE d CHARACTER SET utf8mb4").await;
         Self { producer, source, gate }
@@ -54,11 +80,11 @@ impl Tailed {
     }
 }
 
-/// The whole lines of JSON in what `ddlgate tail` printed, each as `TYPE TABLE DATA [OLD]` without double quotes.
+/// The whole lines of JSON in what `ddlgate tail` printed, each as `TYPE TABLE DATA [OLD] [EDITS]` without double quotes.
 pub fn changes(printed: &str) -> Vec<String> {
     let describe = |line: &str| {
         let change: Value = serde_json::from_str(line).unwrap();
-        let parts = ["type", "table", "data", "old"].into_iter().filter_map(|part| change.get(part));
+        let parts = ["type", "table", "data", "old", "json_edits"].into_iter().filter_map(|part| change.get(part));
         parts.map(|part| part.to_string().replace('"', "")).collect::<Vec<_>>().join(" ")
     };
     printed.split_inclusive('\n').filter(|line| line.starts_with('{') && line.ends_with('\n')).map(describe).collect()

@@ -6,7 +6,7 @@ use std::{
     process::ExitCode,
 };
 
-use clap::builder::NonEmptyStringValueParser;
+use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
 use ddlgate_agents::tail::{self, Filter, Options};
 use ddlgate_client::Client;
 use tokio::sync::oneshot;
@@ -26,19 +26,21 @@ pub struct Args {
     #[arg(long, env = "DDLGATE_SOURCE", hide_env_values = true, value_name = "URL")]
     source: String,
     /// End at the position that the source has now
-    #[arg(long)]
+    #[arg(long, env = "DDLGATE_UNTIL_CAUGHT_UP", value_parser = FalseyValueParser::new())]
     until_caught_up: bool,
     /// Print only these tables: DATABASE.TABLE or DATABASE, with * and ? [default: all but the system databases]
-    #[arg(long, value_name = "PATTERN", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, env = "DDLGATE_INCLUDE", value_name = "PATTERN", value_delimiter = ',')]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     include: Vec<String>,
     /// Leave out these tables, even if they are included
-    #[arg(long, value_name = "PATTERN", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, env = "DDLGATE_EXCLUDE", value_name = "PATTERN", value_delimiter = ',')]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     exclude: Vec<String>,
     /// Warn of row changes that were logged as statements and leave them out, where it would otherwise stop
-    #[arg(long)]
+    #[arg(long, env = "DDLGATE_SKIP_STATEMENTS", value_parser = FalseyValueParser::new())]
     skip_statements: bool,
     /// The server id under which it reads; no other reader of the source may have it [default: random, from 2^31]
-    #[arg(long, value_name = "ID", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, env = "DDLGATE_SERVER_ID", value_name = "ID", value_parser = clap::value_parser!(u32).range(1..))]
     server_id: Option<u32>,
     /// What to log on standard error: a level, or a filter such as "info,ddlgate_agents=debug"
     #[arg(long, env = "DDLGATE_LOG", default_value = "warn", value_name = "FILTER")]

@@ -3,6 +3,8 @@
 
 mod decimal;
 mod geometry;
+mod json;
+mod json_edit;
 mod plan;
 mod table_map;
 mod temporal;
@@ -21,6 +23,8 @@ use crate::binlog::{Unreadable, event::Bytes};
 
 type Result<T> = std::result::Result<T, Unreadable>;
 
+const PARTIAL_UPDATE: u8 = 39;
+
 /// One entry for each field. `None` where the row image leaves the column out.
 pub(crate) type Image<'a> = Vec<Option<Value<'a>>>;
 
@@ -36,6 +40,8 @@ pub(crate) struct RowsEvent<'a> {
     /// The bitmaps of the columns that the images have.
     before: Option<&'a [u8]>,
     after: Option<&'a [u8]>,
+    /// Each image after says which of its JSON values are logged as edits.
+    is_partial: bool,
     rows: std::borrow::Cow<'a, [u8]>,
 }
 
@@ -47,6 +53,7 @@ pub(crate) fn table_id(body: &[u8]) -> Result<u64> {
 impl<'a> RowsEvent<'a> {
     pub fn decode(kind: u8, body: &'a [u8]) -> Result<Self> {
         // Each family numbers its write, update and delete in this order.
+        let (kind, is_partial) = if kind == PARTIAL_UPDATE { (31, true) } else { (kind, false) };
         let (write, has_extra_data, is_compressed) = match kind {
             23..=25 => (23, false, false),
             30..=32 => (30, true, false),
@@ -63,7 +70,8 @@ impl<'a> RowsEvent<'a> {
         let columns = table_map::packed_length(&mut body)?;
         let mut bitmap = |is_there: bool| is_there.then(|| body.take(columns.div_ceil(8))).transpose();
         let (before, after) = (bitmap(kind != write)?, bitmap(kind != write + 2)?);
-        Ok(Self { columns, before, after, rows: if is_compressed { body.inflate()?.into() } else { body.0.into() } })
+        let rows = if is_compressed { body.inflate()?.into() } else { body.0.into() };
+        Ok(Self { columns, before, after, is_partial, rows })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -90,18 +98,45 @@ impl<'a> RowsEvent<'a> {
             return Err(Unreadable::Malformed);
         }
         let left = rest.0.len();
-        let mut read = |present: Option<&[u8]>| present.map(|present| image(rest, present, fields)).transpose();
-        let change = Change { before: read(self.before)?, after: read(self.after)? };
-        if left > 0 && rest.0.len() == left { Err(Unreadable::Malformed) } else { Ok(change) }
+        let before = self.before.map(|present| image(rest, present, fields, &[], None)).transpose()?;
+        let edited = if self.is_partial { edited_columns(rest, fields)? } else { Vec::new() };
+        let after = self.after.map(|present| image(rest, present, fields, &edited, before.as_ref())).transpose()?;
+        if left > 0 && rest.0.len() == left { Err(Unreadable::Malformed) } else { Ok(Change { before, after }) }
     }
 }
 
-fn image<'a>(rest: &mut Bytes<'a>, present: &[u8], fields: &'a [Field]) -> Result<Image<'a>> {
+/// There is a bit for each JSON column, whether or not the image has it.
+fn edited_columns(rest: &mut Bytes, fields: &[Field]) -> Result<Vec<usize>> {
+    let json =
+        || (0..fields.len()).filter(|index| matches!(fields[*index].format.stored, table_map::Stored::Json { .. }));
+    match table_map::packed_length(rest)? {
+        0 => Ok(Vec::new()),
+        1 => {
+            let bits = rest.take(json().count().div_ceil(8))?;
+            Ok(json().enumerate().filter(|(nth, _)| is_set(bits, *nth)).map(|(_, index)| index).collect())
+        }
+        _ => Err(Unreadable::Misplaced("a row has unknown binlog_row_value_options")),
+    }
+}
+
+fn image<'a>(
+    rest: &mut Bytes<'a>,
+    present: &[u8],
+    fields: &'a [Field],
+    edited: &[usize],
+    before: Option<&Image>,
+) -> Result<Image<'a>> {
     let indexes = || (0..fields.len()).filter(|index| is_set(present, *index));
     let nulls = rest.take(indexes().count().div_ceil(8))?;
     let mut image = vec![None; fields.len()];
     for (nth, index) in indexes().enumerate() {
-        image[index] = Some(if is_set(nulls, nth) { Value::Null } else { fields[index].format.read(rest)? });
+        image[index] = if is_set(nulls, nth) {
+            Some(Value::Null)
+        } else if edited.contains(&index) {
+            value::read_edited(rest, before.and_then(|before| before[index].as_ref()))?
+        } else {
+            Some(fields[index].format.read(rest)?)
+        };
     }
     Ok(image)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ddlgate_client::proto::{Column, Generation, TableSchema};
 
 use super::{
-    table_map::{Stored, TableMap},
+    table_map::{Logged, Stored, TableMap},
     text::{Alphabet, Alphabets},
     value::{Format, Meaning},
 };
@@ -67,13 +67,20 @@ impl Plan {
             let note = if hidden > 0 { format!(", of which {hidden} are hidden") } else { String::new() };
             return Err(format!("its rows have {logged} columns, but its schema has {known}{note}"));
         }
-        self.columns.iter().zip(&map.columns).map(|(declared, stored)| declared.field(*stored)).collect()
+        self.columns.iter().zip(&map.columns).map(|(declared, logged)| declared.field(logged)).collect()
     }
 }
 
 impl Declared {
-    fn field(&self, stored: Stored) -> std::result::Result<Field, String> {
-        let Column { name, r#type, charset, data_type, .. } = &self.column;
+    fn field(&self, logged: &Logged) -> std::result::Result<Field, String> {
+        let (Column { name, r#type, charset, data_type, .. }, stored) = (&self.column, logged.stored);
+        let is_another = |other: &&String| self.label.is_some() && other.to_lowercase() != name.to_lowercase();
+        if let Some(other) = logged.name.as_ref().filter(is_another) {
+            return Err(format!("its schema has the column {name:?} where its rows have {other:?}"));
+        }
+        if matches!(stored, Stored::Integer { .. }) && logged.is_unsigned == Some(!self.column.unsigned) {
+            return Err(format!("its schema has the column {name:?} as {type:.80}, but its rows differ in signedness"));
+        }
         if self.alphabet.is_none() && is_text(data_type) {
             return Err(format!("its column {name:?} has the character set {charset:?}, which cannot be read"));
         }
@@ -121,8 +128,10 @@ impl Declared {
             ("binary", Stored::Char { bytes }) | ("varbinary", Stored::VarChar { bytes, .. }) => {
                 plain(bytes == size(0, 1))
             }
-            ("tinyblob" | "blob" | "mediumblob" | "longblob", Stored::Blob { .. })
-            | ("vector", Stored::VarChar { .. }) => plain(true),
+            ("tinyblob" | "blob" | "mediumblob" | "longblob", Stored::Blob { .. }) | ("json", Stored::Json { .. }) => {
+                plain(true)
+            }
+            ("vector", Stored::VarChar { .. } | Stored::Vector { .. }) => Some(Meaning::Vector),
             ("uuid", Stored::Char { bytes: 16 }) => Some(Meaning::Uuid),
             ("inet4", Stored::Char { bytes: 4 }) => Some(Meaning::Inet4),
             ("inet6", Stored::Char { bytes: 16 }) => Some(Meaning::Inet6),

@@ -8,7 +8,14 @@ use crate::binlog::{Unreadable, event::Bytes};
 pub(crate) struct TableMap {
     pub id: u64,
     pub table: Table,
-    pub(super) columns: Vec<Stored>,
+    pub(super) columns: Vec<Logged>,
+}
+
+/// `binlog_row_metadata` may add to how a column is stored. That serves only to notice a wrong schema.
+pub(super) struct Logged {
+    pub stored: Stored,
+    pub name: Option<String>,
+    pub is_unsigned: Option<bool>,
 }
 
 /// All that the log says of a column when `binlog_row_metadata` is NO_LOG.
@@ -58,17 +65,25 @@ pub(super) enum Stored {
     Geometry {
         length_bytes: usize,
     },
+    /// MySQL's. MariaDB stores both as strings.
+    Json {
+        length_bytes: usize,
+    },
+    Vector {
+        length_bytes: usize,
+    },
 }
 
 impl TableMap {
     pub fn decode(body: &[u8]) -> Result<Self> {
         let mut body = Bytes(body);
         let (id, table) = Self::identity(&mut body)?;
-        let count = packed_length(&mut body)?;
-        let types = body.take(count)?;
-        let metadata_length = packed_length(&mut body)?;
-        let mut metadata = Bytes(body.take(metadata_length)?);
-        let columns = types.iter().map(|code| Stored::decode(*code, &mut metadata)).collect::<Result<_>>()?;
+        let (types, mut metadata) = (packed_bytes(&mut body)?, Bytes(packed_bytes(&mut body)?));
+        let column =
+            |code: &u8| Ok(Logged { stored: Stored::decode(*code, &mut metadata)?, name: None, is_unsigned: None });
+        let mut columns = types.iter().map(column).collect::<Result<Vec<_>>>()?;
+        let _nullable = body.take(columns.len().div_ceil(8))?;
+        add_optional_metadata(&mut columns, body)?;
         Ok(Self { id, table, columns })
     }
 
@@ -81,6 +96,28 @@ impl TableMap {
         };
         Ok((id, Table::new(name()?, name()?)))
     }
+}
+
+fn add_optional_metadata(columns: &mut [Logged], mut fields: Bytes) -> Result<()> {
+    const SIGNEDNESS: u8 = 1;
+    const NAMES: u8 = 4;
+    while let Ok(kind) = fields.u8() {
+        let mut field = Bytes(packed_bytes(&mut fields)?);
+        if kind == NAMES {
+            for column in &mut *columns {
+                column.name = Some(String::from_utf8_lossy(packed_bytes(&mut field)?).into());
+            }
+        } else if kind == SIGNEDNESS {
+            use Stored::*;
+            // There is a bit for each number, but releases disagree on whether these two are numbers.
+            let sure = columns.iter_mut().take_while(|column| !matches!(column.stored, Year | Bit { .. }));
+            let numbers = sure.filter(|one| matches!(one.stored, Integer { .. } | Decimal { .. } | Float | Double));
+            for (index, column) in numbers.enumerate() {
+                column.is_unsigned = field.0.get(index / 8).map(|byte| byte << (index % 8) >= 0x80);
+            }
+        }
+    }
+    Ok(())
 }
 
 impl Stored {
@@ -112,6 +149,8 @@ impl Stored {
             141 => Self::VarChar { bytes: metadata.u16()?.saturating_sub(1).into(), compressed: true },
             252 | 140 => Self::Blob { length_bytes: byte(4)?.into(), compressed: code == 140 },
             255 => Self::Geometry { length_bytes: byte(4)?.into() },
+            245 => Self::Json { length_bytes: byte(4)?.into() },
+            242 => Self::Vector { length_bytes: byte(4)?.into() },
             254 => match (byte(u8::MAX)?, usize::from(byte(u8::MAX)?)) {
                 (247, bytes @ 1..=2) => Self::Enum { bytes },
                 (248, bytes @ 1..=8) => Self::Set { bytes },
@@ -129,6 +168,12 @@ pub(super) fn packed_length(body: &mut Bytes) -> Result<usize> {
         small @ ..=250 => Ok(small.into()),
         252 => Ok(body.u16()?.into()),
         253 => Ok(body.number(3)? as usize),
+        254 => Ok(body.u64()? as usize),
         _ => Err(Unreadable::Malformed),
     }
+}
+
+pub(super) fn packed_bytes<'a>(body: &mut Bytes<'a>) -> Result<&'a [u8]> {
+    let length = packed_length(body)?;
+    body.take(length)
 }

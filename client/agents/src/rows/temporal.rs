@@ -8,6 +8,8 @@ use jiff::{Timestamp, tz::Offset};
 use super::Result;
 use crate::binlog::{Unreadable, event::Bytes};
 
+const DATE_TIME_BASES: [u64; 6] = [64, 64, 32, 32, 13, u64::MAX];
+
 pub(super) fn date(row: &mut Bytes) -> Result<String> {
     let packed = row.number(3)?;
     Ok(format!("{:04}-{:02}-{:02}", packed >> 9, packed >> 5 & 15, packed & 31))
@@ -36,7 +38,7 @@ pub(super) fn old_time(row: &mut Bytes, digits: u32) -> Result<String> {
 
 pub(super) fn date_time(row: &mut Bytes, digits: u32) -> Result<String> {
     let packed = row.big_endian(5)?.checked_sub(1 << 39).ok_or(Unreadable::Malformed)?;
-    Ok(print_date_time(split(packed, [64, 64, 32, 32, 13, u64::MAX]), fraction(row, digits)?, digits))
+    Ok(print_date_time(split(packed, DATE_TIME_BASES), fraction(row, digits)?, digits))
 }
 
 pub(super) fn old_date_time(row: &mut Bytes, digits: u32) -> Result<String> {
@@ -55,6 +57,18 @@ pub(super) fn timestamp(row: &mut Bytes, digits: u32) -> Result<String> {
 pub(super) fn old_timestamp(row: &mut Bytes, digits: u32) -> Result<String> {
     let seconds = if digits == 0 { row.number(4)? } else { row.big_endian(4)? };
     print_timestamp(seconds, row.big_endian(digits.div_ceil(2) as usize)?, digits)
+}
+
+/// In a JSON value the seconds lie above 24 bits of microseconds, in one signed number.
+pub(super) fn time_in_json(bytes: &mut Bytes) -> Result<String> {
+    let signed = bytes.u64()? as i64;
+    let [hour, minute, second, fraction] = split(signed.unsigned_abs(), [1 << 24, 64, 64, u64::MAX]);
+    Ok(print_time(signed < 0, [hour, minute, second], fraction, 6))
+}
+
+pub(super) fn date_time_in_json(bytes: &mut Bytes) -> Result<String> {
+    let packed = bytes.u64()?;
+    Ok(print_date_time(split(packed >> 24, DATE_TIME_BASES), packed % (1 << 24), 6))
 }
 
 fn fraction(row: &mut Bytes, digits: u32) -> Result<u64> {

@@ -5,7 +5,7 @@
 
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, GB18030, UTF_16BE, UTF_16LE};
 
 use crate::{
     Database,
@@ -52,7 +52,10 @@ impl Alphabet {
                 let (mut rest, mut text) = (&bytes[..], String::with_capacity(bytes.len()));
                 while !rest.is_empty() {
                     let at = |length| Some((length, *characters.get(&(length, Bytes(rest).big_endian(length).ok()?))?));
-                    let (length, character) = (1..=*most_bytes).rev().find_map(at).unwrap_or((1, '?'));
+                    let (length, character) = (1..=*most_bytes).rev().find_map(at).unwrap_or_else(|| match rest {
+                        [0x81..=0xFE, b'0'..=b'9', _, _, ..] if *most_bytes == 4 => (4, long_gb18030(&rest[..4])),
+                        _ => (1, '?'),
+                    });
                     text.push(character);
                     rest = &rest[length..];
                 }
@@ -60,6 +63,12 @@ impl Alphabet {
             }
         }
     }
+}
+
+/// The four-byte codes of GB 18030 are too many to list, and follow a rule on which all agree.
+fn long_gb18030(code: &[u8]) -> char {
+    let text = GB18030.decode_without_bom_handling_and_without_replacement(code);
+    text.and_then(|text| text.chars().next()).unwrap_or('?')
 }
 
 fn utf8(bytes: Cow<'_, [u8]>) -> Cow<'_, str> {
@@ -104,14 +113,17 @@ async fn tabulate(session: &mut Session, charset: &str) -> Result<Option<Alphabe
     // The name goes into SQL, so it must be one of the server's own.
     let all: Vec<(String, usize)> =
         session.rows("SELECT character_set_name, maxlen FROM information_schema.character_sets").await?;
-    let Some((charset, most_bytes @ 1..=3)) = all.into_iter().find(|(name, _)| name == charset) else {
-        return Ok(None);
+    let Some((charset, most_bytes)) = all.into_iter().find(|(name, _)| name == charset) else { return Ok(None) };
+    let longest_listed = match most_bytes {
+        1..=3 => most_bytes,
+        4 if charset == "gb18030" => 2,
+        _ => return Ok(None),
     };
 
     // The first code and the number of codes of each length. Only EUC-JP has a third, which begins with 0x8F.
     let ranges = [(0, 0x100), (0x8000, 0x8000), (0x8F_8000, 0x8000)];
     let mut characters = HashMap::new();
-    for (length, (first, count)) in (1..=most_bytes).zip(ranges) {
+    for (length, (first, count)) in (1..=longest_listed).zip(ranges) {
         let code = format!("UNHEX(LPAD(HEX({first} + n), {}, '0'))", 2 * length);
         let text = format!("CONVERT({code} USING {charset})");
         let sql = format!(

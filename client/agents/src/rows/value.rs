@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Result, decimal, geometry, table_map::Stored, temporal, text::Alphabet};
+use super::{Result, decimal, geometry, json::Document, json_edit::Edit, table_map::Stored, temporal, text::Alphabet};
 use crate::binlog::{
     Unreadable::{Malformed, UnknownMember},
     event::Bytes,
@@ -22,8 +22,13 @@ pub(crate) enum Value<'a> {
     /// Digits, with a sign and a point if need be.
     Decimal(String),
     Text(Cow<'a, str>),
-    /// What a JSON column holds, which is not always valid.
+    /// What a JSON column holds in MariaDB, which is not always valid.
     Json(Cow<'a, str>),
+    /// What it holds in MySQL.
+    Document(Document),
+    /// What an update did to a document that the log leaves out.
+    Edits(Vec<Edit>),
+    Vector(Vec<f32>),
     Binary(Cow<'a, [u8]>),
     Set(Vec<&'a str>),
 }
@@ -48,6 +53,7 @@ pub(super) enum Meaning {
     Uuid,
     Inet4,
     Inet6,
+    Vector,
 }
 
 impl Format {
@@ -96,6 +102,8 @@ impl Format {
             }
             Stored::Blob { length_bytes, compressed } => self.interpret(string(row, length_bytes, compressed)?)?,
             Stored::Geometry { length_bytes } => text(geometry::to_text(&string(row, length_bytes, false)?)?),
+            Stored::Json { length_bytes } => Value::Document(Document::decode(&string(row, length_bytes, false)?)?),
+            Stored::Vector { length_bytes } => self.interpret(string(row, length_bytes, false)?)?,
         })
     }
 
@@ -107,8 +115,26 @@ impl Format {
             Meaning::Uuid => Value::Text(uuid::Uuid::from_bytes(sixteen()?).to_string().into()),
             Meaning::Inet4 => Value::Text(Ipv4Addr::from(Bytes(&bytes).big_endian(4)? as u32).to_string().into()),
             Meaning::Inet6 => Value::Text(inet6(sixteen()?.into()).into()),
+            Meaning::Vector => match bytes.as_chunks() {
+                (numbers, []) => Value::Vector(numbers.iter().copied().map(f32::from_le_bytes).collect()),
+                _ => return Err(Malformed),
+            },
             _ => Value::Binary(bytes),
         })
+    }
+}
+
+/// Reads a partial update of a JSON column, and applies it to the value before. `None` if that is unknown and stays.
+pub(super) fn read_edited<'a>(row: &mut Bytes, before: Option<&Value>) -> Result<Option<Value<'a>>> {
+    let edits = Edit::decode_all(Bytes(&string(row, 4, false)?))?;
+    match before {
+        Some(Value::Document(before)) => {
+            let mut document = before.clone();
+            edits.into_iter().try_for_each(|edit| edit.apply(&mut document))?;
+            Ok(Some(Value::Document(document)))
+        }
+        Some(_) => Err(Malformed),
+        None => Ok((!edits.is_empty()).then_some(Value::Edits(edits))),
     }
 }
 

@@ -8,13 +8,14 @@ use std::{
 use ddlgate_client::{
     Client, Consumer, ConsumerName, Dialect, Key, Reason, TierMode, TierOptions, Verdict, proto::GetStatusResponse,
 };
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Options, transactions::Ended};
 use crate::{Error, GtidPosition, error::Result, gtid::Gtid};
 
 /// A producer that was started a moment ago may not have created the feed yet.
 const FEED_APPEARS_WITHIN: Duration = Duration::from_secs(5);
+const EXPLAINED_WITHIN: Duration = Duration::from_secs(2);
 const WARN_AFTER: Duration = Duration::from_secs(5);
 const WARN_EVERY: Duration = Duration::from_secs(30);
 /// Of DDLs on one table only the first is released, so a long list would be asked about in vain.
@@ -23,6 +24,7 @@ const DDLS_PER_CALL: usize = 16;
 pub(super) struct Feed {
     pub client: Client,
     name: String,
+    tier: String,
     pub consumer: Consumer,
     pub ignores_name_case: bool,
     pub initial_watermark: u64,
@@ -38,6 +40,7 @@ pub(super) struct Feed {
     /// Those that it has passed, and not yet marked.
     passed: VecDeque<Key>,
     has_passed_any: bool,
+    has_passed_a_ddl: bool,
     warn_at: Option<Instant>,
 }
 
@@ -64,19 +67,14 @@ impl Feed {
 
         // Only now is an earlier run fenced, and its progress final.
         let status = client.status(feed).await?;
+        ensure_not_held(&status, tier)?;
         let own = status.tiers.into_iter().find(|one| one.tier == *tier).unwrap_or_default();
-        if let Some(hold) = &own.hold {
-            return Err(Error::Unsuitable(format!(
-                "the feed was rewound to {}, and tier {tier:?} may have printed rows beyond that; check what took them, \
-                 and then run `ddlgate tier reset`",
-                hold.rewound_to
-            )));
-        }
         let began_after = consumer.seen_through().max(status.initial_watermark);
         let gtids = own.consumers.first().and_then(|one| one.source_position.parse::<GtidPosition>().ok());
         let mut feed = Self {
             client,
             name: feed.clone(),
+            tier: tier.clone(),
             consumer,
             ignores_name_case: status.ignore_name_case,
             initial_watermark: status.initial_watermark,
@@ -88,6 +86,7 @@ impl Feed {
             positions_ahead: HashMap::new(),
             passed: VecDeque::new(),
             has_passed_any: false,
+            has_passed_a_ddl: false,
             warn_at: None,
         };
         feed.refresh().await?;
@@ -100,6 +99,7 @@ impl Feed {
         if status.incarnation != self.consumer.incarnation() {
             return Err(Error::Unsuitable(format!("feed {:?} was rewound or made anew; start tail again", self.name)));
         }
+        self.initial_watermark = status.initial_watermark;
         if status.stable_watermark > self.stable {
             let ddls = self.client.ddls(&self.name, self.stable + 1).await?;
             for ddl in ddls.into_iter().filter(|ddl| ddl.position <= status.stable_watermark) {
@@ -122,48 +122,59 @@ impl Feed {
     }
 
     /// Waits a while for the stable watermark to move.
-    pub async fn wait_for(&mut self, ended: &Ended, longest: Duration) -> Result<()> {
+    pub async fn wait(&mut self, longest: Duration) -> Result<()> {
         // No DDL has this ordinal, so the key waits for the watermark alone.
-        let beyond = Key::Ddl { position: self.stable.saturating_add(1), ordinal: u32::MAX };
-        self.consumer.wait_for(&[beyond], longest).await?;
+        let watermark = self.stable;
+        self.consumer
+            .wait_for(&[Key::Ddl { position: watermark.saturating_add(1), ordinal: u32::MAX }], longest)
+            .await?;
         self.refresh().await?;
-        if self.covers(ended) {
+        if self.stable > watermark {
             self.warn_at = None;
         } else if Instant::now() >= *self.warn_at.get_or_insert_with(|| Instant::now() + WARN_AFTER) {
-            let (gtid, watermark) = (ended.gtid.to_string(), self.stable);
-            tracing::warn!(
-                gtid,
-                watermark,
-                "waiting for the feed's producer; check that `ddlgate agent binlog` runs, and reads this log"
-            );
+            let advice = "check that `ddlgate agent binlog` runs, and reads this log";
+            tracing::warn!(watermark, "waiting for the feed's producer; {advice}");
             self.warn_at = Some(Instant::now() + WARN_EVERY);
         }
         Ok(())
     }
 
-    /// A feed that was created before its producer ran has the initial watermark 0, wherever the producer then began. A
-    /// DDL that it lacks, before all that it has, shows that it began later. Then the tier moves to its first import,
-    /// and this says so.
-    pub async fn skip_to_late_beginning(&mut self, ended: &Ended) -> Result<bool> {
-        let (here, first_ddl) = (ended.after.position(), self.ahead.front().map(|(position, ..)| *position));
-        if self.initial_watermark > 0 || !self.lacks_ddl(ended) || first_ddl.is_some_and(|first| first <= here) {
-            return Ok(false);
+    /// A rewind fences the tier as a second tail does. `printed` may lie beyond what the coordinator was told.
+    pub async fn explain(&self, error: Error, printed: u64) -> Error {
+        let Ok(Ok(status)) = timeout(EXPLAINED_WITHIN, self.client.status(&self.name)).await else { return error };
+        if let Err(held) = ensure_not_held(&status, &self.tier) {
+            return held;
         }
-        let before_any_ddl = first_ddl.map_or(self.stable, |first| first - 1);
-        let imported = self.client.tables(&self.name, "", before_any_ddl).await?;
-        let beginning = imported.iter().map(|table| table.schema_version).min().unwrap_or(here);
-        if beginning < here
-            || self.client.ddls(&self.name, 0).await?.first().is_some_and(|first| first.position <= here)
-        {
-            return Ok(false);
+        if status.incarnation == self.consumer.incarnation() {
+            return error;
         }
-        self.consumer.check(&[], beginning).await?;
-        (self.began_after, self.began_after_gtids) = (beginning, None);
-        Ok(true)
+        let (name, to) = (&self.name, status.rewound_to);
+        Error::Unsuitable(match to {
+            None => format!("feed {name:?} was made anew; start tail again"),
+            Some(to) if printed > to => format!(
+                "the feed was rewound to {to}, and tail had printed rows up to {printed}; check what took them, and then \
+                 start tail again"
+            ),
+            Some(to) => format!("the feed was rewound to {to}. Nothing beyond that was printed; start tail again"),
+        })
     }
 
+    /// A producer may choose where the feed begins only after it has created it. Nothing is printed until then.
+    pub async fn until_begun(&mut self) -> Result<()> {
+        while self.stable == 0 {
+            self.wait(WARN_AFTER).await?;
+        }
+        if self.began_after < self.initial_watermark {
+            (self.began_after, self.began_after_gtids) = (self.initial_watermark, None);
+            self.consumer.check(&[], self.began_after).await?;
+        }
+        Ok(())
+    }
+
+    /// A feed that imported nothing may not know where its producer began, so its first DDL need not be the log's.
     fn lacks_ddl(&self, ended: &Ended) -> bool {
-        ended.has_ddl && self.stable_gtids.is_some() && !self.positions_ahead.contains_key(&ended.gtid)
+        let has_begun = self.initial_watermark > 0 || self.has_passed_a_ddl;
+        ended.has_ddl && has_begun && self.stable_gtids.is_some() && !self.positions_ahead.contains_key(&ended.gtid)
     }
 
     /// A replica may log the domains in another order than its primary, or lack a DDL. As long as each DDL has the
@@ -196,9 +207,15 @@ impl Feed {
     fn pass_through(&mut self, through: u64) {
         while let Some(&(position, ordinal, gtid)) = self.ahead.front().filter(|(position, ..)| *position <= through) {
             self.ahead.pop_front();
+            self.has_passed_a_ddl = true;
             gtid.and_then(|gtid| self.positions_ahead.remove(&gtid));
             self.passed.push_back(Key::Ddl { position, ordinal });
         }
+    }
+
+    /// Fails if another run or a rewind has taken the tier.
+    pub async fn ensure_not_fenced(&mut self) -> Result<()> {
+        Ok(self.consumer.check(&[], 0).await.map(drop)?)
     }
 
     /// Promises that all lines up to `done` are out, and marks the DDLs on the way. It may be cancelled.
@@ -220,6 +237,17 @@ impl Feed {
             self.passed.drain(..released);
         }
         Ok(())
+    }
+}
+
+fn ensure_not_held(status: &GetStatusResponse, tier: &str) -> Result<()> {
+    match status.tiers.iter().find(|one| one.tier == tier).and_then(|own| own.hold.as_ref()) {
+        None => Ok(()),
+        Some(hold) => Err(Error::Unsuitable(format!(
+            "the feed was rewound to {}, and tier {tier:?} may have printed rows beyond that; check what took them, and \
+             then run `ddlgate tier reset`",
+            hold.rewound_to
+        ))),
     }
 }
 

@@ -51,10 +51,12 @@ pub(super) fn write(out: &mut Vec<u8>, origin: &Origin, fields: &[Field], change
     out.extend(br#","table":"#);
     to_writer(&mut *out, &table.name)?;
     write!(out, r#","type":"{kind}","ts":{seconds},"position":"{position}","gtid":"{gtid}","data":"#)?;
-    write_object(out, fields, data.iter().map(Option::as_ref))?;
+    let is_edits = |value: &&Value| matches!(value, Value::Edits(_));
+    write_object(out, fields, data.iter().map(|value| value.as_ref().filter(|value| !is_edits(value))))?;
     if let Some(old) = old {
-        out.extend(br#","old":"#);
-        write_object(out, fields, old.iter().zip(&data).map(|(old, new)| old.as_ref().filter(|_| old != new)))?;
+        let changed = old.iter().zip(&data).map(|(old, new)| old.as_ref().filter(|_| old != new));
+        write_unless_empty(out, "old", fields, changed)?;
+        write_unless_empty(out, "json_edits", fields, data.iter().map(|value| value.as_ref().filter(is_edits)))?;
     }
     if let Some(xid) = xid {
         write!(out, r#","xid":{xid}"#)?;
@@ -68,6 +70,22 @@ pub(super) fn write(out: &mut Vec<u8>, origin: &Origin, fields: &[Field], change
 pub(super) fn mark_as_commit(out: &mut Vec<u8>) {
     out.truncate(out.len() - END.len());
     out.extend(br#","commit":true"#.iter().chain(END));
+}
+
+fn write_unless_empty<'a>(
+    out: &mut Vec<u8>,
+    name: &str,
+    fields: &[Field],
+    values: impl Iterator<Item = Option<&'a Value<'a>>>,
+) -> io::Result<()> {
+    let start = out.len();
+    write!(out, r#","{name}":"#)?;
+    let object_start = out.len();
+    write_object(out, fields, values)?;
+    if out[object_start..] == *b"{}" {
+        out.truncate(start);
+    }
+    Ok(())
 }
 
 fn write_object<'a>(
@@ -97,6 +115,11 @@ fn write_value(out: &mut Vec<u8>, value: &Value) -> io::Result<()> {
             out.extend(text.bytes().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));
         }
         Value::Text(text) | Value::Json(text) => to_writer(out, text)?,
+        Value::Document(document) => write!(out, "{document}")?,
+        Value::Edits(edits) => {
+            write!(out, "[{}]", edits.iter().map(ToString::to_string).collect::<Vec<_>>().join(","))?
+        }
+        Value::Vector(numbers) => to_writer(out, numbers)?,
         Value::Binary(bytes) => write!(out, "\"{}\"", Base64Display::new(bytes, &BASE64_STANDARD))?,
         Value::Set(members) => to_writer(out, members)?,
     }

@@ -36,6 +36,8 @@ use crate::{
 
 /// Progress is reported this long after it was made, in one call for all that came meanwhile.
 const REPORT_AFTER: Duration = Duration::from_millis(200);
+/// While the source sends only heartbeats, this is how soon a rewind or a second tail is noticed.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// How long a stop waits for the coordinator to take the last report.
 const LAST_REPORT_WITHIN: Duration = Duration::from_secs(8);
 
@@ -89,6 +91,7 @@ pub async fn run(
         looked_back_for: None,
         done: None,
         report_due: None,
+        look_due: Instant::now(),
     };
     let stop_between_transactions = async {
         tokio::select! {
@@ -105,6 +108,9 @@ pub async fn run(
     let finished = if matches!(result, Err(Error::Output(_))) { Ok(()) } else { tail.finish().await };
     match result.and(finished) {
         Err(Error::Output(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        Err(error @ (Error::Coordinator(_) | Error::Unsuitable(_))) => {
+            Err(tail.feed.explain(error, tail.done.as_ref().map_or(0, GtidPosition::position)).await)
+        }
         result => result,
     }
 }
@@ -125,6 +131,7 @@ struct Tail<'a> {
     /// The end of the last transaction whose lines were all handed to `output`.
     done: Option<GtidPosition>,
     report_due: Option<Instant>,
+    look_due: Instant,
 }
 
 enum Pause {
@@ -135,6 +142,10 @@ enum Pause {
 impl Tail<'_> {
     async fn follow(&mut self) -> Result<()> {
         self.report().await?;
+        if !self.options.until_caught_up || start::end_of_log(self.options).await?.position() > 0 {
+            self.feed.until_begun().await?;
+            self.printer.initial_watermark = self.feed.initial_watermark;
+        }
         loop {
             let passed = self.done.as_ref().map_or(self.feed.began_after, GtidPosition::position);
             let hint = self.feed.began_after_gtids.as_ref();
@@ -172,10 +183,6 @@ impl Tail<'_> {
                     return Ok(Pause::BeginElsewhere);
                 }
                 self.until_covered(&ended).await?;
-                if self.feed.skip_to_late_beginning(&ended).await? {
-                    (self.done, self.looked_back_for) = (None, None);
-                    return Ok(Pause::BeginElsewhere);
-                }
                 self.pass(ended).await?;
             }
         }
@@ -193,6 +200,10 @@ impl Tail<'_> {
                 Err(_) => self.report().await?,
             }
         }
+        if Instant::now() >= self.look_due {
+            self.feed.ensure_not_fenced().await?;
+            self.look_due = Instant::now() + LOOK_EVERY;
+        }
         stream.next().await
     }
 
@@ -200,7 +211,7 @@ impl Tail<'_> {
         while !self.feed.covers(ended) {
             self.flush().await?;
             self.report_if_due().await?;
-            self.feed.wait_for(ended, REPORT_AFTER).await?;
+            self.feed.wait(REPORT_AFTER).await?;
         }
         Ok(())
     }

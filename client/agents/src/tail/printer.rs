@@ -26,7 +26,7 @@ const PLANS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 pub(super) struct Printer {
     client: Client,
     feed: String,
-    initial_watermark: u64,
+    pub initial_watermark: u64,
     skip_statements: bool,
     plans: PlanCache<Plan>,
     alphabets: Alphabets,

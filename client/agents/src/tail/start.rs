@@ -24,6 +24,10 @@ async fn connect(options: &Options) -> Result<Source> {
     Source::connect(&reading).await
 }
 
+pub(super) async fn end_of_log(options: &Options) -> Result<GtidPosition> {
+    Ok(connect(options).await?.end)
+}
+
 /// `None` if the source does not have that place in its log.
 async fn try_after(source: Source, after: &GtidPosition) -> Result<Option<Opened>> {
     let end = source.end.clone();

@@ -43,7 +43,9 @@ pub(super) struct FirstImport {
 
 impl FirstImport {
     pub fn has_definitions(&self) -> bool {
-        self.snapshot.is_some()
+        self.snapshot
+            .as_ref()
+            .is_some_and(|snapshot| !snapshot.definitions_at(self.start.position()).statements.is_empty())
     }
 }
 

@@ -8,12 +8,17 @@ use std::{
 
 use ddlgate_tests::*;
 
-#[tokio::test]
-async fn it_outlives_the_others_and_repeats_nothing_after_a_clean_stop() {
-    let mut tailed = Tailed::start(&[]).await;
+on_every_log!(
+    it_outlives_the_others_and_repeats_nothing_after_a_clean_stop,
+    a_huge_transaction_takes_little_memory_and_no_end_of_the_process_loses_its_rows,
+    a_new_tier_begins_with_the_feed_and_a_source_that_lacks_its_place_is_named,
+);
+
+async fn it_outlives_the_others_and_repeats_nothing_after_a_clean_stop(log: Log) {
+    let mut tailed = Tailed::start(log).await;
     let mut tail = Process::spawn(&mut tailed.tail("x", ""));
     tailed.run("CREATE TABLE t (a INT); ALTER TABLE t ADD b INT; ALTER TABLE t DROP b").await;
-    let end = tailed.end().await;
+    let (end, in_its_own_form) = (tailed.end().await, tailed.source.end_of_log().await);
     until("DDLs alone to move the checkpoint", async || tailed.checkpoint("x").await == end).await;
 
     tailed.gate.server.kill();
@@ -41,14 +46,15 @@ async fn it_outlives_the_others_and_repeats_nothing_after_a_clean_stop() {
     successor.until_logged(r#"{"c":3}"#).await;
     assert_eq!(changes(&successor.log()), ["insert t {c:3}"]);
 
-    tailed.gate.run(&format!("feed rewind --feed {FEED} --to 0-1-2"));
-    assert_contains(&Process::spawn(&mut tailed.tail("x", "")).failure().await, &["rewound to 20", "tier reset"]);
+    tailed.gate.run(&format!("feed rewind --feed {FEED} --to {in_its_own_form}"));
+    let held = [&format!("rewound to {end}"), "tier reset"];
+    assert_contains(&successor.failure().await, &held);
+    assert_contains(&Process::spawn(&mut tailed.tail("x", "")).failure().await, &held);
 }
 
-#[tokio::test]
-async fn a_huge_transaction_takes_little_memory_and_no_end_of_the_process_loses_its_rows() {
+async fn a_huge_transaction_takes_little_memory_and_no_end_of_the_process_loses_its_rows(log: Log) {
     const ROWS: usize = 1_500;
-    let tailed = Tailed::start(&[]).await;
+    let tailed = Tailed::start(log).await;
     tailed.run("CREATE TABLE t (a INT, b LONGTEXT) ENGINE=MyISAM; INSERT INTO t VALUES (0, '')").await;
     let start = |flags: &str| {
         let mut tail = tailed.tail("x", flags).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -63,7 +69,8 @@ async fn a_huge_transaction_takes_little_memory_and_no_end_of_the_process_loses_
     assert!(ended.status.success() && ended.stderr.is_empty(), "{ended:?}");
     tailed.catch_up("x", "").await;
 
-    tailed.run(&format!("INSERT INTO t SELECT seq, REPEAT('x', 50000) FROM seq_1_to_{ROWS}")).await;
+    let rows: Vec<_> = (1..=ROWS).map(|a| format!("({a}, REPEAT('x', 50000))")).collect();
+    tailed.run(&format!("INSERT INTO t VALUES {}", rows.join(","))).await;
     let (first, lines, tail) = start("");
     drop(lines);
     let ended = tail.wait_with_output().unwrap();
@@ -93,31 +100,49 @@ fn signal(process: u32, name: &str) {
     assert!(kill.args(["-c", "kill -s $0 $1", name, &process.to_string()]).status().unwrap().success());
 }
 
-#[tokio::test]
-async fn a_new_tier_begins_with_the_feed_and_a_source_that_lacks_its_place_is_named() {
-    let (source, gate) = (MariaDb::new(&[]).await, Gate::start().await);
+async fn a_new_tier_begins_with_the_feed_and_a_source_that_lacks_its_place_is_named(log: Log) {
+    let (source, gate) = (log.server().await, Gate::start().await);
+    source.run("CREATE DATABASE d; CREATE TABLE d.gone (a INT); INSERT INTO d.gone VALUES (1); DROP DATABASE d").await;
+    let empty = Tailed { producer: gate.producer(&source, "--from now").await, source, gate };
+    assert_eq!(empty.catch_up("x", "").await, "");
+
+    let (source, gate) = (empty.source, Gate::start().await);
     source.run("CREATE DATABASE d; CREATE TABLE d.old (a INT); INSERT INTO d.old VALUES (1)").await;
     let tailed = Tailed { producer: gate.producer(&source, "--from now").await, source, gate };
     assert_eq!(tailed.catch_up("x", "").await, "");
-    tailed.run("CREATE TABLE t (a INT); INSERT INTO t VALUES (2)").await;
-    assert_eq!(changes(&tailed.catch_up("x", "").await), ["insert t {a:2}"]);
+    let beginning = tailed.end().await;
+    tailed.run("CREATE TABLE t (a INT); INSERT INTO old VALUES (2)").await;
+    assert_eq!(changes(&tailed.catch_up("x", "").await), ["insert old {a:2}"]);
+
+    // This tier is older than the producer's choice of a beginning.
+    let gate = Gate::start().await;
+    gate.run(&format!("feed create {FEED} --dialect {}", log.either("mariadb", "mysql")));
+    let mut early = tailed.tail("x", "--until-caught-up");
+    let mut early = Process::spawn(early.env("DDLGATE_ENDPOINT", &gate.address));
+    until("the tier to be created", async || !gate.status().await.tiers.is_empty()).await;
+    let producer = gate.producer(&tailed.source, "--from now").await;
+    assert!(early.exit_status().await.success() && changes(&early.log()).is_empty());
+    assert_eq!(gate.status().await.tiers[0].checkpoint, tailed.end().await);
+    drop((producer, gate));
 
     tailed.run("FLUSH LOCAL BINARY LOGS; INSERT INTO t VALUES (3)").await;
+    assert_eq!(changes(&tailed.catch_up("x", "").await), ["insert t {a:3}"]);
+    tailed.run("INSERT INTO t VALUES (4)").await;
     tailed.end().await;
     until("the first file to go", async || {
         tailed.run("PURGE BINARY LOGS TO 'bin.000002'").await;
         tailed.source.rows("SHOW BINARY LOGS").await.len() == 1
     })
     .await;
-    assert_eq!(changes(&tailed.catch_up("x", "").await), ["insert t {a:3}"]);
+    assert_eq!(changes(&tailed.catch_up("x", "").await), ["insert t {a:4}"]);
     let failure = async |tier| Process::spawn(&mut tailed.tail(tier, "--until-caught-up")).failure().await;
-    assert_contains(&failure("y").await, &["stands at 30", "purged up to 50"]);
+    assert_contains(&failure("y").await, &[&format!("stands at {beginning}"), "purged"]);
 
     tailed.gate.run(&format!("tier create guarded --feed {FEED} --mode replica"));
     assert_contains(&failure("guarded").await, &["a tier of its own"]);
-    let other = MariaDb::new(&[]).await;
+    let other = log.server().await;
     assert_contains(
         &Process::spawn(&mut tailed.tail_of(&other, "x", "")).failure().await,
-        &["before 0-1-6", "--source"],
+        &["where the tier stands", "--source"],
     );
 }

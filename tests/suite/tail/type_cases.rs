@@ -1,15 +1,11 @@
-//! `ddlgate tail` prints for every column type what a SELECT gives.
+//! Columns of every type, each with its extreme values and some random ones.
 
-use std::collections::HashMap;
-
-use ddlgate_tests::*;
+use ddlgate_tests::Log;
 use fastrand::Rng;
-use mysql_async::prelude::Queryable;
-use serde_json::Value;
 
 /// How a value is printed, and so how it is compared.
 #[derive(Clone, Copy)]
-enum Printed {
+pub enum Printed {
     Exact,
     Float,
     Double,
@@ -18,25 +14,27 @@ enum Printed {
     Members,
     Json,
     Geometry,
+    Vector,
 }
 
 use Printed::*;
 
-struct Case {
-    column: String,
-    printed: Printed,
+pub struct Case {
+    pub column: String,
+    pub printed: Printed,
     /// As SQL.
-    values: Vec<String>,
+    pub values: Vec<String>,
 }
 
-struct Cases {
-    all: Vec<Case>,
-    random: Rng,
+pub struct Cases {
+    pub all: Vec<Case>,
+    pub random: Rng,
+    pub log: Log,
 }
 
 impl Cases {
     /// `extremes` has a `|` between each two.
-    fn add(&mut self, column: &str, printed: Printed, extremes: &str, mut value: impl FnMut(&mut Rng) -> String) {
+    pub fn add(&mut self, column: &str, printed: Printed, extremes: &str, mut value: impl FnMut(&mut Rng) -> String) {
         let count = std::env::var("TAIL_VALUES").map_or(12, |count| count.parse().unwrap());
         let random = (0..count).map(|_| value(&mut self.random));
         let values = extremes.split('|').chain(["NULL"]).map(String::from).chain(random).collect();
@@ -44,7 +42,7 @@ impl Cases {
     }
 
     /// Outside strict mode the server cuts each value down to what its column holds.
-    fn numbers(&mut self) {
+    pub fn numbers(&mut self) {
         let any_size = |random: &mut Rng| (random.i128(..) >> random.u32(63..127)).to_string();
         for name in ["TINYINT", "SMALLINT", "MEDIUMINT", "INT", "BIGINT"] {
             for sign in ["", "UNSIGNED", "ZEROFILL"] {
@@ -52,7 +50,7 @@ impl Cases {
             }
         }
         for (precision, scale) in
-            [(65, 30), (65, 0), (38, 38), (1, 0), (1, 1), (9, 0), (18, 9), (10, 2), (21, 7), (11, 3)]
+            [(65, 30), (65, 0), (30, 30), (1, 0), (1, 1), (9, 0), (18, 9), (10, 2), (21, 7), (11, 3)]
         {
             self.add(&format!("DECIMAL({precision},{scale})"), Exact, "0|1e70|-1e70|-0.5|0.01|1000000000", |random| {
                 let sign = if random.bool() { "-" } else { "" };
@@ -72,7 +70,7 @@ impl Cases {
         self.add("BOOL", Exact, "TRUE|FALSE", any_size);
     }
 
-    fn times(&mut self) {
+    pub fn times(&mut self) {
         let clock = |random: &mut Rng| format!("{}:{}.{}", random.u8(..60), random.u8(..60), digits(random, 6));
         let date = |random: &mut Rng| format!("{:04}-{}-{}", random.u32(..10_000), random.u8(..13), random.u8(..32));
         self.add("DATE", Text, "'0000-00-00'|'9999-12-31'|'2023-02-31'", |random| format!("'{}'", date(random)));
@@ -92,14 +90,16 @@ impl Cases {
         }
     }
 
-    fn strings(&mut self) {
+    pub fn strings(&mut self) {
+        let is_mariadb = self.log == Log::MariaDb;
         let bytes = |random: &mut Rng| {
             let length = random.usize(..600) >> random.u32(..8);
             format!("x'{}'", hex::encode(std::iter::repeat_with(|| random.u8(..)).take(length).collect::<Vec<_>>()))
         };
         let binary = "BINARY(0)|BINARY(5)|BINARY(255)|VARBINARY(255)|VARBINARY(256)|VARBINARY(255) COMPRESSED|TINYBLOB|\
                       BLOB|MEDIUMBLOB|LONGBLOB|BLOB COMPRESSED|CHAR(4) CHARSET binary|TEXT CHARSET binary";
-        for column in binary.split('|') {
+        let has_it = |column: &&str| is_mariadb || !column.contains("COMPRESSED");
+        for column in binary.split('|').filter(has_it) {
             self.add(column, Base64, "''|x'00'|x'610000'|'a  '|REPEAT('ab', 40000)", bytes);
         }
         let text = |random: &mut Rng| {
@@ -114,7 +114,7 @@ impl Cases {
                      VARCHAR(63)|VARCHAR(64)|VARCHAR(255) CHARSET latin1|VARCHAR(254) COMPRESSED CHARSET latin1|\
                      VARCHAR(255) COMPRESSED CHARSET latin1|VARCHAR(9000) COMPRESSED|TINYTEXT|TEXT|TEXT CHARSET utf16|\
                      MEDIUMTEXT CHARSET gbk|LONGTEXT|LONGTEXT COLLATE utf8mb4_bin|LONGTEXT COMPRESSED";
-        for column in texts.split('|') {
+        for column in texts.split('|').filter(has_it) {
             self.add(column, Text, r#"''|' a  '|'12'|'"\\\n'|_utf8mb4 x'EFBBBF61'|'†'|REPEAT('é', 40000)"#, text);
         }
         for (kind, count) in
@@ -129,7 +129,7 @@ impl Cases {
         }
     }
 
-    fn others(&mut self) {
+    pub fn mariadbs_own(&mut self) {
         let sparse = |random: &mut Rng, groups| {
             let group = || format!("{:04x}", [0, 0, 0xFFFF, random.u16(..)][random.usize(..4)]);
             format!("x'{}'", std::iter::repeat_with(group).take(groups).collect::<String>())
@@ -141,10 +141,44 @@ impl Cases {
         let addresses = "'::'|'::1'|'::1.2.3.4'|'::0.0.1.0'|'::ffff:1.2.3.0'|'1:0:2:3:4:5:6:7'|'0:1:2:3:4:5:6:0'|\
                          '1:2:3:4:5:6:7:0'|'1:0:0:2:3:0:0:7'|'2001:db8::'";
         self.add("INET6", Text, addresses, |random| sparse(random, 8));
-        self.add("JSON", Json, r#"'{}'|'null'|'"a"'|'{\n "a": [1, 2.50, "é\\n"]\r\n}'"#, |random| {
+        self.add("DECIMAL(38,38)", Exact, "0|1|-1", |random| format!("'0.{}'", digits(random, 38)));
+        self.add("TEXT CHARSET latin1 CHECK (json_valid(v))", Json, r#"'["é"]'"#, |random| random.u8(..).to_string());
+    }
+
+    pub fn json(&mut self) {
+        self.add("JSON", Json, r#"'{}'|'[]'|'null'|'"a"'|'{\n "a": [1, 2.50, "é\\n"]\r\n}'"#, |random| {
             format!("JSON_OBJECT('n', {}, 'list', JSON_ARRAY({}))", random.i64(..), random.bool())
         });
-        self.add("TEXT CHARSET latin1 CHECK (json_valid(v))", Json, r#"'["é"]'"#, |random| random.u8(..).to_string());
+    }
+
+    /// Each kind of value in binary JSON: alone, in a small container, and in one with offsets of four bytes.
+    pub fn mysqls_own(&mut self) {
+        let scalars = "TRUE|FALSE|CAST('null' AS JSON)|-32768|32768|-2147483648|2147483648|-9223372036854775808|\
+                       CAST(65535 AS UNSIGNED)|CAST(4294967295 AS UNSIGNED)|~0|1e0|-1e300|0.1e0|-0.000001|1.50|\
+                       CAST(0 AS DECIMAL)|JSON_ARRAY(REPEAT('é', 200), '')|DATE '2020-01-02'|CAST(0 AS DATE)|\
+                       TIME '-838:59:58.000001'|TIME '0:0:1'|TIMESTAMP '9999-12-31 23:59:59.5'|x''|x'cafe'|\
+                       CAST(REPEAT('x', 57) AS BINARY)|CAST(REPEAT('x', 200) AS BINARY)|POINT(1, 2)";
+        for form in
+            ["CAST(? AS JSON)", "JSON_ARRAY(?, 1)", "JSON_OBJECT('é', ?, '', JSON_ARRAY(?, REPEAT('x', 70000)))"]
+        {
+            let values = scalars.split('|').map(|scalar| form.replace('?', scalar)).collect();
+            self.all.push(Case { column: "JSON".into(), printed: Json, values });
+        }
+        // Only a column gives a value its exact type.
+        for (column, value) in [("TIMESTAMP(3) NULL", "NOW(3)"), ("BIT(9)", "5"), ("BLOB", "'a'"), ("BINARY(2)", "'a'")]
+        {
+            let column = format!("JSON AS (JSON_ARRAY(w)) STORED, w {column} DEFAULT ({value})");
+            self.all.push(Case { column, printed: Json, values: vec!["DEFAULT".into()] });
+        }
+    }
+
+    pub fn vectors(&mut self) {
+        self.add("VECTOR(3)", Vector, "x'0000803F000000C001000000'", |random| {
+            format!("x'{}'", hex::encode([(); 3].map(|()| (random.f32() - 0.5).to_le_bytes()).concat()))
+        });
+    }
+
+    pub fn shapes(&mut self) {
         let shapes = [
             ("POINT", "POINT(1 -2.5)"),
             ("LINESTRING", "LINESTRING(0 0,1 1,2 0.125)"),
@@ -164,19 +198,22 @@ impl Cases {
     }
 
     /// Every byte, every pair of bytes that can be a character, and all of the plane that Unicode began with.
-    fn charset(&mut self, name: &str, most_bytes: u32) {
-        let converted = |code: &str, from: &str, numbers: &str| {
+    pub fn charset(&mut self, name: &str, most_bytes: u32) {
+        let converted = |code: &str, from: &str, condition: &str| {
             let character = format!("CONVERT(CONVERT(CHAR({code}) USING {from}) USING {name})");
-            format!("(SELECT GROUP_CONCAT({character} SEPARATOR ' ') FROM seq_{numbers})")
+            format!("(SELECT GROUP_CONCAT({character} SEPARATOR ' ') FROM numbers WHERE {condition})")
         };
         let values = match most_bytes {
-            _ if name.starts_with("utf") || name == "ucs2" => vec![converted("seq", "utf32", "0_to_55000_step_97")],
-            1 => vec![converted("seq", name, "0_to_255"), "'plain [ascii]'".into()],
+            _ if name.starts_with("utf") || name == "ucs2" => vec![converted("n", "utf32", "n < 55000 AND n % 97 = 0")],
+            1 => vec![converted("n", name, "n < 256"), "'plain [ascii]'".into()],
             _ => vec![
-                converted("seq", name, "0_to_255"),
-                converted("seq", name, "32768_to_65535"),
-                converted("seq + 0x8F0000", name, "41377_to_65278"),
-                converted("seq", "utf32", "0_to_55000"),
+                converted("n", name, "n < 256"),
+                converted("n", name, "n >= 32768"),
+                match most_bytes {
+                    3 => converted("n + 0x8F0000", name, "n >= 41377"),
+                    _ => converted("n + 0x20000", "utf32", "n % 97 = 0"),
+                },
+                converted("n", "utf32", "n NOT BETWEEN 0xD800 AND 0xDFFF"),
             ],
         };
         self.all.push(Case { column: format!("MEDIUMTEXT CHARSET {name}"), printed: Text, values });
@@ -185,98 +222,4 @@ impl Cases {
 
 fn digits(random: &mut Rng, count: usize) -> String {
     std::iter::repeat_with(|| random.digit(10)).take(count).collect()
-}
-
-impl Printed {
-    fn select(self) -> &'static str {
-        match self {
-            Exact => "v + 0",
-            Float | Double => "CAST(v AS DOUBLE)",
-            Text | Members | Json => "v",
-            Base64 => r"REPLACE(TO_BASE64(v), '\n', '')",
-            Geometry => "ST_AsText(v)",
-        }
-    }
-
-    /// `printed` is the JSON as it stands in the line, with all of a number's digits.
-    fn agrees(self, printed: &str, selected: &str) -> bool {
-        let parsed: Value = serde_json::from_str(printed).unwrap();
-        match self {
-            Exact => printed == selected,
-            Float => f64::from(printed.parse::<f32>().unwrap()) == selected.parse::<f64>().unwrap(),
-            Double => printed.parse::<f64>().unwrap() == selected.parse::<f64>().unwrap(),
-            Text | Base64 => parsed == selected,
-            Members => parsed == Value::from_iter(selected.split_terminator(',')),
-            Json => parsed == serde_json::from_str::<Value>(selected).unwrap(),
-            Geometry => {
-                let tight = parsed.as_str().unwrap().replace(" (", "(").replace(", ", ",");
-                tight == selected.replace("MULTIPOINT(1 2,3 4)", "MULTIPOINT((1 2),(3 4))")
-            }
-        }
-    }
-}
-
-/// Each case gets a table, whose last column shows that the value before it was read to its end and no further.
-async fn compare(tailed: &Tailed, add_cases: impl FnOnce(&mut Cases)) {
-    let mut cases = Cases { all: Vec::new(), random: Rng::with_seed(3) };
-    add_cases(&mut cases);
-    let mut session = tailed.source.connect().await;
-    session.query_drop("USE d; SET NAMES utf8mb4, sql_mode = 'ALLOW_INVALID_DATES'").await.unwrap();
-    let mut selected = Vec::new();
-    for (n, Case { column, printed, values }) in cases.all.iter().enumerate() {
-        let table = format!("CREATE OR REPLACE TABLE t{n} (id INT, v {column}, z INT DEFAULT 7) ENGINE=MyISAM");
-        let rows: Vec<_> = values.iter().enumerate().map(|(id, value)| format!("({id}, {value})")).collect();
-        let fill = format!("SET time_zone = '-03:30'; INSERT INTO t{n} (id, v) VALUES {}", rows.join(","));
-        session.query_drop(format!("{table}; {fill}; SET time_zone = '+00:00'")).await.expect(column);
-        let select = format!("SELECT {} FROM t{n} ORDER BY id", printed.select());
-        selected.push(session.query::<Option<String>, _>(select).await.unwrap());
-    }
-
-    let (output, mut by_table) = (tailed.catch_up("types", "").await, HashMap::<_, Vec<_>>::new());
-    for line in output.lines() {
-        let value = line.split_once(r#","v":"#).unwrap().1.rsplit_once(r#","z":7}"#).unwrap().0;
-        by_table.entry(line.split('"').nth(7).unwrap()).or_default().push(value);
-    }
-    for (n, (case, selected)) in cases.all.iter().zip(selected).enumerate() {
-        let printed = &by_table[format!("t{n}").as_str()];
-        assert_eq!(printed.len(), case.values.len(), "{:.60}", case.column);
-        for ((printed, selected), given) in printed.iter().zip(selected).zip(&case.values) {
-            let agrees =
-                selected.as_ref().map_or(*printed == "null", |selected| case.printed.agrees(printed, selected));
-            let selected = selected.unwrap_or("NULL".into());
-            assert!(agrees, "{:.60} given {given:.200}: printed {printed:.300}, selected {selected:.300}", case.column);
-        }
-    }
-}
-
-#[tokio::test]
-async fn every_type_is_printed_as_it_is_selected() {
-    let tailed = Tailed::start(&[]).await;
-    compare(&tailed, |cases| {
-        cases.numbers();
-        cases.times();
-        cases.strings();
-        cases.others();
-    })
-    .await;
-
-    let other_formats = "SET GLOBAL mysql56_temporal_format = OFF, GLOBAL log_bin_compress = ON, \
-                         GLOBAL log_bin_compress_min_len = 10, GLOBAL column_compression_zlib_wrap = ON, \
-                         GLOBAL binlog_row_metadata = FULL";
-    tailed.run(other_formats).await;
-    compare(&tailed, |cases| {
-        cases.times();
-        cases.add("TEXT COMPRESSED", Text, "''", |random| format!("REPEAT('x', {})", random.u32(..999)));
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn every_character_set_is_printed_as_it_is_selected() {
-    let tailed = Tailed::start(&[]).await;
-    let list =
-        "SELECT character_set_name, maxlen FROM information_schema.character_sets WHERE character_set_name <> 'binary'";
-    let charsets: Vec<(String, u32)> = tailed.source.connect().await.query(list).await.unwrap();
-    assert!(charsets.len() >= 39);
-    compare(&tailed, |cases| charsets.iter().for_each(|(name, most_bytes)| cases.charset(name, *most_bytes))).await;
 }

@@ -1,0 +1,23 @@
+//! `ddlgate tail`.
+
+/// Makes a test of each function for each kind of log.
+macro_rules! on_every_log {
+    ($($test:ident),+ $(,)?) => {
+        on_every_log!(mariadb, MariaDb: $($test),+);
+    };
+    ($module:ident, $log:ident: $($test:ident),+) => {
+        mod $module {
+            $(#[tokio::test]
+            async fn $test() {
+                super::$test(ddlgate_tests::Log::$log).await;
+            })+
+        }
+    };
+}
+
+mod images;
+mod process;
+mod schemas;
+mod stops;
+mod type_cases;
+mod types;
