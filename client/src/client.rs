@@ -3,7 +3,7 @@ use std::time::Duration;
 use ddlgate_proto::v1::{self as proto, AlterState, Dialect, TierMode};
 
 use crate::{
-    Result,
+    Credentials, Result,
     connection::{Connection, call},
 };
 
@@ -67,7 +67,16 @@ impl Client {
     /// Takes one or more `HOST:PORT` of one deployment, and moves on to the next when one does not answer. Nothing
     /// is connected until the first call. Must be called within a tokio runtime.
     pub fn new(endpoints: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
-        Ok(Self { connection: Connection::new(endpoints.into_iter().map(Into::into))? })
+        Self::with_credentials(endpoints, &Credentials::default())
+    }
+
+    /// As [`Self::new`]. An endpoint is reached over TLS if it begins with `https://`, or if the credentials name a
+    /// CA, a server or a certificate.
+    pub fn with_credentials(
+        endpoints: impl IntoIterator<Item = impl Into<String>>,
+        credentials: &Credentials,
+    ) -> Result<Self> {
+        Ok(Self { connection: Connection::new(endpoints.into_iter().map(Into::into), credentials)? })
     }
 
     /// How long a call is retried before it fails as [`crate::Error::Unavailable`]. The default is a minute.

@@ -14,30 +14,27 @@ use ddlgate_proto::v1::{
     query_service_client::QueryServiceClient,
 };
 use tokio::time::{Instant, sleep, timeout};
-use tonic::{
-    Response, Status,
-    transport::{Channel, Endpoint},
-};
+use tonic::{Response, Status, service::interceptor::InterceptedService};
 
-use crate::{Error, Result};
+use crate::{Credentials, Error, Reason, Result, credentials::Bearer, endpoint::channel};
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 /// Short, because a chain stays stuck for as long as its agents have not noticed that the coordinator is back.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// Pings find a dead peer long before a call's timeout does.
-const KEEPALIVE: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 const WARN_EVERY: Duration = Duration::from_secs(30);
 /// Above the largest reply that the coordinator's limits allow.
 const REPLY_BYTES: usize = 256 << 20;
+
+type Channel = InterceptedService<tonic::transport::Channel, Bearer>;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Connection {
     endpoints: Arc<[(String, Services)]>,
     /// Counts up past each endpoint that failed.
     current: Arc<AtomicUsize>,
+    bearer: Bearer,
     pub patience: Duration,
 }
 
@@ -78,13 +75,14 @@ macro_rules! call {
 pub(crate) use call;
 
 impl Connection {
-    pub fn new(endpoints: impl Iterator<Item = String>) -> Result<Self> {
-        let endpoints =
-            endpoints.map(|text| Ok((text.clone(), Services(channel(text)?)))).collect::<Result<Arc<_>>>()?;
+    pub fn new(endpoints: impl Iterator<Item = String>, credentials: &Credentials) -> Result<Self> {
+        let bearer = Bearer::new(credentials.token.as_ref())?;
+        let services = |text: &str| Ok(Services(Channel::new(channel(text, credentials)?, bearer.clone())));
+        let endpoints = endpoints.map(|text| services(&text).map(|to| (text, to))).collect::<Result<Arc<_>>>()?;
         if <[_]>::is_empty(&endpoints) {
             return Err(Error::InvalidEndpoint(String::new()));
         }
-        Ok(Self { endpoints, current: Arc::default(), patience: DEFAULT_PATIENCE })
+        Ok(Self { endpoints, current: Arc::default(), bearer, patience: DEFAULT_PATIENCE })
     }
 
     pub async fn call<Request: Clone, Reply, Attempt>(
@@ -100,6 +98,7 @@ impl Connection {
         loop {
             let turn = self.current.load(Ordering::Relaxed);
             let (endpoint, services) = &self.endpoints[turn % self.endpoints.len()];
+            let token = self.bearer.header();
             let answer = timeout(CALL_TIMEOUT.saturating_add(wait), attempt(services.clone(), request.clone())).await;
             let error = match answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("the call timed out"))) {
                 Ok(response) => {
@@ -110,6 +109,9 @@ impl Connection {
                 }
                 Err(status) => Error::from_status(&status, endpoint),
             };
+            if error.reason() == Some(Reason::NoCredentials) && self.bearer.renew(token) {
+                continue;
+            }
             if !matches!(error, Error::Unavailable { .. }) {
                 return Err(error);
             }
@@ -132,6 +134,8 @@ impl Connection {
                 Outage { next_pause: LONGEST_PAUSE, ..Outage::new() }.pause(&error).await;
                 Ok(())
             }
+            // The token's file may hold its successor, which the next call finds out.
+            error if error.reason() == Some(Reason::NoCredentials) => Ok(()),
             error => Err(error),
         }
     }
@@ -158,18 +162,4 @@ impl Outage {
         sleep(self.next_pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         self.next_pause = (self.next_pause * 2).min(LONGEST_PAUSE);
     }
-}
-
-fn channel(text: String) -> Result<Channel> {
-    let address = text.strip_prefix("http://").unwrap_or(&text).trim_end_matches('/');
-    let is_plain = |endpoint: &Endpoint| endpoint.uri().port().is_some() && !address.contains(['/', '@']);
-    let Some(endpoint) = Endpoint::from_shared(format!("http://{address}")).ok().filter(is_plain) else {
-        // A database URL given by mistake holds a password.
-        return Err(Error::InvalidEndpoint(text.rsplit('@').next().unwrap_or_default().into()));
-    };
-    Ok(endpoint
-        .connect_timeout(CONNECT_TIMEOUT)
-        .http2_keep_alive_interval(KEEPALIVE)
-        .keep_alive_timeout(2 * KEEPALIVE)
-        .connect_lazy())
 }

@@ -2,13 +2,24 @@ use ddlgate_proto::{ERROR_DOMAIN, Reason};
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
+use crate::tls::Mismatch;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    #[error("{0:?} is no endpoint; give HOST:PORT or http://HOST:PORT")]
+    #[error("{0:?} is no endpoint; give HOST:PORT, or https://HOST:PORT for TLS")]
     InvalidEndpoint(String),
+
+    /// A token, certificate or key cannot be read or used.
+    #[error("{0}")]
+    InvalidCredentials(String),
+
+    /// One side does not accept the other's certificate, or the coordinator speaks no TLS.
+    #[error("no TLS with the coordinator at {endpoint}: {cause}")]
+    #[non_exhaustive]
+    Tls { endpoint: String, cause: String },
 
     /// The coordinator refused the call, which changed nothing.
     #[error("{reason}: {message}")]
@@ -52,6 +63,9 @@ impl Error {
 
     /// [`Error::Unavailable`] for a failure that another attempt may cure.
     pub(crate) fn from_status(status: &Status, endpoint: &str) -> Self {
+        if let Some(Mismatch(cause)) = causes(status).find_map(|cause| cause.downcast_ref()) {
+            return Self::Tls { endpoint: endpoint.into(), cause: cause.clone() };
+        }
         let info = status.get_details_error_info().filter(|info| info.domain == ERROR_DOMAIN);
         let reason = info.as_ref().and_then(|info| Reason::from_wire(&info.reason));
         match (reason, status.code()) {
@@ -69,7 +83,10 @@ impl Error {
     }
 }
 
+fn causes(status: &Status) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    std::iter::successors(std::error::Error::source(status), |error| error.source())
+}
+
 fn root_cause(status: &Status) -> String {
-    let causes = std::iter::successors(std::error::Error::source(status), |error| error.source());
-    causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
+    causes(status).last().map_or_else(|| status.message().to_owned(), ToString::to_string)
 }

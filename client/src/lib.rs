@@ -11,7 +11,9 @@
 mod client;
 mod connection;
 mod consumer;
+mod credentials;
 mod decision;
+mod endpoint;
 mod error;
 mod key;
 mod lock;
@@ -22,10 +24,12 @@ mod repair;
 mod schemas;
 mod statement;
 mod task;
+mod tls;
 mod watch;
 
 pub use client::{Client, FeedOptions, TierOptions};
 pub use consumer::{Consumer, ConsumerName};
+pub use credentials::{Credentials, Token};
 pub use ddlgate_proto::{
     Reason,
     v1::{self as proto, AlterState, BlockerReason, Dialect, TierMode, Verdict},

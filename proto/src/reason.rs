@@ -69,6 +69,10 @@ reasons! {
     NotStable = "NOT_STABLE", FailedPrecondition;
     /// The table's columns at this position cannot be derived.
     SchemaUnknown = "SCHEMA_UNKNOWN", FailedPrecondition;
+    /// The call lacks TLS, a client certificate or a token, or its token is unknown.
+    NoCredentials = "NO_CREDENTIALS", Unauthenticated;
+    /// The token's roles, feeds or tiers do not cover the call.
+    WrongRole = "WRONG_ROLE", PermissionDenied;
     /// The coordinator is shedding load. Try again later.
     Overloaded = "OVERLOADED", ResourceExhausted;
     /// The coordinator is shutting down. Try again later.

@@ -4,11 +4,13 @@ use clap::{Parser, ValueEnum, value_parser};
 use ddlgate_core::limits;
 use tracing_subscriber::{EnvFilter, filter::ParseError};
 
+use crate::{access, tools::Tool};
+
 /// The ddlgate coordinator: it orders schema changes for replication and CDC pipelines.
 #[derive(Debug, Parser)]
 #[command(version)]
 pub struct Config {
-    /// The address of the gRPC API. It has no authentication, so keep it on a trusted network
+    /// The address of the gRPC API. Beyond loopback it needs authentication, or --allow-unauthenticated
     #[arg(long, env = "DDLGATE_LISTEN", default_value = "127.0.0.1:7450", value_name = "HOST:PORT")]
     pub listen: String,
 
@@ -43,6 +45,12 @@ pub struct Config {
     /// How to write the log, which goes to standard error
     #[arg(long, env = "DDLGATE_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text, value_name = "FORMAT")]
     pub log_format: LogFormat,
+
+    #[command(flatten)]
+    pub access: access::Args,
+
+    #[command(subcommand)]
+    pub tool: Option<Tool>,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]

@@ -101,12 +101,12 @@ impl Coordinator {
         self.read(name, |feed| feed.confirm_settings(settings)).await
     }
 
-    pub async fn list_feeds(&self, paging: &Paging) -> Result<Page<Name>, Refusal> {
+    pub async fn list_feeds(&self, paging: &Paging, is_shown: impl Fn(&str) -> bool) -> Result<Page<Name>, Refusal> {
         let start = paging.start::<Name>(Unbounded)?;
         let page = {
             let feeds = self.feeds();
-            paging
-                .fill(feeds.range((start, Unbounded)).map(|(name, _)| name), |name| (feeds[*name].clone(), name.len()))
+            let names = feeds.range((start, Unbounded)).map(|(name, _)| name).filter(|name| is_shown(name));
+            paging.fill(names, |name| (feeds[*name].clone(), name.len()))
         };
         for slot in &page.items {
             self.log.until_durable(slot.created).await;

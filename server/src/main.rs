@@ -1,5 +1,6 @@
 //! The ddlgate coordinator: the gRPC edge, the commit loop and the sled store around `ddlgate-core`.
 
+mod access;
 mod admission;
 mod commit;
 mod config;
@@ -7,19 +8,18 @@ mod coordinator;
 mod grpc;
 mod locks;
 mod store;
+mod tools;
 mod waiters;
 mod watch;
 
 use std::{error::Error, io::IsTerminal, process::ExitCode, sync::Arc};
 
 use clap::Parser;
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use crate::{
+    access::Access,
     admission::Admission,
     commit::CommitLog,
     config::{Config, LogFormat},
@@ -30,7 +30,11 @@ use crate::{
 fn main() -> ExitCode {
     let config = Config::parse();
     start_logging(&config);
-    match run(&config) {
+    let result = match &config.tool {
+        Some(tool) => tool.run(&config),
+        None => run(&config),
+    };
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error}");
@@ -42,6 +46,7 @@ fn main() -> ExitCode {
 #[tokio::main]
 async fn run(config: &Config) -> Result<(), Box<dyn Error>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let access = Access::start(&config.access)?;
     let directory = &config.data_dir;
     let in_directory = |problem: store::Error| format!("the data directory {directory:?} {problem}");
 
@@ -51,9 +56,7 @@ async fn run(config: &Config) -> Result<(), Box<dyn Error>> {
     let feeds = coordinator::load_feeds(records).map_err(in_directory)?;
     exit_on_panic("stopping after an internal error; what was acknowledged is on disk, so start again".into());
 
-    let listener = TcpListener::bind(&config.listen)
-        .await
-        .map_err(|error| format!("cannot listen on {:?}: {error}; give --listen a free HOST:PORT", config.listen))?;
+    let listener = access.listen("--listen", &config.listen).await?;
     tracing::info!(address = %listener.local_addr()?, data_dir = ?directory, feeds = feeds.len(), "listening");
 
     let (log, writer) = CommitLog::start(store)?;
@@ -66,7 +69,7 @@ async fn run(config: &Config) -> Result<(), Box<dyn Error>> {
         }
         tracing::info!("stopping");
     };
-    let served = grpc::serve(listener, coordinator, config, stop).await;
+    let served = grpc::serve(listener, access, coordinator, config, stop).await;
     writer.finish();
     tracing::info!("stopped");
     served

@@ -1,6 +1,7 @@
 //! Real processes for tests: the coordinator, the agents, and MariaDB chains. All listen on loopback, keep their
 //! files in temporary folders, and are killed when they are dropped.
 
+mod authority;
 mod chain;
 pub mod changefeed;
 mod flavor;
@@ -11,6 +12,7 @@ mod tail;
 
 use std::time::{Duration, Instant};
 
+pub use authority::Authority;
 pub use chain::{ALTER, Chain, Window};
 pub use flavor::Flavor;
 pub use gate::{FEED, Gate, PASSWORD};

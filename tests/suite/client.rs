@@ -164,7 +164,7 @@ async fn a_dead_endpoint_is_passed_over_and_errors_are_typed() {
     let Err(Error::Refused { reason: Reason::InvalidField, field, .. }) = client.status("").await else { panic!() };
     assert_eq!(field.as_deref(), Some("feed"));
 
-    for endpoint in ["", "localhost", "https://host:1", "host:1/path", "mysql://user:s3cret@host:1"] {
+    for endpoint in ["", "localhost", "ftp://host:1", "host:1/path", "mysql://user:s3cret@host:1"] {
         let error = Client::new([endpoint]).unwrap_err();
         assert!(matches!(error, Error::InvalidEndpoint(_)) && !error.to_string().contains("s3cret"), "{endpoint}");
     }

@@ -1,5 +1,6 @@
 //! ddlgate's programs as real processes, against real MariaDB servers. `tests/run` installs what they need.
 
+mod access;
 mod changefeed_producer;
 mod cli;
 mod client;

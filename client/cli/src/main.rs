@@ -2,6 +2,7 @@
 
 mod admin;
 mod agent;
+mod connect;
 mod exec;
 mod explain;
 mod keys;
@@ -16,10 +17,9 @@ mod tail;
 mod verify;
 mod watch;
 
-use std::{error::Error, process::ExitCode, time::Duration};
+use std::{error::Error, io::Write, process::ExitCode, time::Duration};
 
-use clap::{Parser, Subcommand};
-use ddlgate_client::{Client, DEFAULT_ENDPOINT};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::output::printable;
 
@@ -35,10 +35,8 @@ const OPERATOR_PATIENCE: Duration = Duration::from_secs(2);
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
-    /// The coordinator's address, or several of one deployment with commas between them
-    #[arg(long, global = true, display_order = 101, env = "DDLGATE_ENDPOINT", default_value = DEFAULT_ENDPOINT)]
-    #[arg(value_name = "HOST:PORT", value_delimiter = ',')]
-    endpoint: Vec<String>,
+    #[command(flatten)]
+    connect: connect::Connect,
 
     /// Print JSON for scripts. Positions are strings, since they pass 2^53. An agent logs as JSON
     #[arg(long, global = true, display_order = 101)]
@@ -75,6 +73,8 @@ enum Verb {
     Tail(tail::Args),
     /// Run an agent until it is stopped
     Agent(agent::Args),
+    /// Print a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -89,9 +89,10 @@ async fn main() -> ExitCode {
 }
 
 async fn run(cli: Cli) -> Result<ExitCode> {
-    let client = Client::new(cli.endpoint.iter().map(|endpoint| endpoint.trim()))?.with_patience(OPERATOR_PATIENCE);
+    let client = cli.connect.client()?.with_patience(OPERATOR_PATIENCE);
     let report = match cli.verb {
         Verb::Agent(args) => return Ok(agent::run(client, args, cli.json).await),
+        Verb::Completions { shell } => return print_completions(shell),
         Verb::Verify(args) => return verify::run(&client, args, cli.json).await,
         Verb::Tail(args) => return tail::run(client, args, cli.json).await,
         Verb::Status(args) if args.watch => return watch::run(client, args.feed, cli.json).await,
@@ -107,5 +108,13 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Verb::ReportCrash(args) => admin::report_crash(&client, args).await?,
     };
     report.print(cli.json)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<ExitCode> {
+    // The generator would panic at a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "ddlgate", &mut script);
+    std::io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -8,7 +8,7 @@ use tonic::{Code, Status, body::Body};
 use tonic_types::{ErrorDetails, StatusExt};
 use tower::{BoxError, load_shed::error::Overloaded};
 
-use crate::coordinator::Refusal;
+use crate::{access::Denial, coordinator::Refusal};
 
 impl From<Refusal> for Status {
     fn from(refusal: Refusal) -> Self {
@@ -35,6 +35,16 @@ impl From<Refusal> for Status {
             },
         };
         status(reason, refusal.to_string(), field)
+    }
+}
+
+impl From<Denial> for Status {
+    fn from(denial: Denial) -> Self {
+        let reason = match denial {
+            Denial::NoCredentials(_) => Reason::NoCredentials,
+            Denial::WrongRole(_) => Reason::WrongRole,
+        };
+        status(reason, denial.to_string(), None)
     }
 }
 

@@ -11,7 +11,7 @@ mod query;
 mod schemas;
 mod watch;
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{convert::Infallible, error::Error, sync::Arc, time::Duration};
 
 use ddlgate_core::limits;
 use ddlgate_proto::v1::{
@@ -21,14 +21,19 @@ use ddlgate_proto::v1::{
     producer_service_server::{self, ProducerServiceServer},
     query_service_server::{self, QueryServiceServer},
 };
+use futures_util::StreamExt;
 use tokio::{net::TcpListener, sync::Notify};
-use tonic::transport::{Server, server::TcpIncoming};
+use tonic::transport::Server;
 use tonic_health::ServingStatus;
 use tower::{ServiceBuilder, limit::GlobalConcurrencyLimitLayer};
 use tower_http::trace::{DefaultOnFailure, TraceLayer};
 use tracing::Level;
 
-use crate::{config::Config, coordinator::Coordinator};
+use crate::{
+    access::{Access, AccessLayer},
+    config::Config,
+    coordinator::Coordinator,
+};
 
 /// How long calls in progress may go on after a stop. Health watches and reflection streams never end by themselves.
 const GRACE: Duration = Duration::from_secs(2);
@@ -51,6 +56,7 @@ struct Api(Arc<Coordinator>);
 /// Serves until `stop` is ready.
 pub async fn serve(
     listener: TcpListener,
+    access: Access,
     coordinator: Arc<Coordinator>,
     config: &Config,
     stop: impl Future<Output = ()>,
@@ -70,6 +76,7 @@ pub async fn serve(
     let layers = ServiceBuilder::new()
         .layer(tracing)
         .map_result(errors::give_reason)
+        .layer(AccessLayer::new(access.clone())?)
         .load_shed()
         .layer(GlobalConcurrencyLimitLayer::with_semaphore(coordinator.admission.calls.clone()));
 
@@ -90,7 +97,7 @@ pub async fn serve(
         .add_service(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
-        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), draining.notified());
+        .serve_with_incoming_shutdown(access.accept(listener).map(Ok::<_, Infallible>), draining.notified());
 
     let stop_and_drain = async {
         stop.await;

@@ -12,13 +12,15 @@ use super::{
     paging::Pager,
     schemas::{projection_out, schema_out, version_out},
 };
+use crate::access::Principal;
 
 #[tonic::async_trait]
 impl QueryService for Api {
     async fn list_feeds(&self, request: Request<wire::ListFeedsRequest>) -> Reply<wire::ListFeedsResponse> {
-        let request = request.into_inner();
+        let (principal, request) = (Principal::of(&request), request.into_inner());
         let pager = Pager::new("feeds");
-        let page = self.0.list_feeds(&pager.paging(request.page_size, &request.page_token).map_err(refuse)?).await?;
+        let paging = pager.paging(request.page_size, &request.page_token).map_err(refuse)?;
+        let page = self.0.list_feeds(&paging, |feed| principal.may_read(feed)).await?;
         let feeds = page.items.into_iter().map(String::from).collect();
         Ok(wire::ListFeedsResponse { feeds, next_page_token: pager.token(page.next) }.into())
     }

@@ -1,0 +1,105 @@
+//! Which role each method needs.
+
+use std::collections::HashMap;
+
+use prost::{DecodeError, Message};
+use prost_types::FileDescriptorSet;
+
+use super::target::TargetFields;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// Health checks, which a container's runtime makes without credentials.
+    Nothing,
+    /// It shows nothing of any feed, or its handler shows only those that the principal may read.
+    AnyToken,
+    /// Every role reads.
+    Read,
+    Produce,
+    Consume,
+    /// Any role may make a dry run, which is how `explain` asks.
+    ConsumeOrDryRun,
+    ProduceOrConsume,
+    Administer,
+    Closed,
+}
+
+impl Need {
+    /// Methods are named one by one, so that a new one is closed until someone has thought about it.
+    pub fn of(service: &str, method: &str) -> Self {
+        match (service.strip_prefix("ddlgate.v1.").unwrap_or(service), method) {
+            ("grpc.health.v1.Health", "Check" | "Watch") => Self::Nothing,
+            ("grpc.reflection.v1.ServerReflection", "ServerReflectionInfo") => Self::AnyToken,
+            ("grpc.reflection.v1alpha.ServerReflection", "ServerReflectionInfo") => Self::AnyToken,
+
+            ("QueryService", "ListFeeds") => Self::AnyToken,
+            ("QueryService", "GetStatus" | "Watch" | "ListDdls" | "ListAlters" | "ListPendingKeys") => Self::Read,
+            ("QueryService", "GetSchema" | "GetProjection" | "ListTables" | "ListTableVersions") => Self::Read,
+
+            ("ProducerService", "JoinProducer" | "RegisterDdl" | "AdvanceWatermark" | "ImportSchema") => Self::Produce,
+            ("ProducerService", "StartAlter" | "CommitAlter" | "RollbackAlter") => Self::Produce,
+            ("ProducerService", "ReportCrash" | "ReportLostTail") => Self::Produce,
+
+            ("ConsumerService", "JoinConsumer" | "MarkApplied" | "ReportSource") => Self::Consume,
+            ("ConsumerService", "CheckKeys") => Self::ConsumeOrDryRun,
+
+            ("LockService", "ListLocks") => Self::Read,
+            ("LockService", "LockDdl" | "FinishDdl") => Self::Produce,
+
+            // Whichever agent starts first creates the feed, and a consumer creates its tier.
+            ("AdminService", "CreateFeed") => Self::ProduceOrConsume,
+            ("AdminService", "CreateTier") => Self::Consume,
+            ("AdminService", "SetSchema" | "Rewind" | "ResetTier") => Self::Administer,
+
+            _ => Self::Closed,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Method {
+    pub need: Need,
+    pub fields: TargetFields,
+    /// A stream or a long poll, which must end when its token does.
+    pub may_last: bool,
+}
+
+/// By the path of their requests.
+pub fn served_methods() -> Result<HashMap<String, Method>, DecodeError> {
+    let mut files = Vec::new();
+    for set in [
+        ddlgate_proto::FILE_DESCRIPTOR_SET,
+        tonic_health::pb::FILE_DESCRIPTOR_SET,
+        tonic_reflection::pb::v1::FILE_DESCRIPTOR_SET,
+        tonic_reflection::pb::v1alpha::FILE_DESCRIPTOR_SET,
+    ] {
+        files.extend(FileDescriptorSet::decode(set)?.file);
+    }
+    let mut messages = HashMap::new();
+    for file in &files {
+        messages.extend(file.message_type.iter().map(|one| (format!(".{}.{}", file.package(), one.name()), one)));
+    }
+    let mut methods = HashMap::new();
+    for (file, service) in files.iter().flat_map(|file| file.service.iter().map(move |service| (file, service))) {
+        let name = format!("{}.{}", file.package(), service.name());
+        for method in &service.method {
+            let fields = messages.get(method.input_type()).map_or(&[][..], |request| &request.field);
+            let may_last = method.server_streaming() || fields.iter().any(|field| field.name() == "wait");
+            let entry = Method { need: Need::of(&name, method.name()), fields: TargetFields::among(fields), may_last };
+            methods.insert(format!("/{name}/{}", method.name()), entry);
+        }
+    }
+    Ok(methods)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_method_has_a_role() {
+        let methods = served_methods().unwrap();
+        let closed: Vec<_> = methods.iter().filter(|(_, one)| one.need == Need::Closed).map(|(path, _)| path).collect();
+        assert!(closed.is_empty(), "give these a role in Need::of, and a row in docs/access.md: {closed:?}");
+    }
+}

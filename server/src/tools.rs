@@ -1,0 +1,59 @@
+//! The verbs of `ddlgate-server` that need no data directory.
+
+use std::{
+    error::Error,
+    io::{self, Write},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
+
+use clap::CommandFactory;
+use tonic::transport::Endpoint;
+use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
+
+use crate::{access::NewToken, config::Config};
+
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Tool {
+    /// Make a token, add its hash to the access file, and print it this once
+    Token(NewToken),
+    /// Exit with status 0 if the server at --listen is serving. It needs no credentials
+    Health,
+    /// Print a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Tool {
+    pub fn run(&self, config: &Config) -> Result<(), Box<dyn Error>> {
+        let mut output = Vec::new();
+        match self {
+            Self::Token(new) => writeln!(output, "{}", new.add()?)?,
+            Self::Health => {
+                let listen = &config.listen;
+                check_health(listen).map_err(|error| format!("no coordinator is serving at {listen:?}: {error}"))?;
+                writeln!(output, "serving")?;
+            }
+            Self::Completions { shell } => {
+                clap_complete::generate(*shell, &mut Config::command(), "ddlgate-server", &mut output);
+            }
+        }
+        Ok(io::stdout().write_all(&output)?)
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn check_health(listen: &str) -> Result<(), Box<dyn Error>> {
+    let address = match listen.parse() {
+        Ok(SocketAddr::V4(all)) if all.ip().is_unspecified() => format!("{}:{}", Ipv4Addr::LOCALHOST, all.port()),
+        Ok(SocketAddr::V6(all)) if all.ip().is_unspecified() => format!("[{}]:{}", Ipv6Addr::LOCALHOST, all.port()),
+        _ => listen.into(),
+    };
+    let mut health = HealthClient::new(Endpoint::from_shared(format!("http://{address}"))?.connect_lazy());
+    let reply = tokio::time::timeout(HEALTH_TIMEOUT, health.check(HealthCheckRequest::default())).await?;
+    match reply.map_err(|status| status.message().to_owned())?.get_ref().status() {
+        ServingStatus::Serving => Ok(()),
+        other => Err(format!("it says {}", other.as_str_name()).into()),
+    }
+}
