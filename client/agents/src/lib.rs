@@ -13,6 +13,7 @@ mod numbers;
 pub mod replica;
 mod rows;
 mod setup;
+pub mod storage;
 pub mod tail;
 mod tls;
 pub mod verify;

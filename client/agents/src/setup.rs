@@ -6,14 +6,24 @@ use crate::{Error, error::Result};
 
 /// A feed that exists keeps its settings, as long as it is a MariaDB feed.
 pub(crate) async fn ensure_feed(client: &Client, feed: &str, options: &FeedOptions) -> Result<GetStatusResponse> {
+    ensure_feed_of(client, feed, options, "MariaDB").await
+}
+
+/// The same for any dialect. `upstream` names the source to people.
+pub(crate) async fn ensure_feed_of(
+    client: &Client,
+    feed: &str,
+    options: &FeedOptions,
+    upstream: &str,
+) -> Result<GetStatusResponse> {
     match client.create_feed(feed, options).await {
         Err(error) if error.reason() != Some(Reason::ConflictingSettings) => return Err(error.into()),
         _ => {}
     }
     let status = client.status(feed).await?;
-    if status.dialect() != Dialect::Mariadb {
+    if status.dialect() != options.dialect {
         let dialect = status.dialect().as_str_name();
-        return Err(Error::Unsuitable(format!("feed {feed:?} has {dialect}; give this MariaDB a feed of its own")));
+        return Err(Error::Unsuitable(format!("feed {feed:?} has {dialect}; give this {upstream} a feed of its own")));
     }
     Ok(status)
 }

@@ -7,7 +7,7 @@ use ddlgate_agents::{binlog, replica};
 use ddlgate_client::Client;
 use tracing_subscriber::EnvFilter;
 
-use crate::{Result, login::Login, output::printable, signals};
+use crate::{Result, login::Login, output::printable, signals, storage};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -79,12 +79,14 @@ enum Agent {
         #[arg(long, env = "DDLGATE_OBSERVE", value_parser = FalseyValueParser::new())]
         observe: bool,
     },
+    /// Apply the directory of a TiCDC storage changefeed to MySQL or MariaDB, in order and exactly once
+    Storage(storage::Args),
 }
 
 pub async fn run(client: Client, args: Args, as_json: bool) -> ExitCode {
     // With a default level, a misspelt one cannot silence the error that ends the process.
     let filter = EnvFilter::new(format!("error,{}", args.log));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| storage::AboveBar);
     if as_json || args.log_format == LogFormat::Json {
         logs.json().flatten_event(true).init();
     } else {
@@ -121,5 +123,6 @@ async fn run_until_stopped(client: Client, args: Args) -> Result<()> {
             options.observe = observe;
             Ok(replica::run(client, &options, stop).await?)
         }
+        Agent::Storage(flags) => storage::run(client, flags, &args.login, stop).await,
     }
 }

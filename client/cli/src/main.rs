@@ -13,6 +13,7 @@ mod repair;
 mod schema;
 mod signals;
 mod status;
+mod storage;
 mod tail;
 mod verify;
 mod watch;

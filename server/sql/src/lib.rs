@@ -24,11 +24,13 @@ mod resolve;
 pub mod schema;
 pub mod script;
 mod session;
+mod tokens;
 
 pub use claims::{Claims, Namespace, ObjectName};
 pub use error::Error;
 pub use parser::table_use::{QualifiedName, TableUse, table_use};
 pub use session::{Dialect, Limits, Session};
+pub use tokens::{Token, tokens};
 
 use cursor::Cursor;
 use session::Syntax;

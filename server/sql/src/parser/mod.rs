@@ -10,7 +10,7 @@ pub(crate) mod definition;
 mod guard;
 pub(crate) mod head;
 mod mentions;
-mod names;
+pub(crate) mod names;
 mod program;
 pub(crate) mod script;
 mod table;

@@ -17,7 +17,7 @@ pub(super) fn identifier<'a>(cursor: &mut Cursor<'a>) -> Option<Identifier<'a>> 
     if cursor.is_any(RESERVED) { None } else { identifier_or_keyword(cursor) }
 }
 
-pub(super) fn identifier_or_keyword<'a>(cursor: &mut Cursor<'a>) -> Option<Identifier<'a>> {
+pub(crate) fn identifier_or_keyword<'a>(cursor: &mut Cursor<'a>) -> Option<Identifier<'a>> {
     let identifier = match cursor.kind()? {
         Kind::Word | Kind::NamePart => Cow::Borrowed(cursor.text()),
         Kind::QuotedName => Some(unquote(cursor.text())).filter(|name| !name.is_empty())?,

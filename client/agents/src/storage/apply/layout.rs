@@ -1,0 +1,153 @@
+//! Fitting the columns of a lane's rows to those of the target's table.
+
+use std::rc::Rc;
+
+use ddlgate_client::{
+    Field as Projected,
+    proto::{self, Generation, value::Kind as Fill},
+};
+use mysql_async::Value;
+
+use super::feeder::Feeder;
+use crate::{
+    database::literal,
+    storage::{
+        context::Context,
+        directory::{Lane, SchemaFile},
+        format::{Cell, Field, Kind, Layout},
+        target::{TargetTable, batch::Rules},
+        trouble::{Result, Trouble, held},
+    },
+};
+
+pub(super) struct Layouts<'a> {
+    pub context: &'a Context,
+    table: &'a TargetTable,
+    /// The target's table has had every DDL at or below it, and none above.
+    position: u64,
+    /// By the index of their feeders.
+    known: Vec<Option<Rc<Layout>>>,
+    /// Set with the first layout.
+    pub rules: Option<Rc<Rules>>,
+}
+
+impl<'a> Layouts<'a> {
+    pub fn new(context: &'a Context, table: &'a TargetTable, position: u64) -> Self {
+        Self { context, table, position, known: Vec::new(), rules: None }
+    }
+
+    /// The feeder stands at a record.
+    pub async fn of(&mut self, index: usize, feeder: &mut Feeder) -> Result<Rc<Layout>> {
+        if let Some(Some(layout)) = self.known.get(index) {
+            return Ok(layout.clone());
+        }
+        let layout = Box::pin(self.build(&feeder.lane)).await;
+        let narrowed = layout.and_then(|layout| Ok(feeder.dialect.narrow(&layout)?.unwrap_or(layout)));
+        let layout = Rc::new(narrowed.map_err(|trouble| feeder.reader().blame(trouble))?);
+        if self.rules.is_none() {
+            self.rules = Some(self.rules_for(&layout, feeder.dialect.is_stamped()).into());
+        }
+        self.known.resize(self.known.len().max(index + 1), None);
+        Ok(self.known[index].insert(layout).clone())
+    }
+
+    fn rules_for(&self, layout: &Layout, is_stamped: bool) -> Rules {
+        let is_given = |slot: &usize| layout.fields.iter().any(|field| field.slot == Some(*slot));
+        let key = self.table.keys.iter().find(|key| key.iter().all(is_given)).cloned().unwrap_or_default();
+        // In a replay, an update may well find that its row has gone since.
+        let may_lose_keys = !self.context.settings.splits_key_changes().unwrap_or(!is_stamped);
+        Rules { key, may_be_replay: !is_stamped, may_lose_keys }
+    }
+
+    async fn build(&self, lane: &Lane) -> Result<Layout> {
+        let shape = self.context.shape(lane).await?;
+        let mut layout =
+            Layout { table: lane.table.clone(), fields: Vec::new(), template: vec![None; self.table.columns.len()] };
+        let change =
+            self.context.directory.history.borrow().first_column_change(&lane.table, lane.version, self.position);
+        match change {
+            Some(version) => self.project(&shape, version - 1, &mut layout).await?,
+            None => {
+                for column in shape.columns.iter().filter(|column| !self.table.is_virtual(&column.name)) {
+                    if self.context.settings.selects(&lane.table, &column.name) {
+                        layout.fields.push(Field::new(column, Some(self.slot(&column.name)?)));
+                    }
+                }
+            }
+        }
+        Ok(layout)
+    }
+
+    fn slot(&self, name: &str) -> Result<usize> {
+        self.table
+            .slot(name)
+            .ok_or_else(|| held!("the target table {} has no column {name:?}; add it", self.table.name))
+    }
+
+    /// For rows that were written in the shape that the table had at an earlier position.
+    async fn project(&self, shape: &SchemaFile, written_at: u64, layout: &mut Layout) -> Result<()> {
+        let Context { client, options, settings, .. } = self.context;
+        let (feed, name) = (&options.feed, &layout.table);
+        let unknown = |cause: &dyn std::fmt::Display| {
+            held!("the row is older than its table, whose schemas are not known ({cause}); see `ddlgate schema import`")
+        };
+        let ask = async {
+            let projection = client.projection(feed, name, written_at, self.position).await?;
+            Ok((
+                projection,
+                client.schema(feed, name, written_at).await?,
+                client.schema(feed, name, self.position).await?,
+            ))
+        };
+        let (projection, written, wanted) = ask.await.map_err(|error: ddlgate_client::Error| unknown(&error))?;
+        let place = |column: &proto::Column| {
+            shape.columns.iter().position(|own| crate::storage::names::same(&own.name, &column.name))
+        };
+        let places: Option<Vec<usize>> = written.columns.iter().map(place).collect();
+        let places = places.filter(|places| places.len() == shape.columns.len());
+        let places = places.ok_or_else(|| unknown(&"the catalog has other columns than the row's schema file"))?;
+
+        let mut fields: Vec<Option<Field>> = vec![None; places.len()];
+        for (column, place) in written.columns.iter().zip(&places) {
+            let members = if column.labels.iter().all(String::is_empty) { Vec::new() } else { column.labels.clone() };
+            let is_written = column.generation() != Generation::Virtual && settings.selects(name, &column.name);
+            fields[*place] = is_written.then(|| Field { members, ..Field::new(&shape.columns[*place], None) });
+        }
+        for (column, source) in wanted.columns.iter().zip(projection.apply(places).map_err(|error| unknown(&error))?) {
+            match source {
+                Projected::Own(place) if self.table.is_virtual(&column.name) => fields[place] = None,
+                Projected::Own(place) => {
+                    if let Some(field) = &mut fields[place] {
+                        field.slot = Some(self.slot(&column.name)?);
+                    }
+                }
+                Projected::Filled(fill) if column.generation() == Generation::Unspecified => {
+                    layout.template[self.slot(&column.name)?] = self.filling(column, fill).await?;
+                }
+                Projected::Filled(_) => {}
+            }
+        }
+        layout.fields = fields.into_iter().flatten().collect();
+        Ok(())
+    }
+
+    /// An expression is left to the target, as it was for the rows that the table already had.
+    async fn filling(&self, column: &proto::Column, fill: &Fill) -> Result<Cell> {
+        Ok(match fill {
+            Fill::Null(_) => Some(Value::NULL),
+            Fill::Binary(bytes) if column.data_type == "bit" => {
+                Some(Value::UInt(bytes.iter().fold(0, |number, byte| number << 8 | u64::from(*byte))))
+            }
+            Fill::Binary(bytes) => Some(Value::Bytes(bytes.to_vec())),
+            Fill::Text(utc) if column.data_type == "timestamp" && !utc.starts_with("0000") => {
+                let mut session = self.context.target.session().await?;
+                let local = format!("SELECT CAST(CONVERT_TZ({}, '+00:00', @@time_zone) AS CHAR)", literal(utc));
+                let local: String = session.one(&local).await.map_err(Trouble::from)?;
+                self.context.target.give_back(session);
+                Some(local.into())
+            }
+            Fill::Text(text) => Some(Kind::of(&column.data_type, None).number(text).unwrap_or_else(|| text.into())),
+            _ => None,
+        })
+    }
+}

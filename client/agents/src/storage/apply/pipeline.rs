@@ -1,0 +1,114 @@
+//! Reading one batch while the target writes the one before.
+
+use std::rc::Rc;
+
+use ddlgate_client::Table;
+use tokio::sync::mpsc;
+
+use crate::{
+    database::Session,
+    storage::{
+        context::Context,
+        directory::{Cursor, Lane},
+        target::{
+            SavedLane, TargetTable,
+            batch::{Batch, Origin, Rules},
+            writer::Writer,
+        },
+        trouble::{Result, held},
+    },
+};
+
+/// All jobs share a thread, and the target idles while its next statement waits for that.
+const CHANGES_PER_TURN: u32 = 32;
+
+/// Lanes, and how far each has been read.
+pub(super) type Passed = Vec<(Rc<Lane>, Cursor)>;
+
+/// What is stored in the same transaction as the rows before it.
+pub(super) struct Milestone {
+    /// Of the last rows, if they have one.
+    pub commit_ts: Option<u64>,
+    pub passed: Passed,
+    pub is_stamped: bool,
+}
+
+/// The reading end.
+pub(super) struct Outlet {
+    sender: mpsc::Sender<(Option<Batch>, Option<Milestone>)>,
+    /// `None` until a row has shown which key tells rows apart.
+    batch: Option<Batch>,
+    changes: u32,
+}
+
+impl Outlet {
+    pub fn add(&mut self, rules: &Rc<Rules>, change: crate::storage::format::Change, origin: Origin) -> Result<()> {
+        self.batch.get_or_insert_with(|| Batch::new(rules.clone())).add(change, origin)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.batch.as_ref().is_some_and(Batch::is_full)
+    }
+
+    /// Call it for each record.
+    pub async fn share_thread(&mut self) {
+        self.changes = (self.changes + 1) % CHANGES_PER_TURN;
+        if self.changes == 0 {
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Without a milestone, the target's transaction stays open.
+    pub async fn send(&mut self, milestone: Option<Milestone>) -> Result<()> {
+        let room = self.sender.reserve().await.map_err(|_| held!("the writer has stopped"))?;
+        room.send((self.batch.as_mut().map(Batch::take), milestone));
+        Ok(())
+    }
+}
+
+impl Milestone {
+    /// Ends the session's transaction.
+    pub async fn commit(self, context: &Context, session: &mut Session, table: &Table) -> Result<()> {
+        if let Some(commit_ts) = self.commit_ts {
+            context.progress.save_table(session, table, commit_ts).await?;
+        }
+        let saved = |(lane, cursor): &(Rc<Lane>, Cursor)| (lane.id(), SavedLane::new(*cursor, self.is_stamped));
+        context.progress.save_lanes(session, &self.passed.iter().map(saved).collect::<Vec<_>>()).await?;
+        session.run("COMMIT").await?;
+        for (lane, cursor) in self.passed {
+            lane.cursor.set(cursor);
+            lane.is_stamped.set(Some(self.is_stamped));
+        }
+        Ok(())
+    }
+}
+
+/// After a failure the session must be dropped, which undoes all since the last milestone.
+pub(super) async fn run(
+    context: &Context,
+    session: &mut Session,
+    (name, table): (&Table, &TargetTable),
+    read: impl AsyncFnOnce(Outlet) -> Result<()>,
+) -> Result<()> {
+    let (sender, mut receiver) = mpsc::channel::<(Option<Batch>, Option<Milestone>)>(1);
+    let write = async move {
+        // Those of the open transaction, if there is one.
+        let mut changes = None;
+        while let Some((batch, milestone)) = receiver.recv().await {
+            if changes.is_none() {
+                session.run("BEGIN").await?;
+            }
+            *changes.get_or_insert(0) += batch.as_ref().map_or(0, |batch| batch.changes);
+            if let Some(batch) = batch {
+                Writer { session, table }.write(&batch).await?;
+            }
+            if let Some(milestone) = milestone {
+                milestone.commit(context, session, name).await?;
+                context.rows_applied.set(context.rows_applied.get() + changes.take().unwrap_or(0));
+            }
+        }
+        Result::Ok(())
+    };
+    let (written, read) = tokio::join!(biased; write, read(Outlet { sender, batch: None, changes: 0 }));
+    written.and(read)
+}

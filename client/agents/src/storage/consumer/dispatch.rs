@@ -1,0 +1,223 @@
+//! Asking the coordinator about the pending keys, starting a job for each that it releases, and marking what is done.
+
+use std::{
+    collections::HashSet,
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use ddlgate_client::{Consumer, Decision, Key, Rows, Table, Verdict};
+use tokio::task::JoinSet;
+
+use super::{
+    holds::{Holds, Subject},
+    pending::{Pending, Work, lane_name, lane_name_in},
+};
+use crate::{
+    Error,
+    storage::{
+        apply::{FileRun, Job},
+        context::Context,
+        names::folded,
+        trouble::{Result, Trouble},
+    },
+};
+
+/// Apart from the tables that are being loaded, so that long ALTERs do not hold up rows.
+const DDLS_AT_ONCE: usize = 16;
+const FILES_PER_JOB: usize = 256;
+/// The answer about a DDL has its statement, of up to a megabyte.
+const KEYS_PER_PREVIEW: usize = 12;
+
+pub(super) struct Jobs {
+    context: Rc<Context>,
+    pub pending: Pending,
+    pub holds: Holds,
+    running: HashSet<Subject>,
+    set: JoinSet<Ended>,
+}
+
+pub(super) struct Ended {
+    subject: Subject,
+    /// To be marked if all went well.
+    keys: Vec<Key>,
+    outcome: Result<()>,
+    took: Duration,
+}
+
+impl Jobs {
+    pub fn new(context: Rc<Context>) -> Self {
+        Self {
+            context,
+            pending: Pending::default(),
+            holds: Holds::default(),
+            running: HashSet::new(),
+            set: JoinSet::new(),
+        }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.running.is_empty()
+    }
+
+    fn has_room_for(&self, subject: &Subject) -> bool {
+        let is_ddl = |subject: &Subject| matches!(subject, Subject::Ddl { .. });
+        let alike = self.running.iter().filter(|other| is_ddl(other) == is_ddl(subject)).count();
+        alike < if is_ddl(subject) { DDLS_AT_ONCE } else { self.context.options.parallel }
+    }
+
+    pub async fn start_released(&mut self, consumer: &mut Consumer) -> std::result::Result<(), Error> {
+        if self.pending.is_empty() {
+            return self.look_at_late_files(consumer).await;
+        }
+        let mut candidates = self.candidates().into_iter();
+        loop {
+            let fitting = candidates.by_ref().filter(|(subject, _)| self.has_room_for(subject));
+            let some: Vec<_> = fitting.take(KEYS_PER_PREVIEW).collect();
+            if some.is_empty() {
+                return Ok(());
+            }
+            // Asking in earnest releases a DDL, which should then begin at once.
+            let firsts: Vec<Key> = some.iter().map(|(_, keys)| keys[0].clone()).collect();
+            let previews = self.context.client.preview(&self.context.consumer_name(), &firsts, 0).await?;
+            for ((subject, keys), preview) in some.into_iter().zip(previews) {
+                if preview.verdict != Verdict::Wait && self.has_room_for(&subject) {
+                    let decisions = consumer.check(&keys, 0).await?;
+                    self.start(subject, decisions);
+                }
+            }
+        }
+    }
+
+    /// The first rows or files of each table, and its first DDL. The coordinator would let all others wait.
+    fn candidates(&self) -> Vec<(Subject, Vec<Key>)> {
+        let history = self.context.directory.history.borrow();
+        let (mut with_rows, mut with_ddl, mut candidates) = (HashSet::new(), HashSet::new(), Vec::new());
+        for work in self.pending.iter() {
+            let subject = match work {
+                &Work::Ddl { position, ordinal } => {
+                    let tables = history.tables_at(position);
+                    let is_barred = tables.iter().any(|table| self.holds.bars(table));
+                    if is_barred || matches!(&tables[..], [table] if !with_ddl.insert(table.clone())) {
+                        continue;
+                    }
+                    Subject::Ddl { position, ordinal }
+                }
+                Work::Rows(Rows { table, .. }) => Subject::Table(folded(table)),
+                Work::Files(files) => Subject::Table(folded(&files[0].table)),
+            };
+            let is_free = !self.running.contains(&subject) && self.holds.allows(&subject);
+            if with_rows.insert((subject.clone(), matches!(work, Work::Files(_))))
+                && is_free
+                && self.has_room_for(&subject)
+            {
+                let keys = match work {
+                    &Work::Ddl { position, ordinal } => vec![Key::Ddl { position, ordinal }],
+                    Work::Rows(rows) => vec![rows.clone().into()],
+                    Work::Files(files) => files.iter().take(FILES_PER_JOB).cloned().map(Key::from).collect(),
+                };
+                candidates.push((subject, keys));
+            }
+        }
+        candidates
+    }
+
+    fn start(&mut self, subject: Subject, decisions: Vec<Decision>) {
+        let Some(first) = decisions.first().filter(|_| !self.running.contains(&subject)).cloned() else { return };
+        match (first.key.clone(), first.verdict) {
+            (key, Verdict::AlreadyApplied) | (key @ Key::Rows(_), Verdict::Stale) => {
+                // Its job only takes it off the list, so that what waited for it is asked about at once.
+                self.spawn(subject, vec![key], Job::Nothing);
+            }
+            (Key::Ddl { position, ordinal }, Verdict::Safe | Verdict::InDoubt) => {
+                let (statement, is_in_doubt) = (first.statement.unwrap_or_default(), first.verdict == Verdict::InDoubt);
+                self.spawn(subject, vec![first.key], Job::Ddl { id: (position, ordinal), statement, is_in_doubt });
+            }
+            (Key::Rows(_), Verdict::Safe | Verdict::PartlySafe) => {
+                let Some(rows) = first.apply else { return };
+                let job = Job::rows(&self.context, &rows.table, rows.last_position);
+                self.spawn(subject, vec![rows.into()], job);
+            }
+            (Key::File(file), verdict @ (Verdict::Safe | Verdict::Stale)) => {
+                let alike = decisions.into_iter().take_while(|decision| decision.verdict == verdict);
+                let keys: Vec<Key> = alike.map(|decision| decision.key).collect();
+                let runs = self.file_runs(&file.table, &keys);
+                let job = Job::files(&self.context, &file.table, file.schema_version, runs, verdict == Verdict::Stale);
+                self.spawn(subject, keys, job);
+            }
+            _ => {}
+        }
+    }
+
+    fn file_runs(&self, table: &Table, keys: &[Key]) -> Vec<FileRun> {
+        let files: Vec<_> =
+            keys.iter().filter_map(|key| if let Key::File(file) = key { Some(file) } else { None }).collect();
+        let mut lanes = self.context.directory.lanes_of(&folded(table));
+        lanes.retain(|lane| lane.version == files[0].schema_version);
+        let run = |files: &[&ddlgate_client::File]| {
+            let name = lane_name_in(files[0]);
+            let lane = lanes.iter().find(|lane| lane_name(lane) == name).cloned().ok_or_else(|| name.to_owned());
+            FileRun { lane, last: files[files.len() - 1].sequence }
+        };
+        files.chunk_by(|one, other| lane_name_in(one) == lane_name_in(other)).map(run).collect()
+    }
+
+    /// A file that turns up while the checkpoint stands still has no key of its own. It should hold only replays.
+    async fn look_at_late_files(&mut self, consumer: &mut Consumer) -> std::result::Result<(), Error> {
+        let seen = consumer.seen_through();
+        let lanes = self.context.directory.lanes(|lane| !lane.goes_by_files() && lane.may_hold(seen));
+        let tables: HashSet<Table> = lanes.iter().map(|lane| folded(&lane.table)).collect();
+        if self.holds.tables().any(|table| !tables.contains(table)) || tables.is_empty() {
+            self.holds.keep_only(|table| tables.contains(table));
+        }
+        for table in tables {
+            let subject = Subject::Table(table.clone());
+            if self.running.contains(&subject) || !self.holds.allows(&subject) || !self.has_room_for(&subject) {
+                continue;
+            }
+            let decisions = consumer.check(&[Rows::new(table.clone(), seen, seen).into()], 0).await?;
+            if decisions.iter().all(|decision| decision.clear_through >= seen) {
+                self.spawn(subject, Vec::new(), Job::rows(&self.context, &table, seen));
+            }
+        }
+        Ok(())
+    }
+
+    fn spawn(&mut self, subject: Subject, keys: Vec<Key>, job: Job) {
+        let (context, began) = (self.context.clone(), Instant::now());
+        self.running.insert(subject.clone());
+        self.set.spawn_local(async move {
+            let outcome = match job.run(&context).await {
+                Err(Trouble::Doubt(cause)) if context.search_for_clues().await => Err(Trouble::Held(cause)),
+                outcome => outcome,
+            };
+            Ended { subject, keys, outcome, took: began.elapsed() }
+        });
+    }
+
+    pub async fn next_ended(&mut self) -> Option<Ended> {
+        Some(self.set.join_next().await?.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())))
+    }
+
+    /// Says whether the job succeeded.
+    pub async fn settle(&mut self, ended: Ended, consumer: &mut Consumer) -> std::result::Result<bool, Error> {
+        let Ended { subject, keys, outcome, took } = ended;
+        self.running.remove(&subject);
+        match (&outcome, &subject) {
+            (Ok(()), _) => {
+                consumer.mark(&keys).await?;
+                keys.iter().for_each(|key| self.pending.remove(key));
+            }
+            (Err(Trouble::Fatal(_)), _) => return Ok(outcome.map(|()| false)?),
+            (Err(Trouble::Disconnected(_)), _) => self.context.target.drop_idle(),
+            // The dialect may have been read from the very file that was damaged.
+            (Err(_), Subject::Table(table)) => {
+                self.context.directory.lanes_of(table).iter().for_each(|lane| drop(lane.dialect.take()));
+            }
+            (Err(_), _) => {}
+        }
+        let is_done = outcome.is_ok();
+        self.holds.note_after(subject, outcome, took);
+        Ok(is_done)
+    }
+}

@@ -1,0 +1,139 @@
+//! The work that has failed, and when it is tried again.
+
+use std::{
+    collections::HashMap,
+    fmt,
+    time::{Duration, Instant},
+};
+
+use ddlgate_client::Table;
+
+use crate::storage::{
+    names::qualified,
+    trouble::{Result, Trouble},
+};
+
+const WARN_EVERY: Duration = Duration::from_secs(60);
+/// An attempt can be costly, as for an ALTER that fails at its end, so the pause is as long as the attempt was.
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) enum Subject {
+    Directory,
+    /// Folded.
+    Table(Table),
+    Ddl {
+        position: u64,
+        ordinal: u32,
+    },
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Directory => write!(f, "the feed"),
+            Self::Table(table) => write!(f, "the table {}", qualified(table)),
+            Self::Ddl { position, .. } => write!(f, "the DDL at {position}"),
+        }
+    }
+}
+
+struct Hold {
+    message: String,
+    /// Only other options can end it.
+    is_final: bool,
+    since: Instant,
+    warned: Instant,
+    /// A round may find that the cause is gone.
+    awaits_round: bool,
+    not_before: Instant,
+}
+
+#[derive(Default)]
+pub(super) struct Holds {
+    failed: HashMap<Subject, Hold>,
+    /// The tables with a DDL that the tier cannot run, and why.
+    barred: HashMap<Table, String>,
+}
+
+impl Holds {
+    pub fn len(&self) -> usize {
+        self.failed.len() + self.barred.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn note(&mut self, subject: Subject, outcome: Result<()>) {
+        self.note_after(subject, outcome, Duration::ZERO);
+    }
+
+    pub fn note_after(&mut self, subject: Subject, outcome: Result<()>, attempt: Duration) {
+        let (before, now) = (self.failed.remove(&subject), Instant::now());
+        let Err(trouble) = outcome else {
+            before.inspect(|_| tracing::info!("{} goes on", printable(&subject.to_string())));
+            return;
+        };
+        let message = printable(&format!("{subject} is held: {trouble}"));
+        let warned = before.as_ref().filter(|hold| hold.message == message && hold.warned.elapsed() < WARN_EVERY);
+        let warned = warned.map(|hold| hold.warned).unwrap_or_else(|| {
+            tracing::warn!("{message}");
+            now
+        });
+        let is_final = matches!(trouble, Trouble::Doubt(_) | Trouble::Stale(_));
+        let (since, not_before) = (before.map_or(now, |hold| hold.since), now + attempt.min(LONGEST_PAUSE));
+        self.failed.insert(subject, Hold { message, is_final, since, warned, awaits_round: true, not_before });
+    }
+
+    pub fn after_round(&mut self, obstacles: impl Iterator<Item = (Table, String)>) {
+        self.failed.values_mut().for_each(|hold| hold.awaits_round = false);
+        let before = std::mem::take(&mut self.barred);
+        for (table, cause) in obstacles {
+            let message = printable(&format!("{} is held: {cause}", Subject::Table(table.clone())));
+            if !before.contains_key(&table) && !self.barred.contains_key(&table) {
+                tracing::warn!("{message}");
+            }
+            self.barred.entry(table).or_insert(message);
+        }
+    }
+
+    /// The tables that have failed, folded.
+    pub fn tables(&self) -> impl Iterator<Item = &Table> {
+        self.failed.keys().filter_map(|subject| if let Subject::Table(table) = subject { Some(table) } else { None })
+    }
+
+    /// Forgets all but the feed's own hold and those of these tables.
+    pub fn keep_only(&mut self, is_kept: impl Fn(&Table) -> bool) {
+        self.failed.retain(|subject, _| match subject {
+            Subject::Directory => true,
+            Subject::Table(table) => is_kept(table),
+            Subject::Ddl { .. } => false,
+        });
+    }
+
+    pub fn bars(&self, table: &Table) -> bool {
+        self.barred.contains_key(table)
+    }
+
+    pub fn allows(&self, subject: &Subject) -> bool {
+        let is_due = |hold: &Hold| !hold.is_final && !hold.awaits_round && Instant::now() >= hold.not_before;
+        self.failed.get(subject).is_none_or(is_due) && !matches!(subject, Subject::Table(table) if self.bars(table))
+    }
+
+    pub fn final_cause(&self) -> Option<String> {
+        self.failed.values().find(|hold| hold.is_final).map(|hold| hold.message.clone())
+    }
+
+    pub fn first_cause(&self) -> Option<String> {
+        let oldest = self.failed.values().min_by_key(|hold| hold.since).map(|hold| &hold.message);
+        oldest.or(self.barred.values().min()).cloned()
+    }
+}
+
+/// Names and values come from the files, and must not steer a terminal or forge a line of the log.
+fn printable(text: &str) -> String {
+    let escaped =
+        |letter: char| if letter.is_control() { letter.escape_default().collect() } else { String::from(letter) };
+    text.chars().map(escaped).collect()
+}

@@ -1,0 +1,84 @@
+//! The tier's consumer. Rounds find and declare what is new, and jobs apply what the coordinator releases.
+
+mod clues;
+mod dialects;
+mod dispatch;
+mod holds;
+mod pending;
+mod round;
+
+use std::{rc::Rc, time::Duration};
+
+use tokio::time::{Instant, sleep_until};
+
+use self::{dispatch::Jobs, holds::Subject, round::Rounds};
+use super::{Load, context::Context, trouble::Trouble};
+use crate::Error;
+
+const SHOW_EVERY: Duration = Duration::from_millis(200);
+
+pub(super) async fn follow(context: Rc<Context>, watcher: Option<&dyn Fn(Load)>) -> Result<(), Error> {
+    let options = &context.options;
+    let (mut rounds, mut jobs) = (Rounds::new(&context).await?, Jobs::new(context.clone()));
+    let (mut next_round, mut next_show, mut last_progress) = (Instant::now(), Instant::now(), Instant::now());
+    loop {
+        // A goal that stands still can be reached however busy the changefeed is.
+        let has_goal = options.until_caught_up && rounds.is_whole() && jobs.holds.is_empty() && jobs.is_busy();
+        if Instant::now() >= next_round {
+            let began = Instant::now();
+            if !has_goal {
+                match rounds.run(&context, &mut jobs.pending).await {
+                    Err(Trouble::Fatal(error)) => return Err(error),
+                    outcome => jobs.holds.note(Subject::Directory, outcome),
+                }
+                jobs.holds.after_round(rounds.late.obstacles());
+            }
+            // Listing a large directory must leave time for starting jobs.
+            next_round = Instant::now() + options.poll_interval.max(began.elapsed());
+        }
+        if let Some(consumer) = rounds.consumer_if_listed() {
+            jobs.start_released(consumer).await?;
+        }
+        if !jobs.is_busy() {
+            if let Some(cause) = jobs.holds.final_cause() {
+                return Err(Error::Unsuitable(cause));
+            }
+            if options.until_caught_up && rounds.is_whole() && jobs.pending.is_empty() && jobs.holds.is_empty() {
+                tracing::info!(position = rounds.through, rows = context.rows_applied.get(), "caught up");
+                watcher.inspect(|watcher| watcher(load(&context, &jobs)));
+                return Ok(());
+            }
+            if options.until_caught_up && last_progress.elapsed() >= options.give_up_after {
+                let waits = || format!("the coordinator releases nothing; see `ddlgate explain {}`", options.tier);
+                let cause = jobs.holds.first_cause().unwrap_or_else(waits);
+                return Err(Error::Unsuitable(format!("gave up before catching up: {cause}")));
+            }
+        }
+        loop {
+            if let Some(watcher) = watcher.filter(|_| Instant::now() >= next_show) {
+                watcher(load(&context, &jobs));
+                next_show = Instant::now() + SHOW_EVERY;
+            }
+            let wake = if watcher.is_some() { next_round.min(next_show) } else { next_round };
+            tokio::select! {
+                Some(ended) = jobs.next_ended() => {
+                    if let Some(consumer) = rounds.consumer.as_mut() && jobs.settle(ended, consumer).await? {
+                        last_progress = Instant::now();
+                    }
+                    break;
+                }
+                () = sleep_until(wake) => if wake == next_round { break },
+            }
+        }
+    }
+}
+
+fn load(context: &Context, jobs: &Jobs) -> Load {
+    let mut load = Load { rows: context.rows_applied.get(), held: jobs.holds.len(), ..Load::default() };
+    for lane in context.directory.lanes(|_| true) {
+        let cursor = lane.cursor.get();
+        load.files = load.files.saturating_add(lane.end.get().file);
+        load.files_done += (cursor.file - 1) as f64 + cursor.offset as f64 / cursor.size.max(1) as f64;
+    }
+    load
+}

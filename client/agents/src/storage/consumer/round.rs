@@ -1,0 +1,197 @@
+//! A round: read the checkpoint, list the directory, register its DDLs, and declare its rows and files.
+
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use ddlgate_client::{Consumer, Key, Reason, Rows, Table, TierMode, TierOptions};
+
+use super::pending::{Pending, file_key};
+use crate::{
+    database::until_connected,
+    storage::{
+        context::Context,
+        directory::{Cursor, Lane, News},
+        names::folded,
+        producer::{Imports, LateDdls, Reporter},
+        target::SavedLane,
+        trouble::{Result, Trouble, held},
+    },
+};
+
+/// The folders that TiCDC has left for good are listed only this often.
+const THOROUGH_EVERY: Duration = Duration::from_secs(600);
+/// A stray file can have any number. The job that reads a lane's last file reads all before it.
+const FILES_DECLARED_AT_ONCE: usize = 100_000;
+
+pub(super) struct Rounds {
+    /// The directory is complete at and below it.
+    pub through: u64,
+    /// `None` until the feed has reached the tier's start.
+    pub consumer: Option<Consumer>,
+    pub late: LateDdls,
+    reporter: Reporter,
+    imports: Imports,
+    /// The progress of the lanes that no listing has shown yet.
+    saved: HashMap<String, SavedLane>,
+    last_thorough: Option<Instant>,
+    is_listed: bool,
+    is_whole: bool,
+    has_warned_of_files: bool,
+}
+
+impl Rounds {
+    pub async fn new(context: &Context) -> Result<Self> {
+        let read = async || -> Result<_> {
+            let mut session = context.target.session().await?;
+            let saved = context.progress.lanes(&mut session, None).await?;
+            context.target.give_back(session);
+            Ok(saved)
+        };
+        let mut rounds = Self {
+            through: 0,
+            consumer: None,
+            late: LateDdls::default(),
+            reporter: Reporter::default(),
+            imports: Imports::default(),
+            saved: until_connected(&context.options.target, async || Ok(read().await?)).await?,
+            last_thorough: None,
+            is_listed: false,
+            is_whole: false,
+            has_warned_of_files: false,
+        };
+        rounds.join(context).await?;
+        Ok(rounds)
+    }
+
+    /// Whether the last round declared all that there is below the checkpoint.
+    pub fn is_whole(&self) -> bool {
+        self.is_whole
+    }
+
+    /// A job takes the listing for complete, so none starts after one that failed.
+    pub fn consumer_if_listed(&mut self) -> Option<&mut Consumer> {
+        self.consumer.as_mut().filter(|_| self.is_listed)
+    }
+
+    pub async fn run(&mut self, context: &Context, pending: &mut Pending) -> Result<()> {
+        (self.is_listed, self.is_whole) = (false, false);
+        if let Some(consumer) = &mut self.consumer {
+            // A process that has been replaced ends here, also if it has nothing to do.
+            consumer.check(&[], 0).await?;
+        }
+        self.list(context).await?;
+        let reported = match self.reporter.report_through(context, self.through).await {
+            Err(fatal @ Trouble::Fatal(_)) => return Err(fatal),
+            reported => reported,
+        };
+        let stable = self.through.min(self.reporter.watermark);
+        self.imports.import_through(context, stable).await?;
+        self.join(context).await?;
+        if self.consumer.is_none() {
+            reported?;
+            return Err(held!("the checkpoint is still below the tier's start, {}", context.progress.start));
+        }
+        self.late.check_through(context, stable).await?;
+        context.find_dialects(stable, self.through).await?;
+        self.declare(context, stable, pending).await?;
+        (self.is_listed, self.is_whole) = (true, reported.is_ok());
+        reported
+    }
+
+    async fn list(&mut self, context: &Context) -> Result<()> {
+        let checkpoint = context.directory.checkpoint().await?;
+        let is_thorough = self.last_thorough.is_none_or(|at| at.elapsed() >= THOROUGH_EVERY);
+        let news = RefCell::new(News::default());
+        let scanned = context.directory.scan(is_thorough, &news).await;
+        let News { lanes, schema_files } = news.into_inner();
+        for (lane, saved) in lanes.iter().filter_map(|lane| Some((lane, self.saved.remove(&lane.id())?))) {
+            lane.cursor.set(saved.cursor());
+            lane.is_stamped.set(Some(saved.is_stamped));
+        }
+        self.imports.watch(&schema_files);
+        self.late.watch(schema_files);
+        scanned?;
+        self.last_thorough = self.last_thorough.filter(|_| !is_thorough).or(Some(Instant::now()));
+        // TiCDC's own guard against going back does not survive its restart.
+        self.through = self.through.max(checkpoint.saturating_sub((!context.options.includes_checkpoint).into()));
+        Ok(())
+    }
+
+    async fn join(&mut self, context: &Context) -> Result<()> {
+        if self.consumer.is_some() {
+            return Ok(());
+        }
+        let (client, name) = (&context.client, context.consumer_name());
+        let mut options = TierOptions::new(TierMode::Gated);
+        options.initial_checkpoint = context.progress.start;
+        match client.create_tier(&name.feed, &name.tier, &options).await {
+            Err(error) if error.reason() == Some(Reason::NotStable) => return Ok(()),
+            Err(error) if error.reason() == Some(Reason::ConflictingSettings) => {}
+            created => created?,
+        }
+        let consumer = self.consumer.insert(client.join_consumer(&name).await?);
+        let (source, target) = (&context.options.source, &context.options.target);
+        tracing::info!(seen_through = consumer.seen_through(), "applying {source} to {target}");
+        Ok(())
+    }
+
+    async fn declare(&mut self, context: &Context, through: u64, pending: &mut Pending) -> Result<()> {
+        let Some(consumer) = &mut self.consumer else { return Ok(()) };
+        let (seen, mut keys, mut rows) = (consumer.seen_through(), Vec::new(), HashMap::<Table, Rows>::new());
+        for lane in context.directory.lanes(|lane| lane.version <= through && lane.has_unread()) {
+            if lane.goes_by_files() {
+                keys.extend(undeclared_files(context, &lane));
+            } else if through > seen && lane.may_hold(through) {
+                // A lane whose dialect is not known yet counts too, so that no DDL passes it.
+                let first = lane.version.max(seen) + 1;
+                let all = rows.entry(folded(&lane.table)).or_insert(Rows::new(lane.table.clone(), first, through));
+                all.first_position = all.first_position.min(first);
+            }
+        }
+        if !keys.is_empty() && !std::mem::replace(&mut self.has_warned_of_files, true) {
+            tracing::warn!(
+                "the rows carry no commit-ts, so whole files are applied, with idempotent writes. The target may then \
+                 be ahead of the checkpoint, a replay shows old values for a while and doubles the rows of a table \
+                 without a key, and a split table's writers have no order. Turn on include-commit-ts or \
+                 enable-tidb-extension for exactly once"
+            );
+        }
+        keys.extend(rows.into_values().map(Key::from));
+        for keys in keys.chunks(1_000) {
+            consumer.check(keys, 0).await?;
+        }
+        if through > seen {
+            consumer.report_position(through, &in_words(through)).await?;
+        }
+        if through > seen || !keys.is_empty() || !pending.is_known() {
+            pending.replace(context.client.pending_keys(&context.consumer_name(), usize::MAX).await?);
+        }
+        Ok(())
+    }
+}
+
+fn undeclared_files(context: &Context, lane: &Lane) -> Vec<Key> {
+    let (cursor, end) = (lane.cursor.get(), lane.end.get());
+    // The seed has all that came before a DDL which it has.
+    let next_ddl = context.directory.history.borrow().next_ddl_of(&lane.table, lane.version);
+    if next_ddl.is_some_and(|version| version <= context.progress.start) {
+        lane.cursor.set(Cursor::start_of(end.file.saturating_add(1)));
+        return Vec::new();
+    }
+    let declared = lane.declared.replace(end);
+    let first = cursor.next_file().max(declared.file.saturating_add(1));
+    if first > end.file {
+        // The last file has grown, and the coordinator may know its number as applied.
+        return Vec::from_iter((declared != end).then(|| file_key(lane, end.file, Some(end.size))));
+    }
+    let numbers = (first..end.file).take(FILES_DECLARED_AT_ONCE).chain([end.file]);
+    numbers.map(|number| file_key(lane, number, None)).collect()
+}
+
+fn in_words(commit_ts: u64) -> String {
+    let time = jiff::Timestamp::from_millisecond((commit_ts >> crate::storage::producer::COUNTER_BITS).cast_signed());
+    time.map_or_else(|_| commit_ts.to_string(), |time| time.to_string())
+}

@@ -1,0 +1,168 @@
+//! What the schema files say, without their statements and columns, which are read again when they are needed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    ops::RangeBounds,
+    rc::Rc,
+};
+
+use ddlgate_client::Table;
+
+use super::{Head, action};
+use crate::storage::{
+    names::{fold, folded},
+    statement,
+};
+
+#[derive(Debug)]
+pub(in crate::storage) struct Entry {
+    pub path: String,
+    pub version: u64,
+    /// Its name is empty for a database's DDL.
+    pub table: Table,
+    pub action: u8,
+    /// `None` if the file only gives a shape. Files with the same value hold the same statement.
+    pub statement: Option<u32>,
+    /// Old and new names, folded.
+    pub renames: Vec<(Table, Table)>,
+}
+
+/// A schema file of which only the name can be read.
+#[derive(Debug)]
+pub(in crate::storage) struct Unreadable {
+    pub version: u64,
+    pub cause: String,
+}
+
+#[derive(Debug, Default)]
+pub(in crate::storage) struct History {
+    by_version: BTreeMap<u64, Vec<Rc<Entry>>>,
+    /// The versions that name a table, by its folded name.
+    versions_naming: HashMap<Table, BTreeSet<u64>>,
+    pub unreadable: BTreeMap<String, Unreadable>,
+}
+
+impl Entry {
+    /// Its own name and those in its renames, folded.
+    pub fn names(&self) -> impl Iterator<Item = Table> {
+        self.renames.iter().flat_map(|(old, new)| [old.clone(), new.clone()]).chain([folded(&self.table)])
+    }
+}
+
+impl History {
+    pub fn add(&mut self, path: &str, head: &Head) -> Rc<Entry> {
+        let is_ddl =
+            !head.query.trim().is_empty() && (!action::is_only_for_tidb(head.action) || statement::is_ddl(&head.query));
+        let renames = statement::renames(&head.query, &head.schema).unwrap_or_default();
+        let entry = Rc::new(Entry {
+            path: path.into(),
+            version: head.table_version,
+            table: head.name(),
+            action: head.action,
+            statement: is_ddl.then(|| crc32fast::hash(format!("{}\0{}", head.schema, head.query).as_bytes())),
+            renames: renames.iter().map(|(old, new)| (folded(old), folded(new))).collect(),
+        });
+        for name in entry.names() {
+            self.versions_naming.entry(name).or_default().insert(entry.version);
+        }
+        self.by_version.entry(entry.version).or_default().push(entry.clone());
+        entry
+    }
+
+    pub fn remove(&mut self, path: &str, version: u64) {
+        self.unreadable.remove(path);
+        self.by_version.entry(version).and_modify(|entries| entries.retain(|entry| entry.path != path));
+    }
+
+    pub fn at(&self, version: u64) -> &[Rc<Entry>] {
+        self.by_version.get(&version).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn has(&self, path: &str, version: u64) -> bool {
+        self.at(version).iter().any(|entry| entry.path == path)
+    }
+
+    /// The first version above `after` that has a DDL.
+    pub fn next_ddl(&self, after: u64) -> Option<u64> {
+        let mut later = self.by_version.range(after.checked_add(1)?..);
+        later.find(|(_, entries)| entries.iter().any(|entry| entry.statement.is_some())).map(|(version, _)| *version)
+    }
+
+    fn versions_of(&self, name: &Table, range: impl RangeBounds<u64>) -> impl DoubleEndedIterator<Item = u64> {
+        self.versions_naming.get(name).map(|versions| versions.range(range)).into_iter().flatten().copied()
+    }
+
+    /// The files that lie under a table's name, oldest first.
+    pub fn files_of(&self, table: &Table, range: impl RangeBounds<u64>) -> impl DoubleEndedIterator<Item = &Rc<Entry>> {
+        let name = folded(table);
+        let versions = self.versions_naming.get(&name).map(|versions| versions.range(range)).into_iter().flatten();
+        versions.flat_map(|version| self.at(*version)).filter(move |entry| folded(&entry.table) == name)
+    }
+
+    /// The file that gives the columns of a version's rows. A writer adds a file without a statement where the DDL's
+    /// own does not fit its rows.
+    pub fn shape_of(&self, table: &Table, version: u64) -> Option<Rc<Entry>> {
+        self.files_of(table, version..=version).min_by_key(|entry| entry.statement.is_some()).cloned()
+    }
+
+    /// The tables that the files of a version name, folded.
+    pub fn tables_at(&self, version: u64) -> Vec<Table> {
+        let ddls = self.at(version).iter().filter(|entry| entry.statement.is_some());
+        ddls.flat_map(|entry| entry.names()).collect()
+    }
+
+    /// The first version above `after` with a DDL that names a table, or drops its database.
+    pub fn next_ddl_of(&self, table: &Table, after: u64) -> Option<u64> {
+        let (later, database) = (after.checked_add(1)?.., Table::new(&table.database, ""));
+        let has_ddl = |version: &u64| self.at(*version).iter().any(|entry| entry.statement.is_some());
+        let own = self.versions_of(&folded(table), later.clone()).find(has_ddl);
+        let dropped = self.files_of(&database, later).find(|entry| entry.action == action::DROP_DATABASE);
+        own.into_iter().chain(dropped.map(|entry| entry.version)).min()
+    }
+
+    /// The first DDL above `after`, and at or below `through`, that changes a table's columns.
+    pub fn first_column_change(&self, table: &Table, after: u64, through: u64) -> Option<u64> {
+        let later = self.files_of(table, after.checked_add(1)?..).take_while(|entry| entry.version <= through);
+        later.filter(|entry| action::changes_columns(entry.action)).map(|entry| entry.version).next()
+    }
+
+    /// Whether a CREATE at or below a version has this name.
+    pub fn creates(&self, table: &Table, through: u64) -> bool {
+        self.files_of(table, ..=through)
+            .any(|entry| matches!(entry.action, action::CREATE_TABLE | action::CREATE_TABLES))
+    }
+
+    /// Whether a name is in use just before and after the renames at `version`, which leave it as they found it.
+    /// `None` if no file tells.
+    pub fn exists_around(&self, table: &Table, version: u64) -> Option<bool> {
+        let name = folded(table);
+        let is_drop = |version: &u64| self.at(*version).iter().any(|entry| entry.action == action::DROP_DATABASE);
+        let database = Table::new(fold(&table.database), "");
+        let dropped = self.versions_of(&database, ..version).rfind(is_drop);
+        let next_drop = self.versions_of(&database, version..).find(is_drop).unwrap_or(u64::MAX);
+        let mut earlier = self.versions_of(&name, dropped.unwrap_or(0)..version).rev();
+        let mut later = self.versions_of(&name, version..next_drop);
+        let before = earlier.find_map(|version| self.existence(&name, version)).map(|(_, after)| after);
+        let after = || later.find_map(|version| self.existence(&name, version)).map(|(before, _)| before);
+        before.or(dropped.map(|_| false)).or_else(after)
+    }
+
+    /// Whether the name is in use before a version, and after it.
+    fn existence(&self, name: &Table, version: u64) -> Option<(bool, bool)> {
+        let mut steps: Vec<_> = self.at(version).iter().flat_map(|entry| &entry.renames).collect();
+        steps.sort_by_key(|(old, new)| (&old.database, &old.name, &new.database, &new.name));
+        steps.dedup();
+        let left = steps.iter().filter(|(old, _)| old == name).count();
+        let taken = steps.iter().filter(|(_, new)| new == name).count();
+        if left != taken {
+            return Some((left > taken, taken > left));
+        }
+        let mut own = self.at(version).iter().filter(|entry| entry.renames.is_empty() && folded(&entry.table) == *name);
+        match own.next()?.action {
+            action::CREATE_TABLE | action::CREATE_TABLES | action::RECOVER_TABLE => Some((false, true)),
+            action::CREATE_VIEW => Some((false, true)),
+            action::DROP_TABLE | action::DROP_VIEW => Some((true, false)),
+            _ => Some((true, true)),
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! A schema file: a DDL, or only the shape of a table.
+
+use ddlgate_client::Table;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{Store, layout};
+use crate::storage::trouble::{Result, held};
+
+/// TiDB's codes for kinds of DDL.
+pub(in crate::storage) mod action {
+    pub const CREATE_DATABASE: u8 = 1;
+    pub const DROP_DATABASE: u8 = 2;
+    pub const CREATE_TABLE: u8 = 3;
+    pub const DROP_TABLE: u8 = 4;
+    pub const TRUNCATE_TABLE: u8 = 11;
+    pub const MODIFY_COLUMN: u8 = 12;
+    pub const CREATE_VIEW: u8 = 21;
+    pub const DROP_VIEW: u8 = 24;
+    pub const RECOVER_TABLE: u8 = 25;
+    pub const INDEX_VISIBILITY: u8 = 41;
+    pub const EXCHANGE_PARTITION: u8 = 42;
+    pub const CREATE_TABLES: u8 = 60;
+    pub const RECOVER_DATABASE: u8 = 63;
+
+    pub fn changes_columns(action: u8) -> bool {
+        matches!(action, 5 | 6 | MODIFY_COLUMN | 37 | 38 | 61)
+    }
+
+    /// Row-id sharding, TiFlash, id caches, attributes, placement, table caches, TTL, resource groups, and TiDB's own
+    /// kinds of index. None changes a column or a row.
+    pub fn is_only_for_tidb(action: u8) -> bool {
+        matches!(action, 16 | 30 | 31 | 39 | 40 | 49..=59 | 65 | 67..=70 | 73 | 230 | 231)
+    }
+}
+
+/// The fields that come before the columns.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(in crate::storage) struct Head {
+    /// Empty for a database's DDL.
+    pub table: String,
+    pub schema: String,
+    pub table_version: u64,
+    /// Empty if the file only gives a shape.
+    pub query: String,
+    #[serde(rename = "Type")]
+    pub action: u8,
+}
+
+#[derive(Debug)]
+pub(in crate::storage) struct SchemaFile {
+    pub head: Head,
+    pub columns: Vec<Column>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+pub(in crate::storage) struct Column {
+    #[serde(rename = "ColumnName")]
+    pub name: String,
+    /// Such as `BIGINT UNSIGNED`.
+    #[serde(rename = "ColumnType")]
+    pub type_name: String,
+    #[serde(rename = "ColumnDefault")]
+    pub default: Option<Value>,
+    #[serde(rename = "ColumnPrecision")]
+    pub precision: Option<String>,
+    #[serde(rename = "ColumnScale")]
+    pub scale: Option<String>,
+    #[serde(rename = "ColumnNullable")]
+    nullable: Option<String>,
+    #[serde(rename = "ColumnIsPk")]
+    is_pk: Option<String>,
+    #[serde(rename = "ColumnElems", default)]
+    pub members: Vec<String>,
+}
+
+impl Column {
+    pub fn is_nullable(&self) -> bool {
+        self.nullable.as_deref() != Some("false")
+    }
+
+    pub fn is_in_primary_key(&self) -> bool {
+        self.is_pk.as_deref() == Some("true")
+    }
+
+    /// In upper case, and without `UNSIGNED`.
+    pub fn bare_type(&self) -> String {
+        self.type_name.split([' ', '(']).next().unwrap_or_default().to_ascii_uppercase()
+    }
+}
+
+impl Head {
+    /// Reads also a file that is damaged further down, so that its DDL can hold back its own tables and no others.
+    pub fn parse(path: &str, bytes: &[u8]) -> Result<Self> {
+        let head = serde_json::from_slice::<Self>(bytes).or_else(|error| {
+            let before_columns = memchr::memmem::find(bytes, b"\"TableColumns\"").map(|end| &bytes[..end]);
+            let closed = before_columns.and_then(|text| serde_json::from_slice(&[text, b"\"\":0}"].concat()).ok());
+            closed.ok_or_else(|| damaged(path, error))
+        })?;
+        if name_of(path).0 != head.table_version {
+            return Err(damaged(path, format!("its TableVersion, {}, is not that of its name", head.table_version)));
+        }
+        if head.query.trim().is_empty() && head.action != 0 && head.action != action::EXCHANGE_PARTITION {
+            return Err(damaged(path, format!("it is a DDL of type {}, yet its Query is empty", head.action)));
+        }
+        Ok(head)
+    }
+
+    pub fn name(&self) -> Table {
+        Table::new(&self.schema, &self.table)
+    }
+}
+
+impl SchemaFile {
+    pub fn parse(path: &str, bytes: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Body {
+            #[serde(rename = "TableColumns")]
+            columns: Option<Vec<Map<String, Value>>>,
+        }
+        let head = Head::parse(path, bytes)?;
+        let body: Body = serde_json::from_slice(bytes).map_err(|error| damaged(path, error))?;
+        let fields = body.columns.unwrap_or_default();
+        if !checksums(&head, &fields).contains(&name_of(path).1) {
+            return Err(damaged(path, "its names and columns do not have the checksum that is in its name"));
+        }
+        let columns = fields.into_iter().map(|fields| serde_json::from_value(fields.into()));
+        Ok(Self { head, columns: columns.collect::<serde_json::Result<_>>().map_err(|error| damaged(path, error))? })
+    }
+}
+
+impl Store {
+    pub async fn schema_file(&self, path: &str) -> Result<SchemaFile> {
+        SchemaFile::parse(path, &self.schema_bytes(path).await?)
+    }
+
+    pub async fn schema_head(&self, path: &str) -> Result<Head> {
+        Head::parse(path, &self.schema_bytes(path).await?)
+    }
+
+    async fn schema_bytes(&self, path: &str) -> Result<bytes::Bytes> {
+        self.read_whole(path).await?.ok_or_else(|| held!("the schema file {path} is missing; restore it"))
+    }
+}
+
+fn name_of(path: &str) -> (u64, u32) {
+    path.rsplit('/').next().and_then(layout::schema_name).unwrap_or_default()
+}
+
+fn damaged(path: &str, cause: impl std::fmt::Display) -> crate::storage::trouble::Trouble {
+    held!("the schema file {path} is damaged or half written: {cause}; restore it")
+}
+
+/// One for each way in which the text may have been escaped: not at all, as Go does, and as Go does where a default
+/// is not UTF-8.
+fn checksums(head: &Head, columns: &[Map<String, Value>]) -> [u32; 3] {
+    const ORDER: [&str; 9] = ["Id", "Name", "Type", "Default", "Precision", "Scale", "Nullable", "IsPk", "Elems"];
+    let rank = |field: &str| ORDER.iter().position(|name| field.strip_prefix("Column") == Some(name));
+    let in_order = |column: &Map<String, Value>| {
+        let mut fields: Vec<_> = column.clone().into_iter().collect();
+        fields.sort_by_key(|(field, _)| rank(field).unwrap_or(ORDER.len()));
+        Value::Object(fields.into_iter().collect())
+    };
+    let mut sorted: Vec<Value> = columns.iter().map(in_order).collect();
+    sorted.sort_by(|one, other| one["ColumnName"].as_str().cmp(&other["ColumnName"].as_str()));
+    let covered = json!({
+        "Table": head.table, "Schema": head.schema, "Version": 0,
+        "TableColumns": sorted, "TableColumnsTotal": columns.len(),
+    });
+    // A line break inside a string is escaped, so each line begins with its indentation.
+    let widen = |line: &str| " ".repeat(line.len() - line.trim_start_matches(' ').len()) + line;
+    let plain = format!("{covered:#}").split('\n').map(widen).collect::<Vec<_>>().join("\n");
+    let escape = |text: String, letter: char| text.replace(letter, &format!("\\u{:04x}", letter as u32));
+    let as_go = ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(plain.clone(), escape);
+    [plain, escape(as_go.clone(), '\u{fffd}'), as_go].map(|text| crc32fast::hash(text.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TEXT: &str = r#"{"Table":"t","Schema":"d","Version":1,"TableVersion":470000000000000201,"Query":"DROP TABLE t",
+        "Type":4,"TableColumns":[{"ColumnName":"b","ColumnType":"INT"},{"ColumnType":"CHAR","ColumnName":"a<"}],
+        "TableColumnsTotal":"2"}"#;
+    const COVERED: &str = r#"{
+    "Table": "t",
+    "Schema": "d",
+    "Version": 0,
+    "TableColumns": [
+        {
+            "ColumnName": "a\u003c",
+            "ColumnType": "CHAR"
+        },
+        {
+            "ColumnName": "b",
+            "ColumnType": "INT"
+        }
+    ],
+    "TableColumnsTotal": 2
+}"#;
+
+    fn path() -> String {
+        format!("d/t/meta/schema_470000000000000201_{:010}.json", crc32fast::hash(COVERED.as_bytes()))
+    }
+
+    #[test]
+    fn the_checksum_covers_the_columns() {
+        assert_eq!(SchemaFile::parse(&path(), TEXT.as_bytes()).unwrap().columns[1].name, "a<");
+        let error = SchemaFile::parse(&path(), TEXT.replace("INT", "BIT").as_bytes()).unwrap_err();
+        assert!(error.to_string().contains("checksum"), "{error}");
+    }
+
+    #[test]
+    fn a_file_that_is_cut_in_its_columns_still_gives_its_statement() {
+        let cut_at = |text| &TEXT.as_bytes()[..TEXT.find(text).unwrap()];
+        assert_eq!(Head::parse(&path(), cut_at("CHAR")).unwrap().query, "DROP TABLE t");
+        assert!(SchemaFile::parse(&path(), cut_at("CHAR")).is_err());
+        assert!(Head::parse(&path(), cut_at("TABLE t")).is_err());
+    }
+}

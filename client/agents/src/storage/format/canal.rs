@@ -1,0 +1,190 @@
+//! canal-json: an object for each row.
+
+use std::{borrow::Cow, fmt, sync::LazyLock};
+
+use memchr::memmem::{Finder, FinderRev};
+use mysql_async::Value;
+use serde::{Deserialize, Deserializer, de};
+
+use super::{Cell, Change, Field, Found, Kind, Layout, Operation, first_line, integer};
+use crate::storage::{
+    names::same,
+    trouble::{Result, excerpt, held},
+};
+
+/// No string can hold this, since its quotes would be escaped, and no column's value is an object.
+const STAMP: &[u8] = br#""_tidb":{"commitTs":"#;
+static STAMP_FINDER: LazyLock<FinderRev> = LazyLock::new(|| FinderRev::new(STAMP));
+/// No row can hold this, since its values are strings.
+static INSERT_FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(br#""isDdl":false,"type":"INSERT""#));
+
+#[derive(Deserialize)]
+struct Message<'a> {
+    #[serde(borrow)]
+    database: Text<'a>,
+    #[serde(borrow)]
+    table: Text<'a>,
+    #[serde(borrow, rename = "type")]
+    operation: Text<'a>,
+    #[serde(borrow)]
+    data: Option<Vec<Row<'a>>>,
+    #[serde(borrow)]
+    old: Option<Vec<Row<'a>>>,
+    #[serde(rename = "_tidb", default)]
+    extension: Option<Extension>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Extension {
+    commit_ts: Option<u64>,
+    only_handle_key: bool,
+    claim_check_location: Option<de::IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// Names and values, in the order of the file.
+struct Row<'a>(Vec<(Text<'a>, Option<Text<'a>>)>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Row<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        struct Visitor;
+        impl<'de> de::Visitor<'de> for Visitor {
+            type Value = Row<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a row")
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> std::result::Result<Row<'de>, A::Error> {
+                let mut row = Vec::with_capacity(16);
+                while let Some(entry) = map.next_entry()? {
+                    row.push(entry);
+                }
+                Ok(Row(row))
+            }
+        }
+        deserializer.deserialize_map(Visitor)
+    }
+}
+
+fn parse(line: &[u8]) -> Result<Message<'_>> {
+    let text = str::from_utf8(line).map_err(|_| held!("the line is not UTF-8"))?;
+    serde_json::from_str(text).map_err(|error| {
+        let (cause, column) = (error.to_string(), error.column());
+        let cause: String = cause.split(" at line ").next().unwrap_or_default().chars().take(200).collect();
+        held!("the line is damaged or half written, and no canal-json: {cause}, at byte {column}")
+    })
+}
+
+pub(super) fn commit_ts(line: &[u8]) -> Result<Option<u64>> {
+    let after = STAMP_FINDER.rfind(line).map(|at| &line[at + STAMP.len()..]);
+    let digits = after.and_then(|after| Some(&after[..memchr::memchr2(b'}', b',', after)?]));
+    match digits.and_then(integer) {
+        Some(commit_ts) => Ok(Some(commit_ts)),
+        None => Ok(parse(line)?.extension.and_then(|extension| extension.commit_ts)),
+    }
+}
+
+pub(super) fn is_plainly_an_insert(line: &[u8]) -> bool {
+    INSERT_FINDER.find(line).is_some()
+}
+
+/// An object shows its own end, so the file's last needs no terminator.
+pub(super) fn find(text: &[u8], terminator: Option<&str>, is_all: bool, is_stamped: bool) -> Result<Found> {
+    let Some((end, bytes)) = first_line(text, terminator).or(is_all.then_some((text.len(), text.len()))) else {
+        return Ok(Found::Unfinished { commit_ts: None });
+    };
+    if text[..end].trim_ascii().is_empty() {
+        return Ok(Found::Filler { bytes });
+    }
+    let commit_ts = if is_stamped { commit_ts(&text[..end])?.filter(|ts| *ts > 0) } else { Some(0) };
+    let unstamped = || held!("the row has no _tidb.commitTs, though those before it have one");
+    Ok(Found::Record { bytes, commit_ts: commit_ts.ok_or_else(unstamped)? })
+}
+
+pub(super) fn decode(line: &[u8], layout: &Layout, mut take: impl FnMut(Change)) -> Result<()> {
+    let message = parse(line)?;
+    layout.check_names(message.database.0.as_bytes(), message.table.0.as_bytes())?;
+    let extension = message.extension.unwrap_or_default();
+    if extension.only_handle_key || extension.claim_check_location.is_some() {
+        return Err(held!("the row has only its key; turn off the changefeed's large-message-handle"));
+    }
+    let rows = message.data.filter(|rows| !rows.is_empty()).ok_or_else(|| held!("the line has no row in \"data\""))?;
+    for (index, values) in rows.iter().enumerate() {
+        let mut row = layout.template.clone();
+        // A delete may have only its key.
+        put(values, layout, &mut row, message.operation.0 != "DELETE")?;
+        let old_values = message.old.as_ref().and_then(|old| old.get(index));
+        let (operation, is_half_of_update) = match (&*message.operation.0, old_values) {
+            ("INSERT", _) => (Operation::Insert, false),
+            ("DELETE", _) => (Operation::Delete, false),
+            ("UPDATE", None) => (Operation::Update, false),
+            ("UPDATE", Some(old_values)) => {
+                // The old row may have only the columns that changed.
+                let mut old_row = row.clone();
+                put(old_values, layout, &mut old_row, false)?;
+                take(Change { operation: Operation::Delete, is_half_of_update: true, row: old_row });
+                (Operation::Insert, true)
+            }
+            (other, _) => {
+                return Err(held!("the type {} is none of INSERT, UPDATE and DELETE", excerpt(other.as_ref())));
+            }
+        };
+        take(Change { operation, is_half_of_update, row });
+    }
+    Ok(())
+}
+
+fn put(values: &Row, layout: &Layout, row: &mut [Cell], must_be_whole: bool) -> Result<()> {
+    let fields = &layout.fields;
+    let mut is_given = vec![false; fields.len()];
+    for (place, (Text(name), text)) in values.0.iter().enumerate() {
+        let in_place = fields.get(place).is_some_and(|field| field.name == *name).then_some(place);
+        let exact = || fields.iter().position(|field| field.name == *name);
+        let Some(index) = in_place.or_else(exact).or_else(|| fields.iter().position(|field| same(&field.name, name)))
+        else {
+            return Err(held!(
+                "the row has the wrong width: its schema file has no column {}",
+                excerpt(name.as_bytes())
+            ));
+        };
+        if std::mem::replace(&mut is_given[index], true) {
+            return Err(held!("the row has the column {name:?} twice"));
+        }
+        if let Some(slot) = fields[index].slot {
+            row[slot] = Some(text.as_ref().map_or(Ok(Value::NULL), |Text(text)| value(&fields[index], text))?);
+        }
+    }
+    match is_given.iter().position(|is_given| !is_given).filter(|_| must_be_whole) {
+        None => Ok(()),
+        Some(index) => Err(held!(
+            "the row has the wrong width: it lacks the column {:?}; if column-selectors leave that out, {}",
+            fields[index].name,
+            super::settings::GIVE_CONFIG
+        )),
+    }
+}
+
+fn value(field: &Field, text: &str) -> Result<Value> {
+    let number = || integer(text.as_bytes()).ok_or_else(|| field.unfit(text.as_bytes(), "the number of its members"));
+    match field.kind {
+        Kind::Enum | Kind::Set if field.members.is_empty() => number().map(Value::UInt),
+        Kind::Enum => {
+            let member = usize::try_from(number()?).ok().and_then(|number| field.members.get(number.checked_sub(1)?));
+            member.map(Value::from).ok_or_else(|| field.unfit(text.as_bytes(), "the number of a member"))
+        }
+        Kind::Set => {
+            let mask = number()?;
+            let members = field.members.iter().zip(0..u64::BITS).filter(|(_, bit)| mask >> bit & 1 == 1);
+            Ok(members.map(|(member, _)| member.as_str()).collect::<Vec<_>>().join(",").into())
+        }
+        Kind::Binary(_) => {
+            let bytes = text.chars().map(|letter| u8::try_from(letter).ok()).collect::<Option<_>>();
+            bytes.map(Value::Bytes).ok_or_else(|| field.unfit(text.as_bytes(), "made of U+0000 to U+00FF"))
+        }
+        _ => field.value(text.as_bytes()),
+    }
+}

@@ -1,0 +1,126 @@
+//! The formats of data files, and their options.
+
+mod canal;
+mod cell;
+mod config;
+mod csv;
+mod reader;
+mod settings;
+mod sniff;
+#[cfg(test)]
+mod tests;
+
+pub(super) use cell::{Cell, Field, Kind, weight};
+pub use config::ChangefeedConfig;
+use ddlgate_client::Table;
+pub(super) use reader::{Input, RECORD_BYTES, Reader, half_written};
+pub(super) use settings::Settings;
+pub(super) use sniff::{Expected, Sniffed, sniff};
+
+use super::{
+    names::{qualified, same},
+    trouble::{Result, excerpt, held},
+};
+
+/// How the files of one lane are written.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Dialect {
+    Csv(csv::Csv),
+    CanalJson { is_stamped: bool },
+}
+
+/// Which field of a record goes to which column of the target.
+#[derive(Debug, Clone)]
+pub(super) struct Layout {
+    pub table: Table,
+    /// Those that a record has, in order.
+    pub fields: Vec<Field>,
+    /// A row before its fields are put in.
+    pub template: Vec<Cell>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Operation {
+    Insert,
+    /// With only the new row. An update that has its old row is a delete and an insert.
+    Update,
+    Delete,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Change {
+    pub operation: Operation,
+    pub is_half_of_update: bool,
+    /// One for each column of the target.
+    pub row: Vec<Cell>,
+}
+
+/// What the text at a place in a file begins with.
+#[derive(Debug, PartialEq, Eq)]
+enum Found {
+    /// Of this many bytes, with its terminator. The commit-ts is 0 if the dialect has none.
+    Record { bytes: usize, commit_ts: u64 },
+    /// A blank line or a header.
+    Filler { bytes: usize },
+    /// A record that goes on past the text.
+    Unfinished { commit_ts: Option<u64> },
+}
+
+impl Dialect {
+    pub fn is_stamped(&self) -> bool {
+        match self {
+            Self::Csv(csv) => csv.is_stamped,
+            Self::CanalJson { is_stamped } => *is_stamped,
+        }
+    }
+
+    /// A header names the columns that the changefeed selects.
+    pub fn narrow(&self, layout: &Layout) -> Result<Option<Layout>> {
+        let Self::Csv(csv::Csv { header: Some(header), delimiter, .. }) = self else { return Ok(None) };
+        let names: Vec<&str> = layout.fields.iter().map(|field| field.name.as_str()).collect();
+        if *header == names.join(delimiter) {
+            return Ok(None);
+        }
+        let field = |name: &str| {
+            let found = layout.fields.iter().find(|field| same(&field.name, name)).cloned();
+            found.ok_or_else(|| held!("the header names the column {}, which the table lacks", excerpt(name.as_ref())))
+        };
+        Ok(Some(Layout {
+            fields: header.split(delimiter.as_str()).map(field).collect::<Result<_>>()?,
+            ..layout.clone()
+        }))
+    }
+}
+
+impl Layout {
+    fn check_names(&self, database: &[u8], name: &[u8]) -> Result<()> {
+        let is = |found: &[u8], name: &str| found == name.as_bytes() || same(&String::from_utf8_lossy(found), name);
+        if is(database, &self.table.database) && is(name, &self.table.name) {
+            return Ok(());
+        }
+        Err(held!("the row is of table {} in {}, not of {}", excerpt(name), excerpt(database), qualified(&self.table)))
+    }
+}
+
+/// The length of the terminator with which the text begins. Every kind of line break is one, unless TiCDC has another.
+fn terminator_at(text: &[u8], custom: Option<&str>) -> Option<usize> {
+    match (custom, text) {
+        (Some(custom), _) => text.starts_with(custom.as_bytes()).then_some(custom.len()),
+        (None, [b'\r', b'\n', ..]) => Some(2),
+        (None, [b'\r' | b'\n', ..]) => Some(1),
+        _ => None,
+    }
+}
+
+/// The length of the first line, without and with its terminator.
+fn first_line(text: &[u8], custom: Option<&str>) -> Option<(usize, usize)> {
+    let end = match custom {
+        Some(custom) => memchr::memmem::find(text, custom.as_bytes()),
+        None => memchr::memchr2(b'\r', b'\n', text),
+    }?;
+    Some((end, end + terminator_at(&text[end..], custom)?))
+}
+
+fn integer(text: &[u8]) -> Option<u64> {
+    str::from_utf8(text).ok().filter(|text| !text.starts_with('+'))?.parse().ok()
+}

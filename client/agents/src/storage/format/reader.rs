@@ -1,0 +1,155 @@
+//! Reading a data file record by record, a piece at a time.
+
+use std::rc::Rc;
+
+use super::{Change, Dialect, Found, Layout, Settings, canal, csv::Span, first_line};
+use crate::storage::{
+    directory::{Cursor, Store},
+    trouble::{Result, Trouble, held},
+};
+
+/// Small, since many a file is opened only to see its next commit-ts. Each piece is twice the one before.
+const FIRST_PIECE_BYTES: usize = 8 << 10;
+/// Above the 120 MiB that TiDB allows a row at most.
+pub(in crate::storage) const RECORD_BYTES: usize = 128 << 20;
+
+pub(in crate::storage) struct Reader {
+    pub path: Rc<str>,
+    dialect: Rc<Dialect>,
+    /// Of the next record.
+    cursor: Cursor,
+    buffer: Vec<u8>,
+    /// Where the cursor is in the buffer.
+    start: usize,
+    piece_bytes: usize,
+    /// The length of the next record, once it has been found.
+    record: Option<usize>,
+    spans: Vec<Span>,
+}
+
+impl Reader {
+    /// `size` is the file's, now.
+    pub fn new(path: String, dialect: Rc<Dialect>, cursor: Cursor, size: u64) -> Self {
+        let cursor = if cursor.size == size { cursor } else { Cursor { size, ..Cursor::start_of(cursor.file) } };
+        let (buffer, spans) = (Vec::new(), Vec::new());
+        Self {
+            path: path.into(),
+            dialect,
+            cursor,
+            buffer,
+            start: 0,
+            piece_bytes: FIRST_PIECE_BYTES,
+            record: None,
+            spans,
+        }
+    }
+
+    pub fn cursor(&self) -> Cursor {
+        self.cursor
+    }
+
+    pub fn line(&self) -> u64 {
+        self.cursor.lines + 1
+    }
+
+    /// Names the place of the next record.
+    pub fn blame(&self, trouble: Trouble) -> Trouble {
+        trouble.at(format_args!("{}, line {}", self.path, self.line()))
+    }
+
+    /// The commit-ts of the next record, 0 if it has none, and `None` at the end of the file. A half-written record
+    /// is no trouble if it shows that it lies above `needed_through`.
+    pub async fn peek(&mut self, input: &Input<'_>, needed_through: u64) -> Result<Option<u64>> {
+        while self.record.is_none() {
+            let text = &self.buffer[self.start..];
+            let unread = self.cursor.size - self.cursor.offset - text.len() as u64;
+            // The last byte of a piece may be the first of a terminator.
+            let text = text.strip_suffix(b"\r").filter(|_| unread > 0).unwrap_or(text);
+            let terminator = input.settings.terminator();
+            let found = match &*self.dialect {
+                _ if text.is_empty() && unread == 0 => return Ok(None),
+                _ if self.cursor.offset == 0 && text.starts_with("\u{feff}".as_bytes()) => {
+                    Ok(Found::Filler { bytes: 3 })
+                }
+                Dialect::Csv(csv) => csv.find(text, terminator, &mut self.spans),
+                Dialect::CanalJson { is_stamped } => canal::find(text, terminator, unread == 0, *is_stamped),
+            };
+            match found.map_err(|trouble| self.blame(trouble))? {
+                Found::Record { commit_ts, .. } if commit_ts < self.cursor.at_least => {
+                    return Err(self.blame(held!("the commit-ts steps back to {commit_ts} inside the file")));
+                }
+                Found::Record { bytes, commit_ts } => (self.record, self.cursor.at_least) = (Some(bytes), commit_ts),
+                Found::Filler { bytes } => self.pass(bytes),
+                Found::Unfinished { .. } if unread > 0 => self.read_on(input, unread).await?,
+                Found::Unfinished { commit_ts: Some(commit_ts) } if commit_ts > needed_through => {
+                    return Ok(Some(commit_ts));
+                }
+                Found::Unfinished { .. } => return Err(self.blame(half_written())),
+            }
+        }
+        Ok(Some(self.cursor.at_least))
+    }
+
+    async fn read_on(&mut self, input: &Input<'_>, unread: u64) -> Result<()> {
+        self.buffer.drain(..self.start);
+        self.start = 0;
+        if self.buffer.len() >= RECORD_BYTES {
+            return Err(self.blame(held!("the record is over 128 MiB long, or a quote in it is never closed")));
+        }
+        let wanted = self.piece_bytes.max(self.buffer.len()).min(RECORD_BYTES / 8);
+        self.piece_bytes = (2 * self.piece_bytes).min(input.most_piece_bytes).max(FIRST_PIECE_BYTES);
+        let from = self.cursor.size - unread;
+        let piece = input.store.read(&self.path, from..from + unread.min(wanted as u64)).await?;
+        self.buffer.shrink_to(self.buffer.len() + 2 * piece.len());
+        self.buffer.reserve_exact(piece.len());
+        self.buffer.extend_from_slice(&piece);
+        Ok(())
+    }
+
+    fn pass(&mut self, bytes: usize) {
+        self.cursor.lines += memchr::memchr_iter(b'\n', &self.buffer[self.start..][..bytes]).count() as u64;
+        self.cursor.offset += bytes as u64;
+        self.start += bytes;
+    }
+
+    /// Whether the record that [`Reader::peek`] has found shows at a glance that it only inserts.
+    pub fn is_plainly_an_insert(&self) -> bool {
+        let record = &self.buffer[self.start..][..self.record.unwrap_or_default()];
+        match &*self.dialect {
+            Dialect::Csv(_) => self.spans.first().is_some_and(|span| record[span.bytes.clone()] == *b"I"),
+            Dialect::CanalJson { .. } => canal::is_plainly_an_insert(record),
+        }
+    }
+
+    /// Passes over the record that [`Reader::peek`] has found.
+    pub fn skip(&mut self) {
+        let bytes = self.record.take().unwrap_or_default();
+        self.pass(bytes);
+    }
+
+    /// Decodes the record that [`Reader::peek`] has found, and passes over it.
+    pub fn take(&mut self, layout: &Layout, settings: &Settings, mut take: impl FnMut(Change)) -> Result<()> {
+        let record = &self.buffer[self.start..][..self.record.unwrap_or_default()];
+        let decoded = match &*self.dialect {
+            Dialect::Csv(csv) => csv.decode(record, &self.spans, layout, settings).map(take),
+            Dialect::CanalJson { .. } => {
+                let end = first_line(record, settings.terminator()).map_or(record.len(), |(end, _)| end);
+                canal::decode(&record[..end], layout, &mut take)
+            }
+        };
+        decoded.map_err(|trouble| self.blame(trouble))?;
+        self.skip();
+        Ok(())
+    }
+}
+
+/// What readers share.
+pub(in crate::storage) struct Input<'a> {
+    pub store: &'a Store,
+    pub settings: &'a Settings,
+    pub most_piece_bytes: usize,
+}
+
+pub(in crate::storage) fn half_written() -> Trouble {
+    held!("the file is half written: it ends inside this record, or without its terminator")
+}

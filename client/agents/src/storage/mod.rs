@@ -1,0 +1,109 @@
+//! The agent that applies the directory of a TiCDC storage changefeed to MySQL, MariaDB or TiDB. It is both the feed's
+//! producer and a gated tier's consumer.
+
+mod apply;
+mod consumer;
+mod context;
+mod directory;
+mod format;
+mod names;
+mod producer;
+mod setup;
+mod statement;
+mod target;
+mod trouble;
+
+use std::{rc::Rc, time::Duration};
+
+use ddlgate_client::{Client, Reason};
+pub use directory::Source;
+pub use format::ChangefeedConfig;
+
+use crate::{Database, Error};
+
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Options {
+    pub feed: String,
+    pub tier: String,
+    pub source: Source,
+    pub target: Database,
+    /// Without it, the options are worked out from the files.
+    pub config: Option<ChangefeedConfig>,
+    /// TiCDC's, in which it writes TIMESTAMP values.
+    pub time_zone: String,
+    /// For a new tier: the target was seeded with all at or below this commit-ts.
+    pub start_ts: Option<u64>,
+    /// Where on the target the progress is kept.
+    pub progress_database: String,
+    /// Ends once the tier has reached the directory's checkpoint.
+    pub until_caught_up: bool,
+    /// With `until_caught_up`: fails once nothing but held work has been left for this long.
+    pub give_up_after: Duration,
+    /// All at the checkpoint itself is written too, as in a changefeed that has stopped.
+    pub includes_checkpoint: bool,
+    /// Drops the files and rows that turn up after a later DDL of their table has run.
+    pub dismisses_stale: bool,
+    /// The versions whose DDLs count as applied.
+    pub skip_ddls: Vec<u64>,
+    /// The data files that count as empty, by their paths within the directory.
+    pub skip_files: Vec<String>,
+    /// How many tables are loaded at once.
+    pub parallel: usize,
+    pub poll_interval: Duration,
+}
+
+impl Options {
+    pub fn new(feed: impl Into<String>, tier: impl Into<String>, source: Source, target: Database) -> Self {
+        Self {
+            feed: feed.into(),
+            tier: tier.into(),
+            source,
+            target,
+            config: None,
+            time_zone: "+00:00".into(),
+            start_ts: None,
+            progress_database: "ddlgate".into(),
+            until_caught_up: false,
+            give_up_after: Duration::from_secs(30),
+            includes_checkpoint: false,
+            dismisses_stale: false,
+            skip_ddls: Vec::new(),
+            skip_files: Vec::new(),
+            parallel: 4,
+            poll_interval: Duration::from_secs(1),
+        }
+    }
+}
+
+/// How far the agent has got, for a progress bar.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Load {
+    /// With the applied parts of files that are not finished.
+    pub files_done: f64,
+    pub files: u64,
+    /// Row changes that this process has applied.
+    pub rows: u64,
+    /// Tables and DDLs that wait for a cause to go away.
+    pub held: usize,
+}
+
+/// Runs until it is dropped, fails, or with [`Options::until_caught_up`] has caught up. It may be dropped, or the process
+/// killed, at any moment. `watcher` is called a few times a second.
+pub async fn run(client: Client, options: &Options, watcher: Option<&dyn Fn(Load)>) -> Result<(), Error> {
+    let client = client.with_patience(Duration::MAX);
+    loop {
+        let context = Rc::new(setup::prepare(&client, options).await?);
+        // The jobs end with their set.
+        let error = match tokio::task::LocalSet::new().run_until(consumer::follow(context.clone(), watcher)).await {
+            Err(Error::Coordinator(error)) => error,
+            ended => return ended,
+        };
+        let may_be_new = matches!(error.reason(), Some(Reason::Fenced | Reason::FeedNotFound | Reason::TierNotFound));
+        if !may_be_new || client.status(&options.feed).await.is_ok_and(|now| now.incarnation == context.incarnation) {
+            return Err(error.into());
+        }
+        tracing::warn!("the feed was rewound or made anew; going on from the target's own progress");
+    }
+}

@@ -1,0 +1,106 @@
+//! From the schema files of one version to the statements that are registered there. Every tier's process must
+//! arrive at the same ones.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use ddlgate_client::{Statement, Table};
+
+use super::rename::{self, Step, Unsolved};
+use crate::storage::{
+    context::Context,
+    directory::action,
+    names::folded,
+    statement,
+    target::definition,
+    trouble::{Result, held},
+};
+
+/// A commit timestamp has the Unix time in milliseconds above this many bits.
+pub(in crate::storage) const COUNTER_BITS: u32 = 18;
+
+/// With the table that its file names, if its text does not.
+pub(super) type Report = (Statement, Option<Table>);
+
+impl Context {
+    /// `source_position` holds the path of the schema file, where a consumer finds the DDL's type.
+    pub(super) fn statement(&self, sql: &str, database: &str, version: u64, path: &str) -> Statement {
+        let mut statement = Statement::new(sql).in_database(database);
+        statement.execute_time = UNIX_EPOCH.checked_add(Duration::from_millis(version >> COUNTER_BITS));
+        (statement.time_zone, statement.source_position) = (self.options.time_zone.clone(), path.into());
+        statement
+    }
+
+    pub(super) async fn statements_at(&self, version: u64) -> Result<Vec<Report>> {
+        let mut entries = self.directory.history.borrow().at(version).to_vec();
+        entries.retain(|entry| entry.statement.is_some());
+        let rank = |action| match action {
+            action::CREATE_DATABASE => 0,
+            action::CREATE_VIEW | action::DROP_DATABASE => 2,
+            _ => 1,
+        };
+        entries.sort_by_key(|entry| (rank(entry.action), entry.path.clone()));
+        let (mut reports, mut renames) = (Vec::<Report>::new(), Vec::<(Vec<Step>, Statement)>::new());
+        for entry in entries {
+            let head = self.directory.store.schema_head(&entry.path).await?;
+            let new = |sql| self.statement(sql, &head.schema, version, &entry.path);
+            if let Some(steps) = statement::renames(&head.query, &head.schema) {
+                // An older producer writes the whole statement under each of its tables.
+                if renames.iter().all(|(other, _)| *other != steps) {
+                    renames.push((steps, new(&head.query)));
+                }
+                continue;
+            }
+            for sql in statement::split(&head.query) {
+                let changed = statement::changed_tables(&statement::claims(sql, &head.schema));
+                let is_named =
+                    head.table.is_empty() || changed.iter().any(|table| folded(table) == folded(&head.name()));
+                let is_repeat = |(other, _): &Report| {
+                    other.sql == sql && statement::changed_tables(&statement::claims(sql, &other.database)) == changed
+                };
+                if !reports.iter().any(is_repeat) {
+                    reports.push((new(sql), (!is_named).then(|| head.name())));
+                }
+            }
+        }
+        reports.extend(self.one_rename(version, renames).await?.map(|statement| (statement, None)));
+        Ok(reports)
+    }
+
+    async fn one_rename(&self, version: u64, mut renames: Vec<(Vec<Step>, Statement)>) -> Result<Option<Statement>> {
+        let steps: Vec<Step> = renames.iter().flat_map(|(steps, _)| steps.clone()).collect();
+        let Some((_, mut whole)) = renames.pop() else { return Ok(None) };
+        let order = if renames.is_empty() { (0..steps.len()).collect() } else { self.order(version, &steps).await? };
+        whole.sql = statement::rename_all(order.iter().map(|index| &steps[*index]));
+        Ok(Some(whole))
+    }
+
+    async fn order(&self, version: u64, steps: &[Step]) -> Result<Vec<usize>> {
+        let mut in_use = Vec::new();
+        for (name, by_steps) in rename::names_in_use(steps) {
+            let by_files = || self.directory.history.borrow().exists_around(&name, version);
+            let is_in_use = match by_steps.or_else(by_files) {
+                Some(is_in_use) => is_in_use,
+                // No DDL of the feed changes whether it is in use, so every seeded target knows.
+                None => {
+                    let spelled = steps.iter().map(|(old, _)| old).find(|old| folded(old) == name).unwrap_or(&name);
+                    let mut session = self.target.session().await?;
+                    let exists = definition(&mut session, spelled).await?.is_some();
+                    self.target.give_back(session);
+                    exists
+                }
+            };
+            in_use.extend(is_in_use.then_some(name));
+        }
+        rename::order(steps, in_use.into_iter()).map_err(|unsolved| {
+            let cause = match unsolved {
+                Unsolved::Impossible => "fit in no order: TiCDC may have overwritten one, or the target lacks a table",
+                Unsolved::Ambiguous => "fit in several orders, which end differently",
+            };
+            let steps: String = statement::rename_all(steps.iter()).chars().take(1000).collect();
+            held!(
+                "the steps of the rename at {version} ({steps}) {cause}. Put the upstream's whole statement in the \
+                 Query of each of its schema files, and start the agent again"
+            )
+        })
+    }
+}

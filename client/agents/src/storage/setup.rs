@@ -1,0 +1,98 @@
+//! Finding out where the tier stands, from the coordinator, the target's own progress and the options.
+
+use std::cell::Cell;
+
+use ddlgate_client::{
+    Client, Dialect, FeedOptions, TierMode,
+    proto::{GetStatusResponse, TierStatus},
+};
+
+use super::{
+    Options,
+    context::Context,
+    directory::{Directory, Store},
+    format::Settings,
+    target::{Progress, Target},
+    trouble::{Result, held},
+};
+use crate::{Error, database::until_connected};
+
+pub(super) async fn prepare(client: &Client, options: &Options) -> std::result::Result<Context, Error> {
+    let directory = Directory::new(Store::open(&options.source)?);
+    let status = ensure_feed(client, &options.feed).await?;
+    let open = async || Ok(open_target(options, &status).await?);
+    let began = tokio::time::Instant::now();
+    let (target, progress) = until_connected(&options.target, async || match open().await {
+        Err(Error::Disconnected(cause)) if options.until_caught_up && began.elapsed() >= options.give_up_after => {
+            Err(Error::Unsuitable(format!("no connection to {}: {cause}; check --target", options.target)))
+        }
+        opened => opened,
+    })
+    .await?;
+    Ok(Context {
+        options: options.clone(),
+        client: client.clone(),
+        incarnation: status.incarnation,
+        directory,
+        settings: Settings::new(options.config.clone()),
+        target,
+        progress,
+        rows_applied: Cell::default(),
+    })
+}
+
+async fn ensure_feed(client: &Client, feed: &str) -> std::result::Result<GetStatusResponse, Error> {
+    crate::setup::ensure_feed_of(client, feed, &FeedOptions::new(Dialect::Tidb), "changefeed").await
+}
+
+async fn open_target(options: &Options, status: &GetStatusResponse) -> Result<(Target, Progress)> {
+    let Options { feed, tier: name, progress_database: database, .. } = options;
+    let tier = status.tiers.iter().find(|tier| tier.tier == *name);
+    if tier.is_some_and(|tier| tier.mode() != TierMode::Gated || tier.consumers.len() != 1) {
+        return Err(held!("tier {name:?} is not a gated tier with one consumer; give this target a tier of its own"));
+    }
+    // Where an operator has created or reset the tier, if no agent has moved it since.
+    let placed_at = tier.filter(|tier| !has_run(tier)).map_or(status.initial_watermark, |tier| tier.checkpoint);
+    let target = Target::open(&options.target, &options.time_zone).await?;
+    let mut session = target.connect().await?;
+    let mut progress = loop {
+        if let Some(progress) = Progress::find(&mut session, database, feed, name).await? {
+            break progress;
+        }
+        if let Some(tier) = tier.filter(|tier| has_run(tier)) {
+            return Err(held!(
+                "tier {name:?} has reached {}, but this target has no progress of it in the database {database:?}. \
+                 Give a new target a new --tier, or say what it holds with `ddlgate tier reset {name} --checkpoint`",
+                tier.checkpoint
+            ));
+        }
+        Progress::begin(&mut session, database, feed, name, options.start_ts.unwrap_or(0).max(placed_at)).await?;
+    };
+    if placed_at > 0 && placed_at != progress.start {
+        let (start, reached) = (progress.start, progress.reached(&mut session).await?);
+        if reached > placed_at && (reached > start || placed_at < start) && options.start_ts != Some(start) {
+            return Err(held!(
+                "tier {name:?} begins at {placed_at}, but the target's progress runs from {start} to {reached}. If the \
+                 target was rebuilt, run `{}` there; if not, give --start-ts {start}",
+                progress.sql_to_forget()
+            ));
+        }
+        if reached <= placed_at {
+            progress.move_start(&mut session, placed_at).await?;
+        }
+    }
+    if let Some(start_ts) = options.start_ts.filter(|start_ts| *start_ts > progress.start) {
+        return Err(held!(
+            "--start-ts is {start_ts}, but the tier began on this target at {}. If the target was seeded anew, give a \
+             new --tier",
+            progress.start
+        ));
+    }
+    target.give_back(session);
+    Ok((target, progress))
+}
+
+/// The agent reports every position in words too, and creating or resetting a tier leaves those empty.
+fn has_run(tier: &TierStatus) -> bool {
+    tier.consumers.iter().any(|consumer| !consumer.source_position.is_empty())
+}

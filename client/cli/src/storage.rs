@@ -1,0 +1,128 @@
+//! `ddlgate agent storage`: its flags, and its progress bar.
+
+use std::{
+    fs,
+    io::{self, IsTerminal, Write},
+    path::PathBuf,
+    sync::OnceLock,
+    time::Duration,
+};
+
+use clap::builder::FalseyValueParser;
+use ddlgate_agents::storage::{self, ChangefeedConfig, Load, Options, Source};
+use ddlgate_client::Client;
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+
+use crate::{Result, login::Login};
+
+const STEPS_PER_FILE: u64 = 1000;
+
+static BAR: OnceLock<ProgressBar> = OnceLock::new();
+
+// The URLs are plain strings here, since clap would print a value that it cannot parse, secret and all.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The changefeed's feed, which all of its tiers share. It is created if it is missing
+    #[arg(long, env = "DDLGATE_FEED")]
+    feed: String,
+    /// This target's name, which no other may have. The tier is created if it is missing
+    #[arg(long, env = "DDLGATE_TIER", value_name = "NAME")]
+    tier: String,
+    /// The changefeed's directory: a path, or its sink URI, such as s3://BUCKET/PREFIX?endpoint=URL
+    #[arg(long, env = "DDLGATE_SOURCE", hide_env_values = true, value_name = "DIR|URI")]
+    source: String,
+    /// The MySQL or MariaDB to write to, as mysql://USER@HOST:PORT or mysql://USER@localhost?socket=PATH
+    #[arg(long, env = "DDLGATE_TARGET", hide_env_values = true, value_name = "URL")]
+    target: String,
+    /// TiCDC's own TOML for this changefeed, for the options that the files leave in doubt
+    #[arg(long, env = "DDLGATE_CHANGEFEED_CONFIG", value_name = "FILE")]
+    changefeed_config: Option<PathBuf>,
+    /// The time zone of the TiCDC server, in which it writes TIMESTAMP values
+    #[arg(long, env = "DDLGATE_TIME_ZONE", default_value = "+00:00", value_name = "ZONE", allow_hyphen_values = true)]
+    time_zone: String,
+    /// For a new tier: the target was seeded with everything at or below this commit-ts
+    #[arg(long, env = "DDLGATE_START_TS", value_name = "TSO")]
+    start_ts: Option<u64>,
+    /// Exit once the tier has reached the directory's checkpoint
+    #[arg(long, env = "DDLGATE_UNTIL_CAUGHT_UP", value_parser = FalseyValueParser::new())]
+    until_caught_up: bool,
+    /// With --until-caught-up: fail once nothing but held work has been left for this long
+    #[arg(long, env = "DDLGATE_GIVE_UP_AFTER", default_value_t = 30, value_name = "SECONDS")]
+    give_up_after: u32,
+    /// Also apply what lies at the checkpoint itself. Only for a changefeed that has stopped
+    #[arg(long, env = "DDLGATE_INCLUDE_CHECKPOINT", value_parser = FalseyValueParser::new())]
+    include_checkpoint: bool,
+    /// Drop the files and rows that turn up after a later DDL of their table, instead of stopping
+    #[arg(long, env = "DDLGATE_DISMISS_STALE", value_parser = FalseyValueParser::new())]
+    dismiss_stale: bool,
+    /// Count the DDLs of this version as applied, without running them
+    #[arg(long, env = "DDLGATE_SKIP_DDL", value_name = "VERSION", value_delimiter = ',')]
+    skip_ddl: Vec<u64>,
+    /// Count this data file as empty. Its path is the one within the directory
+    #[arg(long, env = "DDLGATE_SKIP_FILE", value_name = "PATH")]
+    skip_file: Vec<String>,
+    /// How many tables to load at once
+    #[arg(long, env = "DDLGATE_PARALLEL", default_value_t = 4, value_name = "TABLES")]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..))]
+    parallel: u8,
+    /// The pause between two looks at the directory
+    #[arg(long, env = "DDLGATE_POLL_MS", default_value_t = 1000, value_name = "MILLISECONDS")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    poll_ms: u32,
+    /// The database on the target in which the agent keeps its progress
+    #[arg(long, env = "DDLGATE_PROGRESS_DATABASE", default_value = "ddlgate", value_name = "NAME")]
+    progress_database: String,
+}
+
+pub async fn run(client: Client, args: Args, login: &Login, stop: impl Future<Output = ()>) -> Result<()> {
+    let mut options = Options::new(args.feed, args.tier, Source::new(&args.source)?, login.database(&args.target)?);
+    if let Some(file) = args.changefeed_config {
+        let text = fs::read_to_string(&file)
+            .map_err(|error| format!("cannot read {file:?}: {error}; give the changefeed's TOML, in UTF-8"))?;
+        options.config = Some(ChangefeedConfig::from_toml(&text)?);
+    }
+    (options.time_zone, options.start_ts) = (args.time_zone, args.start_ts);
+    (options.until_caught_up, options.includes_checkpoint) = (args.until_caught_up, args.include_checkpoint);
+    options.give_up_after = Duration::from_secs(args.give_up_after.into());
+    (options.dismisses_stale, options.skip_ddls, options.skip_files) =
+        (args.dismiss_stale, args.skip_ddl, args.skip_file);
+    (options.parallel, options.poll_interval) = (args.parallel.into(), Duration::from_millis(args.poll_ms.into()));
+    options.progress_database = args.progress_database;
+
+    let watcher = io::stderr().is_terminal().then_some(&show as &dyn Fn(Load));
+    let ended = tokio::select! {
+        ended = storage::run(client, &options, watcher) => ended.map_err(Into::into),
+        // A script must not take an interrupted load for a finished one.
+        () = stop => if options.until_caught_up { Err("stopped before catching up".into()) } else { Ok(()) },
+    };
+    BAR.get().inspect(|bar| bar.finish_and_clear());
+    ended
+}
+
+fn show(load: Load) {
+    let style = || ProgressStyle::with_template("{wide_bar} {percent:>3}% {msg}").expect("the template is valid");
+    let bar = BAR.get_or_init(|| ProgressBar::new(0).with_style(style()));
+    bar.set_length(load.files.saturating_mul(STEPS_PER_FILE));
+    bar.set_position((load.files_done * STEPS_PER_FILE as f64) as u64);
+    let held = if load.held > 0 { format!(", {} held", load.held) } else { String::new() };
+    bar.set_message(format!(
+        "{} of {} files, {} rows{held}",
+        load.files_done as u64,
+        load.files,
+        HumanCount(load.rows)
+    ));
+}
+
+/// Standard error, for a log that shares it with the progress bar.
+pub struct AboveBar;
+
+impl Write for AboveBar {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let write = || io::stderr().write_all(line).map(|()| line.len());
+        BAR.get().map_or_else(write, |bar| bar.suspend(write))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stderr().flush()
+    }
+}
