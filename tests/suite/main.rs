@@ -1,6 +1,7 @@
 //! ddlgate's programs as real processes, against real MariaDB servers. `tests/run` installs what they need.
 
 mod access;
+mod changefeed;
 mod changefeed_producer;
 mod cli;
 mod client;

@@ -1,11 +1,13 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use tempfile::TempDir;
 
 use super::{Action, Change, Options, SchemaFile, Shape, Step};
+use crate::{FEED, Gate, MariaDb};
 
 /// A sink's directory in a temporary folder. Each file appears whole, as it does in an object store.
 pub struct Directory {
@@ -66,6 +68,16 @@ impl Directory {
         let path = self.write(format!("{folder}/{name}"), bytes);
         self.write(format!("{folder}/{index}"), name + "\n");
         path
+    }
+
+    /// `ddlgate agent storage` for this directory.
+    pub fn agent(&self, gate: &Gate, tier: &str, target: &MariaDb) -> Command {
+        let mut agent = gate.cli(&format!("agent storage --feed {FEED} --tier {tier} --target {}", target.url("root")));
+        agent.arg("--source").arg(self.path()).args(["--time-zone", self.options.time_zone, "--poll-ms", "30"]);
+        if self.options.gives_config {
+            agent.arg("--changefeed-config").arg(self.config_path());
+        }
+        agent
     }
 
     pub fn take(&self, step: &Step) {
