@@ -19,7 +19,5 @@ mod schemas;
 mod serving;
 mod sessions;
 mod tail;
-mod tail_process;
-mod tail_types;
 mod tls;
 mod watch;
