@@ -4,10 +4,11 @@ use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use encoding_rs::*;
 
-/// By MariaDB's names.
-static ENCODINGS: [(&str, &Encoding); 25] = [
+/// By the servers' names.
+static ENCODINGS: [(&str, &Encoding); 27] = [
     ("utf8mb4", UTF_8),
     ("utf8mb3", UTF_8),
+    ("utf8", UTF_8),
     ("binary", UTF_8),
     ("latin1", WINDOWS_1252),
     ("latin2", ISO_8859_2),
@@ -25,6 +26,7 @@ static ENCODINGS: [(&str, &Encoding); 25] = [
     ("tis620", WINDOWS_874),
     ("gbk", GBK),
     ("gb2312", GBK),
+    ("gb18030", GB18030),
     ("big5", BIG5),
     ("sjis", SHIFT_JIS),
     ("cp932", SHIFT_JIS),

@@ -1,4 +1,4 @@
-//! Connecting to a MariaDB server.
+//! Connecting to a MariaDB or MySQL server.
 
 use std::{fmt, time::Duration};
 
@@ -43,23 +43,25 @@ impl Database {
         Ok(Self { opts: opts.ssl_opts(tls).into() })
     }
 
+    /// Refuses MySQL.
     pub(crate) async fn connect(&self) -> Result<Session> {
         match self.connect_to_any().await? {
             (session, Dialect::Mariadb, _) => Ok(session),
-            (_, _, version) => {
-                Err(Error::Unsuitable(format!("the server's version is {version:?}; the agents need MariaDB")))
-            }
+            (_, _, version) => Err(Error::Unsuitable(format!(
+                "the server's version is {version:?}; a guard is for MariaDB, since only that alters in two phases"
+            ))),
         }
     }
 
     /// Takes MySQL too, and says which server and version it is.
     pub(crate) async fn connect_to_any(&self) -> Result<(Session, Dialect, String)> {
-        let mut session = Session(within(CONNECT_TIMEOUT, Conn::new(self.opts.clone())).await?);
+        let mut session = Session(within(CONNECT_TIMEOUT, Conn::new(self.opts.clone())).await?, Dialect::Unspecified);
         let version: String = session.one("SELECT VERSION()").await?;
         let (dialect, time_limit) = match version.contains("MariaDB") {
             true => (Dialect::Mariadb, "max_statement_time"),
             false => (Dialect::Mysql, "max_execution_time"),
         };
+        session.1 = dialect;
         // The server's defaults must not change what a query means, cut its answer short, or interrupt a stop.
         session.run(&format!("SET SESSION sql_mode = '', {time_limit} = 0, sql_select_limit = {}", u64::MAX)).await?;
         Ok((session, dialect, version))
@@ -82,7 +84,7 @@ impl fmt::Debug for Database {
 }
 
 /// A connection whose queries time out, so that a silent peer counts as a lost one.
-pub(crate) struct Session(pub Conn);
+pub(crate) struct Session(pub Conn, Dialect);
 
 impl Session {
     pub async fn rows<T: FromRow + Send + 'static>(&mut self, sql: &str) -> Result<Vec<T>> {
@@ -112,8 +114,41 @@ impl Session {
         text.parse().map_err(|invalid| Error::Unsuitable(format!("@@{variable} is {text:?}, but {invalid}")))
     }
 
+    /// GTIDs, or on a MySQL without them a file and offset.
+    pub async fn end_of_log(&mut self) -> Result<GtidPosition> {
+        if self.1 == Dialect::Mariadb {
+            return self.gtid_position("gtid_binlog_pos").await;
+        }
+        match self.one::<String>("SELECT @@global.gtid_mode").await?.as_str() {
+            "ON" => return self.gtid_position("gtid_executed").await,
+            "ON_PERMISSIVE" => {
+                let cure = "finish the change to ON or OFF, and start a new feed if the old one counted the other way";
+                return Err(Error::Unsuitable(format!("the server has gtid_mode=ON_PERMISSIVE; {cure}")));
+            }
+            _ => {}
+        }
+        let sql = if self.0.server_version() >= (8, 2, 0) { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" };
+        let Some(row) = self.rows::<mysql_async::Row>(sql).await?.pop() else {
+            return Err(Error::Unsuitable("the server has neither GTIDs nor a binary log, and so no position".into()));
+        };
+        let end = || Some(format!("{}:{}", row.get_opt::<String, _>(0)?.ok()?, row.get_opt::<u64, _>(1)?.ok()?));
+        end().and_then(|end| end.parse().ok()).ok_or_else(|| unexpected_answer(sql))
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.1
+    }
+
     pub async fn ignores_name_case(&mut self) -> Result<bool> {
         self.one("SELECT @@lower_case_table_names > 0").await
+    }
+}
+
+pub(crate) fn for_parser(dialect: Dialect) -> ddlgate_sql::Dialect {
+    match dialect {
+        Dialect::Mariadb => ddlgate_sql::Dialect::MariaDb,
+        Dialect::Tidb => ddlgate_sql::Dialect::TiDb,
+        _ => ddlgate_sql::Dialect::MySql,
     }
 }
 
@@ -128,7 +163,9 @@ pub(crate) fn literal(text: &str) -> String {
 }
 
 pub(crate) fn unexpected_answer(sql: &str) -> Error {
-    Error::Unsuitable(format!("the server's answer to {sql:?} has an unexpected shape; check that it is MariaDB"))
+    Error::Unsuitable(format!(
+        "the server's answer to {sql:?} has an unexpected shape; check that it is MySQL or MariaDB"
+    ))
 }
 
 pub(crate) async fn within<T>(limit: Duration, request: impl Future<Output = mysql_async::Result<T>>) -> Result<T> {

@@ -145,7 +145,7 @@ async fn execute(
 }
 
 async fn until_reported(client: &Client, feed: &str, session: &mut Session) -> Result<()> {
-    let position = session.gtid_position("gtid_binlog_pos").await?.position();
+    let position = session.end_of_log().await?.position();
     loop {
         let status = client.status(feed).await?;
         let has_a_producer = status.producers.iter().any(|producer| !producer.source_position.is_empty());

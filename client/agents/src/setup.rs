@@ -4,9 +4,9 @@ use ddlgate_client::{Client, Dialect, FeedOptions, Reason, proto::GetStatusRespo
 
 use crate::{Error, error::Result};
 
-/// A feed that exists keeps its settings, as long as it is a MariaDB feed.
+/// A feed that exists keeps its settings, as long as it has the same dialect.
 pub(crate) async fn ensure_feed(client: &Client, feed: &str, options: &FeedOptions) -> Result<GetStatusResponse> {
-    ensure_feed_of(client, feed, options, "MariaDB").await
+    ensure_feed_of(client, feed, options, if options.dialect == Dialect::Mysql { "MySQL" } else { "MariaDB" }).await
 }
 
 /// The same for any dialect. `upstream` names the source to people.

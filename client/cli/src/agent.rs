@@ -51,8 +51,8 @@ enum Agent {
         /// The primary, as mysql://USER@HOST:PORT
         #[arg(long, env = "DDLGATE_SOURCE", hide_env_values = true, value_name = "URL")]
         source: String,
-        /// Where a new feed begins: now, earliest, or after a GTID position. A feed that has begun resumes
-        #[arg(long, env = "DDLGATE_FROM", default_value = "now", value_name = "now|earliest|GTID")]
+        /// Where a new feed begins: now, earliest, or after a GTID position, a GTID set or FILE:OFFSET. A feed that has begun resumes
+        #[arg(long, env = "DDLGATE_FROM", default_value = "now", value_name = "now|earliest|POSITION")]
         from: binlog::StartAt,
         /// Which of the feed's producers this is [default: its only one]
         #[arg(long, env = "DDLGATE_PRODUCER", value_name = "NAME")]

@@ -10,9 +10,13 @@ use jiff::{SignedDuration, Timestamp};
 const TSO_COUNTER_BITS: u32 = 18;
 
 pub fn parse(dialect: Dialect, text: &str) -> Result<u64, String> {
+    let in_log = |is_of_mysql| {
+        let place = text.parse::<GtidPosition>().ok().filter(|_| !text.trim().is_empty());
+        place.filter(|place| place.is_of_mysql() == is_of_mysql).as_ref().map(GtidPosition::position)
+    };
     let (own_form, example) = match dialect {
-        Dialect::Mariadb => (mariadb_gtids(text), ", or a GTID position such as 0-1-12"),
-        Dialect::Mysql => (mysql_gtid_set(text).or_else(|| mysql_file_offset(text)), ", a GTID set, or FILE:OFFSET"),
+        Dialect::Mariadb => (in_log(false), ", or a GTID position such as 0-1-12"),
+        Dialect::Mysql => (in_log(true), ", a GTID set, or FILE:OFFSET"),
         _ => (None, ", such as a commit TSO"),
     };
     text.parse()
@@ -21,43 +25,21 @@ pub fn parse(dialect: Dialect, text: &str) -> Result<u64, String> {
         .ok_or_else(|| format!("{text:?} is no position of this feed; give a number{example}"))
 }
 
-fn mariadb_gtids(text: &str) -> Option<u64> {
-    text.parse().ok().filter(|_| !text.trim().is_empty()).as_ref().map(GtidPosition::position)
-}
-
-/// `UUID[:TAG]:1-5:7,UUID:…`
-fn mysql_gtid_set(text: &str) -> Option<u64> {
-    let mut transactions = 0u64;
-    for server in text.split(',') {
-        let (uuid, parts) = server.trim().split_once(':')?;
-        if uuid.len() != 36 || !uuid.chars().all(|letter| letter.is_ascii_hexdigit() || letter == '-') {
-            return None;
-        }
-        let is_tag = |part: &&str| part.starts_with(|letter: char| letter.is_ascii_alphabetic() || letter == '_');
-        for interval in parts.split(':').filter(|part| !is_tag(part)) {
-            let (first, last) = interval.split_once('-').unwrap_or((interval, interval));
-            let length = last.parse::<u64>().ok()?.checked_sub(first.parse().ok()?)?;
-            transactions = transactions.checked_add(length)?.checked_add(1)?;
-        }
-    }
-    transactions.checked_mul(POSITIONS_PER_TRANSACTION)
-}
-
-fn mysql_file_offset(text: &str) -> Option<u64> {
-    let (file, offset) = text.rsplit_once(':')?;
-    let number: u32 = file.rsplit_once('.')?.1.parse().ok()?;
-    Some(u64::from(number) << 32 | u64::from(offset.parse::<u32>().ok()?))
-}
-
 /// Shows the positions of one feed. A sum of GTIDs cannot be taken apart, so it relies on what agents have reported.
 pub struct Positions {
     dialect: Dialect,
+    /// A MySQL feed may go by offsets, and only what an agent has reported tells.
+    counts_transactions: bool,
     reported: HashMap<u64, String>,
 }
 
 impl Positions {
     pub fn of(status: &GetStatusResponse) -> Self {
-        let mut positions = Self { dialect: status.dialect(), reported: HashMap::new() };
+        let mut positions = Self {
+            dialect: status.dialect(),
+            counts_transactions: status.dialect() == Dialect::Mariadb,
+            reported: HashMap::new(),
+        };
         for consumer in status.tiers.iter().flat_map(|tier| &tier.consumers) {
             positions.learn(consumer.seen_through, &consumer.source_position);
         }
@@ -70,6 +52,9 @@ impl Positions {
     fn learn(&mut self, position: u64, own_form: &str) {
         if !own_form.is_empty() {
             self.reported.insert(position, own_form.into());
+            // A file's name has a dot, and a GTID set has none.
+            self.counts_transactions |=
+                self.dialect == Dialect::Mysql && own_form.contains(':') && !own_form.contains('.');
         }
     }
 
@@ -87,7 +72,7 @@ impl Positions {
     pub fn show(&self, position: u64, reported: &str) -> String {
         match self.own_form(position, reported) {
             Some(own_form) => format!("{position} ({own_form})"),
-            None if self.dialect == Dialect::Mariadb && position >= POSITIONS_PER_TRANSACTION => {
+            None if self.counts_transactions && position >= POSITIONS_PER_TRANSACTION => {
                 format!("{position} (transaction {})", position / POSITIONS_PER_TRANSACTION)
             }
             None => position.to_string(),
@@ -97,8 +82,8 @@ impl Positions {
     pub fn show_lag(&self, lag: u64) -> String {
         match (self.dialect, lag.div_ceil(POSITIONS_PER_TRANSACTION)) {
             (_, 0) => "none".into(),
-            (Dialect::Mariadb, 1) => "1 transaction".into(),
-            (Dialect::Mariadb, transactions) => format!("{transactions} transactions"),
+            (_, 1) if self.counts_transactions => "1 transaction".into(),
+            (_, transactions) if self.counts_transactions => format!("{transactions} transactions"),
             (Dialect::Tidb, _) if lag >> TSO_COUNTER_BITS > 0 => {
                 format!("{:#}", SignedDuration::from_millis((lag >> TSO_COUNTER_BITS) as i64))
             }
@@ -136,7 +121,7 @@ mod tests {
 
     #[test]
     fn a_tso_shows_as_a_time() {
-        let positions = Positions { dialect: Dialect::Tidb, reported: HashMap::new() };
+        let positions = Positions { dialect: Dialect::Tidb, counts_transactions: false, reported: HashMap::new() };
         assert_eq!(positions.show(1_700_000_000_500 << 18 | 7, ""), "445644800131072007 (2023-11-14T22:13:20.5Z)");
         assert_eq!(positions.show_lag(90_000 << 18), "1m 30s");
     }

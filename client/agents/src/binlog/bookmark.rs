@@ -16,6 +16,8 @@ pub(super) struct Bookmark {
     pub replay_after: Option<GtidPosition>,
     /// Those that are open at `at`.
     pub temporary: TemporaryTables,
+    /// If `at` is an offset: the id of the server that began its file, and the time. Any log may have a file of that name.
+    pub file_origin: Option<(u32, u32)>,
 }
 
 impl fmt::Display for Bookmark {
@@ -23,6 +25,7 @@ impl fmt::Display for Bookmark {
         // The prefix keeps the token of an empty log from being empty, which would mean "not begun".
         write!(f, "at={}", self.at)?;
         self.replay_after.as_ref().map_or(Ok(()), |earlier| write!(f, " replay={earlier}"))?;
+        self.file_origin.map_or(Ok(()), |(server, time)| write!(f, " file={server}:{time}"))?;
         if self.temporary.is_empty() { Ok(()) } else { write!(f, " temporary={}", self.temporary) }
     }
 }
@@ -35,9 +38,9 @@ impl FromStr for Bookmark {
         let token = token.strip_prefix("at=").unwrap_or(token);
         let (token, temporary) = token.split_once(" temporary=").unwrap_or((token, ""));
         let temporary = temporary.parse().map_err(|_| InvalidGtid::Malformed)?;
-        Ok(match token.split_once(" replay=") {
-            Some((at, earlier)) => Self { at: at.parse()?, replay_after: Some(earlier.parse()?), temporary },
-            None => Self { at: token.parse()?, replay_after: None, temporary },
-        })
+        let (token, file) = token.split_once(" file=").unwrap_or((token, ""));
+        let file_origin = file.split_once(':').and_then(|(server, time)| server.parse().ok().zip(time.parse().ok()));
+        let (at, earlier) = token.split_once(" replay=").map_or((token, None), |(at, earlier)| (at, Some(earlier)));
+        Ok(Self { at: at.parse()?, replay_after: earlier.map(str::parse).transpose()?, temporary, file_origin })
     }
 }

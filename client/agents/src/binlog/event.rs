@@ -1,12 +1,14 @@
-//! Binlog events, short of their rows. The driver frames them, but knows none of MariaDB's own types.
+//! Binlog events, short of their rows. The driver cuts them apart, but knows none of MariaDB's own types.
 
-use std::io::Read;
+use ddlgate_sql::Dialect;
+use mysql_async::binlog::{BinlogChecksumAlg, EventFlags};
 
-use flate2::bufread::{DeflateDecoder, ZlibDecoder};
-use mysql_async::binlog::{BinlogChecksumAlg, EventFlags, events::Event as RawEvent};
-
-use super::query::Query;
-use crate::{GtidPosition, InvalidGtid, gtid::Gtid};
+pub(crate) use super::{bytes::Bytes, framing::RawEvent};
+use super::{framing::Opening, query::Query};
+use crate::{
+    GtidPosition, InvalidGtid,
+    gtid::{DomainGtid, Gtid},
+};
 
 /// What is wrong with an event. None of these quotes a statement, which might hold a password.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -26,8 +28,14 @@ pub enum Unreadable {
     Incident,
     #[error("a DDL is not valid text in its character set {0:?}, or that set is not supported")]
     Text(String),
-    #[error("GTID {0} does not follow the one before it in its domain")]
+    #[error("GTID {0} comes again, or goes back in its domain")]
     GtidOutOfOrder(String),
+    #[error("the source's gtid_mode has changed, and a feed cannot count both with GTIDs and without")]
+    GtidMode,
+    #[error("a file has grown past 4 GiB, where offsets end; such transactions need gtid_mode=ON")]
+    FileTooLarge,
+    #[error("the file is not the one of this name that the feed has read, so the log was reset or is another server's")]
+    AnotherFile,
     #[error("{0}")]
     Misplaced(&'static str),
     #[error(transparent)]
@@ -50,10 +58,11 @@ pub(crate) enum Event<'a> {
     FileBegins(GtidPosition),
     GroupBegins(GroupHeader),
     Query(Query<'a>),
-    /// A commit, or without `xid` the end of the first half of an XA transaction.
-    GroupEnds {
+    Commits {
         xid: Option<u64>,
     },
+    /// The end of the first half of an XA transaction.
+    Prepares,
     Content(Content),
     Housekeeping,
 }
@@ -70,7 +79,10 @@ pub(crate) enum Content {
 
 #[derive(Debug, Clone)]
 pub(crate) struct GroupHeader {
+    /// Without GTIDs it stands in for the real one, which [`RawEvent::name_of_ended`] gives, and lies beyond it.
     pub gtid: Gtid,
+    /// The id of the server on which it ran first.
+    pub origin: u32,
     /// The group ends with its one statement, and has no commit.
     pub standalone: bool,
     pub phase: Option<Phase>,
@@ -96,7 +108,15 @@ pub(crate) mod kind {
     pub const TABLE_MAP: u8 = 19;
     pub const INCIDENT: u8 = 26;
     pub const HEARTBEAT: u8 = 27;
+    pub const ROWS_QUERY: u8 = 29;
+    pub const MYSQL_GTID: u8 = 33;
+    pub const ANONYMOUS_GTID: u8 = 34;
+    pub const PREVIOUS_GTIDS: u8 = 35;
+    pub const VIEW_CHANGE: u8 = 37;
     pub const XA_PREPARE: u8 = 38;
+    pub const TRANSACTION_PAYLOAD: u8 = 40;
+    pub const HEARTBEAT_V2: u8 = 41;
+    pub const TAGGED_GTID: u8 = 42;
     pub const ANNOTATE_ROWS: u8 = 160;
     pub const BINLOG_CHECKPOINT: u8 = 161;
     pub const GTID: u8 = 162;
@@ -108,8 +128,11 @@ pub(crate) mod kind {
     pub const STATEMENT_VALUES: [u8; 3] = [5, 13, 14];
     /// APPEND_BLOCK, DELETE_FILE and BEGIN_LOAD_QUERY.
     pub const LOAD_DATA: [u8; 3] = [9, 11, 17];
-    /// Write, update and delete in two versions, plain and compressed.
-    pub const ROWS: [u8; 12] = [23, 24, 25, 30, 31, 32, 166, 167, 168, 169, 170, 171];
+    /// Write, update and delete in two versions, plain and compressed, and MySQL's update of parts of JSON values.
+    pub const ROWS: [u8; 13] = [23, 24, 25, 30, 31, 32, 39, 166, 167, 168, 169, 170, 171];
+    /// What can follow the end of a transaction in MySQL's stream.
+    pub const BETWEEN_TRANSACTIONS: [u8; 9] =
+        [STOP, ROTATE, INCIDENT, HEARTBEAT, HEARTBEAT_V2, MYSQL_GTID, ANONYMOUS_GTID, TAGGED_GTID, PREVIOUS_GTIDS];
 }
 
 impl<'a> Event<'a> {
@@ -117,13 +140,19 @@ impl<'a> Event<'a> {
         let (header, mut body) = (raw.header(), Bytes(raw.data()));
         let kind = header.event_type_raw();
         // The server makes these up as it sends, not always under the checksum setting of the file at hand.
-        if header.flags().contains(EventFlags::LOG_EVENT_ARTIFICIAL_F) && matches!(kind, kind::ROTATE | kind::GTID_LIST)
-            || matches!(kind, kind::HEARTBEAT | kind::START_ENCRYPTION)
-        {
-            return Ok(Self::Housekeeping);
+        let is_made_up = header.flags().contains(EventFlags::LOG_EVENT_ARTIFICIAL_F)
+            && matches!(kind, kind::ROTATE | kind::GTID_LIST)
+            || matches!(kind, kind::HEARTBEAT | kind::HEARTBEAT_V2 | kind::START_ENCRYPTION);
+        if !is_made_up {
+            verify_checksum(raw)?;
         }
-        verify_checksum(raw)?;
+        match raw.opens.as_ref().map_err(Clone::clone)?.as_deref() {
+            Some(Opening::File(before)) => return Ok(Self::FileBegins(before.clone())),
+            Some(Opening::Group(header)) => return Ok(Self::GroupBegins(header.clone())),
+            None => {}
+        }
         Ok(match kind {
+            _ if is_made_up => Self::Housekeeping,
             kind::FORMAT_DESCRIPTION => {
                 let (_binlog_version, padded) = (body.u16()?, body.take(50)?);
                 let version = padded.split(|byte| *byte == 0).next().unwrap_or_default();
@@ -131,18 +160,26 @@ impl<'a> Event<'a> {
             }
             kind::GTID_LIST => Self::FileBegins(gtid_list(body)?),
             kind::GTID => Self::GroupBegins(group_header(body, header.server_id())?),
-            kind::QUERY => Self::Query(Query::decode(body, &header, false)?),
-            kind::COMPRESSED_QUERY => Self::Query(Query::decode(body, &header, true)?),
-            kind::XID => Self::GroupEnds { xid: Some(body.u64()?) },
-            kind::XA_PREPARE => Self::GroupEnds { xid: None },
+            kind::QUERY => Self::Query(Query::decode(body, &header, raw.dialect, false)?),
+            kind::COMPRESSED_QUERY => Self::Query(Query::decode(body, &header, raw.dialect, true)?),
+            kind::XID => Self::Commits { xid: Some(body.u64()?) },
+            // MySQL logs XA COMMIT … ONE PHASE in this way too.
+            kind::XA_PREPARE if body.u8()? != 0 => Self::Commits { xid: None },
+            kind::XA_PREPARE => Self::Prepares,
             kind::STOP | kind::ROTATE | kind::BINLOG_CHECKPOINT => Self::Housekeeping,
             kind::INCIDENT => return Err(Unreadable::Incident),
             kind::EXECUTE_LOAD_QUERY => Self::Content(Content::LoadData),
             kind::TABLE_MAP => Self::Content(Content::TableMap),
-            kind::ANNOTATE_ROWS => Self::Content(Content::Context),
+            // The events of a compressed transaction follow it one by one.
+            kind::ANNOTATE_ROWS | kind::ROWS_QUERY | kind::VIEW_CHANGE | kind::TRANSACTION_PAYLOAD => {
+                Self::Content(Content::Context)
+            }
             _ if kind::ROWS.contains(&kind) => Self::Content(Content::Rows),
             _ if kind::STATEMENT_VALUES.contains(&kind) || kind::LOAD_DATA.contains(&kind) => {
                 Self::Content(Content::Context)
+            }
+            _ if raw.dialect == Dialect::MySql && header.flags().contains(EventFlags::LOG_EVENT_IGNORABLE_F) => {
+                Self::Housekeeping
             }
             _ => return Err(Unreadable::UnknownType(kind)),
         })
@@ -152,7 +189,8 @@ impl<'a> Event<'a> {
 fn verify_checksum(raw: &RawEvent) -> Result<(), Unreadable> {
     match raw.footer().get_checksum_alg() {
         Ok(Some(algorithm @ BinlogChecksumAlg::BINLOG_CHECKSUM_ALG_CRC32))
-            if raw.checksum() != Some(raw.calc_checksum(algorithm).to_le_bytes()) =>
+            if raw.footer().get_checksum_enabled()
+                && raw.checksum() != Some(raw.calc_checksum(algorithm).to_le_bytes()) =>
         {
             Err(Unreadable::Checksum)
         }
@@ -165,7 +203,7 @@ fn gtid_list(mut body: Bytes) -> Result<GtidPosition, Unreadable> {
     const COUNT_BITS: u32 = (1 << 28) - 1;
     let mut position = GtidPosition::default();
     for _ in 0..body.u32()? & COUNT_BITS {
-        position.raise_to(Gtid { domain: body.u32()?, server: body.u32()?, sequence: body.u64()? })?;
+        position.raise_to(DomainGtid { domain: body.u32()?, server: body.u32()?, sequence: body.u64()? })?;
     }
     Ok(position)
 }
@@ -179,7 +217,10 @@ fn group_header(mut body: Bytes, server: u32) -> Result<GroupHeader, Unreadable>
     const EXTRA_COMMIT: u8 = 0x04;
     const EXTRA_ROLLBACK: u8 = 0x08;
 
-    let gtid = Gtid { sequence: body.u64()?, domain: body.u32()?, server };
+    let gtid = DomainGtid { sequence: body.u64()?, domain: body.u32()?, server };
+    if gtid.sequence == 0 {
+        return Err(Unreadable::GtidOutOfOrder(gtid.to_string()));
+    }
     let flags = body.u8()?;
     if flags & HAS_COMMIT_ID != 0 {
         body.u64()?;
@@ -203,57 +244,5 @@ fn group_header(mut body: Bytes, server: u32) -> Result<GroupHeader, Unreadable>
         EXTRA_ROLLBACK => Some(Phase::Rollback { start_sequence: body.u64()? }),
         _ => return Err(Unreadable::Malformed),
     };
-    Ok(GroupHeader { gtid, standalone: flags & STANDALONE != 0, phase, xa })
-}
-
-/// What is left of an event's body. Numbers are little-endian.
-pub(crate) struct Bytes<'a>(pub &'a [u8]);
-
-impl<'a> Bytes<'a> {
-    pub fn take(&mut self, count: usize) -> Result<&'a [u8], Unreadable> {
-        self.0.split_off(..count).ok_or(Unreadable::Malformed)
-    }
-
-    pub fn take_counted(&mut self) -> Result<&'a [u8], Unreadable> {
-        let count = self.u8()?;
-        self.take(count.into())
-    }
-
-    pub fn number(&mut self, width: usize) -> Result<u64, Unreadable> {
-        Ok(self.take(width)?.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte)))
-    }
-
-    pub fn big_endian(&mut self, width: usize) -> Result<u64, Unreadable> {
-        Ok(self.take(width)?.iter().fold(0, |number, byte| number << 8 | u64::from(*byte)))
-    }
-
-    /// All that is left, which is compressed. The first byte says how many more hold the inflated length, and whether
-    /// zlib's wrapper is left out.
-    pub fn inflate(mut self) -> Result<Vec<u8>, Unreadable> {
-        let header = self.u8()?;
-        let length = self.big_endian(usize::from(header & 0x07).min(4))?;
-        let mut inflated = Vec::new();
-        let read = match header & 0xF8 {
-            0x80 => ZlibDecoder::new(self.0).take(length + 1).read_to_end(&mut inflated),
-            0x88 => DeflateDecoder::new(self.0).take(length + 1).read_to_end(&mut inflated),
-            _ => return Err(Unreadable::Malformed),
-        };
-        if read.is_ok_and(|read| read as u64 == length) { Ok(inflated) } else { Err(Unreadable::Malformed) }
-    }
-
-    pub fn u8(&mut self) -> Result<u8, Unreadable> {
-        Ok(self.number(1)? as u8)
-    }
-
-    pub fn u16(&mut self) -> Result<u16, Unreadable> {
-        Ok(self.number(2)? as u16)
-    }
-
-    pub fn u32(&mut self) -> Result<u32, Unreadable> {
-        Ok(self.number(4)? as u32)
-    }
-
-    pub fn u64(&mut self) -> Result<u64, Unreadable> {
-        self.number(8)
-    }
+    Ok(GroupHeader { gtid: gtid.into(), origin: server, standalone: flags & STANDALONE != 0, phase, xa })
 }

@@ -1,12 +1,15 @@
-//! The producer that reads a MariaDB primary's binary log.
+//! The producer that reads a MariaDB or MySQL primary's binary log.
 
 mod bookmark;
+mod bytes;
 pub(crate) mod event;
+mod framing;
 mod import;
 pub(crate) mod query;
 mod reader;
 mod reporter;
 pub(crate) mod source;
+mod stream;
 mod system_zone;
 mod temporary;
 #[cfg(test)]
@@ -100,6 +103,7 @@ pub async fn run(client: Client, options: &Options) -> std::result::Result<Infal
 async fn join(client: &Client, options: &Options, importer: &mut Importer<'_>) -> Result<Reporter> {
     let source = Source::connect(options).await?;
     let mut feed = feed_options(source.ignores_name_case);
+    feed.dialect = source.dialect;
     let is_now = options.start_at == StartAt::Now;
     let mut first_choice = None;
     if !feed_exists(client, &options.feed).await? {
@@ -177,7 +181,7 @@ async fn follow(reporter: &mut Reporter, importer: &mut Importer<'_>, options: &
     let sound = match (&error, reader.bookmark()) {
         (Error::Disconnected(_) | Error::Unreadable { .. }, all) => Some(all),
         (Error::EventRefused { .. }, all) => {
-            all.replay_after.map(|at| Bookmark { at, replay_after: None, temporary: all.temporary })
+            all.replay_after.clone().map(|at| Bookmark { at, replay_after: None, ..all })
         }
         _ => None,
     };

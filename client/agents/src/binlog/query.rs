@@ -20,10 +20,13 @@ const SQL_MODES: &str = "REAL_AS_FLOAT PIPES_AS_CONCAT ANSI_QUOTES IGNORE_SPACE 
     STRICT_TRANS_TABLES STRICT_ALL_TABLES NO_ZERO_IN_DATE NO_ZERO_DATE ALLOW_INVALID_DATES ERROR_FOR_DIVISION_BY_ZERO \
     TRADITIONAL NO_AUTO_CREATE_USER HIGH_NOT_PRECEDENCE NO_ENGINE_SUBSTITUTION PAD_CHAR_TO_FULL_LENGTH \
     EMPTY_STRING_IS_NULL SIMULTANEOUS_ASSIGNMENT TIME_ROUND_FRACTIONAL";
+/// MySQL shares the bits below this one, and has a use of its own for it.
+const TIME_TRUNCATE_FRACTIONAL: usize = 32;
 
 const NO_FOREIGN_KEY_CHECKS: u32 = 1 << 26;
 /// Older servers leave it clear whatever the setting is.
 const EXPLICIT_DEFAULTS_FOR_TIMESTAMP: u32 = 1 << 24;
+const ROWS_FOLLOW: &str = " START TRANSACTION";
 
 pub(crate) struct Query<'a> {
     pub text: Cow<'a, [u8]>,
@@ -31,6 +34,7 @@ pub(crate) struct Query<'a> {
     pub thread: u32,
     /// It is set on all that opened a temporary table, and on some that did not.
     pub is_thread_specific: bool,
+    dialect: Dialect,
     database: &'a [u8],
     seconds: u32,
     variables: Variables<'a>,
@@ -40,6 +44,8 @@ pub(crate) struct Query<'a> {
 struct Variables<'a> {
     sql_mode: u64,
     flags: Option<u32>,
+    /// MySQL logs it with the statements that it bears on.
+    explicit_defaults: Option<bool>,
     client_collation: Option<u16>,
     connection_collation: Option<u16>,
     server_collation: Option<u16>,
@@ -52,14 +58,19 @@ struct Variables<'a> {
 }
 
 impl<'a> Query<'a> {
-    pub fn decode(mut body: Bytes<'a>, header: &BinlogEventHeader, is_compressed: bool) -> Result<Self, Unreadable> {
+    pub fn decode(
+        mut body: Bytes<'a>,
+        header: &BinlogEventHeader,
+        dialect: Dialect,
+        is_compressed: bool,
+    ) -> Result<Self, Unreadable> {
         let (thread, _duration) = (body.u32()?, body.u32()?);
         let (database_length, _error_code, variables_length) = (body.u8()?, body.u16()?, body.u16()?);
         let variables = Variables::decode(Bytes(body.take(variables_length.into())?))?;
         let (database, _nul) = (body.take(database_length.into())?, body.u8()?);
         let text = if is_compressed { body.inflate()?.into() } else { body.0.into() };
         let is_thread_specific = header.flags().contains(EventFlags::LOG_EVENT_THREAD_SPECIFIC_F);
-        Ok(Self { text, thread, is_thread_specific, database, seconds: header.timestamp(), variables })
+        Ok(Self { text, thread, is_thread_specific, dialect, database, seconds: header.timestamp(), variables })
     }
 
     /// How a transaction without a transactional table ends.
@@ -68,19 +79,25 @@ impl<'a> Query<'a> {
     }
 
     fn sql_mode(&self) -> String {
-        let modes = SQL_MODES.split(' ').enumerate().filter(|(bit, _)| self.variables.sql_mode >> bit & 1 == 1);
-        modes.map(|(_, name)| name).collect::<Vec<_>>().join(",")
+        let is_set = |bit: usize| self.variables.sql_mode >> bit & 1 == 1;
+        let modes = SQL_MODES.split(' ').enumerate().filter(|(bit, _)| is_set(*bit));
+        let names = modes.filter_map(|(bit, name)| match (self.dialect, bit) {
+            (Dialect::MariaDb, _) | (_, ..TIME_TRUNCATE_FRACTIONAL) => Some(name),
+            (_, bit) => (bit == TIME_TRUNCATE_FRACTIONAL).then_some("TIME_TRUNCATE_FRACTIONAL"),
+        });
+        names.collect::<Vec<_>>().join(",")
     }
 
     /// Keywords are ASCII in every client character set, so telling statements apart needs no exact decoding.
     fn skim<T>(&self, read: impl FnOnce(&str, &Session) -> T) -> T {
         let (database, sql_mode) = (String::from_utf8_lossy(self.database), self.sql_mode());
-        let session = Session { dialect: Dialect::MariaDb, database: &database, sql_mode: &sql_mode };
+        let session = Session { dialect: self.dialect, database: &database, sql_mode: &sql_mode };
         read(&String::from_utf8_lossy(&self.text), &session)
     }
 
     pub fn is_ddl(&self) -> bool {
-        self.skim(ddlgate_sql::is_ddl)
+        // MySQL opens every transaction with it, so it is worth a short cut.
+        *self.text != *b"BEGIN" && self.skim(ddlgate_sql::is_ddl)
     }
 
     /// Only names in UTF-8 come out right.
@@ -97,12 +114,16 @@ impl<'a> Query<'a> {
 
         // Crash recovery logs an ALTER with no time, and as latin1 whatever the client had sent.
         let is_recovered = self.seconds == 0;
-        let sql = match str::from_utf8(&self.text) {
+        let mut sql = match str::from_utf8(&self.text) {
             Ok(text) if text.is_ascii() || is_recovered => text.to_owned(),
             _ => charsets
                 .decode(self.variables.client_collation, &self.text)
                 .map_err(|set| Unreadable::Text(set.into()))?,
         };
+        // MySQL ends the DDL of a CREATE TABLE … SELECT with words that only a replica's applier can run.
+        if self.dialect == Dialect::MySql && sql.starts_with("CREATE TABLE ") && sql.ends_with(ROWS_FOLLOW) {
+            sql.truncate(sql.len() - ROWS_FOLLOW.len());
+        }
         let mut statement = Statement::new(sql).in_database(String::from_utf8_lossy(self.database));
         let since_epoch = Duration::from_secs(self.seconds.into()) + Duration::from_micros(self.variables.microseconds);
         statement.execute_time = (!is_recovered).then(|| SystemTime::UNIX_EPOCH + since_epoch);
@@ -110,7 +131,7 @@ impl<'a> Query<'a> {
         statement.sql_mode = self.sql_mode();
         // The session of a recovered ALTER is the server's own, not the one that ran it.
         if !is_recovered {
-            statement.variables = self.variables.by_name(charsets, version);
+            statement.variables = self.variables.by_name(charsets, self.dialect, version);
         }
         statement.variables.extend((!version.is_empty()).then(|| ("version".into(), version.into())));
         Ok(Some(statement))
@@ -130,7 +151,8 @@ impl<'a> Variables<'a> {
                     variables.server_collation = Some(bytes.u16()?);
                 }
                 5 => variables.time_zone = bytes.take_counted()?,
-                128 => variables.microseconds = bytes.number(3)?,
+                13 | 128 => variables.microseconds = bytes.number(3)?,
+                16 => variables.explicit_defaults = Some(bytes.u8()? != 0),
                 18 => variables.utf8mb4_collation = Some(bytes.u16()?),
                 131 => {
                     let pairs = usize::from(bytes.u8()?);
@@ -148,9 +170,15 @@ impl<'a> Variables<'a> {
                 // The locale, and the database's collation.
                 7 | 8 => drop(bytes.take(2)?),
                 // The tables of a multi-table update, and the XID of a DDL.
-                9 | 129 => drop(bytes.take(8)?),
+                9 | 17 | 129 => drop(bytes.take(8)?),
                 // The invoker's user and host.
                 11 => drop((bytes.take_counted()?, bytes.take_counted()?)),
+                // The databases that it touches, or in their place a number that says that they are too many.
+                12 => {
+                    for _ in 0..Some(bytes.u8()?).filter(|count| *count <= 16).unwrap_or(0) {
+                        bytes.take(memchr::memchr(0, bytes.0).ok_or(Unreadable::Malformed)? + 1)?;
+                    }
+                }
                 // New variables are written last, so that a reader can stop at the first that it does not know.
                 _ => break,
             }
@@ -159,10 +187,12 @@ impl<'a> Variables<'a> {
     }
 
     /// Whatever the log does not fix is left out.
-    fn by_name(&self, charsets: &Charsets, version: &str) -> BTreeMap<String, String> {
+    fn by_name(&self, charsets: &Charsets, dialect: Dialect, version: &str) -> BTreeMap<String, String> {
         let collation = |id: Option<u16>| charsets.collation(id?).map(|collation| collation.name.clone());
         let switch = |is_on| if is_on { "ON" } else { "OFF" }.to_owned();
-        let explicit_defaults = self.flags.map(|flags| flags & EXPLICIT_DEFAULTS_FOR_TIMESTAMP != 0);
+        let flagged = self.flags.map(|flags| flags & EXPLICIT_DEFAULTS_FOR_TIMESTAMP != 0);
+        let flagged =
+            flagged.filter(|is_on| dialect == Dialect::MariaDb && (*is_on || logs_explicit_defaults(version)));
         let default_collation = |pair: &[u8]| {
             let mut ids = Bytes(pair);
             Some(format!("{}={}", charsets.collation(ids.u16().ok()?)?.charset, collation(ids.u16().ok())?))
@@ -176,10 +206,7 @@ impl<'a> Variables<'a> {
             ("default_collation_for_utf8mb4", collation(self.utf8mb4_collation)),
             ("character_set_collations", default_collations.map(|pairs| pairs.join(","))),
             ("foreign_key_checks", self.flags.map(|flags| switch(flags & NO_FOREIGN_KEY_CHECKS == 0))),
-            (
-                "explicit_defaults_for_timestamp",
-                explicit_defaults.filter(|is_on| *is_on || logs_explicit_defaults(version)).map(switch),
-            ),
+            ("explicit_defaults_for_timestamp", self.explicit_defaults.or(flagged).map(switch)),
         ];
         all.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
     }

@@ -1,11 +1,10 @@
 //! Turns a stream of events into what a feed must know. Reading does no I/O.
 
 use ddlgate_client::Statement;
-use mysql_async::binlog::events::Event as RawEvent;
 
 use super::{
     bookmark::Bookmark,
-    event::{Event, GroupHeader, Phase, Unreadable},
+    event::{Event, GroupHeader, Phase, RawEvent, Unreadable},
     query::Query,
     source::Source,
     system_zone::SystemZone,
@@ -18,13 +17,12 @@ pub(super) enum Entry {
     Logged {
         position: u64,
         gtid: Gtid,
+        /// The id of the server on which it ran first.
+        origin: u32,
         change: Change,
     },
     /// Whatever the server had open when its last run ended is dead. A clean stop leaves nothing open.
-    Restart {
-        server: u32,
-        last_position: u64,
-    },
+    Restart { server: u32, last_position: u64 },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,14 +36,18 @@ pub(super) enum Change {
 pub(super) struct Reader {
     /// The end of the last whole group.
     at: GtidPosition,
-    before_last_group: Option<GtidPosition>,
+    /// It trails `at` by `last_group`, since a copy of a large GTID set for each group would be slow.
+    before_last_group: GtidPosition,
+    last_group: Option<Gtid>,
     group: Option<Group>,
     restarted: Option<u32>,
     charsets: Charsets,
     /// Of the server that wrote the file at hand.
     version: String,
-    /// When that server began the file, in seconds since 1970.
-    file_began: u32,
+    /// That server's id, and when it began the file, in seconds since 1970.
+    file_origin: (u32, u32),
+    /// The same for the file in which `at` lies, and the number of that file. Only a log without GTIDs needs it.
+    known_file: Option<(u32, (u32, u32))>,
     zone: Option<SystemZone>,
     ignores_name_case: bool,
     temporary: TemporaryTables,
@@ -63,13 +65,15 @@ struct Group {
 impl Reader {
     pub fn new(after: GtidPosition, charsets: Charsets) -> Self {
         Self {
-            at: after,
-            before_last_group: None,
+            at: after.clone(),
+            before_last_group: after,
+            last_group: None,
             group: None,
             restarted: None,
             charsets,
             version: String::new(),
-            file_began: 0,
+            file_origin: (0, 0),
+            known_file: None,
             zone: None,
             ignores_name_case: false,
             temporary: TemporaryTables::default(),
@@ -84,6 +88,7 @@ impl Reader {
             ignores_name_case: source.ignores_name_case,
             temporary: bookmark.temporary.clone(),
             replay_through: bookmark.at.clone(),
+            known_file: bookmark.at.as_offset().map(|at| at.file).zip(bookmark.file_origin),
             ..Self::new(after.clone(), source.charsets.clone())
         })
     }
@@ -95,8 +100,9 @@ impl Reader {
     pub fn bookmark(&self) -> Bookmark {
         Bookmark {
             at: self.at.clone(),
-            replay_after: self.before_last_group.clone(),
+            replay_after: self.last_group.map(|_| self.before_last_group.clone()),
             temporary: self.temporary.clone(),
+            file_origin: self.known_file.map(|(_, origin)| origin),
         }
     }
 
@@ -104,7 +110,12 @@ impl Reader {
     pub fn read(&mut self, raw: &RawEvent) -> Result<Vec<Entry>, Unreadable> {
         match Event::decode(raw)? {
             Event::FormatDescription { restarted, version } => {
-                (self.version, self.file_began) = (String::from_utf8_lossy(version).into(), raw.header().timestamp());
+                self.version = String::from_utf8_lossy(version).into();
+                self.file_origin = (raw.header().server_id(), raw.header().timestamp());
+                let known = self.known_file.filter(|(file, _)| raw.end.is_some_and(|end| end.file == *file));
+                if known.is_some_and(|(_, origin)| origin != self.file_origin) {
+                    return Err(Unreadable::AnotherFile);
+                }
                 self.restarted = restarted;
                 if restarted.is_some() {
                     // The server died while it wrote this group, and rolled it back.
@@ -116,12 +127,16 @@ impl Reader {
                 if let Some(server) = self.restarted.filter(|_| before.contains_all(&self.replay_through)) {
                     self.temporary.forget_server(server);
                 }
+                // The end of a log that goes by offsets moves with each new file, written to or not.
+                if let Some(end) = raw.end.map(Gtid::Anonymous).filter(|end| !self.at.contains(*end)) {
+                    self.pass(end)?;
+                }
                 let restart = |server| Entry::Restart { server, last_position: before.position() };
                 return Ok(self.restarted.take().filter(|_| before.position() > 0).map(restart).into_iter().collect());
             }
             Event::GroupBegins(header) => self.begin_group(header)?,
-            Event::Query(query) => return self.read_query(&query),
-            Event::GroupEnds { .. } => return self.end_group(),
+            Event::Query(query) => return self.read_query(&query, raw),
+            Event::Commits { .. } | Event::Prepares => return self.end_group(raw),
             Event::Content(_) if self.group.is_none() => return Err(Unreadable::OUTSIDE_A_GROUP),
             Event::Content(_) | Event::Housekeeping => {}
         }
@@ -135,7 +150,7 @@ impl Reader {
         if self.restarted.is_some() {
             return Err(Unreadable::Misplaced("a file has no GTID list"));
         }
-        if self.at.contains(header.gtid) || header.gtid.sequence == 0 {
+        if self.at.contains(header.gtid) {
             return Err(Unreadable::GtidOutOfOrder(header.gtid.to_string()));
         }
         self.group = Some(Group { header, ddls: Vec::new(), temporary: None });
@@ -143,15 +158,14 @@ impl Reader {
     }
 
     /// The text decides what is a DDL. The group's DDL flag is missing on an ALTER that crash recovery logged.
-    fn read_query(&mut self, query: &Query) -> Result<Vec<Entry>, Unreadable> {
+    fn read_query(&mut self, query: &Query, raw: &RawEvent) -> Result<Vec<Entry>, Unreadable> {
         let group = self.group.as_mut().ok_or(Unreadable::OUTSIDE_A_GROUP)?;
         if query.ends_transaction() {
-            return self.end_group();
+            return self.end_group(raw);
         }
         if let Some(mut statement) = query.ddl(&self.charsets, &self.version)? {
-            let gtid = group.header.gtid;
-            statement.source_position = gtid.to_string();
-            if let Some(zone) = self.zone.as_ref().filter(|zone| zone.was_in_force(gtid.server, self.file_began)) {
+            let (gtid, origin) = (raw.name_of_ended(&group.header), group.header.origin);
+            if let Some(zone) = self.zone.as_ref().filter(|zone| zone.was_in_force(origin, self.file_origin.1)) {
                 zone.resolve(&mut statement);
             }
             // Only a real table is altered in two phases.
@@ -159,16 +173,19 @@ impl Reader {
                 group.ddls.push(statement);
             } else {
                 let temporary = group.temporary.get_or_insert_with(|| self.temporary.clone());
-                let mut session = temporary.session(gtid.server, query.thread, self.ignores_name_case);
-                group.ddls.extend(session.real_part(statement, query.is_thread_specific));
+                let mut session = temporary.session(origin, query.thread, self.ignores_name_case);
+                group.ddls.extend(session.real_part(statement, raw.dialect, query.is_thread_specific));
             }
         }
-        if group.header.standalone { self.end_group() } else { Ok(Vec::new()) }
+        if group.header.standalone { self.end_group(raw) } else { Ok(Vec::new()) }
     }
 
-    fn end_group(&mut self) -> Result<Vec<Entry>, Unreadable> {
-        let Group { header: GroupHeader { gtid, standalone, phase, .. }, mut ddls, temporary } =
-            self.group.take().ok_or(Unreadable::OUTSIDE_A_GROUP)?;
+    fn end_group(&mut self, raw: &RawEvent) -> Result<Vec<Entry>, Unreadable> {
+        let Group { header, mut ddls, temporary } = self.group.take().ok_or(Unreadable::OUTSIDE_A_GROUP)?;
+        let (gtid, GroupHeader { origin, standalone, phase, .. }) = (raw.name_of_ended(&header), header);
+        for statement in &mut ddls {
+            statement.source_position = gtid.to_string();
+        }
         let mut only_ddl = || ddls.pop().ok_or(Unreadable::Misplaced("a phase of an ALTER has no statement"));
         let changes = match phase {
             Some(Phase::Start) => vec![Change::Start(only_ddl()?)],
@@ -176,14 +193,25 @@ impl Reader {
             Some(Phase::Rollback { start_sequence }) => vec![Change::Rollback { start_sequence }],
             None => (0..).zip(ddls).map(|(ordinal, statement)| Change::Ddl { ordinal, statement }).collect(),
         };
-        let mut after = self.at.clone();
-        after.raise_to(gtid)?;
+        self.pass(gtid)?;
         // At one position rows come before DDLs, but the rows of a CREATE TABLE … SELECT need their table first.
-        let position = after.position() - u64::from(!standalone && phase.is_none());
+        let position = self.at.position() - u64::from(!standalone && phase.is_none());
         if let Some(temporary) = temporary {
             self.temporary = temporary;
         }
-        self.before_last_group = Some(std::mem::replace(&mut self.at, after));
-        Ok(changes.into_iter().map(|change| Entry::Logged { position, gtid, change }).collect())
+        Ok(changes.into_iter().map(|change| Entry::Logged { position, gtid, origin, change }).collect())
+    }
+
+    fn pass(&mut self, gtid: Gtid) -> Result<(), Unreadable> {
+        self.at.raise_to(gtid)?;
+        if let Some(previous) = self.last_group.replace(gtid) {
+            self.before_last_group.raise_to(previous)?;
+        }
+        if let Gtid::Anonymous(end) = gtid
+            && self.known_file.is_none_or(|(file, _)| file < end.file)
+        {
+            self.known_file = Some((end.file, self.file_origin));
+        }
+        Ok(())
     }
 }

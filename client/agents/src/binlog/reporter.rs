@@ -8,7 +8,11 @@ use super::{
     bookmark::Bookmark,
     reader::{Change, Entry},
 };
-use crate::{Error, GtidPosition, POSITIONS_PER_TRANSACTION, error::Result, gtid::Gtid};
+use crate::{
+    Error, GtidPosition, POSITIONS_PER_TRANSACTION,
+    error::Result,
+    gtid::{DomainGtid, Gtid},
+};
 
 /// Begins a resume token while there may be schemas left to import.
 const IMPORTING: &str = "importing ";
@@ -30,7 +34,8 @@ impl Reporter {
         // A commit that follows a wrong crash report still counts, so orphans may end too.
         for state in [AlterState::Open, AlterState::Orphaned] {
             for alter in client.alters(feed, 0, Some(state)).await? {
-                if let Some(gtid) = alter.statement.and_then(|statement| statement.source_position.parse::<Gtid>().ok())
+                if let Some(gtid) =
+                    alter.statement.and_then(|statement| statement.source_position.parse::<DomainGtid>().ok())
                 {
                     starts.insert((gtid.domain, gtid.sequence), alter.start_position);
                 }
@@ -111,8 +116,8 @@ impl Reporter {
     pub async fn report(&mut self, entry: Entry) -> Result<()> {
         match entry {
             Entry::Logged { position, .. } if position <= self.watermark() => Ok(()),
-            Entry::Logged { position, gtid, change } => {
-                self.register(position, gtid, change).await.map_err(|refusal| match refusal.reason() {
+            Entry::Logged { position, gtid, origin, change } => {
+                self.register(position, gtid, origin, change).await.map_err(|refusal| match refusal.reason() {
                     Some(Reason::Fenced | Reason::FeedNotFound) => refusal.into(),
                     _ => Error::EventRefused { gtid: gtid.to_string(), refusal },
                 })
@@ -128,7 +133,9 @@ impl Reporter {
         }
     }
 
-    async fn register(&mut self, position: u64, gtid: Gtid, change: Change) -> ddlgate_client::Result<()> {
+    async fn register(&mut self, position: u64, gtid: Gtid, origin: u32, change: Change) -> ddlgate_client::Result<()> {
+        // Only MariaDB alters in two phases.
+        let (domain, sequence) = gtid.in_domain().map_or((0, 0), |gtid| (gtid.domain, gtid.sequence));
         let producer = &mut self.producer;
         match change {
             Change::Ddl { ordinal, statement } => {
@@ -137,12 +144,12 @@ impl Reporter {
             }
             Change::Start(statement) => {
                 tracing::info!(%gtid, "ALTER started");
-                self.starts.insert((gtid.domain, gtid.sequence), position);
-                producer.start_alter(position, &statement, &gtid.server.to_string()).await
+                self.starts.insert((domain, sequence), position);
+                producer.start_alter(position, &statement, &origin.to_string()).await
             }
             Change::Commit { start_sequence, statement } => {
                 tracing::info!(%gtid, start_sequence, "ALTER committed");
-                match self.starts.remove(&(gtid.domain, start_sequence)) {
+                match self.starts.remove(&(domain, start_sequence)) {
                     Some(start) => producer.commit_alter(position, start, &statement).await,
                     // It started before the feed did.
                     None => producer.register_ddl(position, &statement).await.map(drop),
@@ -150,7 +157,7 @@ impl Reporter {
             }
             Change::Rollback { start_sequence } => {
                 tracing::info!(%gtid, start_sequence, "ALTER rolled back");
-                match self.starts.remove(&(gtid.domain, start_sequence)) {
+                match self.starts.remove(&(domain, start_sequence)) {
                     Some(start) => producer.rollback_alter(position, start).await,
                     None => Ok(()),
                 }

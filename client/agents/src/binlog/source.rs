@@ -1,51 +1,57 @@
-//! The connection to the primary, and the stream of its binary log.
+//! The connection to the primary, and where its binary log begins and ends.
 
-use std::time::Duration;
+use ddlgate_client::Dialect;
+use mysql_async::Row;
 
-use futures_util::StreamExt;
-use mysql_async::{BinlogStream, BinlogStreamRequest, binlog::events::Event as RawEvent};
-
+pub(crate) use super::stream::Stream;
 use super::{Options, event::Event, system_zone::SystemZone};
 use crate::{
     Error, GtidPosition,
     charsets::Charsets,
-    database::{Session, within},
+    database::{Session, unexpected_answer},
     error::{Result, code},
+    gtid::{FileOffset, GtidSet},
 };
-
-const HEARTBEAT: Duration = Duration::from_secs(1);
-/// The server sends nothing while it looks for the start position in a large file.
-const SILENCE: Duration = Duration::from_secs(30);
-/// With less, the server replaces its GTID events by comments, and says nothing.
-const UNDERSTANDS_GTIDS: u8 = 4;
 
 pub(crate) struct Source {
     session: Session,
     server_id: u32,
-    /// Where the log ended when we connected.
+    pub dialect: Dialect,
+    /// Where the log ended when we connected. To ask whether it has a position, use [`Self::reaches`].
     pub end: GtidPosition,
+    /// MySQL sends a transaction before it counts it as executed. This is `end` with those that were in between.
+    sent: GtidPosition,
     pub ignores_name_case: bool,
     pub charsets: Charsets,
 }
 
 impl Source {
     pub async fn connect(options: &Options) -> Result<Self> {
-        let mut session = options.source.connect().await?;
+        let (mut session, dialect, _) = options.source.connect_to_any().await?;
         let ignores_name_case = session.ignores_name_case().await?;
         if !session.one::<bool>("SELECT @@log_bin").await? {
             return Err(Error::Unsuitable(format!("{} keeps no binary log; start it with --log-bin", options.source)));
         }
-        let end = session.gtid_position("gtid_binlog_pos").await?;
+        let mut in_flight = if dialect == Dialect::Mysql { in_flight(&mut session).await? } else { GtidSet::default() };
+        let end = session.end_of_log().await?;
+        end.as_set().inspect(|executed| in_flight.add(executed));
+        let sent = in_flight.try_into().ok().filter(|sent: &GtidPosition| sent.contains_all(&end));
+        let sent = sent.unwrap_or_else(|| end.clone());
         let charsets = Charsets::new(collations(&mut session).await?);
-        Ok(Self { session, server_id: options.server_id, end, ignores_name_case, charsets })
+        Ok(Self { session, server_id: options.server_id, dialect, end, sent, ignores_name_case, charsets })
     }
 
     pub(super) async fn system_zone(&mut self) -> Result<SystemZone> {
         SystemZone::of(&mut self.session).await
     }
 
+    pub fn reaches(&self, position: &GtidPosition) -> bool {
+        self.sent.contains_all(position)
+    }
+
     pub fn ensure_reaches(&self, position: &GtidPosition) -> Result<()> {
-        if self.end.contains_all(position) {
+        self.ensure_same_spelling(position)?;
+        if self.reaches(position) {
             return Ok(());
         }
         Err(Error::Unsuitable(format!(
@@ -55,9 +61,33 @@ impl Source {
         )))
     }
 
+    /// A feed counts in one way for all its life.
+    pub fn ensure_same_spelling(&self, position: &GtidPosition) -> Result<()> {
+        let (is_mysql, text) = (self.dialect == Dialect::Mysql, position.to_string());
+        let problem = match (position.as_offset(), self.end.as_offset()) {
+            _ if is_mysql != position.is_of_mysql() && !text.is_empty() => {
+                let [own, other] = if is_mysql { ["MySQL", "MariaDB"] } else { ["MariaDB", "MySQL"] };
+                format!("the source is {own}, and {text} is a position of {other}; check --source and --from")
+            }
+            (Some(_), None) => format!("the source has gtid_mode=ON, and {text} is a file and offset; {NEW_MODE}"),
+            (None, Some(_)) => format!("the source's gtid_mode is not ON, and {text:?} is a GTID set; {NEW_MODE}"),
+            _ => return Ok(()),
+        };
+        Err(Error::Unsuitable(problem))
+    }
+
     /// The position before the oldest event that the server still has.
-    pub async fn beginning(self) -> Result<GtidPosition> {
-        let mut stream = self.stream().await?;
+    pub async fn beginning(mut self) -> Result<GtidPosition> {
+        if self.end.as_offset().is_some() {
+            let sql = "SHOW BINARY LOGS";
+            let oldest = self.session.rows::<Row>(sql).await?.first().and_then(|row| row.get_opt::<String, _>(0)?.ok());
+            let beginning = oldest.and_then(|name| FileOffset::beginning_of(&name).ok());
+            return beginning.map(Into::into).ok_or_else(|| unexpected_answer(sql));
+        }
+        if self.dialect == Dialect::Mysql {
+            return self.session.gtid_position("gtid_purged").await;
+        }
+        let mut stream = Stream::of_mariadb(self.session, self.server_id, None).await?;
         loop {
             match Event::decode(&stream.next().await?) {
                 Ok(Event::FileBegins(position)) => return Ok(position),
@@ -67,25 +97,35 @@ impl Source {
         }
     }
 
-    pub async fn stream_after(mut self, position: &GtidPosition) -> Result<Stream> {
-        self.session.set("@slave_connect_state", position.to_string()).await?;
-        self.stream().await
-    }
-
-    /// Without a GTID position or a file name, the server begins with its oldest file.
-    async fn stream(mut self) -> Result<Stream> {
-        self.session.set("@mariadb_slave_capability", UNDERSTANDS_GTIDS).await?;
-        self.session.set("@master_heartbeat_period", HEARTBEAT.as_nanos() as u64).await?;
-        let request = BinlogStreamRequest::new(self.server_id).with_hostname(b"ddlgate");
-        let mut stream =
-            Stream { events: within(SILENCE, self.session.0.get_binlog_stream(request)).await?, first: None };
-        // A position that the server cannot serve shows only in place of the first event.
-        stream.first = Some(stream.next().await?);
+    pub async fn stream_after(self, position: &GtidPosition) -> Result<Stream> {
+        self.ensure_same_spelling(position)?;
+        if self.dialect == Dialect::Mariadb {
+            return Stream::of_mariadb(self.session, self.server_id, Some(position)).await;
+        }
+        let mut stream = Stream::of_mysql(self.session, self.server_id, position).await?;
+        if position.as_offset().is_some() && *position != self.end && !stream.begins_between_transactions().await? {
+            return Err(Error::Unsuitable(format!(
+                "{position} is not between two transactions in the source's log. It was reset, or is another server; \
+                 check --source and --from against SHOW BINLOG EVENTS, or start a new feed"
+            )));
+        }
         Ok(stream)
     }
 }
 
-/// From 10.10 on, a collation that serves several character sets has its ids and full names in a table of their own.
+const NEW_MODE: &str = "a feed cannot follow a change of gtid_mode, so check --source and --from, or start a new feed";
+
+/// The server lists each with its thread, as in `UUID:7#12:8#13`.
+async fn in_flight(session: &mut Session) -> Result<GtidSet> {
+    let owned: String = session.one("SELECT @@global.gtid_owned").await?;
+    let mut after_threads = owned.split('#');
+    let first = after_threads.next().unwrap_or_default().to_owned();
+    let text = after_threads.fold(first, |text, rest| text + rest.trim_start_matches(|c: char| c.is_ascii_digit()));
+    Ok(text.parse().unwrap_or_default())
+}
+
+/// From MariaDB 10.10 on, a collation that serves several character sets has its ids and full names in a table of their
+/// own.
 async fn collations(session: &mut Session) -> Result<Vec<(u16, String, String)>> {
     let full = "SELECT id, full_collation_name, character_set_name \
                 FROM information_schema.collation_character_set_applicability";
@@ -94,21 +134,5 @@ async fn collations(session: &mut Session) -> Result<Vec<(u16, String, String)>>
             session.rows("SELECT id, collation_name, character_set_name FROM information_schema.collations").await
         }
         rows => rows,
-    }
-}
-
-pub(crate) struct Stream {
-    events: BinlogStream,
-    first: Option<RawEvent>,
-}
-
-impl Stream {
-    /// Loses nothing if it is cancelled.
-    pub async fn next(&mut self) -> Result<RawEvent> {
-        if let Some(first) = self.first.take() {
-            return Ok(first);
-        }
-        let event = within(SILENCE, async { self.events.next().await.transpose() }).await?;
-        event.ok_or_else(|| Error::Disconnected("the source ended the stream".into()))
     }
 }

@@ -47,9 +47,13 @@ pub(super) struct SessionTables<'a> {
 
 impl SessionTables<'_> {
     /// Takes in the session's next DDL, and gives what the feed may hear of it.
-    pub fn real_part(&mut self, mut statement: Statement, is_thread_specific: bool) -> Option<Statement> {
-        let session =
-            Session { dialect: Dialect::MariaDb, database: &statement.database, sql_mode: &statement.sql_mode };
+    pub fn real_part(
+        &mut self,
+        mut statement: Statement,
+        dialect: Dialect,
+        is_thread_specific: bool,
+    ) -> Option<Statement> {
+        let session = Session { dialect, database: &statement.database, sql_mode: &statement.sql_mode };
         match table_use(&statement.sql, &session) {
             Some(TableUse::CreatesTemporary(table)) => self.add(&table),
             Some(TableUse::DropsTemporary(tables)) => {

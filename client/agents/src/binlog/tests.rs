@@ -1,10 +1,12 @@
 //! The reader, on recorded logs.
 
+use ddlgate_sql::Dialect;
 use mysql_common::binlog::{BinlogFile, consts::BinlogVersion};
 
 use super::{
     Unreadable,
     bookmark::Bookmark,
+    framing::Framing,
     reader::{Change, Entry, Reader},
 };
 
@@ -17,7 +19,9 @@ fn recorded(name: &str) -> Vec<u8> {
 fn read(files: &[Vec<u8>]) -> (Reader, Result<Vec<Entry>, Unreadable>) {
     let mut reader = Reader::new(Default::default(), Charsets::default());
     let events = files.iter().flat_map(|file| BinlogFile::new(BinlogVersion::Version4, &file[..]).unwrap());
-    let entries: Result<Vec<_>, _> = events.map(|event| reader.read(&event.unwrap())).collect();
+    let mut framing = Framing::new(Dialect::MariaDb, None, Default::default());
+    events.for_each(|event| framing.push(event.unwrap()));
+    let entries: Result<Vec<_>, _> = std::iter::from_fn(|| framing.pop()).map(|event| reader.read(&event)).collect();
     (reader, entries.map(|entries| entries.concat()))
 }
 
@@ -112,7 +116,13 @@ fn a_gtid_that_comes_again_is_not_given_a_position() {
 
 #[test]
 fn a_bookmark_survives_its_token() {
-    for token in ["at=", "at=0-1-1 replay=", "at=0-1-7,3-2-1 replay=0-1-7", "at=0-1-7 temporary=1:9:77,1:9:78"] {
+    for token in [
+        "at=",
+        "at=0-1-1 replay=",
+        "at=0-1-7,3-2-1 replay=0-1-7",
+        "at=0-1-7 temporary=1:9:77,1:9:78",
+        "at=bin.000002:157 replay=bin.000001:900 file=1:1700000000 temporary=1:9:77",
+    ] {
         assert_eq!(token.parse::<Bookmark>().unwrap().to_string(), token);
     }
     assert_eq!("0-1-7".parse::<Bookmark>().unwrap().to_string(), "at=0-1-7");

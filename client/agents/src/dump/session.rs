@@ -8,7 +8,7 @@ use ddlgate_sql::{
     script::{self, Assigned, Command},
 };
 
-use crate::charsets;
+use crate::{charsets, database::for_parser};
 
 /// A dump saves settings under these names, and puts them back after a table or at its very end.
 const SAVED_SETTINGS: [&str; 4] = ["@old_sql_mode", "@old_character_set_client", "@old_sql_notes", "@saved_cs_client"];
@@ -29,11 +29,7 @@ pub(super) struct DumpSession {
 impl DumpSession {
     pub fn new(dialect: Dialect, database: Option<&str>) -> Self {
         Self {
-            dialect: match dialect {
-                Dialect::Mariadb => ddlgate_sql::Dialect::MariaDb,
-                Dialect::Tidb => ddlgate_sql::Dialect::TiDb,
-                _ => ddlgate_sql::Dialect::MySql,
-            },
+            dialect: for_parser(dialect),
             database: database.unwrap_or_default().into(),
             is_database_given: database.is_some(),
             variables: BTreeMap::new(),

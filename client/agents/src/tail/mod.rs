@@ -14,7 +14,6 @@ use std::{fs::File, io::ErrorKind, time::Duration};
 use ddlgate_client::Client;
 pub use filter::Filter;
 use futures_util::FutureExt;
-use mysql_async::binlog::events::Event as RawEvent;
 use tokio::{
     sync::Mutex,
     time::{Instant, timeout, timeout_at},
@@ -28,7 +27,7 @@ use self::{
 };
 use crate::{
     Database, Error, GtidPosition,
-    binlog::{self, source::Stream},
+    binlog::{self, event::RawEvent, source::Stream},
     database::until_connected,
     error::Result,
     gtid::Gtid,

@@ -39,7 +39,8 @@ async fn try_after(source: Source, after: &GtidPosition) -> Result<Option<Opened
 
 pub(super) async fn after(options: &Options, after: &GtidPosition) -> Result<Opened> {
     let source = connect(options).await?;
-    if !source.end.contains_all(after) {
+    source.ensure_same_spelling(after)?;
+    if !source.reaches(after) {
         return Err(ends_before(&source, &after.to_string()));
     }
     try_after(source, after).await?.ok_or_else(|| {

@@ -3,14 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use ddlgate_sql::TableUse;
-use mysql_async::binlog::events::Event as RawEvent;
 
 use super::{Filter, spool::Spool};
 use crate::{
     Error, GtidPosition,
     binlog::{
         Unreadable,
-        event::{Bytes, Content, Event, GroupHeader, Phase},
+        event::{Bytes, Content, Event, GroupHeader, Phase, RawEvent},
         query::Query,
     },
     error::Result,
@@ -94,7 +93,7 @@ impl Transactions {
                 self.at.to_string()
             )),
         })?;
-        let ended = ending.and_then(|ending| self.end_group(ending));
+        let ended = ending.and_then(|ending| self.end_group(ending, raw));
         Ok(ended.filter(|ended| ended.after.position() > self.skip_through))
     }
 
@@ -102,12 +101,14 @@ impl Transactions {
         match (Event::decode(raw)?, &mut self.group) {
             // The server died while it wrote this group, and rolled it back.
             (Event::FormatDescription { restarted: Some(_), .. }, group) => *group = None,
+            // The end of a log that goes by offsets moves with each new file, written to or not.
+            (Event::FileBegins(end), None) if raw.end.is_some() && !self.at.contains_all(&end) => self.at = end,
             (Event::FormatDescription { .. } | Event::FileBegins(_) | Event::Housekeeping, _) => {}
             (Event::GroupBegins(header), None) => self.group = Some(Group::new(header, &self.at)?),
             (Event::GroupBegins(_), Some(_)) => return Err(Unreadable::OVERLAPPING_GROUPS.into()),
             (_, None) => return Err(Unreadable::OUTSIDE_A_GROUP.into()),
-            (Event::GroupEnds { xid: None }, Some(_)) => return Ok(Some(Ending::Prepare)),
-            (Event::GroupEnds { xid }, Some(_)) => return Ok(Some(Ending::Commit { xid })),
+            (Event::Prepares, Some(_)) => return Ok(Some(Ending::Prepare)),
+            (Event::Commits { xid }, Some(_)) => return Ok(Some(Ending::Commit { xid })),
             (Event::Query(query), Some(group)) => return group.take_query(&query),
             (Event::Content(content), Some(group)) => {
                 if group.after.position() > self.skip_through || group.header.xa.is_some() {
@@ -118,8 +119,10 @@ impl Transactions {
         Ok(None)
     }
 
-    fn end_group(&mut self, ending: Ending) -> Option<Ended> {
-        let Group { header, after, work, changes_a_real_table, .. } = self.group.take()?;
+    fn end_group(&mut self, ending: Ending, raw: &RawEvent) -> Option<Ended> {
+        let Group { header, after, mut work, changes_a_real_table, .. } = self.group.take()?;
+        let (gtid, after) = (raw.name_of_ended(&header), raw.end.map_or(after, GtidPosition::from));
+        work.logged_at = after.position();
         let prepared = header.xa.as_ref().and_then(|xa| self.prepared.remove(xa));
         let (outcome, xid) = match ending {
             Ending::Commit { xid } => (Outcome::Commits(work), xid),
@@ -134,13 +137,13 @@ impl Transactions {
         };
         self.at = after.clone();
         let has_ddl = header.phase.map_or(changes_a_real_table, |phase| matches!(phase, Phase::Commit { .. }));
-        Some(Ended { gtid: header.gtid, after, xid, has_ddl, outcome })
+        Some(Ended { gtid, after, xid, has_ddl, outcome })
     }
 }
 
 impl Group {
     fn new(header: GroupHeader, at: &GtidPosition) -> std::result::Result<Self, Unreadable> {
-        if at.contains(header.gtid) || header.gtid.sequence == 0 {
+        if at.contains(header.gtid) {
             return Err(Unreadable::GtidOutOfOrder(header.gtid.to_string()));
         }
         let mut after = at.clone();

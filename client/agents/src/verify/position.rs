@@ -3,13 +3,19 @@
 use std::time::Duration;
 
 use ddlgate_client::{
-    Client,
+    Client, Dialect,
     proto::{GetStatusResponse, TableVersion},
 };
+use mysql_async::Row;
 use tokio::time::{Instant, sleep};
 
 use super::Options;
-use crate::{Error, GtidPosition, POSITIONS_PER_TRANSACTION, database::Session, error::Result, gtid::Gtid};
+use crate::{
+    Error, GtidPosition, InvalidGtid, POSITIONS_PER_TRANSACTION,
+    database::Session,
+    error::{Result, code},
+    gtid::{Gtid, GtidSet, Series},
+};
 
 const POLL: Duration = Duration::from_millis(25);
 
@@ -18,6 +24,9 @@ const POLL: Duration = Duration::from_millis(25);
 /// A replica's log, where it keeps one, has a DDL before `gtid_slave_pos` does. What someone wrote on the replica itself
 /// is no part of the feed, unless the feed has followed it there.
 pub(super) async fn of_server(session: &mut Session, feed: &GetStatusResponse) -> Result<GtidPosition> {
+    if session.dialect() == Dialect::Mysql {
+        return of_mysql(session, feed).await;
+    }
     let mut position = session.gtid_position("gtid_slave_pos").await?;
     let logged = session.gtid_position("gtid_binlog_pos").await?;
     let (own_id, keeps_log): (u32, bool) = session.one("SELECT @@server_id, @@log_bin").await?;
@@ -36,13 +45,51 @@ pub(super) async fn of_server(session: &mut Session, feed: &GetStatusResponse) -
     Ok(position)
 }
 
+async fn of_mysql(session: &mut Session, feed: &GetStatusResponse) -> Result<GtidPosition> {
+    let end = session.end_of_log().await?;
+    let by_offsets = end.as_offset().is_some();
+    let is_foreign =
+        |read: &GtidPosition| read.as_offset().is_some() != by_offsets || by_offsets && !end.contains_all(read);
+    if let Some(read) = producers(feed).find(is_foreign) {
+        return Err(Error::Unsuitable(format!(
+            "the feed stands at {read}, and the server at {:?}; give a server with the feed's gtid_mode, and without \
+             GTIDs the very one that the producer reads",
+            end.to_string()
+        )));
+    }
+    let Some(executed) = end.as_set() else { return Ok(end) };
+    let own: String = session.one("SELECT @@server_uuid").await?;
+    let is_own = |series: &Series| series.server.to_string().eq_ignore_ascii_case(&own);
+    let has_own =
+        |read: GtidPosition| read.as_set().is_some_and(|set| set.by_series().any(|(series, _)| is_own(&series)));
+    let is_unknown_to_feed = producers(feed).next().is_some() && !producers(feed).any(has_own);
+    if !is_unknown_to_feed || !replicates(session).await? {
+        return Ok(end);
+    }
+    let mut applied = GtidSet::default();
+    for (series, numbers) in executed.ranges().filter(|(series, _)| !is_own(series)) {
+        applied.insert(series, numbers);
+    }
+    applied.try_into().map_err(|invalid: InvalidGtid| Error::Unsuitable(invalid.to_string()))
+}
+
+/// A primary's first own transactions are on their way into the feed, and a replica's never will be. A user who may not
+/// ask is taken to be on a primary, which at worst waits in vain.
+async fn replicates(session: &mut Session) -> Result<bool> {
+    let sql = if session.0.server_version() >= (8, 0, 22) { "SHOW REPLICA STATUS" } else { "SHOW SLAVE STATUS" };
+    match session.rows::<Row>(sql).await {
+        Err(Error::Database { code: code::PRIVILEGE_NEEDED, .. }) => Ok(false),
+        channels => Ok(!channels?.is_empty()),
+    }
+}
+
 /// Returns the status in which the feed has all that the server has.
 pub(super) async fn until_stable(client: &Client, options: &Options, at: &GtidPosition) -> Result<GetStatusResponse> {
     let began = Instant::now();
     loop {
         let status = client.status(&options.feed).await?;
         let stable = status.stable_watermark;
-        if stable >= at.position() && (at.gtids().count() < 2 || producers(&status).all(|read| read.contains_all(at))) {
+        if stable >= at.position() && (at.is_one_sequence() || producers(&status).all(|read| read.contains_all(at))) {
             return Ok(status);
         }
         if began.elapsed() >= options.patience {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use ddlgate_client::{
-    Client, Dialect, Reason, Table,
+    Client, Reason, Table,
     proto::{GetStatusResponse, TableState},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -46,10 +46,10 @@ enum Outcome {
 
 pub async fn run(client: &Client, options: &Options) -> std::result::Result<Report, Error> {
     let (feed, server) = (client.status(&options.feed).await?, LiveServer::connect(&options.server).await?);
-    if (feed.dialect(), server.dictionary.dialect) != (Dialect::Mariadb, Dialect::Mariadb) {
+    if feed.dialect() != server.dictionary.dialect {
         let (dialect, version) = (feed.dialect().as_str_name(), &server.dictionary.version);
         let both = format!("the feed has {dialect}, and the server's version is {version:?}");
-        return Err(Error::Unsuitable(format!("{both}; verify needs MariaDB for both")));
+        return Err(Error::Unsuitable(format!("{both}; check --feed, and give a server of that feed")));
     }
     let mut run = Run { client, options, server, feed, report: Report::default() };
     let mut suspects = run.every_table().await?;
@@ -180,7 +180,7 @@ impl Run<'_> {
         let feed = &self.options.feed;
         if let Ok(Some(live)) = &reading
             // With several domains, only the end of the feed is sure to mean the same on both sides.
-            && (before.gtids().count() < 2 || last_position_of(before) >= self.feed.stable_watermark)
+            && (before.is_one_sequence() || last_position_of(before) >= self.feed.stable_watermark)
             && let Ok(schema) = self.client.schema(feed, &table, self.in_catalog(before)).await
             && compare(&schema, live).is_empty()
         {

@@ -23,6 +23,7 @@ use crate::{
         reader::{Change, Entry, Reader},
         source::{Source, Stream},
     },
+    database::for_parser,
     dictionary::Dictionary,
     error::Result,
 };
@@ -70,7 +71,7 @@ impl Snapshot {
         after: GtidPosition,
         left_out: BTreeSet<Name>,
     ) -> Result<Self> {
-        let touches = Touches::new(dictionary.ignores_name_case);
+        let touches = Touches::new(for_parser(dictionary.dialect), dictionary.ignores_name_case);
         let mut snapshot = Self { dictionary, touches, readings: BTreeMap::new(), end: after, log: None, left_out };
         // A listing can miss a table that an ALTER or RENAME is moving just then, and the log may not have that yet.
         for _ in 0..2 {
@@ -187,7 +188,7 @@ impl Snapshot {
     }
 
     async fn end_of_log(&mut self) -> Result<GtidPosition> {
-        self.dictionary.session.gtid_position("gtid_binlog_pos").await
+        self.dictionary.session.end_of_log().await
     }
 
     /// Takes in the DDLs up to the present end. The start of a two-phase ALTER changes nothing yet.

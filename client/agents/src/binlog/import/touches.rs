@@ -14,8 +14,8 @@ const NO_LIMITS: Limits = Limits { nesting: usize::MAX, name_bytes: usize::MAX }
 const KEEP_THE_DEFINITION: [&str; 4] = ["TRUNCATE", "OPTIMIZE", "ANALYZE", "REPAIR"];
 
 /// Each list of positions is ascending.
-#[derive(Default)]
 pub(super) struct Touches {
+    dialect: Dialect,
     ignores_name_case: bool,
     of_name: BTreeMap<Name, Vec<u64>>,
     /// DDLs that may have renamed a table or its columns, which shows in its children's foreign keys.
@@ -27,8 +27,9 @@ pub(super) struct Touches {
 }
 
 impl Touches {
-    pub fn new(ignores_name_case: bool) -> Self {
-        Self { ignores_name_case, ..Self::default() }
+    pub fn new(dialect: Dialect, ignores_name_case: bool) -> Self {
+        let (of_name, renames, of_whole_database, of_everything, created) = Default::default();
+        Self { dialect, ignores_name_case, of_name, renames, of_whole_database, of_everything, created }
     }
 
     pub fn name(&self, database: &str, table: &str) -> Name {
@@ -41,7 +42,7 @@ impl Touches {
         if KEEP_THE_DEFINITION.iter().any(|verb| sql.starts_with(verb)) {
             return;
         }
-        let Some(claims) = claims_of(statement).filter(|claims| !claims.everything) else {
+        let Some(claims) = claims_of(statement, self.dialect).filter(|claims| !claims.everything) else {
             return self.of_everything.push(position);
         };
         let may_rename = sql.contains("RENAME") || sql.contains("CHANGE");
@@ -63,7 +64,7 @@ impl Touches {
 
     /// The parents of the foreign keys in a CREATE statement.
     pub fn parents_in(&self, definition: &Statement) -> Vec<Name> {
-        let claims = definition.sql.contains("FOREIGN KEY").then(|| claims_of(definition)).flatten();
+        let claims = definition.sql.contains("FOREIGN KEY").then(|| claims_of(definition, self.dialect)).flatten();
         claims.map(|claims| self.tables_among(&claims.reads)).unwrap_or_default()
     }
 
@@ -94,7 +95,7 @@ impl Touches {
     }
 }
 
-fn claims_of(statement: &Statement) -> Option<Claims> {
-    let session = Session { dialect: Dialect::MariaDb, database: &statement.database, sql_mode: &statement.sql_mode };
+fn claims_of(statement: &Statement, dialect: Dialect) -> Option<Claims> {
+    let session = Session { dialect, database: &statement.database, sql_mode: &statement.sql_mode };
     ddlgate_sql::claims(&statement.sql, &session, &NO_LIMITS).ok()
 }
