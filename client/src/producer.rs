@@ -1,8 +1,12 @@
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use ddlgate_proto::v1 as proto;
+use tokio::time::Instant;
 
 use crate::{Client, Error, Reason, Result, RewindPoint, Statement, Table, connection::call, schemas::in_calls};
+
+/// Well within the minute after which the coordinator counts an agent as silent.
+pub(crate) const HEARTBEAT: Duration = Duration::from_secs(15);
 
 /// An agent that reads a feed and registers its DDLs.
 ///
@@ -16,6 +20,7 @@ pub struct Producer {
     joined: proto::JoinProducerResponse,
     /// Reports that were refused, got no answer, or were cancelled. The watermark must not pass them.
     unconfirmed: BTreeSet<(u64, Report)>,
+    last_advanced: Instant,
 }
 
 /// Tells apart the reports at one position.
@@ -51,6 +56,7 @@ impl Client {
             name: producer.into(),
             joined,
             unconfirmed: BTreeSet::new(),
+            last_advanced: Instant::now(),
         })
     }
 }
@@ -167,7 +173,17 @@ impl Producer {
         if watermark > self.joined.watermark || (watermark == self.joined.watermark && !resume_token.is_empty()) {
             (self.joined.watermark, self.joined.resume_token) = (watermark, resume_token.into());
         }
+        self.last_advanced = Instant::now();
         Ok(stable_watermark)
+    }
+
+    /// Shows the coordinator that this producer is alive while its source is idle. Call it whenever the source has
+    /// answered: it repeats the watermark only if none has been sent for a while.
+    pub async fn heartbeat(&mut self) -> Result<()> {
+        if self.last_advanced.elapsed() >= HEARTBEAT {
+            self.advance_watermark(self.watermark(), "").await?;
+        }
+        Ok(())
     }
 }
 

@@ -5,12 +5,17 @@ use std::{
     io,
     sync::{Arc, Condvar, Mutex, MutexGuard},
     thread::{self, JoinHandle},
+    time::Instant,
 };
 
 use ddlgate_core::{Change, limits};
+use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::watch;
 
-use crate::store::{BATCH_BYTES, Store, size_of_changes};
+use crate::{
+    metrics::latency_histogram,
+    store::{BATCH_BYTES, Store, size_of_changes},
+};
 
 /// Numbers the change sets in the order in which they reach the disk. Zero is on disk from the start.
 #[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd)]
@@ -20,6 +25,7 @@ pub struct CommitLog {
     queue: Mutex<Queue>,
     has_work: Condvar,
     durable: watch::Sender<Ticket>,
+    pub sync_seconds: Histogram,
 }
 
 #[derive(Default)]
@@ -42,9 +48,13 @@ pub struct Writer {
 }
 
 impl CommitLog {
+    fn new() -> Self {
+        let (queue, has_work, durable) = Default::default();
+        Self { queue, has_work, durable, sync_seconds: latency_histogram() }
+    }
+
     pub fn start(store: Store) -> io::Result<(Arc<Self>, Writer)> {
-        let log =
-            Arc::new(Self { queue: Mutex::default(), has_work: Condvar::new(), durable: watch::Sender::default() });
+        let log = Arc::new(Self::new());
         let writing = log.clone();
         let thread = thread::Builder::new().name("commit".into()).spawn(move || writing.write_until_closed(store))?;
         Ok((log.clone(), Writer { log, thread }))
@@ -77,12 +87,14 @@ impl CommitLog {
 
     fn write_until_closed(&self, mut store: Store) {
         while let Some((ticket, changes)) = self.next_group() {
+            let began = Instant::now();
             if let Err(error) = store.commit(changes) {
                 // Memory is now ahead of the disk for good, so no further answer could be trusted.
                 tracing::error!("stopping, because the data directory {error}");
                 std::process::exit(1);
             }
             self.durable.send_replace(ticket);
+            self.sync_seconds.observe(began.elapsed().as_secs_f64());
         }
     }
 
@@ -117,7 +129,7 @@ mod tests {
 
     #[test]
     fn queued_change_sets_share_a_batch_until_it_is_full() {
-        let log = CommitLog { queue: Mutex::default(), has_work: Condvar::new(), durable: watch::Sender::default() };
+        let log = CommitLog::new();
         for bytes in [10, 10, 10, 2 * BATCH_BYTES, 10] {
             log.append(vec![Change { key: vec![1], value: Some(vec![0; bytes]) }]);
         }

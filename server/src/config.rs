@@ -14,6 +14,10 @@ pub struct Config {
     #[arg(long, env = "DDLGATE_LISTEN", default_value = "127.0.0.1:7450", value_name = "HOST:PORT")]
     pub listen: String,
 
+    /// Also serve Prometheus metrics at /metrics and a status page at /, with the API's TLS and access rules
+    #[arg(long, env = "DDLGATE_HTTP_LISTEN", value_name = "HOST:PORT")]
+    pub http_listen: Option<String>,
+
     /// Where the state is kept. It is created if it is missing
     #[arg(long, env = "DDLGATE_DATA_DIR", default_value = "ddlgate-data", value_name = "DIR")]
     pub data_dir: PathBuf,

@@ -8,7 +8,7 @@ use std::{
 };
 
 use ddlgate_core::{
-    Change, CheckKeys, Checked, Command, Error, Feed, FeedSettings, Name, Outcome, Page, Paging, validate,
+    Agent, Change, CheckKeys, Checked, Command, Error, Feed, FeedSettings, Name, Outcome, Page, Paging, validate,
 };
 use tokio::{
     sync::{Mutex, watch},
@@ -19,6 +19,7 @@ use crate::{
     admission::Admission,
     commit::{CommitLog, Ticket},
     locks::Locks,
+    monitor::Monitor,
     store::{self, Record},
     waiters::Waiters,
     watch::{Subscription, Watchers},
@@ -37,7 +38,9 @@ pub enum Refusal {
 
 pub struct Coordinator {
     feeds: RwLock<BTreeMap<Name, Arc<Slot>>>,
-    log: Arc<CommitLog>,
+    pub log: Arc<CommitLog>,
+    /// Whether anyone can see who has called. If not, calls are spared the noting.
+    is_monitored: bool,
     pub admission: Admission,
     stopping: watch::Sender<bool>,
 }
@@ -50,6 +53,7 @@ struct Slot {
     live: Mutex<LiveFeed>,
     waiters: Waiters,
     watchers: Watchers,
+    monitor: Arc<Monitor>,
     locks: Locks,
 }
 
@@ -61,15 +65,15 @@ struct LiveFeed {
 impl Slot {
     fn new(name: Name, feed: Feed, created: Ticket) -> Arc<Self> {
         let live = Mutex::new(LiveFeed { feed, last_change: created });
-        let (waiters, watchers, locks) = Default::default();
-        Arc::new(Self { name, created, live, waiters, watchers, locks })
+        let (waiters, watchers, monitor, locks) = Default::default();
+        Arc::new(Self { name, created, live, waiters, watchers, monitor, locks })
     }
 }
 
 impl Coordinator {
-    pub fn new(feeds: Vec<(Name, Feed)>, log: Arc<CommitLog>, admission: Admission) -> Self {
+    pub fn new(feeds: Vec<(Name, Feed)>, log: Arc<CommitLog>, admission: Admission, is_monitored: bool) -> Self {
         let slots = feeds.into_iter().map(|(name, feed)| (name.clone(), Slot::new(name, feed, Ticket::default())));
-        Self { feeds: RwLock::new(slots.collect()), log, admission, stopping: watch::Sender::new(false) }
+        Self { feeds: RwLock::new(slots.collect()), log, is_monitored, admission, stopping: watch::Sender::new(false) }
     }
 
     /// Ends every wait, and refuses further commands.
@@ -88,6 +92,14 @@ impl Coordinator {
 
     pub fn subscribe(&self, feed: &str, tier: Option<Name>) -> Result<Subscription, Refusal> {
         Ok(self.slot(feed)?.watchers.subscribe(tier))
+    }
+
+    pub fn monitor(&self, feed: &str) -> Option<Arc<Monitor>> {
+        self.slot(feed).ok().filter(|_| self.is_monitored).map(|slot| slot.monitor.clone())
+    }
+
+    pub fn monitors(&self) -> Vec<(Name, Arc<Monitor>)> {
+        self.feeds().values().map(|slot| (slot.name.clone(), slot.monitor.clone())).collect()
     }
 
     pub async fn create_feed(&self, name: &str, settings: &FeedSettings, incarnation: Name) -> Result<(), Refusal> {
@@ -149,6 +161,7 @@ impl Coordinator {
                 // What it reported may be what the others wait for, so that stands, and then it cannot be refused.
                 return if wrote { Ok(checked) } else { Err(Refusal::Overloaded("--max-waits calls are waiting")) };
             }
+            let _present = self.agent_of(&check).map(|agent| slot.monitor.attendance.begin_waiting(agent));
             tokio::select! {
                 () = waiter.woken() => {}
                 () = sleep_until(deadline) => {}
@@ -175,7 +188,14 @@ impl Coordinator {
             slot.waiters.wake(&outcome.signals);
             slot.watchers.tell(&outcome.reach);
         }
+        if let Some(agent) = self.agent_of(command) {
+            slot.monitor.attendance.hear(&agent);
+        }
         Ok(outcome.reply)
+    }
+
+    fn agent_of(&self, command: &impl Command) -> Option<Agent> {
+        if self.is_monitored { command.agent() } else { None }
     }
 
     fn admit(&self) -> Result<(), Refusal> {

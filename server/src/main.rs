@@ -7,10 +7,13 @@ mod config;
 mod coordinator;
 mod grpc;
 mod locks;
+mod metrics;
+mod monitor;
 mod store;
 mod tools;
 mod waiters;
 mod watch;
+mod web;
 
 use std::{error::Error, io::IsTerminal, process::ExitCode, sync::Arc};
 
@@ -57,11 +60,17 @@ async fn run(config: &Config) -> Result<(), Box<dyn Error>> {
     exit_on_panic("stopping after an internal error; what was acknowledged is on disk, so start again".into());
 
     let listener = access.listen("--listen", &config.listen).await?;
+    let http_listener = match &config.http_listen {
+        Some(address) => Some(access.listen("--http-listen", address).await?),
+        None => None,
+    };
     tracing::info!(address = %listener.local_addr()?, data_dir = ?directory, feeds = feeds.len(), "listening");
 
     let (log, writer) = CommitLog::start(store)?;
     let admission = Admission::new(config.max_calls, config.max_waits, config.max_watches);
-    let coordinator = Arc::new(Coordinator::new(feeds, log, admission));
+    let coordinator = Arc::new(Coordinator::new(feeds, log, admission, http_listener.is_some()));
+    let metrics =
+        http_listener.map(|listener| web::start(listener, coordinator.clone(), access.clone())).transpose()?;
     let stop = async {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -69,7 +78,7 @@ async fn run(config: &Config) -> Result<(), Box<dyn Error>> {
         }
         tracing::info!("stopping");
     };
-    let served = grpc::serve(listener, access, coordinator, config, stop).await;
+    let served = grpc::serve(listener, access, coordinator, metrics, config, stop).await;
     writer.finish();
     tracing::info!("stopped");
     served

@@ -2,6 +2,7 @@
 //! files in temporary folders, and are killed when they are dropped.
 
 mod authority;
+mod browser;
 mod chain;
 pub mod changefeed;
 mod flavor;
@@ -13,6 +14,7 @@ mod tail;
 use std::time::{Duration, Instant};
 
 pub use authority::Authority;
+pub use browser::{Browser, web_client};
 pub use chain::{ALTER, Chain, Window};
 pub use flavor::Flavor;
 pub use gate::{FEED, Gate, PASSWORD};

@@ -77,6 +77,10 @@ impl Process {
         until(text, async || self.log().contains(text)).await;
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }

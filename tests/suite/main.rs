@@ -12,6 +12,7 @@ mod healing;
 mod import;
 mod limits;
 mod locks;
+mod monitoring;
 mod mysql_source;
 mod producer;
 mod raw;

@@ -5,10 +5,8 @@ use std::time::Duration;
 use ddlgate_proto::v1 as proto;
 use tokio::time::{Instant, sleep};
 
-use crate::{Consumer, Decision, Key, Reason, Result, Task, Watch};
+use crate::{Consumer, Decision, Key, Reason, Result, Task, Watch, producer::HEARTBEAT};
 
-/// An idle consumer looks this often all the same, which tells the coordinator that it is alive.
-const HEARTBEAT: Duration = Duration::from_secs(15);
 /// One call waits for the oldest page of keys only, and nothing tells of the release of a later one.
 const LOOK_BEHIND_FIRST_PAGE_EVERY: Duration = Duration::from_secs(1);
 

@@ -9,6 +9,20 @@ pub struct Feed {
 /// A request that may change a feed.
 pub trait Command: sealed::Run<Self::Reply> {
     type Reply;
+
+    /// The agent that this shows to be at work, if it succeeds. A join does not: one that fails again and again joins too.
+    fn agent(&self) -> Option<Agent> {
+        None
+    }
+}
+
+/// A producer or a consumer, as a call names it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Agent {
+    /// Empty for a producer.
+    pub tier: Name,
+    /// Empty: the only one.
+    pub name: Name,
 }
 
 /// What a command did. Its reply may be sent only once its changes, and all earlier ones, are on disk.

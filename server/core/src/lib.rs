@@ -25,11 +25,13 @@ mod wake;
 
 pub use admin::{CreateTier, Dialect, FeedSettings, TierMode};
 pub use catalog::{ImportSchema, SetSchema};
-pub use consumer::{CheckKeys, Checked, ConsumerId, JoinConsumer, JoinedConsumer, MarkApplied, ReportSource, Servers};
+pub use consumer::{
+    CheckKeys, Checked, ConsumerId, JoinConsumer, JoinedConsumer, MarkApplied, Obstacle, ReportSource, Servers,
+};
 pub use ddlgate_sql::schema::{self, TableName};
 pub use decision::{Blocker, Decision, Verdict};
 pub use error::Error;
-pub use feed::{Command, Feed, Outcome};
+pub use feed::{Agent, Command, Feed, Outcome};
 pub use key::{FileKey, Key, Name, RowsKey};
 pub use lock::{FinishDdl, Grant, LockClaim, LockQueue, LockRequest, LockTicket, LockView};
 pub use position::{DdlId, Epoch, Position, Timestamp};
@@ -39,7 +41,8 @@ pub use producer::{
 };
 pub use query::{
     AgentStatus, AlterState, AlterView, Clearance, CrashReport, DdlView, ListAlters, ListDdls, ListPendingKeys,
-    ListTables, Page, Paging, Projection, SchemaView, Source, Status, Subject, TierState, TierStatus, VersionView,
+    ListTables, Page, Paging, Projection, SchemaView, Source, Standing, Status, Subject, TierState, TierStatus,
+    TierVitals, VersionView, Vitals,
 };
 pub use repair::{ReportLostTail, ResetTier, Rewind, RewindPoint, Rewound};
 pub use state::{Change, DamagedRecord, Hold, Reach};

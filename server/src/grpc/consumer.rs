@@ -5,13 +5,14 @@ use ddlgate_core::{
     Verdict, limits,
 };
 use ddlgate_proto::v1::{self as wire, consumer_service_server::ConsumerService};
-use tonic::Request;
+use tonic::{Request, Response};
 
 use super::{
     Api, Reply,
     convert::{key_out, keys_in, now, rows_out, statement_out},
     errors::refuse,
 };
+use crate::metrics::MayHaveWaited;
 
 fn consumer_id(tier: String, name: String, epoch: u64) -> ConsumerId {
     ConsumerId { tier: tier.into(), name: name.into(), epoch: Epoch(epoch) }
@@ -43,11 +44,24 @@ impl ConsumerService for Api {
             dry_run: request.dry_run,
             ..CheckKeys::default()
         };
+        let tier = command.consumer.tier.clone();
         let checked = self.0.check_keys(&request.feed, command, wait).await?;
+        let stale = checked.decisions.iter().filter(|decision| decision.verdict == Verdict::Stale).count();
+        if stale > 0
+            && !request.dry_run
+            && let Some(monitor) = self.0.monitor(&request.feed)
+        {
+            monitor.attendance.count_stale_verdicts(&tier, stale);
+        }
         let decisions = (request.keys.into_iter().zip(checked.decisions).enumerate())
             .map(|(n, (key, decision))| decision_out(key, decision, n < limits::EXPLAINED_DECISIONS))
             .collect();
-        Ok(wire::CheckKeysResponse { decisions, stable_watermark: checked.stable_watermark.0 }.into())
+        let mut response =
+            Response::new(wire::CheckKeysResponse { decisions, stable_watermark: checked.stable_watermark.0 });
+        if !wait.is_zero() {
+            response.extensions_mut().insert(MayHaveWaited);
+        }
+        Ok(response)
     }
 
     async fn mark_applied(&self, request: Request<wire::MarkAppliedRequest>) -> Reply<wire::MarkAppliedResponse> {
@@ -106,8 +120,13 @@ fn decision_out(key: wire::Key, decision: Decision, with_messages: bool) -> wire
     }
 }
 
-fn blocker_out(blocker: &Blocker, with_message: bool) -> wire::Blocker {
-    let reason = match blocker {
+/// As the API spells it, without the name of its type.
+pub fn reason_name(blocker: &Blocker) -> &'static str {
+    reason_out(blocker).as_str_name().trim_start_matches("BLOCKER_REASON_")
+}
+
+fn reason_out(blocker: &Blocker) -> wire::BlockerReason {
+    match blocker {
         Blocker::Watermark { .. } => wire::BlockerReason::Watermark,
         Blocker::ConsumerBehind { .. } | Blocker::ReplicaBehind { .. } => wire::BlockerReason::ConsumerBehind,
         Blocker::EarlierDdl { .. } => wire::BlockerReason::EarlierDdl,
@@ -116,9 +135,12 @@ fn blocker_out(blocker: &Blocker, with_message: bool) -> wire::Blocker {
         Blocker::OtherOwner { .. } => wire::BlockerReason::OtherOwner,
         Blocker::AlterOpen { .. } => wire::BlockerReason::AlterOpen,
         Blocker::TierHeld(_) => wire::BlockerReason::TierHeld,
-    };
+    }
+}
+
+fn blocker_out(blocker: &Blocker, with_message: bool) -> wire::Blocker {
     wire::Blocker {
-        reason: reason.into(),
+        reason: reason_out(blocker).into(),
         agent: blocker.agent().map(ToString::to_string).unwrap_or_default(),
         key: blocker.key().map(key_out),
         message: if with_message { blocker.to_string() } else { String::new() },

@@ -29,10 +29,12 @@ use tower::{ServiceBuilder, limit::GlobalConcurrencyLimitLayer};
 use tower_http::trace::{DefaultOnFailure, TraceLayer};
 use tracing::Level;
 
+pub use self::consumer::reason_name;
 use crate::{
     access::{Access, AccessLayer},
     config::Config,
     coordinator::Coordinator,
+    metrics::{CallMetrics, MeasureCalls},
 };
 
 /// How long calls in progress may go on after a stop. Health watches and reflection streams never end by themselves.
@@ -58,6 +60,7 @@ pub async fn serve(
     listener: TcpListener,
     access: Access,
     coordinator: Arc<Coordinator>,
+    metrics: Option<Arc<CallMetrics>>,
     config: &Config,
     stop: impl Future<Output = ()>,
 ) -> Result<(), Box<dyn Error>> {
@@ -75,6 +78,7 @@ pub async fn serve(
         .on_failure(DefaultOnFailure::new().level(Level::DEBUG));
     let layers = ServiceBuilder::new()
         .layer(tracing)
+        .layer(MeasureCalls::layer(metrics))
         .map_result(errors::give_reason)
         .layer(AccessLayer::new(access.clone())?)
         .load_shed()

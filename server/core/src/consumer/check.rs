@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use super::{Caller, ConsumerId};
 use crate::{
-    Command, Decision, Error, Key, Name, Position, Signal, TierMode, Verdict,
+    Agent, Command, Decision, Error, Key, Name, Position, Signal, TierMode, Verdict,
     feed::sealed::Run,
     limits,
     state::{Consumer, State},
@@ -35,6 +35,10 @@ pub struct Checked {
 
 impl Command for CheckKeys {
     type Reply = Checked;
+
+    fn agent(&self) -> Option<Agent> {
+        (!self.dry_run).then(|| self.consumer.agent())
+    }
 }
 
 impl Run<Checked> for CheckKeys {
@@ -110,18 +114,22 @@ impl State {
         Ok(decisions)
     }
 
-    /// Judges a key. What must run only once belongs to the first consumer that hears SAFE.
-    fn decide(&mut self, caller: &Caller, key: &Key) -> Decision {
+    pub(super) fn judge(&self, caller: &Caller, key: &Key) -> Decision {
         if let Some(decision) = self.judge_held(caller) {
             return decision;
         }
-        let decision = match key {
+        match key {
             Key::Ddl(id) => self.judge_ddl(caller, *id),
             Key::Rows(rows) => self.judge_rows(caller, rows),
             Key::File(file) => self.judge_file(caller, file),
             Key::AlterStart(start) => self.judge_start(caller, *start),
             Key::AlterAbort(start) => self.judge_abort(caller, *start),
-        };
+        }
+    }
+
+    /// Judges a key. What must run only once belongs to the first consumer that hears SAFE.
+    fn decide(&mut self, caller: &Caller, key: &Key) -> Decision {
+        let decision = self.judge(caller, key);
         if decision.verdict == Verdict::Safe {
             match *key {
                 Key::Ddl(id) => self.release_ddl(caller, id),

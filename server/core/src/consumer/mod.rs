@@ -5,16 +5,18 @@ mod blockers;
 mod check;
 mod ddl;
 mod file;
+mod obstacle;
 mod progress;
 mod rows;
 mod source;
 mod start;
 
 pub use check::{CheckKeys, Checked};
+pub use obstacle::Obstacle;
 pub use source::{ReportSource, Servers};
 
 use crate::{
-    Blocker, Command, Decision, Epoch, Error, Key, Name, Position, TierMode, Timestamp, Verdict,
+    Agent, Blocker, Command, Decision, Epoch, Error, Key, Name, Position, TierMode, Timestamp, Verdict,
     feed::sealed::Run,
     state::{Consumer, Holder, State},
     validate,
@@ -26,6 +28,12 @@ pub struct ConsumerId {
     pub tier: Name,
     pub name: Name,
     pub epoch: Epoch,
+}
+
+impl ConsumerId {
+    fn agent(&self) -> Agent {
+        Agent { tier: self.tier.clone(), name: self.name.clone() }
+    }
 }
 
 /// A declared consumer, in its current epoch.
@@ -131,6 +139,10 @@ pub struct MarkApplied {
 
 impl Command for MarkApplied {
     type Reply = Position;
+
+    fn agent(&self) -> Option<Agent> {
+        Some(self.consumer.agent())
+    }
 }
 
 impl Run<Position> for MarkApplied {

@@ -11,7 +11,7 @@ pub use register::{CommitAlter, RegisterDdl, RollbackAlter, StartAlter};
 
 use self::register::Registered;
 use crate::{
-    Command, DdlId, Epoch, Error, Name, Position, Timestamp,
+    Agent, Command, DdlId, Epoch, Error, Name, Position, Timestamp,
     catalog::Import,
     feed::sealed::Run,
     limits,
@@ -106,6 +106,10 @@ pub struct AdvanceWatermark {
 
 impl Command for AdvanceWatermark {
     type Reply = Position;
+
+    fn agent(&self) -> Option<Agent> {
+        Some(Agent { tier: Name::default(), name: self.producer.name.clone() })
+    }
 }
 
 impl Run<Position> for AdvanceWatermark {

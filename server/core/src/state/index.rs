@@ -65,6 +65,7 @@ pub(crate) struct Indexes {
     pub rows: Grouped<(Name, Scope), Place>,
     pub files_by_version: Grouped<(Name, Scope), Place>,
     pub files_by_hold: Grouped<(Name, Scope), (Position, Place)>,
+    pub stale_files: Grouped<Name, Place>,
     /// Every pending key but DDLs, by its owner if it has one.
     pub pending_by_owner: Grouped<(Name, Option<Name>), Place>,
 
@@ -175,6 +176,9 @@ impl Indexed for PendingFile {
                 indexes.files_by_version.edit(edit, (lane.tier.clone(), scope.clone()), place.clone());
             }
             indexes.files_by_hold.edit(edit, (lane.tier.clone(), scope), (self.hold, place.clone()));
+        }
+        if self.stale {
+            indexes.stale_files.edit(edit, lane.tier.clone(), place.clone());
         }
         indexes.pending_by_owner.edit(edit, (lane.tier.clone(), Some(self.owner.clone())), place);
     }

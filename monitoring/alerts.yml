@@ -1,0 +1,95 @@
+# Prometheus alert rules for ddlgate. docs/runbook.md has an entry under each alert's name.
+# They expect the scrape job to be named "ddlgate".
+groups:
+  - name: ddlgate-tiers
+    rules:
+      - alert: DdlgateAbortOwed
+        expr: ddlgate_owed_aborts > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Tier {{ $labels.tier }} of {{ $labels.feed }} has not aborted a dead ALTER, and may hang behind it"
+
+      - alert: DdlgateTierHeld
+        expr: ddlgate_tier_held == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "Tier {{ $labels.tier }} of {{ $labels.feed }} gets nothing until an operator resets it"
+
+      - alert: DdlgateTierStuck
+        expr: ddlgate_oldest_wait_seconds > 600 unless (ddlgate_owed_aborts > 0 or ddlgate_tier_held == 1)
+        labels: { severity: critical }
+        annotations:
+          summary: "The oldest key of tier {{ $labels.tier }} of {{ $labels.feed }} has been pending for {{ $value | humanizeDuration }}"
+
+      - alert: DdlgateTierLagging
+        expr: ddlgate_lag_seconds > 900 unless (ddlgate_oldest_wait_seconds > 600 or ddlgate_tier_held == 1)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Tier {{ $labels.tier }} of {{ $labels.feed }} is {{ $value | humanizeDuration }} behind"
+
+      - alert: DdlgateStaleKeys
+        expr: ddlgate_stale_files > 0 or increase(ddlgate_stale_verdicts_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Tier {{ $labels.tier }} of {{ $labels.feed }} met work that it was already past: a replay, or lost rows"
+
+      - alert: DdlgateConsumerSilent
+        expr: ddlgate_silent_consumers > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "A consumer or guard of tier {{ $labels.tier }} of {{ $labels.feed }} has stopped calling"
+
+  - name: ddlgate-feeds
+    rules:
+      - alert: DdlgateProducerSilent
+        expr: ddlgate_silent_producers > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "A producer of {{ $labels.feed }} has stopped calling, so no new DDL or crash is known"
+
+      - alert: DdlgateAlterOpenLong
+        expr: ddlgate_oldest_open_alter_seconds > 6 * 3600
+        labels: { severity: warning }
+        annotations:
+          summary: "An ALTER of {{ $labels.feed }} has been open for {{ $value | humanizeDuration }}"
+
+      - alert: DdlgateCrashDeferred
+        expr: ddlgate_deferred_crashes > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A crash report of {{ $labels.feed }} has no effect yet, since the watermark is below it"
+
+  - name: ddlgate-server
+    rules:
+      - alert: DdlgateDown
+        expr: up{job="ddlgate"} == 0 or absent(up{job="ddlgate"})
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The coordinator does not answer, so no new work is released"
+
+      - alert: DdlgateSlowDisk
+        expr: histogram_quantile(0.99, rate(ddlgate_sync_seconds_bucket[5m])) > 0.25
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "One sync in a hundred takes over {{ $value | humanizeDuration }}"
+
+      - alert: DdlgateSlowCalls
+        expr: histogram_quantile(0.99, rate(ddlgate_rpc_seconds_bucket{method=~"CheckKeys|MarkApplied|AdvanceWatermark"}[5m])) > 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "One {{ $labels.method }} in a hundred takes over {{ $value | humanizeDuration }}"
+
+      - alert: DdlgateOverloaded
+        expr: rate(ddlgate_rpc_refusals_total{reason="OVERLOADED"}[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The coordinator is shedding {{ $labels.method }} calls"

@@ -1,0 +1,59 @@
+//! What metrics and the status page show beyond a feed's status. Each figure is a look-up for each tier.
+
+use crate::{Feed, Key, Name, Obstacle, Position, RowsKey, Status, claims::Scope, limits};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Vitals {
+    pub status: Status,
+    /// Counted up to the most that a page holds.
+    pub open_alters: usize,
+    /// In the order of the status's tiers.
+    pub tiers: Vec<TierVitals>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TierVitals {
+    /// Runs of rows, and files.
+    pub pending_batches: usize,
+    pub stale_files: usize,
+    pub obstacle: Option<Obstacle>,
+}
+
+/// The little that must be looked at often, to tell how long something has stood still.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Standing {
+    pub stable_watermark: Position,
+    /// Each tier by name, with its oldest pending key. Rows are cut to their first position, since their end moves
+    /// while they wait.
+    pub tiers: Vec<(Name, Option<Key>)>,
+    pub oldest_open_alter: Option<Position>,
+}
+
+impl Feed {
+    pub fn vitals(&self) -> Vitals {
+        let (state, index) = (&self.state, self.state.index());
+        let tiers = state.tiers.keys().map(|tier| {
+            let everything = (tier.clone(), Scope::Everything);
+            TierVitals {
+                pending_batches: index.rows.count(&everything) + index.files_by_hold.count(&everything),
+                stale_files: index.stale_files.count(tier),
+                obstacle: state.obstacle(tier),
+            }
+        });
+        let open_alters = state.open_alters().take(limits::PAGE_ITEMS).count();
+        Vitals { status: self.status(), open_alters, tiers: tiers.collect() }
+    }
+
+    pub fn standing(&self) -> Standing {
+        let state = &self.state;
+        let oldest = |tier| match state.key_at(&state.oldest_pending(tier)?.0) {
+            Key::Rows(rows) => Some(Key::Rows(RowsKey { last: rows.first, ..rows })),
+            other => Some(other),
+        };
+        Standing {
+            stable_watermark: state.stable_watermark(),
+            tiers: state.tiers.keys().map(|tier| (tier.clone(), oldest(tier))).collect(),
+            oldest_open_alter: state.open_alters().next(),
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! How long things have stood still. The core reads no clock and stores no times, so this lives in memory, begins anew
+//! with each start, and runs only with `--http-listen`. No verdict depends on it.
+
+mod arrivals;
+mod attendance;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard},
+    time::{Duration, Instant},
+};
+
+use ddlgate_core::{Dialect, Feed, Key, Name, Position, Standing, Status, TierStatus, TierVitals, Vitals};
+
+use self::arrivals::Arrivals;
+pub use self::attendance::Attendance;
+use crate::coordinator::{Coordinator, Refusal};
+
+/// The agents of this project call several times as often, even when idle.
+pub const SILENT_AFTER: Duration = Duration::from_secs(60);
+const SAMPLE_EVERY: Duration = Duration::from_secs(1);
+/// However many tiers there are, sampling takes at most this part of the time.
+const SAMPLING_SHARE: u32 = 100;
+/// A TiDB timestamp is Unix milliseconds, and this many bits of a counter.
+const TSO_COUNTER_BITS: u32 = 18;
+
+/// The clocks of one feed.
+#[derive(Default)]
+pub struct Monitor {
+    pub attendance: Attendance,
+    clocks: Mutex<Clocks>,
+}
+
+#[derive(Default)]
+struct Clocks {
+    first_sample: Option<Instant>,
+    arrivals: Arrivals,
+    oldest_open_alter: Option<(Position, Instant)>,
+    tiers: BTreeMap<Name, TierClock>,
+}
+
+struct TierClock {
+    first_sample: Instant,
+    oldest: Option<(Key, Instant)>,
+}
+
+/// A feed at one moment.
+pub struct FeedHealth {
+    pub name: Name,
+    /// Without its tiers, which are below.
+    pub status: Status,
+    pub open_alters: usize,
+    pub oldest_alter_open_for: Duration,
+    /// In the order of the status's producers.
+    pub producers_silent_for: Vec<Duration>,
+    pub tiers: Vec<TierHealth>,
+}
+
+pub struct TierHealth {
+    pub status: TierStatus,
+    pub vitals: TierVitals,
+    pub lag_positions: u64,
+    pub lag: Duration,
+    /// How long its oldest pending key has been that.
+    pub oldest_wait: Duration,
+    /// In the order of the status's consumers.
+    pub consumers_silent_for: Vec<Duration>,
+    pub stale_verdicts: u64,
+}
+
+impl Monitor {
+    fn clocks(&self) -> MutexGuard<'_, Clocks> {
+        self.clocks.lock().expect("a panic ends the process")
+    }
+
+    /// Called under the feed's lock, so that samples come in the order of the feed's states.
+    fn sample(&self, standing: Standing, now: Instant) {
+        let mut clocks = self.clocks();
+        clocks.first_sample.get_or_insert(now);
+        clocks.arrivals.note(standing.stable_watermark, now);
+        clocks.oldest_open_alter = since(clocks.oldest_open_alter, standing.oldest_open_alter, now);
+        let mut before = std::mem::take(&mut clocks.tiers);
+        for (tier, oldest) in standing.tiers {
+            let clock = before.remove(&tier).unwrap_or(TierClock { first_sample: now, oldest: None });
+            clocks.tiers.insert(tier, TierClock { oldest: since(clock.oldest, oldest, now), ..clock });
+        }
+        self.attendance.forget_tiers_but(|tier| clocks.tiers.contains_key(tier));
+    }
+
+    fn health(&self, name: Name, feed: &Feed, now: Instant) -> FeedHealth {
+        self.sample(feed.standing(), now);
+        let Vitals { mut status, open_alters, tiers } = feed.vitals();
+        let clocks = self.clocks();
+        let age = |since: Option<Instant>| since.map_or(Duration::ZERO, |since| now - since);
+        let tiers = std::mem::take(&mut status.tiers).into_iter().zip(tiers).map(|(tier, vitals)| {
+            let clock = &clocks.tiers[&tier.name];
+            let lag_positions = status.stable_watermark.0.saturating_sub(tier.checkpoint.0);
+            let is_timestamp = status.dialect == Dialect::TiDb && tier.checkpoint.0 >> TSO_COUNTER_BITS > 0;
+            let upstream = Duration::from_millis(if is_timestamp { lag_positions >> TSO_COUNTER_BITS } else { 0 });
+            let behind_since = clocks.arrivals.first_above(tier.checkpoint).map(|at| at.max(clock.first_sample));
+            TierHealth {
+                lag_positions,
+                lag: age(behind_since).max(upstream),
+                oldest_wait: age(clock.oldest.as_ref().map(|(_, since)| *since)),
+                consumers_silent_for: self.attendance.silences(&tier.name, &tier.consumers, clock.first_sample, now),
+                stale_verdicts: self.attendance.stale_verdicts(&tier.name),
+                status: tier,
+                vitals,
+            }
+        });
+        let tiers = tiers.collect();
+        let first_sample = clocks.first_sample.unwrap_or(now);
+        FeedHealth {
+            name,
+            open_alters,
+            oldest_alter_open_for: age(clocks.oldest_open_alter.map(|(_, since)| since)),
+            producers_silent_for: self.attendance.silences(&Name::default(), &status.producers, first_sample, now),
+            tiers,
+            status,
+        }
+    }
+}
+
+/// Keeps the time for as long as the value stays the same.
+fn since<T: PartialEq>(before: Option<(T, Instant)>, value: Option<T>, now: Instant) -> Option<(T, Instant)> {
+    let value = value?;
+    before.filter(|(same, _)| *same == value).or(Some((value, now)))
+}
+
+pub async fn keep_sampling(coordinator: Arc<Coordinator>) {
+    loop {
+        let mut cost = Duration::ZERO;
+        for (name, monitor) in coordinator.monitors() {
+            let sample = |feed: &Feed| {
+                let now = Instant::now();
+                monitor.sample(feed.standing(), now);
+                Ok(now.elapsed())
+            };
+            cost += coordinator.read(&name, sample).await.unwrap_or_default();
+        }
+        // A sample that was merely descheduled must not stop the clocks for long.
+        tokio::time::sleep((cost * SAMPLING_SHARE).clamp(SAMPLE_EVERY, 10 * SAMPLE_EVERY)).await;
+    }
+}
+
+/// The feeds that are wanted, by name. Like any reply, it shows only what is on disk.
+pub async fn health_of(coordinator: &Coordinator, is_wanted: impl Fn(&str) -> bool) -> Vec<FeedHealth> {
+    let mut feeds = Vec::new();
+    for (name, monitor) in coordinator.monitors().into_iter().filter(|(name, _)| is_wanted(name)) {
+        let health: Result<_, Refusal> =
+            coordinator.read(&name, |feed| Ok(monitor.health(name.clone(), feed, Instant::now()))).await;
+        // It was deleted meanwhile.
+        feeds.extend(health.ok());
+    }
+    feeds
+}
+
+#[cfg(test)]
+mod tests {
+    use ddlgate_core::*;
+
+    use super::*;
+
+    struct Watched {
+        feed: Feed,
+        monitor: Monitor,
+        began: Instant,
+    }
+
+    impl Watched {
+        fn new(dialect: Dialect) -> Self {
+            let (producers, initial_watermark) = Default::default();
+            let settings = FeedSettings { dialect, producers, ignore_name_case: false, initial_watermark };
+            let mut feed = Feed::create(&settings, "first".into()).unwrap().reply;
+            let (consumers, initial_checkpoint) = Default::default();
+            feed.execute(&CreateTier { tier: "x".into(), mode: TierMode::Gated, consumers, initial_checkpoint })
+                .unwrap();
+            Self { feed, monitor: Monitor::default(), began: Instant::now() }
+        }
+
+        fn advance(&mut self, watermark: u64) {
+            let (producer, resume_token, source_position) = Default::default();
+            let watermark = Position(watermark);
+            self.feed.execute(&AdvanceWatermark { producer, watermark, resume_token, source_position }).unwrap();
+        }
+
+        fn see(&mut self, seen_through: u64, rows: Option<(u64, u64)>) {
+            let table = TableName { database: "d".into(), name: "t".into() };
+            let rows = rows.map(|(a, b)| RowsKey { table, first: Position(a), last: Position(b), lane: "".into() });
+            let consumer = ConsumerId { tier: "x".into(), ..Default::default() };
+            let (keys, seen_through) = (rows.map(Key::Rows).into_iter().collect(), Position(seen_through));
+            self.feed.execute(&CheckKeys { consumer, keys, seen_through, ..Default::default() }).unwrap();
+        }
+
+        fn lag_and_wait_at(&self, second: u64) -> (u64, u64) {
+            let health = self.monitor.health("f".into(), &self.feed, self.began + Duration::from_secs(second));
+            (health.tiers[0].lag.as_secs(), health.tiers[0].oldest_wait.as_secs())
+        }
+    }
+
+    #[test]
+    fn lag_counts_from_when_the_watermark_passed_the_checkpoint_and_a_wait_from_when_its_key_became_the_oldest() {
+        let mut feed = Watched::new(Dialect::MariaDb);
+        assert_eq!([0, 100].map(|second| feed.lag_and_wait_at(second)), [(0, 0); 2]);
+        feed.advance(10);
+        assert_eq!(feed.lag_and_wait_at(200), (0, 0));
+        feed.advance(20);
+        assert_eq!(feed.lag_and_wait_at(230), (30, 0));
+        feed.see(12, Some((11, 12)));
+        assert_eq!(feed.lag_and_wait_at(240), (10, 0));
+        feed.see(20, Some((13, 20)));
+        assert_eq!(feed.lag_and_wait_at(300), (70, 60));
+    }
+
+    #[test]
+    fn a_tidb_feeds_lag_is_known_from_its_positions() {
+        let mut feed = Watched::new(Dialect::TiDb);
+        let tso = |second: u64| ((1_700_000_000 + second) * 1_000) << TSO_COUNTER_BITS;
+        feed.advance(tso(90));
+        assert_eq!(feed.lag_and_wait_at(0), (0, 0));
+        feed.see(tso(0), None);
+        assert_eq!(feed.lag_and_wait_at(1), (90, 0));
+    }
+}

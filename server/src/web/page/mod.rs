@@ -1,0 +1,99 @@
+//! The status page. It is whole without its script, which only keeps it fresh.
+
+mod condition;
+mod feed;
+mod tree;
+mod words;
+
+use std::cmp::Reverse;
+
+use maud::{DOCTYPE, Markup, html};
+
+use self::{
+    condition::{Tone, condition},
+    words::{count, text},
+};
+use crate::monitor::{FeedHealth, SILENT_AFTER};
+
+/// Of more feeds, those that do worst are shown in full and the rest by name.
+const FEEDS_IN_FULL: usize = 10;
+
+/// `only` is the feed that was asked for, if one was.
+pub fn render(feeds: &[FeedHealth], only: Option<&str>) -> String {
+    let mut feeds: Vec<&FeedHealth> = feeds.iter().collect();
+    feeds.sort_by_cached_key(|feed| Reverse(tone_of(feed).max(Tone::Busy)));
+    let (in_full, by_name) = feeds.split_at(feeds.len().min(FEEDS_IN_FULL));
+    let (tone, summary) = summary(&feeds);
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { "ddlgate: " (summary) }
+                link rel="icon" href="icon.svg";
+                link rel="stylesheet" href="page.css";
+                script defer src="page.js" {}
+            }
+            body {
+                p #offline role="alert" hidden {}
+                main {
+                    header.top {
+                        a.brand href="." { img src="icon.svg" alt="" width="26" height="26"; "ddlgate" }
+                        span.summary.pill.(tone.class()) { (summary) }
+                        a href="metrics" { "Metrics" }
+                    }
+                    @for (n, feed) in in_full.iter().enumerate() { (feed::section(feed, n)) }
+                    @if !by_name.is_empty() {
+                        section.card.others {
+                            h2 { (count(by_name.len(), "more feed")) }
+                            p.chips { @for feed in by_name { span.pill.(tone_of(feed).class()) { (link_to(feed)) } } }
+                        }
+                    }
+                    @if feeds.is_empty() { (nothing_to_show(only)) }
+                    footer { "ddlgate " (env!("CARGO_PKG_VERSION")) " · read-only · times count from the coordinator's start at the earliest" }
+                }
+            }
+        }
+    };
+    page.into_string()
+}
+
+fn silent_producers(feed: &FeedHealth) -> usize {
+    feed.producers_silent_for.iter().filter(|silence| **silence >= SILENT_AFTER).count()
+}
+
+fn tone_of(feed: &FeedHealth) -> Tone {
+    let own = if silent_producers(feed) > 0 { Tone::Warning } else { Tone::Good };
+    feed.tiers.iter().map(|tier| condition(tier).0).fold(own, Tone::max)
+}
+
+fn summary(feeds: &[&FeedHealth]) -> (Tone, String) {
+    let tiers = || feeds.iter().flat_map(|feed| &feed.tiers);
+    let (all, troubled) = (tiers().count(), tiers().filter(|tier| condition(tier).0 >= Tone::Warning).count());
+    let worst = feeds.iter().map(|feed| tone_of(feed)).max().unwrap_or(Tone::Good);
+    match (troubled, feeds.iter().map(|feed| silent_producers(feed)).sum()) {
+        (0, 0) if all == 0 => (Tone::Busy, "No tiers".into()),
+        (0, 0) => (Tone::Good, format!("{} in order", count(all, "tier"))),
+        (0, silent) => (worst, format!("{} silent", count(silent, "producer"))),
+        (1, _) => (worst, format!("1 of {} needs attention", count(all, "tier"))),
+        _ => (worst, format!("{troubled} of {all} tiers need attention")),
+    }
+}
+
+fn link_to(feed: &FeedHealth) -> Markup {
+    let query = form_urlencoded::Serializer::new(String::new()).append_pair("feed", &feed.name).finish();
+    html! { a href={ "?" (query) } { (text(&feed.name)) } }
+}
+
+fn nothing_to_show(only: Option<&str>) -> Markup {
+    html! {
+        section.card.empty {
+            @if let Some(feed) = only {
+                p { "There is no feed " q { (text(feed)) } " that you may read. " a href="." { "Show all feeds" } "." }
+            } @else {
+                p { "There are no feeds that you may read. Start an agent, or run " code { "ddlgate feed create" } "." }
+            }
+        }
+    }
+}

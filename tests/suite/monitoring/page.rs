@@ -1,0 +1,83 @@
+//! The status page, in Chromium. With SCREENSHOTS=FOLDER the tests keep pictures of it.
+
+use ddlgate_client::*;
+use ddlgate_tests::*;
+
+use super::{monitored, new_tier};
+
+/// In both schemes and at both widths, nothing sticks out sideways and the browser has no complaint.
+async fn check_looks(browser: &Browser, name: &str) {
+    for (scheme, background) in [("dark", "rgb(15, 18, 24)"), ("light", "rgb(244, 245, 248)")] {
+        for width in [360, 1_100] {
+            browser.look_like(width, scheme).await;
+            assert_eq!(browser.value("getComputedStyle(document.body).backgroundColor").await, background);
+            let sticking_out = "all('main *').filter((one) => one.getBoundingClientRect().right > innerWidth).length";
+            assert_eq!(browser.value(sticking_out).await, 0, "at {width} pixels");
+            browser.screenshot(&format!("{name}-{scheme}-{width}")).await;
+        }
+    }
+    assert_eq!(browser.complaints().await, Vec::<serde_json::Value>::new());
+}
+
+#[tokio::test]
+async fn from_no_tier_to_a_hundred_users_text_stays_text_and_an_outage_shows() {
+    let ((mut gate, url), browser) = (monitored(&[]).await, Browser::start().await);
+    browser.open(&url).await;
+    assert_contains(&browser.texts("main").await[0], &["There are no feeds"]);
+
+    gate.run("feed create main --dialect mariadb");
+    let mut producer = gate.client.join_producer(FEED, "").await.unwrap();
+    let mut lake = new_tier(&gate, FEED, "lake", TierMode::Gated).await;
+    producer.register_ddl(20, &Statement::new("RENAME TABLE shop.cart TO shop.orders")).await.unwrap();
+    producer.advance_watermark_to(900, "", "0-1-90").await.unwrap();
+    lake.check(&[], 10).await.unwrap();
+    browser.open(&url).await;
+    assert_contains(&browser.texts(".notes").await[0], &["RENAME TABLE", "CONSUMER_BEHIND", "from 10 to 20"]);
+    check_looks(&browser, "one").await;
+
+    // A tree that is wide and deep, and a ring.
+    for server in 2..=100u64 {
+        let source = match server {
+            99 | 100 => 199 - server,
+            90.. => server - 1,
+            _ => server.div_ceil(5),
+        };
+        let mut guard = new_tier(&gate, FEED, &format!("replica-{server:03}"), TierMode::Replica).await;
+        guard.report_source(&server.to_string(), &source.to_string()).await.unwrap();
+        guard
+            .report_position(
+                [900, 900, 850, 900, 400, 900, 900][server as usize % 7] + 50 * u64::from(server % 40 == 0),
+                "",
+            )
+            .await
+            .unwrap();
+    }
+    gate.run("feed rewind --feed main --to 900");
+    browser.open(&url).await;
+    assert_eq!(browser.texts(".tier").await.len(), 100);
+    assert_eq!(browser.texts(".chips a").await, ["replica-040", "replica-080"]);
+    check_looks(&browser, "hundred").await;
+
+    let markup = "<img src=x onerror=alert(1)></title>\"'&amp;";
+    gate.client.create_feed(markup, &FeedOptions::new(Dialect::Tidb)).await.unwrap();
+    let mut odd = new_tier(&gate, markup, &format!("{markup}\u{202e}{}", "W".repeat(200)), TierMode::Gated).await;
+    odd.report_source(markup, &"9".repeat(256)).await.unwrap();
+    let mut producer = gate.client.join_producer(markup, "").await.unwrap();
+    producer.register_ddl(5, &Statement::new(format!("FROBNICATE `{markup}` {}", "x".repeat(100_000)))).await.unwrap();
+    producer.advance_watermark_to(5, "", markup).await.unwrap();
+    browser.open(&url).await;
+    browser
+        .open(browser.value("all('h2 a').find((link) => link.innerText != 'main').href").await.as_str().unwrap())
+        .await;
+    assert_eq!(browser.texts("h2").await, [markup]);
+    assert_contains(&browser.texts(".label").await[0], &[&format!("{markup}\\u{{202e}}")]);
+    assert_eq!(browser.value("[all('img').length, document.body.innerText.length < 3000].join()").await, "1,true");
+    check_looks(&browser, "odd").await;
+
+    let is_offline = async || browser.value("all('#offline')[0].checkVisibility()").await == true;
+    gate.server.kill();
+    until("the page to say that it is old", async || is_offline().await).await;
+    browser.screenshot("offline").await;
+    gate.restart().await;
+    until("the page to be fresh again", async || !is_offline().await).await;
+}
