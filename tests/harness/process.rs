@@ -15,8 +15,11 @@ use crate::until;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
-/// Cargo builds another package's programs for no test, so we ask for them.
+/// Cargo builds another package's programs for no test, so we ask for them, unless `TEST_PROGRAMS` names their folder.
 static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
+    if let Some(folder) = env::var_os("TEST_PROGRAMS") {
+        return folder.into();
+    }
     let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
     let mut build = Command::new(env!("CARGO"));
     build.current_dir(ROOT).args(["build", "--quiet", "--workspace", "--bins", "--examples", "--profile", profile]);
@@ -66,6 +69,10 @@ impl Process {
         let output = || log.as_file().try_clone().unwrap();
         let child = command.stdin(Stdio::null()).stdout(output()).stderr(output()).spawn().unwrap();
         Self { child, name: format!("{command:?}"), log }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     /// All that it has printed.

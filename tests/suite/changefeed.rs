@@ -91,7 +91,7 @@ fn files(steps: &[Step]) -> BTreeMap<&str, &[u8]> {
 }
 
 /// A crash can leave an empty file for good, and only an operator can tell that from a damaged one.
-fn skip_empty_files(steps: &[Step]) -> Vec<String> {
+pub fn skip_empty_files(steps: &[Step]) -> Vec<String> {
     files(steps).iter().filter(|(_, bytes)| bytes.is_empty()).map(|(path, _)| format!("--skip-file={path}")).collect()
 }
 
@@ -192,6 +192,7 @@ async fn seeded_workloads_end_equal_to_the_upstream_despite_kills() {
             );
             failed.push(seed);
         }
+        eprintln!("seed {seed} is done, and {} have failed", failed.len());
     }
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }

@@ -19,6 +19,7 @@ mod raw;
 mod schemas;
 mod serving;
 mod sessions;
+mod storage;
 mod tail;
 mod tls;
 mod watch;

@@ -73,7 +73,7 @@ async fn open_target(options: &Options, status: &GetStatusResponse) -> Result<(T
         if reached > placed_at && (reached > start || placed_at < start) && options.start_ts != Some(start) {
             return Err(held!(
                 "tier {name:?} begins at {placed_at}, but the target's progress runs from {start} to {reached}. If the \
-                 target was rebuilt, run `{}` there; if not, give --start-ts {start}",
+                 target was rebuilt, run \"{}\" there; if not, give --start-ts {start}",
                 progress.sql_to_forget()
             ));
         }

@@ -7,7 +7,7 @@ use crate::storage::{
     context::Context,
     directory::{Cursor, End, Lane},
     format::{Dialect, Input, Reader},
-    trouble::Result,
+    trouble::{Result, held},
 };
 
 pub(super) struct Feeder {
@@ -46,19 +46,46 @@ impl Feeder {
             if let Some(reader) = &mut self.reader {
                 match reader.peek(&input, through).await? {
                     Some(commit_ts) if commit_ts <= through => return Ok(Some(commit_ts)),
-                    next => {
+                    Some(_) => return Box::pin(self.stop(&input)).await.map(|()| None),
+                    None if reader.cursor().file >= self.end.file => {
                         self.go_to(self.cursor());
-                        if next.is_some() || self.cursor.file >= self.end.file {
-                            return Ok(None);
-                        }
-                        self.cursor = Cursor::start_of(self.cursor.file + 1);
+                        return Ok(None);
                     }
+                    None => self.go_to(Cursor::start_of(self.cursor().file + 1)),
                 }
             }
             if self.cursor.file > self.end.file || !Box::pin(self.open(context, &input, through)).await? {
                 return Ok(None);
             }
         }
+    }
+
+    /// One damaged commit-ts must not hide the rows after it.
+    async fn stop(&mut self, input: &Input<'_>) -> Result<()> {
+        self.cursor = self.cursor();
+        let file = End { file: self.cursor.file, size: self.cursor.size };
+        if let Some(reader) = self.reader.take().filter(|_| self.lane.in_order.get() != file) {
+            reader.check_order(input).await?;
+            self.lane.in_order.set(file);
+        }
+        Ok(())
+    }
+
+    /// Nor those of the next file. Where it begins at or below `through`, it must be a replay of what is `applied`.
+    pub async fn check_next_file(&self, context: &Context, applied: u64, through: u64) -> Result<()> {
+        let input = Input { store: &context.directory.store, settings: &context.settings, most_piece_bytes: 1 << 20 };
+        let next = self.lane.first_file(input.store, self.cursor().file.saturating_add(1), self.end.file).await?;
+        let Some(next) = next.filter(|next| !context.skips_file(&self.lane.path(next.file))) else { return Ok(()) };
+        let cursor = Cursor::start_of(next.file);
+        let mut reader = Reader::new(self.lane.path(next.file), self.dialect.clone(), cursor, next.size);
+        while let Ok(Some(commit_ts)) = reader.peek(&input, u64::MAX).await.map(|ts| ts.filter(|ts| *ts <= through)) {
+            if commit_ts > applied {
+                let cause = "is no replay, yet the file before has a higher one; one of the two is damaged";
+                return Err(reader.blame(held!("the commit-ts {commit_ts} {cause}")));
+            }
+            reader.skip();
+        }
+        Ok(())
     }
 
     /// Opens the cursor's file or passes over it. `false` if it is missing, and not needed yet.

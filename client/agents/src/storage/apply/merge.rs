@@ -30,7 +30,7 @@ impl<'a> Merge<'a> {
     pub async fn open(context: &'a Context, lanes: Vec<Known>, after: u64, through: u64) -> Result<Self> {
         let feeders: Vec<Feeder> = lanes.into_iter().map(Feeder::new).collect();
         let (heads, is_open, parts) = (BinaryHeap::new(), vec![false; feeders.len()], Vec::new());
-        let mut merge = Self { context, through, feeders, heads, is_open, open: 0, commit_ts: 0, parts, done: 0 };
+        let mut merge = Self { context, through, feeders, heads, is_open, open: 0, commit_ts: after, parts, done: 0 };
         for index in 0..merge.feeders.len() {
             let head = merge.head(index, after.saturating_add(1)).await?;
             merge.heads.extend(head.map(|commit_ts| Reverse((commit_ts, index))));
@@ -93,7 +93,11 @@ impl<'a> Merge<'a> {
     }
 
     /// Once all is on the target: notes that the lanes need no second look, until they grow or the position does.
-    pub fn finish(self) {
-        self.feeders.iter().for_each(|feeder| feeder.lane.read_through.set((feeder.end, self.through)));
+    pub async fn finish(self) -> Result<()> {
+        for feeder in &self.feeders {
+            feeder.check_next_file(self.context, self.commit_ts, self.through).await?;
+            feeder.lane.read_through.set((feeder.end, self.through));
+        }
+        Ok(())
     }
 }

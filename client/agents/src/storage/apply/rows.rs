@@ -40,7 +40,7 @@ pub(super) async fn apply(context: &Context, lanes: Vec<Known>, through: u64) ->
         let milestone = Milestone { commit_ts: None, passed: merge.passed(), is_stamped: true };
         milestone.commit(context, &mut session, &name).await?;
     }
-    merge.finish();
+    merge.finish().await?;
     target.end_turn(session, &turn).await;
     Ok(())
 }

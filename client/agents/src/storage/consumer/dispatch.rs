@@ -89,41 +89,38 @@ impl Jobs {
         }
     }
 
-    /// The first rows or files of each table, and its first DDL. The coordinator would let all others wait.
+    /// The work that is the oldest of its tables. The coordinator would let all other work wait.
     fn candidates(&self) -> Vec<(Subject, Vec<Key>)> {
         let history = self.context.directory.history.borrow();
-        let (mut with_rows, mut with_ddl, mut candidates) = (HashSet::new(), HashSet::new(), Vec::new());
+        let (mut taken, mut candidates) = (HashSet::new(), Vec::new());
         for work in self.pending.iter() {
-            let subject = match work {
+            let (subject, is_oldest) = match work {
                 &Work::Ddl { position, ordinal } => {
                     let tables = history.tables_at(position);
-                    let is_barred = tables.iter().any(|table| self.holds.bars(table));
-                    if is_barred || matches!(&tables[..], [table] if !with_ddl.insert(table.clone())) {
-                        continue;
-                    }
-                    Subject::Ddl { position, ordinal }
+                    let is_free = |table: &Table| {
+                        let waits_for_database = taken.contains(&Table::new(&table.database, ""));
+                        !taken.contains(table) && !waits_for_database && !self.holds.bars(table)
+                    };
+                    let is_oldest = tables.iter().all(is_free);
+                    taken.extend(tables);
+                    (Subject::Ddl { position, ordinal }, is_oldest)
                 }
-                Work::Rows(Rows { table, .. }) => Subject::Table(folded(table)),
-                Work::Files(files) => Subject::Table(folded(&files[0].table)),
+                Work::Rows(Rows { table, .. }) => (Subject::Table(folded(table)), taken.insert(folded(table))),
+                Work::Files(files) => (Subject::Table(folded(&files[0].table)), taken.insert(folded(&files[0].table))),
             };
-            let is_free = !self.running.contains(&subject) && self.holds.allows(&subject);
-            if with_rows.insert((subject.clone(), matches!(work, Work::Files(_))))
-                && is_free
+            if is_oldest
+                && !self.running.contains(&subject)
+                && self.holds.allows(&subject)
                 && self.has_room_for(&subject)
             {
-                let keys = match work {
-                    &Work::Ddl { position, ordinal } => vec![Key::Ddl { position, ordinal }],
-                    Work::Rows(rows) => vec![rows.clone().into()],
-                    Work::Files(files) => files.iter().take(FILES_PER_JOB).cloned().map(Key::from).collect(),
-                };
-                candidates.push((subject, keys));
+                candidates.push((subject, work.first_keys(FILES_PER_JOB)));
             }
         }
         candidates
     }
 
     fn start(&mut self, subject: Subject, decisions: Vec<Decision>) {
-        let Some(first) = decisions.first().filter(|_| !self.running.contains(&subject)).cloned() else { return };
+        let Some(first) = decisions.first().cloned() else { return };
         match (first.key.clone(), first.verdict) {
             (key, Verdict::AlreadyApplied) | (key @ Key::Rows(_), Verdict::Stale) => {
                 // Its job only takes it off the list, so that what waited for it is asked about at once.
@@ -167,9 +164,7 @@ impl Jobs {
         let seen = consumer.seen_through();
         let lanes = self.context.directory.lanes(|lane| !lane.goes_by_files() && lane.may_hold(seen));
         let tables: HashSet<Table> = lanes.iter().map(|lane| folded(&lane.table)).collect();
-        if self.holds.tables().any(|table| !tables.contains(table)) || tables.is_empty() {
-            self.holds.keep_only(|table| tables.contains(table));
-        }
+        self.holds.keep_only(|table| tables.contains(table));
         for table in tables {
             let subject = Subject::Table(table.clone());
             if self.running.contains(&subject) || !self.holds.allows(&subject) || !self.has_room_for(&subject) {
@@ -210,14 +205,13 @@ impl Jobs {
             }
             (Err(Trouble::Fatal(_)), _) => return Ok(outcome.map(|()| false)?),
             (Err(Trouble::Disconnected(_)), _) => self.context.target.drop_idle(),
-            // The dialect may have been read from the very file that was damaged.
             (Err(_), Subject::Table(table)) => {
-                self.context.directory.lanes_of(table).iter().for_each(|lane| drop(lane.dialect.take()));
+                self.context.directory.lanes_of(table).iter().for_each(|lane| lane.forget_contents());
             }
             (Err(_), _) => {}
         }
         let is_done = outcome.is_ok();
-        self.holds.note_after(subject, outcome, took);
+        self.holds.note(subject, outcome, took);
         Ok(is_done)
     }
 }

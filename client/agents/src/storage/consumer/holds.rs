@@ -14,8 +14,10 @@ use crate::storage::{
 };
 
 const WARN_EVERY: Duration = Duration::from_secs(60);
-/// An attempt can be costly, as for an ALTER that fails at its end, so the pause is as long as the attempt was.
-const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+/// An ALTER can fail after an hour, and should not then take all of the target's time.
+const LONGEST_PAUSE_OF_DDL: Duration = Duration::from_secs(600);
+/// Rows go on from their last commit.
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Subject {
@@ -65,11 +67,8 @@ impl Holds {
         self.len() == 0
     }
 
-    pub fn note(&mut self, subject: Subject, outcome: Result<()>) {
-        self.note_after(subject, outcome, Duration::ZERO);
-    }
-
-    pub fn note_after(&mut self, subject: Subject, outcome: Result<()>, attempt: Duration) {
+    /// The pause before the next attempt is as long as this one took.
+    pub fn note(&mut self, subject: Subject, outcome: Result<()>, took: Duration) {
         let (before, now) = (self.failed.remove(&subject), Instant::now());
         let Err(trouble) = outcome else {
             before.inspect(|_| tracing::info!("{} goes on", printable(&subject.to_string())));
@@ -81,8 +80,9 @@ impl Holds {
             tracing::warn!("{message}");
             now
         });
+        let longest = if matches!(subject, Subject::Ddl { .. }) { LONGEST_PAUSE_OF_DDL } else { LONGEST_PAUSE };
         let is_final = matches!(trouble, Trouble::Doubt(_) | Trouble::Stale(_));
-        let (since, not_before) = (before.map_or(now, |hold| hold.since), now + attempt.min(LONGEST_PAUSE));
+        let (since, not_before) = (before.map_or(now, |hold| hold.since), now + took.min(longest));
         self.failed.insert(subject, Hold { message, is_final, since, warned, awaits_round: true, not_before });
     }
 
@@ -96,11 +96,6 @@ impl Holds {
             }
             self.barred.entry(table).or_insert(message);
         }
-    }
-
-    /// The tables that have failed, folded.
-    pub fn tables(&self) -> impl Iterator<Item = &Table> {
-        self.failed.keys().filter_map(|subject| if let Subject::Table(table) = subject { Some(table) } else { None })
     }
 
     /// Forgets all but the feed's own hold and those of these tables.

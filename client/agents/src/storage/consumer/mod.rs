@@ -20,7 +20,7 @@ const SHOW_EVERY: Duration = Duration::from_millis(200);
 pub(super) async fn follow(context: Rc<Context>, watcher: Option<&dyn Fn(Load)>) -> Result<(), Error> {
     let options = &context.options;
     let (mut rounds, mut jobs) = (Rounds::new(&context).await?, Jobs::new(context.clone()));
-    let (mut next_round, mut next_show, mut last_progress) = (Instant::now(), Instant::now(), Instant::now());
+    let (mut next_round, mut next_show, mut stuck_since) = (Instant::now(), Instant::now(), None);
     loop {
         // A goal that stands still can be reached however busy the changefeed is.
         let has_goal = options.until_caught_up && rounds.is_whole() && jobs.holds.is_empty() && jobs.is_busy();
@@ -29,7 +29,7 @@ pub(super) async fn follow(context: Rc<Context>, watcher: Option<&dyn Fn(Load)>)
             if !has_goal {
                 match rounds.run(&context, &mut jobs.pending).await {
                     Err(Trouble::Fatal(error)) => return Err(error),
-                    outcome => jobs.holds.note(Subject::Directory, outcome),
+                    outcome => jobs.holds.note(Subject::Directory, outcome, Duration::ZERO),
                 }
                 jobs.holds.after_round(rounds.late.obstacles());
             }
@@ -48,8 +48,11 @@ pub(super) async fn follow(context: Rc<Context>, watcher: Option<&dyn Fn(Load)>)
                 watcher.inspect(|watcher| watcher(load(&context, &jobs)));
                 return Ok(());
             }
-            if options.until_caught_up && last_progress.elapsed() >= options.give_up_after {
-                let waits = || format!("the coordinator releases nothing; see `ddlgate explain {}`", options.tier);
+            if options.until_caught_up
+                && stuck_since.get_or_insert_with(Instant::now).elapsed() >= options.give_up_after
+            {
+                let (feed, tier) = (&options.feed, &options.tier);
+                let waits = || format!("nothing is released; see `ddlgate explain --feed {feed} --tier {tier}`");
                 let cause = jobs.holds.first_cause().unwrap_or_else(waits);
                 return Err(Error::Unsuitable(format!("gave up before catching up: {cause}")));
             }
@@ -63,7 +66,7 @@ pub(super) async fn follow(context: Rc<Context>, watcher: Option<&dyn Fn(Load)>)
             tokio::select! {
                 Some(ended) = jobs.next_ended() => {
                     if let Some(consumer) = rounds.consumer.as_mut() && jobs.settle(ended, consumer).await? {
-                        last_progress = Instant::now();
+                        stuck_since = None;
                     }
                     break;
                 }

@@ -41,6 +41,25 @@ pub(super) fn lane_name_in(file: &File) -> &str {
     file.lane.split('+').next().unwrap_or_default()
 }
 
+impl Work {
+    /// Its place in the coordinator's list.
+    fn place(&self) -> (u64, u8) {
+        match self {
+            Self::Rows(rows) => (rows.first_position, 0),
+            Self::Ddl { position, .. } => (*position, 1),
+            Self::Files(files) => (files[0].schema_version, 2),
+        }
+    }
+
+    pub fn first_keys(&self, most: usize) -> Vec<Key> {
+        match self {
+            &Self::Ddl { position, ordinal } => vec![Key::Ddl { position, ordinal }],
+            Self::Rows(rows) => vec![rows.clone().into()],
+            Self::Files(files) => files.iter().take(most).cloned().map(Key::from).collect(),
+        }
+    }
+}
+
 impl Pending {
     pub fn is_known(&self) -> bool {
         self.0.is_some()
@@ -102,8 +121,10 @@ impl Pending {
             _ => None,
         };
         let found = list.iter_mut().enumerate().find_map(|(place, work)| Some((place, take_out(work)?)));
-        if let Some((place, true)) = found {
-            list.remove(place);
+        let Some((place, is_done)) = found else { return };
+        // The rest of a range now comes after the DDL that cut it.
+        if let Some(rest) = list.remove(place).filter(|_| !is_done) {
+            list.insert(list.partition_point(|work| work.place() < rest.place()), rest);
         }
     }
 }

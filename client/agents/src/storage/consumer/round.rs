@@ -83,6 +83,8 @@ impl Rounds {
             consumer.check(&[], 0).await?;
         }
         self.list(context).await?;
+        // An earlier process has seen a checkpoint above it.
+        self.through = self.through.max(self.consumer.as_ref().map_or(0, Consumer::seen_through));
         let reported = match self.reporter.report_through(context, self.through).await {
             Err(fatal @ Trouble::Fatal(_)) => return Err(fatal),
             reported => reported,

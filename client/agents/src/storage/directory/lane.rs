@@ -33,6 +33,8 @@ pub(in crate::storage) struct Lane {
     pub cursor: Cell<Cursor>,
     /// When it ended there, it was read through that commit-ts.
     pub read_through: Cell<(End, u64)>,
+    /// The last file whose commit-ts were seen to be in order up to its end.
+    pub in_order: Cell<End>,
     /// How far this process has declared its files.
     pub declared: Cell<End>,
     /// Whether its rows carry a commit-ts. Set once some of them are applied, and final from then on.
@@ -105,8 +107,16 @@ impl Lane {
         let cursor = self.cursor.get();
         let is_later = cursor.offset < cursor.size && cursor.at_least > position;
         let (end, read_through) = self.read_through.get();
-        let is_read = end == self.end.get() && position <= read_through;
-        self.version < position && self.has_unread() && !is_later && !is_read
+        let is_read = end == self.end.get() && (position <= read_through || is_later);
+        self.version < position && self.has_unread() && !is_read
+    }
+
+    /// After a failure, since what was learnt from a file may be wrong once that is mended.
+    pub fn forget_contents(&self) {
+        self.dialect.take();
+        self.in_order.take();
+        self.read_through.take();
+        self.cursor.update(|cursor| if cursor.is_at_end() { cursor } else { Cursor::start_of(cursor.file) });
     }
 
     /// TiCDC leaves no gaps in its numbers.

@@ -147,6 +147,7 @@ impl Scan<'_> {
             end: Cell::default(),
             cursor: Cursor::start_of(1).into(),
             read_through: Cell::default(),
+            in_order: Cell::default(),
             declared: Cell::default(),
             is_stamped: Cell::default(),
             dialect: RefCell::default(),

@@ -25,6 +25,7 @@ pub(in crate::storage) struct Reader {
     /// The length of the next record, once it has been found.
     record: Option<usize>,
     spans: Vec<Span>,
+    has_stepped_back: bool,
 }
 
 impl Reader {
@@ -41,6 +42,7 @@ impl Reader {
             piece_bytes: FIRST_PIECE_BYTES,
             record: None,
             spans,
+            has_stepped_back: false,
         }
     }
 
@@ -76,6 +78,7 @@ impl Reader {
             };
             match found.map_err(|trouble| self.blame(trouble))? {
                 Found::Record { commit_ts, .. } if commit_ts < self.cursor.at_least => {
+                    self.has_stepped_back = true;
                     return Err(self.blame(held!("the commit-ts steps back to {commit_ts} inside the file")));
                 }
                 Found::Record { bytes, commit_ts } => (self.record, self.cursor.at_least) = (Some(bytes), commit_ts),
@@ -88,6 +91,17 @@ impl Reader {
             }
         }
         Ok(Some(self.cursor.at_least))
+    }
+
+    /// Fails if a commit-ts steps back in the rest of the file. All other damage can wait for its turn.
+    pub async fn check_order(mut self, input: &Input<'_>) -> Result<()> {
+        loop {
+            match self.peek(input, u64::MAX).await {
+                Ok(Some(_)) => self.skip(),
+                Err(trouble) if self.has_stepped_back => return Err(trouble),
+                _ => return Ok(()),
+            }
+        }
     }
 
     async fn read_on(&mut self, input: &Input<'_>, unread: u64) -> Result<()> {

@@ -33,7 +33,7 @@ impl LateDdls {
     pub async fn check_through(&mut self, context: &Context, watermark: u64) -> Result<()> {
         let history = &context.directory.history;
         self.late.retain(|(entry, _)| history.borrow().has(&entry.path, entry.version));
-        let is_due = |version: &u64| *version > context.progress.start && !context.options.skip_ddls.contains(version);
+        let is_due = |version: &u64| *version > context.progress.start;
         let last_at = |position: u64| {
             // All renames of a version are one statement.
             let history = history.borrow();
@@ -50,13 +50,15 @@ impl LateDdls {
                 let Key::Ddl { position, ordinal } = decision.key else { continue };
                 let cause = match decision.verdict {
                     Verdict::UnknownKey => NEVER_REGISTERED,
-                    Verdict::AlreadyApplied
-                        if !context.progress.has_ddl(&context.target, (position, ordinal)).await? =>
-                    {
-                        NOT_ON_TARGET
-                    }
+                    Verdict::AlreadyApplied => NOT_ON_TARGET,
                     _ => continue,
                 };
+                if context.options.skip_ddls.contains(&position) {
+                    context.progress.pass_ddl(&context.target, (position, ordinal)).await?;
+                }
+                if context.progress.has_ddl(&context.target, (position, ordinal)).await? {
+                    continue;
+                }
                 self.late.extend(self.unchecked.remove(&position).into_iter().flatten().map(|entry| (entry, cause)));
             }
         }
