@@ -173,3 +173,23 @@ async fn status_watch_prints_each_change_through_a_restart() {
     assert!(as_json.exit_status().await.success());
     assert_contains(&Process::spawn(&mut gate.cli("status --watch --feed none")).failure().await, &["FEED_NOT_FOUND"]);
 }
+
+#[tokio::test]
+async fn a_heartbeat_asks_only_when_there_is_news_and_so_finds_a_successor() {
+    let gate = Gate::start_with(&["--log", "info,tower_http=debug"]).await;
+    raw::set_up(&gate).await;
+    let name = ConsumerName::new(FEED, TIER);
+    let mut consumer = gate.client.join_consumer(&name).await.unwrap();
+    consumer.until_work().await;
+    until("the watch", async || consumer.watch().is_connected()).await;
+    for _ in 0..50 {
+        consumer.heartbeat().await.unwrap();
+    }
+    let checks =
+        gate.server.log().lines().filter(|line| line.contains("CheckKeys") && line.contains("started")).count();
+    assert!((1..10).contains(&checks), "{checks} calls");
+
+    gate.client.join_consumer(&name).await.unwrap();
+    consumer.until_work().await;
+    assert_eq!(consumer.heartbeat().await.unwrap_err().reason(), Some(Reason::Fenced));
+}

@@ -1,10 +1,12 @@
 mod tasks;
+mod watching;
 
 use std::{collections::HashSet, time::Duration};
 
 use ddlgate_proto::v1 as proto;
 
-use crate::{Client, Decision, Key, Result, Task, TierState, Watch, connection::call};
+use self::watching::Watching;
+use crate::{Client, Decision, Key, Result, Task, connection::call};
 
 /// The coordinator's limit.
 const KEYS_PER_CALL: usize = 10_000;
@@ -48,8 +50,7 @@ pub struct Consumer {
     joined: proto::JoinConsumerResponse,
     /// Tasks that must run once and are not finished. Within an epoch the coordinator would call them safe again.
     handed_out: HashSet<Key>,
-    /// Opened by the first wait for tasks.
-    watch: Option<Watch<TierState>>,
+    watching: Watching,
 }
 
 impl Client {
@@ -68,7 +69,7 @@ impl Client {
             name: name.clone(),
             joined: Default::default(),
             handed_out: HashSet::new(),
-            watch: None,
+            watching: Watching::default(),
         }
     }
 

@@ -27,9 +27,9 @@ impl Consumer {
     pub async fn next_tasks(&mut self, wait: Duration) -> Result<Vec<Task>> {
         let began = Instant::now();
         loop {
-            self.watch.take_if(|watch| watch.has_ended());
+            self.watching.forget_if_ended();
             // Read before the list, so that whatever becomes pending in between ends the wait.
-            let revision = self.watch.as_ref().and_then(Watch::latest).map(|state| state.work_revision);
+            let revision = self.watching.watch.as_ref().and_then(Watch::latest).map(|state| state.work_revision);
             let (oldest, has_more) = match self.look_through_pending().await? {
                 Pending::Released(tasks) => return Ok(tasks),
                 Pending::Waiting { oldest, has_more } => (oldest, has_more),
@@ -37,7 +37,8 @@ impl Consumer {
             let Some(left) = wait.checked_sub(began.elapsed()) else { return Ok(Vec::new()) };
             let left = left.min(if has_more { LOOK_BEHIND_FIRST_PAGE_EVERY } else { HEARTBEAT });
 
-            let watch = self.watch.get_or_insert_with(|| self.client.watch_tier(&self.name.feed, &self.name.tier));
+            let watch =
+                self.watching.watch.get_or_insert_with(|| self.client.watch_tier(&self.name.feed, &self.name.tier));
             let one_is_released = async {
                 if oldest.is_empty() {
                     sleep(left).await;

@@ -9,6 +9,7 @@ const SMALL: u64 = 100;
 const LARGE: u64 = 100_000;
 const DDLS_PER_TABLE: u64 = 3;
 const CHECKS: u64 = 100_000;
+const READS: u64 = 10_000;
 
 fn consumer() -> ConsumerId {
     ConsumerId { tier: "x".into(), ..Default::default() }
@@ -83,6 +84,19 @@ fn main() -> Result<(), Error> {
     for (name, key) in keys {
         let [small, large] = feeds.each_mut().map(|(tables, feed)| microseconds_per_check(feed, |n| key(n, *tables)));
         let (small, large) = (small?, large?);
+        println!("{name:16}{small:13.1} us{large:13.1} us{:8.1}", large / small);
+    }
+    type Read = fn(&Feed);
+    let reads: [(&str, Read); 2] = [
+        ("a tier's watch", |feed| drop(black_box(feed.tier_state(&"x".into())))),
+        ("a scrape", |feed| drop(black_box((feed.standing(), feed.vitals())))),
+    ];
+    for (name, read) in reads {
+        let [small, large] = feeds.each_ref().map(|(_, feed)| {
+            let began = Instant::now();
+            (0..READS).for_each(|_| read(feed));
+            began.elapsed().as_secs_f64() * 1e6 / READS as f64
+        });
         println!("{name:16}{small:13.1} us{large:13.1} us{:8.1}", large / small);
     }
     Ok(())

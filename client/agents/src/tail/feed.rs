@@ -123,12 +123,12 @@ impl Feed {
 
     /// Waits a while for the stable watermark to move.
     pub async fn wait(&mut self, longest: Duration) -> Result<()> {
-        // No DDL has this ordinal, so the key waits for the watermark alone.
-        let watermark = self.stable;
-        self.consumer
-            .wait_for(&[Key::Ddl { position: watermark.saturating_add(1), ordinal: u32::MAX }], longest)
-            .await?;
-        self.refresh().await?;
+        let (watermark, watch) = (self.stable, self.consumer.watch());
+        let has_moved = timeout(longest, watch.until_perhaps(|tier| tier.stable_watermark > watermark)).await.is_ok();
+        if has_moved || !watch.is_connected() {
+            self.refresh().await?;
+        }
+        self.consumer.heartbeat().await?;
         if self.stable > watermark {
             self.warn_at = None;
         } else if Instant::now() >= *self.warn_at.get_or_insert_with(|| Instant::now() + WARN_AFTER) {
@@ -215,7 +215,7 @@ impl Feed {
 
     /// Fails if another run or a rewind has taken the tier.
     pub async fn ensure_not_fenced(&mut self) -> Result<()> {
-        Ok(self.consumer.check(&[], 0).await.map(drop)?)
+        Ok(self.consumer.heartbeat().await?)
     }
 
     /// Promises that all lines up to `done` are out, and marks the DDLs on the way. It may be cancelled.

@@ -9,6 +9,8 @@ mod round;
 
 use std::{rc::Rc, time::Duration};
 
+use ddlgate_client::Consumer;
+use futures_util::future::OptionFuture;
 use tokio::time::{Instant, sleep_until};
 
 use self::{dispatch::Jobs, holds::Subject, round::Rounds};
@@ -70,6 +72,8 @@ pub(super) async fn follow(context: Rc<Context>, watcher: Option<&dyn Fn(Load)>)
                     }
                     break;
                 }
+                // An operator's approval or repair need not wait for the next round.
+                Some(()) = OptionFuture::from(rounds.consumer.as_mut().map(Consumer::until_work)) => break,
                 () = sleep_until(wake) => if wake == next_round { break },
             }
         }

@@ -80,7 +80,7 @@ impl Rounds {
         (self.is_listed, self.is_whole) = (false, false);
         if let Some(consumer) = &mut self.consumer {
             // A process that has been replaced ends here, also if it has nothing to do.
-            consumer.check(&[], 0).await?;
+            consumer.heartbeat().await?;
         }
         self.list(context).await?;
         // An earlier process has seen a checkpoint above it.
