@@ -3,7 +3,7 @@ use std::time::Duration;
 use ddlgate_proto::v1::{self as proto, AlterState, Dialect, TierMode};
 
 use crate::{
-    Credentials, Result,
+    Credentials, Reason, Result,
     connection::{Connection, call},
 };
 
@@ -134,6 +134,14 @@ impl Client {
     pub async fn ddls(&self, feed: &str, from_position: u64) -> Result<Vec<proto::Ddl>> {
         let request = proto::ListDdlsRequest { feed: feed.into(), from_position, ..Default::default() };
         all_pages!(self, list_ddls, request, ddls)
+    }
+
+    /// As [`Client::ddls`], but what is compacted is left out instead of refused.
+    pub async fn kept_ddls(&self, feed: &str, from_position: u64) -> Result<Vec<proto::Ddl>> {
+        match self.ddls(feed, from_position).await {
+            Err(error) if error.reason() == Some(Reason::Compacted) => self.ddls(feed, 0).await,
+            ddls => ddls,
+        }
     }
 
     /// The stable two-phase ALTERs that start at or above a position, in one state or in any, oldest first.

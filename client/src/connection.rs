@@ -11,7 +11,7 @@ use std::{
 use ddlgate_proto::v1::{
     admin_service_client::AdminServiceClient, consumer_service_client::ConsumerServiceClient,
     lock_service_client::LockServiceClient, producer_service_client::ProducerServiceClient,
-    query_service_client::QueryServiceClient,
+    query_service_client::QueryServiceClient, repair_service_client::RepairServiceClient,
 };
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Response, Status, service::interceptor::InterceptedService};
@@ -44,6 +44,10 @@ pub(crate) struct Services(Channel);
 impl Services {
     pub fn admin(self) -> AdminServiceClient<Channel> {
         AdminServiceClient::new(self.0)
+    }
+
+    pub fn repair(self) -> RepairServiceClient<Channel> {
+        RepairServiceClient::new(self.0)
     }
 
     pub fn producer(self) -> ProducerServiceClient<Channel> {
@@ -112,7 +116,8 @@ impl Connection {
             if error.reason() == Some(Reason::NoCredentials) && self.bearer.renew(token) {
                 continue;
             }
-            if !matches!(error, Error::Unavailable { .. }) {
+            // Compaction or an operator makes room, and an agent that stopped here would have to be started by hand.
+            if !matches!(error, Error::Unavailable { .. } | Error::Refused { reason: Reason::QuotaReached, .. }) {
                 return Err(error);
             }
             // Of several calls that fail together, one moves on to the next endpoint.
@@ -126,10 +131,15 @@ impl Connection {
         }
     }
 
+    /// For a stream that broke.
+    pub fn error_of(&self, status: &Status) -> Error {
+        let (endpoint, _) = &self.endpoints[self.current.load(Ordering::Relaxed) % self.endpoints.len()];
+        Error::from_status(status, endpoint)
+    }
+
     /// Fails unless opening the stream again may help.
     pub async fn pause_after_broken_stream(&self, status: &Status) -> Result<()> {
-        let (endpoint, _) = &self.endpoints[self.current.load(Ordering::Relaxed) % self.endpoints.len()];
-        match Error::from_status(status, endpoint) {
+        match self.error_of(status) {
             error @ Error::Unavailable { .. } => {
                 Outage { next_pause: LONGEST_PAUSE, ..Outage::new() }.pause(&error).await;
                 Ok(())

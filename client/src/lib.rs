@@ -8,6 +8,7 @@
 #![doc = include_str!("../examples/rename.rs")]
 //! ```
 
+mod backup;
 mod client;
 mod connection;
 mod consumer;
@@ -27,6 +28,7 @@ mod task;
 mod tls;
 mod watch;
 
+pub use backup::Backup;
 pub use client::{Client, FeedOptions, TierOptions};
 pub use consumer::{Consumer, ConsumerName};
 pub use credentials::{Credentials, Token};
@@ -41,7 +43,7 @@ pub use lock::{DdlLock, LockRequest};
 pub use plan_cache::PlanCache;
 pub use producer::Producer;
 pub use projection::{Field, Projection};
-pub use repair::RewindPoint;
+pub use repair::{PendingWork, Repair, RewindPoint};
 pub use statement::Statement;
 pub use task::{Action, Task};
 pub use watch::{TierState, Watch};

@@ -60,19 +60,6 @@ impl Client {
             proto::ListTableVersionsRequest { feed: feed.into(), subject: Some(subject), ..Default::default() };
         all_pages!(self, list_table_versions, request, versions)
     }
-
-    /// An operator's import of CREATE statements; a producer uses [`crate::Producer::import_schema`]. At a stable
-    /// position it fills in the tables that are unknown or missing there, and refuses to contradict a known one.
-    ///
-    /// A long list takes several calls, and those before a refusal stand.
-    pub async fn set_schema(&self, feed: &str, position: u64, statements: &[Statement]) -> Result<()> {
-        let position = if position == 0 { self.status(feed).await?.stable_watermark } else { position };
-        for statements in in_calls(statements) {
-            let request = proto::SetSchemaRequest { feed: feed.into(), position, statements };
-            call!(self.connection, admin.set_schema, request).await?;
-        }
-        Ok(())
-    }
 }
 
 pub(crate) fn in_calls(statements: &[Statement]) -> Vec<Vec<proto::Statement>> {

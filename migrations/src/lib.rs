@@ -1,10 +1,18 @@
 //! The versions of ddlgate's disk format.
 //!
-//! A format is the layout of a data directory and the encoding of its records. `fixtures/` holds the frozen records
-//! of each version, and a test fails if the coordinator no longer writes and reads the current one byte for byte.
-//! This crate never imports the core, whose types only describe the newest format.
+//! A format is the layout of a data directory and of a backup, and the encoding of their records. `fixtures/` holds
+//! frozen ones of each version, which tests open. This crate never imports the core, whose types only describe the
+//! newest format.
 
-use std::fmt;
+pub mod backup;
+mod upgrade;
+
+use std::{collections::BTreeMap, fmt};
+
+pub use upgrade::{Stage, Step, Upgrades};
+
+/// The keys and values of every feed.
+pub type Records = BTreeMap<Vec<u8>, Vec<u8>>;
 
 /// A version of the disk format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,16 +20,11 @@ pub struct Format(pub u32);
 
 impl Format {
     /// The format that this release writes.
-    pub const CURRENT: Self = Self(1);
-    const FIRST: Self = Self(1);
+    pub const CURRENT: Self = Upgrades::RELEASED.newest();
 
     /// Whether this release can open data of this format.
     pub fn ensure_readable(self) -> Result<(), UnreadableFormat> {
-        match self {
-            _ if self > Self::CURRENT => Err(UnreadableFormat::Newer(self)),
-            _ if self < Self::FIRST => Err(UnreadableFormat::NeverWritten(self)),
-            _ => Ok(()),
-        }
+        Upgrades::RELEASED.ensure_readable(self)
     }
 }
 
@@ -31,7 +34,8 @@ impl fmt::Display for Format {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+/// Each message continues "the data directory X" or "the file X".
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum UnreadableFormat {
     #[error(
@@ -40,8 +44,10 @@ pub enum UnreadableFormat {
         current = Format::CURRENT
     )]
     Newer(Format),
-    #[error("claims format {0}, which no release has written; restore the directory from a copy")]
+    #[error("claims format {0}, which no release has written; restore a sound backup")]
     NeverWritten(Format),
+    #[error("cannot be upgraded from format {0}: {1}; restore a sound backup")]
+    NotUpgradable(Format, String),
 }
 
 #[cfg(test)]

@@ -73,6 +73,10 @@ reasons! {
     NoCredentials = "NO_CREDENTIALS", Unauthenticated;
     /// The token's roles, feeds or tiers do not cover the call.
     WrongRole = "WRONG_ROLE", PermissionDenied;
+    /// The history at this position is gone. Every tier was past it.
+    Compacted = "COMPACTED", OutOfRange;
+    /// The coordinator's state has reached its quota, and it takes no new work.
+    QuotaReached = "QUOTA_REACHED", ResourceExhausted;
     /// The coordinator is shedding load. Try again later.
     Overloaded = "OVERLOADED", ResourceExhausted;
     /// The coordinator is shutting down. Try again later.

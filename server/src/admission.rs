@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use ddlgate_core::limits;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub struct Admission {
@@ -11,6 +12,7 @@ pub struct Admission {
     waits: Semaphore,
     /// A watch gives up its place among the calls with its first state, and keeps one of these.
     pub watches: Arc<Semaphore>,
+    pub backups: Arc<Semaphore>,
 }
 
 /// While it lives, its call's place is lent to others.
@@ -22,7 +24,12 @@ pub struct WaitingRoom<'a> {
 impl Admission {
     pub fn new(max_calls: u32, max_waits: u32, max_watches: u32) -> Self {
         let places = |count: u32| Semaphore::new(count as usize);
-        Self { calls: places(max_calls).into(), waits: places(max_waits), watches: places(max_watches).into() }
+        Self {
+            calls: places(max_calls).into(),
+            waits: places(max_waits),
+            watches: places(max_watches).into(),
+            backups: Semaphore::new(limits::BACKUPS).into(),
+        }
     }
 
     /// `None` if as many calls wait as may.

@@ -1,5 +1,6 @@
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
+use bytesize::ByteSize;
 use clap::{Parser, ValueEnum, value_parser};
 use ddlgate_core::limits;
 use tracing_subscriber::{EnvFilter, filter::ParseError};
@@ -19,8 +20,16 @@ pub struct Config {
     pub http_listen: Option<String>,
 
     /// Where the state is kept. It is created if it is missing
-    #[arg(long, env = "DDLGATE_DATA_DIR", default_value = "ddlgate-data", value_name = "DIR")]
+    #[arg(long, global = true, env = "DDLGATE_DATA_DIR", default_value = "ddlgate-data", value_name = "DIR")]
     pub data_dir: PathBuf,
+
+    /// How long history is kept at least, such as "36h", or "forever". It is also kept until every tier is past it
+    #[arg(long, env = "DDLGATE_RETENTION", default_value = "7d", value_name = "DURATION", value_parser = retention)]
+    pub retention: Retention,
+
+    /// The size of all records at which new work is refused as QUOTA_REACHED
+    #[arg(long, env = "DDLGATE_QUOTA", default_value = "1GiB", value_name = "SIZE")]
+    pub quota: ByteSize,
 
     /// Calls in progress, not counting those that wait. More are refused as OVERLOADED
     #[arg(long, env = "DDLGATE_MAX_CALLS", default_value_t = limits::DEFAULT_CALLS, value_name = "N")]
@@ -61,6 +70,14 @@ pub struct Config {
 pub enum LogFormat {
     Text,
     Json,
+}
+
+/// `None`: for ever.
+#[derive(Debug, Clone, Copy)]
+pub struct Retention(pub Option<Duration>);
+
+fn retention(text: &str) -> Result<Retention, humantime::DurationError> {
+    Ok(Retention(if text == "forever" { None } else { Some(humantime::parse_duration(text)?) }))
 }
 
 fn log_filter(text: &str) -> Result<String, ParseError> {

@@ -1,26 +1,38 @@
 //! Runs commands on feeds: decide in memory, queue the change set, and reply once what was seen is on disk.
 
+mod backup;
+mod compactor;
+mod keys;
+
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, btree_map::Entry},
     ops::Bound::Unbounded,
-    sync::{Arc, RwLock, RwLockReadGuard},
+    sync::{
+        Arc, RwLock, RwLockReadGuard,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use ddlgate_core::{
-    Agent, Change, CheckKeys, Checked, Command, Error, Feed, FeedSettings, Name, Outcome, Page, Paging, validate,
+    Agent, AuditEntry, CheckKeys, Checked, Command, CreateFeed, Error, Feed, FeedSettings, Fullness, Name, Outcome,
+    Page, Paging, validate,
 };
 use tokio::{
     sync::{Mutex, watch},
     time::{Instant, sleep_until},
 };
 
+pub use self::{
+    backup::Backup,
+    keys::{key_prefix, load_feeds},
+};
+use self::{backup::Followers, keys::in_feed};
 use crate::{
     admission::Admission,
     commit::{CommitLog, Ticket},
     locks::Locks,
     monitor::Monitor,
-    store::{self, Record},
     waiters::Waiters,
     watch::{Subscription, Watchers},
 };
@@ -43,12 +55,12 @@ pub struct Coordinator {
     is_monitored: bool,
     pub admission: Admission,
     stopping: watch::Sender<bool>,
+    pub quota_bytes: u64,
+    stored_bytes: AtomicU64,
 }
 
 struct Slot {
     name: Name,
-    /// The change set that created the feed.
-    created: Ticket,
     /// Asynchronous, so that calls queued behind a long command hold no thread that another feed needs.
     live: Mutex<LiveFeed>,
     waiters: Waiters,
@@ -60,20 +72,41 @@ struct Slot {
 struct LiveFeed {
     feed: Feed,
     last_change: Ticket,
+    backups: Followers,
 }
 
 impl Slot {
     fn new(name: Name, feed: Feed, created: Ticket) -> Arc<Self> {
-        let live = Mutex::new(LiveFeed { feed, last_change: created });
+        let live = Mutex::new(LiveFeed { feed, last_change: created, backups: Followers::default() });
         let (waiters, watchers, monitor, locks) = Default::default();
-        Arc::new(Self { name, created, live, waiters, watchers, monitor, locks })
+        Arc::new(Self { name, live, waiters, watchers, monitor, locks })
     }
 }
 
 impl Coordinator {
-    pub fn new(feeds: Vec<(Name, Feed)>, log: Arc<CommitLog>, admission: Admission, is_monitored: bool) -> Self {
+    pub fn new(
+        feeds: Vec<(Name, Feed)>,
+        log: Arc<CommitLog>,
+        admission: Admission,
+        quota_bytes: u64,
+        is_monitored: bool,
+    ) -> Self {
+        let stored_bytes = AtomicU64::new(feeds.iter().map(|(_, feed)| feed.stored_bytes()).sum());
         let slots = feeds.into_iter().map(|(name, feed)| (name.clone(), Slot::new(name, feed, Ticket::default())));
-        Self { feeds: RwLock::new(slots.collect()), log, is_monitored, admission, stopping: watch::Sender::new(false) }
+        Self {
+            feeds: RwLock::new(slots.collect()),
+            log,
+            is_monitored,
+            admission,
+            stopping: watch::Sender::new(false),
+            quota_bytes,
+            stored_bytes,
+        }
+    }
+
+    /// Of all feeds' records.
+    pub fn stored_bytes(&self) -> u64 {
+        self.stored_bytes.load(Relaxed)
     }
 
     /// Ends every wait, and refuses further commands.
@@ -105,12 +138,19 @@ impl Coordinator {
     pub async fn create_feed(&self, name: &str, settings: &FeedSettings, incarnation: Name) -> Result<(), Refusal> {
         validate::name("feed", name)?;
         self.admit()?;
-        let Outcome { reply: feed, changes, .. } = Feed::create(settings, incarnation)?;
-        self.feeds.write().expect("a panic ends the process").entry(name.into()).or_insert_with_key(|name| {
-            tracing::info!(feed = ?name, dialect = ?settings.dialect, "creating feed");
-            Slot::new(name.clone(), feed, self.log.append(in_feed(name, changes)))
-        });
-        self.read(name, |feed| feed.confirm_settings(settings)).await
+        let Outcome { reply: feed, changes, .. } = Feed::create(settings, incarnation.clone())?;
+        let has_room = self.fullness() == Fullness::HasRoom;
+        let slot = match self.feeds.write().expect("a panic ends the process").entry(name.into()) {
+            Entry::Occupied(slot) => slot.get().clone(),
+            Entry::Vacant(_) if !has_room => return Err(Error::QuotaReached.into()),
+            Entry::Vacant(place) => {
+                tracing::info!(feed = ?name, dialect = ?settings.dialect, "creating feed");
+                self.stored_bytes.fetch_add(feed.stored_bytes(), Relaxed);
+                place.insert(Slot::new(name.into(), feed, self.log.append(in_feed(name, changes)))).clone()
+            }
+        };
+        let command = CreateFeed { settings: settings.clone(), incarnation };
+        self.on_slot(&slot, |live| self.run(&slot, live, &command)).await
     }
 
     pub async fn list_feeds(&self, paging: &Paging, is_shown: impl Fn(&str) -> bool) -> Result<Page<Name>, Refusal> {
@@ -120,10 +160,17 @@ impl Coordinator {
             let names = feeds.range((start, Unbounded)).map(|(name, _)| name).filter(|name| is_shown(name));
             paging.fill(names, |name| (feeds[*name].clone(), name.len()))
         };
-        for slot in &page.items {
-            self.log.until_durable(slot.created).await;
+        let mut items = Vec::new();
+        for slot in page.items {
+            if !self.on_slot(&slot, |live| Ok(live.feed.is_deleted())).await? {
+                items.push(slot.name.clone());
+            }
         }
-        Ok(Page { items: page.items.iter().map(|slot| slot.name.clone()).collect(), next: page.next })
+        Ok(Page { items, next: page.next })
+    }
+
+    pub async fn list_audit_entries(&self, feed: &str, paging: &Paging) -> Result<Page<(u64, AuditEntry)>, Refusal> {
+        self.on_slot(&*self.slot(feed)?, |live| live.feed.list_audit_entries(paging)).await
     }
 
     pub async fn read<T>(&self, feed: &str, query: impl FnOnce(&Feed) -> Result<T, Error>) -> Result<T, Refusal> {
@@ -171,8 +218,16 @@ impl Coordinator {
         }
     }
 
-    /// A refusal waits for the disk too: it may rest on a change that a crash would take back.
     async fn on_feed<T>(&self, slot: &Slot, act: impl FnOnce(&mut LiveFeed) -> Result<T, Error>) -> Result<T, Refusal> {
+        let unless_deleted = |live: &mut LiveFeed| match live.feed.is_deleted() {
+            true => Err(Error::FeedNotFound(slot.name.clone())),
+            false => act(live),
+        };
+        self.on_slot(slot, unless_deleted).await
+    }
+
+    /// A refusal waits for the disk too: it may rest on a change that a crash would take back.
+    async fn on_slot<T>(&self, slot: &Slot, act: impl FnOnce(&mut LiveFeed) -> Result<T, Error>) -> Result<T, Refusal> {
         let mut live = slot.live.lock().await;
         let (result, seen) = (act(&mut live), live.last_change);
         drop(live);
@@ -182,8 +237,12 @@ impl Coordinator {
 
     /// Has no await, so a caller that hangs up cannot come between the decision and the queue.
     fn run<C: Command>(&self, slot: &Slot, live: &mut LiveFeed, command: &C) -> Result<C::Reply, Error> {
-        let outcome = live.feed.execute(command)?;
+        let bytes_before = live.feed.stored_bytes();
+        let outcome = live.feed.execute_when(self.fullness(), command)?;
         if !outcome.changes.is_empty() {
+            // It wraps around, and so subtracts if the feed shrank.
+            self.stored_bytes.fetch_add(live.feed.stored_bytes().wrapping_sub(bytes_before), Relaxed);
+            live.backups.tell(&outcome.changes);
             live.last_change = self.log.append(in_feed(&slot.name, outcome.changes));
             slot.waiters.wake(&outcome.signals);
             slot.watchers.tell(&outcome.reach);
@@ -196,6 +255,10 @@ impl Coordinator {
 
     fn agent_of(&self, command: &impl Command) -> Option<Agent> {
         if self.is_monitored { command.agent() } else { None }
+    }
+
+    fn fullness(&self) -> Fullness {
+        Fullness::of(self.stored_bytes(), self.quota_bytes)
     }
 
     fn admit(&self) -> Result<(), Refusal> {
@@ -213,27 +276,4 @@ impl Coordinator {
     fn feeds(&self) -> RwLockReadGuard<'_, BTreeMap<Name, Arc<Slot>>> {
         self.feeds.read().expect("a panic ends the process")
     }
-}
-
-/// A stored key is the feed's name, with its length, and then the core's key.
-fn in_feed(feed: &str, mut changes: Vec<Change>) -> Vec<Change> {
-    let prefix = postcard::to_stdvec(feed).expect("a string can be encoded");
-    for change in &mut changes {
-        change.key.splice(..0, prefix.iter().copied());
-    }
-    changes
-}
-
-pub fn load_feeds(records: Vec<Record>) -> Result<Vec<(Name, Feed)>, store::Error> {
-    let mut by_feed: BTreeMap<&str, Vec<_>> = BTreeMap::new();
-    for (key, value) in &records {
-        let (feed, key) =
-            postcard::take_from_bytes(key).map_err(|_| store::Error::Damaged("a record names no feed".into()))?;
-        by_feed.entry(feed).or_default().push((key, value.as_slice()));
-    }
-    let load = |(name, records): (&str, _)| match Feed::load(records) {
-        Ok(feed) => Ok((name.into(), feed)),
-        Err(damage) => Err(store::Error::Damaged(format!("in feed {name:?}, {damage}"))),
-    };
-    by_feed.into_iter().map(load).collect()
 }

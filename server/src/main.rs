@@ -2,6 +2,7 @@
 
 mod access;
 mod admission;
+mod clock;
 mod commit;
 mod config;
 mod coordinator;
@@ -9,6 +10,7 @@ mod grpc;
 mod locks;
 mod metrics;
 mod monitor;
+mod restore;
 mod store;
 mod tools;
 mod waiters;
@@ -68,7 +70,8 @@ async fn run(config: &Config) -> Result<(), Box<dyn Error>> {
 
     let (log, writer) = CommitLog::start(store)?;
     let admission = Admission::new(config.max_calls, config.max_waits, config.max_watches);
-    let coordinator = Arc::new(Coordinator::new(feeds, log, admission, http_listener.is_some()));
+    let coordinator = Arc::new(Coordinator::new(feeds, log, admission, config.quota.as_u64(), http_listener.is_some()));
+    tokio::spawn(coordinator.clone().keep_compacting(config.retention.0));
     let metrics =
         http_listener.map(|listener| web::start(listener, coordinator.clone(), access.clone())).transpose()?;
     let stop = async {

@@ -1,4 +1,4 @@
-//! The verbs of `ddlgate-server` that need no data directory.
+//! The verbs of `ddlgate-server` other than serving.
 
 use std::{
     error::Error,
@@ -11,12 +11,14 @@ use clap::CommandFactory;
 use tonic::transport::Endpoint;
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 
-use crate::{access::NewToken, config::Config};
+use crate::{access::NewToken, config::Config, restore};
 
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Tool {
+    /// Check a backup, and restore it into --data-dir, which must be new or empty
+    Restore(restore::Args),
     /// Make a token, add its hash to the access file, and print it this once
     Token(NewToken),
     /// Exit with status 0 if the server at --listen is serving. It needs no credentials
@@ -29,6 +31,7 @@ impl Tool {
     pub fn run(&self, config: &Config) -> Result<(), Box<dyn Error>> {
         let mut output = Vec::new();
         match self {
+            Self::Restore(args) => writeln!(output, "{}", restore::run(args, &config.data_dir)?.join("\n"))?,
             Self::Token(new) => writeln!(output, "{}", new.add()?)?,
             Self::Health => {
                 let listen = &config.listen;

@@ -1,4 +1,9 @@
-use std::{fs, net::TcpStream, path::PathBuf, process::Command};
+use std::{
+    fs,
+    net::TcpStream,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use ddlgate_client::{AlterState, Client, proto::GetStatusResponse};
 use tempfile::TempDir;
@@ -49,6 +54,16 @@ impl Gate {
         self.server.kill();
         self.server = self.spawn_server();
         self.until_listening().await;
+    }
+
+    /// The server loses its data, and comes back from a backup.
+    pub async fn restore(&mut self, backup: &Path) {
+        self.server.kill();
+        fs::remove_dir_all(self.data_dir()).unwrap();
+        let mut restore = program("ddlgate-server");
+        let restore = restore.arg("restore").arg(backup).arg("--data-dir").arg(self.data_dir());
+        assert!(Process::spawn(restore).exit_status().await.success());
+        self.restart().await;
     }
 
     async fn until_listening(&mut self) {

@@ -19,7 +19,7 @@ pub use chain::{ALTER, Chain, Window};
 pub use flavor::Flavor;
 pub use gate::{FEED, Gate, PASSWORD};
 pub use mariadb::MariaDb;
-pub use process::{Process, free_port, program, tool};
+pub use process::{Process, free_port, memory_bytes, program, tool};
 pub use tail::{Log, Tailed, changes};
 
 /// Only there to end a test that hangs. No test measures time against it.

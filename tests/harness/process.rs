@@ -57,6 +57,13 @@ pub fn free_port() -> u16 {
     std::iter::repeat_with(next).take(12_000).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
+/// A line of a process's status in /proc, such as `VmHWM` for its peak. `None` once it has ended.
+pub fn memory_bytes(process: u32, line: &str) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let kib: u64 = status.split_once(&format!("{line}:"))?.1.split_whitespace().next()?.parse().ok()?;
+    Some(kib << 10)
+}
+
 pub struct Process {
     child: Child,
     name: String,
@@ -84,8 +91,8 @@ impl Process {
         until(text, async || self.log().contains(text)).await;
     }
 
-    pub fn id(&self) -> u32 {
-        self.child.id()
+    pub fn resident_bytes(&self) -> u64 {
+        memory_bytes(self.child.id(), "VmRSS").expect("the process runs")
     }
 
     pub fn is_running(&mut self) -> bool {

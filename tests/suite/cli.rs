@@ -64,6 +64,8 @@ ALTER STARTED AT  SERVER  STATE     ABORT OWED BY  STATEMENT
 
 DEFERRED CRASH OF SERVER  LAST POSITION
 2                         900 (transaction 90)
+
+History is pinned by tier lake.
 ";
     assert_eq!(gate.run("status"), expected);
 

@@ -94,6 +94,6 @@ async fn a_directory_that_has_lost_its_contents_is_refused() {
         },
     ];
     for loss in losses {
-        assert_contains(&refusal_after(loss).await, &["has lost its contents", "restore it"]);
+        assert_contains(&refusal_after(loss).await, &["has lost its contents", "restore a backup"]);
     }
 }

@@ -1,4 +1,4 @@
-//! The verbs that change something.
+//! The verbs for feeds and tiers, and `ddlgate report-crash`.
 
 use clap::{Args, Subcommand, ValueEnum};
 use ddlgate_client::{Client, Dialect, FeedOptions, TierMode, TierOptions};
@@ -17,7 +17,11 @@ pub enum FeedVerb {
     /// Create a feed. Doing it again with the same settings changes nothing
     Create(FeedArgs),
     /// Void the feed above a position, after a lost tail or a mistyped watermark. Tiers that went past it are held
-    Rewind(repair::RewindArgs),
+    Rewind(repair::rewind::RewindArgs),
+    /// Drop the history that every tier is past, without waiting for the retention
+    Compact(repair::feeds::CompactArgs),
+    /// Delete a feed with its tiers and schemas. Its audit log stays
+    Delete(repair::feeds::DeleteFeedArgs),
 }
 
 #[derive(Args)]
@@ -45,7 +49,16 @@ enum DialectArg {
     Tidb,
 }
 
-pub async fn create_feed(client: &Client, args: FeedArgs) -> Result<Report> {
+pub async fn feed(client: &Client, verb: FeedVerb) -> Result<Report> {
+    match verb {
+        FeedVerb::Create(args) => create_feed(client, args).await,
+        FeedVerb::Rewind(args) => repair::rewind::rewind(client, args).await,
+        FeedVerb::Compact(args) => repair::feeds::compact(client, args).await,
+        FeedVerb::Delete(args) => repair::feeds::delete_feed(client, args).await,
+    }
+}
+
+async fn create_feed(client: &Client, args: FeedArgs) -> Result<Report> {
     let mut options = FeedOptions::new(match args.dialect {
         DialectArg::Mysql => Dialect::Mysql,
         DialectArg::Mariadb => Dialect::Mariadb,
@@ -63,7 +76,11 @@ pub enum TierVerb {
     /// Create a tier. Doing it again with the same settings changes nothing
     Create(TierArgs),
     /// End a tier's hold after a rewind, or begin the tier again at a checkpoint
-    Reset(repair::ResetArgs),
+    Reset(repair::rewind::ResetArgs),
+    /// Say whether a tier waits for approval of DROP and TRUNCATE
+    Policy(repair::feeds::PolicyArgs),
+    /// Delete a tier and its progress
+    Delete(repair::feeds::TierArgs),
 }
 
 #[derive(Args)]
@@ -92,7 +109,16 @@ enum ModeArg {
     Replica,
 }
 
-pub async fn create_tier(client: &Client, args: TierArgs) -> Result<Report> {
+pub async fn tier(client: &Client, verb: TierVerb) -> Result<Report> {
+    match verb {
+        TierVerb::Create(args) => create_tier(client, args).await,
+        TierVerb::Reset(args) => repair::rewind::reset_tier(client, args).await,
+        TierVerb::Policy(args) => repair::feeds::set_policy(client, args).await,
+        TierVerb::Delete(args) => repair::feeds::delete_tier(client, args).await,
+    }
+}
+
+async fn create_tier(client: &Client, args: TierArgs) -> Result<Report> {
     let TierArgs { tier, feed, .. } = &args;
     let mut options = TierOptions::new(match args.mode {
         ModeArg::Gated => TierMode::Gated,

@@ -7,7 +7,7 @@ use crate::{Result, output::statement_of, positions};
 pub const FORMS: &str = "`ddl POSITION [ORDINAL]`, `rows DB.TABLE FIRST LAST [LANE]`, \
     `file DB.TABLE VERSION SEQUENCE [LANE]`, `start POSITION` or `abort POSITION`";
 
-pub fn parse(dialect: Dialect, words: &[&str]) -> Result<Key> {
+fn parse(dialect: Dialect, words: &[&str]) -> Result<Key> {
     let position = |text| positions::parse(dialect, text);
     let number = |text: &str| format!("{text:?} is no number");
     let lane = |rest: &[&str]| rest.concat();
@@ -29,9 +29,22 @@ pub fn parse(dialect: Dialect, words: &[&str]) -> Result<Key> {
     })
 }
 
+/// A key may come as one argument, in quotes.
+pub fn words(arguments: &[String]) -> Vec<&str> {
+    match arguments {
+        [quoted] => quoted.split_whitespace().collect(),
+        words => words.iter().map(String::as_str).collect(),
+    }
+}
+
+pub async fn find(client: &Client, feed: &str, words: &[&str]) -> Result<Key> {
+    let key = parse(client.status(feed).await?.dialect(), words)?;
+    find_by_own_form(client, feed, key, words[1]).await
+}
+
 /// One GTID does not give a statement's position if the feed has several domains, or if rows share its transaction.
 /// So a statement that was registered under exactly the `typed` form wins over the arithmetic.
-pub async fn find_by_own_form(client: &Client, feed: &str, key: Key, typed: &str) -> Result<Key> {
+async fn find_by_own_form(client: &Client, feed: &str, key: Key, typed: &str) -> Result<Key> {
     let is_typed = |statement| statement_of(statement).source_position == typed;
     let start_at = async |lowest| -> Result<u64> {
         let alters = client.alters(feed, lowest, None).await?;
@@ -41,7 +54,7 @@ pub async fn find_by_own_form(client: &Client, feed: &str, key: Key, typed: &str
     Ok(match key {
         _ if typed.parse::<u64>().is_ok() => key,
         Key::Ddl { position, ordinal } => {
-            let ddls = client.ddls(feed, position.saturating_sub(1)).await?;
+            let ddls = client.kept_ddls(feed, position.saturating_sub(1)).await?;
             let position = ddls.iter().find(|ddl| is_typed(&ddl.statement)).map_or(position, |ddl| ddl.position);
             Key::Ddl { position, ordinal }
         }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod agent;
+mod backup;
 mod connect;
 mod exec;
 mod explain;
@@ -62,12 +63,29 @@ enum Verb {
     Exec(exec::Args),
     /// List the DDL locks that are held or awaited
     Locks(exec::ListArgs),
-    /// Set up and rewind feeds
+    /// Create, rewind, compact and delete feeds
     #[command(subcommand)]
     Feed(admin::FeedVerb),
-    /// Set up and reset tiers
+    /// Create, reset and delete tiers, and set their policy
     #[command(subcommand)]
     Tier(admin::TierVerb),
+    /// Add and retire producers
+    #[command(subcommand)]
+    Producer(repair::agents::ProducerVerb),
+    /// Add and retire a tier's consumers
+    #[command(subcommand)]
+    Consumer(repair::agents::ConsumerVerb),
+    /// List DDLs; skip, replace or approve one for a tier; name the tables of one that was not understood
+    #[command(subcommand)]
+    Ddl(repair::ddl::Verb),
+    /// Take pending rows, a file, a start or an abort for done
+    Dismiss(repair::waits::DismissArgs),
+    /// Orphan one open ALTER, so that every tier aborts it
+    AbortAlter(repair::waits::AbortArgs),
+    /// List a feed's repairs: who made them, when and why
+    Audit(repair::audit::Args),
+    /// Write a consistent backup of a running coordinator
+    Backup(backup::Args),
     /// Orphan the ALTERs that a server had open when it crashed, so that every tier aborts them
     ReportCrash(admin::CrashArgs),
     /// Print each row change of a MariaDB server as a line of JSON, with the columns of its moment
@@ -102,10 +120,15 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Verb::Schema(verb) => schema::run(&client, verb).await?,
         Verb::Exec(args) => exec::run(client, args).await?,
         Verb::Locks(args) => exec::list(&client, args).await?,
-        Verb::Feed(admin::FeedVerb::Create(args)) => admin::create_feed(&client, args).await?,
-        Verb::Feed(admin::FeedVerb::Rewind(args)) => repair::rewind(&client, args).await?,
-        Verb::Tier(admin::TierVerb::Reset(args)) => repair::reset_tier(&client, args).await?,
-        Verb::Tier(admin::TierVerb::Create(args)) => admin::create_tier(&client, args).await?,
+        Verb::Feed(verb) => admin::feed(&client, verb).await?,
+        Verb::Tier(verb) => admin::tier(&client, verb).await?,
+        Verb::Producer(verb) => repair::agents::producer(&client, verb).await?,
+        Verb::Consumer(verb) => repair::agents::consumer(&client, verb).await?,
+        Verb::Ddl(verb) => repair::ddl::run(&client, verb).await?,
+        Verb::Dismiss(args) => repair::waits::dismiss(&client, args).await?,
+        Verb::AbortAlter(args) => repair::waits::abort_alter(&client, args).await?,
+        Verb::Audit(args) => repair::audit::run(&client, args).await?,
+        Verb::Backup(args) => return backup::run(&client, args, cli.json).await,
         Verb::ReportCrash(args) => admin::report_crash(&client, args).await?,
     };
     report.print(cli.json)?;

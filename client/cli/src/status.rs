@@ -2,7 +2,7 @@
 
 use ddlgate_client::{
     AlterState, Client,
-    proto::{Alter, GetStatusResponse, TierStatus},
+    proto::{Alter, GetStatusResponse, TierStatus, get_status_response::HistoryPin},
 };
 use serde_json::{Value, json};
 
@@ -61,7 +61,8 @@ fn lines(feed: &str, status: &GetStatusResponse) -> Vec<String> {
     lines.extend(table(["PRODUCER", "WATERMARK"], producers));
 
     let tiers = status.tiers.iter().map(|tier| {
-        let mode = short_name(tier.mode().as_str_name()).to_lowercase();
+        let policy = if tier.needs_approval { ", with approval" } else { "" };
+        let mode = short_name(tier.mode().as_str_name()).to_lowercase() + policy;
         let (checkpoint, lag) = (positions.show(tier.checkpoint, ""), positions.show_lag(lag(status, tier)));
         [tier.tier.clone(), mode, checkpoint, lag, tier.owed_aborts.to_string()]
     });
@@ -89,10 +90,23 @@ fn lines(feed: &str, status: &GetStatusResponse) -> Vec<String> {
         unclear.map(|(at, statement)| [positions.show(at, &statement.source_position), preview(&statement.sql)]);
     lines.extend(table(["DDL NOT UNDERSTOOD", "STATEMENT (IT HOLDS BACK EVERY TABLE)"], unclear));
 
+    lines.extend(history(status, &positions).into_iter().flat_map(|line| [String::new(), line]));
     if status.truncated {
         lines.extend([String::new(), "Only the oldest are shown; ListAlters and ListDdls have the rest.".into()]);
     }
     lines
+}
+
+fn history(status: &GetStatusResponse, positions: &Positions) -> Option<String> {
+    let pin = status.history_pin.as_ref().map(|pin| match pin {
+        HistoryPin::PinningTier(tier) => format!("is pinned by tier {tier}"),
+        HistoryPin::PinningDdl(ddl) => format!("is pinned until the tables of the DDL at {} are named", ddl.position),
+        _ => "is pinned".into(),
+    });
+    let through = Some(status.compacted_through).filter(|through| *through > 0);
+    let compacted = through.map(|through| format!("is compacted through {}", positions.show(through, "")));
+    let facts: Vec<String> = compacted.into_iter().chain(pin).collect();
+    (!facts.is_empty()).then(|| format!("History {}.", facts.join(", and ")))
 }
 
 pub fn alters_table<'a>(alters: impl Iterator<Item = &'a Alter>, positions: &Positions) -> Vec<String> {
@@ -149,6 +163,7 @@ fn to_json(feed: &str, status: &GetStatusResponse) -> Value {
             "source_position": positions.own_form(tier.checkpoint, ""),
             "lag": lag(status, tier).to_string(),
             "owed_aborts": tier.owed_aborts,
+            "needs_approval": tier.needs_approval,
             "server": Some(&tier.server).filter(|id| !id.is_empty()),
             "source_server": Some(&tier.source_server).filter(|id| !id.is_empty()),
             "hold": tier.hold.map(|hold| {
@@ -178,6 +193,13 @@ fn to_json(feed: &str, status: &GetStatusResponse) -> Value {
         "owed_aborts": alters_json(owed),
         "deferred_crashes": Value::from_iter(crashes),
         "ddls_not_understood": Value::from_iter(unclear),
+        "compacted_through": status.compacted_through.to_string(),
+        "history_pinned_by": status.history_pin.as_ref().map(|pin| match pin {
+            HistoryPin::PinningTier(tier) => json!({ "tier": tier }),
+            HistoryPin::PinningDdl(ddl) => json!({ "ddl": ddl.position.to_string(), "ordinal": ddl.ordinal }),
+            _ => json!({}),
+        }),
+        "stored_bytes": status.stored_bytes,
         "truncated": status.truncated,
     })
 }

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Command, Epoch, Error, Feed, Name, Position, Timestamp,
+    Command, Epoch, Error, Fullness, Name, Position, Timestamp,
+    compaction::Compaction,
     feed::sealed::Run,
     limits,
     state::{Consumer, Header, Producer, State, Tier},
@@ -39,24 +40,43 @@ impl FeedSettings {
     }
 }
 
-impl Feed {
-    /// Answers a second attempt to create the feed.
-    pub fn confirm_settings(&self, settings: &FeedSettings) -> Result<(), Error> {
-        let header = self.state.header();
+/// For a name that has a feed already. It makes a deleted one anew, and otherwise only compares the settings.
+#[derive(Debug, Clone)]
+pub struct CreateFeed {
+    pub settings: FeedSettings,
+    /// Must never have been used before.
+    pub incarnation: Name,
+}
+
+impl Command for CreateFeed {
+    type Reply = ();
+}
+
+impl Run<()> for CreateFeed {
+    fn run(&self, state: &mut State) -> Result<(), Error> {
+        if !state.header().is_deleted {
+            return state.confirm_settings(&self.settings);
+        }
+        state.delete::<Producer>(Name::default());
+        state.create_feed(&self.settings, self.incarnation.clone())
+    }
+}
+
+impl State {
+    fn confirm_settings(&self, settings: &FeedSettings) -> Result<(), Error> {
+        let header = self.header();
         let producers = validate::agents("producers", &settings.producers)?;
         confirm(
             "feed",
             [
                 ("dialect", header.dialect == settings.dialect),
-                ("producers", self.state.producers.keys().eq(&producers)),
+                ("producers", self.producers.keys().eq(&producers)),
                 ("ignore_name_case", header.ignore_name_case == settings.ignores_name_case()),
                 ("initial_watermark", header.initial_watermark == settings.initial_watermark),
             ],
         )
     }
-}
 
-impl State {
     pub(crate) fn create_feed(&mut self, settings: &FeedSettings, incarnation: Name) -> Result<(), Error> {
         for name in validate::agents("producers", &settings.producers)? {
             self.put(name, Producer { watermark: settings.initial_watermark, ..Producer::default() });
@@ -66,10 +86,12 @@ impl State {
             ignore_name_case: settings.ignores_name_case(),
             initial_watermark: settings.initial_watermark,
             incarnation,
-            last_epoch: Epoch::default(),
+            last_epoch: self.headers.get(&()).map(|deleted| deleted.last_epoch).unwrap_or_default(),
             last_table_uid: 0,
             last_import: 0,
             last_rewind: None,
+            compaction: Compaction::default(),
+            is_deleted: false,
         };
         self.put((), header);
         Ok(())
@@ -115,14 +137,15 @@ impl Run<()> for CreateTier {
             );
         }
         validate::at_most("tier", state.tiers.len() + 1, limits::TIERS, "tiers in a feed", "use a second feed")?;
-        let stable = state.stable_watermark();
-        if initial_checkpoint > stable {
-            return Err(Error::NotStable { field: "initial_checkpoint", position: initial_checkpoint, stable });
+        if self.mode == TierMode::Gated {
+            state.ensure_stable("initial_checkpoint", initial_checkpoint)?;
+            state.ensure_state_kept("initial_checkpoint", initial_checkpoint)?;
         }
 
         let (mode, base) = (self.mode, initial_checkpoint);
-        let (last_reset, servers) = Default::default();
-        state.put(self.tier.clone(), Tier { mode, initial_checkpoint, base, hold: None, last_reset, servers });
+        let (hold, last_reset, servers, needs_approval, doubt) = Default::default();
+        let tier = Tier { mode, initial_checkpoint, base, hold, last_reset, servers, needs_approval, doubt };
+        state.put(self.tier.clone(), tier);
         for name in consumers {
             state.put((self.tier.clone(), name), Consumer { seen_through: initial_checkpoint, ..Consumer::default() });
         }
@@ -130,6 +153,10 @@ impl Run<()> for CreateTier {
             state.owe_every_orphans_abort(&self.tier);
         }
         Ok(())
+    }
+
+    fn stops_at(&self) -> Option<Fullness> {
+        Some(Fullness::Full)
     }
 }
 

@@ -88,11 +88,14 @@ pub(crate) struct Claims {
     pub text_is_understood: bool,
     /// It does not take the lock that a running ALTER holds, so it does not prove one dead.
     runs_beside_alter: bool,
+    /// It may throw away rows or columns.
+    pub discards_data: bool,
 }
 
 impl Claims {
     pub fn of(statement: &Statement, also_changes: &[TableName], feed: &Header) -> Result<Self, Error> {
-        let named = sql::claims(&statement.sql, &statement.session(feed.dialect), &SQL_LIMITS).map_err(refusal)?;
+        let session = statement.session(feed.dialect);
+        let named = sql::claims(&statement.sql, &session, &SQL_LIMITS).map_err(refusal)?;
 
         let dropped_databases: Vec<Name> = named.dropped_databases.iter().map(|name| feed.fold(name)).collect();
         let databases = named.changed_databases.iter().map(|name| feed.fold(name)).chain(dropped_databases.clone());
@@ -108,6 +111,7 @@ impl Claims {
             not_understood: named.everything,
             text_is_understood: !named.everything,
             runs_beside_alter: named.runs_beside_alter,
+            discards_data: named.everything || sql::discards_data(&statement.sql, &session),
         };
         claims.add_changes(also_changes, feed);
         Ok(claims)
@@ -132,6 +136,14 @@ impl Claims {
 
     pub fn changes_nothing(&self) -> bool {
         self.changes.is_empty() && !self.not_understood
+    }
+
+    /// Whether whatever waits for `other` would wait for this one too.
+    pub fn covers(&self, other: &Self) -> bool {
+        let is_dropped = |database: &Name| self.dropped_databases.contains(database);
+        let is_changed =
+            |object: &Object| self.changes.binary_search(object).is_ok() || object.container().is_some_and(is_dropped);
+        self.not_understood || (other.changes.iter().all(is_changed) && other.dropped_databases.iter().all(is_dropped))
     }
 
     pub fn changes_the_same_as(&self, other: &Self) -> bool {

@@ -1,6 +1,6 @@
 use std::{fmt, sync::Arc};
 
-use crate::{Hold, Key, Name, Position, RowsKey, Statement};
+use crate::{DdlId, Hold, Key, Name, Position, RowsKey, Statement};
 
 /// What a consumer does with a key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,6 +70,7 @@ pub enum Blocker {
     OtherOwner { key: Key, owner: Name },
     AlterOpen { start: Position, origin_server: Name },
     TierHeld(Hold),
+    ApprovalNeeded(DdlId),
 }
 
 impl Blocker {
@@ -82,7 +83,7 @@ impl Blocker {
             | Self::EarlierRows { owner: agent, .. }
             | Self::OtherOwner { owner: agent, .. } => Some(agent),
             Self::EarlierDdl { owner, .. } | Self::AbortOwed { owner, .. } => owner.as_ref(),
-            Self::AlterOpen { .. } | Self::TierHeld(_) => None,
+            Self::AlterOpen { .. } | Self::TierHeld(_) | Self::ApprovalNeeded(_) => None,
         }
     }
 
@@ -97,7 +98,8 @@ impl Blocker {
             | Self::ConsumerBehind { .. }
             | Self::ReplicaBehind { .. }
             | Self::AlterOpen { .. }
-            | Self::TierHeld(_) => None,
+            | Self::TierHeld(_)
+            | Self::ApprovalNeeded(_) => None,
         }
     }
 }
@@ -123,6 +125,12 @@ impl fmt::Display for Blocker {
             Self::AlterOpen { start, origin_server } => write!(
                 f,
                 "The ALTER at {start} must commit or roll back, or a crash of server {origin_server:?} must be reported."
+            ),
+            Self::ApprovalNeeded(id) => write!(
+                f,
+                "The tier's policy holds {}, which may discard data. An operator must run `ddlgate ddl approve` or \
+                 `ddlgate ddl skip`.",
+                Key::Ddl(*id)
             ),
             Self::TierHeld(Hold { rewound_to, reached }) => write!(
                 f,

@@ -46,6 +46,16 @@ pub enum Error {
     ConflictingRequest,
     #[error("the feed has another incarnation by now; look at its status, and decide again")]
     OtherIncarnation,
+    #[error(
+        "{field} lies at {position}, and history is compacted through {through}, which every tier was past; drop a \
+         replay, or begin at {through} or later"
+    )]
+    Compacted { field: String, position: Position, through: Position },
+    #[error(
+        "the coordinator's state has reached --quota, and takes no new work; let the tiers catch up and run \
+         `ddlgate feed compact`, delete what is unused, or raise the quota"
+    )]
+    QuotaReached,
 }
 
 impl Error {
@@ -57,6 +67,14 @@ impl Error {
     pub(crate) fn in_statement(mut self, n: usize) -> Self {
         if let Self::InvalidField { field, .. } | Self::LimitExceeded { field, .. } = &mut self {
             *field = field.replacen("statement", &format!("statements[{n}]"), 1);
+        }
+        self
+    }
+
+    /// For a request that has the SQL in a field of its own.
+    pub(crate) fn of_field(mut self, name: &str) -> Self {
+        if let Self::InvalidField { field, .. } | Self::LimitExceeded { field, .. } = &mut self {
+            *field = name.into();
         }
         self
     }

@@ -1,4 +1,4 @@
-use crate::{Change, DamagedRecord, Error, FeedSettings, Name, Reach, Signal, state::State};
+use crate::{Change, DamagedRecord, Error, FeedSettings, Fullness, Name, Reach, Signal, state::State};
 
 /// One upstream change log, with its tiers. Feeds share nothing.
 #[derive(Debug, Clone, PartialEq)]
@@ -36,7 +36,7 @@ pub struct Outcome<Reply> {
 }
 
 pub(crate) mod sealed {
-    use crate::{Error, state::State};
+    use crate::{Error, Fullness, state::State};
 
     pub trait Run<Reply> {
         /// May fail half-way: the journal undoes whatever it wrote.
@@ -44,6 +44,11 @@ pub(crate) mod sealed {
 
         fn is_dry_run(&self) -> bool {
             false
+        }
+
+        /// From when on it may bring no new work. `None`: the quota never stops it.
+        fn stops_at(&self) -> Option<Fullness> {
+            None
         }
     }
 }
@@ -69,9 +74,33 @@ impl Feed {
         Ok(Self { state })
     }
 
+    /// The keys and values that [`Feed::load`] takes, in an order that stays the same while the feed changes.
+    pub fn records_after(&self, key: &[u8]) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> + use<'_> {
+        self.state.encode_after(key)
+    }
+
+    /// Of all its keys and values.
+    pub fn stored_bytes(&self) -> u64 {
+        self.state.stored_bytes()
+    }
+
+    /// Then it takes only [`crate::CreateFeed`], and has nothing to show but its audit log.
+    pub fn is_deleted(&self) -> bool {
+        self.state.header().is_deleted
+    }
+
     /// Runs a command. One that is refused, or a dry run, leaves the feed as it was.
     pub fn execute<C: Command>(&mut self, command: &C) -> Result<Outcome<C::Reply>, Error> {
-        let result = command.run(&mut self.state);
+        self.execute_when(Fullness::HasRoom, command)
+    }
+
+    pub fn execute_when<C: Command>(&mut self, fullness: Fullness, command: &C) -> Result<Outcome<C::Reply>, Error> {
+        let work_before = self.state.pieces_of_work();
+        let mut result = command.run(&mut self.state);
+        let is_stopped = command.stops_at().is_some_and(|limit| fullness >= limit) && !command.is_dry_run();
+        if is_stopped && self.state.pieces_of_work() > work_before {
+            result = result.and(Err(Error::QuotaReached));
+        }
         if result.is_err() || command.is_dry_run() {
             self.state.roll_back();
         }

@@ -7,6 +7,7 @@
 mod admin;
 mod catalog;
 mod claims;
+mod compaction;
 mod consumer;
 mod decision;
 mod error;
@@ -17,14 +18,16 @@ mod lock;
 mod position;
 mod producer;
 mod query;
+mod quota;
 mod repair;
 mod state;
 mod statement;
 pub mod validate;
 mod wake;
 
-pub use admin::{CreateTier, Dialect, FeedSettings, TierMode};
+pub use admin::{CreateFeed, CreateTier, Dialect, FeedSettings, TierMode};
 pub use catalog::{ImportSchema, SetSchema};
+pub use compaction::{CompactionStep, Pin};
 pub use consumer::{
     CheckKeys, Checked, ConsumerId, JoinConsumer, JoinedConsumer, MarkApplied, Obstacle, ReportSource, Servers,
 };
@@ -44,7 +47,11 @@ pub use query::{
     ListTables, Page, Paging, Projection, SchemaView, Source, Standing, Status, Subject, TierState, TierStatus,
     TierVitals, VersionView, Vitals,
 };
-pub use repair::{ReportLostTail, ResetTier, Rewind, RewindPoint, Rewound};
+pub use quota::Fullness;
+pub use repair::{
+    Action, AuditEntry, Fix, Leaving, Repair, Repaired, ReportLostTail, ResetTier, Restore, Rewind, RewindPoint,
+    Rewound,
+};
 pub use state::{Change, DamagedRecord, Hold, Reach};
 pub use statement::Statement;
 pub use wake::{Signal, Topic};

@@ -25,6 +25,8 @@ pub const AGENTS: usize = 4_096;
 pub const TIERS: usize = 4_096;
 /// A feed's crash reports that wait for the watermark.
 pub const DEFERRED_CRASHES: usize = 1_000;
+/// The reason for a repair.
+pub const REASON_BYTES: usize = KIB;
 /// The `wait` of one `CheckKeys`.
 pub const WAIT: Duration = Duration::from_secs(3_600);
 /// One request. It has room for the most keys with the longest names.
@@ -48,10 +50,16 @@ pub const HELD_TABLES: usize = 256;
 pub const CLEARANCE_DDLS: usize = 10_000;
 /// The earlier requests that are named to one that waits for a lock.
 pub const LOCKS_AHEAD: usize = 32;
-/// The characters of a statement that others see while it holds or awaits a lock.
-pub const LOCK_SQL_CHARS: usize = 200;
+/// The characters of a statement that the queue of locks and the audit log show.
+pub const PREVIEW_SQL_CHARS: usize = 200;
 /// The request ids of DDL locks that a feed remembers.
 pub const REMEMBERED_REQUESTS: usize = 100_000;
+/// The entries of a feed's audit log.
+pub const AUDIT_ENTRIES: usize = 10_000;
+/// The characters of the summary in one of them.
+pub const AUDIT_SUMMARY_CHARS: usize = 1_000;
+/// The writes after which a step of compaction gives way to other calls.
+pub const COMPACTION_STEP_RECORDS: usize = 512;
 
 /// The default of `--max-calls`.
 pub const DEFAULT_CALLS: u32 = 4_096;
@@ -59,6 +67,8 @@ pub const DEFAULT_CALLS: u32 = 4_096;
 pub const DEFAULT_WAITS: u32 = 16_384;
 /// The default of `--max-watches`.
 pub const DEFAULT_WATCHES: u32 = 16_384;
+/// The backups that are being taken.
+pub const BACKUPS: usize = 2;
 /// The DDL locks of a feed that are held or awaited.
 pub const LOCKS: usize = 1_000;
 /// The changes that are decided but not yet on disk.

@@ -42,7 +42,7 @@ impl DdlId {
 pub struct Epoch(pub u64);
 
 /// An instant, counted from the Unix epoch.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Timestamp {
     pub seconds: i64,
     pub nanos: i32,

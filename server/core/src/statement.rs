@@ -59,6 +59,13 @@ impl Statement {
         self.sql == other.sql && self.database == other.database
     }
 
+    /// Its beginning, on one line.
+    pub(crate) fn preview(&self) -> String {
+        let mut letters = self.sql.split_whitespace().flat_map(|word| std::iter::once(' ').chain(word.chars())).skip(1);
+        let beginning: String = letters.by_ref().take(limits::PREVIEW_SQL_CHARS).collect();
+        if letters.next().is_some() { beginning + "…" } else { beginning }
+    }
+
     /// The text that it adds to a reply.
     pub(crate) fn bytes(&self) -> usize {
         let session = [&self.database, &self.sql_mode, &self.time_zone, &self.source_position];

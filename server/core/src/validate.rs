@@ -38,9 +38,9 @@ pub(crate) fn table(table: &TableName) -> Result<(), Error> {
     name("name", &table.name)
 }
 
-pub(crate) fn also_changes(tables: &[TableName]) -> Result<(), Error> {
-    at_most("also_changes", tables.len(), limits::KEYS_PER_CALL, "tables", "name fewer")?;
-    let check = |(n, one)| table(one).map_err(|error| error.within(format_args!("also_changes[{n}]")));
+pub(crate) fn tables(field: &str, tables: &[TableName]) -> Result<(), Error> {
+    at_most(field, tables.len(), limits::KEYS_PER_CALL, "tables", "name fewer")?;
+    let check = |(n, one)| table(one).map_err(|error| error.within(format_args!("{field}[{n}]")));
     tables.iter().enumerate().try_for_each(check)
 }
 
@@ -53,7 +53,7 @@ pub(crate) fn keys(keys: &[Key]) -> Result<(), Error> {
     keys.iter().enumerate().try_for_each(|(n, one)| key(one).map_err(|error| error.within(format_args!("keys[{n}]"))))
 }
 
-fn key(key: &Key) -> Result<(), Error> {
+pub(crate) fn key(key: &Key) -> Result<(), Error> {
     match key {
         Key::Ddl(id) => position("ddl.position", id.position),
         Key::Rows(rows) => {

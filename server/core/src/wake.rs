@@ -9,13 +9,32 @@ use crate::{
 /// A part of a feed's state that a wait can depend on.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topic {
+    /// A repair can end any wait.
+    Repair,
     StableWatermark,
-    Alter { start: Position },
-    SeenThrough { tier: Name, consumer: Name },
-    Epoch { tier: Name, consumer: Name },
-    Ddl { tier: Name, id: DdlId },
-    TierAlter { tier: Name, start: Position },
-    Table { tier: Name, table: TableName },
+    Alter {
+        start: Position,
+    },
+    SeenThrough {
+        tier: Name,
+        consumer: Name,
+    },
+    Epoch {
+        tier: Name,
+        consumer: Name,
+    },
+    Ddl {
+        tier: Name,
+        id: DdlId,
+    },
+    TierAlter {
+        tier: Name,
+        start: Position,
+    },
+    Table {
+        tier: Name,
+        table: TableName,
+    },
 }
 
 /// From a command: the topic changed, and stands at `level`. For a wait: look again once the topic has a signal
@@ -46,6 +65,7 @@ impl State {
                     Topic::Epoch { tier, consumer }.into()
                 }
             }
+            Entry::AuditEntry(..) => Topic::Repair.into(),
             Entry::Alter(start, _) => Topic::Alter { start: *start }.into(),
             Entry::TierAlter((start, tier), _) => Topic::TierAlter { tier: tier.clone(), start: *start }.into(),
             Entry::DdlProgress((tier, id), _) => Topic::Ddl { tier: tier.clone(), id: *id }.into(),
@@ -62,7 +82,8 @@ impl State {
     /// The signals after which one of these waiting keys may have another verdict.
     pub(crate) fn signals_awaited(&self, caller: &Caller, keys: &[Key], decisions: &[Decision]) -> Vec<Signal> {
         let tier = &caller.tier;
-        let mut signals = vec![Topic::Epoch { tier: tier.clone(), consumer: caller.consumer.clone() }.into()];
+        let epoch = Topic::Epoch { tier: tier.clone(), consumer: caller.consumer.clone() };
+        let mut signals = vec![Topic::Repair.into(), epoch.into()];
         signals.extend(keys.iter().map(|key| self.topic_of(tier, key).into()));
         for key in keys {
             if let Key::AlterStart(start) | Key::AlterAbort(start) = *key {

@@ -61,3 +61,8 @@ pub fn is_definition(sql: &str, session: &Session) -> bool {
             && !matches!(head.object, Object::Index | Object::ServerLevel)
     })
 }
+
+/// Whether the statement may throw away rows or columns. True of one that is not understood.
+pub fn discards_data(sql: &str, session: &Session) -> bool {
+    parser::discards::discards_data(Cursor::new(sql, Syntax::of(session)))
+}

@@ -35,6 +35,7 @@ impl Need {
             ("QueryService", "ListFeeds") => Self::AnyToken,
             ("QueryService", "GetStatus" | "Watch" | "ListDdls" | "ListAlters" | "ListPendingKeys") => Self::Read,
             ("QueryService", "GetSchema" | "GetProjection" | "ListTables" | "ListTableVersions") => Self::Read,
+            ("QueryService", "ListAuditEntries") => Self::Read,
 
             ("ProducerService", "JoinProducer" | "RegisterDdl" | "AdvanceWatermark" | "ImportSchema") => Self::Produce,
             ("ProducerService", "StartAlter" | "CommitAlter" | "RollbackAlter") => Self::Produce,
@@ -49,7 +50,14 @@ impl Need {
             // Whichever agent starts first creates the feed, and a consumer creates its tier.
             ("AdminService", "CreateFeed") => Self::ProduceOrConsume,
             ("AdminService", "CreateTier") => Self::Consume,
-            ("AdminService", "SetSchema" | "Rewind" | "ResetTier") => Self::Administer,
+            ("AdminService", "Backup") => Self::Administer,
+
+            // A producer can import schemas anyway, and the storage agent fills in those of tables that it finds late.
+            ("RepairService", "SetSchema") => Self::Produce,
+            ("RepairService", "SkipDdl" | "ReplaceDdl" | "ApproveDdl" | "RevertDdl" | "DismissKey") => Self::Administer,
+            ("RepairService", "NameDdlTables" | "AbortAlter" | "Rewind" | "Compact" | "DeleteFeed") => Self::Administer,
+            ("RepairService", "SetTierPolicy" | "ResetTier" | "DeleteTier") => Self::Administer,
+            ("RepairService", "AddProducer" | "RetireProducer" | "AddConsumer" | "RetireConsumer") => Self::Administer,
 
             _ => Self::Closed,
         }

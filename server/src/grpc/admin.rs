@@ -1,12 +1,17 @@
-use ddlgate_core::{CreateTier, Dialect, Error, FeedSettings, Position, ResetTier, Rewind, SetSchema, TierMode};
+use ddlgate_core::{CreateTier, Dialect, Error, FeedSettings, Position, TierMode};
 use ddlgate_proto::v1::{self as wire, admin_service_server::AdminService};
-use tonic::Request;
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use tonic::{Request, Status};
 
 use super::{
     Api, Reply,
-    convert::{names_in, new_incarnation, now, rewind_point_in, rewound_out, statements_in},
+    convert::{names_in, new_incarnation},
     errors::refuse,
 };
+use crate::coordinator::Backup;
 
 #[tonic::async_trait]
 impl AdminService for Api {
@@ -51,35 +56,12 @@ impl AdminService for Api {
         Ok(wire::CreateTierResponse {}.into())
     }
 
-    async fn set_schema(&self, request: Request<wire::SetSchemaRequest>) -> Reply<wire::SetSchemaResponse> {
-        let wire::SetSchemaRequest { feed, position, statements } = request.into_inner();
-        let command = SetSchema { position: Position(position), statements: statements_in(statements) };
-        self.0.execute(&feed, &command).await?;
-        tracing::info!(?feed, position, statements = command.statements.len(), "schemas set");
-        Ok(wire::SetSchemaResponse {}.into())
-    }
+    type BackupStream = BoxStream<'static, Result<wire::BackupResponse, Status>>;
 
-    async fn rewind(&self, request: Request<wire::RewindRequest>) -> Reply<wire::RewindResponse> {
-        let wire::RewindRequest { feed, position, resume_token, source_position, incarnation, dry_run } =
-            request.into_inner();
-        let to = rewind_point_in(position, resume_token, source_position);
-        let rewound = self.0.execute(&feed, &Rewind { to, incarnation: incarnation.into(), dry_run }).await?;
-        if rewound.is_done {
-            tracing::warn!(?feed, position, held = ?rewound.tiers_past.keys(), "feed rewound");
-        }
-        Ok(wire::RewindResponse { result: rewound_out(rewound) }.into())
-    }
-
-    async fn reset_tier(&self, request: Request<wire::ResetTierRequest>) -> Reply<wire::ResetTierResponse> {
-        let wire::ResetTierRequest { feed, tier, checkpoint, request_id } = request.into_inner();
-        let command = ResetTier {
-            tier: tier.into(),
-            checkpoint: checkpoint.map(Position),
-            request_id: request_id.into(),
-            now: now(),
-        };
-        let checkpoint = self.0.execute(&feed, &command).await?.0;
-        tracing::warn!(?feed, tier = ?command.tier, checkpoint, "tier reset");
-        Ok(wire::ResetTierResponse { checkpoint }.into())
+    async fn backup(&self, _: Request<wire::BackupRequest>) -> Reply<Self::BackupStream> {
+        let pieces = stream::try_unfold(Backup::begin(self.0.clone())?, async |mut backup| {
+            Ok(backup.next_piece().await?.map(|data| (wire::BackupResponse { data }, backup)))
+        });
+        Ok(pieces.boxed().into())
     }
 }

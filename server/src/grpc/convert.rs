@@ -1,6 +1,6 @@
 //! The types that several services share, between their wire form and the core's.
 
-use std::{sync::Arc, time::SystemTime};
+use std::sync::Arc;
 
 use ddlgate_core::{
     AlterState, AlterView, DdlId, Error, FileKey, Key, Name, Page, Position, RewindPoint, Rewound, RowsKey, Statement,
@@ -8,14 +8,7 @@ use ddlgate_core::{
 };
 use ddlgate_proto::v1::{self as wire, key::Kind};
 
-pub fn now() -> Timestamp {
-    let prost_types::Timestamp { seconds, nanos } = SystemTime::now().into();
-    Timestamp { seconds, nanos }
-}
-
-pub fn new_incarnation() -> Name {
-    uuid::Uuid::new_v4().to_string().into()
-}
+pub use crate::clock::{new_incarnation, now};
 
 pub fn rewind_point_in(position: u64, resume_token: String, source_position: String) -> RewindPoint {
     let (resume_token, source_position) = (resume_token.into(), source_position.into());
@@ -91,10 +84,16 @@ pub fn keys_in(keys: &[wire::Key]) -> Result<Vec<Key>, Error> {
     keys.iter().enumerate().map(|(n, key)| key.kind.clone().and_then(key_in).ok_or_else(|| no_kind(n))).collect()
 }
 
+/// A missing one is at position zero, which the core refuses.
+pub fn ddl_id_in(ddl: Option<wire::DdlKey>) -> DdlId {
+    let wire::DdlKey { position, ordinal } = ddl.unwrap_or_default();
+    DdlId { position: Position(position), ordinal }
+}
+
 /// A missing table becomes an empty one, which the core refuses by name.
-fn key_in(kind: Kind) -> Option<Key> {
+pub fn key_in(kind: Kind) -> Option<Key> {
     Some(match kind {
-        Kind::Ddl(ddl) => Key::Ddl(DdlId { position: Position(ddl.position), ordinal: ddl.ordinal }),
+        Kind::Ddl(ddl) => Key::Ddl(ddl_id_in(Some(ddl))),
         Kind::Rows(rows) => Key::Rows(RowsKey {
             table: table_in(rows.table.unwrap_or_default()),
             first: Position(rows.first_position),

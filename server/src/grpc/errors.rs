@@ -31,6 +31,8 @@ impl From<Refusal> for Status {
                 Error::Fenced { .. } | Error::OtherIncarnation => (Reason::Fenced, None),
                 Error::BelowWatermark { .. } => (Reason::BelowWatermark, None),
                 Error::NotReleased { .. } => (Reason::NotReleased, None),
+                Error::Compacted { field, .. } => (Reason::Compacted, Some(field.as_str())),
+                Error::QuotaReached => (Reason::QuotaReached, None),
                 Error::NotStable { field, .. } => (Reason::NotStable, Some(*field)),
             },
         };

@@ -8,6 +8,7 @@ mod lock;
 mod paging;
 mod producer;
 mod query;
+mod repair;
 mod schemas;
 mod watch;
 
@@ -20,6 +21,7 @@ use ddlgate_proto::v1::{
     lock_service_server::{self, LockServiceServer},
     producer_service_server::{self, ProducerServiceServer},
     query_service_server::{self, QueryServiceServer},
+    repair_service_server::{self, RepairServiceServer},
 };
 use futures_util::StreamExt;
 use tokio::{net::TcpListener, sync::Notify};
@@ -41,13 +43,14 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(2);
 
 /// The empty name stands for the whole server.
-const SERVICES: [&str; 6] = [
+const SERVICES: [&str; 7] = [
     "",
     admin_service_server::SERVICE_NAME,
     consumer_service_server::SERVICE_NAME,
     lock_service_server::SERVICE_NAME,
     producer_service_server::SERVICE_NAME,
     query_service_server::SERVICE_NAME,
+    repair_service_server::SERVICE_NAME,
 ];
 
 type Reply<Message> = Result<tonic::Response<Message>, tonic::Status>;
@@ -97,6 +100,7 @@ pub async fn serve(
         .add_service(ProducerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(ConsumerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(LockServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
+        .add_service(RepairServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(QueryServiceServer::new(api).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(health_service)
         .add_service(reflection().build_v1()?)

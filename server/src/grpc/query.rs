@@ -1,8 +1,10 @@
 use ddlgate_core::{
-    AlterState, DdlView, Dialect, Error, ListAlters, ListDdls, ListPendingKeys, ListTables, Page, Position, Status,
-    Subject, TierMode, TierStatus, validate,
+    AlterState, DdlView, Dialect, Error, ListAlters, ListDdls, ListPendingKeys, ListTables, Page, Pin, Position,
+    Status, Subject, TierMode, TierStatus, validate,
 };
-use ddlgate_proto::v1::{self as wire, list_table_versions_request, query_service_server::QueryService};
+use ddlgate_proto::v1::{
+    self as wire, get_status_response::HistoryPin, list_table_versions_request, query_service_server::QueryService,
+};
 use tonic::Request;
 
 use super::{
@@ -114,6 +116,26 @@ impl QueryService for Api {
         let versions = page.items.into_iter().map(version_out).collect();
         Ok(wire::ListTableVersionsResponse { versions, next_page_token: pager.token(page.next) }.into())
     }
+
+    async fn list_audit_entries(
+        &self,
+        request: Request<wire::ListAuditEntriesRequest>,
+    ) -> Reply<wire::ListAuditEntriesResponse> {
+        let request = request.into_inner();
+        let pager = Pager::new(("audit", &request.feed));
+        let paging = pager.paging(request.page_size, &request.page_token).map_err(refuse)?;
+        let page = self.0.list_audit_entries(&request.feed, &paging).await?;
+        let entries = page.items.into_iter().map(|(number, entry)| wire::AuditEntry {
+            number,
+            time: Some(prost_types::Timestamp { seconds: entry.time.seconds, nanos: entry.time.nanos }),
+            operator: entry.operator.into(),
+            action: entry.action.into(),
+            summary: entry.summary,
+            reason: entry.reason,
+        });
+        Ok(wire::ListAuditEntriesResponse { entries: entries.collect(), next_page_token: pager.token(page.next) }
+            .into())
+    }
 }
 
 fn ddls_out(page: &Page<DdlView>) -> Vec<wire::Ddl> {
@@ -154,6 +176,14 @@ pub(super) fn status_out(status: Status) -> wire::GetStatusResponse {
         unsettled_alters: alters_out(&status.unsettled_alters),
         deferred_crashes: deferred_crashes.collect(),
         ddls_not_understood: ddls_out(&status.ddls_not_understood),
+        compacted_through: status.compacted_through.0,
+        history_pin: status.history_pin.map(|pin| match pin {
+            Pin::Tier(tier) => HistoryPin::PinningTier(tier.into()),
+            Pin::NotUnderstood(id) => {
+                HistoryPin::PinningDdl(wire::DdlKey { position: id.position.0, ordinal: id.ordinal })
+            }
+        }),
+        stored_bytes: status.stored_bytes,
         truncated: status.unsettled_alters.next.is_some() || status.ddls_not_understood.next.is_some(),
     }
 }
@@ -174,6 +204,7 @@ fn tier_out(tier: TierStatus) -> wire::TierStatus {
         mode: mode.into(),
         consumers: consumers.collect(),
         owed_aborts: tier.owed_aborts as u64,
+        needs_approval: tier.needs_approval,
         hold: tier.hold.map(|hold| wire::TierHold { rewound_to: hold.rewound_to.0, reached: hold.reached.0 }),
         server: tier.servers.own.into(),
         source_server: tier.servers.source.into(),

@@ -15,6 +15,8 @@ use ddlgate_migrations::Format;
 use super::Error;
 
 pub const MARKER: &str = "ddlgate.marker";
+/// Is there while a restore fills the directory.
+const UNFILLED: &str = "ddlgate.restoring";
 
 pub struct Directory {
     path: PathBuf,
@@ -27,12 +29,40 @@ pub struct Directory {
 
 impl Directory {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        fs::create_dir_all(path)?;
-        let handle = File::open(path)?;
-        handle.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::InUse,
-            TryLockError::Error(error) => error.into(),
-        })?;
+        let handle = lock(path)?;
+        if path.join(UNFILLED).try_exists()? { Err(Error::Unfilled) } else { Self::open_locked(path, handle) }
+    }
+
+    /// For a restore, which must end with [`Directory::declare_filled`].
+    pub fn open_to_fill(path: &Path) -> Result<Self, Error> {
+        let handle = lock(path)?;
+        let was_begun = path.join(UNFILLED).try_exists()?;
+        let mut leftovers = Vec::new();
+        for entry in fs::read_dir(path)? {
+            let name = entry?.file_name();
+            match name.to_str().unwrap_or_default() {
+                // A volume of its own has this from the start.
+                "lost+found" | UNFILLED => {}
+                MARKER | "db" | "conf" | "blobs" if was_begun => leftovers.push(path.join(name)),
+                snapshot if was_begun && snapshot.starts_with("snap.") => leftovers.push(path.join(name)),
+                _ => return Err(Error::NotEmpty(name)),
+            }
+        }
+        for leftover in leftovers {
+            if leftover.is_dir() { fs::remove_dir_all(leftover) } else { fs::remove_file(leftover) }?;
+        }
+        File::create(path.join(UNFILLED))?.sync_all()?;
+        handle.sync_all()?;
+        Self::open_locked(path, handle)
+    }
+
+    pub fn declare_filled(&self) -> io::Result<()> {
+        self.sync_all()?;
+        fs::remove_file(self.path.join(UNFILLED))?;
+        self.handle.sync_all()
+    }
+
+    fn open_locked(path: &Path, handle: File) -> Result<Self, Error> {
         let marker = OpenOptions::new().write(true).create(true).truncate(false).open(path.join(MARKER))?;
         let commits_expected = read_marker(&fs::read(path.join(MARKER))?)?;
         let mut directory = Self { path: path.into(), handle, marker, commits_expected };
@@ -49,6 +79,10 @@ impl Directory {
             _ => {}
         }
         Ok(directory)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn sled_log(&self) -> PathBuf {
@@ -86,6 +120,16 @@ impl Directory {
             parent => parent?.sync_all(),
         }
     }
+}
+
+fn lock(path: &Path) -> Result<File, Error> {
+    fs::create_dir_all(path)?;
+    let handle = File::open(path)?;
+    handle.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => Error::InUse,
+        TryLockError::Error(error) => error.into(),
+    })?;
+    Ok(handle)
 }
 
 /// Every format keeps the first line as it is, so that an older release can say why it refuses.

@@ -5,15 +5,18 @@
 //! and an `fdatasync` of our own after every flush.
 
 mod chunks;
+mod create;
 mod directory;
 mod staging;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod upgrade_tests;
 
-use std::{fs::File, io, path::Path};
+use std::{ffi::OsString, fs::File, io, path::Path};
 
 use ddlgate_core::Change;
-use ddlgate_migrations::{Format, UnreadableFormat};
+use ddlgate_migrations::{Format, Stage, UnreadableFormat, Upgrades};
 
 use self::{
     chunks::{Chunker, Write},
@@ -38,12 +41,16 @@ pub enum Error {
     #[error(transparent)]
     Format(#[from] UnreadableFormat),
     #[error(
-        "has lost its contents: {0}; starting on it could release work twice, so restore it from a copy, \
+        "has lost its contents: {0}; starting on it could release work twice, so restore a backup, \
          or remove the whole directory to begin anew"
     )]
     Lost(String),
-    #[error("is damaged: {0}; restore it from a copy, or remove the whole directory to begin anew")]
+    #[error("is damaged: {0}; restore a backup, or remove the whole directory to begin anew")]
     Damaged(String),
+    #[error("already holds {0:?}, and a restore never overwrites anything; give --data-dir a new or empty directory")]
+    NotEmpty(OsString),
+    #[error("holds a restore that did not finish; run the restore again")]
+    Unfilled,
     #[error("cannot be read or written: {0}; check the path, its permissions and the free space")]
     Io(#[from] io::Error),
 }
@@ -76,32 +83,52 @@ pub struct Store {
 impl Store {
     /// Opens or creates a data directory, and reads all of its records in the order of their keys.
     pub fn open(path: &Path) -> Result<(Self, Vec<Record>), Error> {
-        let directory = Directory::open(path)?;
-        let db = sled::Config::new().path(path).segment_size(SEGMENT_BYTES).cache_capacity(CACHE_BYTES).open()?;
-        if let Some(format) = read_number(&db, FORMAT_KEY)? {
-            Format(u32::try_from(format).unwrap_or(u32::MAX)).ensure_readable()?;
-        }
+        Self::open_in(Directory::open(path)?, Upgrades::RELEASED)
+    }
+
+    fn open_in(directory: Directory, upgrades: Upgrades) -> Result<(Self, Vec<Record>), Error> {
+        let config = sled::Config::new().path(directory.path());
+        let db = config.segment_size(SEGMENT_BYTES).cache_capacity(CACHE_BYTES).open()?;
+        upgrades.ensure_readable(read_format(&db)?.unwrap_or(upgrades.newest()))?;
         let commits = read_number(&db, COMMIT_KEY)?.unwrap_or(0);
         directory.ensure_nothing_lost(commits)?;
 
         let log_file = File::open(directory.sled_log())?;
         let mut store = Self { db, log_file, chunker: Chunker::default(), commits, directory };
+        // What is staged may be a step of an upgrade, and so change the format.
         store.finish_staged()?;
-        let records = store.chunker.read_all(&store.db)?;
+        let format = read_format(&store.db)?.unwrap_or(upgrades.newest());
+        upgrades.ensure_readable(format)?;
+        let mut records = store.chunker.read_all(&store.db)?;
         // This also syncs whatever a killed process wrote and never synced, before any reply can show it.
-        let mut batch = sled::Batch::default();
-        batch.insert(FORMAT_KEY, &u64::from(Format::CURRENT.0).to_be_bytes());
-        store.commit_batch(batch)?;
+        store.write_all(vec![write_of(format)])?;
         store.directory.sync_all()?;
+        if format < upgrades.newest() {
+            tracing::info!(from = %format, to = %upgrades.newest(), "upgrading the data directory");
+            let upgraded = upgrades.run(format, records.into_iter().collect(), |stage| store.commit_stage(stage))?;
+            records = upgraded.into_iter().collect();
+        }
         Ok((store, records))
+    }
+
+    fn commit_stage(&mut self, Stage { format, changes }: Stage) -> Result<(), Error> {
+        let changes = changes.into_iter().map(|(key, value)| Change { key: key.into(), value: value.map(Vec::from) });
+        let mut writes = self.chunker.split(changes.collect());
+        writes.push(write_of(format));
+        self.write_all(writes)
     }
 
     /// Stores the changes, all or none, and returns once they would survive a power cut. No key may be the
     /// beginning of another. After an error the store must not be used again: sled's reads would show the failed write.
     pub fn commit(&mut self, changes: Vec<Change>) -> Result<(), Error> {
-        let is_large = size_of_changes(&changes) > BATCH_BYTES;
         let writes = self.chunker.split(changes);
-        if is_large {
+        self.write_all(writes)
+    }
+
+    fn write_all(&mut self, writes: Vec<Write>) -> Result<(), Error> {
+        let bytes: usize = writes.iter().map(|write| Write::size_of(&write.key, write.value.as_deref())).sum();
+        // A group is filled by the size of its changes, to which their chunks add a little.
+        if bytes > BATCH_BYTES + BATCH_BYTES / 4 {
             self.stage(writes)?;
             self.seal_staged()?;
             return self.finish_staged();
@@ -124,6 +151,14 @@ impl Store {
 /// About what the changes take in sled's log.
 pub fn size_of_changes(changes: &[Change]) -> usize {
     changes.iter().map(|change| Write::size_of(&change.key, change.value.as_deref())).sum()
+}
+
+fn write_of(format: Format) -> Write {
+    Write { key: FORMAT_KEY.into(), value: Some(u64::from(format.0).to_be_bytes().into()) }
+}
+
+fn read_format(db: &sled::Db) -> Result<Option<Format>, Error> {
+    Ok(read_number(db, FORMAT_KEY)?.map(|format| Format(u32::try_from(format).unwrap_or(u32::MAX))))
 }
 
 fn read_number(db: &sled::Db, key: &[u8]) -> Result<Option<u64>, Error> {

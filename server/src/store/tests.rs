@@ -16,10 +16,14 @@ fn records_of(changes: &[Change]) -> Vec<Record> {
     changes.iter().map(|change| (change.key.clone(), change.value.clone().unwrap())).collect()
 }
 
-/// sled's background threads can hold its lock for a moment after a store is dropped.
 fn reopen(dir: &TempDir) -> Result<(Store, Vec<Record>), Error> {
+    reopen_with(dir.path(), Upgrades::RELEASED)
+}
+
+/// sled's background threads can hold its lock for a moment after a store is dropped.
+pub(super) fn reopen_with(path: &Path, upgrades: Upgrades) -> Result<(Store, Vec<Record>), Error> {
     for _ in 0..500 {
-        match Store::open(dir.path()) {
+        match Directory::open(path).and_then(|directory| Store::open_in(directory, upgrades)) {
             Err(Error::InUse) => std::thread::sleep(Duration::from_millis(10)),
             result => return result,
         }

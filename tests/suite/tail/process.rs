@@ -46,7 +46,7 @@ async fn it_outlives_the_others_and_repeats_nothing_after_a_clean_stop(log: Log)
     successor.until_logged(r#"{"c":3}"#).await;
     assert_eq!(changes(&successor.log()), ["insert t {c:3}"]);
 
-    tailed.gate.run(&format!("feed rewind --feed {FEED} --to {in_its_own_form}"));
+    tailed.gate.run(&format!("feed rewind --feed {FEED} --reason lost --to {in_its_own_form}"));
     let held = [&format!("rewound to {end}"), "tier reset"];
     assert_contains(&successor.failure().await, &held);
     assert_contains(&Process::spawn(&mut tailed.tail("x", "")).failure().await, &held);

@@ -16,7 +16,13 @@ async fn what_cannot_be_decoded_stops_it_with_the_cure(log: Log) {
         let position = tailed.end().await;
         let cure = format!("ddlgate schema import --feed {FEED} --position {}", position - 1);
         let printed = stops(&[parts, &[&format!("before position {position}"), &cure]].concat()).await;
-        tailed.gate.client.set_schema(FEED, position - 1, &[Statement::new(definition)]).await.unwrap();
+        tailed
+            .gate
+            .client
+            .repair(FEED, "a test")
+            .set_schema(position - 1, &[Statement::new(definition)])
+            .await
+            .unwrap();
         [printed, changes(&tailed.catch_up("x", "").await)]
     };
     tailed

@@ -66,7 +66,7 @@ impl Twins {
         let (mut twins, mut unapplied_commits, mut one_is_live) = (Vec::new(), Vec::new(), false);
         // Starts first: an ALTER that commits between the two lists is then still seen as live.
         let alters = client.alters(feed, orphan.position, None).await?;
-        for ddl in client.ddls(feed, orphan.position).await? {
+        for ddl in client.kept_ddls(feed, orphan.position).await? {
             let logged = Logged::new(ddl.position, ddl.statement);
             unapplied_commits.extend((!logged.is_within(&replica.applied)).then_some(ddl.start_position));
             twins.extend(logged.is_twin_of(orphan).then_some(logged));

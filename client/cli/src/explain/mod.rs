@@ -41,13 +41,9 @@ pub async fn run(client: &Client, args: Args) -> Result<Report> {
             format!("feed {:?} has no tier {:?}; `ddlgate status` lists its tiers", args.feed, args.tier).into()
         );
     };
-    let words: Vec<&str> = match args.key.as_slice() {
-        [quoted] => quoted.split_whitespace().collect(),
-        words => words.iter().map(String::as_str).collect(),
-    };
-    let key = match words.as_slice() {
+    let key = match keys::words(&args.key).as_slice() {
         [] => None,
-        _ => Some(keys::find_by_own_form(client, &args.feed, keys::parse(status.dialect(), &words)?, words[1]).await?),
+        words => Some(keys::find(client, &args.feed, words).await?),
     };
 
     let all_consumers = || tier.consumers.iter().map(|consumer| consumer.consumer.clone()).collect();

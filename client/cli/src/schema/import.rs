@@ -35,6 +35,12 @@ pub struct Args {
     /// The database of a dump that has no USE statement [default: the one in its header]
     #[arg(long, value_name = "NAME")]
     database: Option<String>,
+    /// Why, for the audit log [default: the file's name]
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Only check that the coordinator would take it
+    #[arg(long)]
+    dry_run: bool,
     /// The output of mysqldump --no-data or the like, plain or gzipped, or - for standard input
     file: PathBuf,
 }
@@ -52,7 +58,9 @@ pub async fn run(client: &Client, args: Args) -> Result<Report> {
     let (position, chosen_by) = choose_position(&args, &dump, &status)?;
     let statements: Vec<Statement> = dump.definitions.iter().map(|one| one.statement.clone()).collect();
     let client = client.clone().with_patience(PATIENCE);
-    client.set_schema(&args.feed, position, &statements).await?;
+    let reason = args.reason.clone().unwrap_or_else(|| format!("import of {}", args.file.display()));
+    let repair = if args.dry_run { client.preview_repair(&args.feed) } else { client.repair(&args.feed, &reason) };
+    repair.set_schema(position, &statements).await?;
 
     let count = |kind| dump.definitions.iter().filter(|one| one.kind == kind).count();
     let counts = [("database", Kind::Database), ("table", Kind::Table), ("view", Kind::View)]
@@ -61,14 +69,15 @@ pub async fn run(client: &Client, args: Args) -> Result<Report> {
     let listed: Vec<String> =
         listed.map(|(noun, count)| format!("{count} {noun}{}", if *count == 1 { "" } else { "s" })).collect();
     let shown = Positions::of(&status).show(position, "");
-    let mut lines = vec![format!("imported {} at {shown}, {chosen_by}", listed.join(", "))];
+    let verb = if args.dry_run { "would import" } else { "imported" };
+    let mut lines = vec![format!("{verb} {} at {shown}, {chosen_by}", listed.join(", "))];
 
     let stable = client.status(&args.feed).await?.stable_watermark;
-    let is_stable = position <= stable;
+    let is_stable = position <= stable && !args.dry_run;
     let unknown =
         if is_stable { unknown_tables(&client, &args.feed, &status, &dump, position).await? } else { Vec::new() };
     lines.extend(unknown.iter().map(|(database, table, why)| format!("{database}.{table} is unknown: {why}")));
-    if !is_stable {
+    if position > stable {
         lines.push(format!("it takes effect when the stable watermark, now at {stable}, gets there; `ddlgate schema show` then lists any unknown tables"));
     }
     let unknown =

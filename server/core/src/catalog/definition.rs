@@ -5,6 +5,9 @@ use std::collections::BTreeSet;
 use super::{Definition, Part};
 use crate::{DdlId, TableName, schema::Table, state::State};
 
+/// Bounds the search for the runs that hold a part.
+const LONGEST_RUN: u32 = 64;
+
 impl State {
     pub(super) fn define(&mut self, table: Table, described_at: DdlId) -> Definition {
         let Table { columns, hidden_columns, indexes, foreign_keys, options, last_column_id } = table;
@@ -19,7 +22,7 @@ impl State {
         for part in parts {
             let id = self.id_of(part);
             match runs.last_mut() {
-                Some((first, count)) if *first + u64::from(*count) == id => *count += 1,
+                Some((first, count)) if *first + u64::from(*count) == id && *count < LONGEST_RUN => *count += 1,
                 _ => runs.push((id, 1)),
             }
         }
@@ -32,6 +35,26 @@ impl State {
             self.put(id, part);
             id
         })
+    }
+
+    /// Deletes those of its parts that no version holds any more.
+    pub(crate) fn release_parts(&mut self, definition: &Definition) {
+        for &(first, count) in definition.parts.iter() {
+            if self.index().part_runs.contains_key(&(first, count)) {
+                continue;
+            }
+            let (end, mut unheld) = (first + u64::from(count), Vec::new());
+            let mut next = first;
+            let near = self.index().part_runs.range((first.saturating_sub(LONGEST_RUN.into()), 0)..(end, 0));
+            for (&(other, length), _) in near {
+                unheld.extend(next..other);
+                next = next.max(other + u64::from(length));
+                if next >= end {
+                    break;
+                }
+            }
+            unheld.into_iter().chain(next..end).for_each(|id| self.delete::<Part>(id));
+        }
     }
 
     fn parts_of<'a>(&'a self, definition: &'a Definition) -> impl Iterator<Item = &'a Part> {

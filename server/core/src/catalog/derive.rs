@@ -48,7 +48,7 @@ impl State {
     }
 
     /// Lets `correct` change the catalog at a stable position, and then derives all that follows again.
-    pub(super) fn correct_history<T>(&mut self, position: Position, correct: impl FnOnce(&mut Self) -> T) -> T {
+    pub(crate) fn correct_history<T>(&mut self, position: Position, correct: impl FnOnce(&mut Self) -> T) -> T {
         let mut former_uids = self.forget_schemas_above(position);
         let result = correct(self);
         for (position, step) in self.steps_between(position, self.stable_watermark()) {
@@ -58,8 +58,10 @@ impl State {
     }
 
     pub(crate) fn forget_schemas_above(&mut self, position: Position) -> FormerUids {
-        let above = self.versions.iter().filter(|((_, since), _)| *since > position);
-        let above: Vec<_> = above.map(|(key, version)| (key.clone(), version.table().map(|table| table.uid))).collect();
+        let newest_first = self.index().versions_in_order.range(&(), ..).rev();
+        let above = newest_first.take_while(|(since, _)| *since > position).map(|(since, name)| (name.clone(), *since));
+        let above: Vec<_> =
+            above.map(|key| (key.clone(), self.versions[&key].table().map(|table| table.uid))).collect();
         let begins_at = |uid, since| self.index().table_versions.first(&uid).is_some_and(|(first, _)| *first == since);
         let former_uids = above
             .iter()
@@ -106,7 +108,10 @@ impl State {
             claims.changed_tables().flat_map(|table| self.parents_of(table)).map(Object::Table).collect();
         for trigger in claims.changed_triggers().filter(|_| claims.read_tables().next().is_none()) {
             let earlier = self.index().ddl_queues.range(&Queue::Changes(trigger.clone()), ..before).next_back();
-            reads.extend(earlier.into_iter().flat_map(|id| self.ddls[id].claims.read_tables().cloned()));
+            match earlier {
+                Some(id) => reads.extend(self.ddls[id].claims.read_tables().cloned()),
+                None => reads.extend(self.last_changes.get(trigger).into_iter().flat_map(|last| last.tables.clone())),
+            }
         }
         if reads.is_empty() { claims.clone() } else { Arc::new(claims.reading(reads)) }
     }

@@ -6,7 +6,7 @@ use ddlgate_sql as sql;
 
 use super::{Import, Imported, editor::FormerUids};
 use crate::{
-    Command, Error, Name, Position, ProducerId, Statement,
+    Command, Error, Fullness, Name, Position, ProducerId, Statement,
     claims::Claims,
     feed::sealed::Run,
     limits,
@@ -34,6 +34,7 @@ impl Run<()> for ImportSchema {
         let described = describe_all(&self.statements, state.header())?;
         let (name, producer) = state.current_producer(&self.producer)?;
         let (position, stable) = (self.position, state.stable_watermark());
+        state.ensure_event_kept("position", position)?;
         let is_at_the_beginning = position == stable && stable == state.header().initial_watermark;
         for (what, statement) in described {
             let is_new = state.is_new_import(position, &what, statement)?;
@@ -49,9 +50,14 @@ impl Run<()> for ImportSchema {
         }
         Ok(())
     }
+
+    fn stops_at(&self) -> Option<Fullness> {
+        Some(Fullness::Full)
+    }
 }
 
-/// An operator's import. At a stable position it only fills in what is unknown or missing there.
+/// An operator's import. At a stable position it only fills in what is unknown or missing there. Replies with the
+/// position.
 #[derive(Debug, Clone)]
 pub struct SetSchema {
     /// Zero: the stable watermark.
@@ -60,11 +66,11 @@ pub struct SetSchema {
 }
 
 impl Command for SetSchema {
-    type Reply = ();
+    type Reply = Position;
 }
 
-impl Run<()> for SetSchema {
-    fn run(&self, state: &mut State) -> Result<(), Error> {
+impl Run<Position> for SetSchema {
+    fn run(&self, state: &mut State) -> Result<Position, Error> {
         let described = describe_all(&self.statements, state.header())?;
         let stable = state.stable_watermark();
         let position = if self.position == Position::ZERO { stable } else { self.position };
@@ -72,17 +78,18 @@ impl Run<()> for SetSchema {
             let problem = "is below the feed's initial watermark; give a later one, or start a new feed there";
             return Err(Error::invalid("position", problem));
         }
+        state.ensure_state_kept("position", position)?;
         if position <= stable {
             let fill_in = |state: &mut State| {
                 described.into_iter().try_for_each(|(what, statement)| state.fill_in(position, what, statement))
             };
-            return state.correct_history(position, fill_in);
+            return state.correct_history(position, fill_in).map(|()| position);
         }
         for (what, statement) in described {
             state.is_new_import(position, &what, statement)?;
             state.store_import(position, what, statement, &OPERATOR);
         }
-        Ok(())
+        Ok(position)
     }
 }
 
@@ -91,7 +98,7 @@ impl State {
     pub(crate) fn beginning(&self) -> Position {
         let initial = self.header().initial_watermark;
         let first = self.imports_above(Position::ZERO).next().filter(|((position, _), import)| {
-            initial == Position::ZERO
+            initial.max(self.horizon()) == Position::ZERO
                 && *position <= self.stable_watermark()
                 && !import.registrants.contains(&OPERATOR)
                 && self.ddls.keys().next().is_none_or(|ddl| ddl.position > *position)

@@ -28,6 +28,14 @@ impl Version {
         }
     }
 
+    /// Whether or not it is still valid.
+    pub fn definition(&self) -> Option<&Definition> {
+        match self {
+            Self::Table(table) | Self::Dropped(table) => table.shape.last_known(),
+            Self::View | Self::Gone => None,
+        }
+    }
+
     pub fn exists(&self) -> bool {
         matches!(self, Self::Table(_) | Self::View)
     }

@@ -10,7 +10,7 @@ use crate::{
 
 impl State {
     /// The five conditions of a DDL or of the start of an ALTER.
-    pub(super) fn statement_blockers(&self, tier: &Name, place: &Place, claims: &Claims) -> Vec<Blocker> {
+    pub(crate) fn statement_blockers(&self, tier: &Name, place: &Place, claims: &Claims) -> Vec<Blocker> {
         let conflicting = claims.conflicting_queues();
         let mut blockers = self.lagging_producers(place.position);
         blockers.extend(self.lagging_consumers(tier, place.position));

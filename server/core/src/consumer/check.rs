@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use super::{Caller, ConsumerId};
 use crate::{
-    Agent, Command, Decision, Error, Key, Name, Position, Signal, TierMode, Verdict,
+    Agent, Command, Decision, Error, Fullness, Key, Name, Position, Signal, TierMode, Verdict,
     feed::sealed::Run,
     limits,
     state::{Consumer, State},
@@ -50,6 +50,11 @@ impl Run<Checked> for CheckKeys {
             caller.ensure_epoch(self.consumer.epoch)?;
         }
         caller.ensure_tier_takes(&self.keys)?;
+        for (n, key) in self.keys.iter().enumerate() {
+            if let Some(position) = state.compacted_position(&caller.tier, key) {
+                return Err(state.compacted(format!("keys[{n}]"), position));
+            }
+        }
 
         if self.dry_run || !self.resumed {
             self.keys.iter().for_each(|key| state.declare(&caller, key));
@@ -68,6 +73,10 @@ impl Run<Checked> for CheckKeys {
 
     fn is_dry_run(&self) -> bool {
         self.dry_run
+    }
+
+    fn stops_at(&self) -> Option<Fullness> {
+        Some(Fullness::Overfull)
     }
 }
 
@@ -101,11 +110,16 @@ impl State {
         let (mut decisions, mut statement_bytes) = (Vec::with_capacity(keys.len()), 0);
         // A statement may claim thousands of tables, so a call that names it again and again judges it once.
         let mut on_statements: BTreeMap<&Key, Decision> = BTreeMap::new();
-        for key in keys {
+        for (n, key) in keys.iter().enumerate() {
             let decision = match key {
                 Key::Rows(_) | Key::File(_) => self.decide(caller, key),
                 _ => on_statements.entry(key).or_insert_with(|| self.decide(caller, key)).clone(),
             };
+            if let (Key::Rows(rows), Verdict::Stale) = (key, decision.verdict)
+                && self.may_have_forgotten_rows_at(rows.first)
+            {
+                return Err(self.compacted(format!("keys[{n}]"), rows.first));
+            }
             statement_bytes += decision.statement.as_ref().map_or(0, |statement| statement.bytes());
             let unit = "bytes of statements in the reply";
             validate::at_most("keys", statement_bytes, limits::REPLY_STATEMENT_BYTES, unit, "ask about fewer DDLs")?;
@@ -129,11 +143,11 @@ impl State {
 
     /// Judges a key. What must run only once belongs to the first consumer that hears SAFE.
     fn decide(&mut self, caller: &Caller, key: &Key) -> Decision {
-        let decision = self.judge(caller, key);
+        let mut decision = self.judge(caller, key);
         if decision.verdict == Verdict::Safe {
             match *key {
-                Key::Ddl(id) => self.release_ddl(caller, id),
-                Key::AlterStart(start) => self.release_start(caller, start),
+                Key::Ddl(id) => decision.verdict = self.release_ddl(caller, id),
+                Key::AlterStart(start) => decision.verdict = self.release_start(caller, start),
                 Key::AlterAbort(start) => self.release_abort(caller, start),
                 Key::Rows(_) | Key::File(_) => {}
             }

@@ -2,8 +2,8 @@
 
 use super::{Caller, Marked};
 use crate::{
-    DdlId, Decision, Key, Verdict,
-    state::{Ddl, DdlProgress, State},
+    Blocker, DdlId, Decision, Key, Verdict,
+    state::{Ddl, DdlProgress, Ruling, State},
 };
 
 impl State {
@@ -16,18 +16,32 @@ impl State {
         };
         let finishes_started_alter =
             ddl.commits.and_then(|start| self.early_start_owner(&caller.tier, start)).is_some();
-        Decision { finishes_started_alter, ..decision.about(&ddl.statement) }
+        let statement = match self.rulings.get(&(caller.tier.clone(), id)) {
+            Some(Ruling::Replaced(replacement)) => replacement,
+            _ => &ddl.statement,
+        };
+        Decision { finishes_started_alter, ..decision.about(statement) }
     }
 
     fn judge_unreleased_ddl(&self, caller: &Caller, id: DdlId, ddl: &Ddl) -> Decision {
         let tier = &caller.tier;
         let mut blockers = self.statement_blockers(tier, &id.into(), &ddl.claims);
         blockers.extend(caller.other_owner(Key::Ddl(id), self.owner_of_ddl(tier, id)));
+        blockers.extend(self.awaits_approval(tier, id, ddl).then_some(Blocker::ApprovalNeeded(id)));
         Decision::safe_unless(blockers)
     }
 
-    pub(super) fn release_ddl(&mut self, caller: &Caller, id: DdlId) {
-        self.put((caller.tier.clone(), id), DdlProgress::Released(caller.as_holder()));
+    /// A DDL that an operator skipped ends here, without any consumer's doing.
+    pub(super) fn release_ddl(&mut self, caller: &Caller, id: DdlId) -> Verdict {
+        let key = (caller.tier.clone(), id);
+        if self.rulings.get(&key) == Some(&Ruling::Skipped) {
+            self.record_applied(&caller.tier, id);
+            return Verdict::Skip;
+        }
+        let holder = self.holder_of(caller, id.position, &self.ddls[&id].statement);
+        let verdict = caller.judge_released(Key::Ddl(id), &holder).verdict;
+        self.put(key, DdlProgress::Released(holder));
+        verdict
     }
 
     pub(super) fn mark_ddl(&mut self, caller: &Caller, id: DdlId) -> Marked {

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use super::{Caller, Marked, rows::spelling};
 use crate::{
-    Blocker, DdlId, Decision, FileKey, Key, Verdict,
+    Blocker, DdlId, Decision, FileKey, Key, Name, Verdict,
     claims::Queue,
     state::{AppliedFiles, FileLane, PendingFile, State},
 };
 
 impl State {
-    fn file_lane(&self, caller: &Caller, file: &FileKey) -> Arc<FileLane> {
+    pub(crate) fn file_lane(&self, tier: &Name, file: &FileKey) -> Arc<FileLane> {
         let table = self.header().fold_table(&file.table);
-        Arc::new(FileLane { tier: caller.tier.clone(), table, version: file.version, lane: file.lane.clone() })
+        Arc::new(FileLane { tier: tier.clone(), table, version: file.version, lane: file.lane.clone() })
     }
 
     fn is_file_applied(&self, lane: &Arc<FileLane>, sequence: u64) -> bool {
@@ -20,7 +20,7 @@ impl State {
     }
 
     pub(super) fn declare_file(&mut self, caller: &Caller, file: &FileKey) {
-        let key = (self.file_lane(caller, file), file.sequence);
+        let key = (self.file_lane(&caller.tier, file), file.sequence);
         if self.pending_files.contains_key(&key) || self.is_file_applied(&key.0, file.sequence) {
             return;
         }
@@ -38,7 +38,7 @@ impl State {
 
     /// The file has been declared, so it is pending or applied.
     pub(super) fn judge_file(&self, caller: &Caller, file: &FileKey) -> Decision {
-        let lane = self.file_lane(caller, file);
+        let lane = self.file_lane(&caller.tier, file);
         let Some(pending) = self.pending_files.get(&(lane.clone(), file.sequence)) else {
             return Verdict::AlreadyApplied.into();
         };
@@ -62,7 +62,7 @@ impl State {
     }
 
     pub(super) fn mark_file(&mut self, caller: &Caller, file: &FileKey) -> Marked {
-        let lane = self.file_lane(caller, file);
+        let lane = self.file_lane(&caller.tier, file);
         if self.is_file_applied(&lane, file.sequence) {
             return Ok(());
         }
@@ -70,8 +70,15 @@ impl State {
         if !blockers.is_empty() {
             return Err(Decision::safe_unless(blockers).into());
         }
-        self.add_run(&lane, file.sequence, AppliedFiles { last: file.sequence });
-        self.delete::<PendingFile>((lane, file.sequence));
+        self.record_file_applied(lane, file.sequence);
         Ok(())
+    }
+
+    pub(crate) fn record_file_applied(&mut self, lane: Arc<FileLane>, sequence: u64) {
+        // A record in a compacted lane would stay for ever, and pass for a sign that its version goes on.
+        if !self.is_lane_compacted(&lane) {
+            self.add_run(&lane, sequence, AppliedFiles { last: sequence });
+        }
+        self.delete::<PendingFile>((lane, sequence));
     }
 }

@@ -16,7 +16,7 @@ pub use obstacle::Obstacle;
 pub use source::{ReportSource, Servers};
 
 use crate::{
-    Agent, Blocker, Command, Decision, Epoch, Error, Key, Name, Position, TierMode, Timestamp, Verdict,
+    Agent, Blocker, Command, Decision, Epoch, Error, Key, Name, Position, Statement, TierMode, Timestamp, Verdict,
     feed::sealed::Run,
     state::{Consumer, Holder, State},
     validate,
@@ -96,6 +96,14 @@ impl State {
         }
     }
 
+    /// To whom a statement is released. After a restore that may not be the first time.
+    fn holder_of(&self, caller: &Caller, position: Position, statement: &Statement) -> Holder {
+        match self.may_have_run(&caller.tier, position, statement) {
+            true => Holder::in_doubt(&caller.consumer),
+            false => caller.as_holder(),
+        }
+    }
+
     /// The decision on every key of a tier that is held.
     fn judge_held(&self, caller: &Caller) -> Option<Decision> {
         self.tiers[&caller.tier].hold.map(|hold| Decision::wait_for(Blocker::TierHeld(hold)))
@@ -156,6 +164,7 @@ impl Run<Position> for MarkApplied {
         }
         for key in &self.keys {
             match key {
+                _ if state.compacted_position(&caller.tier, key).is_some() => Ok(()),
                 Key::Ddl(id) => state.mark_ddl(&caller, *id),
                 Key::Rows(rows) => state.mark_rows(&caller, rows),
                 Key::File(file) => state.mark_file(&caller, file),

@@ -10,7 +10,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 use crate::{
     DdlId, Name, Position, TierMode,
     claims::{Queue, Scope},
-    state::{Cursor, DdlProgress, State},
+    state::{Cursor, DdlProgress, Ruling, State},
 };
 
 impl State {
@@ -45,7 +45,8 @@ impl State {
         self.cursors.get(&(tier.clone(), queue.clone())).map_or(floor, |cursor| cursor.0)
     }
 
-    pub(super) fn record_applied(&mut self, tier: &Name, id: DdlId) {
+    pub(crate) fn record_applied(&mut self, tier: &Name, id: DdlId) {
+        self.delete::<Ruling>((tier.clone(), id));
         self.put((tier.clone(), id), DdlProgress::Applied);
         let floor = self.floor(tier);
         for queue in self.ddls[&id].claims.clone().queues() {

@@ -14,7 +14,7 @@ pub(super) fn spelling(declared: &TableName, folded: &TableName) -> Spelling {
 }
 
 impl State {
-    fn row_lane(&self, caller: &Caller, rows: &RowsKey) -> Arc<RowLane> {
+    pub(crate) fn row_lane(&self, caller: &Caller, rows: &RowsKey) -> Arc<RowLane> {
         let table = self.header().fold_table(&rows.table);
         Arc::new(RowLane {
             tier: caller.tier.clone(),
@@ -95,10 +95,18 @@ impl State {
         if !blockers.is_empty() {
             return Err(Decision::safe_unless(blockers).into());
         }
-        self.remove_from_runs::<PendingRows>(&lane, rows.first.0..=rows.last.0);
-        if self.highest_marks.get(&lane).is_none_or(|highest| highest.0 < rows.last) {
-            self.put(lane, HighestMark(rows.last));
-        }
+        self.record_rows_applied(lane, rows.first, rows.last);
         Ok(())
+    }
+
+    pub(crate) fn record_rows_applied(&mut self, lane: Arc<RowLane>, first: Position, last: Position) {
+        self.remove_from_runs::<PendingRows>(&lane, first.0..=last.0);
+        self.raise_highest_mark(lane, last);
+    }
+
+    pub(crate) fn raise_highest_mark(&mut self, lane: Arc<RowLane>, position: Position) {
+        if self.highest_marks.get(&lane).is_none_or(|highest| highest.0 < position) {
+            self.put(lane, HighestMark(position));
+        }
     }
 }

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use super::{Caller, Marked};
 use crate::{
-    AlterState, Decision, Key, Name, Position, Verdict,
+    AlterState, DdlId, Decision, Key, Name, Position, Verdict,
     claims::Claims,
-    state::{Alter, Place, Stage, State, TierAlter, Work},
+    state::{Alter, Place, Ruling, Stage, State, TierAlter, Work},
 };
 
 impl State {
-    pub(super) fn stage_of(&self, tier: &Name, start: Position) -> Option<&Stage> {
+    pub(crate) fn stage_of(&self, tier: &Name, start: Position) -> Option<&Stage> {
         self.tier_alters.get(&(start, tier.clone())).map(|tier_alter| &tier_alter.stage)
     }
 
-    pub(super) fn set_stage(&mut self, tier: &Name, start: Position, stage: Stage) {
+    pub(crate) fn set_stage(&mut self, tier: &Name, start: Position, stage: Stage) {
         let key = (start, tier.clone());
         let tier_alter = TierAlter { stage, ..self.tier_alters[&key].clone() };
         self.put(key, tier_alter);
@@ -31,6 +31,16 @@ impl State {
         self.stage_of(tier, start)
             .filter(|stage| matches!(stage, Stage::StartReleased(_) | Stage::Started { .. }))?
             .owner()
+    }
+
+    /// A tier that was released the start owes the abort, and then this is true. One that only asked has nothing to do.
+    pub(crate) fn call_off_early_start(&mut self, tier: &Name, start: Position) -> bool {
+        if self.stage_of(tier, start) == Some(&Stage::Asked) {
+            self.delete::<TierAlter>((start, tier.clone()));
+        }
+        let Some(owner) = self.early_start_owner(tier, start).cloned() else { return false };
+        self.owe_abort(tier, start, Some(owner));
+        true
     }
 
     pub(super) fn declare_start(&mut self, caller: &Caller, start: Position) {
@@ -50,6 +60,7 @@ impl State {
         let decision = match self.stage_of(&caller.tier, start) {
             Some(Stage::StartReleased(holder)) => caller.judge_released(Key::AlterStart(start), holder),
             Some(Stage::Started { .. }) => Verdict::AlreadyApplied.into(),
+            Some(Stage::AbortOwed { .. } | Stage::AbortReleased(_) | Stage::Aborted) => Verdict::Skip.into(),
             _ if self.skips_start(&caller.tier, start, alter) => Verdict::Skip.into(),
             _ => {
                 let place = Place { position: start, work: Work::Start };
@@ -61,14 +72,22 @@ impl State {
 
     fn skips_start(&self, tier: &Name, start: Position, alter: &Alter) -> bool {
         let commit = self.index().commits.first(&start);
+        let is_overruled = |commit: &DdlId| {
+            matches!(self.rulings.get(&(tier.clone(), *commit)), Some(Ruling::Skipped | Ruling::Replaced(_)))
+        };
         alter.state == AlterState::RolledBack
             || alter.orphaned_at.is_some()
             || start <= self.tiers[tier].base
-            || commit.is_some_and(|commit| self.progress_of(tier, *commit).is_some())
+            || commit.is_some_and(|commit| self.progress_of(tier, *commit).is_some() || is_overruled(commit))
+            // Its commit is compacted.
+|| (alter.state == AlterState::Committed && commit.is_none())
     }
 
-    pub(super) fn release_start(&mut self, caller: &Caller, start: Position) {
-        self.set_stage(&caller.tier, start, Stage::StartReleased(caller.as_holder()));
+    pub(super) fn release_start(&mut self, caller: &Caller, start: Position) -> Verdict {
+        let holder = self.holder_of(caller, start, &self.alters[&start].statement);
+        let verdict = caller.judge_released(Key::AlterStart(start), &holder).verdict;
+        self.set_stage(&caller.tier, start, Stage::StartReleased(holder));
+        verdict
     }
 
     pub(super) fn mark_start(&mut self, caller: &Caller, start: Position) -> Marked {

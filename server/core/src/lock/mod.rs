@@ -62,14 +62,14 @@ impl Feed {
     pub fn claim_lock(&self, request: &LockRequest) -> Result<Option<LockClaim>, Error> {
         let LockRequest { statement, also_changes, request_id, holder, attempt } = request.clone();
         statement.validate()?;
-        validate::also_changes(&also_changes)?;
+        validate::tables("also_changes", &also_changes)?;
         validate::optional_name("request_id", &request_id)?;
         validate::optional_name("holder", &holder)?;
         let claims = Arc::new(Claims::of(&statement, &also_changes, self.state.header())?);
         let claims = self.state.with_unnamed_reads(&claims, DdlId::last_at(Position(u64::MAX)));
 
         let checksum = crc32fast::hash([&statement.database, "\0", &statement.sql].concat().as_bytes());
-        let sql = statement.sql.chars().take(limits::LOCK_SQL_CHARS).collect();
+        let sql = statement.sql.chars().take(limits::PREVIEW_SQL_CHARS).collect();
         let claim = LockClaim { claims, view: LockView { request_id, holder, sql, held: false }, checksum, attempt };
         Ok((claim.progress(&self.state)? != Some(Progress::Ran)).then_some(claim))
     }

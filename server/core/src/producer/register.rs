@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::ProducerId;
 use crate::{
-    AlterState, Command, DdlId, Error, Name, Position, Statement, TableName,
+    AlterState, Command, DdlId, Error, Fullness, Name, Position, Statement, TableName,
     catalog::Import,
     claims::Claims,
     feed::sealed::Run,
@@ -52,6 +52,7 @@ impl Registration {
     fn new(state: &State, producer: &ProducerId, position: Position) -> Result<Self, Error> {
         validate::position("position", position)?;
         let (producer, record) = state.current_producer(producer)?;
+        state.ensure_event_kept("position", position)?;
         Ok(Self { producer, watermark: record.watermark, position })
     }
 
@@ -141,9 +142,13 @@ impl Command for RegisterDdl {
 impl Run<bool> for RegisterDdl {
     fn run(&self, state: &mut State) -> Result<bool, Error> {
         self.statement.validate()?;
-        validate::also_changes(&self.also_changes)?;
+        validate::tables("also_changes", &self.also_changes)?;
         let registration = Registration::new(state, &self.producer, self.id.position)?;
         registration.register_ddl(state, self.id.ordinal, &self.statement, &self.also_changes, None)
+    }
+
+    fn stops_at(&self) -> Option<Fullness> {
+        Some(Fullness::Full)
     }
 }
 
@@ -190,6 +195,10 @@ impl Run<()> for StartAlter {
         };
         registration.vouch_for(state, self.position, alter);
         registration.ensure_phases_agree(state, self.position)
+    }
+
+    fn stops_at(&self) -> Option<Fullness> {
+        Some(Fullness::Full)
     }
 }
 

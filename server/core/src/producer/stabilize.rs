@@ -8,7 +8,7 @@ use std::{
 use crate::{
     AlterState, DdlId, Name, Position, TierMode,
     claims::{Claims, Scope},
-    state::{Alter, DeferredCrash, Stage, State, TierAlter},
+    state::{Alter, DeferredCrash, State, TierAlter},
 };
 
 /// In the order that holds at one position: an ALTER that ended there did not die there.
@@ -24,7 +24,7 @@ impl State {
     /// Gives effect to the events up to `through`, one by one, so that the result does not depend on how the
     /// watermark was batched. The watermark itself must be stored afterwards: until then the tiers' checkpoints
     /// are the ones that callers may have seen.
-    pub(super) fn stabilize_through(&mut self, through: Position) {
+    pub(crate) fn stabilize_through(&mut self, through: Position) {
         let after = self.stable_watermark();
         if through <= after {
             return;
@@ -89,7 +89,7 @@ impl State {
     }
 
     /// The upstream held the table's lock for this statement, so an ALTER that was open on it is dead.
-    fn orphan_overtaken(&mut self, claims: &Arc<Claims>, position: Position) {
+    pub(crate) fn orphan_overtaken(&mut self, claims: &Arc<Claims>, position: Position) {
         let open_on = |scope: Scope| self.index().open_alters.range(&scope, ..position).copied();
         let overtaken: Vec<Position> = claims.locked_scopes().flat_map(open_on).collect();
         for start in overtaken {
@@ -119,16 +119,10 @@ impl State {
         }
     }
 
-    /// A gated tier that was released the start owes the abort. One that only asked has nothing to do.
     fn call_off_early_starts(&mut self, start: Position) {
         let involved = self.tier_alters.range((start, Name::default())..).take_while(|(key, _)| key.0 == start);
-        let stages: Vec<_> = involved.map(|((_, tier), one)| (tier.clone(), one.stage.clone())).collect();
-        for (tier, stage) in stages {
-            match stage {
-                Stage::Asked => self.delete::<TierAlter>((start, tier)),
-                Stage::StartReleased(_) | Stage::Started { .. } => self.owe_abort(&tier, start, stage.owner().cloned()),
-                Stage::AbortOwed { .. } | Stage::AbortReleased(_) | Stage::Aborted => {}
-            }
+        for tier in involved.map(|((_, tier), _)| tier.clone()).collect::<Vec<_>>() {
+            self.call_off_early_start(&tier, start);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The lists of a feed's stable DDLs and ALTERs.
 
 use std::{
-    ops::Bound::{Included, Unbounded},
+    ops::Bound::{Excluded, Included, Unbounded},
     sync::Arc,
 };
 
@@ -63,9 +63,16 @@ impl Feed {
         Ok(query.paging.fill(starts.copied().take_while(|start| *start <= stable), |start| state.alter_view(*start)))
     }
 
+    /// From zero, it lists all that are kept.
     pub fn list_ddls(&self, query: &ListDdls) -> Result<Page<DdlView>, Error> {
-        let range = (query.paging.start(Included(DdlId::first_at(query.from)))?, Unbounded);
-        Ok(self.state.page_of_ddls(&query.paging, self.state.ddls.range(range).map(|(id, _)| *id)))
+        let state = &self.state;
+        state.ensure_event_kept("from_position", query.from)?;
+        let start = match query.paging.start(Included(DdlId::first_at(query.from)))? {
+            Excluded(last) => state.ensure_event_kept("page_token", last.position).map(|()| Excluded(last))?,
+            _ if query.from == Position::ZERO => Excluded(DdlId::last_at(state.horizon())),
+            first_page => first_page,
+        };
+        Ok(state.page_of_ddls(&query.paging, state.ddls.range((start, Unbounded)).map(|(id, _)| *id)))
     }
 }
 

@@ -86,6 +86,7 @@ impl Feed {
         let mut versions = state.index().table_versions.range(&wanted.uid, ..(written, TableName::default()));
         let at_written = state.index().table_versions.range(&wanted.uid, (written, TableName::default())..).next();
         let Some((_, name_then)) = at_written.filter(|(since, _)| *since == written).or(versions.next_back()) else {
+            state.ensure_state_kept("written_schema_version", written)?;
             return Err(Error::TableNotFound { table: wanted.name, position: written, is_younger: true });
         };
         let then = state.schema(name_then.clone(), written)?;
@@ -107,6 +108,7 @@ impl Feed {
         let state = &self.state;
         validate::optional_name("database", &query.database)?;
         let position = state.stable_position("position", query.position)?;
+        state.ensure_state_kept("position", position)?;
         let database = state.header().fold(&query.database);
         let first = TableName { database: database.clone(), name: Name::default() };
         let names = state.names(query.paging.start(Included(first))?);
@@ -148,14 +150,12 @@ impl State {
     }
 
     fn stable_position(&self, field: &'static str, position: Position) -> Result<Position, Error> {
-        match self.stable_watermark() {
-            stable if position > stable => Err(Error::NotStable { field, position, stable }),
-            stable if position == Position::ZERO => Ok(stable),
-            _ => Ok(position),
-        }
+        self.ensure_stable(field, position)?;
+        Ok(if position == Position::ZERO { self.stable_watermark() } else { position })
     }
 
     fn schema(&self, name: TableName, position: Position) -> Result<SchemaView, Error> {
+        self.ensure_schema_kept(&name, position)?;
         let found = self.version_at(&name, position).and_then(|(since, version)| Some((since, version.table()?)));
         let Some((version, table)) = found else {
             return Err(Error::TableNotFound { table: name, position, is_younger: false });

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use super::{AlterView, DdlView, Page, Paging};
-use crate::{Dialect, Feed, Hold, Name, Position, Servers, TierMode, claims::Queue, limits, state::State};
+use crate::{Dialect, Feed, Hold, Name, Pin, Position, Servers, TierMode, claims::Queue, limits, state::State};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Status {
@@ -18,6 +18,9 @@ pub struct Status {
     pub unsettled_alters: Page<AlterView>,
     pub deferred_crashes: Vec<CrashReport>,
     pub ddls_not_understood: Page<DdlView>,
+    pub compacted_through: Position,
+    pub history_pin: Option<Pin>,
+    pub stored_bytes: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -36,6 +39,7 @@ pub struct TierStatus {
     pub consumers: Vec<AgentStatus>,
     pub owed_aborts: usize,
     pub hold: Option<Hold>,
+    pub needs_approval: bool,
     pub servers: Servers,
 }
 
@@ -72,6 +76,9 @@ impl Feed {
                 .map(|(last_position, origin_server)| CrashReport { origin_server, last_position })
                 .collect(),
             ddls_not_understood: state.page_of_ddls(&Paging::default(), not_understood),
+            compacted_through: state.horizon(),
+            history_pin: state.history_pin().1,
+            stored_bytes: state.stored_bytes(),
         }
     }
 }
@@ -90,6 +97,7 @@ impl State {
             consumers: consumers.collect(),
             owed_aborts: self.index().owed_aborts.count(&(tier.clone(), Queue::All)),
             hold: self.tiers[tier].hold,
+            needs_approval: self.tiers[tier].needs_approval,
             servers: self.tiers[tier].servers.clone(),
         }
     }

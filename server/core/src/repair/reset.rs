@@ -1,10 +1,12 @@
 //! An operator's word on what a tier holds.
 
+use super::Action;
 use crate::{
     Command, Error, Name, Position, TierMode, Timestamp,
     feed::sealed::Run,
     state::{
-        AppliedFiles, Consumer, Cursor, DdlProgress, HighestMark, PendingFile, PendingRows, State, Tier, TierAlter,
+        AppliedFiles, Consumer, Cursor, DdlProgress, HighestMark, PendingFile, PendingRows, Ruling, State, Tier,
+        TierAlter,
     },
 };
 
@@ -39,11 +41,9 @@ impl Run<Position> for ResetTier {
                 state.fence_consumers(name, self.now, |consumer| consumer);
             }
             (TierMode::Gated, Some(checkpoint)) => {
-                let stable = state.stable_watermark();
-                if checkpoint > stable {
-                    return Err(Error::NotStable { field: "checkpoint", position: checkpoint, stable });
-                }
+                state.ensure_stable("checkpoint", checkpoint)?;
                 let base = checkpoint.max(state.header().initial_watermark);
+                state.ensure_state_kept("checkpoint", base)?;
                 state.begin_again(name, Tier { base, ..tier }, self.now);
             }
             // It reports its own position, and may have been rebuilt from before any orphan.
@@ -56,10 +56,25 @@ impl Run<Position> for ResetTier {
     }
 }
 
+impl Action for ResetTier {
+    fn name(&self) -> &'static str {
+        "ResetTier"
+    }
+
+    fn summary(&self, checkpoint: &Position) -> String {
+        format!("Tier {:?} is reset, and stands at {checkpoint}.", self.tier)
+    }
+}
+
 impl State {
     fn begin_again(&mut self, name: &Name, tier: Tier, now: Timestamp) {
         self.fence_consumers(name, now, |_| Consumer { seen_through: tier.base, ..Consumer::default() });
-        self.put(name.clone(), tier);
+        self.put(name.clone(), Tier { doubt: None, ..tier });
+        self.forget_progress_of(name);
+    }
+
+    pub(super) fn forget_progress_of(&mut self, name: &Name) {
+        self.delete_where::<Ruling>(|(tier, _), _| tier == name);
         self.delete_where::<DdlProgress>(|(tier, _), _| tier == name);
         self.delete_where::<Cursor>(|(tier, _), _| tier == name);
         self.delete_where::<TierAlter>(|(_, tier), _| tier == name);

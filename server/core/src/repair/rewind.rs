@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::{Action, AuditEntry, listed};
 use crate::{
     AlterState, Command, Error, Name, Position, ProducerId, TierMode, Timestamp,
     catalog::Import,
+    compaction::Milestone,
     feed::sealed::Run,
     limits,
     state::{Alter, Consumer, Ddl, DeferredCrash, Header, Hold, LastRewind, Producer, Rollback, Stage, State, Tier},
@@ -25,7 +27,7 @@ pub struct RewindPoint {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Rewound {
-    /// False for a dry run, and for a report that left the feed as it was.
+    /// False for a report that left the feed as it was.
     pub is_done: bool,
     pub incarnation: Name,
     /// The tiers that may have applied what is void, and how far each got.
@@ -38,7 +40,6 @@ pub struct Rewind {
     pub to: RewindPoint,
     /// The incarnation that is meant, so that a repeat does not void what came since. Empty: the current one.
     pub incarnation: Name,
-    pub dry_run: bool,
 }
 
 impl Command for Rewind {
@@ -50,13 +51,30 @@ impl Run<Rewound> for Rewind {
         validate::optional_name("incarnation", &self.incarnation)?;
         let Header { incarnation, last_rewind, .. } = state.header().clone();
         if self.incarnation.is_empty() || self.incarnation == incarnation {
-            return state.rewind(&self.to, |_| !self.dry_run);
+            return state.rewind(&self.to, |_| true);
         }
         if last_rewind != Some(LastRewind { of: self.incarnation.clone(), to: self.to.position }) {
             return Err(Error::OtherIncarnation);
         }
         let held = state.tiers.iter().filter_map(|(name, tier)| Some((name.clone(), tier.hold?.reached)));
         Ok(Rewound { is_done: true, incarnation, tiers_past: held.collect(), void_ddls: 0 })
+    }
+}
+
+impl Action for Rewind {
+    fn name(&self) -> &'static str {
+        "Rewind"
+    }
+
+    fn summary(&self, rewound: &Rewound) -> String {
+        rewound.summary(self.to.position)
+    }
+}
+
+impl Rewound {
+    fn summary(&self, position: Position) -> String {
+        let held = listed(self.tiers_past.keys());
+        format!("The feed is rewound to {position}. Void DDLs: {}. Held tiers: {held}.", self.void_ddls)
     }
 }
 
@@ -75,8 +93,18 @@ impl Command for ReportLostTail {
 
 impl Run<Rewound> for ReportLostTail {
     fn run(&self, state: &mut State) -> Result<Rewound, Error> {
-        state.current_producer(&self.producer)?;
-        state.rewind(&self.to, |tiers_past| self.may_rewind && tiers_past.is_empty())
+        let (name, _) = state.current_producer(&self.producer)?;
+        let rewound = state.rewind(&self.to, |tiers_past| self.may_rewind && tiers_past.is_empty())?;
+        if rewound.is_done {
+            state.audit(AuditEntry {
+                time: self.to.now,
+                operator: format!("producer {name}").into(),
+                action: "ReportLostTail".into(),
+                summary: rewound.summary(self.to.position),
+                reason: "the source lost its tail".into(),
+            });
+        }
+        Ok(rewound)
     }
 }
 
@@ -92,6 +120,7 @@ impl State {
         if position < header.initial_watermark {
             return Err(Error::invalid("position", "is below the feed's initial watermark; start a new feed instead"));
         }
+        self.ensure_state_kept("position", position)?;
         let tiers_past = self.tiers_past(position);
         let void_ddls = self.ddls.keys().rev().take_while(|id| id.position > position).count();
         if !goes_ahead(&tiers_past) {
@@ -101,6 +130,7 @@ impl State {
         let last_rewind = Some(LastRewind { of: header.incarnation.clone(), to: position });
         self.put((), Header { incarnation: to.new_incarnation.clone(), last_rewind, ..header });
         self.take_back_agents(to);
+        let unended = self.alters_ended_above(position);
         self.void_history_above(position);
         self.trim_tiers_to(position);
         for (name, &reached) in &tiers_past {
@@ -109,7 +139,7 @@ impl State {
             let hold = Hold { rewound_to: position.min(earlier.rewound_to), reached: reached.max(earlier.reached) };
             self.put(name.clone(), Tier { hold: Some(hold), ..tier });
         }
-        self.take_back_ends_of_alters(position);
+        self.take_back_ends_of_alters(unended, position);
         Ok(Rewound { is_done: true, incarnation: to.new_incarnation.clone(), tiers_past, void_ddls })
     }
 
@@ -161,18 +191,22 @@ impl State {
         self.delete_where::<Alter>(|start, _| *start > position);
         self.delete_where::<Rollback>(|(at, _), _| *at > position);
         self.delete_where::<Import>(|(at, _), _| *at > position);
+        self.delete_where::<Milestone>(|at, _| *at > position);
         self.delete_where::<DeferredCrash>(|(at, _), _| *at > position);
+    }
+
+    /// Their starts.
+    fn alters_ended_above(&self, position: Position) -> Vec<Position> {
+        let commits = self.ddls.iter().rev().take_while(|(id, _)| id.position > position);
+        let rollbacks = self.rollbacks.keys().rev().take_while(|(at, _)| *at > position);
+        commits.filter_map(|(_, ddl)| ddl.commits).chain(rollbacks.map(|(_, start)| *start)).collect()
     }
 
     /// An ALTER whose commit is void is open again. One that died stays dead, and where the rollback that said so is
     /// void, it is an orphan. A needless abort does no harm, while a missing one hangs a replica.
-    fn take_back_ends_of_alters(&mut self, position: Position) {
-        let has_no_end = |start| self.index().commits.count(start) + self.index().rollbacks.count(start) == 0;
-        let ended =
-            self.alters.iter().filter(|(_, one)| matches!(one.state, AlterState::Committed | AlterState::RolledBack));
-        let void: Vec<_> =
-            ended.filter(|(start, _)| has_no_end(start)).map(|(start, one)| (*start, one.clone())).collect();
-        for (start, alter) in void {
+    fn take_back_ends_of_alters(&mut self, starts: Vec<Position>, position: Position) {
+        for start in starts {
+            let Some(alter) = self.alters.get(&start).cloned() else { continue };
             let was_rolled_back = alter.state == AlterState::RolledBack;
             let state = if alter.orphaned_at.is_some() { AlterState::Orphaned } else { AlterState::Open };
             self.put(start, Alter { state, ..alter });

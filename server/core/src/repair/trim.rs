@@ -3,13 +3,19 @@
 use crate::{
     DdlId, Position,
     claims::Queue,
-    state::{AppliedFiles, Cursor, DdlProgress, HighestMark, PendingFile, PendingRows, State, Tier, TierAlter},
+    state::{
+        AppliedFiles, Cursor, DdlProgress, Doubt, HighestMark, PendingFile, PendingRows, Ruling, State, Tier, TierAlter,
+    },
 };
 
 impl State {
     /// The DDLs above the position must be gone already.
     pub(super) fn trim_tiers_to(&mut self, position: Position) {
-        self.revise::<Tier>(|_, tier| Some(Tier { base: tier.base.min(position), ..tier.clone() }));
+        self.revise::<Tier>(|_, tier| {
+            let doubt = tier.doubt.map(|doubt| Doubt { through: doubt.through.min(position), ..doubt });
+            Some(Tier { base: tier.base.min(position), doubt, ..tier.clone() })
+        });
+        self.delete_where::<Ruling>(|(_, id), _| id.position > position);
 
         self.delete_where::<DdlProgress>(|(_, id), _| id.position > position);
         let above = self.cursors.iter().filter(|(_, cursor)| cursor.0.position > position);

@@ -10,9 +10,10 @@ use super::{
     tables::Record,
 };
 use crate::{
-    AlterState, DdlId, Name, Position, TableName,
+    AlterState, AuditEntry, DdlId, Name, Position, TableName,
     catalog::{Database, Import, Part, Reference, Version},
     claims::{Queue, Scope},
+    compaction::{LastChange, Milestone},
     lock::GrantedRequest,
 };
 
@@ -71,7 +72,10 @@ pub(crate) struct Indexes {
 
     /// By the table's uid.
     pub table_versions: Grouped<u64, (Position, TableName)>,
+    pub versions_in_order: Grouped<(), (Position, TableName)>,
     pub part_ids: BTreeMap<Part, u64>,
+    /// How many versions hold each run of parts.
+    pub part_runs: BTreeMap<(u64, u32), u32>,
 
     pub granted_requests: Grouped<(), (u64, Name)>,
 }
@@ -91,6 +95,10 @@ impl Indexed for AppliedFiles {}
 impl Indexed for Database {}
 impl Indexed for Reference {}
 impl Indexed for Import {}
+impl Indexed for Ruling {}
+impl Indexed for AuditEntry {}
+impl Indexed for Milestone {}
+impl Indexed for LastChange {}
 
 impl Indexed for Producer {
     fn index(&self, name: &Name, edit: Edit, indexes: &mut Indexes) {
@@ -188,6 +196,15 @@ impl Indexed for Version {
     fn index(&self, (name, since): &Self::Key, edit: Edit, indexes: &mut Indexes) {
         if let Some(table) = self.table() {
             indexes.table_versions.edit(edit, table.uid, (*since, name.clone()));
+        }
+        indexes.versions_in_order.edit(edit, (), (*since, name.clone()));
+        for run in self.definition().into_iter().flat_map(|definition| definition.parts.iter()) {
+            let holders = indexes.part_runs.entry(*run).or_default();
+            match edit {
+                Edit::Add => *holders += 1,
+                Edit::Remove if *holders > 1 => *holders -= 1,
+                Edit::Remove => drop(indexes.part_runs.remove(run)),
+            }
         }
     }
 }

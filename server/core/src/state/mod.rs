@@ -11,7 +11,10 @@ mod records;
 mod runs;
 mod tables;
 
-use std::{collections::BTreeMap, ops::Deref};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Deref,
+};
 
 pub(crate) use grouped::{Edit, Grouped};
 pub(crate) use index::{Indexes, Place, Work};
@@ -36,6 +39,7 @@ pub struct State {
     index: Indexes,
     /// What the running command's writes replaced, oldest first.
     journal: Vec<Entry>,
+    stored_bytes: u64,
 }
 
 /// How far the running command had got.
@@ -67,6 +71,22 @@ impl State {
         self.journal.push(replaced);
     }
 
+    pub(crate) fn delete_all_but_audit_log(&mut self) {
+        let deletions = self.tables.deletions().filter(|entry| !matches!(entry, Entry::AuditEntry(..)));
+        deletions.collect::<Vec<_>>().into_iter().for_each(|entry| self.write(entry));
+    }
+
+    /// Of the running command.
+    pub(crate) fn writes(&self) -> usize {
+        self.journal.len()
+    }
+
+    /// Whether the running command's writes have a net effect.
+    pub(crate) fn has_changed(&self) -> bool {
+        let mut written = BTreeSet::new();
+        self.journal.iter().any(|before| written.insert(before.encode_key()) && !self.tables.holds(before))
+    }
+
     pub(crate) fn roll_back(&mut self) {
         self.roll_back_to(Savepoint(0));
     }
@@ -90,7 +110,11 @@ impl State {
         let (mut changes, mut signals) = (Vec::new(), Vec::new());
         for (key, original) in originals {
             if !self.tables.holds(&original) {
-                changes.push(Change { key, value: self.tables.encode_value_at(&original) });
+                let value = self.tables.encode_value_at(&original);
+                let with_key = |value_bytes: Option<usize>| value_bytes.map_or(0, |bytes| (key.len() + bytes) as u64);
+                self.stored_bytes += with_key(value.as_ref().map(Vec::len));
+                self.stored_bytes -= with_key(original.value_bytes());
+                changes.push(Change { key, value });
                 signals.extend(self.signal_for(&original));
             }
         }
@@ -100,7 +124,12 @@ impl State {
 
     pub(crate) fn restore(&mut self, key: &[u8], value: &[u8]) -> Result<(), DamagedRecord> {
         self.tables.swap(Entry::decode(key, value)?, &mut self.index);
+        self.stored_bytes += (key.len() + value.len()) as u64;
         Ok(())
+    }
+
+    pub(crate) fn stored_bytes(&self) -> u64 {
+        self.stored_bytes
     }
 
     pub(crate) fn index(&self) -> &Indexes {
@@ -113,6 +142,11 @@ impl State {
 
     pub(crate) fn stable_watermark(&self) -> Position {
         self.index.watermarks.first(&()).expect("a feed has a producer").0
+    }
+
+    pub(crate) fn ensure_stable(&self, field: &'static str, position: Position) -> Result<(), Error> {
+        let stable = self.stable_watermark();
+        if position > stable { Err(Error::NotStable { field, position, stable }) } else { Ok(()) }
     }
 
     pub(crate) fn tier(&self, name: &Name) -> Result<&Tier, Error> {

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AlterState, DdlId, Dialect, Epoch, Name, Position, Servers, Statement, TableName, TierMode,
+    AlterState, DdlId, Dialect, Epoch, Name, Position, Servers, Statement, TableName, TierMode, Timestamp,
     claims::{Claims, lower_case},
+    compaction::Compaction,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -22,6 +23,8 @@ pub(crate) struct Header {
     pub last_table_uid: u64,
     pub last_import: u64,
     pub last_rewind: Option<LastRewind>,
+    pub compaction: Compaction,
+    pub is_deleted: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -61,6 +64,26 @@ pub(crate) struct Tier {
     /// The request id of its last reset.
     pub last_reset: Name,
     pub servers: Servers,
+    /// Statements that discard data wait for an operator.
+    pub needs_approval: bool,
+    pub doubt: Option<Doubt>,
+}
+
+/// The statements that a tier may have run between a backup and its restore.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Doubt {
+    /// Those that the backup has.
+    pub through: Position,
+    /// And those that are registered again, if they say when they ran upstream.
+    pub executed_until: Timestamp,
+}
+
+/// An operator's word on a DDL that a tier has not applied. Each of them stands for an approval too.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Ruling {
+    Approved,
+    Skipped,
+    Replaced(Arc<Statement>),
 }
 
 /// A tier may have applied work that a rewind voided, and gets nothing until an operator resets it.
@@ -117,6 +140,13 @@ pub(crate) struct DeferredCrash;
 pub(crate) struct Holder {
     pub consumer: Name,
     pub epoch: Epoch,
+}
+
+impl Holder {
+    /// No run of the consumer has this epoch, so each must look at the target first.
+    pub fn in_doubt(consumer: &Name) -> Self {
+        Self { consumer: consumer.clone(), epoch: Epoch(u64::MAX) }
+    }
 }
 
 /// What a tier has done with a DDL above its floor. A stable DDL without this record is pending.

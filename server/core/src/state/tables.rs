@@ -1,6 +1,10 @@
 //! One ordered map for each kind of record, and the encoding of their keys and values.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    ops::Bound::{Excluded, Unbounded},
+    sync::Arc,
+};
 
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -10,9 +14,10 @@ use super::{
     records::*,
 };
 use crate::{
-    DdlId, Name, Position, TableName,
+    AuditEntry, DdlId, Name, Position, TableName,
     catalog::{Database, Import, Imported, Part, Reference, Version},
-    claims::Queue,
+    claims::{Object, Queue},
+    compaction::{LastChange, Milestone},
     lock::GrantedRequest,
 };
 
@@ -79,6 +84,23 @@ macro_rules! tables {
                     $(Entry::$record(key, _) => self.$table.get(key).map(encode),)*
                 }
             }
+
+            /// Every key, as an entry that deletes it.
+            pub(super) fn deletions(&self) -> impl Iterator<Item = Entry> {
+                std::iter::empty()$(.chain(self.$table.keys().map(|key| Entry::$record(key.clone(), None))))*
+            }
+
+            /// By kind, and then by key. `after` is empty, or a key that this gave.
+            pub(crate) fn encode_after(&self, after: &[u8]) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> + use<'_> {
+                let (&kind, key) = after.split_first().unwrap_or((&0, &[]));
+                let mut kinds: Vec<Box<dyn Iterator<Item = _>>> = Vec::new();
+                $(if $tag >= kind {
+                    let start = if $tag == kind { decode::<$key>(key).map_or(Unbounded, Excluded) } else { Unbounded };
+                    let records = self.$table.range((start, Unbounded));
+                    kinds.push(Box::new(records.map(|(key, record)| (encode(&($tag, key)), encode(record)))));
+                })*
+                kinds.into_iter().flatten()
+            }
         }
 
         impl Entry {
@@ -86,6 +108,12 @@ macro_rules! tables {
             pub(super) fn encode_key(&self) -> Vec<u8> {
                 match self {
                     $(Self::$record(key, _) => encode(&($tag, key)),)*
+                }
+            }
+
+            pub(super) fn value_bytes(&self) -> Option<usize> {
+                match self {
+                    $(Self::$record(_, record) => record.as_ref().map(encoded_bytes),)*
                 }
             }
 
@@ -124,6 +152,10 @@ tables! {
     19u8 references: (TableName, TableName) => Reference,
     20u8 imports: (Position, Imported) => Import,
     21u8 granted_requests: Name => GrantedRequest,
+    22u8 rulings: (Name, DdlId) => Ruling,
+    23u8 audit_log: u64 => AuditEntry,
+    24u8 milestones: Position => Milestone,
+    25u8 last_changes: Object => LastChange,
 }
 
 fn swap<R: Indexed>(table: &mut BTreeMap<R::Key, R>, key: R::Key, record: Option<R>, indexes: &mut Indexes) -> Entry {
@@ -142,6 +174,10 @@ fn swap<R: Indexed>(table: &mut BTreeMap<R::Key, R>, key: R::Key, record: Option
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("records hold only types that postcard can encode")
+}
+
+fn encoded_bytes(value: &impl Serialize) -> usize {
+    postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default()).expect("it was encoded before")
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {

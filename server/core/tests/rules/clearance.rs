@@ -16,7 +16,8 @@ fn promised_and_given(feed: &Feed, tier: &str, consumer: &str, tables: &[&str]) 
         let database = TableName { name: "".into(), ..table.clone() };
         [table, database].iter().filter_map(|name| held_tables.get(name).copied()).fold(clear_through, Position::min)
     };
-    let rows = |table| Key::Rows(RowsKey { table, first: Position(1), last: Position(1), lane: "".into() });
+    let at = Position(feed.status().compacted_through.0 + 1);
+    let rows = |table| Key::Rows(RowsKey { table, first: at, last: at, lane: "".into() });
     let check = CheckKeys {
         consumer: ConsumerId { tier: tier.into(), name: consumer.into(), ..Default::default() },
         keys: tables.iter().map(|name| rows(table(name))).collect(),

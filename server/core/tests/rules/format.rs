@@ -1,6 +1,9 @@
 //! The encoding of records is the disk format, so it must not change by accident.
 
-use std::{collections::BTreeSet, fs};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+};
 
 use ddlgate_core::{DamagedRecord, Feed};
 use ddlgate_migrations::Format;
@@ -9,8 +12,11 @@ use crate::player::Player;
 
 /// Leaves a record of every kind, and of every variant.
 const CALLS: &str = "\
-feed mariadb ignore-case producers=p from=1
-tier x consumers=a
+feed mariadb ignore-case producers=p
+ddl 1 by=p: CREATE TABLE k (a INT)
+watermark 1 by=p
+sweep keep=0
+tier x consumers=a from=1
 tier r replica
 tier held replica
 check held seen=9
@@ -18,7 +24,7 @@ rewind 1
 join-producer by=p
 join r
 source r server=2 of=1
-import 1 by=p server=latin1_bin: CREATE DATABASE e; CREATE VIEW e.w AS SELECT 1; CREATE TABLE f.t (a INT); \
+import 2 by=p server=latin1_bin: CREATE DATABASE e; CREATE VIEW e.w AS SELECT 1; CREATE TABLE f.t (a INT); \
 CREATE TABLE e.v (id INT AUTO_INCREMENT PRIMARY KEY, b BINARY(1) DEFAULT 'b', e ENUM('x') DEFAULT 'x', \
 g INT AS (id) STORED, h INT AS (id), u TEXT DEFAULT (uuid()), KEY (u(3)), FULLTEXT (u), \
 FOREIGN KEY (id) REFERENCES p (id) ON DELETE CASCADE) WITH SYSTEM VERSIONING
@@ -44,7 +50,15 @@ join x/a
 check x/a seen=20: ddl 2, ddl 3, ddl 4, start 8, start 9, start 25, rows T 5 9 l, file T 1 1, file T 1 2
 mark x/a: ddl 3, ddl 4, start 8, rows t 5 6 l, file t 1 1
 check r seen=20: abort 5, abort 6
-mark r: abort 5";
+mark r: abort 5
+policy x on
+skip x 11
+replace x 13: DROP TABLE y
+ddl 21 by=p: TRUNCATE z
+watermark 21 by=p
+approve x 21
+sweep keep=1 now=1
+restore now=2";
 
 #[test]
 fn the_current_format_matches_its_frozen_fixture() {
@@ -53,7 +67,9 @@ fn the_current_format_matches_its_frozen_fixture() {
         assert!(!player.call(call).concat().contains("refused"), "{call}");
     }
     let kinds: BTreeSet<u8> = player.records.keys().map(|key| key[0]).collect();
-    assert!(kinds.iter().copied().eq(1..=21), "{kinds:?}");
+    assert!(kinds.iter().copied().eq(1..=25), "{kinds:?}");
+
+    assert!(player.feed().records_after(&[]).collect::<BTreeMap<_, _>>() == player.records);
 
     let line = |(key, value)| format!("{} {}\n", hex::encode(key), hex::encode(value));
     let written: String = player.records.iter().map(line).collect();

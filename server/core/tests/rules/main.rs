@@ -1,6 +1,7 @@
 //! The rules of `docs/protocol.md`, tried on the core alone.
 
 mod clearance;
+mod compaction;
 mod epochs;
 mod format;
 mod player;

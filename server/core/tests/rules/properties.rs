@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ddlgate_core::*;
 use fastrand::Rng;
 
-use crate::{clearance, player::Player};
+use crate::{clearance, compaction, player::Player};
 
 const SEEDS: u64 = 60;
 const CALLS_PER_SEED: usize = 120;
@@ -15,7 +15,9 @@ const TABLES: [&str; 3] = ["d.t", "d.u", "e.t"];
 /// A statement, with what it changes and reads worked out by hand.
 type Kind = (&'static str, &'static [&'static str], &'static [&'static str]);
 const ALTERS: [Kind; 2] = [("ALTER TABLE t ADD c INT", &["d.t"], &["d"]), ("ALTER TABLE e.t FORCE", &["e.t"], &["e"])];
-const DDLS: [Kind; 7] = [
+const DDLS: [Kind; 9] = [
+    ("CREATE TABLE u (a INT)", &["d.u"], &["d"]),
+    ("DROP TABLE t", &["d.t"], &["d"]),
     ("TRUNCATE t", &["d.t"], &["d"]),
     ("TRUNCATE u", &["d.u"], &["d"]),
     ("RENAME TABLE u TO e.t", &["d.u", "e.t"], &["d", "e"]),
@@ -33,6 +35,8 @@ fn conflict(one: &Kind, other: &Kind) -> bool {
 struct History {
     rng: Rng,
     player: Player,
+    /// Takes the same commands, but is never compacted.
+    twin: Player,
     /// The last position that the producer has used.
     head: u64,
     open_starts: Vec<(u64, Kind)>,
@@ -45,12 +49,14 @@ struct History {
 
 impl History {
     fn new(seed: u64) -> Self {
-        let mut player = Player::default();
+        let (mut player, mut twin) = (Player::default(), Player::default());
         for call in ["feed mariadb", "tier x consumers=a,b", "tier r replica"] {
             player.call(call);
+            twin.call(call);
         }
         Self {
             rng: Rng::with_seed(seed),
+            twin,
             player,
             head: 0,
             open_starts: Vec::new(),
@@ -105,13 +111,51 @@ impl History {
                 format!("ddl {at}: {}", kind.0)
             }
         };
-        assert_eq!(self.player.call(&call), [""; 0]);
+        assert_eq!(self.call(&call), [""; 0]);
+    }
+
+    fn call(&mut self, call: &str) -> Vec<String> {
+        self.twin.call(call);
+        self.player.call(call)
+    }
+
+    fn horizon(&self) -> u64 {
+        self.player.feed().status().compacted_through.0
+    }
+
+    fn compact(&mut self) {
+        let step = CompactionStep { retention: Some(Default::default()), now: Timestamp::default() };
+        while self.player.execute(&step).unwrap().reply {}
+        compaction::hold_against_twin(self.player.feed(), self.twin.feed(), &TABLES, &CONSUMERS, self.head);
+    }
+
+    /// An operator overrules one of the oldest DDLs, or turns the tier's policy on or off.
+    fn repair(&mut self) {
+        let oldest: Vec<u64> = self.unapplied.keys().copied().take(3).chain([1]).collect();
+        let at = self.pick(&oldest);
+        let call = match self.rng.u8(..6) {
+            0 => "policy x on".into(),
+            1 => "policy x".into(),
+            2 => format!("approve x {at}"),
+            3 => format!("abort-alter {}", self.open_starts.first().map_or(at, |(start, _)| *start)),
+            _ => format!("skip x {at}"),
+        };
+        let repair = self.player.repair_of(&call);
+        let mut trial = self.player.feed().clone();
+        if trial.execute(&repair).is_ok() {
+            let probe = CheckKeys { dry_run: true, ..self.player.check(&format!("check x/a: ddl {at}")) };
+            if trial.execute(&probe).is_ok_and(|one| one.reply.decisions[0].verdict == Verdict::AlreadyApplied) {
+                self.unapplied.remove(&at);
+            }
+            self.run(&repair).unwrap();
+        }
     }
 
     /// Runs a command, and checks that it ended no wait in silence and took no checkpoint back.
     fn run<C: Command>(&mut self, command: &C) -> Result<C::Reply, Error> {
         let before = self.player.feed().clone();
         let Outcome { reply, signals, changes, reach } = self.player.execute(command)?;
+        self.twin.execute(command).unwrap();
         clearance::hold_against_check_keys(self.player.feed(), "x", "a", &TABLES);
         for agent in ["x/a", "x/b", "r"] {
             clearance::hold_reach_against_the_change(
@@ -131,7 +175,6 @@ impl History {
         }
         let checkpoint = self.player.feed().status().tiers[1].checkpoint;
         assert!(checkpoint >= self.checkpoint, "the checkpoint went back");
-        assert!(self.unapplied.keys().all(|ddl| *ddl > checkpoint.0), "the checkpoint passed a DDL");
         self.checkpoint = checkpoint;
         Ok(reply)
     }
@@ -144,8 +187,14 @@ impl History {
 
     fn check(&mut self, check: CheckKeys) -> Vec<Decision> {
         let check = CheckKeys { will_wait: true, ..check };
-        let Checked { decisions, stable_watermark, awaited } = self.run(&check).unwrap();
+        let Checked { decisions, stable_watermark, awaited } = match self.run(&check) {
+            Err(Error::Compacted { .. }) => return Vec::new(),
+            checked => checked.unwrap(),
+        };
         for (key, decision) in check.keys.iter().zip(&decisions) {
+            if let (Key::Ddl(id), Verdict::Skip) = (key, decision.verdict) {
+                self.unapplied.remove(&id.position.0);
+            }
             self.verdicts_seen.insert(format!("{:?}", decision.verdict));
             self.compare_with_a_scan(key, decision, stable_watermark.0);
         }
@@ -203,7 +252,7 @@ impl History {
     /// The source loses its tail and writes another. An operator resets the tiers that are held.
     fn rewind(&mut self) {
         self.advance(self.head);
-        self.head = self.recent().min(self.head);
+        self.head = self.recent().min(self.head).max(self.horizon());
         let head = self.head;
         let to = RewindPoint { position: Position(head), ..Default::default() };
         self.unapplied.retain(|at, _| *at <= head);
@@ -215,7 +264,7 @@ impl History {
             self.run(&ResetTier { tier, ..Default::default() }).unwrap();
         }
         for call in ["join-producer", "join x/a", "join x/b", "join r"] {
-            self.player.call(call);
+            self.call(call);
         }
     }
 
@@ -224,7 +273,9 @@ impl History {
             return self.rewind();
         }
         let (agent, at) = (self.pick(&CONSUMERS), self.recent());
-        match self.rng.u8(..16) {
+        match self.rng.u8(..18) {
+            16 => self.repair(),
+            17 => self.compact(),
             0..4 => self.log_something(),
             4..6 => self.advance(at.min(self.head)),
             6 => drop(self.run(&ReportCrash { origin_server: "1".into(), last_position: Position(at) }).unwrap()),
@@ -235,12 +286,14 @@ impl History {
                 self.check(self.player.check(&call));
             }
         }
+        assert!(self.unapplied.keys().all(|ddl| *ddl > self.checkpoint.0), "the checkpoint passed a DDL");
     }
 
     /// No keys wait for each other in a circle: once the feed stands still, working through the lists empties them.
     fn drain(&mut self) {
         let end = self.head + 10;
         self.advance(end);
+        self.run(&self.player.repair_of("policy x")).unwrap();
         for agent in CONSUMERS {
             self.check(self.player.check(&format!("check {agent} seen={end}")));
         }
@@ -252,6 +305,11 @@ impl History {
         const CURSOR: u8 = 10;
         let count = |kind| self.player.records.keys().filter(|key| key[0] == kind).count();
         assert_eq!((count(DDL_PROGRESS), count(CURSOR)), (0, 1), "only the floor is left of the applied DDLs");
+        for ddl in self.player.feed().status().ddls_not_understood.items {
+            self.run(&self.player.repair_of(&format!("name {}: t", ddl.id.position))).unwrap();
+        }
+        self.compact();
+        assert_eq!(self.horizon(), end);
     }
 }
 

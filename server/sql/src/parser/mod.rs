@@ -7,6 +7,7 @@ mod body;
 mod create_table;
 mod database;
 pub(crate) mod definition;
+pub(crate) mod discards;
 mod guard;
 pub(crate) mod head;
 mod mentions;

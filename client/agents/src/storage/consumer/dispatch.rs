@@ -122,7 +122,7 @@ impl Jobs {
     fn start(&mut self, subject: Subject, decisions: Vec<Decision>) {
         let Some(first) = decisions.first().cloned() else { return };
         match (first.key.clone(), first.verdict) {
-            (key, Verdict::AlreadyApplied) | (key @ Key::Rows(_), Verdict::Stale) => {
+            (key, Verdict::AlreadyApplied | Verdict::Skip) | (key @ Key::Rows(_), Verdict::Stale) => {
                 // Its job only takes it off the list, so that what waited for it is asked about at once.
                 self.spawn(subject, vec![key], Job::Nothing);
             }

@@ -67,7 +67,12 @@ impl Context {
         // The target's definition has the keys and generated columns, which the file lacks.
         let sql = self.definition_like(&file).await.ok().flatten().unwrap_or_else(|| create_table(&file));
         let statement = self.statement(&sql, &file.head.schema, entry.version, &entry.path);
-        Ok(self.client.set_schema(feed, entry.version, &[statement]).await?)
+        Ok(self
+            .client
+            .repair(feed, "the storage agent found a table that predates the feed")
+            .set_schema(entry.version, &[statement])
+            .await
+            .map(drop)?)
     }
 
     async fn definition_like(&self, file: &SchemaFile) -> Result<Option<String>> {

@@ -13,7 +13,7 @@ impl Player {
                 let producer = self.producer(step);
                 self.run(ImportSchema { producer, position: position(), statements: statements() }).map(|()| Vec::new())
             }
-            "set-schema" => self.run(SetSchema { position: position(), statements: statements() }).map(|()| Vec::new()),
+            "set-schema" => self.run(SetSchema { position: position(), statements: statements() }).map(|_| Vec::new()),
             "schema" => Ok(vec![schema(&self.feed().schema(&step.table(), at)?, step)]),
             "project" => {
                 let projection = self.feed().projection(&step.table(), step.position("from"), at)?;

@@ -6,6 +6,7 @@
 mod catalog;
 mod locks;
 mod print;
+mod repairs;
 mod step;
 
 use std::collections::{BTreeMap, HashMap};
@@ -24,6 +25,7 @@ pub struct Player {
     /// Whether the last call changed a record.
     wrote: bool,
     locks: locks::Locks,
+    fullness: Option<Fullness>,
 }
 
 impl Player {
@@ -63,7 +65,8 @@ impl Player {
     /// Holds every command to the promises that all share: a restart would give the same state, indexes included,
     /// and so a command that wrote nothing changed nothing.
     pub fn execute<C: Command>(&mut self, command: &C) -> Result<Outcome<C::Reply>, Error> {
-        let result = self.feed.as_mut().expect("a transcript begins with `feed`").execute(command);
+        let feed = self.feed.as_mut().expect("a transcript begins with `feed`");
+        let result = feed.execute_when(self.fullness.unwrap_or(Fullness::HasRoom), command);
         self.store(result.as_ref().map_or(&[], |outcome| &outcome.changes));
         result
     }
@@ -205,20 +208,6 @@ impl Player {
                 |paging| self.feed().list_ddls(&ListDdls { from: step.position("from"), paging }),
                 print::ddl,
             ),
-            "rewind" | "lost-tail" => {
-                let (resume_token, new_incarnation) = (step.name("token"), format!("after {}", at(0)).into());
-                let to = RewindPoint { position: at(0), resume_token, new_incarnation, ..Default::default() };
-                let rewound = match step.verb {
-                    "rewind" => self.run(Rewind { to, incarnation: step.name("of"), dry_run: step.has("dry") }),
-                    _ => self.run(ReportLostTail { producer, to, may_rewind: step.has("may-rewind") }),
-                };
-                Ok(vec![print::rewound(&rewound?)])
-            }
-            "reset" => {
-                let checkpoint = step.option("at").map(|_| step.position("at"));
-                let reset = ResetTier { tier: step.argument(0).into(), checkpoint, request_id: step.name("id"), now };
-                Ok(vec![format!("checkpoint {}", self.run(reset)?)])
-            }
             "source" => {
                 let servers = Servers { own: step.name("server"), source: step.name("of") };
                 self.run(ReportSource { consumer: self.consumer(step), servers }).map(nothing)
@@ -226,7 +215,7 @@ impl Player {
             "clear" => Ok(print::clearance(&self.feed().tier_state(&step.argument(0).into())?.clearance)),
             "status" => Ok(print::status(&self.feed().status())),
             "lock" | "grant" | "finish" | "unlock" | "locks" => self.answer_on_locks(step),
-            _ => self.answer_on_catalog(step),
+            _ => self.answer_on_repairs(step),
         }
     }
 
@@ -238,8 +227,8 @@ impl Player {
             ignore_name_case: step.has("ignore-case"),
             initial_watermark: step.position("from"),
         };
-        if let Some(feed) = self.feed.as_ref().filter(|_| step.has("again")) {
-            return feed.confirm_settings(&settings);
+        if step.has("again") {
+            return self.run(CreateFeed { settings, incarnation: "second".into() });
         }
         let created = Feed::create(&settings, "first".into())?;
         *self = Self { feed: Some(created.reply), ..Self::default() };

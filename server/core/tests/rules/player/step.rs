@@ -49,7 +49,8 @@ impl<'a> Step<'a> {
         let (database, sql_mode) = (self.option("in").unwrap_or("d").into(), self.name("mode"));
         let variables =
             self.option("server").map(|name| ("collation_server".into(), name.into())).into_iter().collect();
-        Arc::new(Statement { sql: sql.into(), database, sql_mode, variables, ..Default::default() })
+        let execute_time = self.option("ran").map(|seconds| Timestamp { seconds: seconds.parse().unwrap(), nanos: 0 });
+        Arc::new(Statement { sql: sql.into(), database, sql_mode, variables, execute_time, ..Default::default() })
     }
 
     pub fn keys(&self) -> Vec<Key> {

@@ -3,6 +3,7 @@
 use ddlgate_client::{Client, RewindPoint};
 use serde_json::{Value, json};
 
+use super::Why;
 use crate::{
     Result,
     output::{Report, table},
@@ -17,9 +18,8 @@ pub struct RewindArgs {
     /// The last position that stands. In the source's own form, it also tells the producer where to read on
     #[arg(long, value_name = "POSITION")]
     to: String,
-    /// Only say what it would do
-    #[arg(long)]
-    dry_run: bool,
+    #[command(flatten)]
+    why: Why,
 }
 
 pub async fn rewind(client: &Client, args: RewindArgs) -> Result<Report> {
@@ -28,7 +28,7 @@ pub async fn rewind(client: &Client, args: RewindArgs) -> Result<Report> {
     if args.to.parse::<u64>().is_err() {
         (to.resume_token, to.source_position) = (args.to.clone(), args.to.clone());
     }
-    let result = if args.dry_run { client.preview_rewind(feed, &to).await? } else { client.rewind(feed, &to).await? };
+    let result = args.why.repair(client, feed).rewind(&to).await?;
 
     let positions = Positions::of(&status);
     let (from, target) =
@@ -62,20 +62,22 @@ pub struct ResetArgs {
     /// The tier was rebuilt, and holds exactly what lies at or below this [default: it keeps its progress]
     #[arg(long, value_name = "POSITION")]
     checkpoint: Option<String>,
+    #[command(flatten)]
+    why: Why,
 }
 
 pub async fn reset_tier(client: &Client, args: ResetArgs) -> Result<Report> {
-    let ResetArgs { tier, feed, checkpoint } = args;
+    let ResetArgs { tier, feed, checkpoint, why } = args;
     let status = client.status(&feed).await?;
     let given = checkpoint.map(|text| positions::parse(status.dialect(), &text)).transpose()?;
     if given.is_none() && status.tiers.iter().any(|one| one.tier == tier && one.hold.is_none()) {
         return Err(format!("tier {tier:?} is not held; to begin it again at a position, give --checkpoint").into());
     }
-    let checkpoint = client.reset_tier(&feed, &tier, given).await?;
-    Ok(Report {
-        lines: vec![format!(
-            "Tier {tier} was reset, and stands at {checkpoint}. Its agents are fenced: start them again."
-        )],
-        json: json!({ "feed": feed, "tier": tier, "checkpoint": checkpoint.to_string() }),
-    })
+    let checkpoint = why.repair(client, &feed).reset_tier(&tier, given).await?;
+    let line = match why.dry_run {
+        true => format!("Tier {tier} would be reset, and stand at {checkpoint}."),
+        false => format!("Tier {tier} was reset, and stands at {checkpoint}. Its agents are fenced: start them again."),
+    };
+    let json = json!({ "feed": feed, "tier": tier, "checkpoint": checkpoint.to_string(), "dry_run": why.dry_run });
+    Ok(Report { lines: vec![line], json })
 }

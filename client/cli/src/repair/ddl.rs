@@ -1,0 +1,123 @@
+//! `ddlgate ddl`.
+
+use clap::{Args, Subcommand};
+use ddlgate_client::{Client, Key, proto::DdlKey};
+use serde_json::{Value, json};
+
+use super::Why;
+use crate::{
+    Result, keys,
+    output::{Report, preview, statement_of, table},
+    positions::{self, Positions},
+};
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// List the stable DDLs
+    List {
+        /// The feed
+        #[arg(long, env = "DDLGATE_FEED")]
+        feed: String,
+        /// Only those at or above this position [default: all that are kept]
+        #[arg(long, value_name = "POSITION")]
+        from: Option<String>,
+    },
+    /// Make one tier pass over a DDL
+    Skip(InTier),
+    /// Make one tier run other SQL in a DDL's place
+    Replace {
+        #[command(flatten)]
+        ddl: InTier,
+        /// One statement, which changes nothing that the DDL does not
+        sql: String,
+    },
+    /// Let one tier run a DDL that its policy holds
+    Approve(InTier),
+    /// Take back a skip, a replacement or an approval
+    Revert(InTier),
+    /// Name the tables of a DDL that was not understood, so that it holds back only those
+    Tables {
+        #[command(flatten)]
+        ddl: Ddl,
+        /// Every table that it changes
+        #[arg(value_name = "DB.TABLE", required_unless_present = "none")]
+        tables: Vec<String>,
+        /// It changes no table
+        #[arg(long, conflicts_with = "tables")]
+        none: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Ddl {
+    /// The DDL's position
+    position: String,
+    /// Which of the DDLs at that position
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    ordinal: u32,
+    /// The feed
+    #[arg(long, env = "DDLGATE_FEED")]
+    feed: String,
+    #[command(flatten)]
+    why: Why,
+}
+
+#[derive(Args)]
+pub struct InTier {
+    #[command(flatten)]
+    ddl: Ddl,
+    /// The tier
+    #[arg(long, env = "DDLGATE_TIER")]
+    tier: String,
+}
+
+pub async fn run(client: &Client, verb: Verb) -> Result<Report> {
+    let (ddl, tier) = match &verb {
+        Verb::List { feed, from } => return list(client, feed, from.as_deref()).await,
+        Verb::Tables { ddl, .. } => (ddl, ""),
+        Verb::Skip(one) | Verb::Replace { ddl: one, .. } | Verb::Approve(one) | Verb::Revert(one) => {
+            (&one.ddl, one.tier.as_str())
+        }
+    };
+    let words = ["ddl", &ddl.position, &ddl.ordinal.to_string()];
+    let Key::Ddl { position, ordinal } = keys::find(client, &ddl.feed, &words).await? else {
+        unreachable!("the words name a DDL")
+    };
+    let (key, repair) = (DdlKey { position, ordinal }, ddl.why.repair(client, &ddl.feed));
+    Ok(ddl.why.report(match &verb {
+        Verb::Skip(_) => repair.skip_ddl(tier, key).await?,
+        Verb::Replace { sql, .. } => repair.replace_ddl(tier, key, sql).await?,
+        Verb::Approve(_) => repair.approve_ddl(tier, key).await?,
+        Verb::Revert(_) => repair.revert_ddl(tier, key).await?,
+        Verb::Tables { tables, .. } => {
+            let tables: Vec<_> = tables.iter().map(|name| keys::table(name)).collect::<Result<_>>()?;
+            repair.name_ddl_tables(key, &tables).await?
+        }
+        Verb::List { .. } => unreachable!("it returned above"),
+    }))
+}
+
+async fn list(client: &Client, feed: &str, from: Option<&str>) -> Result<Report> {
+    let status = client.status(feed).await?;
+    let from = from.map(|text| positions::parse(status.dialect(), text)).transpose()?;
+    let (ddls, positions) = (client.ddls(feed, from.unwrap_or(0)).await?, Positions::of(&status));
+    let rows = ddls.iter().map(|ddl| {
+        let statement = statement_of(&ddl.statement);
+        let position = positions.show(ddl.position, &statement.source_position);
+        [position, ddl.ordinal.to_string(), statement.database, preview(&statement.sql)]
+    });
+    let mut lines = vec![format!("DDLs: {}", ddls.len())];
+    lines.extend(table(["POSITION", "ORDINAL", "DATABASE", "STATEMENT"], rows));
+    let ddls = ddls.iter().map(|ddl| {
+        let statement = statement_of(&ddl.statement);
+        json!({
+            "position": ddl.position.to_string(),
+            "ordinal": ddl.ordinal,
+            "source_position": positions.own_form(ddl.position, &statement.source_position),
+            "database": statement.database,
+            "sql": statement.sql,
+            "not_understood": ddl.not_understood,
+        })
+    });
+    Ok(Report { lines, json: json!({ "feed": feed, "ddls": Value::from_iter(ddls) }) })
+}

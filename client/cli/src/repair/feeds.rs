@@ -1,0 +1,71 @@
+//! `ddlgate feed compact|delete` and `ddlgate tier policy|delete`.
+
+use clap::{ArgAction, Args, builder::BoolishValueParser};
+use ddlgate_client::Client;
+
+use super::Why;
+use crate::{Result, output::Report, positions};
+
+#[derive(Args)]
+pub struct CompactArgs {
+    /// The feed
+    #[arg(long, env = "DDLGATE_FEED")]
+    feed: String,
+    /// The highest position to drop [default: as far as the tiers allow]
+    #[arg(long, value_name = "POSITION")]
+    through: Option<String>,
+    #[command(flatten)]
+    why: Why,
+}
+
+pub async fn compact(client: &Client, CompactArgs { feed, through, why }: CompactArgs) -> Result<Report> {
+    let dialect = client.status(&feed).await?.dialect();
+    let through = through.map(|text| positions::parse(dialect, &text)).transpose()?;
+    if through == Some(0) {
+        return Err("positions begin at 1; leave out --through to compact all that can be".into());
+    }
+    Ok(why.report(why.repair(client, &feed).compact(through.unwrap_or(0)).await?))
+}
+
+// It takes no name from the environment, which may have been set for something else.
+#[derive(Args)]
+pub struct DeleteFeedArgs {
+    /// The feed's name
+    feed: String,
+    #[command(flatten)]
+    why: Why,
+}
+
+pub async fn delete_feed(client: &Client, DeleteFeedArgs { feed, why }: DeleteFeedArgs) -> Result<Report> {
+    Ok(why.report(why.repair(client, &feed).delete_feed().await?))
+}
+
+#[derive(Args)]
+pub struct TierArgs {
+    /// The tier's name
+    tier: String,
+    /// The feed that it follows
+    #[arg(long, env = "DDLGATE_FEED")]
+    feed: String,
+    #[command(flatten)]
+    why: Why,
+}
+
+pub async fn delete_tier(client: &Client, TierArgs { tier, feed, why }: TierArgs) -> Result<Report> {
+    Ok(why.report(why.repair(client, &feed).delete_tier(&tier).await?))
+}
+
+#[derive(Args)]
+pub struct PolicyArgs {
+    #[command(flatten)]
+    tier: TierArgs,
+    /// Hold DROP, TRUNCATE and whatever else discards data, until `ddlgate ddl approve`
+    #[arg(long, value_name = "on|off", required = true, action = ArgAction::Set, hide_possible_values = true)]
+    #[arg(value_parser = BoolishValueParser::new())]
+    approval: bool,
+}
+
+pub async fn set_policy(client: &Client, args: PolicyArgs) -> Result<Report> {
+    let TierArgs { tier, feed, why } = args.tier;
+    Ok(why.report(why.repair(client, &feed).set_tier_policy(&tier, args.approval).await?))
+}

@@ -1,0 +1,134 @@
+//! Dropping history that every tier is past.
+//!
+//! The horizon moves first, and from then on what lies behind it is refused. The records go afterwards, a few in each
+//! command.
+
+mod guards;
+mod sweep;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Command, DdlId, Error, Key, Name, Position, TableName, Timestamp,
+    claims::{Object, Queue},
+    feed::sealed::Run,
+    state::{Header, State},
+};
+
+/// History outlives its retention by at most this share of it.
+const MILESTONES_PER_RETENTION: u32 = 64;
+
+/// In the header. Like the records below, it is part of the disk format.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Compaction {
+    /// The horizon. Statements at or below it are gone, and schemas below it.
+    pub through: Position,
+    /// Up to here, a table may have been dropped and have left no trace.
+    forgotten_through: Position,
+    /// The last version whose predecessors are gone.
+    swept: Option<(Position, TableName)>,
+}
+
+/// When the position under which it is stored was seen to be stable.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Milestone(Timestamp);
+
+/// What later rules need of the last compacted DDL of a table or trigger that still exists.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LastChange {
+    position: Position,
+    /// Of a trigger, whose DROP does not name them.
+    pub tables: Vec<Object>,
+}
+
+/// What keeps the horizon below the stable watermark, however short the retention.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Pin {
+    Tier(Name),
+    /// Naming its tables derives all later schemas again.
+    NotUnderstood(DdlId),
+}
+
+/// Replies with whether another step should follow at once.
+#[derive(Debug, Clone)]
+pub struct CompactionStep {
+    /// `None`: the horizon moves only by an operator's hand.
+    pub retention: Option<Duration>,
+    pub now: Timestamp,
+}
+
+impl Command for CompactionStep {
+    type Reply = bool;
+}
+
+impl Run<bool> for CompactionStep {
+    fn run(&self, state: &mut State) -> Result<bool, Error> {
+        if let Some(retention) = self.retention {
+            state.expire(retention, self.now);
+        }
+        Ok(state.sweep())
+    }
+}
+
+impl State {
+    pub(crate) fn horizon(&self) -> Position {
+        self.header().compaction.through
+    }
+
+    /// How far the horizon may go, and what keeps it from the stable watermark.
+    pub(crate) fn history_pin(&self) -> (Position, Option<Pin>) {
+        let stable = self.stable_watermark();
+        let tiers = self.tiers.keys().map(|tier| (self.checkpoint(tier), Pin::Tier(tier.clone())));
+        let not_understood = self.index().ddl_queues.first(&Queue::NotUnderstood);
+        let pins = not_understood.map(|id| (id.position.previous(), Pin::NotUnderstood(*id))).into_iter().chain(tiers);
+        let lowest = pins.filter(|(at, _)| *at < stable).min_by_key(|(at, _)| *at);
+        lowest.map_or((stable, None), |(at, pin)| (at, Some(pin)))
+    }
+
+    fn expire(&mut self, retention: Duration, now: Timestamp) {
+        let age = |milestone: &Milestone| Duration::from_micros(now.micros().saturating_sub(milestone.0.micros()));
+        let stable = self.stable_watermark();
+        let is_due = match self.milestones.last_key_value() {
+            Some((at, last)) => stable > *at && age(last) >= retention / MILESTONES_PER_RETENTION,
+            None => stable > self.horizon().max(self.header().initial_watermark),
+        };
+        if is_due {
+            self.put(stable, Milestone(now));
+        }
+        let expired = self.milestones.iter().take_while(|(_, one)| age(one) >= retention).last();
+        if let Some((&expired, _)) = expired {
+            self.raise_horizon_towards(expired);
+            let horizon = self.horizon();
+            self.delete_where::<Milestone>(|at, _| *at < expired || *at <= horizon);
+        }
+    }
+
+    fn raise_horizon_towards(&mut self, wanted: Position) {
+        let through = wanted.min(self.history_pin().0);
+        if through > self.horizon().max(self.header().initial_watermark) {
+            self.revise_compaction(|compaction| compaction.through = through);
+        }
+    }
+
+    fn revise_compaction(&mut self, revise: impl FnOnce(&mut Compaction)) {
+        let mut header: Header = self.header().clone();
+        revise(&mut header.compaction);
+        self.put((), header);
+    }
+
+    /// An operator's compaction, which does not wait for the retention.
+    pub(crate) fn compact_now(&mut self, through: Position) -> String {
+        let wanted = if through == Position::ZERO { self.stable_watermark() } else { through };
+        self.raise_horizon_towards(wanted);
+        let pin = match self.history_pin().1.filter(|_| self.horizon() < wanted) {
+            Some(Pin::Tier(tier)) => format!(" Tier {tier:?} pins the rest."),
+            Some(Pin::NotUnderstood(id)) => {
+                format!(" The rest is pinned until the tables of {} are named.", Key::Ddl(id))
+            }
+            None => String::new(),
+        };
+        format!("History is compacted through {}.{pin}", self.horizon())
+    }
+}

@@ -1,0 +1,98 @@
+//! Every repair has a reason, a dry run, and an entry in the feed's audit log.
+
+use std::ops::Bound::Unbounded;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Command, Error, Feed, Name, Page, Paging, Timestamp, feed::sealed::Run, limits, state::State, validate};
+
+/// Stored under its number. Part of the disk format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AuditEntry {
+    pub time: Timestamp,
+    pub operator: Name,
+    /// The method's name.
+    pub action: Name,
+    pub summary: String,
+    pub reason: String,
+}
+
+/// A command that overrides the rules.
+pub trait Action: Command {
+    /// The name of its method in the API.
+    fn name(&self) -> &'static str;
+    /// What it does, in sentences that are as true of a dry run.
+    fn summary(&self, reply: &Self::Reply) -> String;
+}
+
+#[derive(Debug, Clone)]
+pub struct Repair<A> {
+    pub action: A,
+    pub operator: Name,
+    /// A dry run needs none.
+    pub reason: String,
+    pub dry_run: bool,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Repaired<Reply> {
+    /// False if there was nothing to do, as for a repeat. That leaves no entry in the log.
+    pub changed: bool,
+    pub summary: String,
+    pub reply: Reply,
+}
+
+impl<A: Action> Command for Repair<A> {
+    type Reply = Repaired<A::Reply>;
+}
+
+impl<A: Action> Run<Repaired<A::Reply>> for Repair<A> {
+    fn run(&self, state: &mut State) -> Result<Repaired<A::Reply>, Error> {
+        validate::text("reason", &self.reason, limits::REASON_BYTES)?;
+        if self.reason.trim().is_empty() && !self.dry_run {
+            return Err(Error::invalid("reason", "is required; say why, for the audit log"));
+        }
+        let reply = self.action.run(state)?;
+        let (changed, summary) = (state.has_changed(), self.action.summary(&reply));
+        if changed {
+            state.audit(AuditEntry {
+                time: self.now,
+                operator: self.operator.clone(),
+                action: self.action.name().into(),
+                summary: summary.clone(),
+                reason: self.reason.clone(),
+            });
+        }
+        Ok(Repaired { changed, summary, reply })
+    }
+
+    fn is_dry_run(&self) -> bool {
+        self.dry_run
+    }
+}
+
+impl State {
+    pub(super) fn audit(&mut self, mut entry: AuditEntry) {
+        if let Some((cut, _)) = entry.summary.char_indices().nth(limits::AUDIT_SUMMARY_CHARS) {
+            entry.summary.replace_range(cut.., "…");
+        }
+        let number = self.audit_log.last_key_value().map_or(1, |(last, _)| last + 1);
+        self.put(number, entry);
+        if let Some(oldest) = number.checked_sub(limits::AUDIT_ENTRIES as u64) {
+            self.delete::<AuditEntry>(oldest);
+        }
+    }
+}
+
+impl Feed {
+    /// Newest first, each with its number. The log outlives the feed.
+    pub fn list_audit_entries(&self, paging: &Paging) -> Result<Page<(u64, AuditEntry)>, Error> {
+        let log = &self.state.audit_log;
+        let numbers = log.range((Unbounded, paging.start::<u64>(Unbounded)?)).rev().map(|(number, _)| *number);
+        Ok(paging.fill(numbers, |number| {
+            let entry = &log[number];
+            ((*number, entry.clone()), entry.operator.len() + entry.summary.len() + entry.reason.len())
+        }))
+    }
+}

@@ -1,0 +1,57 @@
+//! What becomes of a feed that is brought back from a backup.
+
+use super::Action;
+use crate::{
+    Command, DdlId, Error, Name, Position, Statement, Timestamp,
+    feed::sealed::Run,
+    state::{Doubt, Header, Producer, State, Tier},
+};
+
+/// Starts a new incarnation and fences every agent. Replies with the stable watermark.
+#[derive(Debug, Clone)]
+pub struct Restore {
+    /// Must never have been used before.
+    pub new_incarnation: Name,
+    pub now: Timestamp,
+}
+
+impl Command for Restore {
+    type Reply = Position;
+}
+
+impl Run<Position> for Restore {
+    fn run(&self, state: &mut State) -> Result<Position, Error> {
+        let header = state.header().clone();
+        state.put((), Header { incarnation: self.new_incarnation.clone(), last_rewind: None, ..header });
+        for (name, producer) in state.producers.clone() {
+            let epoch = state.new_epoch(self.now);
+            state.put(name, Producer { epoch, ..producer });
+        }
+        let last_ddl = state.ddls.keys().next_back().map(|DdlId { position, .. }| *position);
+        let through = last_ddl.max(state.alters.keys().next_back().copied()).unwrap_or_default();
+        for (name, tier) in state.tiers.clone() {
+            state.fence_consumers(&name, self.now, |consumer| consumer);
+            state.put(name, Tier { doubt: Some(Doubt { through, executed_until: self.now }), ..tier });
+        }
+        Ok(state.stable_watermark())
+    }
+}
+
+impl Action for Restore {
+    fn name(&self) -> &'static str {
+        "Restore"
+    }
+
+    fn summary(&self, stable: &Position) -> String {
+        format!("The feed is restored at {stable}, and its agents are fenced.")
+    }
+}
+
+impl State {
+    /// Whether the tier may have run the statement between the backup and the restore.
+    pub(crate) fn may_have_run(&self, tier: &Name, position: Position, statement: &Statement) -> bool {
+        self.tiers[tier].doubt.is_some_and(|doubt| {
+            position <= doubt.through || statement.execute_time.is_some_and(|time| time <= doubt.executed_until)
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! An operator's calls, and compaction. A repair answers with its summary.
+
+use std::time::Duration;
+
+use ddlgate_core::*;
+
+use super::{
+    Player, pages, print,
+    step::{self, Step},
+};
+
+fn seconds(count: Position) -> Timestamp {
+    Timestamp { seconds: count.0 as i64, nanos: 0 }
+}
+
+impl Player {
+    pub fn repair_of(&self, call: &str) -> Repair<Fix> {
+        let step = Step::parse(call);
+        repair(&step, fix(&step).unwrap())
+    }
+
+    pub(super) fn answer_on_repairs(&mut self, step: &Step) -> Result<Vec<String>, Error> {
+        let at = |n| Position(step.argument(n).parse().unwrap());
+        if let Some(fix) = fix(step) {
+            let Repaired { changed, summary, .. } = self.run(repair(step, fix))?;
+            return Ok(vec![if changed { summary } else { format!("unchanged: {summary}") }]);
+        }
+        match step.verb {
+            "rewind" | "lost-tail" => {
+                let (resume_token, new_incarnation) = (step.name("token"), format!("after {}", at(0)).into());
+                let to = RewindPoint { position: at(0), resume_token, new_incarnation, ..Default::default() };
+                let rewound = if step.verb == "rewind" {
+                    let rewound = self.run(repair(step, Rewind { to, incarnation: step.name("of") }))?.reply;
+                    Rewound { is_done: !step.has("dry"), ..rewound }
+                } else {
+                    self.run(ReportLostTail { producer: self.producer(step), to, may_rewind: step.has("may-rewind") })?
+                };
+                Ok(vec![print::rewound(&rewound)])
+            }
+            "reset" => {
+                let checkpoint = step.option("at").map(|_| step.position("at"));
+                let (tier, request_id) = (step.argument(0).into(), step.name("id"));
+                let reset = ResetTier { tier, checkpoint, request_id, ..Default::default() };
+                Ok(vec![format!("checkpoint {}", self.run(repair(step, reset))?.reply)])
+            }
+            "restore" => {
+                let restore = Restore { new_incarnation: "restored".into(), now: seconds(step.position("now")) };
+                Ok(vec![self.run(repair(step, restore))?.summary])
+            }
+            "audit" => {
+                let entry =
+                    |(number, entry): &(u64, AuditEntry)| format!("{number} {} by {}", entry.action, entry.operator);
+                pages(step, |paging| self.feed().list_audit_entries(&paging), entry)
+            }
+            "sweep" => {
+                let retention = step.option("keep").map(|_| Duration::from_secs(step.position("keep").0));
+                while self.run(CompactionStep { retention, now: seconds(step.position("now")) })? {}
+                let Status { compacted_through, history_pin, .. } = self.feed().status();
+                let pin = history_pin.map(|pin| match pin {
+                    Pin::Tier(tier) => format!(", pinned by {tier}"),
+                    Pin::NotUnderstood(id) => format!(", pinned by ddl {}", id.position),
+                });
+                Ok(vec![format!("through {compacted_through}{}", pin.unwrap_or_default())])
+            }
+            "quota" => {
+                self.fullness = Some(Fullness::of(at(0).0, 100));
+                Ok(Vec::new())
+            }
+            _ => self.answer_on_catalog(step),
+        }
+    }
+}
+
+fn repair<A>(step: &Step, action: A) -> Repair<A> {
+    let reason = step.option("reason").unwrap_or("why").into();
+    Repair { action, operator: "me".into(), reason, dry_run: step.has("dry"), now: Timestamp::default() }
+}
+
+fn fix(step: &Step) -> Option<Fix> {
+    let at = |n| Position(step.argument(n).parse().unwrap());
+    let id = |n| DdlId { position: at(n), ordinal: 0 };
+    let names = || step.argument(0).split_once('/').unwrap_or((step.argument(0), ""));
+    let (tier, consumer) = (|| Name::from(names().0), || Name::from(names().1));
+    Some(match step.verb {
+        "skip" => Fix::SkipDdl { tier: tier(), id: id(1) },
+        "replace" => Fix::ReplaceDdl { tier: tier(), id: id(1), sql: step.text.into() },
+        "approve" => Fix::ApproveDdl { tier: tier(), id: id(1) },
+        "revert" => Fix::RevertDdl { tier: tier(), id: id(1) },
+        "policy" => Fix::SetTierPolicy { tier: tier(), needs_approval: step.has("on") },
+        "name" => Fix::NameDdlTables { id: id(0), tables: step.text.split_terminator(", ").map(step::table).collect() },
+        "abort-alter" => Fix::AbortAlter { start: at(0) },
+        "dismiss" => Fix::DismissKey { tier: tier(), consumer: consumer(), key: step.keys().remove(0) },
+        "add-producer" => Fix::AddProducer { producer: step.argument(0).into() },
+        "retire-producer" => Fix::RetireProducer { producer: step.argument(0).into() },
+        "add" => Fix::AddConsumer { tier: tier(), consumer: consumer() },
+        "retire" => Fix::RetireConsumer(Leaving {
+            tier: tier(),
+            consumer: consumer(),
+            successor: step.name("to"),
+            dismiss_pending: step.has("dismiss"),
+            now: Timestamp::default(),
+        }),
+        "delete-tier" => Fix::DeleteTier { tier: tier() },
+        "delete-feed" => Fix::DeleteFeed,
+        "compact" => Fix::Compact { through: step.position("through") },
+        _ => return None,
+    })
+}

@@ -1,0 +1,33 @@
+//! Drives compaction, one small command at a time. Each waits for the disk like any call, and so leaves room for others.
+
+use std::{sync::Arc, time::Duration};
+
+use ddlgate_core::{CompactionStep, Name};
+
+use super::Coordinator;
+use crate::clock::now;
+
+const ROUND: Duration = Duration::from_secs(1);
+
+impl Coordinator {
+    /// Never returns.
+    pub async fn keep_compacting(self: Arc<Self>, retention: Option<Duration>) {
+        let mut unfinished: Vec<Name> = Vec::new();
+        let mut rounds = tokio::time::interval(ROUND);
+        rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            // Feeds take turns, so one with a long history cannot keep the others from theirs.
+            tokio::select! {
+                biased;
+                _ = rounds.tick() => unfinished = self.feeds().keys().cloned().collect(),
+                () = tokio::task::yield_now(), if !unfinished.is_empty() => {}
+            }
+            for feed in std::mem::take(&mut unfinished) {
+                // A feed that is deleted, or a disk that is behind, is left for the next round.
+                if let Ok(true) = self.execute(&feed, &CompactionStep { retention, now: now() }).await {
+                    unfinished.push(feed);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The upgrade of a data directory, with steps that only these tests have, under `kill -9`.
+
+use std::{
+    env,
+    io::{BufRead, BufReader},
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use ddlgate_migrations::Records;
+use tempfile::TempDir;
+
+use super::{tests::reopen_with, *};
+
+const RECORDS: u32 = 150;
+/// So that each step is staged in several batches.
+const VALUE_BYTES: usize = 20_000;
+const DIRECTORY_VARIABLE: &str = "DDLGATE_TEST_UPGRADE";
+
+/// Replaces every key and value, and fails unless they are all of one format.
+fn step<const FROM: u8>(records: &Records) -> Result<Records, String> {
+    if *records == records_of(FROM) { Ok(records_of(FROM + 1)) } else { Err("the records are mixed".into()) }
+}
+
+const STEPS: Upgrades = Upgrades(&[step::<1>, step::<2>, step::<3>]);
+
+fn records_of(format: u8) -> Records {
+    (0..RECORDS).map(|n| ([&[format][..], &n.to_be_bytes()].concat(), vec![format; VALUE_BYTES])).collect()
+}
+
+fn first_format() -> TempDir {
+    let dir = TempDir::new().unwrap();
+    Store::create(dir.path(), records_of(1).into_iter()).unwrap();
+    dir
+}
+
+#[test]
+fn an_upgrade_survives_a_kill_at_any_step() {
+    if let Some(path) = env::var_os(DIRECTORY_VARIABLE) {
+        println!("\nopening");
+        return drop(reopen_with(Path::new(&path), STEPS).unwrap());
+    }
+    // The test runs itself as the process to kill.
+    let upgrade = |dir: &TempDir, kill_after: Option<Duration>| {
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.args(["an_upgrade_survives", "--nocapture"]).env(DIRECTORY_VARIABLE, dir.path());
+        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+        lines.find(|line| line.as_ref().unwrap() == "opening");
+        let began = Instant::now();
+        if let Some(delay) = kill_after {
+            std::thread::sleep(delay);
+            child.kill().unwrap();
+        }
+        let status = child.wait().unwrap();
+        assert!(status.success() || status.code().is_none(), "the upgrade failed");
+        (began.elapsed(), status.success())
+    };
+    let (whole, _) = upgrade(&first_format(), None);
+    let (mut rng, mut kills) = (fastrand::Rng::with_seed(1), 0);
+    while kills < 12 {
+        let dir = first_format();
+        for _ in 0..4 {
+            kills += u32::from(!upgrade(&dir, Some(whole.mul_f64(rng.f64() / 2.0))).1);
+        }
+        let (store, records) = reopen_with(dir.path(), STEPS).unwrap();
+        assert!(records.into_iter().eq(records_of(4)));
+        assert_eq!(read_format(&store.db).unwrap(), Some(Format(4)));
+    }
+}
+
+#[test]
+fn a_step_that_fails_leaves_the_format_before_it() {
+    let dir = first_format();
+    let error = reopen_with(dir.path(), Upgrades(&[step::<1>, step::<9>])).err().unwrap();
+    assert!(error.to_string().contains("cannot be upgraded from format 2: the records are mixed"), "{error}");
+    assert!(reopen_with(dir.path(), Upgrades(&[step::<1>])).unwrap().1.into_iter().eq(records_of(2)));
+    assert!(reopen_with(dir.path(), Upgrades(&[])).err().unwrap().to_string().contains("newer release"));
+}
