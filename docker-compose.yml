@@ -1,12 +1,77 @@
+# `docker compose up` runs a coordinator. `demo/crash` adds a MariaDB chain, breaks it, and shows it heal.
+
+x-ddlgate: &ddlgate
+  build:
+    context: .
+    args:
+      BUILD_IMAGE: ${BUILD_IMAGE:-rust:1-bookworm}
+      RUN_IMAGE: ${RUN_IMAGE:-debian:bookworm-slim}
+  restart: unless-stopped
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-agent: &agent
+  <<: *ddlgate
+  profiles: [demo]
+  networks: [demo]
+  # The image's check is for a coordinator.
+  healthcheck:
+    disable: true
+  environment:
+    DDLGATE_ENDPOINT: ddlgate:7450
+    DDLGATE_FEED: demo
+    DDLGATE_PASSWORD: demo
+
+x-mariadb: &mariadb
+  image: ${MARIADB_IMAGE:-mariadb:10.11}
+  profiles: [demo]
+  networks: [demo]
+  user: mysql
+  entrypoint: [bash, /demo/server]
+
 services:
   ddlgate:
-    build: .
-    restart: unless-stopped
+    <<: *ddlgate
+    environment:
+      # Only this host and these containers can reach it. Before you publish it further, see docs/access.md.
+      DDLGATE_ALLOW_UNAUTHENTICATED: "true"
     ports:
-      # Loopback only, because the API has no authentication.
-      - "127.0.0.1:7450:7450"
+      - 127.0.0.1:${DDLGATE_PORT:-7450}:7450
+    networks: [default, demo]
     volumes:
       - data:/data
 
+  # The chain a -> b -> c. Each gets its server id and its source.
+  a:
+    <<: *mariadb
+    command: ["1"]
+    volumes: ["./demo:/demo:ro", "a:/var/lib/mysql"]
+  b:
+    <<: *mariadb
+    command: ["2", a]
+    volumes: ["./demo:/demo:ro", "b:/var/lib/mysql"]
+  c:
+    <<: *mariadb
+    command: ["3", b]
+    volumes: ["./demo:/demo:ro", "c:/var/lib/mysql"]
+
+  producer:
+    <<: *agent
+    command: ddlgate agent binlog --source mysql://producer@a:3306 --from earliest
+  guard-b:
+    <<: *agent
+    command: ddlgate agent replica --tier b --replica mysql://guard@b:3306
+  guard-c:
+    <<: *agent
+    command: ddlgate agent replica --tier c --replica mysql://guard@c:3306
+
+networks:
+  demo:
+    internal: true
+
 volumes:
   data:
+  a:
+  b:
+  c:
