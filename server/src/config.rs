@@ -12,7 +12,7 @@ use crate::{access, tools::Tool};
 #[command(version)]
 pub struct Config {
     /// The address of the gRPC API. Beyond loopback it needs authentication, or --allow-unauthenticated
-    #[arg(long, env = "DDLGATE_LISTEN", default_value = "127.0.0.1:7450", value_name = "HOST:PORT")]
+    #[arg(long, global = true, env = "DDLGATE_LISTEN", default_value = "127.0.0.1:7450", value_name = "HOST:PORT")]
     pub listen: String,
 
     /// Also serve Prometheus metrics at /metrics and a status page at /, with the API's TLS and access rules

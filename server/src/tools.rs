@@ -40,6 +40,8 @@ impl Tool {
             }
             Self::Completions { shell } => {
                 clap_complete::generate(*shell, &mut Config::command(), "ddlgate-server", &mut output);
+                // For bash it spells the hyphen of our name in two ways, and so would complete no verb's flags.
+                output = String::from_utf8(output)?.replace("ddlgate__subcmd__server", "ddlgate__server").into();
             }
         }
         Ok(io::stdout().write_all(&output)?)

@@ -13,7 +13,7 @@ use futures_util::{
     future::{BoxFuture, FutureExt},
     stream,
 };
-use http::{HeaderMap, Request, Response};
+use http::{HeaderMap, Request, Response, header::CONTENT_TYPE};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, Full, Limited, StreamBody};
 use tokio::sync::watch;
@@ -100,6 +100,10 @@ impl Rules {
             let body = Limited::new(body, HEALTH_REQUEST_BYTES).collect().await;
             let body = body.map_err(|_| Status::internal("the health check is too long, or was cut short"))?;
             return Ok((Request::from_parts(head, Body::new(Full::new(body.to_bytes()))), None));
+        }
+        // Any web page can make a browser post a form here, with the certificate that it has for the status page.
+        if !request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
+            return Err(Status::internal("the content-type is not application/grpc"));
         }
         let peer = request.extensions().get::<Peer>().expect("every connection comes from Access::accept").clone();
         let principal =

@@ -20,7 +20,11 @@ use std::{
 
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use http::{HeaderMap, header::AUTHORIZATION};
-use tokio::{net::TcpListener, sync::watch};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+};
 
 pub use self::{args::Args, connections::Peer, layer::AccessLayer, tokens::NewToken};
 use self::{
@@ -82,6 +86,10 @@ impl Access {
         let tls_files: Vec<_> = [&args.tls_cert, &args.tls_key, &args.tls_client_ca].into_iter().flatten().collect();
         let tls = (!tls_files.is_empty())
             .then(|| reload::follow("certificates", tls_files.into_iter().cloned().collect(), Tls::load));
+        if tokens.is_some() || tls.is_some() {
+            // People send SIGHUP to ask for a reload, which must not end the process. The handler stays for good.
+            drop(signal(SignalKind::hangup()).map_err(|error| format!("cannot handle SIGHUP: {error}"))?);
+        }
         Ok(Self {
             tokens: tokens.transpose()?,
             tls: tls.transpose()?,

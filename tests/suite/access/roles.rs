@@ -12,10 +12,13 @@ use prost::{
 use prost_types::{DescriptorProto, FileDescriptorSet};
 use tonic::{
     Request, Status,
+    body::Body,
     codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
+    codegen::http,
     transport::Channel,
 };
 use tonic_types::StatusExt;
+use tower::ServiceExt;
 
 use super::Keyring;
 
@@ -181,6 +184,12 @@ async fn a_malformed_call_with_a_token_is_refused_as_one_without() {
     let fitting = ddlgate_core::limits::REQUEST_BYTES / mine.len();
     assert_eq!(status(vec![mine.repeat(20_000)]).await, "FEED_NOT_FOUND");
     assert_eq!(status(vec![mine.repeat(fitting + 1)]).await, "LIMIT_EXCEEDED");
+
+    let form = http::Request::post("/ddlgate.v1.QueryService/ListFeeds")
+        .header("authorization", format!("Bearer {token}"))
+        .header("content-type", "text/plain");
+    let reply = caller.0.clone().oneshot(form.body(Body::empty()).unwrap()).await.unwrap();
+    assert_contains(Status::from_header_map(reply.headers()).unwrap().message(), &["not application/grpc"]);
 
     let unknown = "/ddlgate.v1.QueryService/AddedLater";
     assert_eq!(caller.call(unknown, Some(&token), vec![mine.clone()]).await, "Unimplemented");
