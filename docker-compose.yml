@@ -36,8 +36,10 @@ services:
     environment:
       # Only this host and these containers can reach it. Before you publish it further, see docs/access.md.
       DDLGATE_ALLOW_UNAUTHENTICATED: "true"
+      DDLGATE_HTTP_LISTEN: 0.0.0.0:7451
     ports:
       - 127.0.0.1:${DDLGATE_PORT:-7450}:7450
+      - 127.0.0.1:${DDLGATE_HTTP_PORT:-7451}:7451
     networks: [default, demo]
     volumes:
       - data:/data

@@ -1,5 +1,6 @@
 //! Tokens, roles and TLS.
 
+mod agents;
 mod manual;
 mod roles;
 mod tls;
