@@ -95,6 +95,11 @@ impl Process {
         memory_bytes(self.child.id(), "VmRSS").expect("the process runs")
     }
 
+    /// The most memory that it has had resident.
+    pub fn peak_mib(&self) -> f64 {
+        memory_bytes(self.child.id(), "VmHWM").expect("the process runs") as f64 / f64::from(1 << 20)
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }

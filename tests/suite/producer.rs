@@ -179,7 +179,7 @@ async fn from_says_where_a_new_feed_begins() {
 async fn an_event_that_cannot_be_read_or_registered_stops_it_every_time() {
     let too_long = format!("CREATE TABLE d.t (a INT) /* {} */", "x".repeat(1 << 20));
     let cases: [(&str, &[u8], &str); 2] =
-        [("armscii8", b"CREATE TABLE d.\xB3 (a INT)", "armscii8"), ("utf8mb4", too_long.as_bytes(), "LIMIT_EXCEEDED")];
+        [("sjis", b"CREATE TABLE d.t (a INT) /* \xFF */", "sjis"), ("utf8mb4", too_long.as_bytes(), "LIMIT_EXCEEDED")];
     for (charset, sql, cause) in cases {
         let (source, gate) = (MariaDb::new(&[]).await, Gate::start().await);
         source.run("CREATE DATABASE d").await;

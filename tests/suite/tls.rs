@@ -60,6 +60,14 @@ async fn certificates_are_verified(flavor: Flavor) {
     ] {
         assert_contains(&format!("{url}: {}", attempt(url.clone())).replace(&url, ""), &[answer]);
     }
+
+    // The log is read over a connection of its own.
+    server.run("GRANT REPLICATION SLAVE ON *.* TO plain, known").await;
+    let with_certificate = format!("{known}?{trusting}&ssl-cert={at}/client.pem&ssl-key={at}/client.key");
+    for url in [format!("{plain}?ssl-mode=required"), with_certificate] {
+        let mut producer = gate.cli(&format!("agent binlog --feed log --no-import --source {url}"));
+        Process::spawn(producer.env("DDLGATE_PASSWORD", PASSWORD)).until_logged("reading the binary log").await;
+    }
 }
 
 #[tokio::test]

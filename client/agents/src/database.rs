@@ -7,13 +7,13 @@ use mysql_async::{Conn, Opts, OptsBuilder, Value, prelude::*};
 use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
-use crate::{Error, GtidPosition, error::Result, tls};
+use crate::{Error, GtidPosition, error::Result, tls, wire::Wire};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 const WARN_EVERY: Duration = Duration::from_secs(30);
-/// A binlog event can be larger than the server's own `max_allowed_packet`, which the driver would adopt.
+/// The driver would otherwise ask the server for its `max_allowed_packet`, which a definition can exceed.
 const PACKET_BYTES: usize = 1 << 30;
 
 /// Where a server is, and how to log in. It never prints its password.
@@ -51,6 +51,10 @@ impl Database {
                 "the server's version is {version:?}; a guard is for MariaDB, since only that alters in two phases"
             ))),
         }
+    }
+
+    pub(crate) async fn connect_for_log(&self) -> Result<Wire> {
+        Wire::connect(&self.opts).await
     }
 
     /// Takes MySQL too, and says which server and version it is.

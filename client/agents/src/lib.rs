@@ -17,6 +17,7 @@ pub mod storage;
 pub mod tail;
 mod tls;
 pub mod verify;
+mod wire;
 
 pub use database::Database;
 pub use error::Error;

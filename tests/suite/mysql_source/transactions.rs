@@ -62,8 +62,6 @@ async fn every_kind_of_transaction_moves_the_watermark_and_only_ddls_are_registe
 #[tokio::test]
 async fn a_statement_comes_with_its_session_and_a_create_select_goes_one_below_its_rows() {
     let (source, gate) = (mysql(&[]).await, Gate::start().await);
-    let plugin = source.value("SELECT plugin FROM mysql.user WHERE user = 'producer'").await;
-    assert_eq!(plugin, "caching_sha2_password");
     let _producer = gate.producer(&source, "").await;
     source.run("CREATE DATABASE d; CREATE TABLE d.copy SELECT 1 AS a").await;
     let alter = "ALTER TABLE \"名前\" ADD b TIMESTAMP(6) DEFAULT NOW(6), ADD c DATETIME DEFAULT NOW()";
@@ -118,4 +116,20 @@ async fn a_damaged_event_stops_it_every_time() {
         assert_contains(&gate.spawn_producer(&source, "--from earliest").failure().await, &["fails its checksum"]);
         assert_eq!((gate.status().await.stable_watermark, texts(&gate).await.len()), (10, 1));
     }
+}
+
+#[tokio::test]
+async fn a_compressed_transaction_is_never_whole_in_memory() {
+    const MIB: usize = 200;
+    let source = mysql(&["--binlog-transaction-compression=ON"]).await;
+    let gate = Gate::start().await;
+    let producer = gate.producer(&source, "").await;
+    // Each of these logs the whole row twice, and hardly touches the table.
+    let updates = "UPDATE d.t SET n = n + 1;".repeat(MIB / 2);
+    source.run("CREATE DATABASE d; CREATE TABLE d.t SELECT 0 AS n, REPEAT('x', 1 << 20) AS v").await;
+    source.run(&format!("BEGIN; {updates} COMMIT; DROP TABLE d.t")).await;
+    gate.until_read(&source).await;
+    assert_eq!(ddls(&gate).await.last().unwrap().0, 40);
+    assert!(fs::metadata(source.data_dir().join("bin.000001")).unwrap().len() < 4 << 20);
+    assert!(producer.peak_mib() < MIB as f64 / 2.0, "{} MiB", producer.peak_mib());
 }

@@ -1,7 +1,7 @@
-//! Binlog events, short of their rows. The driver cuts them apart, but knows none of MariaDB's own types.
+//! Binlog events, short of their rows.
 
 use ddlgate_sql::Dialect;
-use mysql_async::binlog::{BinlogChecksumAlg, EventFlags};
+use mysql_common::binlog::consts::EventFlags;
 
 pub(crate) use super::{bytes::Bytes, framing::RawEvent};
 use super::{framing::Opening, query::Query};
@@ -139,20 +139,13 @@ impl<'a> Event<'a> {
     pub fn decode(raw: &'a RawEvent) -> Result<Self, Unreadable> {
         let (header, mut body) = (raw.header(), Bytes(raw.data()));
         let kind = header.event_type_raw();
-        // The server makes these up as it sends, not always under the checksum setting of the file at hand.
-        let is_made_up = header.flags().contains(EventFlags::LOG_EVENT_ARTIFICIAL_F)
-            && matches!(kind, kind::ROTATE | kind::GTID_LIST)
-            || matches!(kind, kind::HEARTBEAT | kind::HEARTBEAT_V2 | kind::START_ENCRYPTION);
-        if !is_made_up {
-            verify_checksum(raw)?;
-        }
         match raw.opens.as_ref().map_err(Clone::clone)?.as_deref() {
             Some(Opening::File(before)) => return Ok(Self::FileBegins(before.clone())),
             Some(Opening::Group(header)) => return Ok(Self::GroupBegins(header.clone())),
             None => {}
         }
         Ok(match kind {
-            _ if is_made_up => Self::Housekeeping,
+            _ if raw.is_made_up() => Self::Housekeeping,
             kind::FORMAT_DESCRIPTION => {
                 let (_binlog_version, padded) = (body.u16()?, body.take(50)?);
                 let version = padded.split(|byte| *byte == 0).next().unwrap_or_default();
@@ -183,18 +176,6 @@ impl<'a> Event<'a> {
             }
             _ => return Err(Unreadable::UnknownType(kind)),
         })
-    }
-}
-
-fn verify_checksum(raw: &RawEvent) -> Result<(), Unreadable> {
-    match raw.footer().get_checksum_alg() {
-        Ok(Some(algorithm @ BinlogChecksumAlg::BINLOG_CHECKSUM_ALG_CRC32))
-            if raw.footer().get_checksum_enabled()
-                && raw.checksum() != Some(raw.calc_checksum(algorithm).to_le_bytes()) =>
-        {
-            Err(Unreadable::Checksum)
-        }
-        _ => Ok(()),
     }
 }
 

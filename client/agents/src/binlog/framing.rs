@@ -6,12 +6,12 @@
 use std::{collections::VecDeque, ops::Deref};
 
 use ddlgate_sql::Dialect;
-use mysql_async::binlog::{EventFlags, events::Event as DriverEvent};
 use uuid::Uuid;
 
 use super::{
     event::{Bytes, GroupHeader, Unreadable, kind},
     query::Query,
+    unpack::Unpacked,
 };
 use crate::{
     GtidPosition,
@@ -19,7 +19,7 @@ use crate::{
 };
 
 pub(crate) struct RawEvent {
-    event: DriverEvent,
+    event: Unpacked,
     pub dialect: Dialect,
     /// Where it ends, in a log that is read by offsets. All of a compressed transaction's events end together.
     pub end: Option<FileOffset>,
@@ -39,9 +39,9 @@ impl RawEvent {
 }
 
 impl Deref for RawEvent {
-    type Target = DriverEvent;
+    type Target = Unpacked;
 
-    fn deref(&self) -> &DriverEvent {
+    fn deref(&self) -> &Unpacked {
         &self.event
     }
 }
@@ -70,8 +70,14 @@ impl Framing {
         self.events.pop_front()
     }
 
-    pub fn push(&mut self, event: DriverEvent) {
-        let opens = if self.dialect == Dialect::MariaDb { Ok(None) } else { self.take_in(&event) };
+    /// What is wrong with an event comes out when it is decoded, after all that came before it.
+    pub fn push(&mut self, event: Result<Unpacked, Unreadable>) {
+        let opens = match &event {
+            Ok(_) if self.dialect == Dialect::MariaDb => Ok(None),
+            Ok(event) => self.take_in(event),
+            Err(problem) => Err(problem.clone()),
+        };
+        let event = event.unwrap_or_default();
         if opens.is_err() {
             self.held_from = None;
         }
@@ -79,7 +85,7 @@ impl Framing {
         self.events.push_back(RawEvent { event, dialect: self.dialect, end: self.offset, opens });
     }
 
-    fn take_in(&mut self, event: &DriverEvent) -> Result<Option<Opening>, Unreadable> {
+    fn take_in(&mut self, event: &Unpacked) -> Result<Option<Opening>, Unreadable> {
         self.follow_offset(event)?;
         let kind = event.header().event_type_raw();
         let precedes_a_statement = kind::STATEMENT_VALUES.contains(&kind)
@@ -112,20 +118,18 @@ impl Framing {
         Ok(Some(Opening::Group(GroupHeader { gtid, origin, standalone: false, phase: None, xa: None })))
     }
 
-    fn follow_offset(&mut self, event: &DriverEvent) -> Result<(), Unreadable> {
+    fn follow_offset(&mut self, event: &Unpacked) -> Result<(), Unreadable> {
         let (Some(reached), header) = (&mut self.offset, event.header()) else { return Ok(()) };
         match header.event_type_raw() {
             // The server makes one up before each file. The first is for the file that was asked for.
-            kind::ROTATE if header.flags().contains(EventFlags::LOG_EVENT_ARTIFICIAL_F) => {
+            kind::ROTATE if event.is_made_up() => {
                 if self.has_seen_a_format {
                     let name = event.data().get(8..).and_then(|name| str::from_utf8(name).ok());
                     *reached = FileOffset::beginning_of(name.ok_or(Unreadable::Malformed)?)?;
                 }
             }
             kind::FORMAT_DESCRIPTION => self.has_seen_a_format = true,
-            kind::HEARTBEAT | kind::HEARTBEAT_V2 => {}
-            // The driver marks the events within a compressed transaction in this way.
-            _ if !event.footer().get_checksum_enabled() => {}
+            _ if event.is_made_up() || event.was_compressed => {}
             _ if header.log_pos() <= reached.offset => return Err(Unreadable::FileTooLarge),
             _ => reached.offset = header.log_pos(),
         }

@@ -14,6 +14,7 @@ mod system_zone;
 mod temporary;
 #[cfg(test)]
 mod tests;
+mod unpack;
 
 use std::{convert::Infallible, str::FromStr, time::Duration};
 

@@ -8,7 +8,7 @@ use std::{
 
 use ddlgate_client::Statement;
 use ddlgate_sql::{Dialect, Session, TableUse};
-use mysql_async::binlog::{EventFlags, events::BinlogEventHeader};
+use mysql_common::binlog::{consts::EventFlags, events::BinlogEventHeader};
 
 use super::event::{Bytes, Unreadable};
 use crate::charsets::Charsets;
@@ -117,7 +117,7 @@ impl<'a> Query<'a> {
         let mut sql = match str::from_utf8(&self.text) {
             Ok(text) if text.is_ascii() || is_recovered => text.to_owned(),
             _ => charsets
-                .decode(self.variables.client_collation, &self.text)
+                .decode(self.variables.client_collation, &self.text, !self.sql_mode().contains("NO_BACKSLASH_ESCAPES"))
                 .map_err(|set| Unreadable::Text(set.into()))?,
         };
         // MySQL ends the DDL of a CREATE TABLE … SELECT with words that only a replica's applier can run.

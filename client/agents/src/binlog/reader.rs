@@ -89,7 +89,7 @@ impl Reader {
             temporary: bookmark.temporary.clone(),
             replay_through: bookmark.at.clone(),
             known_file: bookmark.at.as_offset().map(|at| at.file).zip(bookmark.file_origin),
-            ..Self::new(after.clone(), source.charsets.clone())
+            ..Self::new(after.clone(), source.client_charsets().await?)
         })
     }
 

@@ -6,14 +6,16 @@ use mysql_async::Row;
 pub(crate) use super::stream::Stream;
 use super::{Options, event::Event, system_zone::SystemZone};
 use crate::{
-    Error, GtidPosition,
+    Database, Error, GtidPosition,
     charsets::Charsets,
     database::{Session, unexpected_answer},
     error::{Result, code},
     gtid::{FileOffset, GtidSet},
+    wire::Wire,
 };
 
 pub(crate) struct Source {
+    database: Database,
     session: Session,
     server_id: u32,
     pub dialect: Dialect,
@@ -38,7 +40,13 @@ impl Source {
         let sent = in_flight.try_into().ok().filter(|sent: &GtidPosition| sent.contains_all(&end));
         let sent = sent.unwrap_or_else(|| end.clone());
         let charsets = Charsets::new(collations(&mut session).await?);
-        Ok(Self { session, server_id: options.server_id, dialect, end, sent, ignores_name_case, charsets })
+        let (database, server_id) = (options.source.clone(), options.server_id);
+        Ok(Self { database, session, server_id, dialect, end, sent, ignores_name_case, charsets })
+    }
+
+    /// [`Self::charsets`], able to decode whatever a client can send.
+    pub(super) async fn client_charsets(&mut self) -> Result<Charsets> {
+        self.charsets.clone().with_tables_of(&mut self.session).await
     }
 
     pub(super) async fn system_zone(&mut self) -> Result<SystemZone> {
@@ -87,7 +95,7 @@ impl Source {
         if self.dialect == Dialect::Mysql {
             return self.session.gtid_position("gtid_purged").await;
         }
-        let mut stream = Stream::of_mariadb(self.session, self.server_id, None).await?;
+        let mut stream = Stream::of_mariadb(self.wire().await?, self.server_id, None).await?;
         loop {
             match Event::decode(&stream.next().await?) {
                 Ok(Event::FileBegins(position)) => return Ok(position),
@@ -97,12 +105,13 @@ impl Source {
         }
     }
 
-    pub async fn stream_after(self, position: &GtidPosition) -> Result<Stream> {
+    pub async fn stream_after(mut self, position: &GtidPosition) -> Result<Stream> {
         self.ensure_same_spelling(position)?;
         if self.dialect == Dialect::Mariadb {
-            return Stream::of_mariadb(self.session, self.server_id, Some(position)).await;
+            return Stream::of_mariadb(self.wire().await?, self.server_id, Some(position)).await;
         }
-        let mut stream = Stream::of_mysql(self.session, self.server_id, position).await?;
+        let purged = self.session.gtid_position("gtid_purged").await?.as_set().cloned().unwrap_or_default();
+        let mut stream = Stream::of_mysql(self.wire().await?, self.server_id, position, purged).await?;
         if position.as_offset().is_some() && *position != self.end && !stream.begins_between_transactions().await? {
             return Err(Error::Unsuitable(format!(
                 "{position} is not between two transactions in the source's log. It was reset, or is another server; \
@@ -110,6 +119,15 @@ impl Source {
             )));
         }
         Ok(stream)
+    }
+
+    /// All that the session has found must hold for it. A session that still answers shows that there was no restart.
+    async fn wire(&mut self) -> Result<Wire> {
+        let mut wire = self.database.connect_for_log().await?;
+        if wire.server_id().await? != self.session.one::<u32>("SELECT @@server_id").await? {
+            return Err(Error::Disconnected("the address leads to more than one server".into()));
+        }
+        Ok(wire)
     }
 }
 

@@ -3,68 +3,63 @@
 use std::{collections::VecDeque, time::Duration};
 
 use ddlgate_sql::Dialect;
-use futures_util::StreamExt;
-use mysql_async::{BinlogStream, BinlogStreamRequest, GnoInterval, Sid};
-use mysql_common::packets::Tag;
+use mysql_common::packets::{ComRegisterSlave, GnoInterval, Sid, Tag, binlog_request::BinlogRequest};
+use tokio::task::coop::consume_budget;
 
 use super::{
     Unreadable,
     event::kind,
     framing::{Framing, RawEvent},
+    unpack::Unpacker,
 };
 use crate::{
     Error, GtidPosition,
-    database::{Session, within},
     error::{Result, code},
     gtid::GtidSet,
+    wire::Wire,
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
-/// The server sends nothing while it looks for the start position in a large file.
-const SILENCE: Duration = Duration::from_secs(30);
 /// With less, MariaDB replaces its GTID events by comments, and says nothing.
 const UNDERSTANDS_GTIDS: u8 = 4;
 
 pub(crate) struct Stream {
-    events: BinlogStream,
+    wire: Wire,
+    unpacker: Unpacker,
     framing: Framing,
     read_ahead: VecDeque<RawEvent>,
 }
 
 impl Stream {
     /// Without a position, the server begins with its oldest file.
-    pub(super) async fn of_mariadb(mut session: Session, id: u32, after: Option<&GtidPosition>) -> Result<Self> {
+    pub(super) async fn of_mariadb(mut wire: Wire, id: u32, after: Option<&GtidPosition>) -> Result<Self> {
         if let Some(position) = after {
-            session.set("@slave_connect_state", position.to_string()).await?;
+            wire.set("@slave_connect_state", position.to_string()).await?;
         }
-        session.set("@mariadb_slave_capability", UNDERSTANDS_GTIDS).await?;
-        let framing = Framing::new(Dialect::MariaDb, None, GtidSet::default());
-        Self::open(session, BinlogStreamRequest::new(id), framing).await
+        wire.set("@mariadb_slave_capability", UNDERSTANDS_GTIDS).await?;
+        Self::open(wire, BinlogRequest::new(id), Framing::new(Dialect::MariaDb, None, GtidSet::default())).await
     }
 
-    pub(super) async fn of_mysql(mut session: Session, id: u32, after: &GtidPosition) -> Result<Self> {
-        // These are the names from 8.0.26 on. Any checksum setting says that the reader can take them all.
-        session.set("@source_heartbeat_period", HEARTBEAT.as_nanos() as u64).await?;
-        session.set("@source_binlog_checksum", "NONE").await?;
-        let purged = session.gtid_position("gtid_purged").await?.as_set().cloned().unwrap_or_default();
-        let framing = Framing::new(Dialect::MySql, after.as_offset(), purged);
-        let request = BinlogStreamRequest::new(id);
-        let Some(place) = after.as_offset() else {
-            return Self::open(
-                session,
-                request.with_gtid().with_gtid_set(after.as_set().map_or(Vec::new(), sids)),
-                framing,
-            )
-            .await;
+    pub(super) async fn of_mysql(mut wire: Wire, id: u32, after: &GtidPosition, purged: GtidSet) -> Result<Self> {
+        // These are the names from 8.0.26 on.
+        wire.set("@source_heartbeat_period", HEARTBEAT.as_nanos() as u64).await?;
+        wire.set("@source_binlog_checksum", "NONE").await?;
+        let request = BinlogRequest::new(id);
+        let request = match after.as_offset() {
+            Some(place) => request.with_filename(place.file_name().into_bytes()).with_pos(place.offset),
+            None => request.with_use_gtid(true).with_sids(after.as_set().map_or(Vec::new(), sids)),
         };
-        let name = place.file_name();
-        Self::open(session, request.with_filename(name.as_bytes()).with_pos(place.offset.into()), framing).await
+        Self::open(wire, request, Framing::new(Dialect::MySql, after.as_offset(), purged)).await
     }
 
-    async fn open(mut session: Session, request: BinlogStreamRequest<'_>, framing: Framing) -> Result<Self> {
-        session.set("@master_heartbeat_period", HEARTBEAT.as_nanos() as u64).await?;
-        let events = within(SILENCE, session.0.get_binlog_stream(request.with_hostname(b"ddlgate"))).await?;
-        let mut stream = Self { events, framing, read_ahead: VecDeque::new() };
+    async fn open(mut wire: Wire, request: BinlogRequest<'_>, framing: Framing) -> Result<Self> {
+        wire.set("@master_heartbeat_period", HEARTBEAT.as_nanos() as u64).await?;
+        // Any value says that the reader can take checksums. This one holds until the first file gives its own.
+        wire.set("@master_binlog_checksum", "NONE").await?;
+        wire.command(&ComRegisterSlave::new(request.server_id()).with_hostname(&b"ddlgate"[..])).await?;
+        wire.expect_ok().await?;
+        wire.command(&request.as_cmd()).await?;
+        let mut stream = Self { wire, unpacker: Unpacker::default(), framing, read_ahead: VecDeque::new() };
         // A position that the server cannot serve shows only in place of the first event.
         let first = stream.receive().await?;
         stream.read_ahead.push_back(first);
@@ -99,8 +94,14 @@ impl Stream {
             if let Some(event) = self.framing.pop() {
                 return Ok(event);
             }
-            let event = within(SILENCE, async { self.events.next().await.transpose() }).await.map_err(explained)?;
-            self.framing.push(event.ok_or_else(|| Error::Disconnected("the source ended the stream".into()))?);
+            let event = if self.unpacker.is_inflating() {
+                // A large transaction must not keep a signal waiting.
+                consume_budget().await;
+                self.unpacker.inflate()
+            } else {
+                self.unpacker.unpack(self.wire.event().await.map_err(explained)?)
+            };
+            self.framing.push(event);
         }
     }
 }

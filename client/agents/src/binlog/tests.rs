@@ -1,13 +1,13 @@
 //! The reader, on recorded logs.
 
 use ddlgate_sql::Dialect;
-use mysql_common::binlog::{BinlogFile, consts::BinlogVersion};
 
 use super::{
     Unreadable,
     bookmark::Bookmark,
     framing::Framing,
     reader::{Change, Entry, Reader},
+    unpack::Unpacker,
 };
 
 use crate::charsets::Charsets;
@@ -18,9 +18,14 @@ fn recorded(name: &str) -> Vec<u8> {
 
 fn read(files: &[Vec<u8>]) -> (Reader, Result<Vec<Entry>, Unreadable>) {
     let mut reader = Reader::new(Default::default(), Charsets::default());
-    let events = files.iter().flat_map(|file| BinlogFile::new(BinlogVersion::Version4, &file[..]).unwrap());
-    let mut framing = Framing::new(Dialect::MariaDb, None, Default::default());
-    events.for_each(|event| framing.push(event.unwrap()));
+    let (mut unpacker, mut framing) = (Unpacker::default(), Framing::new(Dialect::MariaDb, None, Default::default()));
+    for file in files {
+        let mut rest = bytes::Bytes::copy_from_slice(&file[4..]);
+        while let Some(length) = rest.get(9..13) {
+            let event = rest.split_to(u32::from_le_bytes(length.try_into().unwrap()) as usize);
+            framing.push(unpacker.unpack(event));
+        }
+    }
     let entries: Result<Vec<_>, _> = std::iter::from_fn(|| framing.pop()).map(|event| reader.read(&event)).collect();
     (reader, entries.map(|entries| entries.concat()))
 }

@@ -43,7 +43,7 @@ impl Snapshot {
         let (wanted, database) = (skeleton(&statement.sql), statement.database.to_lowercase());
         let has_text = |worker: &Worker| {
             let may_be_cut = worker.text.len() >= MAYBE_CUT_FROM_BYTES;
-            let mut readings = charsets::readings(&worker.text).map(|text| skeleton(&text));
+            let mut readings = charsets::readings(&worker.text, &statement.sql).map(|text| skeleton(&text));
             readings.any(|shown| if may_be_cut { wanted.starts_with(&shown) } else { wanted == shown })
         };
         let workers = self.threads.workers.iter();

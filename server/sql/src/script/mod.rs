@@ -18,12 +18,14 @@ pub fn text_with_hex_literals(mut sql: &[u8]) -> Option<String> {
     while !sql.is_empty() {
         let unit = sql.split_off(..split::unit_len(sql, syntax)?)?;
         let line = || text.rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
-        let is_binary =
-            |line: &[u8]| ["binary", "blob"].iter().any(|kind| String::from_utf8_lossy(line).contains(kind));
+        let is_binary = |line: &[u8]| {
+            ["binary", "blob"].iter().any(|kind| String::from_utf8_lossy(line).to_lowercase().contains(kind))
+        };
         match unit {
             [b'\'', inner @ .., b'\''] if str::from_utf8(inner).is_err() && is_binary(line()) => {
                 let digits: String = unescaped(inner).map(|byte| format!("{byte:02x}")).collect();
-                text.extend(format!("x'{digits}'").bytes());
+                let gap = if text.last().is_some_and(u8::is_ascii_alphanumeric) { " " } else { "" };
+                text.extend(format!("{gap}x'{digits}'").bytes());
             }
             _ => text.extend(unit),
         }
