@@ -86,3 +86,14 @@ pub(crate) fn copy_data(from: &Path, to: &Path) {
     // It holds MySQL's server_uuid, which no two servers may share.
     let _ = fs::remove_file(to.join("auto.cnf"));
 }
+
+/// Makes a test of each of these async functions, which take a [`Flavor`] and are in the parent module.
+#[macro_export]
+macro_rules! on_flavor {
+    ($flavor:expr, $($test:ident),+ $(,)?) => {$(
+        #[tokio::test]
+        async fn $test() {
+            super::$test($flavor).await;
+        }
+    )+};
+}

@@ -5,17 +5,20 @@ mod authority;
 mod browser;
 mod chain;
 pub mod changefeed;
+mod churn;
 mod flavor;
 mod gate;
 mod mariadb;
 mod process;
 mod tail;
+mod verify;
 
 use std::time::{Duration, Instant};
 
 pub use authority::Authority;
 pub use browser::{Browser, web_client};
 pub use chain::{ALTER, Chain, Window};
+pub use churn::{CHURNED_TABLES, under_ddls};
 pub use flavor::Flavor;
 pub use gate::{FEED, Gate, PASSWORD};
 pub use mariadb::MariaDb;

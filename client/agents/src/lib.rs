@@ -3,6 +3,7 @@
 
 pub mod binlog;
 mod charsets;
+mod create_text;
 mod database;
 mod dictionary;
 pub mod dump;

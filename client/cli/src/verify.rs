@@ -14,7 +14,7 @@ pub struct Args {
     #[arg(long, env = "DDLGATE_FEED")]
     feed: String,
     /// The feed's primary or any of its replicas, as mysql://USER@HOST:PORT
-    #[arg(long, value_name = "URL")]
+    #[arg(long, env = "DDLGATE_SERVER", hide_env_values = true, value_name = "URL")]
     server: String,
     /// Compare only this database. Can be repeated [default: all but the server's own]
     #[arg(long, value_name = "NAME")]

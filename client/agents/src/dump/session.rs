@@ -8,7 +8,8 @@ use ddlgate_sql::{
     script::{self, Assigned, Command},
 };
 
-use crate::{charsets, database::for_parser};
+use super::Error;
+use crate::{charsets, create_text, database::for_parser};
 
 /// A dump saves settings under these names, and puts them back after a table or at its very end.
 const SAVED_SETTINGS: [&str; 4] = ["@old_sql_mode", "@old_character_set_client", "@old_sql_notes", "@saved_cs_client"];
@@ -24,6 +25,7 @@ pub(super) struct DumpSession {
     /// There was a header, and nothing since that only an ending has.
     awaits_footer: bool,
     pub positions: BTreeSet<String>,
+    pub file_positions: BTreeSet<String>,
 }
 
 impl DumpSession {
@@ -36,6 +38,7 @@ impl DumpSession {
             to_put_back: BTreeSet::new(),
             awaits_footer: false,
             positions: BTreeSet::new(),
+            file_positions: BTreeSet::new(),
         }
     }
 
@@ -45,6 +48,16 @@ impl DumpSession {
 
     pub fn awaits_ending(&self) -> bool {
         self.awaits_footer || !self.to_put_back.is_empty()
+    }
+
+    /// Whether mysqldump's own lines stand around the statement at hand.
+    pub fn is_as_a_server_printed_it(&self) -> bool {
+        self.to_put_back.contains("@saved_cs_client")
+    }
+
+    /// Empty if the dump does not say.
+    pub fn server_version(&self) -> &str {
+        self.variable("version")
     }
 
     pub fn set(&mut self, assignments: Vec<(String, Assigned)>) {
@@ -69,10 +82,14 @@ impl DumpSession {
     }
 
     /// The header names the database and the server's version, and the position may be a statement in a comment.
-    pub fn note_comment(&mut self, comment: &str) {
+    pub fn note_comment(&mut self, comment: &str) -> Result<(), Error> {
         let text = comment.trim_start_matches(['-', '#', '/', '*']).trim_end_matches(['*', '/']).trim();
         if text.starts_with("MySQL dump ") || text.starts_with("MariaDB dump ") {
-            self.awaits_footer = true;
+            if std::mem::replace(&mut self.awaits_footer, true) {
+                return Err(Error::NoEnding);
+            }
+        } else if text.starts_with("Connecting to ") && text.ends_with("...") {
+            return Err(Error::Verbose);
         } else if text.starts_with("Dump completed") {
             self.awaits_footer = false;
         } else if let Some(version) = text.strip_prefix("Server version") {
@@ -86,6 +103,18 @@ impl DumpSession {
                 }
             }
         }
+        self.note_file_position(text);
+        Ok(())
+    }
+
+    /// `CHANGE MASTER TO MASTER_LOG_FILE='bin.000001', MASTER_LOG_POS=4`, or the same in newer words.
+    pub fn note_file_position(&mut self, text: &str) {
+        let read = || {
+            let (file, rest) = text.strip_prefix("CHANGE ")?.split_once("_LOG_FILE='")?.1.split_once('\'')?;
+            let offset = rest.split_once("_LOG_POS=")?.1.split(|letter: char| !letter.is_ascii_digit()).next()?;
+            Some(format!("{file}:{offset}"))
+        };
+        self.file_positions.extend(read());
     }
 
     /// An editor that saves a dump as UTF-8 leaves its SET NAMES alone.
@@ -100,19 +129,12 @@ impl DumpSession {
 
     pub fn statement(&self, sql: &str) -> Statement {
         // A server escapes every line break in a literal, so these come from a transfer or an editor.
-        let mut statement = Statement::new(sql.trim().replace("\r\n", "\n")).in_database(&self.database);
+        let mut statement =
+            create_text::to_import(&self.database, &sql.trim().replace("\r\n", "\n"), self.server_version());
         statement.sql_mode = self.variable("sql_mode").into();
         // Without a SET, a TIMESTAMP default is in the zone of a server that we do not know.
         statement.time_zone =
             Some(self.variable("time_zone")).filter(|zone| !zone.is_empty()).unwrap_or("SYSTEM").into();
-        // A dump spells out every default, so none may be added.
-        let variables = [
-            ("explicit_defaults_for_timestamp", "ON"),
-            ("foreign_key_checks", "OFF"),
-            ("version", self.variable("version")),
-        ];
-        let known = variables.into_iter().filter(|(_, value)| !value.is_empty());
-        statement.variables = known.map(|(name, value)| (name.into(), value.into())).collect();
         statement
     }
 

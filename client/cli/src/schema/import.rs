@@ -1,7 +1,7 @@
 //! `ddlgate schema import`.
 
 use std::{
-    collections::HashMap,
+    collections::HashSet,
     fs::File,
     io,
     path::{Path, PathBuf},
@@ -10,11 +10,12 @@ use std::{
 
 use ddlgate_agents::dump::{self, Dump, Kind};
 use ddlgate_client::{
-    Client, Statement,
-    proto::{GetStatusResponse, TableState},
+    Client, Dialect, Statement,
+    proto::{GetStatusResponse, TableState, TableVersion},
 };
 use serde_json::json;
 
+use super::show::{name_of, table_of};
 use crate::{
     Result,
     output::Report,
@@ -29,8 +30,8 @@ pub struct Args {
     /// The feed
     #[arg(long, env = "DDLGATE_FEED")]
     feed: String,
-    /// Where the tables were as the dump has them [default: the dump's GTID position, else the stable watermark]
-    #[arg(long)]
+    /// Where the tables were as the dump has them [default: the dump's own position, else the stable watermark]
+    #[arg(long, visible_alias = "at")]
     position: Option<String>,
     /// The database of a dump that has no USE statement [default: the one in its header]
     #[arg(long, value_name = "NAME")]
@@ -38,7 +39,7 @@ pub struct Args {
     /// Why, for the audit log [default: the file's name]
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
-    /// Only check that the coordinator would take it
+    /// Only print the statements, and check that the coordinator would take them
     #[arg(long)]
     dry_run: bool,
     /// The output of mysqldump --no-data or the like, plain or gzipped, or - for standard input
@@ -48,48 +49,50 @@ pub struct Args {
 pub async fn run(client: &Client, args: Args) -> Result<Report> {
     let status = client.status(&args.feed).await?;
     let dump = read(&args, &status).map_err(|error| format!("cannot import {:?}: {error}", args.file))?;
-    if let Some(name) =
-        args.database.as_ref().filter(|name| !dump.definitions.iter().any(|one| one.name.database == **name))
-    {
-        return Err(
-            format!("the dump names its own databases, and {name:?} is none of them; leave out --database").into()
-        );
+    let is_in_dump = |name: &&String| dump.definitions.iter().any(|one| one.name.database == **name);
+    if let Some(name) = args.database.as_ref().filter(|name| !is_in_dump(name)) {
+        return Err(format!("the dump names its own databases, and {name:?} is not one; leave out --database").into());
     }
     let (position, chosen_by) = choose_position(&args, &dump, &status)?;
-    let statements: Vec<Statement> = dump.definitions.iter().map(|one| one.statement.clone()).collect();
     let client = client.clone().with_patience(PATIENCE);
+    let statements: Vec<Statement> = dump.definitions.iter().map(|one| one.statement.clone()).collect();
     let reason = args.reason.clone().unwrap_or_else(|| format!("import of {}", args.file.display()));
     let repair = if args.dry_run { client.preview_repair(&args.feed) } else { client.repair(&args.feed, &reason) };
     repair.set_schema(position, &statements).await?;
 
-    let count = |kind| dump.definitions.iter().filter(|one| one.kind == kind).count();
-    let counts = [("database", Kind::Database), ("table", Kind::Table), ("view", Kind::View)]
-        .map(|(noun, kind)| (noun, count(kind)));
-    let listed = counts.iter().filter(|(_, count)| *count > 0);
-    let listed: Vec<String> =
-        listed.map(|(noun, count)| format!("{count} {noun}{}", if *count == 1 { "" } else { "s" })).collect();
-    let shown = Positions::of(&status).show(position, "");
-    let verb = if args.dry_run { "would import" } else { "imported" };
-    let mut lines = vec![format!("{verb} {} at {shown}, {chosen_by}", listed.join(", "))];
-
+    let (mut lines, mut unknown) = (Vec::new(), Vec::new());
     let stable = client.status(&args.feed).await?.stable_watermark;
-    let is_stable = position <= stable && !args.dry_run;
-    let unknown =
-        if is_stable { unknown_tables(&client, &args.feed, &status, &dump, position).await? } else { Vec::new() };
-    lines.extend(unknown.iter().map(|(database, table, why)| format!("{database}.{table} is unknown: {why}")));
-    if position > stable {
-        lines.push(format!("it takes effect when the stable watermark, now at {stable}, gets there; `ddlgate schema show` then lists any unknown tables"));
+    if args.dry_run {
+        lines.extend(statements.iter().flat_map(as_script));
+    } else if position <= stable {
+        unknown = unknown_among(&dump, client.tables(&args.feed, "", position).await?, status.ignore_name_case);
     }
-    let unknown =
-        unknown.iter().map(|(database, table, why)| json!({"database": database, "table": table, "why": why}));
+
+    let [databases, tables, views] = [Kind::Database, Kind::Table, Kind::View]
+        .map(|kind| dump.definitions.iter().filter(|one| one.kind == kind).count());
+    let counts = [(databases, "database"), (tables, "table"), (views, "view")].into_iter().filter(|(n, _)| *n > 0);
+    let counts: Vec<String> = counts.map(|(n, noun)| format!("{n} {noun}{}", if n == 1 { "" } else { "s" })).collect();
+    let done = if args.dry_run { "would import" } else { "imported" };
+    let shown = Positions::of(&status).show(position, "");
+    lines.push(format!("{done} {} at {shown}, {chosen_by}", counts.join(", ")));
+    if position > stable {
+        lines.push(format!("it takes effect when the stable watermark, now at {stable}, gets there"));
+    }
+    lines.extend(unknown.iter().map(|one| format!("{} is unknown: {}", name_of(&one.table), one.why_unknown)));
+    lines.extend(dump.doubts.iter().map(|doubt| format!("warning: {doubt}")));
+    let unknown = unknown.iter().map(|one| {
+        let table = table_of(&one.table);
+        json!({"database": table.database, "table": table.name, "why": one.why_unknown})
+    });
     let json = json!({
         "feed": args.feed,
         "position": position.to_string(),
-        "in_effect": is_stable,
-        "databases": counts[0].1,
-        "tables": counts[1].1,
-        "views": counts[2].1,
+        "in_effect": position <= stable && !args.dry_run,
+        "databases": databases,
+        "tables": tables,
+        "views": views,
         "unknown": unknown.collect::<Vec<_>>(),
+        "warnings": dump.doubts,
     });
     Ok(Report { lines, json })
 }
@@ -100,54 +103,46 @@ fn read(args: &Args, status: &GetStatusResponse) -> std::result::Result<Dump, du
     dump::read(input, status.dialect(), args.database.as_deref())
 }
 
-fn choose_position(args: &Args, dump: &Dump, status: &GetStatusResponse) -> Result<(u64, &'static str)> {
-    let own: Vec<&String> = dump.positions.iter().collect();
-    let (position, chosen_by) = match (&args.position, own.as_slice()) {
-        (Some(text), _) => (positions::parse(status.dialect(), text)?, "as --position says"),
-        (None, [text]) => {
-            let position = positions::parse(status.dialect(), text);
-            (
-                position.map_err(|error| format!("the dump's own position will not do: {error} with --position"))?,
-                "the dump's own position",
-            )
-        }
-        (None, []) => (status.stable_watermark, "the stable watermark"),
-        (None, _) => {
-            return Err("the file joins dumps of several positions; import them one by one, or give --position".into());
-        }
-    };
-    match position {
-        // The coordinator would take it for the stable watermark.
-        0 if status.stable_watermark > 0 || args.position.is_some() => {
-            Err("positions begin at 1; give --position 1 for the tables that predate the whole log".into())
-        }
-        0 => {
-            Err("the feed has not begun, and the dump has no position; give --position, or start the producer first"
-                .into())
-        }
-        _ => Ok((position, chosen_by)),
-    }
+fn as_script(statement: &Statement) -> Vec<String> {
+    let heading = (!statement.database.is_empty()).then(|| format!("-- in {}", statement.database));
+    heading.into_iter().chain(format!("{};", statement.sql).lines().map(String::from)).collect()
 }
 
-/// Each with its database, and why.
-async fn unknown_tables(
-    client: &Client,
-    feed: &str,
-    status: &GetStatusResponse,
-    dump: &Dump,
-    position: u64,
-) -> Result<Vec<(String, String, String)>> {
-    let versions = client.tables(feed, "", position).await?.into_iter();
-    let unknown = versions.filter(|version| version.state() == TableState::Unknown);
-    let mut why: HashMap<_, _> = unknown
-        .filter_map(|version| Some((version.table?, version.why_unknown)))
-        .map(|(table, why)| ((table.database, table.name), why))
-        .collect();
-    let fold = |name: &String| if status.ignore_name_case { name.to_lowercase() } else { name.clone() };
-    let names = dump.definitions.iter().map(|one| &one.name);
-    Ok(names
-        .filter_map(|table| {
-            Some((table.database.clone(), table.name.clone(), why.remove(&(fold(&table.database), fold(&table.name)))?))
-        })
-        .collect())
+fn choose_position(args: &Args, dump: &Dump, status: &GetStatusResponse) -> Result<(u64, &'static str)> {
+    let own = if counts_in_files(status) { &dump.file_positions } else { &dump.positions };
+    let (position, chosen_by) = match (&args.position, Vec::from_iter(own).as_slice()) {
+        (Some(text), _) => (positions::parse(status.dialect(), text)?, "as --position says"),
+        (None, []) => (status.stable_watermark, "the stable watermark"),
+        (None, [text]) => match positions::parse(status.dialect(), text) {
+            Ok(position) => (position, "the dump's own position"),
+            Err(error) => return Err(format!("the dump's own position will not do: {error}, with --position").into()),
+        },
+        (None, _) => return Err("the file joins dumps of several positions; import them one by one".into()),
+    };
+    let beginning = status.initial_watermark;
+    if position < beginning {
+        let both = format!("the dump is of position {position}, and the feed begins at {beginning}");
+        return Err(format!("{both}; make a new dump, or if no DDL ran in between give --position {beginning}").into());
+    }
+    // The coordinator would take it for the stable watermark.
+    if position == 0 && status.stable_watermark > 0 {
+        return Err("positions begin at 1; give --position 1 for the tables that predate the whole log".into());
+    }
+    Ok((position, chosen_by))
+}
+
+/// Whether the feed is of a MySQL without GTIDs. A file's name has a dot before its number, and a GTID set has none.
+fn counts_in_files(status: &GetStatusResponse) -> bool {
+    status.dialect() == Dialect::Mysql && status.producers.iter().any(|one| one.source_position.contains('.'))
+}
+
+fn unknown_among(dump: &Dump, mut tables: Vec<TableVersion>, ignores_name_case: bool) -> Vec<TableVersion> {
+    let fold = |name: &String| if ignores_name_case { name.to_lowercase() } else { name.clone() };
+    let dumped: HashSet<_> =
+        dump.definitions.iter().map(|one| (fold(&one.name.database), fold(&one.name.name))).collect();
+    tables.retain(|one| {
+        let table = table_of(&one.table);
+        one.state() == TableState::Unknown && dumped.contains(&(table.database, table.name))
+    });
+    tables
 }

@@ -74,7 +74,7 @@ impl Run<Position> for SetSchema {
         let described = describe_all(&self.statements, state.header())?;
         let stable = state.stable_watermark();
         let position = if self.position == Position::ZERO { stable } else { self.position };
-        if position < state.header().initial_watermark {
+        if position < state.beginning() {
             let problem = "is below the feed's initial watermark; give a later one, or start a new feed there";
             return Err(Error::invalid("position", problem));
         }
@@ -149,7 +149,7 @@ impl State {
             (Some(before), Some(after)) if !have_the_same_rows(&before, &after) => {
                 return Err(Error::ConflictingImport { name: what.to_string(), position });
             }
-            (Some(before), after) if after.is_none() || !before.options.collation.charset.is_empty() => {
+            (Some(before), after) if !after.as_ref().is_some_and(|after| only_adds_to(&before, after)) => {
                 self.roll_back_to(savepoint);
             }
             _ => self.store_import(position, what, statement, &OPERATOR),
@@ -158,13 +158,25 @@ impl State {
     }
 }
 
-/// A dump spells widths, collations and expressions otherwise than the DDL did.
+/// Whether the import gives a character set that was not known, and loses no label.
+fn only_adds_to(known: &Table, imported: &Table) -> bool {
+    let mut pairs = known.columns.iter().zip(&imported.columns);
+    known.options.collation.charset.is_empty() && pairs.all(|(a, b)| a.data_type.labels == b.data_type.labels)
+}
+
+/// A dump spells widths, collations and expressions otherwise than the DDL did, and has a "?" for a 4-byte character.
 fn have_the_same_rows(known: &Table, imported: &Table) -> bool {
+    let printed = |label: &str| label.replace(|letter: char| letter.len_utf8() == 4, "?");
     let agree = |(known, imported): (&Arc<Column>, &Arc<Column>)| {
         let (ours, theirs) = (&known.data_type, &imported.data_type);
         let charsets = [&known.collation.charset, &imported.collation.charset];
-        (&known.name, known.nullable, &ours.name, ours.unsigned, &ours.labels)
-            == (&imported.name, imported.nullable, &theirs.name, theirs.unsigned, &theirs.labels)
+        (&known.name, known.nullable, &ours.name, ours.unsigned, ours.labels.len())
+            == (&imported.name, imported.nullable, &theirs.name, theirs.unsigned, theirs.labels.len())
+            && ours
+                .labels
+                .iter()
+                .zip(theirs.labels.iter())
+                .all(|(label, shown)| label == shown || printed(label) == **shown)
             && (charsets[0] == charsets[1] || charsets.iter().any(|charset| charset.is_empty()))
     };
     known.columns.len() == imported.columns.len() && known.columns.iter().zip(&imported.columns).all(agree)

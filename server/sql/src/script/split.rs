@@ -1,6 +1,6 @@
 //! Cuts a script into statements, as the `mysql` client does. It holds one statement in memory at a time.
 
-use std::io::{self, BufRead};
+use std::io::{self, BufRead, Read};
 
 use crate::Session;
 use crate::lexer::comment::{self, Comment};
@@ -10,6 +10,10 @@ use crate::session::Syntax;
 /// How the messages begin that end up in a dump whose standard error was redirected too.
 const TOOL_MESSAGES: [&str; 7] =
     ["mysqldump:", "mysqldump.exe:", "mariadb-dump:", "mariadb-dump.exe:", "mysqlpump:", "warning:", "info:"];
+/// The second line of a warning about GTIDs.
+const WARNING_GOES_ON: &[u8] = b"In order to ensure a consistent backup";
+/// No server takes a longer statement.
+const STATEMENT_BYTES: u64 = 1 << 30;
 const PASSWORD_PROMPT: &[u8] = b"Enter password:";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -113,7 +117,12 @@ impl<R: BufRead> Script<R> {
     fn read_more(&mut self) -> io::Result<bool> {
         self.buffer.drain(..std::mem::take(&mut self.at));
         let before = self.buffer.len();
-        while self.input.read_until(b'\n', &mut self.buffer)? > 0 && self.buffer.len() <= 2 * before {}
+        let mut input = self.input.by_ref().take(STATEMENT_BYTES.saturating_sub(before as u64));
+        while input.read_until(b'\n', &mut self.buffer)? > 0 && self.buffer.len() <= 2 * before {}
+        if input.limit() == 0 {
+            let problem = format!("what begins on line {} is longer than 1 GiB, and so is no statement", self.line);
+            return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
+        }
         Ok(self.buffer.len() > before)
     }
 }
@@ -144,5 +153,6 @@ fn starts_with_word(text: &[u8], word: &str) -> bool {
 fn is_message(text: &[u8]) -> bool {
     let first_word = text.split(u8::is_ascii_whitespace).next().unwrap_or_default();
     let name = first_word.rsplit(|byte| matches!(byte, b'/' | b'\\')).next().unwrap_or_default();
-    !text.starts_with(b"/*") && TOOL_MESSAGES.iter().any(|start| name.eq_ignore_ascii_case(start.as_bytes()))
+    text.starts_with(WARNING_GOES_ON)
+        || !text.starts_with(b"/*") && TOOL_MESSAGES.iter().any(|start| name.eq_ignore_ascii_case(start.as_bytes()))
 }

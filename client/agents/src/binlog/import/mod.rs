@@ -4,9 +4,9 @@ mod definition;
 mod snapshot;
 mod touches;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use ddlgate_client::{Client, Reason, Statement, proto::TableState};
+use ddlgate_client::{Client, Reason, proto::TableState};
 use tokio::time::Instant;
 
 use self::{
@@ -15,7 +15,7 @@ use self::{
 };
 use super::{Options, bookmark::Bookmark, reporter::Reporter};
 use crate::{
-    Error, GtidPosition, POSITIONS_PER_TRANSACTION,
+    Error, GtidPosition, POSITIONS_PER_TRANSACTION, create_text,
     dictionary::{Dictionary, GRANT},
     error::Result,
 };
@@ -23,6 +23,7 @@ use crate::{
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 const NAMES_PER_LOG_LINE: usize = 20;
+const STATEMENTS_PER_BATCH: usize = 1_000;
 
 pub(super) struct Importer<'a> {
     client: &'a Client,
@@ -141,28 +142,32 @@ impl<'a> Importer<'a> {
             Ok((snapshot, at))
         };
         match taken.await {
-            // Nothing is known to hold before such an event. If the feed begins before it, the producer stops there.
-            Err(Error::Unreadable { .. }) => {
-                self.next_round = Some(Instant::now() + self.next_pause());
-                Ok(None)
-            }
-            snapshot => snapshot.map(Some),
+            // Healing must not stop for an import. If the feed itself needs the event or the file, the producer stops there.
+            Err(Error::Unreadable { problem, .. }) => self.put_off(&problem.to_string()),
+            Err(Error::Database { message, .. }) => self.put_off(&message),
+            snapshot => return snapshot.map(Some),
         }
+        Ok(None)
+    }
+
+    fn put_off(&mut self, cause: &str) {
+        self.warn_once(format!("cannot import schemas for now: {}", printable(cause)));
+        self.next_round = Some(Instant::now() + self.next_pause().max(FIRST_PAUSE));
     }
 
     async fn send(&mut self, reporter: &mut Reporter, position: u64, all: Definitions) -> Result<()> {
-        let Definitions { statements, views, mut unreadable, unsettled } = all;
+        let Definitions { server_version, mut statements, views, mut unreadable, unsettled } = all;
         let tables = statements.iter().filter(|((_, table), _)| !table.is_empty()).count();
-        let views = views.into_iter().map(|name| (definition::view(&name), name));
-        let (statements, names): (Vec<Statement>, Vec<Name>) =
-            statements.into_iter().map(|(name, statement)| (statement, name)).chain(views).unzip();
-        let mut stretches = vec![(0, statements.len())];
-        while let Some((first, end)) = stretches.pop().filter(|(first, end)| first < end) {
-            match reporter.import(position, &statements[first..end]).await {
-                Ok(()) => {}
-                Err(error) if !is_about_a_statement(&error) => return Err(error.into()),
-                Err(error) if end - first == 1 => unreadable.push((names[first].clone(), error.to_string())),
-                Err(_) => stretches.extend([(first.midpoint(end), end), (first, first.midpoint(end))]),
+        statements.extend(views.into_iter().map(|name| (name.clone(), create_text::view(&name.1).into())));
+        let mut batches: Vec<_> = statements.chunks(STATEMENTS_PER_BATCH).rev().collect();
+        while let Some(batch) = batches.pop() {
+            let to_import =
+                |((database, _), sql): &(Name, Arc<str>)| create_text::to_import(database, sql, &server_version);
+            match (reporter.import(position, &batch.iter().map(to_import).collect::<Vec<_>>()).await, batch) {
+                (Ok(()), _) => tracing::debug!(statements = batch.len(), "sent a batch"),
+                (Err(error), _) if !is_about_a_statement(&error) => return Err(error.into()),
+                (Err(error), [(name, _)]) => unreadable.push((name.clone(), error.to_string())),
+                (Err(_), _) => batches.extend(batch.chunks(batch.len().div_ceil(2)).rev()),
             }
         }
         // This tells the client that the refusals are dealt with.
@@ -170,8 +175,11 @@ impl<'a> Importer<'a> {
         if !statements.is_empty() {
             tracing::info!(tables, position, "imported schemas");
         }
-        for (name, why) in &unreadable {
-            self.warn_once(format!("skipped the schema of {}: {}", show(name), why.escape_debug()));
+        if unreadable.len() > NAMES_PER_LOG_LINE {
+            self.warn_once(format!("skipped the schemas of {} tables; `ddlgate verify` lists them", unreadable.len()));
+        }
+        for (name, why) in unreadable.iter().take(NAMES_PER_LOG_LINE) {
+            self.warn_once(format!("skipped the schema of {}: {}", show(name), printable(why)));
         }
         if !unsettled.is_empty() {
             let first: Vec<String> = unsettled.iter().take(NAMES_PER_LOG_LINE).map(show).collect();
@@ -210,6 +218,10 @@ fn is_about_a_statement(error: &ddlgate_client::Error) -> bool {
 }
 
 fn show((database, table): &Name) -> String {
-    let name = if table.is_empty() { format!("database {database}") } else { format!("{database}.{table}") };
-    name.escape_debug().to_string()
+    printable(&if table.is_empty() { format!("database {database}") } else { format!("{database}.{table}") })
+}
+
+/// A name, or a message that quotes one, must not fake a line of the log.
+fn printable(text: &str) -> String {
+    text.escape_debug().to_string().replace("\\\"", "\"").replace("\\'", "'")
 }

@@ -5,10 +5,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
-use ddlgate_client::Statement;
 use tokio::time::Instant;
 
 use super::{
@@ -55,8 +55,9 @@ struct Reading {
 /// What holds at one position.
 #[derive(Default)]
 pub(super) struct Definitions {
+    pub server_version: String,
     /// Databases come before their tables.
-    pub statements: Vec<(Name, Statement)>,
+    pub statements: Vec<(Name, Arc<str>)>,
     pub views: Vec<Name>,
     pub unreadable: Vec<(Name, String)>,
     /// Those that were locked, or that a DDL changed since.
@@ -129,10 +130,10 @@ impl Snapshot {
     }
 
     pub fn definitions_at(&self, position: u64) -> Definitions {
-        let mut all = Definitions::default();
+        let mut all = Definitions { server_version: self.dictionary.version.clone(), ..Definitions::default() };
         for name in self.readings.keys() {
             match self.holding(name, position).filter(|_| position <= self.end.position()) {
-                Some(Found::Definition(statement)) => all.statements.push((name.clone(), (**statement).clone())),
+                Some(Found::Definition(sql)) => all.statements.push((name.clone(), sql.clone())),
                 Some(Found::View) => all.views.push(name.clone()),
                 Some(Found::Unreadable(why)) => all.unreadable.push((name.clone(), why.clone())),
                 Some(Found::Nothing) => {}
@@ -178,11 +179,15 @@ impl Snapshot {
         let locked = all_found.iter().filter(|found| found.is_none()).count();
         for (name, found) in names.iter().zip(all_found) {
             let reading = found.map(|found| {
-                let parents =
-                    if let Found::Definition(sql) = &found { self.touches.parents_in(sql) } else { Vec::new() };
+                let parents = if let Found::Definition(sql) = &found {
+                    self.touches.parents_in(&name.0, sql)
+                } else {
+                    Vec::new()
+                };
                 Reading { after, through: end.position(), found, parents }
             });
-            self.readings.entry(name.clone()).or_default().extend(reading);
+            // Most names have one reading, and a vector that is left to itself makes room for four.
+            self.readings.entry(name.clone()).or_insert_with(|| Vec::with_capacity(1)).extend(reading);
         }
         Ok((end, locked))
     }

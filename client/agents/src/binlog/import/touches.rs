@@ -42,11 +42,13 @@ impl Touches {
         if KEEP_THE_DEFINITION.iter().any(|verb| sql.starts_with(verb)) {
             return;
         }
-        let Some(claims) = claims_of(statement, self.dialect).filter(|claims| !claims.everything) else {
+        let claims = self.claims_of(&statement.sql, &statement.database, &statement.sql_mode);
+        let Some(claims) = claims.filter(|claims| !claims.everything) else {
             return self.of_everything.push(position);
         };
         let may_rename = sql.contains("RENAME") || sql.contains("CHANGE");
-        let is_whole = sql.starts_with("CREATE TABLE") && !sql.contains("LIKE") && !sql.contains("EXISTS");
+        let is_whole =
+            sql.starts_with("CREATE TABLE") && !["LIKE", "EXISTS", "SELECT"].iter().any(|word| sql.contains(word));
         for name in self.tables_among(&claims.changes) {
             if may_rename {
                 self.renames.entry(name.clone()).or_default().push(position);
@@ -63,8 +65,8 @@ impl Touches {
     }
 
     /// The parents of the foreign keys in a CREATE statement.
-    pub fn parents_in(&self, definition: &Statement) -> Vec<Name> {
-        let claims = definition.sql.contains("FOREIGN KEY").then(|| claims_of(definition, self.dialect)).flatten();
+    pub fn parents_in(&self, database: &str, sql: &str) -> Vec<Name> {
+        let claims = sql.contains("FOREIGN KEY").then(|| self.claims_of(sql, database, "")).flatten();
         claims.map(|claims| self.tables_among(&claims.reads)).unwrap_or_default()
     }
 
@@ -93,9 +95,8 @@ impl Touches {
         let tables = objects.iter().filter(|object| object.namespace == Namespace::Table);
         tables.map(|table| self.name(&table.database, &table.name)).collect()
     }
-}
 
-fn claims_of(statement: &Statement, dialect: Dialect) -> Option<Claims> {
-    let session = Session { dialect, database: &statement.database, sql_mode: &statement.sql_mode };
-    ddlgate_sql::claims(&statement.sql, &session, &NO_LIMITS).ok()
+    fn claims_of(&self, sql: &str, database: &str, sql_mode: &str) -> Option<Claims> {
+        ddlgate_sql::claims(sql, &Session { dialect: self.dialect, database, sql_mode }, &NO_LIMITS).ok()
+    }
 }
