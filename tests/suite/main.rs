@@ -9,6 +9,7 @@ mod client;
 mod compaction;
 mod completions;
 mod data_directory;
+mod differential;
 mod docs;
 mod dumps;
 mod guard;

@@ -27,8 +27,9 @@ pub(crate) enum Statement<'a> {
     },
     TruncateTable(Name<'a>),
     Index(IndexStatement<'a>),
-    /// ANALYZE, OPTIMIZE or REPAIR.
+    /// ANALYZE or REPAIR.
     MaintainTables(Vec<Name<'a>>),
+    OptimizeTables(Vec<Name<'a>>),
     /// FLASHBACK to a point in time.
     RewindTables(Vec<Name<'a>>),
     /// FLASHBACK or RECOVER of a table that was dropped or truncated.

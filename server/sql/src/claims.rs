@@ -9,7 +9,7 @@ pub enum Namespace {
     Procedure,
     Function,
     Event,
-    /// A package together with its body.
+    /// A package together with its body, or one of MySQL's libraries.
     Package,
 }
 

@@ -45,7 +45,7 @@ impl Resolver<'_> {
             | Statement::Index(IndexStatement { table, .. })
             | Statement::RestoreTable { table, new_name: None } => self.change(Namespace::Table, [table])?,
             // ANALYZE needs no lock that an ALTER holds. MariaDB logs the others even if they gave up waiting for it.
-            Statement::MaintainTables(tables) => {
+            Statement::MaintainTables(tables) | Statement::OptimizeTables(tables) => {
                 self.change(Namespace::Table, tables)?;
                 self.claims.runs_beside_alter = true;
             }

@@ -8,7 +8,7 @@ use support::{LIMITS, cases};
 #[test]
 fn statements_have_their_expected_claims() {
     let mut failures = Vec::new();
-    for case in cases() {
+    for case in cases("cases") {
         for session in case.sessions() {
             let actual = describe(claims(&case.sql, &session, &LIMITS));
             if actual != case.expected {
@@ -21,7 +21,7 @@ fn statements_have_their_expected_claims() {
 
 #[test]
 fn is_ddl_agrees() {
-    for case in cases() {
+    for case in cases("cases") {
         let expected = !["NotDdl", "Empty"].contains(&case.expected.as_str());
         for session in case.sessions() {
             assert_eq!(is_ddl(&case.sql, &session), expected, "{}", case.sql);

@@ -1,10 +1,13 @@
 //! Damaged statements never cause a panic, and their results keep the promises of the API.
 
+#[path = "support/memory.rs"]
+mod memory;
 #[expect(dead_code, reason = "the expected claims do not hold for a damaged statement")]
 mod support;
 
 use ddlgate_sql::{Claims, Error, Session, claims, is_ddl};
 use fastrand::Rng;
+use memory::Memory;
 use support::{LIMITS, cases};
 
 #[rustfmt::skip]
@@ -18,7 +21,7 @@ const MODES: &[&str] = &["", "ANSI", "NO_BACKSLASH_ESCAPES", "MSSQL", "ORACLE"];
 
 #[test]
 fn every_truncation() {
-    for case in cases() {
+    for case in cases("cases") {
         let session = case.sessions()[0];
         for (end, _) in case.sql.char_indices() {
             check(&case.sql[..end], &session);
@@ -28,7 +31,7 @@ fn every_truncation() {
 
 #[test]
 fn seeded_mutations() {
-    let cases = cases();
+    let cases = cases("cases");
     let mut rng = Rng::with_seed(1);
     for _ in 0..20_000 {
         let case = rng.choice(&cases).unwrap();
@@ -38,6 +41,23 @@ fn seeded_mutations() {
             mutate(&mut sql, donor, &mut rng);
         }
         check(&sql, &Session { sql_mode: rng.choice(MODES).unwrap(), ..rng.choice(case.sessions()).unwrap() });
+    }
+}
+
+#[test]
+fn damaged_definitions() {
+    let scripts = cases("definitions");
+    let mut rng = Rng::with_seed(2);
+    for _ in 0..5_000 {
+        let (script, mut catalog) = (rng.choice(&scripts).unwrap(), Memory::default());
+        let session = rng.choice(script.sessions()).unwrap();
+        for mut sql in script.sql.lines().map(String::from) {
+            if rng.bool() {
+                mutate(&mut sql, &rng.choice(&scripts).unwrap().sql, &mut rng);
+            }
+            let refusal = catalog.apply(&sql, &session).err();
+            assert_eq!(refusal, claims(&sql, &session, &LIMITS).err(), "{sql}");
+        }
     }
 }
 

@@ -84,7 +84,8 @@ impl Differences {
             self.add(Aspect::Type, name, both.map(|column| Some(column.r#type.clone())));
         }
         self.flag(Aspect::Nullability, name, both.map(|column| column.nullable), ["NULL", "NOT NULL"]);
-        if !defaults::agree(dialect, ours, theirs) {
+        // The servers show some default for a generated column, which nothing reads.
+        if ours.generation() == Generation::Unspecified && !defaults::agree(dialect, ours, theirs) {
             self.add(Aspect::Default, name, both.map(|column| defaults::of(column).map(value_text)));
         }
         if ours.on_update.is_empty() != theirs.on_update.is_empty() {
@@ -193,11 +194,19 @@ fn is_row_end(table: &TableSchema, name: &str) -> bool {
 fn index_text(table: &TableSchema, index: &Index) -> String {
     let kind = index.kind();
     let is_unique = matches!(kind, IndexKind::Primary | IndexKind::Unique);
+    // MariaDB shows a length of its own choosing for these.
+    let is_geometry = |name: &str| {
+        let kinds = ["geom", "point", "linestring", "polygon"];
+        let column = table.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name));
+        column.is_some_and(|column| kinds.iter().any(|kind| column.data_type.contains(kind)))
+    };
     let parts = index.parts.iter().filter(|part| !(is_unique && is_row_end(table, &part.column)));
     let parts: Vec<String> = parts
         .map(|part| match part.prefix_length {
             _ if part.column.is_empty() => "an expression".into(),
-            length @ 1.. if is_unique || kind == IndexKind::Plain => format!("{}({length})", part.column),
+            length @ 1.. if (is_unique || kind == IndexKind::Plain) && !is_geometry(&part.column) => {
+                format!("{}({length})", part.column)
+            }
             _ => part.column.clone(),
         })
         .collect();

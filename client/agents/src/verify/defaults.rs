@@ -17,6 +17,10 @@ pub(super) fn read(dialect: Dialect, shown: &str, column: &Column, is_marked_exp
             (Some((text, "")), _) => Kind::Text(text),
             (_, Some((bytes, ""))) => Kind::Binary(bytes),
             _ if shown == "NULL" => Kind::Null(true),
+            // The default of a BLOB or a TEXT is shown as it was written.
+            _ if column.data_type.ends_with("blob") || column.data_type.ends_with("text") => {
+                Kind::Expression(shown.into())
+            }
             _ if shown.parse::<f64>().is_ok() => Kind::Text(shown.into()),
             _ => Kind::Expression(shown.into()),
         };
@@ -47,7 +51,7 @@ pub(super) fn agree(dialect: Dialect, catalog: &Column, live: &Column) -> bool {
             clock_precision(ours).is_some() == clock_precision(theirs).is_some()
         }
         (Some(Kind::Expression(sql)), _) | (_, Some(Kind::Expression(sql))) => {
-            clock_precision(sql).is_none() && !sql.contains("()")
+            clock_precision(sql).is_none() && !sql.to_ascii_lowercase().replace("pi()", "").contains("()")
         }
         (Some(Kind::Text(ours)), Some(Kind::Text(theirs))) => texts_agree(dialect, live, ours, theirs),
         (Some(ours), Some(Kind::Text(theirs))) => {

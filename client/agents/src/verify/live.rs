@@ -123,8 +123,10 @@ impl LiveServer {
                 on_update: on_update.unwrap_or_default().into(),
                 ..Default::default()
             };
-            if default.is_some() {
-                let kind = defaults::read(table.dialect, &text(default), &column, extra.contains("default_generated"));
+            // MySQL shows only the mark for an expression that ALTER COLUMN gave a BLOB.
+            let is_expression = extra.contains("default_generated");
+            if default.is_some() || (is_expression && column.on_update.is_empty()) {
+                let kind = defaults::read(table.dialect, &text(default), &column, is_expression);
                 column.default_value = Some(Value { kind: Some(kind) });
             }
             table.schema.columns.push(column);

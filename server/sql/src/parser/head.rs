@@ -24,8 +24,8 @@ pub(crate) enum Verb {
     Rename,
     Truncate,
     Analyze,
-    /// OPTIMIZE or REPAIR.
-    Rebuild,
+    Optimize,
+    Repair,
     /// FLASHBACK or RECOVER.
     Restore,
 }
@@ -48,8 +48,8 @@ const VERBS: &[(&str, Verb)] = &[
     ("RENAME", Verb::Rename),
     ("TRUNCATE", Verb::Truncate),
     ("ANALYZE", Verb::Analyze),
-    ("OPTIMIZE", Verb::Rebuild),
-    ("REPAIR", Verb::Rebuild),
+    ("OPTIMIZE", Verb::Optimize),
+    ("REPAIR", Verb::Repair),
     ("FLASHBACK", Verb::Restore),
     ("RECOVER", Verb::Restore),
 ];
@@ -68,7 +68,11 @@ const OBJECTS: &[(&str, Object)] = &[
     ("EVENT", Object::Program(Namespace::Event)),
     ("PACKAGE BODY", Object::Program(Namespace::Package)),
     ("PACKAGE", Object::Program(Namespace::Package)),
+    // Only MySQL has libraries, and it has no packages.
+    ("LIBRARY", Object::Program(Namespace::Package)),
     ("TABLESPACE", Object::ServerLevel),
+    ("MASKING POLICY", Object::ServerLevel),
+    ("COMPRESSION_DICTIONARY", Object::ServerLevel),
     ("LOGFILE GROUP", Object::ServerLevel),
     ("RESOURCE GROUP", Object::ServerLevel),
     ("PLACEMENT POLICY", Object::ServerLevel),
@@ -110,7 +114,7 @@ const OTHER_OBJECTS: &[&str] = &["USER", "ROLE", "SERVER", "INSTANCE", "PREPARE"
 #[rustfmt::skip]
 const IDLE_MODIFIERS: &[&str] = &[
     "ONLINE", "OFFLINE", "IGNORE", "AGGREGATE", "UNDO", "GLOBAL", "SESSION", "LOCAL", "NO_WRITE_TO_BINLOG",
-    "INCREMENTAL", "JSON", "RELATIONAL", "DUALITY",
+    "INCREMENTAL", "JSON", "RELATIONAL", "DUALITY", "EXTERNAL", "MATERIALIZED",
 ];
 
 /// Reads up to the object's name. None stands for a statement that is not recognised, and so has to count as DDL.

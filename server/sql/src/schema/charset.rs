@@ -5,6 +5,7 @@ use smol_str::{SmolStr, format_smolstr};
 
 use super::Collation;
 use super::context::Context;
+use crate::Dialect;
 use crate::parser::definition::{Encoding as Written, Why};
 
 /// With the most bytes that a character takes. Without an encoding, only ASCII can be converted.
@@ -111,6 +112,7 @@ pub(super) fn resolve(written: &Written, inherited: &Collation, context: &Contex
         (None, None | Some("default")) => inherited.charset.clone(),
         (None, Some(name)) => find(name).ok_or("it names a character set that is not known")?.0.into(),
     };
+    let inherits_both = !context.since(Dialect::MariaDb, 100_900);
     let name = match collation {
         _ if charset.is_empty() => SmolStr::default(),
         _ if charset == "binary" => charset.clone(),
@@ -119,7 +121,7 @@ pub(super) fn resolve(written: &Written, inherited: &Collation, context: &Contex
         }
         Some(name) => format_smolstr!("{charset}_{name}"),
         None if written.binary => format_smolstr!("{charset}_bin"),
-        None if written.charset.as_deref() == Some("default") && written.collation.is_none() => {
+        None if written.charset.as_deref() == Some("default") && written.collation.is_none() && inherits_both => {
             return Ok(inherited.clone());
         }
         None => default_collation(&charset, context).unwrap_or_default().into(),
@@ -132,4 +134,30 @@ fn default_collation<'a>(charset: &str, context: &Context<'a>) -> Option<&'a str
     let mut pairs = context.variable("character_set_collations").unwrap_or_default().split(',');
     let mapped = pairs.find_map(|pair| pair.trim().strip_prefix(charset)?.strip_prefix('='));
     mapped.or_else(|| context.variable("default_collation_for_utf8mb4").filter(|_| charset == "utf8mb4"))
+}
+
+/// Whether the server is sure to lack a character that the library's encoding lacks. They differ at the edges.
+pub(super) fn lacks_for_sure(charset: &str, letter: char) -> bool {
+    match find(charset) {
+        Some(("utf8mb3" | "ucs2" | "latin1" | "ascii", ..)) => true,
+        Some((_, 1, Some(_))) if letter.is_alphabetic() => true,
+        Some((_, 1, _)) => letter >= '\u{2700}',
+        Some(_) => letter.len_utf16() > 1,
+        None => false,
+    }
+}
+
+/// What a label becomes under CONVERT TO, which keeps its bytes and reads them in the new character set.
+pub(super) fn reread(label: &str, from: &str, to: &str, context: &Context) -> Option<SmolStr> {
+    if from == to || context.is_tidb() || (label.is_ascii() && unit_bytes(from) == 1 && unit_bytes(to) == 1) {
+        return Some(label.into());
+    }
+    let bytes = encode(from, label).filter(|_| unit_bytes(from) == unit_bytes(to))?;
+    if let Some(text) = decode(to, &bytes).filter(|text| encode(to, text).is_some()) {
+        return Some(text.into());
+    }
+    // MariaDB shows a question mark for each byte that is no UTF-8.
+    let marked = bytes.utf8_chunks().map(|chunk| chunk.valid().to_owned() + &"?".repeat(chunk.invalid().len()));
+    let text: String = marked.collect();
+    (context.is_mariadb() && to.starts_with("utf8") && !from.starts_with("utf8")).then(|| text.into())
 }

@@ -13,6 +13,8 @@ pub(super) struct Context<'a> {
     pub implicit_timestamps: bool,
     pub rounds_fractions: bool,
     pub empty_string_is_null: bool,
+    /// A date whose month or day is zero becomes the zero date.
+    pub zeroes_partial_dates: bool,
 }
 
 impl<'a> Context<'a> {
@@ -28,7 +30,7 @@ impl<'a> Context<'a> {
         let version = variable("version").and_then(version_number).unwrap_or(assumed);
         let implicit_timestamps = match (variable("explicit_defaults_for_timestamp"), dialect) {
             (_, Dialect::TiDb) => false,
-            (Some(value), _) => value.eq_ignore_ascii_case("OFF") || value == "0",
+            (Some(value), _) => means_off(value),
             (None, Dialect::MariaDb) => version < 101_000,
             (None, Dialect::MySql) => version < 80_000,
         };
@@ -40,16 +42,29 @@ impl<'a> Context<'a> {
             version,
             implicit_timestamps,
             rounds_fractions: if mariadb { has("TIME_ROUND_FRACTIONAL") } else { !has("TIME_TRUNCATE_FRACTIONAL") },
+            zeroes_partial_dates: has("NO_ZERO_IN_DATE") || has("TRADITIONAL"),
             empty_string_is_null: mariadb && has("EMPTY_STRING_IS_NULL"),
         }
+    }
+
+    pub fn with_explicit_timestamps(&self) -> Self {
+        Self { implicit_timestamps: false, ..*self }
     }
 
     pub fn variable(&self, name: &str) -> Option<&'a str> {
         self.execution.variables.get(name).map(|value| value.as_str()).filter(|value| !value.is_empty())
     }
 
+    pub fn is_off(&self, name: &str) -> bool {
+        self.variable(name).is_some_and(means_off)
+    }
+
     pub fn is_mariadb(&self) -> bool {
         self.dialect == Dialect::MariaDb
+    }
+
+    pub fn is_mysql(&self) -> bool {
+        self.dialect == Dialect::MySql
     }
 
     pub fn is_tidb(&self) -> bool {
@@ -60,6 +75,10 @@ impl<'a> Context<'a> {
     pub fn since(&self, dialect: Dialect, version: u32) -> bool {
         self.dialect == dialect && self.version >= version
     }
+}
+
+fn means_off(value: &str) -> bool {
+    value.eq_ignore_ascii_case("OFF") || value == "0"
 }
 
 /// TiDB gives its own version after that of the MySQL that it stands in for.

@@ -137,6 +137,8 @@ pub struct Index {
     pub hashed: bool,
     /// Its last two parts are the end and the start of the table's period.
     pub without_overlaps: bool,
+    /// Set if only so many leading parts are in ascending order, which a foreign key needs of its index.
+    pub ascending_parts: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,7 +1,5 @@
 //! What each kind of statement does to the catalog.
 
-use std::sync::Arc;
-
 use super::context::Context;
 use super::table::{self, Setting};
 use super::{Catalog, Relation, Table, TableName, databases, reconcile, references, sequence};
@@ -43,6 +41,7 @@ impl<C: Catalog> Runner<'_, C> {
                 }
             }
             Statement::TruncateTable(name) => drop(self.expect(&self.resolve(name), false)),
+            Statement::OptimizeTables(names) => names.iter().for_each(|name| self.optimize(&self.resolve(name))),
             Statement::Drop { object: Object::Program(_), .. } => {}
             Statement::Drop { object, names } => names.iter().for_each(|name| self.drop(*object, &self.resolve(name))),
             Statement::RestoreTable { table, new_name } => {
@@ -86,6 +85,7 @@ impl<C: Catalog> Runner<'_, C> {
             name,
             parents_database: if self.context.is_mariadb() { &new_name.database } else { &name.database },
             inherited: &self.catalog.database(&name.database).unwrap_or_default(),
+            session_collation: &self.catalog.database(self.context.session.database).unwrap_or_default(),
             ignores_name_case: self.catalog.ignores_name_case(),
             has_rows,
         })
@@ -100,7 +100,7 @@ impl<C: Catalog> Runner<'_, C> {
             TableDefinition::Like { source, tail } => {
                 let source = self.resolve(source);
                 let table = definition::after_like(tail).and_then(|()| match self.catalog.relation(&source) {
-                    Some(Relation::Table(table)) => Ok(copy(table)),
+                    Some(Relation::Table(table)) => self.with_setting(&name, &name, false, |at| table::like(table, at)),
                     _ => Err("it was created LIKE a table whose columns are not known".into()),
                 });
                 self.put(&name, table, Some(&source));
@@ -173,10 +173,19 @@ impl<C: Catalog> Runner<'_, C> {
         self.catalog.alter(name, relation(table));
     }
 
+    /// InnoDB does it as an ALTER without clauses, which is not always without effect.
+    fn optimize(&mut self, name: &TableName) {
+        let Some(Relation::Table(table)) = self.catalog.relation(name) else { return };
+        if table.options.engine.is_empty() && !table.options.sequence && !self.context.is_tidb() {
+            self.edit(name, name, Ok(Edits { redefines: true, ..Edits::default() }));
+        }
+    }
+
     /// With IF EXISTS, a server logs the names that turned out to be of another kind too.
     fn drop(&mut self, object: Object, name: &TableName) {
         let of_that_kind = match (object, self.catalog.relation(name)) {
             (Object::Sequence, Some(Relation::Table(table))) => table.options.sequence,
+            (Object::Sequence, Some(Relation::View)) => self.context.is_tidb(),
             (Object::Table, Some(Relation::View)) | (Object::View, Some(Relation::Table(_))) => false,
             _ => true,
         };
@@ -197,15 +206,4 @@ impl<C: Catalog> Runner<'_, C> {
             _ => self.edit(name, name, sequence::change(body)),
         }
     }
-}
-
-/// What LIKE makes: a table without rows and foreign keys.
-fn copy(mut table: Table) -> Table {
-    for column in table.columns.iter_mut().chain(&mut table.hidden_columns) {
-        if column.origin_default.is_some() {
-            Arc::make_mut(column).set_origin(None);
-        }
-    }
-    table.foreign_keys.clear();
-    table
 }

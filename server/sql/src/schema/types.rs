@@ -103,7 +103,12 @@ pub(super) fn resolve(
     }
     if let Some(converted) = converted.filter(|_| data_type.has_charset()) {
         let says_binary = collation.charset == "binary" && spec.encoding != Encoding::default();
-        collation = if says_binary { collation } else { converted.clone() };
+        let says_default = spec.encoding.charset.is_none() && spec.encoding.collation.as_deref() == Some("default");
+        collation = match (says_binary, says_default) {
+            (true, _) => collation,
+            (_, true) => charset::resolve(&spec.encoding, converted, context)?,
+            _ => converted.clone(),
+        };
     }
     for label in &spec.labels {
         let label = value::label(label, &collation.charset, context).ok_or("a label cannot be decoded")?;
@@ -127,6 +132,10 @@ pub(super) fn convert(
             charset::by_width(&target.charset, |width| large_object(capacity / old_width * width, false))
         })??;
     }
+    for label in &mut data_type.labels {
+        let reread = charset::reread(label, &old_collation.charset, &target.charset, context);
+        *label = reread.ok_or("CONVERT TO has garbled the labels of an ENUM or a SET")?;
+    }
     fit_string(&mut data_type, &mut collation, context)?;
     Ok((data_type, collation))
 }
@@ -146,7 +155,7 @@ fn fit_string(data_type: &mut DataType, collation: &mut Collation, context: &Con
     let length = u64::from(data_type.length.unwrap_or(0));
     let resized = charset::by_width(if binary { "binary" } else { &collation.charset }, |width| {
         let resizes = match data_type.name.as_str() {
-            "text" | "blob" => length > 0,
+            "text" | "blob" => length > 0 || (data_type.length.is_some() && context.is_mysql()),
             "varchar" | "varbinary" => length * width > longest_varchar,
             _ => false,
         };

@@ -36,7 +36,8 @@ pub(super) fn parse<'a>(cursor: &mut Cursor<'a>, edits: &mut Edits<'a>) -> Optio
     if cursor.eat_one_of(IDLE_CLAUSES) || cursor.attempt(options::method).is_some() {
         return partitioning(cursor, edits);
     }
-    edits.redefines = true;
+    // The others count only if they turn out to have something to do.
+    edits.redefines |= !cursor.is_any(&["ADD", "DROP", "MODIFY", "ALTER"]) && !cursor.ahead().is("PARTITION");
     // TiDB also sets the placement or the attributes of one partition.
     if cursor.eat_one_of(LIST_CLAUSES) || (cursor.is("PARTITION") && !cursor.ahead().is("BY")) {
         cursor.take_until(|_| false);
@@ -144,9 +145,10 @@ fn drop(cursor: &mut Cursor, edits: &mut Edits) -> Option<()> {
     ];
     if cursor.eat_words("SYSTEM VERSIONING") {
         edits.system_versioned = Some(false);
-    } else if cursor.eat_words("PRIMARY KEY") {
+    } else if cursor.eat_one_of(&["PRIMARY KEY", "CONSTRAINT PRIMARY KEY"]) {
         edits.drops.push(Dropped { part: Part::Index, name: "PRIMARY".into(), optional: false });
     } else if cursor.eat("CHECK") {
+        edits.redefines = true;
         part_name(cursor)?;
     } else if cursor.eat_one_of(&["PERIOD FOR", "PERIOD IF EXISTS FOR"]) {
         edits.drops.push(dropped(cursor, Part::Period)?);
@@ -166,6 +168,7 @@ pub(super) fn dropped(cursor: &mut Cursor, part: Part) -> Option<Dropped> {
 fn alter(cursor: &mut Cursor, edits: &mut Edits) -> Option<()> {
     const STATES: &[&str] = &["VISIBLE", "INVISIBLE", "IGNORED", "NOT IGNORED", "ENFORCED", "NOT ENFORCED"];
     if cursor.eat_any(&["INDEX", "KEY", "CHECK", "CONSTRAINT"]) {
+        edits.redefines = true;
         names::if_exists(cursor);
         part_name(cursor)?;
         return cursor.eat_one_of(STATES).then_some(());

@@ -23,7 +23,8 @@ pub(crate) struct Edits<'a> {
     pub engine: Option<SmolStr>,
     pub system_versioned: Option<bool>,
     pub sequence: Option<bool>,
-    /// The server writes the table's definition anew, which it does not for a mere rename.
+    /// The server writes the table's definition anew, even if none of the above is left to do. It does not for a mere
+    /// rename, or for an IF EXISTS that has nothing to do.
     pub redefines: bool,
 }
 
@@ -118,6 +119,8 @@ pub(crate) struct Key<'a> {
     pub constraint: Option<SmolStr>,
     pub parts: Vec<IndexPart>,
     pub using_hash: bool,
+    /// The place of the first part that has DESC.
+    pub first_descending: Option<u32>,
     pub without_overlaps: bool,
     pub if_not_exists: bool,
     pub or_replace: bool,

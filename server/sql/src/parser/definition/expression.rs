@@ -29,6 +29,8 @@ pub(crate) enum Constant {
         introducer: Option<SmolStr>,
         numeric: bool,
     },
+    /// `JSON_ARRAY()` or `JSON_OBJECT()`, as its text.
+    EmptyJson(&'static str),
     /// Such as `DATE '2020-01-01'`.
     Temporal(Clock, String),
     Now {
@@ -154,7 +156,7 @@ pub(super) fn now(cursor: &mut Cursor) -> Option<Constant> {
 
 fn empty_json(cursor: &mut Cursor) -> Option<Constant> {
     let text = cursor.one_of(&[("JSON_ARRAY", "[]"), ("JSON_OBJECT", "{}")])?;
-    cursor.group()?.at_end().then(|| Constant::String { text: text.into(), introducer: None })
+    cursor.group()?.at_end().then_some(Constant::EmptyJson(text))
 }
 
 pub(super) fn literal(cursor: &mut Cursor) -> Option<Constant> {

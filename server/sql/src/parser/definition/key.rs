@@ -37,6 +37,7 @@ pub(super) fn starts_here(cursor: &Cursor) -> bool {
 pub(super) fn parse<'a>(cursor: &mut Cursor<'a>, edits: &mut Edits<'a>) -> Option<()> {
     let mut key = Key { constraint: constraint_name(cursor)?, ..Key::default() };
     if cursor.eat("CHECK") {
+        edits.redefines = true;
         cursor.group()?;
         cursor.eat_one_of(&["ENFORCED", "NOT ENFORCED"]);
         return Some(());
@@ -80,7 +81,9 @@ pub(super) fn heading(cursor: &mut Cursor, key: &mut Key) -> Option<()> {
 /// The parts and the options.
 pub(super) fn body(cursor: &mut Cursor, key: &mut Key) -> Option<()> {
     cursor.expect_symbol(b'(')?;
-    key.parts = names::list(cursor, part)?;
+    let descending: Vec<bool>;
+    (key.parts, descending) = names::list(cursor, part)?.into_iter().unzip();
+    key.first_descending = (0..).zip(descending).find_map(|(place, descends)| descends.then_some(place));
     if cursor.eat_words("WITHOUT OVERLAPS") {
         key.without_overlaps = true;
         key.parts.pop();
@@ -110,7 +113,8 @@ fn algorithm(cursor: &mut Cursor, key: &mut Key) -> bool {
     named
 }
 
-fn part(cursor: &mut Cursor) -> Option<IndexPart> {
+/// With whether it descends.
+fn part(cursor: &mut Cursor) -> Option<(IndexPart, bool)> {
     let part = if cursor.is_symbol(b'(') {
         IndexPart::Expression(expression::parenthesised(cursor)?)
     } else {
@@ -119,8 +123,7 @@ fn part(cursor: &mut Cursor) -> Option<IndexPart> {
             if cursor.is_symbol(b'(') { Some(expression::unsigned(&mut cursor.group()?)?) } else { None };
         IndexPart::Column { name, prefix_length }
     };
-    cursor.eat_any(&["ASC", "DESC"]);
-    Some(part)
+    Some((part, !cursor.eat("ASC") && cursor.eat("DESC")))
 }
 
 pub(super) fn reference<'a>(cursor: &mut Cursor<'a>, inline: bool) -> Option<Reference<'a>> {

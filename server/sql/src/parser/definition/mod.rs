@@ -28,7 +28,7 @@ const MAX_NAME_BYTES: usize = 256;
 pub(crate) type Why = SmolStr;
 
 pub(crate) fn create_table<'a>(elements: &[Passage<'a>], tail: &Passage<'a>) -> Result<Edits<'a>, Why> {
-    let mut edits = Edits::default();
+    let mut edits = Edits { redefines: true, ..Edits::default() };
     for passage in elements {
         whole(&passage.tokens, |cursor| element(cursor, &mut edits, false))?;
     }
@@ -83,7 +83,7 @@ pub(crate) fn alter_table<'a>(clauses: &[AlterClause<'a>]) -> Result<Edits<'a>, 
 }
 
 pub(crate) fn index_statement<'a>(statement: &IndexStatement<'a>) -> Result<Edits<'a>, Why> {
-    let mut edits = Edits { redefines: true, ..Edits::default() };
+    let mut edits = Edits::default();
     let after_table = |cursor: &mut Cursor| {
         names::skip_lock_timeout(cursor);
         while cursor.attempt(options::method).is_some() {}

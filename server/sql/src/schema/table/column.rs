@@ -1,17 +1,17 @@
 //! One column, while a statement works on it.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+
 use std::sync::Arc;
 
 use smol_str::SmolStr;
 
 use super::{Setting, fold};
-use crate::parser::definition::{Change, Clock, ColumnSpec, Constant, Expression, Why};
+use crate::parser::definition::{Change, ColumnSpec, Constant, Expression, Why};
 use crate::schema::context::Context;
 use crate::schema::types::{self, Family};
 use crate::schema::value::{self, Stored};
-use crate::schema::{Collation, Column, Generation, Period, Value};
+use crate::schema::{Collation, Column, Generation, Value, charset};
 
 pub(super) struct Draft<'a> {
     /// Borrowed while the statement leaves it alone.
@@ -21,7 +21,9 @@ pub(super) struct Draft<'a> {
     /// The default that the statement gives it.
     written: Option<Expression>,
     /// The statement has its whole definition.
-    defined: bool,
+    pub defined: bool,
+    /// Whether a literal default of a BLOB is the same bytes in the table's character set, in which MariaDB reads it.
+    keeps_literal: fn(&str) -> bool,
 }
 
 impl<'a> Draft<'a> {
@@ -52,25 +54,38 @@ impl<'a> Draft<'a> {
             json: spec.checks_json.filter(|_| context.is_mariadb()).unwrap_or(spec.spec.data_type.name == "json"),
             ..Column::default()
         };
-        let mut draft = Self { column: Cow::Owned(column), old, written: None, defined: true };
+        let mut draft =
+            Self { column: Cow::Owned(column), old, written: None, defined: true, keeps_literal: literal_rule(table) };
         draft.set_default(spec.default.clone(), context);
         Ok(draft)
     }
 
-    pub fn keep(old: &'a Arc<Column>, converted: Option<&Collation>, context: &Context) -> Result<Self, Why> {
+    pub fn keep(
+        old: &'a Arc<Column>,
+        table: &Collation,
+        converted: Option<&Collation>,
+        context: &Context,
+    ) -> Result<Self, Why> {
         let mut column = Cow::Borrowed(&**old);
         if let Some(target) = converted.filter(|_| old.data_type.has_charset() && old.collation.charset != "binary") {
             let new = column.to_mut();
             (new.data_type, new.collation) = types::convert(&old.data_type, &old.collation, target, context)?;
             new.default = old.default.clone().map(|default| value::retype(default.into(), old, new, context).value);
         }
-        Ok(Self { column, old: Some(old), written: None, defined: false })
+        Ok(Self { column, old: Some(old), written: None, defined: false, keeps_literal: literal_rule(table) })
     }
 
     pub fn tweak(&mut self, change: &Change, context: &Context) {
         match change {
             Change::Name(name) => self.column.to_mut().name = name.clone(),
-            Change::Default(default) => self.set_default(default.clone(), context),
+            Change::Default(default) => {
+                // MariaDB keeps the two clauses in one flag, and clears it.
+                let Column { on_update, default: old_default, .. } = &*self.column;
+                if context.is_mariadb() && !self.defined && on_update.clone().map(Value::Expression) == *old_default {
+                    self.column.to_mut().on_update = None;
+                }
+                self.set_default(default.clone(), context);
+            }
             Change::Invisible(invisible) => self.column.to_mut().invisible = *invisible,
         }
     }
@@ -80,8 +95,21 @@ impl<'a> Draft<'a> {
         self.tweak(if matches!(change, Change::Name(_)) { &Change::Default(None) } else { change }, context);
     }
 
-    fn set_default(&mut self, written: Option<Expression>, context: &Context) {
+    pub fn set_default(&mut self, mut written: Option<Expression>, context: &Context) {
         let column = self.column.to_mut();
+        let is_large = column.data_type.capacity().is_some() || column.data_type.family() == Family::Json;
+        // MySQL takes no literal there, but passes over an empty one outside strict mode.
+        written.take_if(|written| context.is_mysql() && is_large && !written.text.starts_with('('));
+        if let Some(written) = written.as_mut().filter(|_| context.is_mariadb() && is_large) {
+            let is_blob = column.data_type.family() == Family::Binary;
+            // MariaDB keeps this default as SQL, and garbles what follows an introducer when it prints that.
+            written.constant.take_if(|constant| match constant {
+                Constant::String { text, introducer: Some(_) } if !text.is_ascii() => true,
+                Constant::Bytes { bytes, introducer: Some(_), .. } => !bytes.is_ascii(),
+                Constant::String { text, .. } => is_blob && !(self.keeps_literal)(text),
+                _ => false,
+            });
+        }
         column.default = written.as_ref().map(|written| value::default(written, column, context));
         self.written = written;
     }
@@ -100,7 +128,12 @@ impl<'a> Draft<'a> {
         let origin = match self.old {
             Some(old) => {
                 column.id = old.id;
-                inherited_origin(old, &column, setting.context)
+                // MariaDB replaces NULL with the old default or with zero, by the algorithm that it picks.
+                let loses_null = old.origin_default == Some(Value::Null) && !column.nullable;
+                match loses_null && setting.context.is_mariadb() && old.default != Some(Value::Null) {
+                    true => Some(Value::Expression("NULL".into()).into()),
+                    false => inherited_origin(old, &column, setting.context),
+                }
             }
             None => {
                 *last_id += 1;
@@ -124,49 +157,10 @@ pub(in crate::schema) fn inherited_origin(old: &Column, new: &Column, context: &
     })
 }
 
-/// `required` has the folded names of the columns that a primary key or a period makes NOT NULL.
-pub(super) fn apply_implicit_rules(
-    drafts: &mut [Draft],
-    required: &HashSet<SmolStr>,
-    period: Option<&Period>,
-    context: &Context,
-) {
-    let mut first_timestamp = context.implicit_timestamps;
-    for draft in drafts {
-        let name = fold(&draft.column.name);
-        if draft.column.data_type.family() == Family::Timestamp {
-            let in_period = period.is_some_and(|period| fold(&period.start) == name || fold(&period.end) == name);
-            give_timestamp_a_default(draft, std::mem::take(&mut first_timestamp) && !in_period, context);
-        }
-        if draft.column.nullable && required.contains(&name) {
-            draft.column.to_mut().nullable = false;
-        }
-        let column = &draft.column;
-        let default = match &column.default {
-            _ if column.auto_increment && !column.nullable => None,
-            _ if column.generation.is_some() => column.nullable.then_some(Value::Null),
-            None | Some(Value::Null) => column.nullable.then_some(Value::Null),
-            Some(_) => continue,
-        };
-        if default != column.default {
-            draft.column.to_mut().default = default;
-        }
-    }
-}
-
-fn give_timestamp_a_default(draft: &mut Draft, first: bool, context: &Context) {
-    let column = &draft.column;
-    if column.nullable || column.default.is_some() || column.generation.is_some() {
-        return;
-    }
-    if first && column.on_update.is_none() {
-        let precision = column.data_type.length.unwrap_or(0);
-        let now = Constant::Now { clock: Clock::DateTime, utc: false, precision };
-        let text = value::current_timestamp(precision);
-        draft.column.to_mut().on_update = Some(text.clone());
-        draft.set_default(Some(Expression { text, constant: Some(now) }), context);
-    } else if context.implicit_timestamps && draft.defined {
-        let zero = value::zero(column, context);
-        draft.column.to_mut().default = Some(zero);
+fn literal_rule(table: &Collation) -> fn(&str) -> bool {
+    match table.charset.as_str() {
+        "utf8mb4" | "utf8mb3" | "binary" => |_| true,
+        other if charset::unit_bytes(other) == 1 => str::is_ascii,
+        _ => str::is_empty,
     }
 }

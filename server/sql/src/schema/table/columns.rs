@@ -49,7 +49,7 @@ pub(super) fn arrange<'a>(
                 define(&edits.columns[number], Some(column))?
             }
             None => {
-                let mut draft = Draft::keep(column, converted, context)?;
+                let mut draft = Draft::keep(column, &options.collation, converted, context)?;
                 tweaks.remove(&name).into_iter().flatten().for_each(|tweak| draft.tweak(&tweak.change, context));
                 draft
             }

@@ -57,13 +57,16 @@ pub(super) fn next(
     }
 
     let (context, kept) = (setting.context, keys.len());
+    // Without the checks MariaDB adds a key in place, and then goes by the other of its two names.
+    let prefers_index_name = context.is_mariadb() && !old.columns.is_empty() && context.is_off("foreign_key_checks");
     let stem = stem(&own_name.name, context);
     let numbers = old.foreign_keys.iter().filter_map(|key| key.name.strip_prefix(&*stem)?.parse::<u32>().ok());
     let mut number = u64::from(numbers.max().unwrap_or(0));
     let names: HashMap<_, _> = drafts.iter().map(|draft| (fold(&draft.column.name), &draft.column.name)).collect();
     for (key, reference) in edits.keys.iter().filter_map(|key| Some((key, key.reference.as_ref()?))) {
         let named_by_index = key.name.as_ref().filter(|_| context.dialect != Dialect::MySql);
-        let name = key.constraint.as_ref().or(named_by_index).cloned().unwrap_or_else(|| {
+        let (first, second) = (key.constraint.as_ref(), named_by_index);
+        let name = if prefers_index_name { second.or(first) } else { first.or(second) }.cloned().unwrap_or_else(|| {
             number += 1;
             format_smolstr!("{stem}{number}")
         });

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::column::Draft;
-use super::{fold, has_already, hidden, lacks, shared};
+use super::{fold, has_already, key_length, lacks, shared};
 use crate::Dialect;
 use crate::parser::definition::{Edits, Key, Part, Why};
 use crate::schema::context::Context;
-use crate::schema::{Column, Generation, Index, IndexKind, IndexPart, Options, Table};
+use crate::schema::types::Family;
+use crate::schema::{Column, ForeignKey, Generation, Index, IndexKind, IndexPart, Options, Table};
 
 /// Twice what any server allows. It bounds the time that comparing them takes.
 const MAX_INDEXES: usize = 1024;
@@ -23,19 +24,21 @@ pub(super) fn next(
     edits: &Edits,
     options: &Options,
     drafts: &[Draft],
+    new_foreign_keys: &[Arc<ForeignKey>],
     context: &Context,
 ) -> Result<Vec<Index>, Why> {
     let columns: Columns = drafts.iter().map(|draft| (fold(&draft.column.name), draft)).collect();
-    let mut indexes = Vec::new();
-    for index in kept(old, edits, drafts)? {
-        admit(&mut indexes, index, context)?;
-    }
-    for key in &edits.keys {
-        admit(&mut indexes, added(key, options, &columns, context)?, context)?;
-    }
-    name(&mut indexes, context)?;
     let row_end = drafts.iter().find(|draft| draft.column.generation == Some(Generation::RowEnd));
-    for index in &mut indexes {
+    // TiDB calls an index after its foreign key even if that name is made up.
+    let mut foreign_names = new_foreign_keys.iter().map(|key| &key.name).filter(|_| context.is_tidb());
+    let new = edits.keys.iter().map(|key| {
+        let index = added(key, options, &columns, context)?;
+        let name = key.reference.as_ref().and_then(|_| foreign_names.next()).unwrap_or(&index.name).clone();
+        Ok::<_, Why>(Index { name, ..index })
+    });
+    let mut indexes = Vec::new();
+    for index in kept(old, edits, drafts)?.into_iter().map(Ok).chain(new) {
+        let mut index = index?;
         let unique = matches!(index.kind, IndexKind::Primary | IndexKind::Unique);
         if let Some(name) = row_end.map(|draft| &draft.column.name).filter(|_| unique)
             && !index.parts.iter().any(|part| part.column() == Some(name))
@@ -43,8 +46,10 @@ pub(super) fn next(
             let at = index.parts.len().saturating_sub(2 * usize::from(index.without_overlaps));
             index.parts.insert(at, IndexPart::Column { name: name.clone(), prefix_length: None });
         }
-        hidden::fit_key(index, &columns, options, context)?;
+        key_length::fit(&mut index, &columns, options, context)?;
+        admit(&mut indexes, index, context)?;
     }
+    name(&mut indexes, context)?;
     Ok(indexes)
 }
 
@@ -61,6 +66,7 @@ fn kept(old: &Table, edits: &Edits, drafts: &[Draft]) -> Result<Vec<Index>, Why>
     let by_old_name: Columns =
         drafts.iter().rev().map(|draft| (fold(draft.old.map_or(&draft.column.name, |old| &old.name)), draft)).collect();
 
+    let old_columns: HashMap<_, _> = old.columns.iter().map(|column| (&column.name, column)).collect();
     let mut indexes = Vec::new();
     for old_index in old.indexes.iter().filter(|index| !dropped.contains(&fold(&index.name))) {
         let mut index = Index::clone(old_index);
@@ -69,14 +75,20 @@ fn kept(old: &Table, edits: &Edits, drafts: &[Draft]) -> Result<Vec<Index>, Why>
         if let Some(&name) = renamed.get(&fold(&index.name)) {
             (index.name, index.generated) = (name.clone(), false);
         }
+        let has_prefixes = !matches!(index.kind, IndexKind::Fulltext | IndexKind::Spatial);
         index.parts.retain_mut(|part| {
             let IndexPart::Column { name, prefix_length } = part else { return true };
             let Some(draft) = by_old_name.get(&fold(name)) else { return false };
+            // Such a column even inherits the length that the old one had in the key.
+            let namesake = old_columns.get(&*name).filter(|_| draft.old.is_none());
+            let inherited = namesake.and_then(|column| u32::try_from(key_length::units(&column.data_type)).ok());
+            let fits = |length: &u32| draft.column.data_type.capacity().is_none_or(|bytes| u64::from(*length) <= bytes);
             *name = draft.column.name.clone();
+            *prefix_length = prefix_length.or(inherited).filter(|length| has_prefixes && fits(length));
             *prefix_length = prefix_length.and_then(|length| prefix(length, &draft.column));
             true
         });
-        indexes.extend((!index.parts.is_empty()).then_some(index));
+        indexes.extend((index.parts.len() > 2 * usize::from(index.without_overlaps)).then_some(index));
     }
     Ok(indexes)
 }
@@ -84,10 +96,8 @@ fn kept(old: &Table, edits: &Edits, drafts: &[Draft]) -> Result<Vec<Index>, Why>
 /// None if it covers the whole column.
 fn prefix(length: u32, column: &Column) -> Option<u32> {
     let data_type = &column.data_type;
-    let shorter = match data_type.capacity() {
-        Some(capacity) => u64::from(length) <= capacity,
-        None => data_type.is_string() && Some(length) < data_type.length,
-    };
+    let is_large = data_type.capacity().is_some() || data_type.family() == Family::Geometry;
+    let shorter = is_large || (data_type.is_string() && Some(length) < data_type.length);
     Some(length).filter(|&length| shorter && length > 0)
 }
 
@@ -111,6 +121,11 @@ fn added(key: &Key, options: &Options, columns: &Columns, context: &Context) -> 
         generated: key.reference.is_some(),
         hashed: key.using_hash && key.kind == IndexKind::Unique && context.is_mariadb(),
         without_overlaps: key.without_overlaps,
+        ascending_parts: match context.dialect {
+            Dialect::MariaDb => (key.using_hash && key.kind != IndexKind::Unique).then_some(0),
+            Dialect::MySql if context.since(Dialect::MySql, 80_000) => key.first_descending,
+            _ => None,
+        },
     })
 }
 
@@ -118,7 +133,10 @@ fn added(key: &Key, options: &Options, columns: &Columns, context: &Context) -> 
 fn admit(indexes: &mut Vec<Index>, index: Index, context: &Context) -> Result<(), Why> {
     let ordered =
         |index: &Index| !matches!(index.kind, IndexKind::Fulltext | IndexKind::Spatial) || context.is_mariadb();
-    let serves = |long: &Index, short: &Index| short.generated && ordered(long) && long.parts.starts_with(&short.parts);
+    let serves = |long: &Index, short: &Index| {
+        let ascends = long.ascending_parts.is_none_or(|count| count as usize >= short.parts.len());
+        short.generated && ordered(long) && ascends && !long.hashed && long.parts.starts_with(&short.parts)
+    };
     match indexes.iter().position(|earlier| serves(earlier, &index) || serves(&index, earlier)) {
         Some(at) if serves(&index, &indexes[at]) && !context.is_tidb() => drop(indexes.remove(at)),
         Some(_) if index.generated => return Ok(()),

@@ -4,7 +4,9 @@ mod column;
 mod columns;
 mod foreign_keys;
 mod hidden;
+mod implicit;
 mod indexes;
+mod key_length;
 mod optional;
 mod order;
 
@@ -15,6 +17,7 @@ use smol_str::{SmolStr, StrExt, format_smolstr};
 
 use super::context::Context;
 use super::{Collation, IndexKind, IndexPart, Options, Period, Table, TableName, charset};
+use crate::Dialect;
 use crate::parser::definition::{Edits, Part, Why};
 use column::Draft;
 pub(super) use column::inherited_origin;
@@ -28,6 +31,8 @@ pub(super) struct Setting<'a> {
     pub parents_database: &'a str,
     /// What the table's database hands down.
     pub inherited: &'a Collation,
+    /// That of the session's database, which MySQL takes for CONVERT TO CHARACTER SET DEFAULT.
+    pub session_collation: &'a Collation,
     pub ignores_name_case: bool,
     /// The table has rows already, which an added column has to fill.
     pub has_rows: bool,
@@ -69,10 +74,23 @@ pub(super) fn create(edits: Edits, setting: &Setting) -> Result<Table, Why> {
     Ok(alter(&Table { options: Arc::new(options), ..Table::default() }, edits, setting)?.table)
 }
 
+/// What LIKE makes: a table without rows and foreign keys, whose keys are fitted anew.
+pub(super) fn like(mut source: Table, setting: &Setting) -> Result<Table, Why> {
+    for column in source.columns.iter_mut().chain(&mut source.hidden_columns) {
+        if column.origin_default.is_some() {
+            Arc::make_mut(column).set_origin(None);
+        }
+    }
+    source.foreign_keys.clear();
+    let context = &setting.context.with_explicit_timestamps();
+    Ok(alter(&source, Edits { redefines: true, ..Edits::default() }, &Setting { context, ..*setting })?.table)
+}
+
 pub(super) fn alter(old: &Table, mut edits: Edits, setting: &Setting) -> Result<Outcome, Why> {
     let context = setting.context;
     optional::settle(old, &mut edits, context);
-    let converted = edits.convert_to.as_ref().map(|to| charset::resolve(to, setting.inherited, context)).transpose()?;
+    let default = if context.is_mysql() { setting.session_collation } else { setting.inherited };
+    let converted = edits.convert_to.as_ref().map(|to| charset::resolve(to, default, context)).transpose()?;
     let mut options = options(old, &edits, converted.as_ref(), setting)?;
     let mut drafts = columns::arrange(old, &edits, &options, converted.as_ref(), context)?;
     let renamed_columns: HashMap<_, _> = drafts.iter().filter_map(Draft::renaming).collect();
@@ -80,11 +98,13 @@ pub(super) fn alter(old: &Table, mut edits: Edits, setting: &Setting) -> Result<
 
     let (foreign_keys, first_new_foreign_key) =
         foreign_keys::next(old, &edits, &options, &renamed_columns, &drafts, setting)?;
-    let indexes = indexes::next(old, &edits, &options, &drafts, context)?;
+    let indexes = indexes::next(old, &edits, &options, &drafts, &foreign_keys[first_new_foreign_key..], context)?;
     let primary = indexes.iter().filter(|index| index.kind == IndexKind::Primary).flat_map(|index| &index.parts);
     let periods = options.period.iter().flat_map(|period| [&period.start, &period.end]);
     let required = primary.filter_map(IndexPart::column).chain(periods).map(|name| fold(name)).collect();
-    column::apply_implicit_rules(&mut drafts, &required, options.period.as_ref(), context);
+    if edits.redefines {
+        implicit::apply(&mut drafts, &required, options.period.as_ref(), context);
+    }
 
     let mut last_column_id = old.last_column_id;
     let columns: Vec<_> = drafts.into_iter().map(|draft| draft.finish(&mut last_column_id, setting)).collect();
@@ -102,7 +122,13 @@ fn options(old: &Table, edits: &Edits, converted: Option<&Collation>, setting: &
         None => converted.unwrap_or(&options.collation),
     };
     options.collation = charset::resolve(&edits.encoding, inherited, setting.context)?;
-    if let Some(engine) = edits.engine.as_deref().filter(|_| !setting.context.is_tidb()) {
+    // A server that lacks the engine either refuses the statement or passes over the clause.
+    let has_engine = |engine: &&str| match setting.context.dialect {
+        Dialect::MariaDb => true,
+        Dialect::MySql => !matches!(*engine, "aria" | "maria"),
+        Dialect::TiDb => false,
+    };
+    if let Some(engine) = edits.engine.as_deref().filter(has_engine) {
         options.engine = match engine {
             "innodb" | "innobase" => "",
             "heap" => "memory",

@@ -17,8 +17,12 @@ pub(super) fn settle(old: &Table, edits: &mut Edits, context: &Context) {
     existing.extend(old.foreign_keys.iter().map(|key| (Part::ForeignKey, fold(&key.name))));
     existing.extend(old.options.period.iter().map(|period| (Part::Period, fold(&period.name))));
     let unique = old.indexes.iter().filter(|index| matches!(index.kind, IndexKind::Primary | IndexKind::Unique));
-    existing.extend(unique.map(|index| (Part::Constraint, fold(&index.name))));
+    // MariaDB does not count a hashed key as a constraint.
+    existing.extend(unique.filter(|index| !index.hashed).map(|index| (Part::Constraint, fold(&index.name))));
     let exists = |part, name: &str| existing.contains(&(part, fold(name)));
+
+    edits.redefines |= edits.columns.iter().any(|edit| edit.place.is_some())
+        || edits.drops.iter().any(|drop| matches!(drop.part, Part::Constraint | Part::Period));
 
     let mut defined = HashSet::new();
     edits.columns.retain(|edit| {
@@ -54,13 +58,18 @@ pub(super) fn settle(old: &Table, edits: &mut Edits, context: &Context) {
         let part = if key.reference.is_some() { Part::ForeignKey } else { Part::Index };
         let name = name_to_look_for(key);
         let repeated = !earlier.insert((part, key.kind as u8, fold(&name)));
+        let is_there = exists(part, &name) || (key.kind == IndexKind::Primary && exists(part, "PRIMARY"));
         if key.or_replace && exists(part, &name) {
             edits.drops.push(Dropped { part, name: name.clone(), optional: false });
         }
         let ignored =
             key.reference.as_ref().is_some_and(|reference| reference.inline) && !heeds_inline_references(context);
-        !ignored && !(key.if_not_exists && (repeated || exists(part, &name)))
+        !ignored && !(key.if_not_exists && (repeated || is_there))
     });
+
+    let Edits { columns, tweaks, drops, keys, period, system_versioned, .. } = &*edits;
+    let counts = [columns.len(), tweaks.len(), drops.len(), keys.len()];
+    edits.redefines |= counts != [0; 4] || period.is_some() || system_versioned.is_some();
 }
 
 fn heeds_inline_references(context: &Context) -> bool {
@@ -68,8 +77,8 @@ fn heeds_inline_references(context: &Context) -> bool {
 }
 
 fn name_to_look_for(key: &Key) -> SmolStr {
-    if key.kind == IndexKind::Primary {
+    if key.kind == IndexKind::Primary && key.index_name().is_none() {
         return "PRIMARY".into();
     }
-    key.index_name().or_else(|| key.parts.first()?.column()).cloned().unwrap_or_default()
+    key.name.as_ref().or(key.constraint.as_ref()).or_else(|| key.parts.first()?.column()).cloned().unwrap_or_default()
 }

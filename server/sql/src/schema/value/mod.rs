@@ -64,7 +64,7 @@ pub(super) fn default(expression: &Expression, column: &Column, context: &Contex
         Some(Constant::Now { clock: Clock::DateTime, utc: false, precision }) => {
             Value::Expression(current_timestamp(effective_precision(precision, column, context)))
         }
-        Some(Constant::Now { .. }) => Value::Expression(expression.text.clone()),
+        Some(Constant::Now { .. } | Constant::EmptyJson(_)) => Value::Expression(expression.text.clone()),
         _ => evaluate(expression, column, context).value,
     }
 }
@@ -143,6 +143,7 @@ fn datum(constant: &Constant, context: &Context) -> Option<Datum> {
         Constant::String { text, introducer: Some(charset) } => introduced(charset::encode(connection, text)?, charset),
         Constant::Bytes { bytes, introducer: Some(charset), .. } => introduced(bytes.clone(), charset),
         Constant::Bytes { bytes, numeric, .. } => Some(Datum::Bytes { bytes: bytes.clone(), numeric: *numeric }),
+        Constant::EmptyJson(text) => Some(Datum::Text { text: (*text).into(), charset: "utf8mb4".into() }),
         Constant::Temporal(clock, text) => temporal::literal(*clock, text).map(Datum::Moment),
         Constant::Null | Constant::Now { .. } => None,
     }

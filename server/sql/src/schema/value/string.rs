@@ -10,11 +10,11 @@ pub(super) fn within_charset(text: String, charset: &str) -> Option<String> {
     if charset.is_empty() || charset::encode(charset, &text).is_some() {
         return Some(text);
     }
-    // The library's encodings for other character sets differ from the servers' at the edges.
-    matches!(charset, "utf8mb3" | "ucs2" | "latin1" | "ascii").then(|| {
-        let known = |letter: char| charset::encode(charset, letter.encode_utf8(&mut [0; 4])).is_some();
-        text.chars().map(|letter| if known(letter) { letter } else { '?' }).collect()
-    })
+    let stored = |letter: char| match charset::encode(charset, letter.encode_utf8(&mut [0; 4])) {
+        Some(_) => Some(letter),
+        None => charset::lacks_for_sure(charset, letter).then_some('?'),
+    };
+    text.chars().map(stored).collect()
 }
 
 /// `room` is the column's length. A double is printed with fewer digits if it does not fit.
@@ -70,6 +70,11 @@ fn position(label: &str, column: &Column) -> Option<Option<usize>> {
     (found.is_some() || plain()).then_some(found)
 }
 
+/// In these character sets the servers take a number for a label, and digits for no number.
+fn is_wide(column: &Column) -> bool {
+    charset::unit_bytes(&column.collation.charset) > 1
+}
+
 fn member_text(datum: Datum, column: &Column) -> Option<String> {
     let text = printed(datum, &column.collation.charset, None)?;
     Some(if column.collation.charset == "binary" { text } else { text.trim_end_matches(' ').into() })
@@ -77,12 +82,14 @@ fn member_text(datum: Datum, column: &Column) -> Option<String> {
 
 pub(super) fn enum_member(datum: Datum, column: &Column) -> Option<String> {
     let index = match datum {
+        Datum::Exact(_) if is_wide(column) => return None,
         Datum::Exact(number) => number.to_usize().filter(|_| number.is_integer())?,
         Datum::Double(_) => return None,
         _ => {
             let text = member_text(datum, column)?;
             match position(&text, column)? {
                 Some(position) => position + 1,
+                None if is_wide(column) => return None,
                 None if text.len() < 6 => text.trim_start().parse().unwrap_or(0),
                 None => 0,
             }
@@ -95,6 +102,7 @@ pub(super) fn set_members(datum: Datum, column: &Column) -> Option<String> {
     let labels = &column.data_type.labels;
     let fits = |mask: &u64| mask.checked_shr(labels.len() as u32).unwrap_or(0) == 0;
     let mask = match datum {
+        Datum::Exact(_) if is_wide(column) => return None,
         Datum::Exact(number) => number.to_u64().filter(|mask| number.is_integer() && fits(mask))?,
         Datum::Double(_) => return None,
         _ => {

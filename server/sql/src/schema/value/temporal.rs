@@ -29,6 +29,9 @@ pub(super) fn store(datum: &Datum, data_type: &DataType, context: &Context) -> O
     if moment.clock == Clock::Time && family != Family::Time {
         return None;
     }
+    if context.zeroes_partial_dates && family != Family::Time && moment.date[1..].contains(&0) {
+        moment = Moment::zero(Clock::DateTime);
+    }
     if family == Family::Date {
         // MySQL rounds the time before it drops it.
         let moment = moment.with_precision(0, context.rounds_fractions && !context.is_mariadb())?;
@@ -86,6 +89,8 @@ pub(super) fn date_time(text: &str) -> Option<Moment> {
         let mut fields: Vec<_> = text.split(separates).filter(|field| !field.is_empty()).take(8).collect();
         let fraction = if fields.len() == 7 { fields.pop()? } else { "" };
         (text.starts_with(|letter: char| letter.is_ascii_digit()) && fields.first()?.len() <= 4).then_some(())?;
+        // A blank within the date means something else to each server.
+        (text.split(' ').next()?.split(separates).count() >= 3).then_some(())?;
         (fraction.is_empty() || text.strip_suffix(fraction)?.ends_with('.')).then_some(())?;
         (fields, fraction)
     };

@@ -1,0 +1,31 @@
+//! Faults of the servers, whose outcome the log does not fix. An episode ends where it meets one.
+
+use ddlgate_client::Dialect;
+
+/// Parts of the statement with its settings, and parts of the difference. All must be there.
+type Fault = (&'static [&'static str], &'static [&'static str]);
+
+pub const REFUSED_AND_DONE: &str = "a refused statement has changed the table";
+
+pub const UNREADABLE: &str = "the server cannot open it";
+
+const OF_BOTH: &[Fault] = &[(&["CONVERT TO"], &["CONVERT TO has garbled the labels"])];
+
+const OF_MARIADB: &[Fault] = &[
+    // The foreign key stays if the table is copied.
+    (&["DROP CONSTRAINT"], &["foreign key", "the catalog has none"]),
+    // A child keeps its parent's old name, or its column's, if the ALTER that renames it also rebuilds it.
+    (&["ALTER", "RENAME"], &["as a child: foreign key"]),
+    (&["ALTER", "CHANGE"], &["as a child: foreign key"]),
+    (&[], &[REFUSED_AND_DONE]),
+    // The copy of a partitioned table with a hashed key.
+    (&["LIKE"], &[UNREADABLE]),
+    // The same ALTER promotes an old TIMESTAMP on one run and not on the next.
+    (&["timestamp='OFF'"], &["the catalog has current_timestamp(", "the server has none"]),
+];
+
+pub fn explain(dialect: Dialect, statement: &str, difference: &str) -> bool {
+    let own = if dialect == Dialect::Mariadb { OF_MARIADB } else { &[] };
+    let has_all = |text: &str, parts: &[&str]| parts.iter().all(|part| text.contains(part));
+    OF_BOTH.iter().chain(own).any(|(causes, signs)| has_all(statement, causes) && has_all(difference, signs))
+}
