@@ -145,8 +145,11 @@ impl Producer {
     /// For a source that lacks what the feed has above a position: says which tiers went past it. With `may_rewind`
     /// the feed is rewound if none did, and this producer must then join again.
     pub async fn report_lost_tail(&mut self, to: &RewindPoint, may_rewind: bool) -> Result<proto::RewindResult> {
-        let RewindPoint { position, resume_token, source_position } = to.clone();
-        let request = request!(self, ReportLostTailRequest { position, resume_token, source_position, may_rewind });
+        let RewindPoint { position, resume_token, source_position, spared_replicas } = to.clone();
+        let request = request!(
+            self,
+            ReportLostTailRequest { position, resume_token, source_position, may_rewind, spared_replicas }
+        );
         Ok(call!(self.client.connection, producer.report_lost_tail, request).await?.result.unwrap_or_default())
     }
 

@@ -34,6 +34,8 @@ pub struct RewindPoint {
     pub resume_token: String,
     /// The position as the upstream prints it.
     pub source_position: String,
+    /// Replica tiers whose progress above the position is the new primary's work. They are not held.
+    pub spared_replicas: Vec<String>,
 }
 
 impl RewindPoint {
@@ -192,9 +194,12 @@ impl Repair {
     /// Voids the feed above a position, starts a new incarnation, fences every agent, and holds each tier that may have
     /// applied what is void.
     pub async fn rewind(&self, to: &RewindPoint) -> Result<proto::RewindResult> {
-        let RewindPoint { position, resume_token, source_position } = to.clone();
+        let RewindPoint { position, resume_token, source_position, spared_replicas } = to.clone();
         let incarnation = self.client.status(&self.feed).await?.incarnation;
-        let reply = repair!(self.rewind, RewindRequest { position, resume_token, source_position, incarnation });
+        let reply = repair!(
+            self.rewind,
+            RewindRequest { position, resume_token, source_position, incarnation, spared_replicas }
+        );
         Ok(reply.rewind.unwrap_or_default())
     }
 

@@ -10,12 +10,18 @@ use ddlgate_proto::v1::{self as wire, key::Kind};
 
 pub use crate::clock::{new_incarnation, now};
 
-pub fn rewind_point_in(position: u64, resume_token: String, source_position: String) -> RewindPoint {
+pub fn rewind_point_in(
+    position: u64,
+    resume_token: String,
+    source_position: String,
+    spared: Vec<String>,
+) -> RewindPoint {
     let (resume_token, source_position) = (resume_token.into(), source_position.into());
     RewindPoint {
         position: Position(position),
         resume_token,
         source_position,
+        spared_replicas: names_in(spared),
         new_incarnation: new_incarnation(),
         now: now(),
     }

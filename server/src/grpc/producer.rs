@@ -111,7 +111,12 @@ impl ProducerService for Api {
         let request = request.into_inner();
         let command = ReportLostTail {
             producer: producer_id(request.producer, request.epoch),
-            to: rewind_point_in(request.position, request.resume_token, request.source_position),
+            to: rewind_point_in(
+                request.position,
+                request.resume_token,
+                request.source_position,
+                request.spared_replicas,
+            ),
             may_rewind: request.may_rewind,
         };
         let result = self.0.execute(&request.feed, &command).await?;

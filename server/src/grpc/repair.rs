@@ -171,7 +171,8 @@ impl RepairService for Api {
 
     async fn rewind(&self, request: Request<wire::RewindRequest>) -> Reply<wire::RewindResponse> {
         let (call, request) = open!(request);
-        let to = rewind_point_in(request.position, request.resume_token, request.source_position);
+        let to =
+            rewind_point_in(request.position, request.resume_token, request.source_position, request.spared_replicas);
         let (action, dry_run) = (Rewind { to, incarnation: request.incarnation.into() }, call.dry_run);
         let (result, rewound) = self.repair(call, action).await?;
         // The incarnation that a dry run began was taken back with it.

@@ -20,6 +20,8 @@ pub struct RewindPoint {
     /// For the producers that are taken back.
     pub resume_token: Name,
     pub source_position: Name,
+    /// Replica tiers whose progress above the position is the new primary's work. They are not held.
+    pub spared_replicas: Vec<Name>,
     /// Must never have been used before.
     pub new_incarnation: Name,
     pub now: Timestamp,
@@ -121,7 +123,14 @@ impl State {
             return Err(Error::invalid("position", "is below the feed's initial watermark; start a new feed instead"));
         }
         self.ensure_state_kept("position", position)?;
-        let tiers_past = self.tiers_past(position);
+        validate::at_most("spared_replicas", to.spared_replicas.len(), limits::TIERS, "tiers", "name each once")?;
+        let mut tiers_past = self.tiers_past(position);
+        for name in &to.spared_replicas {
+            if self.tier(name)?.mode != TierMode::Replica {
+                return Err(Error::invalid("spared_replicas", "names a gated tier, which got its work from this feed"));
+            }
+            tiers_past.remove(name);
+        }
         let void_ddls = self.ddls.keys().rev().take_while(|id| id.position > position).count();
         if !goes_ahead(&tiers_past) {
             return Ok(Rewound { is_done: false, incarnation: header.incarnation, tiers_past, void_ddls });

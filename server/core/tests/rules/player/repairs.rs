@@ -28,7 +28,14 @@ impl Player {
         match step.verb {
             "rewind" | "lost-tail" => {
                 let (resume_token, new_incarnation) = (step.name("token"), format!("after {}", at(0)).into());
-                let to = RewindPoint { position: at(0), resume_token, new_incarnation, ..Default::default() };
+                let spared_replicas = step.names("spare");
+                let to = RewindPoint {
+                    position: at(0),
+                    resume_token,
+                    spared_replicas,
+                    new_incarnation,
+                    ..Default::default()
+                };
                 let rewound = if step.verb == "rewind" {
                     let rewound = self.run(repair(step, Rewind { to, incarnation: step.name("of") }))?.reply;
                     Rewound { is_done: !step.has("dry"), ..rewound }
