@@ -1,7 +1,7 @@
 use mysql_async::{Conn, prelude::Queryable};
 use tokio::task::JoinHandle;
 
-use crate::MariaDb;
+use crate::{Flavor, MariaDb};
 
 pub const ALTER: &str = "ALTER TABLE d.t ADD COLUMN c INT DEFAULT 7";
 const LOCK_WAIT: &str = "state = 'Waiting for table metadata lock'";
@@ -33,21 +33,19 @@ impl Chain {
     }
 
     pub async fn start_with(replica_count: usize, flags: &[&str]) -> Self {
-        let mut servers = vec![MariaDb::install(flags)];
+        Self::start_as(Flavor::MariaDb, replica_count, flags).await
+    }
+
+    pub async fn start_as(flavor: Flavor, replica_count: usize, flags: &[&str]) -> Self {
+        let mut servers = vec![MariaDb::install_as(flavor, flags)];
         for n in 0..replica_count {
             servers.push(servers[n].next_copy());
         }
-        let mut source_port = None;
-        for server in &mut servers {
-            server.start().await;
-            server.create_agent_users().await;
-            if let Some(port) = source_port.replace(server.port) {
-                let source = format!("master_host = '127.0.0.1', master_port = {port}, master_user = 'root'");
-                server
-                    .run(&format!(
-                        "CHANGE MASTER TO {source}, master_use_gtid = slave_pos, master_connect_retry = 1; START SLAVE"
-                    ))
-                    .await;
+        for n in 0..servers.len() {
+            servers[n].start().await;
+            servers[n].create_agent_users().await;
+            if n > 0 {
+                servers[n].replicate_from(&servers[n - 1]).await;
             }
         }
         let chain = Self { primary: servers.remove(0), replicas: servers, readers: Vec::new(), holds_row_lock: false };
@@ -125,6 +123,23 @@ impl Chain {
         self.primary.kill();
         self.primary.start().await;
         self.unpause().await;
+    }
+
+    /// Makes the first replica the primary, and returns the old one.
+    pub async fn promote(&mut self) -> MariaDb {
+        self.replicas[0].run("STOP REPLICA; RESET REPLICA ALL").await;
+        self.replace_primary()
+    }
+
+    /// The same, without telling the replica.
+    pub fn replace_primary(&mut self) -> MariaDb {
+        self.holds_row_lock = false;
+        std::mem::replace(&mut self.primary, self.replicas.remove(0))
+    }
+
+    /// The `--source` flags of the replicas.
+    pub fn standbys(&self) -> String {
+        self.replicas.iter().map(|replica| format!("--source {} ", replica.url("producer"))).collect()
     }
 
     /// The first replica sees the restart, and rolls the orphan back by itself.

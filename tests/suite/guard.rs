@@ -5,7 +5,7 @@ use ddlgate_tests::*;
 use mysql_async::{Conn, prelude::Queryable};
 
 /// A -> B -> C with an orphan on C, whose crash the coordinator knows. No guard runs yet.
-async fn orphan_on_c() -> (Chain, Gate, Process) {
+pub async fn orphan_on_c() -> (Chain, Gate, Process) {
     let (mut chain, gate) = (Chain::start(2).await, Gate::start().await);
     let producer = gate.producer(&chain.primary, "").await;
     chain.begin_alter(Window::Copy).await;

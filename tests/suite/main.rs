@@ -13,6 +13,7 @@ mod differential;
 mod docs;
 mod dumps;
 mod guard;
+mod guard_topology;
 mod healing;
 mod import;
 mod limits;

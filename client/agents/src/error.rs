@@ -70,10 +70,12 @@ pub(crate) mod code {
     pub const NO_SUCH_THREAD: u16 = 1094;
     pub const NETWORK: std::ops::RangeInclusive<u16> = 1152..=1161;
     pub const LOCK_WAIT_TIMEOUT: u16 = 1205;
+    pub const NOT_A_REPLICA: u16 = 1200;
     pub const USER_LIMIT_REACHED: u16 = 1226;
     pub const PRIVILEGE_NEEDED: u16 = 1227;
     pub const BINLOG_UNAVAILABLE: u16 = 1236;
     pub const QUERY_INTERRUPTED: u16 = 1317;
+    pub const NO_SUCH_CONNECTION: u16 = 1617;
     pub const ACCESS_DENIED_NO_PASSWORD: u16 = 1698;
     pub const CONNECTION_KILLED: u16 = 1927;
     pub const PRIOR_COMMIT_FAILED: u16 = 1964;

@@ -14,6 +14,7 @@ mod numbers;
 pub mod replica;
 mod rows;
 mod setup;
+mod shell;
 pub mod storage;
 pub mod tail;
 mod tls;

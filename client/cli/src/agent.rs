@@ -75,6 +75,9 @@ enum Agent {
         /// The replica, as mysql://USER@HOST:PORT
         #[arg(long, env = "DDLGATE_REPLICA", hide_env_values = true, value_name = "URL")]
         replica: String,
+        /// On a replica with several replication connections, the one that brings this feed; '' is the default one
+        #[arg(long, env = "DDLGATE_CONNECTION", value_name = "NAME")]
+        connection: Option<String>,
         /// Only say what it would do: never touch the applier, and mark nothing
         #[arg(long, env = "DDLGATE_OBSERVE", value_parser = FalseyValueParser::new())]
         observe: bool,
@@ -118,9 +121,9 @@ async fn run_until_stopped(client: Client, args: Args) -> Result<()> {
                 () = stop => Ok(()),
             }
         }
-        Agent::Replica { feed, tier, replica, observe } => {
+        Agent::Replica { feed, tier, replica, connection, observe } => {
             let mut options = replica::Options::new(feed, tier, args.login.database(&replica)?);
-            options.observe = observe;
+            (options.connection, options.observe) = (connection, observe);
             Ok(replica::run(client, &options, stop).await?)
         }
         Agent::Storage(flags) => storage::run(client, flags, &args.login, stop).await,

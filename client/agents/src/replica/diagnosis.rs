@@ -6,7 +6,7 @@
 use ddlgate_client::Statement;
 
 use super::{
-    server::{Snapshot, Threads, Worker},
+    server::{Applier, Snapshot, Threads, Worker},
     twins::Twins,
 };
 use crate::{GtidPosition, POSITIONS_PER_TRANSACTION, charsets};
@@ -27,6 +27,12 @@ pub(super) enum Finding {
 impl Worker {
     fn is_stuck(&self) -> bool {
         self.lock_wait_ms.is_some_and(|ms| ms >= STUCK_AFTER_MS)
+    }
+}
+
+impl Applier {
+    pub fn is_drained(&self, applied: &GtidPosition) -> bool {
+        self.has_run_its_relay_log || self.received.as_ref().is_some_and(|all| applied.contains_all(all))
     }
 }
 
@@ -61,9 +67,7 @@ impl Snapshot {
 
     /// It has applied all that it has received.
     pub fn is_drained(&self) -> bool {
-        self.applier.as_ref().is_none_or(|applier| {
-            applier.has_run_its_relay_log || applier.received.as_ref().is_some_and(|all| self.applied.contains_all(all))
-        })
+        self.applier.as_ref().is_none_or(|applier| applier.is_drained(&self.applied))
     }
 
     /// The replica must have applied the orphan's start before the snapshot was taken.
@@ -102,10 +106,7 @@ fn skeleton(sql: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::{
-        super::{server::Applier, twins::Logged},
-        *,
-    };
+    use super::{super::twins::Logged, *};
 
     const ALTER: &str = "ALTER TABLE t ADD c INT";
 

@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, convert::Infallible, time::Duration};
 
-use ddlgate_client::{AlterState, Client, Consumer, ConsumerName, Key, Reason, Verdict};
+use ddlgate_client::{AlterState, Key, Verdict};
 use tokio::{
     sync::Mutex,
     time::{Instant, sleep},
@@ -14,7 +14,8 @@ use tokio::{
 use super::{
     Options,
     diagnosis::Finding,
-    server::{Replica, Snapshot},
+    seat::Seat,
+    server::{Applier, Replica, Snapshot},
     twins::{Logged, Twins},
 };
 use crate::{GtidPosition, database::Session, error::Result};
@@ -26,10 +27,10 @@ const LOOK_FOR_STALL_EVERY: Duration = Duration::from_secs(1);
 const ABORTS_PER_ROUND: usize = 15;
 
 pub(super) struct Guard<'a> {
-    client: Client,
-    name: ConsumerName,
-    consumer: Consumer,
+    pub seat: Seat,
     options: &'a Options,
+    /// What was last reported.
+    place: GtidPosition,
     /// Held from the stop of the applier to its start.
     releasing: &'a Mutex<()>,
     /// The abort for which this guard has sent a stop and not yet a start.
@@ -41,19 +42,12 @@ pub(super) struct Guard<'a> {
 }
 
 impl<'a> Guard<'a> {
-    pub fn new(
-        client: Client,
-        name: ConsumerName,
-        consumer: Consumer,
-        options: &'a Options,
-        releasing: &'a Mutex<()>,
-    ) -> Self {
-        let (said, next_look_for_stall) = (HashMap::new(), Instant::now());
+    pub fn new(seat: Seat, options: &'a Options, releasing: &'a Mutex<()>) -> Self {
+        let (place, said, next_look_for_stall) = (GtidPosition::default(), HashMap::new(), Instant::now());
         Self {
-            client,
-            name,
-            consumer,
+            seat,
             options,
+            place,
             releasing,
             unfinished: None,
             said,
@@ -68,33 +62,33 @@ impl<'a> Guard<'a> {
         let Options { replica: address, tier, observe, .. } = self.options;
         tracing::info!(replica = %address, tier, observe, "guarding the replica");
         loop {
-            let applied = replica.applied().await?;
-            self.report(&applied).await?;
-            let owed = self.client.pending_keys(&self.name, usize::MAX).await?;
-            for (orphan, in_doubt) in self.due(&owed, &applied).await? {
-                self.settle(&mut replica, &orphan, in_doubt).await?;
-            }
-            if Instant::now() >= self.next_look_for_stall {
-                self.look_for_stall(&mut replica).await?;
-                self.next_look_for_stall = Instant::now() + LOOK_FOR_STALL_EVERY;
+            replica.start_interrupted_connections().await?;
+            let feed = self.seat.client.status(&self.seat.name.feed).await?;
+            self.place = replica.place_in(&feed).await?;
+            if self.seat.check_in(&feed, self.place.position(), &self.place.to_string()).await? {
+                self.go_round(&mut replica).await?;
             }
             sleep(ROUND).await;
         }
     }
 
-    async fn report(&mut self, applied: &GtidPosition) -> Result<()> {
-        match self.consumer.report_position(applied.position(), &applied.to_string()).await {
-            // An observer reports only for as long as the tier has had no real guard.
-            Err(error) if self.options.observe && error.reason() == Some(Reason::Fenced) => Ok(()),
-            result => Ok(result?),
+    async fn go_round(&mut self, replica: &mut Replica) -> Result<()> {
+        let owed = self.seat.client.pending_keys(&self.seat.name, usize::MAX).await?;
+        for (orphan, in_doubt) in self.due(&owed, &self.place).await? {
+            self.settle(replica, &orphan, in_doubt).await?;
         }
+        if Instant::now() >= self.next_look_for_stall {
+            self.look_for_stall(replica).await?;
+            self.next_look_for_stall = Instant::now() + LOOK_FOR_STALL_EVERY;
+        }
+        Ok(())
     }
 
     /// The owed aborts whose start the replica has applied, each with whether an earlier guard had it in hand.
     async fn due(&self, owed: &[Key], applied: &GtidPosition) -> Result<Vec<(Logged, bool)>> {
         let mut due = Vec::new();
         for keys in owed.chunks(ABORTS_PER_ROUND) {
-            for decision in self.client.preview(&self.name, keys, applied.position()).await? {
+            for decision in self.seat.client.preview(&self.seat.name, keys, applied.position()).await? {
                 if let (Key::AlterAbort(position), Verdict::Safe | Verdict::InDoubt, Some(statement)) =
                     (decision.key, decision.verdict, decision.statement)
                 {
@@ -113,33 +107,31 @@ impl<'a> Guard<'a> {
         let stop_is_ours = in_doubt || self.unfinished == Some(orphan.position);
         if let Some(applier) = &snapshot.applier
             && stop_is_ours
-            && (snapshot.threads.stop_is_pending || !applier.is_running)
+            && (snapshot.stop_is_pending() || !applier.is_running)
         {
             if let Some(why) = snapshot.objection_to_start().filter(|_| !applier.is_running) {
                 self.hold(orphan, why);
             } else if self.intend(orphan, "finish a release that was cut off, by starting the applier") {
-                let stopper = replica.prepare_release(&self.options.replica, applier).await?;
-                self.release(replica, stopper, orphan).await?;
+                self.release(replica, self.options.replica.connect().await?, applier, orphan).await?;
             }
             return Ok(());
         }
 
-        match (self.diagnose(&snapshot, orphan).await?, snapshot.objection_to_release(), &snapshot.applier) {
-            (Finding::Gone, ..) | (.., None) => {
+        match (self.diagnose(&snapshot, orphan).await?, snapshot.objection_to_release()) {
+            (Finding::Gone, ..) => {
                 if self.intend(orphan, "mark the abort and leave the applier alone, since the ALTER is not running") {
                     self.mark(orphan).await?;
                 }
             }
-            (Finding::Unclear(why), ..) | (Finding::Running, Some(why), _) => self.hold(orphan, why),
-            _ if snapshot.threads.stop_is_pending => {
+            (Finding::Unclear(why), ..) | (Finding::Running, Some(why)) => self.hold(orphan, why),
+            _ if snapshot.stop_is_pending() => {
                 if self.intend(orphan, "help someone else's STOP SLAVE through, and leave the start to them") {
-                    replica.interrupt_blocked_workers().await?;
+                    replica.interrupt_blocked_workers(&orphan.statement).await?;
                 }
             }
-            (.., Some(applier)) => {
+            _ => {
                 if self.intend(orphan, "stop and start the applier, since the orphaned ALTER is running") {
-                    let stopper = replica.prepare_release(&self.options.replica, applier).await?;
-                    self.take_and_release(replica, stopper, orphan, &snapshot).await?;
+                    self.take_and_release(replica, orphan, &snapshot).await?;
                 }
             }
         }
@@ -150,18 +142,14 @@ impl<'a> Guard<'a> {
         if snapshot.lookalikes(&orphan.statement).is_empty() {
             return Ok(Finding::Gone);
         }
-        let twins = Twins::look_up(&self.client, &self.name.feed, orphan, snapshot).await?;
+        let twins = Twins::look_up(&self.seat.client, &self.seat.name.feed, orphan, snapshot).await?;
         Ok(snapshot.diagnose(&orphan.statement, &twins))
     }
 
-    async fn take_and_release(
-        &mut self,
-        replica: &mut Replica,
-        stopper: Session,
-        orphan: &Logged,
-        diagnosed: &Snapshot,
-    ) -> Result<()> {
-        let decisions = self.consumer.check(&[Key::AlterAbort(orphan.position)], 0).await?;
+    async fn take_and_release(&mut self, replica: &mut Replica, orphan: &Logged, diagnosed: &Snapshot) -> Result<()> {
+        // A release needs a second session. It comes first, so that little can fail once the abort is in hand.
+        let stopper = self.options.replica.connect().await?;
+        let decisions = self.seat.consumer.check(&[Key::AlterAbort(orphan.position)], 0).await?;
         let is_ours = decisions.iter().all(|decision| matches!(decision.verdict, Verdict::Safe | Verdict::InDoubt));
         // The coordinator may have kept us waiting for any length of time.
         let is_unchanged = |now: &Snapshot| {
@@ -169,19 +157,27 @@ impl<'a> Guard<'a> {
                 snapshot.lookalikes(&orphan.statement).iter().map(|worker| worker.query_id).collect()
             };
             let still_run = queries(diagnosed).iter().all(|query| queries(now).contains(query));
-            still_run && now.objection_to_release().is_none() && !now.threads.stop_is_pending
+            still_run && now.objection_to_release().is_none() && !now.stop_is_pending()
         };
         match replica.snapshot().await {
-            Ok(now) if is_ours && is_unchanged(&now) => self.release(replica, stopper, orphan).await,
+            Ok(ref now @ Snapshot { applier: Some(ref applier), .. }) if is_ours && is_unchanged(now) => {
+                self.release(replica, stopper, applier, orphan).await
+            }
             // Left in hand, the abort would make the next guard take someone else's stop for ours.
-            looked => self.owe_anew(orphan, &diagnosed.applied).await.and(looked.map(drop)),
+            looked => self.owe_anew(orphan).await.and(looked.map(drop)),
         }
     }
 
-    async fn release(&mut self, replica: &mut Replica, stopper: Session, orphan: &Logged) -> Result<()> {
+    async fn release(
+        &mut self,
+        replica: &mut Replica,
+        stopper: Session,
+        applier: &Applier,
+        orphan: &Logged,
+    ) -> Result<()> {
         let _releasing = self.releasing.lock().await;
         self.unfinished = Some(orphan.position);
-        if let Some(why) = replica.restart_applier(stopper).await? {
+        if let Some(why) = replica.restart_applier(stopper, applier, &orphan.statement).await? {
             self.hold(orphan, why);
             return Ok(());
         }
@@ -190,16 +186,16 @@ impl<'a> Guard<'a> {
 
     async fn mark(&mut self, orphan: &Logged) -> Result<()> {
         self.unfinished.take_if(|start| *start == orphan.position);
-        self.consumer.mark(&[Key::AlterAbort(orphan.position)]).await?;
+        self.seat.consumer.mark(&[Key::AlterAbort(orphan.position)]).await?;
         self.said.remove(&orphan.position);
         tracing::info!(gtid = orphan.statement.source_position, "abort done");
         Ok(())
     }
 
     /// A position below the start makes the tier owe the abort afresh.
-    async fn owe_anew(&mut self, orphan: &Logged, applied: &GtidPosition) -> Result<()> {
-        self.consumer.report_position(orphan.position - 1, "").await?;
-        self.report(applied).await
+    async fn owe_anew(&mut self, orphan: &Logged) -> Result<()> {
+        self.seat.consumer.report_position(orphan.position - 1, "").await?;
+        self.seat.report(self.place.position(), &self.place.to_string()).await
     }
 
     /// A marked abort can turn out to be needed after all: the replica was restored and passed the start again while
@@ -209,14 +205,14 @@ impl<'a> Guard<'a> {
             self.has_warned_of_stall = false;
             return Ok(());
         }
-        let orphans = self.client.alters(&self.name.feed, 0, Some(AlterState::Orphaned)).await?;
+        let orphans = self.seat.client.alters(&self.seat.name.feed, 0, Some(AlterState::Orphaned)).await?;
         let snapshot = replica.snapshot().await?;
         for alter in orphans.into_iter().rev() {
-            let is_owed = alter.tiers_owing_abort.contains(&self.name.tier);
+            let is_owed = alter.tiers_owing_abort.contains(&self.seat.name.tier);
             let orphan = Logged::new(alter.start_position, alter.statement);
             if orphan.is_within(&snapshot.applied) && self.diagnose(&snapshot, &orphan).await? == Finding::Running {
                 if !is_owed && self.intend(&orphan, "take the abort up again, since the replica is stuck behind it") {
-                    self.owe_anew(&orphan, &snapshot.applied).await?;
+                    self.owe_anew(&orphan).await?;
                 }
                 return Ok(());
             }

@@ -1,23 +1,20 @@
 //! The guard beside a MariaDB replica: it reports the replica's position, and carries out the aborts that it owes.
 
+mod connections;
 mod diagnosis;
 mod guard;
 mod release;
+mod seat;
 mod server;
 mod twins;
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
-use ddlgate_client::{Client, ConsumerName, Reason, TierMode, TierOptions};
+use ddlgate_client::Client;
 use tokio::{sync::Mutex, time::timeout};
 
-use self::{guard::Guard, server::Replica};
-use crate::{
-    Database, Error,
-    database::until_connected,
-    error::Result,
-    setup::{ensure_feed, feed_options},
-};
+use self::{guard::Guard, seat::Seat, server::Replica};
+use crate::{Database, Error, database::until_connected, error::Result, setup::feed_options};
 
 /// How long a stop waits for an applier that the guard has stopped to be started again. After that it is left to
 /// the next guard.
@@ -29,13 +26,15 @@ pub struct Options {
     pub feed: String,
     pub tier: String,
     pub replica: Database,
+    /// The replication connection that brings the feed. `None`: the replica's only one.
+    pub connection: Option<String>,
     /// Only say what would be done. An observer fences no other guard, and marks nothing.
     pub observe: bool,
 }
 
 impl Options {
     pub fn new(feed: impl Into<String>, tier: impl Into<String>, replica: Database) -> Self {
-        Self { feed: feed.into(), tier: tier.into(), replica, observe: false }
+        Self { feed: feed.into(), tier: tier.into(), replica, connection: None, observe: false }
     }
 }
 
@@ -43,34 +42,28 @@ impl Options {
 pub async fn run(client: Client, options: &Options, stop: impl Future<Output = ()>) -> std::result::Result<(), Error> {
     let client = client.with_patience(Duration::MAX);
     let releasing = Mutex::new(());
-    let watch = async {
-        let mut guard = until_connected(&options.replica, async || enrol(&client, options, &releasing).await).await?;
-        until_connected(&options.replica, async || guard.watch().await).await
-    };
     let stop_when_safe = async {
         stop.await;
         timeout(FINISH_RELEASE_WITHIN, releasing.lock()).await
     };
     tokio::select! {
-        Err(error) = watch => Err(error),
+        Err(error) = serve(&client, options, &releasing) => Err(error),
         _ = stop_when_safe => Ok(()),
     }
 }
 
-async fn enrol<'a>(client: &Client, options: &'a Options, releasing: &'a Mutex<()>) -> Result<Guard<'a>> {
-    let Options { feed, tier, .. } = options;
-    let replica = Replica::connect(options).await?;
-    ensure_feed(client, feed, &feed_options(replica.ignores_name_case)).await?;
-    if let Err(error) = client.create_tier(feed, tier, &TierOptions::new(TierMode::Replica)).await {
-        if error.reason() != Some(Reason::ConflictingSettings) {
-            return Err(error.into());
-        }
-        // A replica tier whose consumer has another name will do.
-        if !client.status(feed).await?.tiers.iter().any(|one| one.tier == *tier && one.mode() == TierMode::Replica) {
-            return Err(Error::Unsuitable(format!("tier {tier:?} is gated; give the replica a tier of its own")));
+async fn serve(client: &Client, options: &Options, releasing: &Mutex<()>) -> Result<Infallible> {
+    let settings = until_connected(&options.replica, async || {
+        let mut replica = Replica::connect(options).await?;
+        replica.ensure_connection_is_known().await?;
+        Ok(feed_options(replica.ignores_name_case))
+    })
+    .await?;
+    loop {
+        let mut guard = Guard::new(Seat::take(client, options, &settings).await?, options, releasing);
+        let Err(error) = until_connected(&options.replica, async || guard.watch().await).await;
+        if !guard.seat.may_be_taken_again(&error).await? {
+            return Err(error);
         }
     }
-    let name = ConsumerName::new(feed, tier);
-    let consumer = if options.observe { client.unjoined_consumer(&name) } else { client.join_consumer(&name).await? };
-    Ok(Guard::new(client.clone(), name, consumer, options, releasing))
 }

@@ -3,13 +3,14 @@
 
 use std::time::Duration;
 
+use ddlgate_client::Statement;
 use mysql_async::prelude::Queryable;
 use tokio::time::timeout;
 
 use super::server::{Applier, Replica, Snapshot};
 use crate::{
-    Database, Error,
-    database::Session,
+    Error,
+    database::{Session, literal},
     error::{Result, code},
 };
 
@@ -23,15 +24,26 @@ const WOULD_CRASH: &str = "the source's restart made the server free the ALTER's
 const WOULD_REPEAT_CHANGES: &str = "a blocked transaction would have to be interrupted, and with binlog_format=STATEMENT \
     it may have changed a non-transactional table, which would then be changed twice; release the replica by hand, and \
     compare those tables";
+const MAY_BE_ANOTHERS: &str = "a blocked worker may be another connection's, and is not interrupted until that has caught \
+    up; if it waits for the orphan, KILL QUERY it by hand";
 const WOULD_DROP_RELAY_LOG: &str = "the IO thread is stopped, so starting the applier would discard the relay log; run \
     START SLAVE IO_THREAD, even if its source is gone";
+
+impl Applier {
+    /// A server that connects by GTID fetches its relay log anew if both threads were stopped. Its source may be gone.
+    fn start_drops_relay_log(&self, replica: &Snapshot) -> bool {
+        self.receiver_is_stopped && self.received.is_some() && !self.is_drained(&replica.applied)
+    }
+}
 
 impl Snapshot {
     /// Why the applier may not be stopped and started.
     pub fn objection_to_release(&self) -> Option<&'static str> {
-        let Some(applier) = &self.applier else { return Some("the server replicates from nothing") };
+        let Some(applier) = &self.applier else {
+            return Some("a worker has its text, but the replica has no such connection; check --connection");
+        };
         let workers = &self.threads.workers;
-        let needs_interrupt = self.threads.is_backed_up && workers.iter().any(|worker| worker.lock_wait_ms.is_some());
+        let needs_interrupt = applier.is_backed_up && workers.iter().any(|worker| worker.lock_wait_ms.is_some());
         if applier.error_code != 0 {
             Some("the applier has an error that the guard did not cause; see SHOW SLAVE STATUS")
         } else if !applier.is_running {
@@ -47,10 +59,8 @@ impl Snapshot {
         }
     }
 
-    /// A server that connects by GTID fetches its relay log anew if both threads were stopped. Its source may be gone.
     pub fn objection_to_start(&self) -> Option<&'static str> {
-        let purges = self.applier.as_ref().is_some_and(|one| one.receiver_is_stopped && one.received.is_some());
-        (purges && !self.is_drained()).then_some(WOULD_DROP_RELAY_LOG)
+        self.applier.as_ref().is_some_and(|applier| applier.start_drops_relay_log(self)).then_some(WOULD_DROP_RELAY_LOG)
     }
 
     /// In the other formats, a change to a non-transactional table is logged apart from the rest of its transaction.
@@ -60,24 +70,20 @@ impl Snapshot {
 }
 
 impl Replica {
-    /// Opens the second session that a release needs. It comes first, so that little can fail once the abort is in hand.
-    pub async fn prepare_release(&mut self, database: &Database, applier: &Applier) -> Result<Session> {
-        let mut stopper = database.connect().await?;
-        for session in [&mut stopper, &mut self.session] {
-            session.set("SESSION default_master_connection", &applier.connection_name).await?;
-        }
-        Ok(stopper)
-    }
-
     /// Stops the applier if it runs, and starts it again. It can be run again after being cut off at any point.
     /// Returns why the start has to wait, if it does.
-    pub async fn restart_applier(&mut self, mut stopper: Session) -> Result<Option<&'static str>> {
+    pub async fn restart_applier(
+        &mut self,
+        mut stopper: Session,
+        applier: &Applier,
+        orphan: &Statement,
+    ) -> Result<Option<&'static str>> {
         // A stop that an earlier guard sent may still be pending, and would otherwise take effect after our start.
-        let mut stop = stopper.0.query_drop("STOP SLAVE SQL_THREAD");
+        let mut stop = stopper.0.query_drop(format!("STOP SLAVE {} SQL_THREAD", literal(&applier.connection_name)));
         loop {
             match timeout(INTERRUPT_EVERY, &mut stop).await {
-                Ok(stopped) => break stopped?,
-                Err(_) => self.interrupt_blocked_workers().await?,
+                Ok(stopped) => break unless_removed(stopped.map_err(Error::from))?,
+                Err(_) => self.interrupt_blocked_workers(orphan).await?,
             }
         }
 
@@ -88,8 +94,8 @@ impl Replica {
             tracing::error!(error, "the applier failed by itself, so it stays stopped; see SHOW SLAVE STATUS");
         } else if let Some(objection) = stopped.objection_to_start() {
             return Ok(Some(objection));
-        } else {
-            self.session.run("START SLAVE SQL_THREAD").await?;
+        } else if stopped.applier.is_some() {
+            self.start(applier).await?;
             tracing::info!("started the applier again");
         }
         Ok(None)
@@ -97,13 +103,20 @@ impl Replica {
 
     /// With a backlog, a stop waits behind the worker that waits for the orphan's lock. That worker's transaction is
     /// rolled back, and applied again after the start.
-    pub async fn interrupt_blocked_workers(&mut self) -> Result<()> {
+    pub async fn interrupt_blocked_workers(&mut self, orphan: &Statement) -> Result<()> {
         let snapshot = self.snapshot().await?;
         for worker in snapshot.threads.workers.iter().filter(|worker| worker.lock_wait_ms.is_some()) {
             if !snapshot.may_interrupt() {
                 tracing::warn!(thread = worker.id, "the stop waits: {WOULD_REPEAT_CHANGES}");
                 continue;
             }
+            if !snapshot.is_own_waiter(worker, orphan) {
+                tracing::warn!(thread = worker.id, "the stop may wait: {MAY_BE_ANOTHERS}");
+                continue;
+            }
+            let at_work =
+                snapshot.others.iter().filter(|other| other.is_running && !other.is_drained(&snapshot.applied));
+            self.maybe_interrupted.extend(at_work.map(|other| other.connection_name.clone()));
             tracing::info!(thread = worker.id, "interrupting a worker that holds up the stop");
             match self.session.run(&format!("KILL QUERY {}", worker.id)).await {
                 Err(Error::Database { code: code::NO_SUCH_THREAD, .. }) => {}
@@ -111,5 +124,36 @@ impl Replica {
             }
         }
         Ok(())
+    }
+
+    /// Another connection that writes to the orphan's table is stuck behind it too, and its worker looks like ours.
+    pub async fn start_interrupted_connections(&mut self) -> Result<()> {
+        if self.maybe_interrupted.is_empty() {
+            return Ok(());
+        }
+        let snapshot = self.snapshot().await?;
+        let suspects = std::mem::take(&mut self.maybe_interrupted);
+        for other in snapshot.others.iter().filter(|other| suspects.contains(&other.connection_name)) {
+            let was_interrupted = ERRORS_OF_AN_INTERRUPT.contains(&other.error_code);
+            if was_interrupted && !other.is_running && !other.has_until && !other.start_drops_relay_log(&snapshot) {
+                tracing::info!(connection = other.connection_name, "starting a connection that was stuck too");
+                self.start(other).await?;
+            } else if was_interrupted || (other.is_running && snapshot.threads.has_stuck_worker()) {
+                self.maybe_interrupted.insert(other.connection_name.clone());
+            }
+        }
+        Ok(())
+    }
+
+    async fn start(&mut self, applier: &Applier) -> Result<()> {
+        unless_removed(self.session.run(&format!("START SLAVE {} SQL_THREAD", literal(&applier.connection_name))).await)
+    }
+}
+
+/// A promotion can take the connection away in the middle of a release.
+fn unless_removed(result: Result<()>) -> Result<()> {
+    match result {
+        Err(Error::Database { code: code::NOT_A_REPLICA | code::NO_SUCH_CONNECTION, .. }) => Ok(()),
+        result => result,
     }
 }

@@ -1,20 +1,27 @@
 //! What the guard reads from a replica.
 
+use std::collections::BTreeSet;
+
+use ddlgate_client::proto::GetStatusResponse;
 use mysql_async::{Row, prelude::FromValue};
 
-use super::Options;
+use super::{Options, connections};
 use crate::{
     Error, GtidPosition,
     database::{Session, unexpected_answer},
     error::Result,
+    gtid::Gtid,
 };
 
 pub(super) struct Replica {
     pub session: Session,
     pub ignores_name_case: bool,
+    connection: Option<String>,
+    /// The other connections that were running when the guard interrupted a worker which may have been theirs.
+    pub maybe_interrupted: BTreeSet<String>,
 }
 
-/// The SQL thread of the replica's replication connection.
+/// The SQL thread of a replication connection.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Applier {
     /// Empty for the default connection.
@@ -31,6 +38,8 @@ pub(super) struct Applier {
     /// How far the relay log goes, if the replica connects by GTID.
     pub received: Option<GtidPosition>,
     pub has_run_its_relay_log: bool,
+    /// It is waiting for its workers. A stop then hangs behind a worker that is blocked.
+    pub is_backed_up: bool,
 }
 
 /// A worker thread of the parallel applier.
@@ -51,18 +60,17 @@ pub(super) struct Worker {
 #[derive(Debug, Clone, Default)]
 pub(super) struct Threads {
     pub workers: Vec<Worker>,
-    /// Some session's STOP SLAVE has not returned.
-    pub stop_is_pending: bool,
-    /// The thread that feeds the workers is waiting for them. A stop then hangs behind a worker that is blocked.
-    pub is_backed_up: bool,
+    /// Each STOP SLAVE that has not returned.
+    pub pending_stops: Vec<String>,
 }
 
 /// The applier and the position are read after the threads, so no thread can be further than they say.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Snapshot {
     pub threads: Threads,
-    /// `None` if the server replicates from nothing.
+    /// Of the feed's connection. `None` once the replica is promoted.
     pub applier: Option<Applier>,
+    pub others: Vec<Applier>,
     pub applied: GtidPosition,
     /// The applier's temporary tables, which include the copy of each copying ALTER.
     pub temporary_tables: usize,
@@ -73,10 +81,21 @@ impl Replica {
     pub async fn connect(options: &Options) -> Result<Self> {
         let mut session = options.replica.connect().await?;
         let ignores_name_case = session.ignores_name_case().await?;
-        let mut replica = Self { session, ignores_name_case };
+        let connection = options.connection.clone();
+        let mut replica = Self { session, ignores_name_case, connection, maybe_interrupted: BTreeSet::new() };
         replica.ensure_privileges(options.observe).await?;
-        replica.applier().await?;
+        replica.appliers().await?;
         Ok(replica)
+    }
+
+    /// A server that replicates from nothing may have been promoted, or may not be set up yet.
+    pub async fn ensure_connection_is_known(&mut self) -> Result<()> {
+        match (self.appliers().await?, &self.connection) {
+            ((None, others), Some(name)) if !others.is_empty() => {
+                Err(connections::name_one(&format!("the replica has no connection {name:?}"), others.iter()))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Without PROCESS the server hides the workers and says nothing, and without CONNECTION ADMIN a stop would hang.
@@ -98,50 +117,67 @@ impl Replica {
         Err(Error::Unsuitable(format!("the guard's user lacks a privilege; run GRANT {missing} ON *.* for it")))
     }
 
-    pub async fn applied(&mut self) -> Result<GtidPosition> {
+    async fn applied(&mut self) -> Result<GtidPosition> {
         self.session.gtid_position("gtid_slave_pos").await
     }
 
+    /// What it has of the feed. That takes in its own writes once the feed has followed it, and leaves out what its
+    /// other connections bring.
+    pub async fn place_in(&mut self, feed: &GetStatusResponse) -> Result<GtidPosition> {
+        let read: Vec<GtidPosition> =
+            feed.producers.iter().filter_map(|one| one.source_position.parse().ok()).collect();
+        let read = || read.iter().flat_map(GtidPosition::gtids);
+        let (own_id, logged): (u32, String) = self.session.one("SELECT @@server_id, @@gtid_binlog_pos").await?;
+        let mut gtids: Vec<_> = self.applied().await?.gtids().collect();
+        if read().any(|gtid| gtid.server == own_id) {
+            gtids.extend(
+                logged.split(',').filter_map(|gtid| gtid.parse::<Gtid>().ok()).filter(|gtid| gtid.server == own_id),
+            );
+        }
+        gtids.retain(|gtid| self.connection.is_none() || read().any(|known| known.domain == gtid.domain));
+        let mut place = GtidPosition::default();
+        for gtid in gtids {
+            place.raise_to(gtid).map_err(|invalid| Error::Unsuitable(invalid.to_string()))?;
+        }
+        Ok(place)
+    }
+
     pub async fn snapshot(&mut self) -> Result<Snapshot> {
-        let (threads, applier, applied) = (self.threads().await?, self.applier().await?, self.applied().await?);
+        let (threads, (applier, others)) = (self.threads().await?, self.appliers().await?);
+        let applied = self.applied().await?;
         let (_, temporary_tables): (String, _) =
             self.session.one("SHOW GLOBAL STATUS LIKE 'Slave_open_temp_tables'").await?;
         let logs_statements = self.session.one("SELECT @@global.binlog_format = 'STATEMENT'").await?;
-        Ok(Snapshot { threads, applier, applied, temporary_tables, logs_statements })
+        Ok(Snapshot { threads, applier, others, applied, temporary_tables, logs_statements })
     }
 
     pub async fn threads(&mut self) -> Result<Threads> {
         const THREADS: &str = "SELECT id, query_id, command, COALESCE(state, ''), COALESCE(db, ''), \
             COALESCE(info_binary, ''), time_ms + 0e0 FROM information_schema.processlist \
-            WHERE command IN ('Slave_SQL', 'Slave_worker') OR info RLIKE '^[[:space:]]*STOP[[:space:]]+(ALL|SLAVE|REPLICA)'";
+            WHERE command = 'Slave_worker' OR info RLIKE '^[[:space:]]*STOP[[:space:]]+(ALL|SLAVE|REPLICA)'";
         let mut threads = Threads::default();
         for row in self.session.rows(THREADS).await? {
-            let (id, query_id, command, state, database, text, milliseconds): (_, _, String, String, _, _, _) = row;
+            let (id, query_id, command, state, database, text, milliseconds): (_, _, String, String, _, Vec<u8>, _) =
+                row;
             match command.as_str() {
-                "Slave_SQL" => threads.is_backed_up = state.contains("worker thread"),
                 "Slave_worker" => {
                     // A table's, or a database's or a routine's.
                     let lock_wait_ms = state.ends_with("metadata lock").then_some(milliseconds);
                     let is_copying = matches!(state.as_str(), "copy to tmp table" | "Enabling keys");
                     threads.workers.push(Worker { id, query_id, database, text, is_copying, lock_wait_ms });
                 }
-                _ => threads.stop_is_pending = true,
+                _ => threads.pending_stops.push(String::from_utf8_lossy(&text).into()),
             }
         }
         Ok(threads)
     }
 
-    pub async fn applier(&mut self) -> Result<Option<Applier>> {
+    /// The feed's, and the others.
+    pub async fn appliers(&mut self) -> Result<(Option<Applier>, Vec<Applier>)> {
         const STATUS: &str = "SHOW ALL SLAVES STATUS";
-        match self.session.rows::<Row>(STATUS).await?.as_slice() {
-            [] => Ok(None),
-            [row] => applier(row).map(Some).ok_or_else(|| unexpected_answer(STATUS)),
-            several => Err(Error::Unsuitable(format!(
-                "the replica has {} replication connections, and the guard cannot tell which one is the feed's; \
-                 it needs a replica with one",
-                several.len()
-            ))),
-        }
+        let all: Option<Vec<Applier>> = self.session.rows::<Row>(STATUS).await?.iter().map(applier).collect();
+        let mut all = all.ok_or_else(|| unexpected_answer(STATUS))?;
+        Ok((connections::take_own(&mut all, self.connection.as_deref())?, all))
     }
 }
 
@@ -154,6 +190,7 @@ fn applier(status: &Row) -> Option<Applier> {
         connection_name: text("Connection_name")?,
         is_running: text("Slave_SQL_Running")? == "Yes",
         error_code: column(status, "Last_SQL_Errno")?,
+        is_backed_up: text("Slave_SQL_Running_State")?.contains("worker thread"),
         has_until: text("Until_Condition")? != "None",
         // Older servers do not have this column.
         rewrites_databases: text("Replicate_Rewrite_DB").is_none_or(|rules| !rules.is_empty()),

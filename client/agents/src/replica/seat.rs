@@ -1,0 +1,93 @@
+//! The guard's place in its tier, which lasts for one incarnation of the feed.
+
+use ddlgate_client::{
+    Client, Consumer, ConsumerName, FeedOptions, Reason, TierMode, TierOptions, proto::GetStatusResponse,
+};
+
+use super::Options;
+use crate::{Error, error::Result, setup::ensure_feed, shell};
+
+pub(super) struct Seat {
+    pub client: Client,
+    pub name: ConsumerName,
+    pub consumer: Consumer,
+    observes: bool,
+    incarnation: String,
+    was_held: bool,
+}
+
+impl Seat {
+    pub async fn take(client: &Client, options: &Options, settings: &FeedOptions) -> Result<Self> {
+        let Options { feed, tier, observe, .. } = options;
+        ensure_feed(client, feed, settings).await?;
+        if let Err(error) = client.create_tier(feed, tier, &TierOptions::new(TierMode::Replica)).await
+            && error.reason() != Some(Reason::ConflictingSettings)
+        {
+            return Err(error.into());
+        }
+        let status = client.status(feed).await?;
+        // A replica tier whose consumer has another name will do.
+        if !status.tiers.iter().any(|one| one.tier == *tier && one.mode() == TierMode::Replica) {
+            return Err(Error::Unsuitable(format!("tier {tier:?} is gated; give the replica a tier of its own")));
+        }
+        let name = ConsumerName::new(feed, tier);
+        let consumer = if *observe { client.unjoined_consumer(&name) } else { client.join_consumer(&name).await? };
+        let incarnation = if *observe { &status.incarnation } else { consumer.incarnation() }.to_owned();
+        let mut seat =
+            Self { client: client.clone(), name, consumer, observes: *observe, incarnation, was_held: false };
+        seat.was_held = seat.warn_of_hold(&status);
+        Ok(seat)
+    }
+
+    /// Reports the replica's position, and returns whether the tier may act, which a held one may not.
+    pub async fn check_in(&mut self, feed: &GetStatusResponse, position: u64, own_form: &str) -> Result<bool> {
+        // A reset fences us, and the hold must still be remembered then.
+        self.report(position, own_form).await?;
+        self.was_held = self.warn_of_hold(feed);
+        Ok(!self.was_held)
+    }
+
+    pub async fn report(&mut self, position: u64, own_form: &str) -> Result<()> {
+        match self.consumer.report_position(position, own_form).await {
+            // An observer reports only for as long as the tier has had no real guard.
+            Err(error) if self.observes && error.reason() == Some(Reason::Fenced) => Ok(()),
+            result => Ok(result?),
+        }
+    }
+
+    /// Whether a rewind, a new feed or the end of a hold caused this error. If another guard did, this one must go.
+    pub async fn may_be_taken_again(&self, error: &Error) -> Result<bool> {
+        let Error::Coordinator(refusal) = error else { return Ok(false) };
+        if !matches!(refusal.reason(), Some(Reason::Fenced | Reason::TierNotFound)) {
+            return Ok(false);
+        }
+        let status = self.client.status(&self.name.feed).await?;
+        let is_held = status.tiers.iter().any(|tier| tier.tier == self.name.tier && tier.hold.is_some());
+        if status.incarnation != self.incarnation {
+            tracing::info!(rewound_to = status.rewound_to, "the feed has a new incarnation; joining again");
+        } else if self.was_held && !is_held {
+            tracing::info!("the tier was reset; joining again");
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// Returns whether there is one.
+    fn warn_of_hold(&self, status: &GetStatusResponse) -> bool {
+        let ConsumerName { feed, tier, .. } = &self.name;
+        let hold = status.tiers.iter().find(|one| one.tier == *tier).and_then(|one| one.hold);
+        if let Some(hold) = hold.filter(|_| !self.was_held) {
+            tracing::warn!(
+                "the tier is held, and no ALTER is aborted on it: the feed was rewound to {}, and the replica had \
+                 applied through {}. Rebuild the replica, or check that it has nothing that its primary lacks, and then \
+                 run `ddlgate tier reset {tier} --feed {feed}`",
+                hold.rewound_to,
+                hold.reached,
+                tier = shell::word(tier),
+                feed = shell::word(feed),
+            );
+        }
+        hold.is_some()
+    }
+}
