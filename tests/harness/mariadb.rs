@@ -106,6 +106,11 @@ impl MariaDb {
         self.process = None;
     }
 
+    /// `STOP` makes it hang with its connections open, until `CONT`.
+    pub fn signal(&self, name: &str) {
+        self.process.as_ref().unwrap().signal(name);
+    }
+
     pub async fn shut_down(&mut self) {
         let mut process = self.process.take().unwrap();
         process.ask_to_stop();

@@ -112,7 +112,12 @@ impl Process {
 
     /// Sends SIGTERM.
     pub fn ask_to_stop(&self) {
-        assert!(Command::new("sh").args(["-c", "kill $0", &self.child.id().to_string()]).status().unwrap().success());
+        self.signal("TERM");
+    }
+
+    pub fn signal(&self, name: &str) {
+        let pid = self.child.id().to_string();
+        assert!(Command::new("sh").args(["-c", "kill -s $0 $1", name, &pid]).status().unwrap().success());
     }
 
     pub async fn exit_status(&mut self) -> ExitStatus {

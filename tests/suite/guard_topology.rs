@@ -130,19 +130,19 @@ async fn a_guard_outlives_a_rewind_a_reset_and_a_new_source() {
     let orphan = Chain::alter_workers(c).await;
     let observer = gate.guard(c, "--observe").await;
     observer.until_logged("would stop and start").await;
-    gate.run("feed rewind --feed main --to 0-1-5");
+    gate.run("feed rewind --feed main --to 0-1-5 --reason test");
     observer.until_logged("the tier is held").await;
 
     let mut guard = gate.guard(c, "").await;
-    guard.until_logged("`ddlgate tier reset C --feed main`").await;
-    gate.run("feed rewind --feed main --to 0-1-5");
+    guard.until_logged("`ddlgate tier reset C --feed main --reason checked`").await;
+    gate.run("feed rewind --feed main --to 0-1-5 --reason test");
     guard.until_logged("new incarnation; joining again").await;
     until("the guard to join", async || guard.log().matches("guarding the replica").count() == 2).await;
     let _producer = gate.producer(&chain.primary, "").await;
     gate.until_read(&chain.primary).await;
     assert_eq!(Chain::alter_workers(c).await, orphan);
 
-    gate.run("tier reset C --feed main");
+    gate.run("tier reset C --feed main --reason test");
     guard.until_logged("the tier was reset; joining again").await;
     guard.until_logged("abort done").await;
     assert!(Chain::alter_workers(c).await.is_empty());
@@ -151,5 +151,6 @@ async fn a_guard_outlives_a_rewind_a_reset_and_a_new_source() {
     c.replicate_from(&chain.primary).await;
     chain.primary.run("INSERT INTO d.t VALUES (3, 3)").await;
     until("C to report", async || gate.status().await.tiers[0].checkpoint == 70).await;
+    until("C to name its source", async || gate.status().await.tiers[0].source_server == "1").await;
     assert!(guard.is_running());
 }

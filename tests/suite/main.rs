@@ -12,6 +12,7 @@ mod data_directory;
 mod differential;
 mod docs;
 mod dumps;
+mod failover;
 mod guard;
 mod guard_topology;
 mod healing;

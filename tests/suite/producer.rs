@@ -171,7 +171,10 @@ async fn from_says_where_a_new_feed_begins() {
 
     let gate = Gate::start().await;
     assert_contains(&gate.spawn_producer(&source, "--from 0-1-9").failure().await, &["log ends at \"0-1-3\""]);
-    assert_contains(&gate.spawn_producer(&source, "--from 0-1-0").failure().await, &["1236", "purged"]);
+    assert_contains(
+        &gate.spawn_producer(&source, "--from 0-1-0").failure().await,
+        &["was purged", "begins after \"0-1-1\""],
+    );
     assert_eq!(gate.client.feeds().await.unwrap(), [""; 0]);
 }
 

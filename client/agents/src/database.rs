@@ -48,7 +48,7 @@ impl Database {
         match self.connect_to_any().await? {
             (session, Dialect::Mariadb, _) => Ok(session),
             (_, _, version) => Err(Error::Unsuitable(format!(
-                "the server's version is {version:?}; a guard is for MariaDB, since only that alters in two phases"
+                "the server's version is {version:?}; it was MariaDB before; check the URL"
             ))),
         }
     }
@@ -180,7 +180,10 @@ pub(crate) async fn within<T>(limit: Duration, request: impl Future<Output = mys
 }
 
 /// Runs `work` again whenever it loses the database, however long that stays away.
-pub(crate) async fn until_connected<T>(database: &Database, mut work: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+pub(crate) async fn until_connected<T>(
+    database: &impl fmt::Display,
+    mut work: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
     let mut warned: Option<(Instant, String)> = None;
     loop {
         match work().await {

@@ -28,6 +28,10 @@ pub enum Error {
     #[error("cannot keep a large transaction in a temporary file: {0}; make room, or point TMPDIR elsewhere")]
     Spool(io::Error),
 
+    /// The source lacks transactions that the feed has. The text says which, and how to go on.
+    #[error("{0}")]
+    LostTail(String),
+
     #[error("the database refused a request with error {code}: {message}; {advice}")]
     #[non_exhaustive]
     Database { code: u16, message: String, advice: &'static str },

@@ -9,6 +9,7 @@ mod dictionary;
 pub mod dump;
 mod error;
 pub mod exec;
+mod failover;
 mod gtid;
 mod numbers;
 pub mod replica;
@@ -23,4 +24,5 @@ mod wire;
 
 pub use database::Database;
 pub use error::Error;
+pub use failover::spared_replicas;
 pub use gtid::{GtidPosition, InvalidGtid, POSITIONS_PER_TRANSACTION};

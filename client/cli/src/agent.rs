@@ -1,6 +1,6 @@
 //! `ddlgate agent`: flags, logs and signals around the agents.
 
-use std::{io::IsTerminal, process::ExitCode};
+use std::{io::IsTerminal, process::ExitCode, time::Duration};
 
 use clap::{Subcommand, ValueEnum, builder::FalseyValueParser};
 use ddlgate_agents::{binlog, replica};
@@ -48,9 +48,10 @@ enum Agent {
         /// The feed to produce. It is created if it is missing
         #[arg(long, env = "DDLGATE_FEED")]
         feed: String,
-        /// The primary, as mysql://USER@HOST:PORT
-        #[arg(long, env = "DDLGATE_SOURCE", hide_env_values = true, value_name = "URL")]
-        source: String,
+        /// The primary, as mysql://USER@HOST:PORT. Repeat it, or put commas between URLs, to add the servers that may be
+        /// promoted in its place
+        #[arg(long, env = "DDLGATE_SOURCE", hide_env_values = true, value_name = "URL", required = true)]
+        source: Vec<String>,
         /// Where a new feed begins: now, earliest, or after a GTID position, a GTID set or FILE:OFFSET. A feed that has begun resumes
         #[arg(long, env = "DDLGATE_FROM", default_value = "now", value_name = "now|earliest|POSITION")]
         from: binlog::StartAt,
@@ -63,8 +64,15 @@ enum Agent {
         /// Do not import the schemas of the tables that predate the feed. Healing needs none
         #[arg(long, env = "DDLGATE_NO_IMPORT", value_parser = FalseyValueParser::new())]
         no_import: bool,
+        /// When the source has lost the end of the feed and no tier went past that, rewind the feed and go on
+        #[arg(long, env = "DDLGATE_AUTO_REWIND", value_parser = FalseyValueParser::new())]
+        auto_rewind: bool,
+        /// Connect again when the source has sent nothing for this long, not even its heartbeat of each second
+        #[arg(long, env = "DDLGATE_MAX_SILENCE", default_value_t = 30, value_name = "SECONDS")]
+        #[arg(value_parser = clap::value_parser!(u64).range(2..=86_400))]
+        max_silence: u64,
     },
-    /// Report a MariaDB replica's position, and abort the orphaned ALTERs that it runs
+    /// Report a replica's position, and abort the orphaned ALTERs that it runs
     Replica {
         /// The feed of the chain's primary. It is created if it is missing
         #[arg(long, env = "DDLGATE_FEED")]
@@ -110,8 +118,11 @@ pub async fn run(client: Client, args: Args, as_json: bool) -> ExitCode {
 async fn run_until_stopped(client: Client, args: Args) -> Result<()> {
     let stop = signals::stop()?;
     match args.agent {
-        Agent::Binlog { feed, source, from, producer, server_id, no_import } => {
-            let mut options = binlog::Options::new(feed, args.login.database(&source)?);
+        Agent::Binlog { feed, source, from, producer, server_id, no_import, auto_rewind, max_silence } => {
+            let (first, others) = args.login.databases(&source)?;
+            let mut options = binlog::Options::new(feed, first);
+            (options.other_sources, options.auto_rewind) = (others, auto_rewind);
+            options.max_silence = Duration::from_secs(max_silence);
             options.start_at = from;
             options.import_schemas = !no_import;
             options.producer = producer.unwrap_or_default();

@@ -29,6 +29,24 @@ impl Login {
         };
         Ok(Database::new(url, password)?)
     }
+
+    /// The first and the others. A comma or a space parts two URLs only before a scheme, since a password may have one.
+    pub fn databases(&self, values: &[String]) -> Result<(Database, Vec<Database>)> {
+        let is_between = |letter: char| letter == ',' || letter.is_whitespace();
+        let mut all = Vec::new();
+        for mut rest in values.iter().map(|value| value.trim()) {
+            let begins_url = |text: &str| ["mysql://", "mariadb://"].iter().any(|scheme| text.starts_with(scheme));
+            while let Some((end, _)) =
+                rest.match_indices(is_between).find(|(at, _)| begins_url(rest[*at..].trim_start_matches(is_between)))
+            {
+                all.push(self.database(&rest[..end])?);
+                rest = rest[end..].trim_start_matches(is_between);
+            }
+            all.push(self.database(rest)?);
+        }
+        let mut all = all.into_iter();
+        Ok((all.next().ok_or("give a --source")?, all.collect()))
+    }
 }
 
 fn password_from_environment() -> Result<Option<String>> {

@@ -28,7 +28,10 @@ pub enum Unreadable {
     Incident,
     #[error("a DDL is not valid text in its character set {0:?}, or that set is not supported")]
     Text(String),
-    #[error("GTID {0} comes again, or goes back in its domain")]
+    #[error(
+        "GTID {0} comes again, or goes back in its domain, as when two servers write in one domain or a session sets \
+         gtid_seq_no; give each writer a gtid_domain_id of its own, and set gtid_strict_mode=ON"
+    )]
     GtidOutOfOrder(String),
     #[error("the source's gtid_mode has changed, and a feed cannot count both with GTIDs and without")]
     GtidMode,

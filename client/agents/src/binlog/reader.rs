@@ -10,7 +10,12 @@ use super::{
     system_zone::SystemZone,
     temporary::TemporaryTables,
 };
-use crate::{Error, GtidPosition, charsets::Charsets, gtid::Gtid};
+use crate::{
+    Error, GtidPosition,
+    charsets::Charsets,
+    failover::{Tracker, landmark::Landmark},
+    gtid::{DomainGtid, Gtid},
+};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Entry {
@@ -23,6 +28,8 @@ pub(super) enum Entry {
     },
     /// Whatever the server had open when its last run ended is dead. A clean stop leaves nothing open.
     Restart { server: u32, last_position: u64 },
+    /// Another server has begun to write in its place, so none of its ALTERs can end any more.
+    Replaced { server: u32, last_position: u64 },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -53,6 +60,7 @@ pub(super) struct Reader {
     temporary: TemporaryTables,
     /// What lies within this is read a second time, and `temporary` has it already.
     replay_through: GtidPosition,
+    tracker: Tracker,
 }
 
 struct Group {
@@ -78,6 +86,7 @@ impl Reader {
             ignores_name_case: false,
             temporary: TemporaryTables::default(),
             replay_through: GtidPosition::default(),
+            tracker: Tracker::default(),
         }
     }
 
@@ -88,6 +97,7 @@ impl Reader {
             ignores_name_case: source.ignores_name_case,
             temporary: bookmark.temporary.clone(),
             replay_through: bookmark.at.clone(),
+            tracker: Tracker::new(bookmark.trail.clone()),
             known_file: bookmark.at.as_offset().map(|at| at.file).zip(bookmark.file_origin),
             ..Self::new(after.clone(), source.client_charsets().await?)
         })
@@ -103,11 +113,17 @@ impl Reader {
             replay_after: self.last_group.map(|_| self.before_last_group.clone()),
             temporary: self.temporary.clone(),
             file_origin: self.known_file.map(|(_, origin)| origin),
+            trail: self.tracker.trail(),
         }
+    }
+
+    pub fn landmark(&self) -> Option<Landmark> {
+        self.tracker.landmark()
     }
 
     /// A group's entries come out when it ends, since only then is it sure to be whole.
     pub fn read(&mut self, raw: &RawEvent) -> Result<Vec<Entry>, Unreadable> {
+        self.tracker.see(raw);
         match Event::decode(raw)? {
             Event::FormatDescription { restarted, version } => {
                 self.version = String::from_utf8_lossy(version).into();
@@ -123,7 +139,12 @@ impl Reader {
                 }
             }
             // The file's own list says where the last run ended, wherever we began to read.
-            Event::FileBegins(before) => {
+            Event::FileBegins(mut before) => {
+                // The list of a server that began from a backup lacks the domains that have been idle since.
+                let is_listed = |gtid: &DomainGtid| before.gtids().any(|listed| listed.domain == gtid.domain);
+                for idle in self.at.gtids().filter(|gtid| !is_listed(gtid)).collect::<Vec<_>>() {
+                    before.raise_to(idle)?;
+                }
                 if let Some(server) = self.restarted.filter(|_| before.contains_all(&self.replay_through)) {
                     self.temporary.forget_server(server);
                 }
@@ -182,6 +203,9 @@ impl Reader {
 
     fn end_group(&mut self, raw: &RawEvent) -> Result<Vec<Entry>, Unreadable> {
         let Group { header, mut ddls, temporary } = self.group.take().ok_or(Unreadable::OUTSIDE_A_GROUP)?;
+        let last_position = self.at.position();
+        let replaced =
+            self.tracker.pass(&self.at, &header, raw).map(|server| Entry::Replaced { server, last_position });
         let (gtid, GroupHeader { origin, standalone, phase, .. }) = (raw.name_of_ended(&header), header);
         for statement in &mut ddls {
             statement.source_position = gtid.to_string();
@@ -199,7 +223,10 @@ impl Reader {
         if let Some(temporary) = temporary {
             self.temporary = temporary;
         }
-        Ok(changes.into_iter().map(|change| Entry::Logged { position, gtid, origin, change }).collect())
+        Ok(replaced
+            .into_iter()
+            .chain(changes.into_iter().map(|change| Entry::Logged { position, gtid, origin, change }))
+            .collect())
     }
 
     fn pass(&mut self, gtid: Gtid) -> Result<(), Unreadable> {

@@ -1,8 +1,8 @@
 //! Tells the coordinator what the reader found.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use ddlgate_client::{AlterState, Client, Producer, Reason, Statement};
+use ddlgate_client::{AlterState, Client, Producer, Reason, RewindPoint, Statement, proto::RewindResult};
 
 use super::{
     bookmark::Bookmark,
@@ -22,6 +22,8 @@ pub(super) struct Reporter {
     resume_at: Bookmark,
     /// The position of each start that may yet end, by its domain and sequence number.
     starts: HashMap<(u32, u64), u64>,
+    /// The servers that may have an ALTER open.
+    origins: BTreeSet<u32>,
     pub import_is_incomplete: bool,
     /// A join takes back an import that the watermark has not reached.
     last_import: u64,
@@ -30,7 +32,7 @@ pub(super) struct Reporter {
 impl Reporter {
     pub async fn join(client: &Client, feed: &str, name: &str) -> Result<Self> {
         let producer = client.join_producer(feed, name).await?;
-        let mut starts = HashMap::new();
+        let (mut starts, mut origins) = (HashMap::new(), BTreeSet::new());
         // A commit that follows a wrong crash report still counts, so orphans may end too.
         for state in [AlterState::Open, AlterState::Orphaned] {
             for alter in client.alters(feed, 0, Some(state)).await? {
@@ -38,6 +40,7 @@ impl Reporter {
                     alter.statement.and_then(|statement| statement.source_position.parse::<DomainGtid>().ok())
                 {
                     starts.insert((gtid.domain, gtid.sequence), alter.start_position);
+                    origins.extend((state == AlterState::Open).then_some(gtid.server));
                 }
             }
         }
@@ -45,7 +48,17 @@ impl Reporter {
         let foreign =
             |_| Error::Unsuitable(format!("another kind of producer left the token {token:?}; start a new feed"));
         let resume_at = token.trim_start_matches(IMPORTING).parse().map_err(foreign)?;
-        Ok(Self { resume_at, import_is_incomplete: token.starts_with(IMPORTING), last_import: 0, producer, starts })
+        // An operator's rewind leaves a bare position, and may have voided an import.
+        let import_is_incomplete = !token.is_empty() && !token.starts_with("at=");
+        Ok(Self { resume_at, import_is_incomplete, origins, last_import: 0, producer, starts })
+    }
+
+    pub fn token_after_rewind(bookmark: &Bookmark) -> String {
+        format!("{IMPORTING}{bookmark}")
+    }
+
+    pub fn incarnation(&self) -> &str {
+        self.producer.incarnation()
     }
 
     pub fn watermark(&self) -> u64 {
@@ -102,7 +115,7 @@ impl Reporter {
         format!("{prefix}{bookmark}")
     }
 
-    async fn store(&mut self, bookmark: Bookmark) -> Result<()> {
+    pub async fn store(&mut self, bookmark: Bookmark) -> Result<()> {
         let Bookmark { at, .. } = &bookmark;
         // An import on an idle source lies between two transactions.
         let is_before_the_next = self.last_import.saturating_sub(at.position()) < POSITIONS_PER_TRANSACTION - 1;
@@ -124,13 +137,38 @@ impl Reporter {
             }
             Entry::Restart { server, last_position } => {
                 tracing::info!(server, last_position, "the source restarted");
-                for alter in self.producer.report_crash(&server.to_string(), last_position).await?.orphaned {
-                    let (gtid, tiers) = (alter.statement.unwrap_or_default().source_position, alter.tiers_owing_abort);
-                    tracing::warn!(gtid, ?tiers, "an ALTER died with the source; these tiers owe its abort");
-                }
-                Ok(())
+                self.report_end_of(server, last_position).await
             }
+            Entry::Replaced { server, last_position } if self.origins.remove(&server) => {
+                tracing::info!(server, last_position, "another server writes in this one's place");
+                self.report_end_of(server, last_position).await
+            }
+            Entry::Replaced { .. } => Ok(()),
         }
+    }
+
+    /// Orphans the ALTERs that the server had open.
+    pub async fn report_end_of(&mut self, server: u32, last_position: u64) -> Result<()> {
+        for alter in self.producer.report_crash(&server.to_string(), last_position).await?.orphaned {
+            let (gtid, tiers) = (alter.statement.unwrap_or_default().source_position, alter.tiers_owing_abort);
+            tracing::warn!(gtid, ?tiers, "an ALTER died with the source; these tiers owe its abort");
+        }
+        Ok(())
+    }
+
+    pub async fn report_end_of_all_but(&mut self, survivor: u32, last_position: u64) -> Result<()> {
+        for server in self.origins.clone().into_iter().filter(|server| *server != survivor && last_position > 0) {
+            self.report(Entry::Replaced { server, last_position }).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn report_lost_tail(
+        &mut self,
+        to: &RewindPoint,
+        may_rewind: bool,
+    ) -> ddlgate_client::Result<RewindResult> {
+        self.producer.report_lost_tail(to, may_rewind).await
     }
 
     async fn register(&mut self, position: u64, gtid: Gtid, origin: u32, change: Change) -> ddlgate_client::Result<()> {
@@ -145,6 +183,7 @@ impl Reporter {
             Change::Start(statement) => {
                 tracing::info!(%gtid, "ALTER started");
                 self.starts.insert((domain, sequence), position);
+                self.origins.insert(origin);
                 producer.start_alter(position, &statement, &origin.to_string()).await
             }
             Change::Commit { start_sequence, statement } => {

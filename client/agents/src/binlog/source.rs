@@ -8,7 +8,7 @@ use super::{Options, event::Event, system_zone::SystemZone};
 use crate::{
     Database, Error, GtidPosition,
     charsets::Charsets,
-    database::{Session, unexpected_answer},
+    database::{Session, for_parser, unexpected_answer},
     error::{Result, code},
     gtid::{FileOffset, GtidSet},
     wire::Wire,
@@ -103,6 +103,26 @@ impl Source {
                 Err(problem) => return Err(Error::Unreadable { after: String::new(), problem }),
             }
         }
+    }
+
+    /// Whether it logs a replicated transaction under the time at which that first ran.
+    pub async fn keeps_times(&mut self) -> Result<bool> {
+        Ok(self.dialect == Dialect::Mariadb && self.session.one("SELECT @@secure_timestamp <> 'YES'").await?)
+    }
+
+    pub async fn end_of_file(&mut self, file: FileOffset) -> Result<Option<FileOffset>> {
+        let files = self.session.rows::<Row>("SHOW BINARY LOGS").await?;
+        let row = files.iter().find(|row| row.get_opt(0) == Some(Ok(file.file_name())));
+        Ok(row.and_then(|row| row.get_opt(1)?.ok()).map(|size| file.at(size)))
+    }
+
+    /// From a place in the server's own files, even if its log has GTIDs.
+    pub async fn stream_at(&mut self, place: FileOffset) -> Result<Stream> {
+        let mut purged = GtidSet::default();
+        if self.dialect == Dialect::Mysql {
+            self.session.gtid_position("gtid_purged").await?.as_set().inspect(|set| purged.add(set));
+        }
+        Stream::at(self.wire().await?, self.server_id, for_parser(self.dialect), place, purged).await
     }
 
     pub async fn stream_after(mut self, position: &GtidPosition) -> Result<Stream> {

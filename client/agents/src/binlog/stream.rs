@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Error, GtidPosition,
     error::{Result, code},
-    gtid::GtidSet,
+    gtid::{FileOffset, GtidSet},
     wire::Wire,
 };
 
@@ -52,12 +52,36 @@ impl Stream {
         Self::open(wire, request, Framing::new(Dialect::MySql, after.as_offset(), purged)).await
     }
 
+    pub(super) async fn at(
+        mut wire: Wire,
+        id: u32,
+        dialect: Dialect,
+        place: FileOffset,
+        purged: GtidSet,
+    ) -> Result<Self> {
+        wire.set("@mariadb_slave_capability", UNDERSTANDS_GTIDS).await?;
+        wire.set("@source_heartbeat_period", HEARTBEAT.as_nanos() as u64).await?;
+        wire.set("@source_binlog_checksum", "NONE").await?;
+        let request = BinlogRequest::new(id).with_filename(place.file_name().into_bytes()).with_pos(place.offset);
+        Self::open(wire, request, Framing::new(dialect, None, purged)).await
+    }
+
+    pub(super) fn set_max_silence(&mut self, limit: Duration) {
+        self.wire.max_silence = limit;
+    }
+
     async fn open(mut wire: Wire, request: BinlogRequest<'_>, framing: Framing) -> Result<Self> {
         wire.set("@master_heartbeat_period", HEARTBEAT.as_nanos() as u64).await?;
         // Any value says that the reader can take checksums. This one holds until the first file gives its own.
         wire.set("@master_binlog_checksum", "NONE").await?;
         wire.command(&ComRegisterSlave::new(request.server_id()).with_hostname(&b"ddlgate"[..])).await?;
-        wire.expect_ok().await?;
+        wire.expect_ok().await.map_err(|error| match error {
+            // The login has passed, although the server words this as if it had not.
+            Error::Database { code: code::ACCESS_DENIED | code::PRIVILEGE_NEEDED, .. } => Error::Unsuitable(
+                "the user may not read the binary log; run GRANT REPLICATION SLAVE ON *.* for it".into(),
+            ),
+            other => other,
+        })?;
         wire.command(&request.as_cmd()).await?;
         let mut stream = Self { wire, unpacker: Unpacker::default(), framing, read_ahead: VecDeque::new() };
         // A position that the server cannot serve shows only in place of the first event.

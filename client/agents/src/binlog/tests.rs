@@ -37,6 +37,7 @@ fn primary() -> Vec<Vec<u8>> {
 fn describe(entry: &Entry) -> String {
     match entry {
         Entry::Restart { server, last_position } => format!("server {server} restarted after {last_position}"),
+        Entry::Replaced { server, last_position } => format!("server {server} replaced after {last_position}"),
         Entry::Logged { position, change, .. } => match change {
             Change::Ddl { statement, .. } => format!("{position} {}", statement.sql),
             Change::Start(statement) => format!("{position} start {}", statement.sql),

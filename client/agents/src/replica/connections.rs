@@ -8,18 +8,18 @@ use super::server::{Applier, Snapshot, Worker};
 use crate::{Error, charsets, error::Result};
 
 /// Takes the feed's connection out of all that the replica has.
-pub(super) fn take_own(all: &mut Vec<Applier>, wanted: Option<&str>) -> Result<Option<Applier>> {
+pub(super) fn take_own<T>(all: &mut Vec<T>, name: fn(&T) -> &String, wanted: Option<&str>) -> Result<Option<T>> {
     let Some(wanted) = wanted else {
         return match all.len() {
             0 | 1 => Ok(all.pop()),
-            _ => Err(name_one("the replica has several replication connections", all.iter())),
+            _ => Err(name_one("the replica has several replication connections", all.iter().map(name))),
         };
     };
-    Ok(all.iter().position(|one| is_same_name(&one.connection_name, wanted)).map(|index| all.remove(index)))
+    Ok(all.iter().position(|one| is_same_name(name(one), wanted)).map(|index| all.remove(index)))
 }
 
-pub(super) fn name_one<'a>(problem: &str, all: impl Iterator<Item = &'a Applier>) -> Error {
-    let names: Vec<&str> = all.map(|one| one.connection_name.as_str()).collect();
+pub(super) fn name_one<'a>(problem: &str, names: impl Iterator<Item = &'a String>) -> Error {
+    let names: Vec<&String> = names.collect();
     Error::Unsuitable(format!("{problem}; give --connection the one of {names:?} that brings this feed"))
 }
 
@@ -56,7 +56,7 @@ impl Worker {
         // A worker in a row event has no default database.
         let may_be_in_database = self.database.is_empty() || self.database.to_lowercase() == database;
         let is_in_name = |letter: char| letter.is_alphanumeric() || matches!(letter, '_' | '$' | '.');
-        charsets::readings(&self.text).any(|text| {
+        charsets::readings(&self.text, &table).any(|text| {
             let text = text.to_lowercase().replace(['`', '"'], "");
             let has = |name: &str| {
                 let stands_alone =

@@ -12,7 +12,7 @@ use tokio::{
 };
 
 use super::{
-    Options,
+    Options, ROUND,
     diagnosis::Finding,
     seat::Seat,
     server::{Applier, Replica, Snapshot},
@@ -20,14 +20,13 @@ use super::{
 };
 use crate::{GtidPosition, database::Session, error::Result};
 
-const ROUND: Duration = Duration::from_millis(200);
 /// Listing threads is the one query that costs a busy server something.
 const LOOK_FOR_STALL_EVERY: Duration = Duration::from_secs(1);
 /// Their statements fit in one reply, however long they are.
 const ABORTS_PER_ROUND: usize = 15;
 
 pub(super) struct Guard<'a> {
-    pub seat: Seat,
+    seat: &'a mut Seat,
     options: &'a Options,
     /// What was last reported.
     place: GtidPosition,
@@ -42,7 +41,7 @@ pub(super) struct Guard<'a> {
 }
 
 impl<'a> Guard<'a> {
-    pub fn new(seat: Seat, options: &'a Options, releasing: &'a Mutex<()>) -> Self {
+    pub fn new(seat: &'a mut Seat, options: &'a Options, releasing: &'a Mutex<()>) -> Self {
         let (place, said, next_look_for_stall) = (GtidPosition::default(), HashMap::new(), Instant::now());
         Self {
             seat,
@@ -79,6 +78,7 @@ impl<'a> Guard<'a> {
         }
         if Instant::now() >= self.next_look_for_stall {
             self.look_for_stall(replica).await?;
+            self.seat.report_source(&mut replica.session, self.options.connection.as_deref()).await?;
             self.next_look_for_stall = Instant::now() + LOOK_FOR_STALL_EVERY;
         }
         Ok(())

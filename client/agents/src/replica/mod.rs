@@ -1,8 +1,9 @@
-//! The guard beside a MariaDB replica: it reports the replica's position, and carries out the aborts that it owes.
+//! The guard beside a replica: it reports the replica's position, and carries out the aborts that it owes.
 
 mod connections;
 mod diagnosis;
 mod guard;
+mod mysql;
 mod release;
 mod seat;
 mod server;
@@ -10,12 +11,13 @@ mod twins;
 
 use std::{convert::Infallible, time::Duration};
 
-use ddlgate_client::Client;
+use ddlgate_client::{Client, Dialect};
 use tokio::{sync::Mutex, time::timeout};
 
 use self::{guard::Guard, seat::Seat, server::Replica};
 use crate::{Database, Error, database::until_connected, error::Result, setup::feed_options};
 
+const ROUND: Duration = Duration::from_millis(200);
 /// How long a stop waits for an applier that the guard has stopped to be started again. After that it is left to
 /// the next guard.
 const FINISH_RELEASE_WITHIN: Duration = Duration::from_secs(8);
@@ -54,15 +56,24 @@ pub async fn run(client: Client, options: &Options, stop: impl Future<Output = (
 
 async fn serve(client: &Client, options: &Options, releasing: &Mutex<()>) -> Result<Infallible> {
     let settings = until_connected(&options.replica, async || {
-        let mut replica = Replica::connect(options).await?;
-        replica.ensure_connection_is_known().await?;
-        Ok(feed_options(replica.ignores_name_case))
+        let (mut session, dialect, _) = options.replica.connect_to_any().await?;
+        if dialect == Dialect::Mariadb {
+            Replica::connect(options).await?.ensure_connection_is_known().await?;
+        }
+        let mut settings = feed_options(session.ignores_name_case().await?);
+        settings.dialect = dialect;
+        Ok(settings)
     })
     .await?;
     loop {
-        let mut guard = Guard::new(Seat::take(client, options, &settings).await?, options, releasing);
-        let Err(error) = until_connected(&options.replica, async || guard.watch().await).await;
-        if !guard.seat.may_be_taken_again(&error).await? {
+        let mut seat = Seat::take(client, options, &settings).await?;
+        let Err(error) = if settings.dialect == Dialect::Mysql {
+            until_connected(&options.replica, async || mysql::watch(&mut seat, options).await).await
+        } else {
+            let mut guard = Guard::new(&mut seat, options, releasing);
+            until_connected(&options.replica, async || guard.watch().await).await
+        };
+        if !seat.may_be_taken_again(&error).await? {
             return Err(error);
         }
     }

@@ -4,8 +4,8 @@ use ddlgate_client::{
     Client, Consumer, ConsumerName, FeedOptions, Reason, TierMode, TierOptions, proto::GetStatusResponse,
 };
 
-use super::Options;
-use crate::{Error, error::Result, setup::ensure_feed, shell};
+use super::{Options, connections};
+use crate::{Error, database::Session, error::Result, failover::server::links, setup::ensure_feed, shell};
 
 pub(super) struct Seat {
     pub client: Client,
@@ -14,6 +14,8 @@ pub(super) struct Seat {
     observes: bool,
     incarnation: String,
     was_held: bool,
+    /// The server ids that were last reported, the replica's and its source's.
+    servers: Option<(u32, u32)>,
 }
 
 impl Seat {
@@ -33,8 +35,15 @@ impl Seat {
         let name = ConsumerName::new(feed, tier);
         let consumer = if *observe { client.unjoined_consumer(&name) } else { client.join_consumer(&name).await? };
         let incarnation = if *observe { &status.incarnation } else { consumer.incarnation() }.to_owned();
-        let mut seat =
-            Self { client: client.clone(), name, consumer, observes: *observe, incarnation, was_held: false };
+        let mut seat = Self {
+            client: client.clone(),
+            name,
+            consumer,
+            observes: *observe,
+            incarnation,
+            was_held: false,
+            servers: None,
+        };
         seat.was_held = seat.warn_of_hold(&status);
         Ok(seat)
     }
@@ -48,8 +57,25 @@ impl Seat {
     }
 
     pub async fn report(&mut self, position: u64, own_form: &str) -> Result<()> {
-        match self.consumer.report_position(position, own_form).await {
-            // An observer reports only for as long as the tier has had no real guard.
+        let result = self.consumer.report_position(position, own_form).await;
+        self.unless_observing(result)
+    }
+
+    /// Says which server the replica follows, if that has changed.
+    pub async fn report_source(&mut self, replica: &mut Session, connection: Option<&str>) -> Result<()> {
+        let source = connections::take_own(&mut links(replica).await?, |link| &link.name, connection).ok().flatten();
+        let (own, source) = (replica.one("SELECT @@server_id").await?, source.map_or(0, |link| link.source_id));
+        if self.servers.replace((own, source)) == Some((own, source)) {
+            return Ok(());
+        }
+        let source = if source == 0 { String::new() } else { source.to_string() };
+        let result = self.consumer.report_source(&own.to_string(), &source).await;
+        self.unless_observing(result)
+    }
+
+    /// An observer reports only for as long as the tier has had no real guard.
+    fn unless_observing(&self, result: ddlgate_client::Result<()>) -> Result<()> {
+        match result {
             Err(error) if self.observes && error.reason() == Some(Reason::Fenced) => Ok(()),
             result => Ok(result?),
         }
@@ -81,7 +107,7 @@ impl Seat {
             tracing::warn!(
                 "the tier is held, and no ALTER is aborted on it: the feed was rewound to {}, and the replica had \
                  applied through {}. Rebuild the replica, or check that it has nothing that its primary lacks, and then \
-                 run `ddlgate tier reset {tier} --feed {feed}`",
+                 run `ddlgate tier reset {tier} --feed {feed} --reason checked`",
                 hold.rewound_to,
                 hold.reached,
                 tier = shell::word(tier),

@@ -10,12 +10,11 @@ use crate::{
     Error, GtidPosition,
     database::{Session, unexpected_answer},
     error::Result,
-    gtid::Gtid,
+    gtid::DomainGtid,
 };
 
 pub(super) struct Replica {
     pub session: Session,
-    pub ignores_name_case: bool,
     connection: Option<String>,
     /// The other connections that were running when the guard interrupted a worker which may have been theirs.
     pub maybe_interrupted: BTreeSet<String>,
@@ -79,10 +78,9 @@ pub(super) struct Snapshot {
 
 impl Replica {
     pub async fn connect(options: &Options) -> Result<Self> {
-        let mut session = options.replica.connect().await?;
-        let ignores_name_case = session.ignores_name_case().await?;
+        let session = options.replica.connect().await?;
         let connection = options.connection.clone();
-        let mut replica = Self { session, ignores_name_case, connection, maybe_interrupted: BTreeSet::new() };
+        let mut replica = Self { session, connection, maybe_interrupted: BTreeSet::new() };
         replica.ensure_privileges(options.observe).await?;
         replica.appliers().await?;
         Ok(replica)
@@ -91,9 +89,10 @@ impl Replica {
     /// A server that replicates from nothing may have been promoted, or may not be set up yet.
     pub async fn ensure_connection_is_known(&mut self) -> Result<()> {
         match (self.appliers().await?, &self.connection) {
-            ((None, others), Some(name)) if !others.is_empty() => {
-                Err(connections::name_one(&format!("the replica has no connection {name:?}"), others.iter()))
-            }
+            ((None, others), Some(name)) if !others.is_empty() => Err(connections::name_one(
+                &format!("the replica has no connection {name:?}"),
+                others.iter().map(|one| &one.connection_name),
+            )),
             _ => Ok(()),
         }
     }
@@ -131,7 +130,10 @@ impl Replica {
         let mut gtids: Vec<_> = self.applied().await?.gtids().collect();
         if read().any(|gtid| gtid.server == own_id) {
             gtids.extend(
-                logged.split(',').filter_map(|gtid| gtid.parse::<Gtid>().ok()).filter(|gtid| gtid.server == own_id),
+                logged
+                    .split(',')
+                    .filter_map(|gtid| gtid.parse::<DomainGtid>().ok())
+                    .filter(|gtid| gtid.server == own_id),
             );
         }
         gtids.retain(|gtid| self.connection.is_none() || read().any(|known| known.domain == gtid.domain));
@@ -177,7 +179,7 @@ impl Replica {
         const STATUS: &str = "SHOW ALL SLAVES STATUS";
         let all: Option<Vec<Applier>> = self.session.rows::<Row>(STATUS).await?.iter().map(applier).collect();
         let mut all = all.ok_or_else(|| unexpected_answer(STATUS))?;
-        Ok((connections::take_own(&mut all, self.connection.as_deref())?, all))
+        Ok((connections::take_own(&mut all, |one| &one.connection_name, self.connection.as_deref())?, all))
     }
 }
 

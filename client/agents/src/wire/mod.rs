@@ -11,12 +11,15 @@ use std::{io, time::Duration};
 use bytes::{Buf, Bytes, BytesMut};
 use mysql_async::{ServerError, Value, consts::Command};
 use mysql_common::proto::MySerialize;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    time::timeout,
+};
 
 use crate::{Error, database::within, error::Result};
 
 /// The server sends nothing while it looks for the start position in a large file.
-const SILENCE: Duration = Duration::from_secs(30);
+pub(crate) const SILENCE: Duration = Duration::from_secs(30);
 const HEADER_BYTES: usize = 4;
 /// A message goes on in the next packet if this one is full.
 const FULL_PACKET: usize = (1 << 24) - 1;
@@ -37,11 +40,18 @@ pub(crate) struct Wire {
     /// The full packets of a message that is not whole yet.
     unfinished: Vec<u8>,
     sequence: u8,
+    pub max_silence: Duration,
 }
 
 impl Wire {
     fn new(socket: impl Socket + 'static, sequence: u8) -> Self {
-        Self { socket: Box::new(socket), received: BytesMut::new(), unfinished: Vec::new(), sequence }
+        Self {
+            socket: Box::new(socket),
+            received: BytesMut::new(),
+            unfinished: Vec::new(),
+            sequence,
+            max_silence: SILENCE,
+        }
     }
 
     pub async fn set(&mut self, variable: &'static str, value: impl Into<Value>) -> Result<()> {
@@ -103,7 +113,8 @@ impl Wire {
             }
             self.received.reserve(READ_BYTES);
             let mut room = bytes::BufMut::limit(&mut self.received, READ_BYTES);
-            if within(SILENCE, async { Ok(self.socket.read_buf(&mut room).await?) }).await? == 0 {
+            let read = timeout(self.max_silence, self.socket.read_buf(&mut room)).await;
+            if read.map_err(|_| silent(self.max_silence))?.map_err(mysql_async::Error::from)? == 0 {
                 return Err(Error::Disconnected("the server closed the connection".into()));
             }
         }
@@ -145,6 +156,14 @@ fn refusal(message: &[u8]) -> Error {
     let (state, text) = rest.strip_prefix(b"#").and_then(|rest| rest.split_at_checked(5)).unwrap_or((b"HY000", rest));
     let [state, message] = [state, text].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
     mysql_async::Error::Server(ServerError { code: u16::from_le_bytes([*low, *high]), message, state }).into()
+}
+
+fn silent(limit: Duration) -> Error {
+    Error::Disconnected(format!(
+        "the connection is open, but has been silent for {} s, without even a heartbeat; check whether the server \
+         hangs, or a firewall or proxy drops long connections",
+        limit.as_secs()
+    ))
 }
 
 fn unexpected() -> Error {

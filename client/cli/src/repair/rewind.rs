@@ -18,6 +18,9 @@ pub struct RewindArgs {
     /// The last position that stands. In the source's own form, it also tells the producer where to read on
     #[arg(long, value_name = "POSITION")]
     to: String,
+    /// After a failover on MariaDB, the new primary's server id. Replicas that went on with its writes are not held
+    #[arg(long, value_name = "ID")]
+    promoted: Option<u32>,
     #[command(flatten)]
     why: Why,
 }
@@ -27,6 +30,11 @@ pub async fn rewind(client: &Client, args: RewindArgs) -> Result<Report> {
     let mut to = RewindPoint::new(positions::parse(status.dialect(), &args.to)?);
     if args.to.parse::<u64>().is_err() {
         (to.resume_token, to.source_position) = (args.to.clone(), args.to.clone());
+    }
+    match args.to.parse() {
+        Ok(place) => to.spared_replicas = ddlgate_agents::spared_replicas(&status, &place, args.promoted),
+        Err(_) if args.promoted.is_some() => return Err("with --promoted, give --to as a GTID position".into()),
+        Err(_) => {}
     }
     let result = args.why.repair(client, feed).rewind(&to).await?;
 
@@ -76,7 +84,9 @@ pub async fn reset_tier(client: &Client, args: ResetArgs) -> Result<Report> {
     let checkpoint = why.repair(client, &feed).reset_tier(&tier, given).await?;
     let line = match why.dry_run {
         true => format!("Tier {tier} would be reset, and stand at {checkpoint}."),
-        false => format!("Tier {tier} was reset, and stands at {checkpoint}. Its agents are fenced: start them again."),
+        false => format!(
+            "Tier {tier} was reset, and stands at {checkpoint}. Its agents are fenced: start again any that stop."
+        ),
     };
     let json = json!({ "feed": feed, "tier": tier, "checkpoint": checkpoint.to_string(), "dry_run": why.dry_run });
     Ok(Report { lines: vec![line], json })

@@ -27,7 +27,8 @@ const STATEMENTS_PER_BATCH: usize = 1_000;
 
 pub(super) struct Importer<'a> {
     client: &'a Client,
-    options: &'a Options,
+    /// Its source is the server that is being read.
+    pub options: Options,
     /// When to look for tables that are still unknown.
     next_round: Option<Instant>,
     pause: Duration,
@@ -51,7 +52,8 @@ impl FirstImport {
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(client: &'a Client, options: &'a Options) -> Self {
+    pub fn new(client: &'a Client, options: &Options) -> Self {
+        let options = options.clone();
         Self { client, options, next_round: None, pause: Duration::ZERO, sees_all: false, warned: BTreeSet::new() }
     }
 
@@ -137,8 +139,8 @@ impl<'a> Importer<'a> {
             }
         }
         let taken = async {
-            let mut snapshot = Snapshot::take(self.options, dictionary, after.clone(), leave_out).await?;
-            let at = if settle { snapshot.settle(self.options).await? } else { after };
+            let mut snapshot = Snapshot::take(&self.options, dictionary, after.clone(), leave_out).await?;
+            let at = if settle { snapshot.settle(&self.options).await? } else { after };
             Ok((snapshot, at))
         };
         match taken.await {

@@ -1,0 +1,115 @@
+//! What the producer does about a feed that is ahead of its source.
+
+use ddlgate_client::{Client, Reason, RewindPoint, proto::RewindResult};
+
+use super::{Options, bookmark::Bookmark, reporter::Reporter};
+use crate::{
+    Error, GtidPosition,
+    error::Result,
+    failover::{server::Server, spared_replicas},
+    shell,
+};
+
+/// Returns once the feed is rewound. The producer must then join again.
+pub(super) async fn settle(
+    client: &Client,
+    reporter: &mut Reporter,
+    options: &Options,
+    server: &Server,
+    (kept, by_crash): (GtidPosition, bool),
+) -> Result<()> {
+    let Bookmark { at, trail, .. } = reporter.resume_at().clone();
+    let cause = if by_crash { "lost the end of its log" } else { "has begun to write, and lacks the end of the feed" };
+    let found =
+        format!("{} {cause}: the feed stands at {at}, and it has only {:?} of that", options.source, kept.to_string());
+    let no_way_back = |why: &str| Error::LostTail(format!("{found}. {why}; start a new feed"));
+    let Some(to) = (if by_crash { Some(kept.clone()) } else { trail.last_place_within(&at, &kept) }) else {
+        return Err(no_way_back("The order of the lost transactions is no longer known"));
+    };
+
+    // Whatever the operator decides, the replicas need not hang meanwhile.
+    let dead: Vec<u32> = at.gtids().filter(|gtid| !kept.contains(*gtid)).map(|gtid| gtid.server).collect();
+    for server in dead.iter().filter(|_| to.position() > 0) {
+        reporter.report_end_of(*server, to.position()).await?;
+    }
+
+    let promoted = Some(server.id).filter(|_| !by_crash && !at.is_of_mysql());
+    let trail = trail.wound_back_to(server.id, &server.lineage, &to);
+    let mut point = RewindPoint::new(to.position());
+    point.resume_token = Reporter::token_after_rewind(&Bookmark { at: to.clone(), trail, ..Bookmark::default() });
+    point.source_position = to.to_string();
+    point.spared_replicas = spared_replicas(&client.status(&options.feed).await?, &to, promoted);
+    let result = match reporter.report_lost_tail(&point, options.auto_rewind).await {
+        Err(refusal) if matches!(refusal.reason(), Some(Reason::InvalidField | Reason::Compacted)) => {
+            return Err(no_way_back("The loss goes back to before the history that the feed has"));
+        }
+        result => result?,
+    };
+    let (first, last, ddls) = (to.position() + 1, reporter.watermark(), result.void_ddls);
+    let loss = format!("{found}. Positions {first} to {last} are lost (DDLs among them: {ddls})");
+    if !result.rewound {
+        return Err(Error::LostTail(format!("{loss}. {}", advice(&options.feed, &to, promoted, &result))));
+    }
+    tracing::warn!("{loss}. No tier went past them, so the feed was rewound");
+    // An ALTER whose commit was lost is open again.
+    if by_crash && to.position() > 0 {
+        client.report_crash(&options.feed, &server.id.to_string(), to.position()).await?;
+    }
+    Ok(())
+}
+
+fn advice(feed: &str, to: &GtidPosition, promoted: Option<u32>, result: &RewindResult) -> String {
+    let (feed, promoted) = (shell::word(feed), promoted.map_or(String::new(), |id| format!(" --promoted {id}")));
+    let to = if to.position() == 0 { "0".into() } else { shell::word(&to.to_string()) };
+    let rewind = format!(
+        "To go on without them, run `ddlgate feed rewind --feed {feed} --to {to}{promoted} --reason lost-tail` and start the producer again"
+    );
+    let Some(first) = result.tiers_past.first() else {
+        return format!("No tier went past them. {rewind}; with --auto-rewind it does that by itself");
+    };
+    let tiers: Vec<_> =
+        result.tiers_past.iter().map(|tier| format!("{} (through {})", tier.tier, tier.reached)).collect();
+    format!(
+        "These tiers went past them: {}. {rewind}. Each of those tiers is then held until you have repaired or rebuilt \
+         it, and run for example `ddlgate tier reset {} --feed {feed} --reason repaired`",
+        tiers.join(", "),
+        shell::word(&first.tier),
+    )
+}
+
+/// For a watermark that no producer set. `read` is what the last one had really read, if that is known.
+pub(super) async fn mistyped(
+    client: &Client,
+    options: &Options,
+    watermark: u64,
+    end: &GtidPosition,
+    read: Option<&GtidPosition>,
+) -> Result<Error> {
+    let (feed, end_text) = (client.status(&options.feed).await?, end.to_string());
+    let found = format!(
+        "the feed's watermark is {watermark}, but the log of {} ends at {} ({end_text:?})",
+        options.source,
+        end.position()
+    );
+    if feed.initial_watermark > end.position() {
+        return Ok(Error::Unsuitable(format!(
+            "{found}; check --source, or start a new feed with a lower initial watermark"
+        )));
+    }
+    let to = match read.filter(|read| read.position() > 0) {
+        Some(read) => shell::word(&read.to_string()),
+        // The log's end will not do, since nobody has reported the DDLs before it.
+        None => {
+            let positions = client.ddls(&options.feed, 0).await?.into_iter().map(|ddl| ddl.position);
+            positions
+                .filter(|at| *at <= end.position())
+                .fold(feed.initial_watermark.max(feed.compacted_through), u64::max)
+                .to_string()
+        }
+    };
+    Ok(Error::Unsuitable(format!(
+        "{found}. Check --source. If the watermark was mistyped, rewind to a position that a producer had really \
+         reached, as with `ddlgate feed rewind --feed {} --to {to} --reason mistyped`, and start the producer again",
+        shell::word(&options.feed),
+    )))
+}
