@@ -16,8 +16,16 @@ groups:
         annotations:
           summary: "Tier {{ $labels.tier }} of {{ $labels.feed }} gets nothing until an operator resets it"
 
+      - alert: DdlgateApprovalAwaited
+        expr: ddlgate_approvals_awaited > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Tier {{ $labels.tier }} of {{ $labels.feed }} holds a statement that discards data until someone approves"
+
       - alert: DdlgateTierStuck
-        expr: ddlgate_oldest_wait_seconds > 600 unless (ddlgate_owed_aborts > 0 or ddlgate_tier_held == 1)
+        expr: >-
+          ddlgate_oldest_wait_seconds > 600 unless (ddlgate_owed_aborts > 0 or ddlgate_tier_held == 1)
+          unless ignoring (reason) ddlgate_blocked{reason="APPROVAL_NEEDED"}
         labels: { severity: critical }
         annotations:
           summary: "The oldest key of tier {{ $labels.tier }} of {{ $labels.feed }} has been pending for {{ $value | humanizeDuration }}"
@@ -64,6 +72,12 @@ groups:
         annotations:
           summary: "A crash report of {{ $labels.feed }} has no effect yet, since the watermark is below it"
 
+      - alert: DdlgateDdlNotUnderstood
+        expr: ddlgate_ddls_not_understood > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A DDL of {{ $labels.feed }} was not understood, so every table's schema is unknown after it"
+
   - name: ddlgate-server
     rules:
       - alert: DdlgateDown
@@ -72,6 +86,19 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The coordinator does not answer, so no new work is released"
+
+      - alert: DdlgateQuotaNear
+        expr: 0.8 < ddlgate_stored_bytes / ddlgate_quota_bytes < 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The coordinator has used {{ $value | humanizePercentage }} of its quota"
+
+      - alert: DdlgateQuotaReached
+        expr: ddlgate_stored_bytes >= ddlgate_quota_bytes
+        labels: { severity: critical }
+        annotations:
+          summary: "The coordinator has reached its quota, and refuses new DDLs"
 
       - alert: DdlgateSlowDisk
         expr: histogram_quantile(0.99, rate(ddlgate_sync_seconds_bucket[5m])) > 0.25

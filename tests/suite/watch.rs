@@ -193,3 +193,23 @@ async fn a_heartbeat_asks_only_when_there_is_news_and_so_finds_a_successor() {
     consumer.until_work().await;
     assert_eq!(consumer.heartbeat().await.unwrap_err().reason(), Some(Reason::Fenced));
 }
+
+#[tokio::test]
+async fn a_watch_ends_when_its_tier_or_its_feed_goes() {
+    let gate = Gate::start().await;
+    let raw = raw::set_up(&gate).await;
+    gate.run("tier create y --feed main");
+    let end_of = async |mut stream: Streaming<WatchResponse>| loop {
+        if let Err(status) = stream.message().await.map(Option::unwrap) {
+            break refusal::<()>(Err(status)).1;
+        }
+    };
+    let (of_x, of_y, of_feed) = (open(&raw, TIER).await.unwrap(), open(&raw, "y").await.unwrap(), open(&raw, "").await);
+    let of_all = Process::spawn(&mut gate.cli("status --watch"));
+    of_all.until_logged("Feed main").await;
+    gate.run("tier delete x --feed main --reason test");
+    assert_eq!(end_of(of_x).await, "TIER_NOT_FOUND");
+    gate.run("feed delete main --reason test");
+    assert_eq!([end_of(of_y).await, end_of(of_feed.unwrap()).await], ["FEED_NOT_FOUND"; 2]);
+    of_all.until_logged("There are no feeds").await;
+}

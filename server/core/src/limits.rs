@@ -48,6 +48,8 @@ pub const EXPLAINED_DECISIONS: usize = 1_000;
 pub const HELD_TABLES: usize = 256;
 /// The DDLs, from a tier's oldest pending one on, through which its watch looks for held tables.
 pub const CLEARANCE_DDLS: usize = 10_000;
+/// The DDLs that discard data, from a tier's oldest pending DDL on, among which awaited approvals are counted.
+pub const COUNTED_APPROVALS: usize = 100;
 /// The earlier requests that are named to one that waits for a lock.
 pub const LOCKS_AHEAD: usize = 32;
 /// The characters of a statement that the queue of locks and the audit log show.

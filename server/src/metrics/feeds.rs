@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fmt, time::Duration};
 
+use ddlgate_core::Pin;
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, NoLabelSet},
@@ -28,6 +29,7 @@ const OF_FEEDS: &[Gauge<FeedHealth>] = &[
     ("ddls_not_understood", "Stable DDLs whose tables are not known", |feed| {
         feed.status.ddls_not_understood.items.len() as f64
     }),
+    ("feed_stored_bytes", "What the feed's records count against the quota", |feed| feed.status.stored_bytes as f64),
     ("silent_producers", "Producers that have not called for a minute", |feed| silent(&feed.producers_silent_for)),
     ("producer_silence_seconds", "The longest time for which one of the producers has not called", |feed| {
         longest(&feed.producers_silent_for)
@@ -44,6 +46,9 @@ const OF_TIERS: &[Gauge<TierHealth>] = &[
     }),
     ("stale_files", "Files that came too late and await a review", |tier| tier.vitals.stale_files as f64),
     ("tier_held", "1 while the tier gets nothing until it is reset", |tier| f64::from(tier.status.hold.is_some())),
+    ("approvals_awaited", "DDLs that the tier's policy holds for an operator", |tier| {
+        tier.vitals.awaiting_approval.len() as f64
+    }),
     ("silent_consumers", "Consumers that have not called for a minute", |tier| silent(&tier.consumers_silent_for)),
     ("consumer_silence_seconds", "The longest time for which one of the consumers has not called", |tier| {
         longest(&tier.consumers_silent_for)
@@ -88,6 +93,14 @@ impl Collector for Feeds {
             let blockers = tier.vitals.obstacle.iter().flat_map(|obstacle| &obstacle.decision.blockers);
             for reason in blockers.map(reason_name).collect::<BTreeSet<_>>() {
                 metric.encode_family(&[feed, name, ("reason", reason)])?.encode_gauge(&1i64)?;
+            }
+        }
+
+        let help = "1 for the tier that keeps its feed's history from being compacted";
+        let mut metric = encoder.encode_descriptor("pins_history", help, None, MetricType::Gauge)?;
+        for feed in &self.0 {
+            if let Some(Pin::Tier(tier)) = &feed.status.history_pin {
+                metric.encode_family(&[("feed", feed.name.as_str()), ("tier", tier.as_str())])?.encode_gauge(&1i64)?;
             }
         }
 

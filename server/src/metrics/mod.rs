@@ -7,6 +7,7 @@ mod feeds;
 use prometheus_client::{
     encoding::prometheus_text,
     metrics::{
+        gauge::ConstGauge,
         histogram::{Histogram, exponential_buckets},
         info::Info,
     },
@@ -31,6 +32,9 @@ pub fn render(coordinator: &Coordinator, calls: &CallMetrics, feeds: Vec<FeedHea
         "Time to write and sync one batch of changes",
         coordinator.log.sync_seconds.clone(),
     );
+    let bytes = |count: u64| ConstGauge::new(count as f64);
+    registry.register("stored_bytes", "The size of all records", bytes(coordinator.stored_bytes()));
+    registry.register("quota_bytes", "The size at which new work is refused", bytes(coordinator.quota_bytes));
     calls.register(&mut registry);
     registry.register_collector(Box::new(feeds::Feeds(feeds)));
     let mut text = String::new();

@@ -68,8 +68,8 @@ impl Attendance {
             .collect()
     }
 
-    pub(super) fn forget_tiers_but(&self, exists: impl Fn(&Name) -> bool) {
-        self.groups().retain(|tier, _| tier.is_empty() || exists(tier));
+    pub(super) fn forget_groups_but(&self, exists: impl Fn(&Name) -> bool) {
+        self.groups().retain(|tier, _| exists(tier));
     }
 
     fn update(&self, agent: &Agent, change: impl FnOnce(&mut usize)) {

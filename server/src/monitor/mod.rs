@@ -84,7 +84,12 @@ impl Monitor {
             let clock = before.remove(&tier).unwrap_or(TierClock { first_sample: now, oldest: None });
             clocks.tiers.insert(tier, TierClock { oldest: since(clock.oldest, oldest, now), ..clock });
         }
-        self.attendance.forget_tiers_but(|tier| clocks.tiers.contains_key(tier));
+        self.attendance.forget_groups_but(|tier| tier.is_empty() || clocks.tiers.contains_key(tier));
+    }
+
+    fn forget_deleted_feed(&self) {
+        *self.clocks() = Clocks::default();
+        self.attendance.forget_groups_but(|_| false);
     }
 
     fn health(&self, name: Name, feed: &Feed, now: Instant) -> FeedHealth {
@@ -136,7 +141,10 @@ pub async fn keep_sampling(coordinator: Arc<Coordinator>) {
                 monitor.sample(feed.standing(), now);
                 Ok(now.elapsed())
             };
-            cost += coordinator.read(&name, sample).await.unwrap_or_default();
+            match coordinator.read(&name, sample).await {
+                Ok(took) => cost += took,
+                Err(_) => monitor.forget_deleted_feed(),
+            }
         }
         // A sample that was merely descheduled must not stop the clocks for long.
         tokio::time::sleep((cost * SAMPLING_SHARE).clamp(SAMPLE_EVERY, 10 * SAMPLE_EVERY)).await;

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use ddlgate_core::{Error, Feed, Name, Reach, Status, TierState};
+use ddlgate_core::{Feed, Name, Reach, Status, TierState};
 use tokio::{
     sync::{OwnedSemaphorePermit, watch},
     time::{Instant, sleep_until},
@@ -22,7 +22,7 @@ use crate::coordinator::{Coordinator, Refusal};
 /// Any change marks it as changed. Its value counts the changes that were not routine.
 type Bell = watch::Sender<u64>;
 
-/// The watches of one feed. Dropping it ends them.
+/// The watches of one feed.
 #[derive(Default)]
 pub struct Watchers {
     /// For the watches of the feed.
@@ -73,7 +73,6 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// Ready at once, and for good, when the feed has gone.
     async fn until_rung(&mut self) {
         let of_tier = async {
             match &mut self.of_tier {
@@ -184,10 +183,6 @@ impl WatchCall {
             Ok((seen, began.elapsed()))
         };
         let (mut seen, cost) = self.coordinator.read(&self.feed, timed).await?;
-        if self.subscription.of_feed.has_changed().is_err() {
-            // What was read is another feed, which took this one's name.
-            return Err(Error::FeedNotFound(self.feed.as_str().into()).into());
-        }
         if let (Watched::Tier { state, work_revision }, Some(Watched::Tier { state: before, work_revision: last })) =
             (&mut seen, &self.sent)
         {

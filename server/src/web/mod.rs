@@ -111,7 +111,10 @@ impl Site {
                 let mut query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
                 let only = query.find(|(name, _)| name == "feed").map(|(_, feed)| feed.into_owned());
                 let asked = only.clone();
-                let page = self.render(&reader, only.as_deref(), move |feeds| page::render(&feeds, asked.as_deref()));
+                let space =
+                    page::Space { stored: self.coordinator.stored_bytes(), quota: self.coordinator.quota_bytes };
+                let page =
+                    self.render(&reader, only.as_deref(), move |feeds| page::render(&feeds, asked.as_deref(), space));
                 found("text/html; charset=utf-8", page.await)
             }
             "/metrics" => {

@@ -165,3 +165,28 @@ async fn the_port_has_the_apis_tls_and_tokens() {
         assert!(!shows_secret(get(&secure).basic_auth("anyone", Some(&reader))).await);
     }
 }
+
+#[tokio::test]
+async fn approvals_and_the_quota_show_and_what_is_deleted_goes() {
+    let (gate, url) = monitored(&["--quota", "4KiB"]).await;
+    gate.run("feed create main --dialect mysql");
+    new_tier(&gate, FEED, "lake", TierMode::Gated).await.check(&[], 100).await.unwrap();
+    gate.run("tier policy lake --feed main --approval on --reason test");
+    let mut producer = gate.client.join_producer(FEED, "").await.unwrap();
+    let long = format!("CREATE DATABASE e /*{}*/", "x".repeat(4_096));
+    for (position, sql) in [(10, "TRUNCATE d.a"), (20, "DROP TABLE d.b"), (90, "TRUNCATE d.c"), (30, &long)] {
+        producer.register_ddl(position, &Statement::new(sql)).await.unwrap();
+    }
+    producer.advance_watermark(50, "").await.unwrap();
+    let (metrics, lake) = (scrape(&url).await, r#"{feed="main",tier="lake"}"#);
+    assert_eq!(["approvals_awaited", "pins_history"].map(|name| value(&metrics, &format!("{name}{lake}"))), [2.0, 1.0]);
+    let sizes = ["stored_bytes", r#"feed_stored_bytes{feed="main"}"#, "quota_bytes"].map(|name| value(&metrics, name));
+    assert!(sizes[..2].iter().all(|stored| (4_200.0..6_000.0).contains(stored)) && sizes[2] == 4_096.0, "{sizes:?}");
+    let page = web_client().build().unwrap().get(&url).send().await.unwrap().text().await.unwrap();
+    assert_contains(&page, &["Quota reached", "APPROVAL_NEEDED", "Awaits approval: the DDL at 20"]);
+
+    gate.run("ddl approve 20 --feed main --tier lake --reason test");
+    assert_eq!(value(&scrape(&url).await, &format!("approvals_awaited{lake}")), 1.0);
+    gate.run("feed delete main --reason test");
+    assert!(!scrape(&url).await.contains("feed=\""));
+}

@@ -1,6 +1,13 @@
-//! What metrics and the status page show beyond a feed's status. Each figure is a look-up for each tier.
+//! What metrics and the status page show beyond a feed's status. Each figure takes bounded work for each tier.
 
-use crate::{Feed, Key, Name, Obstacle, Position, RowsKey, Status, claims::Scope, limits};
+use std::{
+    ops::Bound::{Excluded, Unbounded},
+    sync::Arc,
+};
+
+use crate::{
+    DdlId, Feed, Key, Name, Obstacle, Position, RowsKey, Statement, Status, claims::Scope, limits, state::State,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Vitals {
@@ -17,6 +24,8 @@ pub struct TierVitals {
     pub pending_batches: usize,
     pub stale_files: usize,
     pub obstacle: Option<Obstacle>,
+    /// Oldest first.
+    pub awaiting_approval: Vec<(DdlId, Arc<Statement>)>,
 }
 
 /// The little that must be looked at often, to tell how long something has stood still.
@@ -38,6 +47,7 @@ impl Feed {
                 pending_batches: index.rows.count(&everything) + index.files_by_hold.count(&everything),
                 stale_files: index.stale_files.count(tier),
                 obstacle: state.obstacle(tier),
+                awaiting_approval: state.awaiting_approval(tier),
             }
         });
         let open_alters = state.open_alters().take(limits::PAGE_ITEMS).count();
@@ -55,5 +65,17 @@ impl Feed {
             tiers: state.tiers.keys().map(|tier| (tier.clone(), oldest(tier))).collect(),
             oldest_open_alter: state.open_alters().next(),
         }
+    }
+}
+
+impl State {
+    fn awaiting_approval(&self, tier: &Name) -> Vec<(DdlId, Arc<Statement>)> {
+        if !self.tiers[tier].needs_approval {
+            return Vec::new();
+        }
+        let discarding = self.index().discarding_ddls.range(&(), (Excluded(self.floor(tier)), Unbounded));
+        let stable = discarding.take(limits::COUNTED_APPROVALS).take_while(|id| id.position <= self.stable_watermark());
+        let awaiting = stable.map(|id| (*id, &self.ddls[id])).filter(|(id, ddl)| self.awaits_approval(tier, *id, ddl));
+        awaiting.map(|(id, ddl)| (id, ddl.statement.clone())).collect()
     }
 }

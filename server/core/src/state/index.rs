@@ -47,6 +47,7 @@ pub(crate) struct Indexes {
     pub seen_through: Grouped<Name, (Position, Name)>,
 
     pub ddl_queues: Grouped<Queue, DdlId>,
+    pub discarding_ddls: Grouped<(), DdlId>,
     /// By the start that they commit.
     pub commits: Grouped<Position, DdlId>,
     /// By the start that they roll back.
@@ -116,6 +117,9 @@ impl Indexed for Ddl {
     fn index(&self, &id: &DdlId, edit: Edit, indexes: &mut Indexes) {
         for queue in self.claims.queues() {
             indexes.ddl_queues.edit(edit, queue, id);
+        }
+        if self.claims.discards_data {
+            indexes.discarding_ddls.edit(edit, (), id);
         }
         if let Some(start) = self.commits {
             indexes.commits.edit(edit, start, id);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ddlgate_core::{Key, Obstacle, TierMode, Verdict};
+use ddlgate_core::{Blocker, DdlId, Key, Obstacle, TierMode, Verdict};
 use maud::{Markup, html};
 
 use super::words::{count, duration, position, text};
@@ -14,7 +14,8 @@ use crate::{
 /// Work that is merely passing through is not worth a sentence.
 const EXPLAIN_AFTER: Duration = Duration::from_secs(5);
 const WORRY_AFTER: Duration = Duration::from_secs(60);
-const AGENTS_NAMED: usize = 3;
+/// Of agents or statements of one kind.
+const NAMED: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tone {
@@ -42,6 +43,8 @@ pub fn condition(tier: &TierHealth) -> (Tone, &'static str) {
         (Tone::Bad, "Abort owed")
     } else if tier.vitals.stale_files > 0 {
         (Tone::Bad, "Stale files")
+    } else if !tier.vitals.awaiting_approval.is_empty() {
+        (Tone::Warning, "Approval")
     } else if tier.oldest_wait >= WORRY_AFTER {
         (Tone::Bad, "Stuck")
     } else if tier.consumers_silent_for.iter().any(|silence| *silence >= SILENT_AFTER) {
@@ -58,7 +61,7 @@ pub fn condition(tier: &TierHealth) -> (Tone, &'static str) {
 /// What blocks the tier, as list items.
 pub fn notes(feed: &FeedHealth, tier: &TierHealth) -> Vec<Markup> {
     if let Some(hold) = tier.status.hold {
-        let blocker = ddlgate_core::Blocker::TierHeld(hold);
+        let blocker = Blocker::TierHeld(hold);
         return vec![html! { span.reason { (reason_name(&blocker)) } " " (blocker) }];
     }
     let is_batch = |obstacle: &Obstacle| {
@@ -70,12 +73,12 @@ pub fn notes(feed: &FeedHealth, tier: &TierHealth) -> Vec<Markup> {
     let (status, is_replica) = (&tier.status, tier.status.mode == TierMode::Replica);
     let agent = |name: &str| html! { @if is_replica { "Its guard" } @else { "Consumer " q { (text(name)) } } };
     let consumers = || status.consumers.iter().zip(&tier.consumers_silent_for);
-    let silent = consumers().filter(|(_, silence)| **silence >= SILENT_AFTER).take(AGENTS_NAMED);
+    let silent = consumers().filter(|(_, silence)| **silence >= SILENT_AFTER).take(NAMED);
     notes.extend(
         silent.map(|(one, silence)| html! { (agent(&one.name)) " has not called for " (duration(*silence)) "." }),
     );
     if notes.is_empty() && tier.lag >= EXPLAIN_AFTER {
-        let slowest = consumers().filter(|(one, _)| one.reached == status.checkpoint).take(AGENTS_NAMED);
+        let slowest = consumers().filter(|(one, _)| one.reached == status.checkpoint).take(NAMED);
         notes.extend(slowest.map(|(one, _)| {
             html! {
                 (agent(&one.name)) " has reported only " (position(one.reached, &one.source_position))
@@ -83,6 +86,11 @@ pub fn notes(feed: &FeedHealth, tier: &TierHealth) -> Vec<Markup> {
             }
         }));
     }
+    let is_explained = |id: &DdlId| obstacle.is_some_and(|obstacle| obstacle.key == Key::Ddl(*id));
+    let awaiting = tier.vitals.awaiting_approval.iter().filter(|(id, _)| !is_explained(id));
+    notes.extend(awaiting.take(NAMED).map(|(id, statement)| {
+        html! { "Awaits approval: " (Key::Ddl(*id)) ". " code { (text(&statement.sql)) } }
+    }));
     if tier.vitals.stale_files > 0 {
         notes.push(html! { "To review: " (count(tier.vitals.stale_files, "stale file")) "." });
     }
@@ -95,7 +103,7 @@ fn of_obstacle(tier: &TierHealth, Obstacle { key, owner, decision }: &Obstacle) 
         "Pending for " (duration(tier.oldest_wait)) ": " (text(&key.to_string())) "."
         @if let Some(statement) = &decision.statement { " " code { (text(&statement.sql)) } }
     }];
-    let blockers = decision.blockers.iter().take(2 * AGENTS_NAMED);
+    let blockers = decision.blockers.iter().take(2 * NAMED);
     notes.extend(blockers.map(|one| html! { span.reason { (reason_name(one)) } " " (text(&one.to_string())) }));
     notes.extend(match decision.verdict {
         Verdict::Safe | Verdict::InDoubt if tier.status.mode == TierMode::Replica => {

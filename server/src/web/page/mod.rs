@@ -7,6 +7,7 @@ mod words;
 
 use std::cmp::Reverse;
 
+use bytesize::ByteSize;
 use maud::{DOCTYPE, Markup, html};
 
 use self::{
@@ -17,9 +18,17 @@ use crate::monitor::{FeedHealth, SILENT_AFTER};
 
 /// Of more feeds, those that do worst are shown in full and the rest by name.
 const FEEDS_IN_FULL: usize = 10;
+const NEARLY_FULL_PERCENT: u64 = 80;
+
+/// In bytes.
+#[derive(Clone, Copy)]
+pub struct Space {
+    pub stored: u64,
+    pub quota: u64,
+}
 
 /// `only` is the feed that was asked for, if one was.
-pub fn render(feeds: &[FeedHealth], only: Option<&str>) -> String {
+pub fn render(feeds: &[FeedHealth], only: Option<&str>, space: Space) -> String {
     let mut feeds: Vec<&FeedHealth> = feeds.iter().collect();
     feeds.sort_by_cached_key(|feed| Reverse(tone_of(feed).max(Tone::Busy)));
     let (in_full, by_name) = feeds.split_at(feeds.len().min(FEEDS_IN_FULL));
@@ -41,6 +50,11 @@ pub fn render(feeds: &[FeedHealth], only: Option<&str>) -> String {
                     header.top {
                         a.brand href="." { img src="icon.svg" alt="" width="26" height="26"; "ddlgate" }
                         span.summary.pill.(tone.class()) { (summary) }
+                        @match space.stored.saturating_mul(100) / space.quota.max(1) {
+                            100.. => span.summary.pill.bad { "Quota reached: new work is refused" },
+                            percent @ NEARLY_FULL_PERCENT.. => span.summary.pill.warning { (percent) "% of the quota is used" },
+                            _ => {},
+                        }
                         a href="metrics" { "Metrics" }
                     }
                     @for (n, feed) in in_full.iter().enumerate() { (feed::section(feed, n)) }
@@ -51,7 +65,10 @@ pub fn render(feeds: &[FeedHealth], only: Option<&str>) -> String {
                         }
                     }
                     @if feeds.is_empty() { (nothing_to_show(only)) }
-                    footer { "ddlgate " (env!("CARGO_PKG_VERSION")) " · read-only · times count from the coordinator's start at the earliest" }
+                    footer {
+                        "ddlgate " (env!("CARGO_PKG_VERSION")) " · " (ByteSize(space.stored)) " stored of "
+                        (ByteSize(space.quota)) " · times begin with the coordinator's last start"
+                    }
                 }
             }
         }
