@@ -1,0 +1,129 @@
+//! What people and disasters do to a running system.
+
+use std::time::Duration;
+
+use ddlgate_core::*;
+
+use crate::{database::Ddl, target::Target, tier::Tier, upstream::Act, world::World};
+
+impl World {
+    pub fn repair<A: Action>(&mut self, action: A) -> Result<A::Reply, Error> {
+        let (operator, reason, now) = ("someone".into(), "a simulation".into(), self.upstream.now());
+        self.network.execute(&Repair { action, operator, reason, dry_run: false, now }).map(|repaired| repaired.reply)
+    }
+
+    fn position_from(&mut self, lowest: Position, highest: Position) -> Position {
+        Position(self.network.rng.u64(lowest.0.min(highest.0)..=highest.0))
+    }
+
+    /// The routine: approving what a policy holds, naming the tables of what was not understood, and reporting crashes.
+    pub fn attend(&mut self) {
+        let position = self.position_from(Position(1), self.upstream.head());
+        let Some(event) = self.upstream.at(position).cloned() else { return };
+        let id = DdlId { position, ordinal: 0 };
+        match event.act {
+            Some(Act::Crash { .. }) => self.report_crash(position),
+            Some(Act::Ddl { ddl, .. }) => {
+                for n in 0..self.tiers.len() {
+                    if self.repair(Fix::ApproveDdl { tier: self.tiers[n].name.clone(), id }).is_ok() {
+                        self.tiers[n].site.approved.iter_mut().for_each(|approved| _ = approved.insert(event.id));
+                    }
+                }
+                if let Ddl::Opaque(table) = ddl {
+                    let named = self.repair(Fix::NameDdlTables { id, tables: vec![table] });
+                    self.network.reached.extend(named.map(|_| "named tables"));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn report_crash(&mut self, last_position: Position) {
+        self.network.call(ReportCrash { origin_server: "1".into(), last_position });
+    }
+
+    pub fn report_a_crash_wrongly(&mut self) {
+        let position = self.position_from(Position(1), Position(self.upstream.head().0 + 3));
+        self.report_crash(position);
+        self.network.reached.insert("wrong crash report");
+    }
+
+    pub fn compact(&mut self) {
+        let retention = Some(Duration::from_secs(self.network.rng.u64(..20)));
+        self.network.execute(&CompactionStep { retention, now: self.upstream.now() }).unwrap();
+    }
+
+    pub fn add_tier(&mut self) {
+        let status = self.network.feed.status();
+        let checkpoint = self.position_from(status.compacted_through, status.stable_watermark);
+        let mut tier = Tier::create(&format!("x{}", self.tiers.len()), &mut self.network, &self.upstream, checkpoint);
+        if self.network.rng.u8(..4) == 0 {
+            self.repair(Fix::SetTierPolicy { tier: tier.name.clone(), needs_approval: true }).unwrap();
+            tier.site.approved = Some([].into());
+        }
+        self.tiers.push(tier);
+        self.backup = None;
+    }
+
+    /// Takes a backup, or loses the coordinator and restores the last one.
+    pub fn back_up_or_restore(&mut self) {
+        let Some(records) = self.backup.take() else {
+            self.backup = Some(self.network.records.clone());
+            return;
+        };
+        (self.network.feed, self.network.records) = (Feed::load(&records).unwrap(), records);
+        let now = self.upstream.now();
+        self.repair(Restore { new_incarnation: now.seconds.to_string().into(), now }).unwrap();
+        self.was_restored = true;
+        self.network.reached.insert("restore");
+    }
+
+    pub fn restore_a_replica(&mut self) {
+        if self.replica.applied > Position::ZERO {
+            let position = self.position_from(Position(1), self.replica.applied);
+            self.replica.restore(&self.upstream, position);
+            self.network.reached.insert("restored replica");
+        }
+    }
+
+    /// The primary crashes and loses its last events. The feed is rewound, and who went past is rebuilt.
+    pub fn lose_a_tail(&mut self) {
+        let (horizon, head) = (self.network.feed.status().compacted_through, self.upstream.head());
+        let position = self.position_from(horizon.max(Position(head.0.saturating_sub(8))), head);
+        let void = self.upstream.log.split_off(position.0 as usize);
+        self.upstream = self.upstream.as_of(position);
+        self.upstream.act(Act::Crash { is_seen: true });
+
+        let now = self.upstream.now();
+        let to = RewindPoint { position, new_incarnation: now.seconds.to_string().into(), now, ..Default::default() };
+        let held = self.repair(Rewind { to, ..Default::default() }).unwrap().tiers_past;
+        let checkpoint = self.network.feed.status().stable_watermark;
+        for n in 0..self.tiers.len() {
+            let tier = &mut self.tiers[n];
+            let (name, went_past) = (tier.name.clone(), tier.site.target.has_any_of(&void));
+            let could_know = tier.declares_positions() && !self.was_restored;
+            assert!(held.contains_key(&name) || !went_past || !could_know, "a_rewind_holds_who_went_past: {name}");
+            tier.site.drop_locks();
+            if went_past {
+                tier.site.target = Target::seeded(&self.upstream, checkpoint);
+                self.network.reached.insert("rebuilt tier");
+            }
+            self.repair(ResetTier {
+                tier: name,
+                checkpoint: went_past.then_some(checkpoint),
+                now,
+                ..Default::default()
+            })
+            .unwrap();
+        }
+        if held.contains_key(&self.replica.name) || self.replica.applied > position {
+            self.replica.restore(&self.upstream, self.replica.applied.min(position));
+            let reset =
+                ResetTier { tier: self.replica.name.clone(), checkpoint: Some(position), now, ..Default::default() };
+            self.repair(reset).unwrap();
+        }
+        // It would bring the void events back.
+        self.backup = None;
+        self.network.reached.insert("rewind");
+    }
+}
