@@ -11,6 +11,7 @@ mod completions;
 mod data_directory;
 mod differential;
 mod docs;
+mod doctor;
 mod dumps;
 mod failover;
 mod guard;

@@ -1,11 +1,12 @@
-//! The agents that heal a MariaDB chain: a producer that reads the primary's binary log, and a guard beside each
-//! replica. `ddlgate agent` runs them.
+//! The agents and tools that talk to databases: the binlog producer, the replica guard, the storage agent, `tail`,
+//! `verify`, `exec` and `doctor`. The `ddlgate` command runs them.
 
 pub mod binlog;
 mod charsets;
 mod create_text;
 mod database;
 mod dictionary;
+pub mod doctor;
 pub mod dump;
 mod error;
 pub mod exec;

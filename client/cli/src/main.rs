@@ -4,6 +4,7 @@ mod admin;
 mod agent;
 mod backup;
 mod connect;
+mod doctor;
 mod exec;
 mod explain;
 mod keys;
@@ -54,6 +55,8 @@ enum Verb {
     Status(status::Args),
     /// Say why a tier or a key waits, down to the root cause, and what would end the wait
     Explain(explain::Args),
+    /// Check servers' settings and grants before the first run
+    Doctor(doctor::Args),
     /// Look at the schemas of tables, and import them
     #[command(subcommand)]
     Schema(schema::Verb),
@@ -112,6 +115,7 @@ async fn run(cli: Cli) -> Result<ExitCode> {
     let report = match cli.verb {
         Verb::Agent(args) => return Ok(agent::run(client, args, cli.json).await),
         Verb::Completions { shell } => return print_completions(shell),
+        Verb::Doctor(args) => return doctor::run(&client, args, cli.json).await,
         Verb::Verify(args) => return verify::run(&client, args, cli.json).await,
         Verb::Tail(args) => return tail::run(client, args, cli.json).await,
         Verb::Status(args) if args.watch => return watch::run(client, args.feed, cli.json).await,

@@ -32,6 +32,11 @@ pub async fn run(client: &Client, args: Args, as_json: bool) -> Result<ExitCode>
     let report = verify::run(client, &options).await?;
     let (position, matching, failing) = (report.at.position(), report.matching_tables, report.findings.len());
 
+    if let Some(grant) = report.grant_needed.filter(|_| matching + failing == 0) {
+        return Err(
+            format!("nothing was compared: the catalog is empty, and the user may see no table; run {grant}").into()
+        );
+    }
     let mut lines: Vec<String> = report.findings.iter().flat_map(|(table, problem)| describe(table, problem)).collect();
     if let Some(grant) = report.grant_needed {
         lines.push(format!(

@@ -11,7 +11,7 @@ mod twins;
 
 use std::{convert::Infallible, time::Duration};
 
-use ddlgate_client::{Client, Dialect};
+use ddlgate_client::{Client, Dialect, FeedOptions};
 use tokio::{sync::Mutex, time::timeout};
 
 use self::{guard::Guard, seat::Seat, server::Replica};
@@ -54,17 +54,21 @@ pub async fn run(client: Client, options: &Options, stop: impl Future<Output = (
     }
 }
 
+/// Whether a guard could work with the replica. Gives the settings of a feed that fits it.
+pub(crate) async fn admit(options: &Options) -> Result<FeedOptions> {
+    let (mut session, dialect, _) = options.replica.connect_to_any().await?;
+    if dialect == Dialect::Mariadb {
+        Replica::connect(options).await?.ensure_connection_is_known().await?;
+    } else {
+        mysql::ensure_privilege(&mut session).await?;
+    }
+    let mut settings = feed_options(session.ignores_name_case().await?);
+    settings.dialect = dialect;
+    Ok(settings)
+}
+
 async fn serve(client: &Client, options: &Options, releasing: &Mutex<()>) -> Result<Infallible> {
-    let settings = until_connected(&options.replica, async || {
-        let (mut session, dialect, _) = options.replica.connect_to_any().await?;
-        if dialect == Dialect::Mariadb {
-            Replica::connect(options).await?.ensure_connection_is_known().await?;
-        }
-        let mut settings = feed_options(session.ignores_name_case().await?);
-        settings.dialect = dialect;
-        Ok(settings)
-    })
-    .await?;
+    let settings = until_connected(&options.replica, async || admit(options).await).await?;
     loop {
         let mut seat = Seat::take(client, options, &settings).await?;
         let Err(error) = if settings.dialect == Dialect::Mysql {

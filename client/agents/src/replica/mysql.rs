@@ -59,11 +59,20 @@ async fn by_gtids(session: &mut Session, feed: &GetStatusResponse, options: &Opt
     Ok(place.try_into().unwrap_or_default())
 }
 
+fn status_statement(session: &Session) -> &'static str {
+    if session.0.server_version() >= (8, 0, 22) { "SHOW REPLICA STATUS" } else { "SHOW SLAVE STATUS" }
+}
+
+pub(super) async fn ensure_privilege(session: &mut Session) -> Result<()> {
+    session.run(status_statement(session)).await
+}
+
 /// In the files of its own source, which must be the feed's.
 async fn by_offsets(session: &mut Session, options: &Options) -> Result<GtidPosition> {
-    let (sql, file, offset) = match session.0.server_version() >= (8, 0, 22) {
-        true => ("SHOW REPLICA STATUS", "Relay_Source_Log_File", "Exec_Source_Log_Pos"),
-        false => ("SHOW SLAVE STATUS", "Relay_Master_Log_File", "Exec_Master_Log_Pos"),
+    let sql = status_statement(session);
+    let (file, offset) = match sql.contains("REPLICA") {
+        true => ("Relay_Source_Log_File", "Exec_Source_Log_Pos"),
+        false => ("Relay_Master_Log_File", "Exec_Master_Log_Pos"),
     };
     let channel = |row: &Row| {
         let text = |column| row.get_opt::<String, _>(column)?.ok();

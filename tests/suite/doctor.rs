@@ -1,0 +1,62 @@
+//! `ddlgate doctor`, on servers that are set up well and badly.
+
+use ddlgate_tests::*;
+use serde_json::Value;
+
+/// The checks that are not fine, each with its level, and the messages of all.
+fn examine(gate: &Gate, flags: &str) -> (Vec<String>, String) {
+    let output = gate.cli(&format!("doctor --json {flags}")).env("DDLGATE_PASSWORD", PASSWORD).output().unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(output.status.success(), report["failures"] == 0);
+    let amiss = report["findings"].as_array().unwrap().iter().filter(|one| one["level"] != "ok");
+    let word = |one: &Value, field: &str| one[field].as_str().unwrap().to_owned();
+    (amiss.map(|one| format!("{} {}", word(one, "level"), word(one, "check"))).collect(), report.to_string())
+}
+
+async fn names_what_is_amiss(flavor: Flavor, dialect: &str) {
+    let (gate, server) = (Gate::start().await, MariaDb::new_as(flavor, &["--binlog-format=ROW"]).await);
+    let source = format!("--feed main --source {}", server.url("producer"));
+    assert_eq!(examine(&gate, &format!("{source} --replica {}", server.url("guard"))).0, [""; 0]);
+    assert_eq!(gate.client.feeds().await.unwrap(), [""; 0]);
+
+    server.run("SET GLOBAL binlog_format = MIXED, sync_binlog = 0, binlog_expire_logs_seconds = 600").await;
+    server.run(&format!("CREATE USER bare IDENTIFIED BY '{PASSWORD}'")).await;
+    gate.run("feed create main --dialect tidb");
+    let (amiss, text) = examine(&gate, &format!("--feed main --source {0} --replica {0}", server.url("bare")));
+    let expected = "FAILURE feed_settings, warning binlog_format, warning sync_binlog, warning log_retention, \
+        FAILURE log_privileges, warning schema_privileges, FAILURE feed_settings, FAILURE guard_privileges";
+    assert_eq!(amiss.join(", "), expected, "{text}");
+    assert_contains(&text, &["REPLICATION SLAVE", "GRANT REFERENCES", "set it to ROW", "a feed of its own"]);
+
+    gate.run("feed delete main --reason mistake");
+    gate.run(&format!("feed create main --dialect {dialect}"));
+    let mut producer = gate.producer(&server, "").await;
+    gate.until_read(&server).await;
+    assert_contains(&examine(&gate, &source).1, &["the log goes on from the feed's position"]);
+    producer.kill();
+    server.run("CREATE DATABASE unread; FLUSH BINARY LOGS").await;
+    until("the purge", async || {
+        server.run("FLUSH BINARY LOGS; PURGE BINARY LOGS BEFORE NOW() + INTERVAL 1 DAY").await;
+        examine(&gate, &source).0.contains(&"FAILURE feed_position".into())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn it_names_what_is_amiss_on_mariadb() {
+    names_what_is_amiss(Flavor::MariaDb, "mariadb").await;
+}
+
+#[tokio::test]
+async fn it_names_what_is_amiss_on_a_mysql_source() {
+    names_what_is_amiss(Flavor::MySql, "mysql").await;
+}
+
+#[tokio::test]
+async fn it_goes_on_past_a_server_without_a_log_a_wrong_user_and_a_closed_port() {
+    let (gate, server) = (Gate::start().await, MariaDb::new(&["--skip-log-bin"]).await);
+    let urls = [server.url("producer"), server.url("nobody"), format!("mysql://producer@127.0.0.1:{}", free_port())];
+    let (amiss, text) = examine(&gate, &urls.map(|url| format!("--source {url}")).join(" "));
+    assert_eq!(amiss, ["FAILURE log_bin", "FAILURE login", "FAILURE login"]);
+    assert!(!text.contains(PASSWORD));
+}
