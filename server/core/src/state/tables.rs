@@ -48,6 +48,7 @@ macro_rules! tables {
 
         /// A key of any table, with its record or without one.
         #[derive(Debug, Clone, PartialEq)]
+        #[expect(clippy::enum_variant_names, reason = "a variant has the name of its record")]
         pub(crate) enum Entry {
             $($record($key, Option<$record>),)*
         }

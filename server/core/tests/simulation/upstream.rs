@@ -133,9 +133,9 @@ impl Upstream {
     /// A statement that is not understood proves no ALTER dead, so it never follows a crash that nobody saw.
     fn can_run(&self, ddl: &Ddl) -> bool {
         let is_unseen_crash = |event: &Event| matches!(event.act, Some(Act::Crash { is_seen: false }));
-        !self.open_alters.values().any(|table| ddl.locks(table))
-            && !(matches!(ddl, Ddl::Opaque(_)) && self.log.iter().any(is_unseen_crash))
-            && self.database.clone().run(ddl, 0).is_some()
+        let is_locked = self.open_alters.values().any(|table| ddl.locks(table));
+        let would_hang = matches!(ddl, Ddl::Opaque(_)) && self.log.iter().any(is_unseen_crash);
+        !is_locked && !would_hang && self.database.clone().run(ddl, 0).is_some()
     }
 
     pub fn act(&mut self, act: Act) {

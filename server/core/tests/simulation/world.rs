@@ -32,6 +32,8 @@ struct Rates {
     new_tier: f64,
 }
 
+type Fault = fn(&mut World);
+
 pub struct World {
     pub network: Network,
     pub upstream: Upstream,
@@ -113,7 +115,7 @@ impl World {
                 self.tiers[chosen].step(network, upstream, rates.agent_crash);
             }
         }
-        let faults: [(f64, fn(&mut Self)); 8] = [
+        let faults: [(f64, Fault); 8] = [
             (self.rates.restart, |world| world.network.restart()),
             (self.rates.wrong_report, Self::report_a_crash_wrongly),
             (self.rates.compaction, Self::compact),
