@@ -4,6 +4,7 @@ mod access;
 mod backup;
 mod changefeed;
 mod changefeed_producer;
+mod charsets;
 mod cli;
 mod client;
 mod compaction;

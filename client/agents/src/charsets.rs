@@ -1,13 +1,18 @@
 //! The character sets in which a client may have sent a statement.
 
-use std::{borrow::Cow, collections::HashMap, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
 use ddlgate_sql::script::text_with_hex_literals;
 use encoding_rs::*;
 
 use crate::{
-    database::{Session, literal, quoted},
+    database::Session,
     error::Result,
+    rows::{Alphabet, tabulate},
 };
 
 /// By the servers' names.
@@ -42,11 +47,12 @@ static ENCODINGS: [(&str, &Encoding); 27] = [
 ];
 
 /// The collations by their ids, as a server lists them.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Charsets {
     collations: Arc<HashMap<u16, Collation>>,
-    /// What the bytes from 0x80 on mean, in each set with one byte to a character.
-    upper_halves: HashMap<String, [char; 128]>,
+    /// The server's own, which all copies share. It has sets that no library has, and differs from the web in corners of
+    /// the others. `None` for a set that it cannot list.
+    tables: Arc<Mutex<HashMap<String, Option<Alphabet>>>>,
 }
 
 #[derive(Debug)]
@@ -59,24 +65,19 @@ impl Charsets {
     /// Takes each collation's id, name and character set.
     pub fn new(collations: Vec<(u16, String, String)>) -> Self {
         let collations = collations.into_iter().map(|(id, name, charset)| (id, Collation { name, charset }));
-        Self { collations: Arc::new(collations.collect()), upper_halves: HashMap::new() }
+        Self { collations: Arc::new(collations.collect()), tables: Arc::default() }
     }
 
-    /// The server has sets that no library has, and its tables differ from the web's in corners of the others.
-    pub async fn with_tables_of(mut self, session: &mut Session) -> Result<Self> {
-        let single_byte = "SELECT character_set_name FROM information_schema.character_sets \
-                           WHERE maxlen = 1 AND character_set_name NOT IN ('ascii', 'binary')";
-        let bytes = hex::encode(Vec::from_iter(0x80..=0xFF_u8));
-        let ask = |name: &String| {
-            format!("SELECT {}, CONVERT(CONVERT(x'{bytes}' USING {}) USING utf8mb4)", literal(name), quoted(name))
-        };
-        let questions: Vec<String> = session.rows(single_byte).await?.iter().map(ask).collect();
-        session.run("SET NAMES utf8mb4").await?;
-        for (name, text) in session.rows::<(String, Option<String>)>(&questions.join(" UNION ALL ")).await? {
-            let characters = Vec::from_iter(text.unwrap_or_default().chars());
-            self.upper_halves.extend(characters.try_into().map(|half| (name, half)));
-        }
-        Ok(self)
+    pub fn lacks_table_for(&self, collation: Option<u16>) -> bool {
+        let charset = self.charset(collation);
+        !is_utf8(charset) && !self.tables().contains_key(charset)
+    }
+
+    pub async fn fetch_table_for(&self, collation: Option<u16>, session: &mut Session) -> Result<()> {
+        let charset = self.charset(collation);
+        let table = tabulate(session, charset).await?;
+        self.tables().insert(charset.into(), table);
+        Ok(())
     }
 
     pub fn collation(&self, id: u16) -> Option<&Collation> {
@@ -85,17 +86,30 @@ impl Charsets {
 
     /// Fails with the name of the character set. With `has_escapes`, a binary literal's raw bytes become `x'…'`.
     pub fn decode(&self, collation: Option<u16>, text: &[u8], has_escapes: bool) -> std::result::Result<String, &str> {
-        // The ids that the server does not list belong to its newer Unicode collations.
-        let charset = collation.and_then(|id| self.collation(id)).map_or("utf8mb4", |known| &known.charset);
-        if let Some(upper) = self.upper_halves.get(charset) {
-            return Ok(text
-                .iter()
-                .map(|&byte| byte.checked_sub(0x80).map_or(byte.into(), |n| upper[usize::from(n)]))
-                .collect());
+        let charset = self.charset(collation);
+        if let Some(Some(table)) = self.tables().get(charset) {
+            let decoded = table.decode(text.into());
+            // Past a code that is not valid, it is not sure where the next character begins.
+            let is_whole = decoded.matches('?').count() == memchr::memchr_iter(b'?', text).count();
+            return if is_whole || table.most_bytes() == 1 { Ok(decoded.into()) } else { Err(charset) };
         }
-        let may_hold_bytes = has_escapes && (charset.starts_with("utf8") || charset == "binary");
+        let may_hold_bytes = has_escapes && is_utf8(charset);
         decode_as(charset, text).or_else(|| text_with_hex_literals(text).filter(|_| may_hold_bytes)).ok_or(charset)
     }
+
+    /// The ids that the server does not list belong to its newer Unicode collations.
+    fn charset(&self, collation: Option<u16>) -> &str {
+        collation.and_then(|id| self.collation(id)).map_or("utf8mb4", |known| &known.charset)
+    }
+
+    fn tables(&self) -> MutexGuard<'_, HashMap<String, Option<Alphabet>>> {
+        self.tables.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The server takes the names of a client that says "binary" for UTF-8.
+fn is_utf8(charset: &str) -> bool {
+    charset.starts_with("utf8") || charset == "binary"
 }
 
 /// None if the character set is unknown, or the text is not valid in it.

@@ -77,17 +77,25 @@ impl Dictionary {
 
     /// A DDL holds its tables until it is in the binary log, and this waits for that. So the log has whatever it shows.
     pub async fn show_table(&mut self, table: &Table) -> Result<Shown> {
+        // MySQL 5.7.20 crashes when it is asked for a view by a user who may not see its text.
+        if self.version.starts_with("5.7.") && self.is_view(table).await? {
+            return Ok(Shown::View);
+        }
         let shown =
             self.show(&format!("SHOW CREATE TABLE {}.{}", quoted(&table.database), quoted(&table.name))).await?;
         if !matches!(shown, Shown::Denied | Shown::Broken(_)) {
             return Ok(shown);
         }
         // A view's text takes more privileges, and is of no use here.
+        Ok(if self.is_view(table).await? { Shown::View } else { shown })
+    }
+
+    async fn is_view(&mut self, table: &Table) -> Result<bool> {
         let (database, name) = (literal(&table.database), literal(&table.name));
         let kind = format!(
             "SELECT table_type FROM information_schema.tables WHERE table_schema = {database} AND table_name = {name}"
         );
-        Ok(if self.session.rows::<String>(&kind).await? == ["VIEW"] { Shown::View } else { shown })
+        Ok(self.session.rows::<String>(&kind).await? == ["VIEW"])
     }
 
     pub async fn show_database(&mut self, name: &str) -> Result<Shown> {

@@ -9,6 +9,7 @@ mod framing;
 mod import;
 mod join;
 mod lost_tail;
+mod prefetch;
 pub(crate) mod query;
 mod reader;
 mod reporter;

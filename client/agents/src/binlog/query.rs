@@ -78,6 +78,10 @@ impl<'a> Query<'a> {
         matches!(&*self.text, b"COMMIT" | b"ROLLBACK")
     }
 
+    pub fn client_collation(&self) -> Option<u16> {
+        self.variables.client_collation
+    }
+
     fn sql_mode(&self) -> String {
         let is_set = |bit: usize| self.variables.sql_mode >> bit & 1 == 1;
         let modes = SQL_MODES.split(' ').enumerate().filter(|(bit, _)| is_set(*bit));

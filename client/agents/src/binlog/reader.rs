@@ -99,7 +99,7 @@ impl Reader {
             replay_through: bookmark.at.clone(),
             tracker: Tracker::new(bookmark.trail.clone()),
             known_file: bookmark.at.as_offset().map(|at| at.file).zip(bookmark.file_origin),
-            ..Self::new(after.clone(), source.client_charsets().await?)
+            ..Self::new(after.clone(), source.charsets.clone())
         })
     }
 

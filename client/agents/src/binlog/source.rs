@@ -4,7 +4,7 @@ use ddlgate_client::Dialect;
 use mysql_async::Row;
 
 pub(crate) use super::stream::Stream;
-use super::{Options, event::Event, system_zone::SystemZone};
+use super::{Options, event::Event, prefetch::Prefetch, system_zone::SystemZone};
 use crate::{
     Database, Error, GtidPosition,
     charsets::Charsets,
@@ -42,11 +42,6 @@ impl Source {
         let charsets = Charsets::new(collations(&mut session).await?);
         let (database, server_id) = (options.source.clone(), options.server_id);
         Ok(Self { database, session, server_id, dialect, end, sent, ignores_name_case, charsets })
-    }
-
-    /// [`Self::charsets`], able to decode whatever a client can send.
-    pub(super) async fn client_charsets(&mut self) -> Result<Charsets> {
-        self.charsets.clone().with_tables_of(&mut self.session).await
     }
 
     pub(super) async fn system_zone(&mut self) -> Result<SystemZone> {
@@ -127,9 +122,15 @@ impl Source {
 
     pub async fn stream_after(mut self, position: &GtidPosition) -> Result<Stream> {
         self.ensure_same_spelling(position)?;
-        if self.dialect == Dialect::Mariadb {
-            return Stream::of_mariadb(self.wire().await?, self.server_id, Some(position)).await;
-        }
+        let mut stream = match self.dialect {
+            Dialect::Mariadb => Stream::of_mariadb(self.wire().await?, self.server_id, Some(position)).await?,
+            _ => self.mysql_stream_after(position).await?,
+        };
+        stream.prefetch = Prefetch::new(self.database, self.charsets);
+        Ok(stream)
+    }
+
+    async fn mysql_stream_after(&mut self, position: &GtidPosition) -> Result<Stream> {
         let purged = self.session.gtid_position("gtid_purged").await?.as_set().cloned().unwrap_or_default();
         let mut stream = Stream::of_mysql(self.wire().await?, self.server_id, position, purged).await?;
         if position.as_offset().is_some() && *position != self.end && !stream.begins_between_transactions().await? {

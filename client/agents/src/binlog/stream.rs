@@ -10,6 +10,7 @@ use super::{
     Unreadable,
     event::kind,
     framing::{Framing, RawEvent},
+    prefetch::Prefetch,
     unpack::Unpacker,
 };
 use crate::{
@@ -26,6 +27,7 @@ const UNDERSTANDS_GTIDS: u8 = 4;
 pub(crate) struct Stream {
     wire: Wire,
     unpacker: Unpacker,
+    pub(super) prefetch: Prefetch,
     framing: Framing,
     read_ahead: VecDeque<RawEvent>,
 }
@@ -83,7 +85,13 @@ impl Stream {
             other => other,
         })?;
         wire.command(&request.as_cmd()).await?;
-        let mut stream = Self { wire, unpacker: Unpacker::default(), framing, read_ahead: VecDeque::new() };
+        let mut stream = Self {
+            wire,
+            unpacker: Unpacker::default(),
+            prefetch: Prefetch::default(),
+            framing,
+            read_ahead: VecDeque::new(),
+        };
         // A position that the server cannot serve shows only in place of the first event.
         let first = stream.receive().await?;
         stream.read_ahead.push_back(first);
@@ -107,9 +115,17 @@ impl Stream {
 
     /// Loses nothing if it is cancelled.
     pub async fn next(&mut self) -> Result<RawEvent> {
-        match self.read_ahead.pop_front() {
-            Some(event) => Ok(event),
-            None => self.receive().await,
+        loop {
+            if let Some(event) = self.prefetch.release().await? {
+                return Ok(event);
+            }
+            let event = match self.read_ahead.pop_front() {
+                Some(event) => event,
+                None => self.receive().await?,
+            };
+            if let Some(event) = self.prefetch.pass(event) {
+                return Ok(event);
+            }
         }
     }
 

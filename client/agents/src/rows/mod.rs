@@ -16,7 +16,7 @@ mod value;
 pub(crate) use self::{
     plan::{Field, Plan},
     table_map::TableMap,
-    text::Alphabets,
+    text::{Alphabet, Alphabets, tabulate},
     value::Value,
 };
 use crate::binlog::{Unreadable, event::Bytes};

@@ -15,7 +15,7 @@ use crate::{
     numbers::numbers_below,
 };
 
-pub(super) enum Alphabet {
+pub(crate) enum Alphabet {
     Utf8 {
         most_bytes: usize,
     },
@@ -109,7 +109,7 @@ impl Alphabets {
     }
 }
 
-async fn tabulate(session: &mut Session, charset: &str) -> Result<Option<Alphabet>> {
+pub(crate) async fn tabulate(session: &mut Session, charset: &str) -> Result<Option<Alphabet>> {
     // The name goes into SQL, so it must be one of the server's own.
     let all: Vec<(String, usize)> =
         session.rows("SELECT character_set_name, maxlen FROM information_schema.character_sets").await?;
