@@ -113,10 +113,7 @@ impl Source {
 
     /// From a place in the server's own files, even if its log has GTIDs.
     pub async fn stream_at(&mut self, place: FileOffset) -> Result<Stream> {
-        let mut purged = GtidSet::default();
-        if self.dialect == Dialect::Mysql {
-            self.session.gtid_position("gtid_purged").await?.as_set().inspect(|set| purged.add(set));
-        }
+        let purged = self.purged().await?;
         Stream::at(self.wire().await?, self.server_id, for_parser(self.dialect), place, purged).await
     }
 
@@ -131,7 +128,7 @@ impl Source {
     }
 
     async fn mysql_stream_after(&mut self, position: &GtidPosition) -> Result<Stream> {
-        let purged = self.session.gtid_position("gtid_purged").await?.as_set().cloned().unwrap_or_default();
+        let purged = self.purged().await?;
         let mut stream = Stream::of_mysql(self.wire().await?, self.server_id, position, purged).await?;
         if position.as_offset().is_some() && *position != self.end && !stream.begins_between_transactions().await? {
             return Err(Error::Unsuitable(format!(
@@ -140,6 +137,13 @@ impl Source {
             )));
         }
         Ok(stream)
+    }
+
+    async fn purged(&mut self) -> Result<GtidSet> {
+        if self.dialect == Dialect::Mariadb {
+            return Ok(GtidSet::default());
+        }
+        Ok(self.session.gtid_position("gtid_purged").await?.as_set().cloned().unwrap_or_default())
     }
 
     /// All that the session has found must hold for it. A session that still answers shows that there was no restart.

@@ -38,14 +38,10 @@ impl Stream {
         if let Some(position) = after {
             wire.set("@slave_connect_state", position.to_string()).await?;
         }
-        wire.set("@mariadb_slave_capability", UNDERSTANDS_GTIDS).await?;
         Self::open(wire, BinlogRequest::new(id), Framing::new(Dialect::MariaDb, None, GtidSet::default())).await
     }
 
-    pub(super) async fn of_mysql(mut wire: Wire, id: u32, after: &GtidPosition, purged: GtidSet) -> Result<Self> {
-        // These are the names from 8.0.26 on.
-        wire.set("@source_heartbeat_period", HEARTBEAT.as_nanos() as u64).await?;
-        wire.set("@source_binlog_checksum", "NONE").await?;
+    pub(super) async fn of_mysql(wire: Wire, id: u32, after: &GtidPosition, purged: GtidSet) -> Result<Self> {
         let request = BinlogRequest::new(id);
         let request = match after.as_offset() {
             Some(place) => request.with_filename(place.file_name().into_bytes()).with_pos(place.offset),
@@ -54,16 +50,7 @@ impl Stream {
         Self::open(wire, request, Framing::new(Dialect::MySql, after.as_offset(), purged)).await
     }
 
-    pub(super) async fn at(
-        mut wire: Wire,
-        id: u32,
-        dialect: Dialect,
-        place: FileOffset,
-        purged: GtidSet,
-    ) -> Result<Self> {
-        wire.set("@mariadb_slave_capability", UNDERSTANDS_GTIDS).await?;
-        wire.set("@source_heartbeat_period", HEARTBEAT.as_nanos() as u64).await?;
-        wire.set("@source_binlog_checksum", "NONE").await?;
+    pub(super) async fn at(wire: Wire, id: u32, dialect: Dialect, place: FileOffset, purged: GtidSet) -> Result<Self> {
         let request = BinlogRequest::new(id).with_filename(place.file_name().into_bytes()).with_pos(place.offset);
         Self::open(wire, request, Framing::new(dialect, None, purged)).await
     }
@@ -73,9 +60,15 @@ impl Stream {
     }
 
     async fn open(mut wire: Wire, request: BinlogRequest<'_>, framing: Framing) -> Result<Self> {
-        wire.set("@master_heartbeat_period", HEARTBEAT.as_nanos() as u64).await?;
+        wire.set("@mariadb_slave_capability", UNDERSTANDS_GTIDS).await?;
+        // MySQL has the second names from 8.0.26 on.
+        for name in ["@master_heartbeat_period", "@source_heartbeat_period"] {
+            wire.set(name, HEARTBEAT.as_nanos() as u64).await?;
+        }
         // Any value says that the reader can take checksums. This one holds until the first file gives its own.
-        wire.set("@master_binlog_checksum", "NONE").await?;
+        for name in ["@master_binlog_checksum", "@source_binlog_checksum"] {
+            wire.set(name, "NONE").await?;
+        }
         wire.command(&ComRegisterSlave::new(request.server_id()).with_hostname(&b"ddlgate"[..])).await?;
         wire.expect_ok().await.map_err(|error| match error {
             // The login has passed, although the server words this as if it had not.
