@@ -18,6 +18,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[allow(clippy::large_enum_variant, reason = "nearly all entries are of the large kind")]
 pub(super) enum Entry {
     Logged {
         position: u64,
