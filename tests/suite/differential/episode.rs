@@ -115,7 +115,7 @@ impl<'a> Bench<'a> {
             if sql.contains("SET DEFAULT")
                 && let Some((table, before)) = named.first().and_then(|table| self.definitions.get_key_value(table))
                 && !before.is_empty()
-                && *before != self.rows.definition(table).await
+                && before.split("ENGINE=").next() != self.rows.definition(table).await.split("ENGINE=").next()
             {
                 return Err(faults::REFUSED_AND_DONE.into());
             }

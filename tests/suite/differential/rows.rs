@@ -8,7 +8,12 @@ use ddlgate_client::{
 };
 use ddlgate_tests::FEED;
 use futures_util::TryStreamExt;
-use mysql_async::{BinlogStreamRequest, Conn, Opts, Row, binlog::events::EventData, prelude::Queryable};
+use mysql_async::{
+    BinlogStreamRequest, Conn, Opts, Row,
+    binlog::events::EventData,
+    consts::ColumnType::{MYSQL_TYPE_LONGLONG, MYSQL_TYPE_TIMESTAMP2},
+    prelude::Queryable,
+};
 
 use super::{episode::Tally, generator::quoted};
 
@@ -110,7 +115,7 @@ impl Rows {
         String::from_utf8_lossy(&text).replace('\n', "")
     }
 
-    /// Deletes every row with the binlog on, and counts the fields of each table map. Returns how many it saw.
+    /// Deletes every row with the binlog on, and checks the trailing fields of each table map. Returns how many it saw.
     pub async fn check_table_maps(&mut self, tables: &HashMap<Table, TableSchema>) -> Result<u64, String> {
         let status = match self.session.query_first::<Row, _>("SHOW MASTER STATUS").await {
             Err(_) => self.session.query_first("SHOW BINARY LOG STATUS").await.unwrap(),
@@ -133,6 +138,13 @@ impl Rows {
             let (ours, logged) = (schema.columns.len() + schema.hidden_columns.len(), map.columns_count());
             if ours as u64 != logged {
                 return Err(format!("{}: the catalog has {ours} fields, and the binlog {logged}", table.name));
+            }
+            for (at, column) in (schema.columns.len()..).zip(&schema.hidden_columns) {
+                let kind = if column.data_type == "bigint" { MYSQL_TYPE_LONGLONG } else { MYSQL_TYPE_TIMESTAMP2 };
+                let logged = (map.get_column_type(at).unwrap(), map.null_bitmask()[at]);
+                if logged != (Some(kind), column.nullable) {
+                    return Err(format!("{}: the binlog has {logged:?} for {}", table.name, column.name));
+                }
             }
             count += 1;
         }

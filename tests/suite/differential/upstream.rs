@@ -50,7 +50,11 @@ impl Upstream {
         let variables: String = statement.variables.iter().map(|(name, value)| format!(", {name}='{value}'")).collect();
         let (mode, zone, time) = (&statement.sql_mode, &statement.time_zone, time.as_secs_f64());
         let settings = format!("SET sql_mode='{mode}', time_zone='{zone}', timestamp={time}{variables}");
-        self.session.query_drop(&settings).await.unwrap();
+        if let Err(error) = self.session.query_drop(&settings).await {
+            // An older server lacks some modes.
+            assert!(error.to_string().contains("1231") && !mode.is_empty(), "{error}");
+            return Box::pin(self.run(sql, grammar, rng)).await;
+        }
         let logged = format!("  {settings};\n{sql};\n");
         match self.session.query_drop(sql).await {
             Ok(()) => self.script.push(logged),

@@ -114,7 +114,7 @@ const OTHER_OBJECTS: &[&str] = &["USER", "ROLE", "SERVER", "INSTANCE", "PREPARE"
 #[rustfmt::skip]
 const IDLE_MODIFIERS: &[&str] = &[
     "ONLINE", "OFFLINE", "IGNORE", "AGGREGATE", "UNDO", "GLOBAL", "SESSION", "LOCAL", "NO_WRITE_TO_BINLOG",
-    "INCREMENTAL", "JSON", "RELATIONAL", "DUALITY", "EXTERNAL", "MATERIALIZED",
+    "INCREMENTAL", "JSON", "RELATIONAL", "DUALITY", "EXTERNAL",
 ];
 
 /// Reads up to the object's name. None stands for a statement that is not recognised, and so has to count as DDL.

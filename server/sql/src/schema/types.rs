@@ -155,7 +155,7 @@ fn fit_string(data_type: &mut DataType, collation: &mut Collation, context: &Con
     let length = u64::from(data_type.length.unwrap_or(0));
     let resized = charset::by_width(if binary { "binary" } else { &collation.charset }, |width| {
         let resizes = match data_type.name.as_str() {
-            "text" | "blob" => length > 0 || (data_type.length.is_some() && context.is_mysql()),
+            "text" | "blob" => length > 0 || (data_type.length.is_some() && context.since(Dialect::MySql, 80_000)),
             "varchar" | "varbinary" => length * width > longest_varchar,
             _ => false,
         };

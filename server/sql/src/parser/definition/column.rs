@@ -1,6 +1,6 @@
 //! A column's definition.
 
-use super::{ColumnSpec, Edits, Key, data_type, expression, key, options, part_name};
+use super::{ColumnSpec, Edits, Expression, Key, data_type, expression, key, options, part_name};
 use crate::cursor::Cursor;
 use crate::schema::{Generation, IndexKind, IndexPart};
 
@@ -63,7 +63,13 @@ fn attribute(cursor: &mut Cursor, column: &mut ColumnSpec) -> Option<bool> {
     } else if cursor.eat("NULL") {
         column.nullable = Some(true);
     } else if cursor.eat("DEFAULT") {
-        column.default = Some(expression::default_value(cursor)?);
+        let default = expression::default_value(cursor)?;
+        // Of two defaults MySQL keeps an expression, whichever comes last.
+        let is_expression = |default: &Expression| default.text.starts_with('(');
+        let yields = column.default.as_ref().is_some_and(is_expression) && !is_expression(&default);
+        if !(yields && cursor.syntax().dialect == crate::Dialect::MySql) {
+            column.default = Some(default);
+        }
     } else if cursor.eat_words("ON UPDATE") {
         expression::now(cursor)?;
         column.updates_to_now = true;

@@ -35,7 +35,7 @@ const PARTITIONING_WORDS: &[&str] = &[
 /// False if none stands here.
 pub(super) fn table_option(cursor: &mut Cursor, edits: &mut Edits) -> Option<bool> {
     let default = cursor.eat("DEFAULT");
-    if data_type::charset_or_collation(cursor, &mut edits.encoding)? {
+    if encoding_option(cursor, &mut edits.encoding)? {
     } else if cursor.eat_one_of(&["ENGINE", "STORAGE ENGINE"]) {
         cursor.eat_symbol(b'=');
         edits.engine = Some(lower_name(cursor)?);
@@ -68,10 +68,19 @@ pub(super) fn database_options(cursor: &mut Cursor) -> Option<Encoding> {
         } else if cursor.eat_one_of(&["SET TIFLASH REPLICA", "UPGRADE DATA DIRECTORY NAME"]) {
             cursor.take_until(|_| false);
         } else {
-            data_type::charset_or_collation(cursor, &mut encoding)?.then_some(())?;
+            encoding_option(cursor, &mut encoding)?.then_some(())?;
         }
     }
     Some(encoding)
+}
+
+/// False if none stands here. In MySQL 5.7, COLLATE DEFAULT takes back the character set too.
+fn encoding_option(cursor: &mut Cursor, encoding: &mut Encoding) -> Option<bool> {
+    let found = data_type::charset_or_collation(cursor, encoding)?;
+    if cursor.syntax().dialect == Dialect::MySql && encoding.collation.as_deref() == Some("default") {
+        (encoding.charset, encoding.collation) = (Some("default".into()), None);
+    }
+    Some(found)
 }
 
 /// `[=] value`.

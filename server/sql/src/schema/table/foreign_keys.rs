@@ -64,7 +64,7 @@ pub(super) fn next(
     let mut number = u64::from(numbers.max().unwrap_or(0));
     let names: HashMap<_, _> = drafts.iter().map(|draft| (fold(&draft.column.name), &draft.column.name)).collect();
     for (key, reference) in edits.keys.iter().filter_map(|key| Some((key, key.reference.as_ref()?))) {
-        let named_by_index = key.name.as_ref().filter(|_| context.dialect != Dialect::MySql);
+        let named_by_index = key.name.as_ref().filter(|_| !context.since(Dialect::MySql, 80_016));
         let (first, second) = (key.constraint.as_ref(), named_by_index);
         let name = if prefers_index_name { second.or(first) } else { first.or(second) }.cloned().unwrap_or_else(|| {
             number += 1;

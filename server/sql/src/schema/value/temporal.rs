@@ -2,6 +2,7 @@
 
 use super::moment::Moment;
 use super::{Datum, clock, number};
+use crate::Dialect;
 use crate::parser::definition::Clock;
 use crate::schema::DataType;
 use crate::schema::context::Context;
@@ -13,10 +14,16 @@ pub(super) fn literal(clock: Clock, text: &str) -> Option<Moment> {
 
 pub(super) fn store(datum: &Datum, data_type: &DataType, context: &Context) -> Option<String> {
     let family = data_type.family();
-    let from_text = |text: &str| if family == Family::Time { time(text) } else { date_time(text) };
+    let from_text = |text: &str| match family {
+        // MySQL takes such a text for the number that it starts with.
+        Family::Time if text.contains('T') && !context.is_mariadb() => None,
+        Family::Time => time(text),
+        _ => date_time(text),
+    };
+    let has_offsets = context.is_tidb() || context.since(Dialect::MySql, 80_019);
     let mut moment = match datum {
         Datum::Moment(moment) => *moment,
-        Datum::Text { text, .. } => match with_offset(text).filter(|_| !context.is_mariadb()) {
+        Datum::Text { text, .. } => match with_offset(text).filter(|_| has_offsets) {
             Some((local, offset)) => clock::shift(date_time(local)?, offset, context.execution.time_zone)?,
             None => from_text(text)?,
         },
