@@ -12,6 +12,8 @@ FROM ${RUN_IMAGE}
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /src/target/release/ddlgate-server /src/target/release/ddlgate /usr/local/bin/
 COPY --from=build --chown=65532:65532 /data /data
+# So that a volume for the access file is the user's too.
+COPY --from=build --chown=65532:65532 /data /etc/ddlgate
 USER 65532:65532
 ENV DDLGATE_LISTEN=0.0.0.0:7450 DDLGATE_DATA_DIR=/data
 VOLUME /data
