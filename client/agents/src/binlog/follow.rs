@@ -143,6 +143,8 @@ impl Follower<'_> {
             }
             if batch_ends.is_none() && reader.at().position() > reporter.watermark() {
                 batch_ends = Some(Instant::now() + BATCH_TIME);
+            } else if batch_ends.is_none() {
+                reporter.heartbeat().await?;
             }
         }
     }

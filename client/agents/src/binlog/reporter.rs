@@ -82,6 +82,10 @@ impl Reporter {
         if bookmark.at.position() > self.watermark() { self.store(bookmark).await } else { Ok(()) }
     }
 
+    pub async fn heartbeat(&mut self) -> Result<()> {
+        Ok(self.producer.heartbeat().await?)
+    }
+
     /// Leaves out the last transaction, which is then read again after a restart.
     pub async fn advance_to_just_before(&mut self, read: &Bookmark) -> Result<()> {
         let watermark = read.at.position().saturating_sub(2);

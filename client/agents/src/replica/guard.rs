@@ -6,10 +6,7 @@
 use std::{collections::HashMap, convert::Infallible, time::Duration};
 
 use ddlgate_client::{AlterState, Key, Verdict};
-use tokio::{
-    sync::Mutex,
-    time::{Instant, sleep},
-};
+use tokio::{sync::Mutex, time::Instant};
 
 use super::{
     Options, ROUND,
@@ -62,17 +59,20 @@ impl<'a> Guard<'a> {
         tracing::info!(replica = %address, tier, observe, "guarding the replica");
         loop {
             replica.start_interrupted_connections().await?;
-            let feed = self.seat.client.status(&self.seat.name.feed).await?;
+            let feed = self.seat.feed().await?;
             self.place = replica.place_in(&feed).await?;
             if self.seat.check_in(&feed, self.place.position(), &self.place.to_string()).await? {
                 self.go_round(&mut replica).await?;
             }
-            sleep(ROUND).await;
+            self.seat.rest(ROUND).await;
         }
     }
 
     async fn go_round(&mut self, replica: &mut Replica) -> Result<()> {
-        let owed = self.seat.client.pending_keys(&self.seat.name, usize::MAX).await?;
+        let owed = match self.seat.may_owe_aborts() {
+            true => self.seat.client.pending_keys(&self.seat.name, usize::MAX).await?,
+            false => Vec::new(),
+        };
         for (orphan, in_doubt) in self.due(&owed, &self.place).await? {
             self.settle(replica, &orphan, in_doubt).await?;
         }

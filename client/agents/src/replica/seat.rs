@@ -1,11 +1,17 @@
 //! The guard's place in its tier, which lasts for one incarnation of the feed.
 
+use std::{sync::Arc, time::Duration};
+
 use ddlgate_client::{
-    Client, Consumer, ConsumerName, FeedOptions, Reason, TierMode, TierOptions, proto::GetStatusResponse,
+    Client, Consumer, ConsumerName, FeedOptions, Reason, TierMode, TierOptions, TierState, proto::GetStatusResponse,
 };
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Options, connections};
 use crate::{Error, database::Session, error::Result, failover::server::links, setup::ensure_feed, shell};
+
+/// While nothing moves, the guard still calls this often, which shows that it is alive.
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 pub(super) struct Seat {
     pub client: Client,
@@ -16,6 +22,16 @@ pub(super) struct Seat {
     was_held: bool,
     /// The server ids that were last reported, the replica's and its source's.
     servers: Option<(u32, u32)>,
+    status: Option<KnownStatus>,
+    /// What `check_in` has reported since the status was read.
+    checked_in: Option<(u64, String)>,
+}
+
+struct KnownStatus {
+    feed: Arc<GetStatusResponse>,
+    read_at: Instant,
+    /// The stable watermark and the work revision that the tier's watch had before it was read.
+    watched: Option<(u64, u64)>,
 }
 
 impl Seat {
@@ -43,15 +59,53 @@ impl Seat {
             incarnation,
             was_held: false,
             servers: None,
+            status: None,
+            checked_in: None,
         };
         seat.was_held = seat.warn_of_hold(&status);
         Ok(seat)
     }
 
+    /// The feed's status, which is read again only when the tier's watch has news.
+    pub async fn feed(&mut self) -> Result<Arc<GetStatusResponse>> {
+        let watched = self.watched().map(|tier| (tier.stable_watermark, tier.work_revision));
+        let is_current = |known: &&KnownStatus| watched.is_some() && known.watched == watched;
+        if let Some(known) = self.status.as_ref().filter(is_current)
+            && known.read_at.elapsed() < ASK_AGAIN_AFTER
+        {
+            return Ok(known.feed.clone());
+        }
+        let feed = Arc::new(self.client.status(&self.name.feed).await?);
+        (self.status, self.checked_in) =
+            (Some(KnownStatus { feed: feed.clone(), read_at: Instant::now(), watched }), None);
+        Ok(feed)
+    }
+
+    pub fn may_owe_aborts(&mut self) -> bool {
+        self.watched().is_none_or(|tier| tier.owed_aborts > 0)
+    }
+
+    /// Ends early if the tier comes to owe an abort.
+    pub async fn rest(&mut self, longest: Duration) {
+        if self.may_owe_aborts() {
+            return sleep(longest).await;
+        }
+        let _ = timeout(longest, self.consumer.watch().until_perhaps(|tier| tier.owed_aborts > 0)).await;
+    }
+
+    fn watched(&mut self) -> Option<Arc<TierState>> {
+        let watch = self.consumer.watch();
+        watch.latest().filter(|_| watch.is_connected())
+    }
+
     /// Reports the replica's position, and returns whether the tier may act, which a held one may not.
     pub async fn check_in(&mut self, feed: &GetStatusResponse, position: u64, own_form: &str) -> Result<bool> {
         // A reset fences us, and the hold must still be remembered then.
-        self.report(position, own_form).await?;
+        let place = Some((position, own_form.to_owned()));
+        if self.checked_in != place {
+            self.report(position, own_form).await?;
+            self.checked_in = place;
+        }
         self.was_held = self.warn_of_hold(feed);
         Ok(!self.was_held)
     }
