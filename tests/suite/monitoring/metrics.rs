@@ -4,13 +4,7 @@ use ddlgate_client::*;
 use ddlgate_tests::*;
 use reqwest::{Certificate, StatusCode};
 
-use super::{monitored, new_tier, scrape};
-
-#[track_caller]
-fn value(metrics: &str, series: &str) -> f64 {
-    let found = metrics.lines().find_map(|line| line.strip_prefix("ddlgate_")?.strip_prefix(series)?.strip_prefix(' '));
-    found.unwrap_or_else(|| panic!("{series} is not in:\n{metrics}")).parse().unwrap()
-}
+use super::{monitored, new_tier, scrape, value};
 
 #[tokio::test]
 async fn each_kind_of_trouble_shows_and_goes_again() {
@@ -78,7 +72,7 @@ async fn each_kind_of_trouble_shows_and_goes_again() {
         assert_eq!([of_lake, of_replica].map(|labels| value(&calm, &format!("{name}{labels}"))), [0.0; 2], "{name}");
     }
     assert!(!calm.contains("ddlgate_blocked{") && value(&calm, "sync_seconds_count") > 10.0);
-    gate.run("feed rewind --feed main --to 60");
+    gate.run("feed rewind --feed main --to 60 --reason test");
     assert_eq!(read("tier_held", of_replica).await, 1.0);
 }
 

@@ -22,3 +22,9 @@ async fn new_tier(gate: &Gate, feed: &str, tier: &str, mode: TierMode) -> Consum
     gate.client.create_tier(feed, tier, &TierOptions::new(mode)).await.unwrap();
     gate.client.join_consumer(&ConsumerName::new(feed, tier)).await.unwrap()
 }
+
+#[track_caller]
+fn value(metrics: &str, series: &str) -> f64 {
+    let found = metrics.lines().find_map(|line| line.strip_prefix("ddlgate_")?.strip_prefix(series)?.strip_prefix(' '));
+    found.unwrap_or_else(|| panic!("{series} is not in:\n{metrics}")).parse().unwrap()
+}

@@ -3,7 +3,7 @@
 use ddlgate_client::*;
 use ddlgate_tests::*;
 
-use super::{monitored, new_tier};
+use super::{monitored, new_tier, scrape, value};
 
 /// In both schemes and at both widths, nothing sticks out sideways and the browser has no complaint.
 async fn check_looks(browser: &Browser, name: &str) {
@@ -17,6 +17,51 @@ async fn check_looks(browser: &Browser, name: &str) {
         }
     }
     assert_eq!(browser.complaints().await, Vec::<serde_json::Value>::new());
+}
+
+async fn until_shown(browser: &Browser, selector: &str, wanted: &[&str]) {
+    until(&format!("{selector} to show {wanted:?}"), async || browser.texts(selector).await == wanted).await;
+}
+
+#[tokio::test]
+async fn a_stuck_chain_is_drawn_as_its_guards_report_it_and_the_page_follows_it_as_it_heals() {
+    let (mut chain, (gate, url), browser) = (Chain::start(3).await, monitored(&[]).await, Browser::start().await);
+    let _producer = gate.producer(&chain.primary, "").await;
+    let [b, c, d] = &chain.replicas[..] else { panic!() };
+    // C's guard only looks on, so C and all below it stay stuck.
+    let mut guards = vec![gate.guard(b, "").await, gate.guard(c, "--observe").await, gate.guard(d, "--observe").await];
+    chain.begin_alter(Window::Copy).await;
+    chain.crash_primary().await;
+    chain.until_relay_recovers().await;
+    chain.write_on().await;
+    Chain::until_stuck(&chain.replicas[1]).await;
+    gate.until_read(&chain.primary).await;
+
+    browser.look_like(1_100, "light").await;
+    browser.open(&url).await;
+    until_shown(&browser, ".tier .state", &["Current", "Abort owed", "Abort owed"]).await;
+    check_looks(&browser, "chain").await;
+    assert_eq!(browser.texts(".tier .label").await, ["B server 2 ← 1", "C server 3 ← 2", "D server 4 ← 3"]);
+    assert_eq!(browser.value("all('.tier').map((tier) => tier.ariaLevel).join()").await, "1,2,3");
+    assert_eq!(browser.value("all('.bar rect').map((bar) => bar.getBBox().width > 0).join()").await, "false,true,true");
+    assert_contains(&browser.texts(".notes").await[0], &["the abort of the ALTER at", ALTER, "It is due"]);
+    assert_contains(&browser.texts(".statements").await[0], &["Orphaned ALTER", "owed by C, D"]);
+
+    guards.truncate(1);
+    guards.extend(gate.guards(&chain.replicas[1..]).await);
+    until_shown(&browser, ".tier .state", &["Current"; 3]).await;
+    assert_eq!(browser.value("document.title").await, "ddlgate: 3 tiers in order");
+
+    // The source is idle now, and its agents are heard all the same.
+    for series in [r#"producer_silence_seconds{feed="main"}"#, r#"consumer_silence_seconds{feed="main",tier="D"}"#] {
+        let mut longest = 0.0;
+        until(series, async || {
+            let silence = value(&scrape(&url).await, series);
+            longest = silence.max(longest);
+            longest > 2.0 && silence < longest
+        })
+        .await;
+    }
 }
 
 #[tokio::test]
@@ -52,10 +97,10 @@ async fn from_no_tier_to_a_hundred_users_text_stays_text_and_an_outage_shows() {
             .await
             .unwrap();
     }
-    gate.run("feed rewind --feed main --to 900");
+    gate.run("feed rewind --feed main --to 900 --reason test");
     browser.open(&url).await;
     assert_eq!(browser.texts(".tier").await.len(), 100);
-    assert_eq!(browser.texts(".chips a").await, ["replica-040", "replica-080"]);
+    assert_contains(&browser.texts(".chips a.bad").await.join(" "), &["replica-040 replica-080"]);
     check_looks(&browser, "hundred").await;
 
     let markup = "<img src=x onerror=alert(1)></title>\"'&amp;";

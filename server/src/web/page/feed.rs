@@ -1,6 +1,6 @@
 //! One feed's part of the page.
 
-use std::time::Duration;
+use std::{cmp::Reverse, time::Duration};
 
 use ddlgate_core::{AlterState, Dialect, Statement};
 use maud::{Markup, html};
@@ -29,7 +29,9 @@ pub fn section(feed: &FeedHealth, number: usize) -> Markup {
     };
     let slowest = status.producers.iter().find(|producer| producer.reached == status.stable_watermark);
     let anchor = |tier: usize| format!("tier-{number}-{tier}");
-    let troubled = || feed.tiers.iter().enumerate().filter(|(_, tier)| condition(tier).0 >= Tone::Warning);
+    let mut troubled: Vec<_> = feed.tiers.iter().enumerate().collect();
+    troubled.retain(|(_, tier)| condition(tier).0 >= Tone::Warning);
+    troubled.sort_by_key(|(_, tier)| Reverse(condition(tier).0));
     html! {
         section.card.feed {
             header {
@@ -41,13 +43,13 @@ pub fn section(feed: &FeedHealth, number: usize) -> Markup {
                 }
             }
             (producers(feed))
-            @if feed.tiers.len() > TIERS_AT_A_GLANCE && troubled().next().is_some() {
+            @if feed.tiers.len() > TIERS_AT_A_GLANCE && !troubled.is_empty() {
                 p.chips {
                     span.quiet { "Needs attention" }
-                    @for (n, tier) in troubled().take(ITEMS_LISTED) {
-                        a.pill.(condition(tier).0.class()) href={ "#" (anchor(n)) } { (text(&tier.status.name)) }
+                    @for (n, tier) in troubled.iter().take(ITEMS_LISTED) {
+                        a.pill.(condition(tier).0.class()) href={ "#" (anchor(*n)) } { (text(&tier.status.name)) }
                     }
-                    (more(troubled().count()))
+                    (more(troubled.len()))
                 }
             }
             @for (root, rows) in tree::arrange(&feed.tiers.iter().map(|tier| &tier.status).collect::<Vec<_>>()) {
