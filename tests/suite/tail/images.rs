@@ -1,6 +1,9 @@
 //! Which rows and which columns are printed.
 
 use ddlgate_tests::*;
+use fastrand::Rng;
+use mysql_async::prelude::Queryable;
+use serde_json::{Value, json};
 
 on_every_log!(only_what_commits_is_printed, columns_that_the_server_keeps_or_leaves_out_are_accounted_for);
 
@@ -29,16 +32,16 @@ async fn only_what_commits_is_printed(log: Log) {
     let printed = prints("INSERT INTO m VALUES (5); XA COMMIT 'late', 'b', 3", &[("m", 5), ("t", 6)]).await;
     assert_contains(&printed, &[&format!(r#""position":"{}""#, tailed.end().await)]);
 
-    // A table that cannot roll back makes the server log what the others do roll back.
+    // A table that cannot roll back makes the server log what the others do roll back. MySQL with GTIDs refuses that.
+    if log == Log::MySql {
+        return;
+    }
     let work = "CREATE TABLE both_kinds (a INT); \
                 CREATE TRIGGER copy AFTER INSERT ON both_kinds FOR EACH ROW INSERT INTO m VALUES (NEW.a); \
                 BEGIN; INSERT INTO t VALUES (1); SAVEPOINT `a b`; INSERT INTO t VALUES (-1); SAVEPOINT c; \
                 INSERT INTO m VALUES (2); ROLLBACK TO `A B`; INSERT INTO t VALUES (3); COMMIT";
     prints(work, &[("m", 2), ("t", 1), ("t", 3)]).await;
-    // MySQL refuses such a statement if it has GTIDs.
-    if log != Log::MySql {
-        prints("BEGIN; INSERT INTO t VALUES (-2); INSERT INTO both_kinds VALUES (4); ROLLBACK", &[("m", 4)]).await;
-    }
+    prints("BEGIN; INSERT INTO t VALUES (-2); INSERT INTO both_kinds VALUES (4); ROLLBACK", &[("m", 4)]).await;
 }
 
 type Case = (&'static str, &'static [&'static str]);
@@ -137,5 +140,65 @@ async fn columns_that_the_server_keeps_or_leaves_out_are_accounted_for(log: Log)
     for (work, expected) in ON_BOTH.iter().chain(log.either(&ON_MARIADB[..], &ON_MYSQL)) {
         tailed.run(work).await;
         assert_eq!(changes(&tailed.catch_up("x", "").await), *expected, "{work}");
+    }
+}
+
+fn any_json(random: &mut Rng, depth: u32) -> Value {
+    let count = random.usize(2..5);
+    match random.u8(if depth > 0 { 0..2 } else { 2..5 }) {
+        0 => (0..count).map(|_| any_json(random, depth - 1)).collect(),
+        1 => (0..count).map(|_| (any_key(random), any_json(random, depth - 1))).collect(),
+        2 => json!("x".repeat(random.usize(..200))),
+        3 => json!(random.i64(..) >> random.u32(..64)),
+        _ => json!(random.bool()),
+    }
+}
+
+fn any_key(random: &mut Rng) -> &'static str {
+    random.choice(["a", "b", "", "é", "a.b", "[0]", "\"", "\\", "1 2", "\n"]).unwrap()
+}
+
+#[tokio::test]
+async fn mysql_source_partial_updates_give_the_documents_that_are_selected() {
+    let (tailed, mut random) = (Tailed::start(Log::MySql).await, Rng::with_seed(1));
+    let mut session = tailed.source.connect().await;
+    let unchanged: String = (0..8).map(|n| format!("j{n} JSON, ")).collect();
+    let setup = "USE d; SET binlog_row_value_options = PARTIAL_JSON, sql_mode = NO_BACKSLASH_ESCAPES";
+    session.query_drop(format!("{setup}; CREATE TABLE t (n INT, {unchanged}j JSON, z INT); BEGIN")).await.unwrap();
+    let mut selected = Vec::new();
+    for n in 0..600 {
+        let mut value = "j".to_owned();
+        for _ in 0..random.usize(1..6) {
+            let step = |random: &mut Rng| match random.bool() {
+                true => format!(".{}", json!(any_key(random))),
+                false => format!("[{}]", random.choice(["0", "1", "9", "last", "last-1", "last-9"]).unwrap()),
+            };
+            let path: String = (0..random.usize(1..4)).map(|_| step(&mut random)).collect();
+            let depth = random.u32(..2);
+            value = match random.choice(["SET", "SET", "REPLACE", "REMOVE"]).unwrap() {
+                "REMOVE" => format!("JSON_REMOVE({value}, '${path}')"),
+                verb => format!("JSON_{verb}({value}, '${path}', CAST('{}' AS JSON))", any_json(&mut random, depth)),
+            };
+        }
+        let sql = match n % 10 {
+            0 if n == 0 => format!("INSERT INTO t (j3, j) VALUES ('[1]', '{}')", any_json(&mut random, 3)),
+            0 => format!("UPDATE t SET n = {n}, j = '{}'", any_json(&mut random, 3)),
+            _ => format!("UPDATE t SET n = {n}, j = {value}"),
+        };
+        session.query_drop(sql).await.unwrap();
+        selected.push(session.query_first::<String, _>("SELECT j FROM t").await.unwrap().unwrap());
+    }
+    session.query_drop("COMMIT").await.unwrap();
+    let events = tailed.source.rows("SHOW BINLOG EVENTS").await;
+    let is_partial = |event: &&mysql_async::Row| event.get::<String, _>("Event_type").unwrap() == "Update_rows_partial";
+    assert!(events.iter().filter(is_partial).count() > 100);
+
+    let printed = tailed.catch_up("x", "").await;
+    assert_eq!(printed.lines().count(), selected.len());
+    for (line, selected) in printed.lines().zip(selected) {
+        let [line, selected] = [line, &selected].map(|text| serde_json::from_str::<Value>(text).unwrap());
+        // As text, so that the order of the keys counts.
+        assert_eq!(line["data"]["j"].to_string(), selected.to_string());
+        assert_eq!(line["data"]["j3"], json!([1]));
     }
 }

@@ -4,6 +4,8 @@
 macro_rules! on_every_log {
     ($($test:ident),+ $(,)?) => {
         on_every_log!(mariadb, MariaDb: $($test),+);
+        on_every_log!(mysql_source, MySql: $($test),+);
+        on_every_log!(mysql_source_without_gtids, MySqlWithoutGtids: $($test),+);
     };
     ($module:ident, $log:ident: $($test:ident),+) => {
         mod $module {

@@ -165,9 +165,8 @@ impl Cases {
             self.all.push(Case { column: "JSON".into(), printed: Json, values });
         }
         // Only a column gives a value its exact type.
-        for (column, value) in [("TIMESTAMP(3) NULL", "NOW(3)"), ("BIT(9)", "5"), ("BLOB", "'a'"), ("BINARY(2)", "'a'")]
-        {
-            let column = format!("JSON AS (JSON_ARRAY(w)) STORED, w {column} DEFAULT ({value})");
+        for source in ["TIMESTAMP(3) DEFAULT '2020-01-02 3:4:5.678'", "BIT(9) DEFAULT 5", "BINARY(2) DEFAULT 'a'"] {
+            let column = format!("JSON AS (JSON_ARRAY(w)) STORED, w {source}");
             self.all.push(Case { column, printed: Json, values: vec!["DEFAULT".into()] });
         }
     }

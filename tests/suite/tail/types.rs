@@ -48,6 +48,15 @@ impl Printed {
     }
 }
 
+/// From just before the place where two long texts part.
+fn difference(printed: &str, selected: &str) -> String {
+    let printed = serde_json::from_str::<String>(printed).unwrap_or(printed.into());
+    let same = printed.chars().zip(selected.chars()).take_while(|(one, other)| one == other).count();
+    let [printed, selected] =
+        [&printed, selected].map(|text| text.chars().skip(same.saturating_sub(20)).take(80).collect::<String>());
+    format!("after {same} characters, printed {printed:?} and selected {selected:?}")
+}
+
 /// Each case gets a table, whose last column shows that the value before it was read to its end and no further.
 async fn compare(tailed: &Tailed, log: Log, add_cases: impl FnOnce(&mut Cases)) {
     let mut cases = Cases { all: Vec::new(), random: Rng::with_seed(3), log };
@@ -79,7 +88,7 @@ async fn compare(tailed: &Tailed, log: Log, add_cases: impl FnOnce(&mut Cases)) 
             let agrees =
                 selected.as_ref().map_or(*printed == "null", |selected| case.printed.agrees(printed, selected));
             let selected = selected.unwrap_or("NULL".into());
-            assert!(agrees, "{:.60} given {given:.200}: printed {printed:.300}, selected {selected:.300}", case.column);
+            assert!(agrees, "{:.60} given {given:.200}: {}", case.column, difference(printed, &selected));
         }
     }
 }

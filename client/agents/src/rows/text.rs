@@ -101,7 +101,7 @@ impl Alphabets {
     /// `None` if the source does not have it, or its codes are too many to list.
     pub(super) async fn get(&mut self, charset: &str) -> Result<Option<Arc<Alphabet>>> {
         if !self.known.contains_key(charset) && !charset.is_empty() {
-            let ask = async || tabulate(&mut self.source.connect().await?, charset).await;
+            let ask = async || tabulate(&mut self.source.connect_to_any().await?.0, charset).await;
             let alphabet = until_connected(&self.source, ask).await?;
             self.known.extend(alphabet.map(|alphabet| (charset.to_owned(), Arc::new(alphabet))));
         }
@@ -128,7 +128,7 @@ pub(crate) async fn tabulate(session: &mut Session, charset: &str) -> Result<Opt
         let text = format!("CONVERT({code} USING {charset})");
         let sql = format!(
             "SELECT {first} + n, ORD(CONVERT({text} USING utf32)) FROM {} codes \
-             WHERE CHAR_LENGTH({text}) = 1 AND HEX({text}) = HEX({code})",
+             WHERE CHAR_LENGTH({text}) = 1 AND HEX({text}) = HEX({code}) AND LENGTH(CONVERT({text} USING utf32)) = 4",
             numbers_below(count)
         );
         let points: Vec<(u64, u32)> = session.rows(&sql).await?;

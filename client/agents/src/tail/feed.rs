@@ -48,8 +48,10 @@ impl Feed {
     pub async fn join(client: Client, options: &Options) -> Result<Self> {
         let Options { feed, tier, .. } = options;
         let status = status_of_new_feed(&client, feed).await?;
-        if status.dialect() != Dialect::Mariadb {
-            return Err(Error::Unsuitable(format!("feed {feed:?} is not that of a MariaDB server; check --feed")));
+        if !matches!(status.dialect(), Dialect::Mariadb | Dialect::Mysql) {
+            return Err(Error::Unsuitable(format!(
+                "feed {feed:?} is not that of a MariaDB or MySQL server; check --feed"
+            )));
         }
         match status.tiers.iter().find(|one| one.tier == *tier) {
             Some(found) if found.mode() == TierMode::Gated && found.consumers.len() == 1 => {}
@@ -193,7 +195,7 @@ impl Feed {
             _ => return Ok(()),
         };
         Err(Error::Unsuitable(format!(
-            "stopped before position {here} (GTID {own}): {problem}, so the schemas may not fit the rows. The source \
+            "stopped before position {here} ({own}): {problem}, so the schemas may not fit the rows. The source \
              orders its GTID domains differently from the producer's, or has other contents; give the --source that the \
              producer reads. A tier that has read another server may then miss or repeat rows, which a new tier does not"
         )))

@@ -50,7 +50,11 @@ pub(super) fn write(out: &mut Vec<u8>, origin: &Origin, fields: &[Field], change
     to_writer(&mut *out, &table.database)?;
     out.extend(br#","table":"#);
     to_writer(&mut *out, &table.name)?;
-    write!(out, r#","type":"{kind}","ts":{seconds},"position":"{position}","gtid":"{gtid}","data":"#)?;
+    write!(out, r#","type":"{kind}","ts":{seconds},"position":"{position}""#)?;
+    if !matches!(gtid, Gtid::Anonymous(_)) {
+        write!(out, r#","gtid":"{gtid}""#)?;
+    }
+    out.extend(br#","data":"#);
     let is_edits = |value: &&Value| matches!(value, Value::Edits(_));
     write_object(out, fields, data.iter().map(|value| value.as_ref().filter(|value| !is_edits(value))))?;
     if let Some(old) = old {

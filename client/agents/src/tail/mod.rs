@@ -1,4 +1,4 @@
-//! A gated consumer that prints each row change of a MariaDB server as a line of JSON.
+//! A gated consumer that prints each row change of a MariaDB or MySQL server as a line of JSON.
 
 mod feed;
 mod filter;
@@ -258,7 +258,7 @@ impl Tail<'_> {
 /// Why the tier cannot pass a transaction, and how to go on without it.
 fn stuck(gtid: Gtid, position: u64, problem: &str) -> Error {
     Error::Unsuitable(format!(
-        "stopped before position {position} (GTID {gtid}): {problem}. To go on without this transaction, use a new tier \
+        "stopped before position {position} ({gtid}): {problem}. To go on without this transaction, use a new tier \
          from `ddlgate tier create --initial-checkpoint {position}`"
     ))
 }

@@ -182,7 +182,7 @@ impl Place {
     fn undecodable(&self, Table { database, name }: &Table, problem: &str, cure: &str) -> Error {
         let Self { position, gtid, .. } = self;
         Error::Unsuitable(format!(
-            "stopped before position {position} (GTID {gtid}), where the rows of {database}.{name} cannot be decoded: \
+            "stopped before position {position} ({gtid}), where the rows of {database}.{name} cannot be decoded: \
              {problem}. {cure}"
         ))
     }

@@ -72,7 +72,7 @@ pub(super) async fn at_oldest(options: &Options, position: u64) -> Result<Opened
     let oldest = connect(options).await?.beginning().await?;
     if oldest.position() > position && position > 0 {
         return Err(Error::Unsuitable(format!(
-            "the tier stands at {position}, but the source's log was purged up to {} (GTID {oldest}); {NEW_TIER}",
+            "the tier stands at {position}, but the source's log was purged up to {} ({oldest}); {NEW_TIER}",
             oldest.position()
         )));
     }

@@ -88,7 +88,8 @@ impl Transactions {
         let ending = self.take_in(raw).map_err(|failure| match failure {
             Failure::Spool(error) => Error::Spool(error),
             Failure::Log(problem) => Error::Unsuitable(format!(
-                "cannot read the binary log after position {} (GTID {:?}): {problem}. Look at it with mariadb-binlog",
+                "cannot read the binary log after position {} ({:?}): {problem}. Look at it with mariadb-binlog or \
+                 mysqlbinlog",
                 self.at.position(),
                 self.at.to_string()
             )),
@@ -101,8 +102,15 @@ impl Transactions {
         match (Event::decode(raw)?, &mut self.group) {
             // The server died while it wrote this group, and rolled it back.
             (Event::FormatDescription { restarted: Some(_), .. }, group) => *group = None,
-            // The end of a log that goes by offsets moves with each new file, written to or not.
-            (Event::FileBegins(end), None) if raw.end.is_some() && !self.at.contains_all(&end) => self.at = end,
+            // The end of a log that goes by offsets moves with each new file, and the tier must leave the old one.
+            (Event::FileBegins(end), group @ None) if !self.at.contains_all(&end) => {
+                if let Some(offset) = raw.end {
+                    let gtid = Gtid::Anonymous(offset);
+                    let empty = GroupHeader { gtid, origin: 0, standalone: true, phase: None, xa: None };
+                    *group = Some(Group::new(empty, &self.at)?);
+                    return Ok(Some(Ending::Rollback));
+                }
+            }
             (Event::FormatDescription { .. } | Event::FileBegins(_) | Event::Housekeeping, _) => {}
             (Event::GroupBegins(header), None) => self.group = Some(Group::new(header, &self.at)?),
             (Event::GroupBegins(_), Some(_)) => return Err(Unreadable::OVERLAPPING_GROUPS.into()),
