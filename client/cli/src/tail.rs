@@ -4,6 +4,7 @@ use std::{
     io::{IsTerminal, stderr, stdout},
     os::fd::AsFd,
     process::ExitCode,
+    time::Duration,
 };
 
 use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
@@ -22,9 +23,10 @@ pub struct Args {
     /// Keeps this reader's place. It is created, at the feed's beginning, if it is missing
     #[arg(long, env = "DDLGATE_TIER", value_name = "NAME")]
     tier: String,
-    /// The server whose binary log is read, as mysql://USER@HOST:PORT
-    #[arg(long, env = "DDLGATE_SOURCE", hide_env_values = true, value_name = "URL")]
-    source: String,
+    /// The server whose binary log is read, as mysql://USER@HOST:PORT. Repeat it, or put commas between URLs, to add
+    /// servers with the same transactions
+    #[arg(long, env = "DDLGATE_SOURCE", hide_env_values = true, value_name = "URL", required = true)]
+    source: Vec<String>,
     /// End at the position that the source has now
     #[arg(long, env = "DDLGATE_UNTIL_CAUGHT_UP", value_parser = FalseyValueParser::new())]
     until_caught_up: bool,
@@ -42,6 +44,10 @@ pub struct Args {
     /// The server id under which it reads; no other reader of the source may have it [default: random, from 2^31]
     #[arg(long, env = "DDLGATE_SERVER_ID", value_name = "ID", value_parser = clap::value_parser!(u32).range(1..))]
     server_id: Option<u32>,
+    /// Connect again when the source has sent nothing for this long, not even its heartbeat of each second
+    #[arg(long, env = "DDLGATE_MAX_SILENCE", default_value_t = 30, value_name = "SECONDS")]
+    #[arg(value_parser = clap::value_parser!(u64).range(2..=86_400))]
+    max_silence: u64,
     /// What to log on standard error: a level, or a filter such as "info,ddlgate_agents=debug"
     #[arg(long, env = "DDLGATE_LOG", default_value = "warn", value_name = "FILTER")]
     log: String,
@@ -56,7 +62,9 @@ pub async fn run(client: Client, args: Args, logs_json: bool) -> Result<ExitCode
     } else {
         logs.with_ansi(stderr().is_terminal()).with_target(false).init();
     }
-    let mut options = Options::new(args.feed, args.tier, args.login.database(&args.source)?);
+    let (first, others) = args.login.databases(&args.source)?;
+    let mut options = Options::new(args.feed, args.tier, first);
+    (options.other_sources, options.max_silence) = (others, Duration::from_secs(args.max_silence));
     options.until_caught_up = args.until_caught_up;
     options.filter = Filter::new(&args.include, &args.exclude);
     options.skip_statements = args.skip_statements;

@@ -17,6 +17,7 @@ macro_rules! on_every_log {
     };
 }
 
+mod failover;
 mod images;
 mod process;
 mod schemas;

@@ -7,13 +7,7 @@ use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use encoding_rs::{Encoding, GB18030, UTF_16BE, UTF_16LE};
 
-use crate::{
-    Database,
-    binlog::event::Bytes,
-    database::{Session, until_connected},
-    error::Result,
-    numbers::numbers_below,
-};
+use crate::{Database, binlog::event::Bytes, database::Session, error::Result, numbers::numbers_below};
 
 pub(crate) enum Alphabet {
     Utf8 {
@@ -80,7 +74,8 @@ fn utf8(bytes: Cow<'_, [u8]>) -> Cow<'_, str> {
 
 /// The character sets that were needed so far.
 pub(crate) struct Alphabets {
-    source: Database,
+    /// The server to ask.
+    pub source: Database,
     known: HashMap<String, Arc<Alphabet>>,
 }
 
@@ -101,8 +96,7 @@ impl Alphabets {
     /// `None` if the source does not have it, or its codes are too many to list.
     pub(super) async fn get(&mut self, charset: &str) -> Result<Option<Arc<Alphabet>>> {
         if !self.known.contains_key(charset) && !charset.is_empty() {
-            let ask = async || tabulate(&mut self.source.connect_to_any().await?.0, charset).await;
-            let alphabet = until_connected(&self.source, ask).await?;
+            let alphabet = tabulate(&mut self.source.connect_to_any().await?.0, charset).await?;
             self.known.extend(alphabet.map(|alphabet| (charset.to_owned(), Arc::new(alphabet))));
         }
         Ok(self.known.get(charset).cloned())

@@ -10,7 +10,6 @@ use super::{
     line::{self, Origin},
     output::Output,
     spool::Record,
-    stuck,
     transactions::{Ended, Outcome, Work},
 };
 use crate::{
@@ -26,10 +25,10 @@ const PLANS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 pub(super) struct Printer {
     client: Client,
     feed: String,
-    pub initial_watermark: u64,
+    pub feed_begins: u64,
     skip_statements: bool,
     plans: PlanCache<Plan>,
-    alphabets: Alphabets,
+    pub alphabets: Alphabets,
 }
 
 /// A transaction, as an error names it.
@@ -48,7 +47,7 @@ impl Printer {
         Self {
             client: feed.client.clone(),
             feed: options.feed.clone(),
-            initial_watermark: feed.initial_watermark,
+            feed_begins: feed.beginning,
             skip_statements: options.skip_statements,
             plans,
             alphabets: Alphabets::new(options.source.clone()),
@@ -141,7 +140,7 @@ impl Printer {
     fn work_of<'a>(&self, ended: &'a mut Ended) -> Option<(Place, &'a mut Work)> {
         let Outcome::Commits(work) = &mut ended.outcome else { return None };
         // An XA transaction that was prepared before the feed began has kept its tables as they were then.
-        let schemas_at = (work.logged_at - 1).max(self.initial_watermark);
+        let schemas_at = (work.logged_at - 1).max(self.feed_begins);
         Some((Place { gtid: ended.gtid, position: ended.after.position(), schemas_at }, work))
     }
 
@@ -190,4 +189,12 @@ impl Place {
     fn unreadable(&self, problem: &Unreadable) -> Error {
         stuck(self.gtid, self.position, &problem.to_string())
     }
+}
+
+/// Why the tier cannot pass a transaction, and how to go on without it.
+fn stuck(gtid: Gtid, position: u64, problem: &str) -> Error {
+    Error::Unsuitable(format!(
+        "stopped before position {position} ({gtid}): {problem}. To go on without this transaction, use a new tier \
+         from `ddlgate tier create --initial-checkpoint {position}`"
+    ))
 }

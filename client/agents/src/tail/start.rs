@@ -1,14 +1,27 @@
-//! Finds the place in the source's log where a tier stands.
+//! Finds the place in a source's log where a tier stands.
 
-use super::Options;
+use super::{Options, sources::Witness};
 use crate::{
     Error, GtidPosition,
     binlog::{
         self,
         source::{Source, Stream},
     },
-    error::{Result, code},
+    error::Result,
+    failover::landmark::unless_unavailable,
 };
+
+const NEW_TIER: &str = "give a --source that has it, or go on without it in a new tier from `ddlgate tier create \
+                        --initial-checkpoint`";
+
+#[derive(Clone, Copy)]
+pub(super) enum Place<'a> {
+    After(&'a GtidPosition),
+    /// As close before this position as a number can tell.
+    Near(u64),
+    /// The oldest file, which must reach back to this position. Zero asks nothing of it.
+    Oldest(u64),
+}
 
 pub(super) struct Opened {
     pub stream: Stream,
@@ -18,69 +31,80 @@ pub(super) struct Opened {
     pub end: GtidPosition,
 }
 
-async fn connect(options: &Options) -> Result<Source> {
-    let mut reading = binlog::Options::new(&options.feed, options.source.clone());
-    reading.server_id = options.server_id;
-    Source::connect(&reading).await
-}
-
-pub(super) async fn end_of_log(options: &Options) -> Result<GtidPosition> {
-    Ok(connect(options).await?.end)
-}
-
-/// `None` if the source does not have that place in its log.
-async fn try_after(source: Source, after: &GtidPosition) -> Result<Option<Opened>> {
-    let end = source.end.clone();
-    match source.stream_after(after).await {
-        Err(Error::Database { code: code::BINLOG_UNAVAILABLE, .. }) => Ok(None),
-        stream => Ok(Some(Opened { stream: stream?, after: after.clone(), end })),
+/// `read` is how far the producer has read.
+pub(super) async fn open(
+    options: &Options,
+    witness: &Witness,
+    read: Option<&GtidPosition>,
+    place: Place<'_>,
+) -> Result<Opened> {
+    let mut reading = binlog::Options::new(&options.feed, witness.database.clone());
+    (reading.server_id, reading.max_silence) = (options.server_id, options.max_silence);
+    let log = Log(reading);
+    let source = log.connect().await?;
+    read.map_or(Ok(()), |read| source.ensure_same_spelling(read))?;
+    match place {
+        Place::After(after) if !source.reaches(after) => return Err(ends_before(&source, &after.to_string())),
+        Place::Near(position) if source.end.position() < position => {
+            return Err(ends_before(&source, &format!("position {position}")));
+        }
+        _ => {}
     }
-}
-
-pub(super) async fn after(options: &Options, after: &GtidPosition) -> Result<Opened> {
-    let source = connect(options).await?;
-    source.ensure_same_spelling(after)?;
-    if !source.reaches(after) {
-        return Err(ends_before(&source, &after.to_string()));
+    let likely = match place {
+        Place::Near(position) if witness.has_one_writer() => source.end.wound_back_to(position),
+        _ => None,
+    };
+    // Without GTIDs, all that tells the producer's log from another is where its transactions end.
+    if let Some(read) = read.filter(|read| read.as_offset().is_some()) {
+        source.ensure_reaches(read)?;
+        source.stream_after(read).await?;
     }
-    try_after(source, after).await?.ok_or_else(|| {
-        Error::Unsuitable(format!(
-            "the source's log no longer has what follows {after}. It was purged, or this is another server; {NEW_TIER}"
-        ))
-    })
-}
-
-/// `gtids` is the same place as the tier last spelled it. A number alone names it only in a log with one domain.
-pub(super) async fn at_or_before(options: &Options, position: u64, gtids: Option<&GtidPosition>) -> Result<Opened> {
-    if let Some(gtids) = gtids {
-        return after(options, gtids).await;
-    }
-    let source = connect(options).await?;
-    if source.end.position() < position {
-        return Err(ends_before(&source, &format!("position {position}")));
-    }
-    if let Some(likely) = source.end.wound_back_to(position)
-        && let Some(opened) = try_after(source, &likely).await?
+    if let Some(likely) = likely
+        && let Some(opened) = log.try_after(&likely).await?
     {
         return Ok(opened);
     }
-    at_oldest(options, position).await
-}
-
-/// Position 0 is that of a feed which was promised no particular beginning.
-pub(super) async fn at_oldest(options: &Options, position: u64) -> Result<Opened> {
-    let oldest = connect(options).await?.beginning().await?;
-    if oldest.position() > position && position > 0 {
-        return Err(Error::Unsuitable(format!(
-            "the tier stands at {position}, but the source's log was purged up to {} ({oldest}); {NEW_TIER}",
-            oldest.position()
-        )));
+    match place {
+        Place::After(after) => log.after(after).await,
+        Place::Near(position) | Place::Oldest(position) => log.at_oldest(position).await,
     }
-    after(options, &oldest).await
 }
 
-const NEW_TIER: &str = "give a --source that has it, or go on without it in a new tier from `ddlgate tier create \
-                        --initial-checkpoint`";
+struct Log(binlog::Options);
+
+impl Log {
+    async fn connect(&self) -> Result<Source> {
+        Source::connect(&self.0).await
+    }
+
+    /// `None` if the source does not have that place in its log.
+    async fn try_after(&self, after: &GtidPosition) -> Result<Option<Opened>> {
+        let source = self.connect().await?;
+        let end = source.end.clone();
+        let stream = unless_unavailable(source.stream_after(after).await)?;
+        Ok(stream.map(|stream| Opened { stream, after: after.clone(), end }))
+    }
+
+    async fn after(&self, after: &GtidPosition) -> Result<Opened> {
+        self.try_after(after).await?.ok_or_else(|| {
+            Error::Unsuitable(format!(
+                "the source's log does not have what follows {after}, where the tier stands. It was purged, or the \
+                 server has another history, as after a failover that lost transactions; {NEW_TIER}"
+            ))
+        })
+    }
+
+    async fn at_oldest(&self, position: u64) -> Result<Opened> {
+        let oldest = self.connect().await?.beginning().await?;
+        if oldest.position() > position && position > 0 {
+            return Err(Error::Unsuitable(format!(
+                "the tier stands at {position}, but the source's log was purged up to {} ({oldest}); {NEW_TIER}",
+                oldest.position()
+            )));
+        }
+        self.after(&oldest).await
+    }
+}
 
 fn ends_before(source: &Source, tier: &str) -> Error {
     Error::Unsuitable(format!(

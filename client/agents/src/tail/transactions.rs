@@ -50,11 +50,13 @@ pub(super) struct Work {
 /// A group of events under one GTID.
 pub(super) struct Ended {
     pub gtid: Gtid,
+    pub before: GtidPosition,
     pub after: GtidPosition,
     pub xid: Option<u64>,
     /// It has a DDL that the producer cannot have left out.
     pub has_ddl: bool,
     pub outcome: Outcome,
+    xa: Option<Vec<u8>>,
 }
 
 pub(super) enum Outcome {
@@ -82,6 +84,14 @@ impl Transactions {
     /// A new connection sends the group again, if it survived.
     pub fn forget_unfinished(&mut self) {
         self.group = None;
+    }
+
+    /// For the last group, if it was not passed. The next server may have another in its place.
+    pub fn take_back(&mut self, ended: Ended) {
+        self.at = ended.before;
+        if let (Some(xa), Outcome::Commits(work)) = (ended.xa, ended.outcome) {
+            self.prepared.insert(xa, work);
+        }
     }
 
     pub fn read(&mut self, raw: &RawEvent) -> Result<Option<Ended>> {
@@ -139,13 +149,13 @@ impl Transactions {
             Ending::Rollback if work.has_statements => (Outcome::Commits(Work { events: Spool::new(), ..work }), None),
             Ending::Rollback => (Outcome::CommitsNothing, None),
             Ending::Prepare => {
-                self.prepared.insert(header.xa.unwrap_or_default(), work);
+                self.prepared.insert(header.xa.clone().unwrap_or_default(), work);
                 (Outcome::CommitsNothing, None)
             }
         };
-        self.at = after.clone();
+        let before = std::mem::replace(&mut self.at, after.clone());
         let has_ddl = header.phase.map_or(changes_a_real_table, |phase| matches!(phase, Phase::Commit { .. }));
-        Some(Ended { gtid, after, xid, has_ddl, outcome })
+        Some(Ended { gtid, before, after, xid, has_ddl, outcome, xa: header.xa })
     }
 }
 

@@ -1,0 +1,258 @@
+//! Reads, waits for the feed, prints and reports, on one server after another.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout, timeout_at},
+};
+
+use super::{
+    Options,
+    feed::Feed,
+    output::Output,
+    printer::Printer,
+    sources::{self, Doubt, Witness},
+    start::Place,
+    transactions::{Ended, Outcome, Transactions},
+};
+use crate::{
+    Error, GtidPosition,
+    binlog::{event::RawEvent, source::Stream},
+    error::Result,
+    gtid::Gtid,
+};
+
+/// Progress is reported this long after it was made, in one call for all that came meanwhile.
+const REPORT_AFTER: Duration = Duration::from_millis(200);
+/// After so long without progress, it looks for a rewind, a second tail, or a server that has more.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// How long a stop waits for the coordinator to take the last report.
+const LAST_REPORT_WITHIN: Duration = Duration::from_secs(8);
+
+pub(super) struct Tail<'a> {
+    options: &'a Options,
+    feed: Feed,
+    printer: Printer,
+    output: Output,
+    /// Held while a stop would tear a transaction or a write.
+    writing: &'a Mutex<()>,
+    /// Where the source's log ended at the first connection.
+    end: Option<GtidPosition>,
+    /// `None` until the place to begin is found.
+    transactions: Option<Transactions>,
+    /// The commit of an XA transaction that was prepared before the place where reading began.
+    looked_back_for: Option<Gtid>,
+    /// The end of the last transaction whose lines were all handed to `output`.
+    done: Option<GtidPosition>,
+    report_due: Option<Instant>,
+    look_due: Instant,
+    doubt: Doubt,
+}
+
+enum Pause {
+    CaughtUp,
+    LookBack,
+    ReadFrom(usize),
+}
+
+impl<'a> Tail<'a> {
+    pub fn new(options: &'a Options, feed: Feed, output: Output, writing: &'a Mutex<()>) -> Self {
+        let (printer, look_due) = (Printer::new(&feed, options), Instant::now());
+        let (end, transactions, looked_back_for, done, report_due, doubt) = Default::default();
+        Self {
+            options,
+            feed,
+            printer,
+            output,
+            writing,
+            end,
+            transactions,
+            looked_back_for,
+            done,
+            report_due,
+            look_due,
+            doubt,
+        }
+    }
+
+    pub fn printed_through(&self) -> u64 {
+        self.done.as_ref().map_or(0, GtidPosition::position)
+    }
+
+    /// Returns when it has caught up. After [`Error::Disconnected`] it can be called again.
+    pub async fn follow(&mut self) -> Result<()> {
+        self.report().await?;
+        self.feed.refresh().await?;
+        if self.feed.stable == 0 && self.options.until_caught_up {
+            let end = sources::open(self.options, None, Place::Oldest(0), None).await?.1.end;
+            if self.end.get_or_insert(end).position() == 0 {
+                return Ok(());
+            }
+        }
+        self.feed.until_begun().await?;
+        let mut preferred = None;
+        loop {
+            let (mut witness, stream) = self.open(preferred).await?;
+            preferred = Some(witness.index);
+            match self.read(&mut witness, stream).await? {
+                Pause::CaughtUp => return Ok(()),
+                Pause::LookBack => self.transactions = None,
+                Pause::ReadFrom(other) => preferred = Some(other),
+            }
+        }
+    }
+
+    async fn open(&mut self, preferred: Option<usize>) -> Result<(Witness, Stream)> {
+        let passed = self.printed_through().max(self.feed.began_after);
+        let place = match (&self.transactions, &self.feed.began_after_gtids) {
+            (Some(transactions), _) => Place::After(transactions.at()),
+            _ if self.looked_back_for.is_some() => Place::Oldest(passed),
+            (None, Some(gtids)) => Place::After(gtids),
+            (None, None) => Place::Near(passed),
+        };
+        let (witness, opened) = sources::open(self.options, self.feed.read.as_ref(), place, preferred).await?;
+        tracing::info!(source = %witness.database, after = %opened.after, "reading the binary log");
+        // A failover or a crash may have lost the end that was aimed at.
+        self.end = self.end.take().filter(|end| opened.end.contains_all(end)).or(Some(opened.end));
+        self.printer.alphabets.source = witness.database.clone();
+        let filter = self.options.filter.clone().ignoring_case(self.feed.ignores_name_case);
+        self.transactions.get_or_insert_with(|| Transactions::new(opened.after, passed, filter)).forget_unfinished();
+        self.look_due = Instant::now() + LOOK_EVERY;
+        Ok((witness, opened.stream))
+    }
+
+    fn transactions(&mut self) -> &mut Transactions {
+        self.transactions.as_mut().expect("`open` has set it")
+    }
+
+    async fn read(&mut self, witness: &mut Witness, mut stream: Stream) -> Result<Pause> {
+        loop {
+            let at = self.transactions.as_ref().map(Transactions::at);
+            if self.options.until_caught_up && at.zip(self.end.as_ref()).is_some_and(|(at, end)| at.contains_all(end)) {
+                return Ok(Pause::CaughtUp);
+            }
+            let event = match stream.next().now_or_never() {
+                Some(event) => event?,
+                None => match self.through_lull(witness, &mut stream).await? {
+                    Ok(event) => event,
+                    Err(pause) => return Ok(pause),
+                },
+            };
+            let Some(mut ended) = self.transactions().read(&event)? else { continue };
+            match self.pass(witness, &mut ended).await {
+                Ok(None) => self.report_if_due().await?,
+                not_passed => {
+                    self.transactions().take_back(ended);
+                    return not_passed.map(|pause| pause.expect("it was not passed"));
+                }
+            }
+        }
+    }
+
+    /// A lull is the time to flush, to report and to look around.
+    async fn through_lull(
+        &mut self,
+        witness: &mut Witness,
+        stream: &mut Stream,
+    ) -> Result<std::result::Result<RawEvent, Pause>> {
+        self.flush().await?;
+        let mut silence = Duration::ZERO;
+        while silence < self.options.max_silence {
+            self.report_if_due().await?;
+            if let Some(other) = self.look_if_due(witness, None).await? {
+                return Ok(Err(Pause::ReadFrom(other)));
+            }
+            let since = Instant::now();
+            match timeout_at(self.report_due.unwrap_or(self.look_due), stream.next()).await {
+                Ok(event) => return event.map(Ok),
+                Err(_) => silence += since.elapsed(),
+            }
+        }
+        Err(Error::Disconnected(format!("the source has sent nothing for {} s", silence.as_secs())))
+    }
+
+    async fn pass(&mut self, witness: &mut Witness, ended: &mut Ended) -> Result<Option<Pause>> {
+        while !self.is_in_the_feed(witness, ended).await? {
+            self.flush().await?;
+            self.report_if_due().await?;
+            if let Some(other) = self.look_if_due(witness, Some(ended)).await? {
+                return Ok(Some(Pause::ReadFrom(other)));
+            }
+            self.feed.wait(REPORT_AFTER).await?;
+        }
+        if matches!(ended.outcome, Outcome::CommitsUnknownXa) && self.looked_back_for != Some(ended.gtid) {
+            tracing::info!(commit = %ended.gtid, "looking back for the rows of an XA transaction");
+            self.looked_back_for = Some(ended.gtid);
+            return Ok(Some(Pause::LookBack));
+        }
+        self.feed.ensure_same_order(ended)?;
+        self.printer.feed_begins = self.feed.beginning;
+        self.printer.prepare(ended).await?;
+
+        let _writing = self.writing.lock().await;
+        self.printer.print(ended, &mut self.output).await?;
+        self.feed.pass(ended);
+        let now = Instant::now();
+        (self.done, self.look_due, self.doubt) = (Some(ended.after.clone()), now + LOOK_EVERY, Doubt::default());
+        self.report_due.get_or_insert(now + REPORT_AFTER);
+        Ok(None)
+    }
+
+    async fn is_in_the_feed(&self, witness: &mut Witness, ended: &Ended) -> Result<bool> {
+        if self.feed.covers(ended) && !witness.vouches_for(ended.gtid) {
+            witness.look(self.feed.read.as_ref()).await?;
+        }
+        Ok(self.feed.covers(ended) && witness.vouches_for(ended.gtid))
+    }
+
+    /// Gives another server to read, if the feed goes on and this one's log does not go with it.
+    async fn look_if_due(&mut self, witness: &mut Witness, next: Option<&Ended>) -> Result<Option<usize>> {
+        if Instant::now() < self.look_due {
+            return Ok(None);
+        }
+        self.feed.listen(Duration::ZERO).await?;
+        let at = next.map_or_else(|| self.transactions().at().position(), |next| next.before.position());
+        let mut other = None;
+        if self.feed.read.as_ref().is_some_and(|read| read.position() > at) {
+            witness.look(self.feed.read.as_ref()).await?;
+            let goes_on = match next {
+                Some(next) => self.feed.covers(next) && witness.vouches_for(next.gtid),
+                None => witness.has_more_of_the_feed_than(at),
+            };
+            if !goes_on {
+                next.map_or(Ok(()), |next| self.doubt.judge(witness, next, &self.feed))?;
+                other = sources::further(self.options, self.feed.read.as_ref(), witness, at).await;
+            }
+        }
+        self.look_due = Instant::now() + LOOK_EVERY;
+        Ok(other)
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        let _writing = self.writing.lock().await;
+        self.output.flush().await
+    }
+
+    async fn report_if_due(&mut self) -> Result<()> {
+        if self.report_due.is_some_and(|due| Instant::now() >= due) { self.report().await } else { Ok(()) }
+    }
+
+    async fn report(&mut self) -> Result<()> {
+        self.flush().await?;
+        self.output.secure().await?;
+        self.feed.report(self.done.as_ref()).await?;
+        self.report_due = None;
+        Ok(())
+    }
+
+    pub async fn finish(&mut self) -> Result<()> {
+        self.flush().await?;
+        self.output.secure().await?;
+        let unreported = "the coordinator did not take the last report, so the next run repeats some lines; check it";
+        timeout(LAST_REPORT_WITHIN, self.feed.report(self.done.as_ref()))
+            .await
+            .map_err(|_| Error::Unsuitable(unreported.into()))?
+    }
+}

@@ -1,0 +1,179 @@
+//! Which of the servers is read, and how much of its log is known to be the feed's.
+//!
+//! Unlike the producer, tail need not find the primary. Any server will do, for the transactions that the producer has
+//! read too. Numbers cannot show which those are: an old primary and its successor give the same ones to other rows.
+
+use std::{cmp::Reverse, time::Duration};
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, timeout};
+
+use super::{
+    Options,
+    feed::Feed,
+    start::{self, Opened, Place},
+    transactions::Ended,
+};
+use crate::{
+    Database, Error, GtidPosition,
+    database::Session,
+    error::Result,
+    failover::{
+        lineage::{Lineage, Writer},
+        server::Server,
+    },
+    gtid::Gtid,
+};
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(5);
+/// How long an old primary gets to follow its successor, before its log counts as another history.
+const DOUBT_LASTS: Duration = Duration::from_secs(5);
+
+/// A second connection to a server, which is older than the stream of its log. While it answers, the server has not
+/// restarted, and so has not lost what the stream has brought and given its GTIDs to other transactions.
+pub(super) struct Witness {
+    pub index: usize,
+    pub database: Database,
+    session: Session,
+    server: Server,
+    /// What the server and the feed both have.
+    shared: GtidPosition,
+}
+
+impl Witness {
+    async fn new(index: usize, database: &Database, read: Option<&GtidPosition>) -> Result<Self> {
+        let (mut session, ..) = database.connect_to_any().await?;
+        let server = look_at(&mut session).await?;
+        Ok(Self { index, database: database.clone(), session, shared: shared(&server, read), server })
+    }
+
+    /// `read` is how far the producer has read, if it says so.
+    pub async fn look(&mut self, read: Option<&GtidPosition>) -> Result<()> {
+        self.server = look_at(&mut self.session).await?;
+        // It shrinks while the server has nothing yet of the feed's new writer.
+        let now = shared(&self.server, read);
+        if now.position() >= self.shared.position() {
+            self.shared = now;
+        }
+        Ok(())
+    }
+
+    pub fn vouches_for(&self, gtid: Gtid) -> bool {
+        self.shared.contains(gtid)
+    }
+
+    pub fn has_more_of_the_feed_than(&self, position: u64) -> bool {
+        self.shared.position().min(self.server.logged.position()) > position
+    }
+
+    /// Whether a transaction that it does not vouch for may just be one that it has replicated late.
+    fn may_lag_with(&self, gtid: Gtid, watermark: u64) -> bool {
+        let writer = match gtid {
+            Gtid::MariaDb(gtid) => Writer::Id(gtid.server),
+            Gtid::MySql(series, _) => Writer::Uuid(series.server),
+            Gtid::Anonymous(_) => return false,
+        };
+        writer != self.server.writer && self.server.logged.position() < watermark
+    }
+
+    /// On MariaDB a number names a GTID only if one server wrote all.
+    pub fn has_one_writer(&self) -> bool {
+        self.server.lineage.gtids().count() <= 1
+    }
+}
+
+/// Since when the feed is past the number of the next transaction, and is not known to have it.
+#[derive(Default)]
+pub(super) struct Doubt(Option<Instant>);
+
+impl Doubt {
+    pub fn judge(&mut self, witness: &Witness, next: &Ended, feed: &Feed) -> Result<()> {
+        let (source, gtid, position) = (&witness.database, next.gtid, next.after.position());
+        let Some(read) = feed.read.as_ref().filter(|read| read.position() >= position) else { return Ok(()) };
+        let since = *self.0.get_or_insert_with(|| {
+            tracing::warn!(%source, %gtid, feed = %read, "the feed is not known to have this transaction; waiting");
+            Instant::now()
+        });
+        if since.elapsed() < DOUBT_LASTS || witness.may_lag_with(gtid, read.position()) {
+            return Ok(());
+        }
+        Err(Error::Unsuitable(format!(
+            "stopped before position {position} ({gtid}): the history of {source} differs from the feed's, which ends at \
+             {read}. If it is an old primary, or a replica that was written to, give the --source that the producer \
+             reads. If it is the new primary and lacks the feed's end, the producer says how to rewind the feed"
+        )))
+    }
+}
+
+async fn look_at(session: &mut Session) -> Result<Server> {
+    let silent = |_| Error::Disconnected(format!("no answer within {} s", ANSWER_WITHIN.as_secs()));
+    timeout(ANSWER_WITHIN, Server::look(session, false)).await.map_err(silent)?
+}
+
+fn shared(server: &Server, read: Option<&GtidPosition>) -> GtidPosition {
+    match read {
+        Some(read) if read.as_offset().is_none() => server.lineage.common_with(&Lineage::new(read.clone(), [])),
+        Some(read) if server.logged.contains_all(read) => read.clone(),
+        _ => server.logged.clone(),
+    }
+}
+
+async fn survey(options: &Options, read: Option<&GtidPosition>) -> Vec<Result<Witness>> {
+    join_all(options.sources().enumerate().map(|(index, database)| Witness::new(index, database, read))).await
+}
+
+/// Opens the log of the preferred server, or else of the one that has most of the feed, among those that have the place.
+pub(super) async fn open(
+    options: &Options,
+    read: Option<&GtidPosition>,
+    place: Place<'_>,
+    preferred: Option<usize>,
+) -> Result<(Witness, Opened)> {
+    let (mut witnesses, mut failures) = (Vec::new(), Vec::new());
+    for (database, answer) in options.sources().zip(survey(options, read).await) {
+        match answer {
+            Ok(witness) if witness.server.logged.as_offset().is_some() && !options.other_sources.is_empty() => {
+                return Err(Error::Unsuitable(format!(
+                    "{database} does not have gtid_mode=ON, and its files and offsets mean nothing on another server; \
+                     give one --source"
+                )));
+            }
+            Ok(witness) => witnesses.push(witness),
+            Err(error) => failures.push((database.to_string(), error)),
+        }
+    }
+    witnesses.sort_by_key(|Witness { index, shared, server, .. }| {
+        Reverse((Some(*index) == preferred, shared.position(), server.logged.position()))
+    });
+    for witness in witnesses {
+        match start::open(options, &witness, read, place).await {
+            Ok(opened) => {
+                failures.iter().for_each(|(source, error)| tracing::warn!(source, %error, "passing over a source"));
+                return Ok((witness, opened));
+            }
+            Err(error) => failures.push((witness.database.to_string(), error)),
+        }
+    }
+    let reasons = failures.iter().map(|(source, error)| format!("{source}: {error}")).collect::<Vec<_>>().join(". ");
+    Err(match failures.iter().any(|(_, error)| matches!(error, Error::Disconnected(_))) {
+        _ if failures.len() == 1 => failures.remove(0).1,
+        // The one that is away may come back.
+        true => Error::Disconnected(reasons),
+        false => Error::Unsuitable(format!("none of the sources will do. {reasons}")),
+    })
+}
+
+/// The next server in turn that has some of the feed beyond a position.
+pub(super) async fn further(
+    options: &Options,
+    read: Option<&GtidPosition>,
+    than: &Witness,
+    position: u64,
+) -> Option<usize> {
+    if options.other_sources.is_empty() {
+        return None;
+    }
+    let others = survey(options, read).await.into_iter().flatten().filter(|other| other.index != than.index);
+    let further = others.filter(|other| other.has_more_of_the_feed_than(position)).map(|other| other.index);
+    further.min_by_key(|index| (*index < than.index, *index))
+}
