@@ -63,12 +63,12 @@ async fn a_target_that_is_not_where_the_tier_is_gets_nothing() {
     // As after a restore from a backup.
     rig.target.run("DELETE FROM ddlgate.ddls WHERE position = 40").await;
     assert_contains(&rig.refusal(41, "").await, &["not by the target's own progress", "tier reset"]);
-    rig.gate.run(&format!("tier reset lake --feed {FEED} --checkpoint 0"));
+    rig.gate.run(&format!("tier reset lake --feed {FEED} --checkpoint 0 --reason test"));
     rig.catch_up(41, "").await;
 
     // As after seeding it anew.
     rig.target.run("DELETE FROM d.a WHERE id = 2").await;
-    rig.gate.run(&format!("tier reset lake --feed {FEED} --checkpoint 25"));
+    rig.gate.run(&format!("tier reset lake --feed {FEED} --checkpoint 25 --reason test"));
     let log = rig.refusal(41, "").await;
     let forget = log.split_once("run \"").and_then(|(_, rest)| rest.split_once('"')).expect(&log).0;
     rig.target.run(forget).await;
@@ -77,6 +77,33 @@ async fn a_target_that_is_not_where_the_tier_is_gets_nothing() {
 
     rig.target.run("DROP DATABASE ddlgate").await;
     assert_contains(&rig.refusal(41, "").await, &["this target has no progress of it"]);
+}
+
+#[tokio::test]
+async fn repairs_and_compaction_at_the_coordinator_are_followed() {
+    let rig = Rig::new(Options { commit_ts: false, ..Options::default() }).await;
+    let a = rig.create("a", true);
+    rig.rows(&a, &[insert(15, 1, "a")]);
+    rig.directory.ddl(&a, 20, Action::Truncate, "TRUNCATE TABLE a");
+    rig.directory.ddl(&a, 30, Action::Comment, "ALTER TABLE a COLLATE only_in_tidb");
+    rig.gate.run(&format!("feed create {FEED} --dialect tidb"));
+    rig.gate.run(&format!("tier create lake --feed {FEED}"));
+    rig.gate.run(&format!("tier policy lake --feed {FEED} --approval on --reason test"));
+    assert_contains(&rig.refusal(31, "").await, &["nothing is released"]);
+    rig.gate.run(&format!("ddl skip 20 --feed {FEED} --tier lake --reason test"));
+    let mut replace = rig.gate.cli(&format!("ddl replace 30 --feed {FEED} --tier lake --reason test"));
+    assert!(replace.arg("ALTER TABLE a COMMENT 'x'").output().unwrap().status.success());
+    for _ in 0..2 {
+        rig.catch_up(31, "").await;
+    }
+    rig.gate.run(&format!("feed compact --feed {FEED} --reason test"));
+    assert_eq!(rig.gate.status().await.compacted_through, 30);
+    rig.rows(&a, &[insert(16, 2, "b")]);
+    assert_contains(&rig.refusal(31, "").await, &["STALE"]);
+    rig.directory.rows(&a, 30, &[insert(40, 3, "c")]);
+    rig.catch_up(41, "--dismiss-stale").await;
+    rig.catch_up(42, "").await;
+    rig.assert_holds("a", "1a 3c").await;
 }
 
 #[tokio::test]

@@ -28,7 +28,12 @@ impl Context {
         ConsumerName::new(&self.options.feed, &self.options.tier)
     }
 
-    pub fn shape_entry(&self, lane: &Lane) -> Option<Rc<Entry>> {
+    /// The coordinator has dropped the feed's history at and below it.
+    pub async fn horizon(&self) -> Result<u64> {
+        Ok(self.client.status(&self.options.feed).await?.compacted_through)
+    }
+
+    fn shape_entry(&self, lane: &Lane) -> Option<Rc<Entry>> {
         self.directory.history.borrow().shape_of(&lane.table, lane.version)
     }
 

@@ -44,7 +44,7 @@ pub(super) async fn apply(context: &Context, runs: Vec<(Known, u64)>, is_stale: 
         if feeder.peek(context, 0, u64::MAX).await?.is_none() {
             passed.push((feeder.lane.clone(), feeder.cursor()));
         } else if is_stale {
-            passed.push((feeder.lane.clone(), dismiss(context, &mut feeder)?));
+            passed.push((feeder.lane.clone(), dismiss(context, &feeder.reader().path, last)?));
         } else {
             feeders.push(feeder);
         }
@@ -63,16 +63,25 @@ pub(super) async fn apply(context: &Context, runs: Vec<(Known, u64)>, is_stale: 
     Ok(())
 }
 
-fn dismiss(context: &Context, feeder: &mut Feeder) -> Result<Cursor> {
-    let path = feeder.reader().path.clone();
+/// For files that the coordinator can no longer judge, since it has dropped the DDL after them from its history.
+pub(in crate::storage) async fn dismiss_lane(context: &Context, lane: &Rc<Lane>) -> Result<()> {
+    let last = lane.end.get().file;
+    let passed = vec![(lane.clone(), dismiss(context, &lane.path(lane.cursor.get().next_file().min(last)), last)?)];
+    let mut session = context.target.session().await?;
+    Milestone { commit_ts: None, passed, is_stamped: false }.commit(context, &mut session, &lane.table).await?;
+    context.target.give_back(session);
+    Ok(())
+}
+
+fn dismiss(context: &Context, first: &str, last: u64) -> Result<Cursor> {
     if !context.options.dismisses_stale {
         return Err(Trouble::Stale(format!(
-            "{path} is STALE: it turned up after a later DDL of its table was released. Without commit-ts, a replay \
+            "{first} is STALE: it turned up after a later DDL of its table was released. Without commit-ts, a replay \
              cannot be told from lost rows. Compare it with the target, and then give --dismiss-stale"
         )));
     }
-    tracing::warn!(file = &*path, through_number = feeder.end.file, "dismissing STALE files, as told");
-    Ok(Cursor::start_of(feeder.end.file.saturating_add(1)))
+    tracing::warn!(file = first, through_number = last, "dismissing STALE files, as told");
+    Ok(Cursor::start_of(last.saturating_add(1)))
 }
 
 async fn read(feeders: Vec<Feeder>, mut layouts: Layouts<'_>, mut outlet: Outlet) -> Result<()> {

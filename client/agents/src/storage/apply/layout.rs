@@ -54,9 +54,9 @@ impl<'a> Layouts<'a> {
     fn rules_for(&self, layout: &Layout, is_stamped: bool) -> Rules {
         let is_given = |slot: &usize| layout.fields.iter().any(|field| field.slot == Some(*slot));
         let key = self.table.keys.iter().find(|key| key.iter().all(is_given)).cloned().unwrap_or_default();
-        // In a replay, an update may well find that its row has gone since.
-        let may_lose_keys = !self.context.settings.splits_key_changes().unwrap_or(!is_stamped);
-        Rules { key, may_be_replay: !is_stamped, may_lose_keys }
+        let splits = self.context.settings.splits_key_changes();
+        let (may_lose_keys, forgives_lost_keys) = (splits != Some(true), splits.is_none() && !is_stamped);
+        Rules { key, may_be_replay: !is_stamped, may_lose_keys, forgives_lost_keys }
     }
 
     async fn build(&self, lane: &Lane) -> Result<Layout> {

@@ -11,7 +11,7 @@ mod rows;
 use std::rc::Rc;
 
 use ddlgate_client::{Statement, Table};
-pub(super) use files::FileRun;
+pub(super) use files::{FileRun, dismiss_lane};
 
 use super::{
     context::Context,
@@ -28,6 +28,8 @@ type Known = (Rc<Lane>, Rc<Dialect>);
 pub(super) enum Job {
     Nothing,
     Held(String),
+    /// By an operator, at the coordinator.
+    SkippedDdl((u64, u32)),
     Ddl {
         id: (u64, u32),
         statement: Statement,
@@ -98,6 +100,7 @@ impl Job {
         match self {
             Self::Nothing => Ok(()),
             Self::Held(cause) => Err(Trouble::Held(cause)),
+            Self::SkippedDdl(id) => context.progress.pass_ddl(&context.target, id).await,
             Self::Ddl { id, statement, is_in_doubt } => run_ddl(context, id, &statement, is_in_doubt).await,
             Self::Rows { lanes, through } => rows::apply(context, lanes, through).await,
             Self::Files { runs, is_stale } => files::apply(context, runs, is_stale).await,

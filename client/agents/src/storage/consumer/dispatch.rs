@@ -122,6 +122,9 @@ impl Jobs {
     fn start(&mut self, subject: Subject, decisions: Vec<Decision>) {
         let Some(first) = decisions.first().cloned() else { return };
         match (first.key.clone(), first.verdict) {
+            (Key::Ddl { position, ordinal }, Verdict::AlreadyApplied | Verdict::Skip) => {
+                self.spawn(subject, vec![first.key], Job::SkippedDdl((position, ordinal)));
+            }
             (key, Verdict::AlreadyApplied | Verdict::Skip) | (key @ Key::Rows(_), Verdict::Stale) => {
                 // Its job only takes it off the list, so that what waited for it is asked about at once.
                 self.spawn(subject, vec![key], Job::Nothing);

@@ -3,6 +3,7 @@
 use std::{
     cell::RefCell,
     collections::HashMap,
+    rc::Rc,
     time::{Duration, Instant},
 };
 
@@ -12,6 +13,7 @@ use super::pending::{Pending, file_key};
 use crate::{
     database::until_connected,
     storage::{
+        apply::dismiss_lane,
         context::Context,
         directory::{Cursor, Lane, News},
         names::folded,
@@ -143,9 +145,11 @@ impl Rounds {
     async fn declare(&mut self, context: &Context, through: u64, pending: &mut Pending) -> Result<()> {
         let Some(consumer) = &mut self.consumer else { return Ok(()) };
         let (seen, mut keys, mut rows) = (consumer.seen_through(), Vec::new(), HashMap::<Table, Rows>::new());
+        let mut with_files = Vec::new();
         for lane in context.directory.lanes(|lane| lane.version <= through && lane.has_unread()) {
             if lane.goes_by_files() {
-                keys.extend(undeclared_files(context, &lane));
+                keys.extend(undeclared_files(context, &lane, seen).await?);
+                with_files.push(lane);
             } else if through > seen && lane.may_hold(through) {
                 // A lane whose dialect is not known yet counts too, so that no DDL passes it.
                 let first = lane.version.max(seen) + 1;
@@ -165,6 +169,7 @@ impl Rounds {
         for keys in keys.chunks(1_000) {
             consumer.check(keys, 0).await?;
         }
+        with_files.iter().for_each(|lane| lane.declared.set(lane.end.get()));
         if through > seen {
             consumer.report_position(through, &in_words(through)).await?;
         }
@@ -175,22 +180,27 @@ impl Rounds {
     }
 }
 
-fn undeclared_files(context: &Context, lane: &Lane) -> Vec<Key> {
+async fn undeclared_files(context: &Context, lane: &Rc<Lane>, seen: u64) -> Result<Vec<Key>> {
     let (cursor, end) = (lane.cursor.get(), lane.end.get());
     // The seed has all that came before a DDL which it has.
     let next_ddl = context.directory.history.borrow().next_ddl_of(&lane.table, lane.version);
     if next_ddl.is_some_and(|version| version <= context.progress.start) {
         lane.cursor.set(Cursor::start_of(end.file.saturating_add(1)));
-        return Vec::new();
+        return Ok(Vec::new());
     }
-    let declared = lane.declared.replace(end);
+    if let Some(version) = next_ddl.filter(|version| *version <= seen && lane.declared.get() != end)
+        && version <= context.horizon().await?
+    {
+        return dismiss_lane(context, lane).await.map(|()| Vec::new());
+    }
+    let declared = lane.declared.get();
     let first = cursor.next_file().max(declared.file.saturating_add(1));
     if first > end.file {
         // The last file has grown, and the coordinator may know its number as applied.
-        return Vec::from_iter((declared != end).then(|| file_key(lane, end.file, Some(end.size))));
+        return Ok(Vec::from_iter((declared != end).then(|| file_key(lane, end.file, Some(end.size)))));
     }
     let numbers = (first..end.file).take(FILES_DECLARED_AT_ONCE).chain([end.file]);
-    numbers.map(|number| file_key(lane, number, None)).collect()
+    Ok(numbers.map(|number| file_key(lane, number, None)).collect())
 }
 
 fn in_words(commit_ts: u64) -> String {

@@ -79,7 +79,9 @@ impl Settings {
         }
         // In text, TiCDC doubles every backslash.
         if !may_be_text || text == DEFAULT_NULL.as_bytes() {
-            self.null.get_or_init(|| text.into());
+            if self.null.get_or_init(|| text.into()) != DEFAULT_NULL.as_bytes() {
+                tracing::info!(column = field.name, "taking {} for the changefeed's option null", excerpt(text));
+            }
             return Ok(true);
         }
         self.doubt(format!(

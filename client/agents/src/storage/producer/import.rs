@@ -53,8 +53,17 @@ impl Imports {
 
 impl Context {
     async fn import(&self, entry: &Entry) -> Result<()> {
-        let feed = &self.options.feed;
-        match self.client.schema(feed, &entry.table, entry.version).await {
+        let (feed, mut position) = (&self.options.feed, entry.version);
+        let mut known = self.client.schema(feed, &entry.table, position).await;
+        // A table's shape is written with its first rows, which may come long after its version.
+        if known.as_ref().is_err_and(|error| error.reason() == Some(Reason::Compacted)) {
+            position = self.horizon().await?;
+            let next_ddl = self.directory.history.borrow().next_ddl_of(&entry.table, entry.version);
+            if next_ddl.is_none_or(|version| version > position) {
+                known = self.client.schema(feed, &entry.table, position).await;
+            }
+        }
+        match known {
             Err(error) if matches!(error.reason(), Some(Reason::SchemaUnknown | Reason::TableNotFound)) => {}
             // Also if that is history which the feed does not have.
             Ok(_) | Err(Error::Refused { .. }) => return Ok(()),
@@ -67,12 +76,8 @@ impl Context {
         // The target's definition has the keys and generated columns, which the file lacks.
         let sql = self.definition_like(&file).await.ok().flatten().unwrap_or_else(|| create_table(&file));
         let statement = self.statement(&sql, &file.head.schema, entry.version, &entry.path);
-        Ok(self
-            .client
-            .repair(feed, "the storage agent found a table that predates the feed")
-            .set_schema(entry.version, &[statement])
-            .await
-            .map(drop)?)
+        let repair = self.client.repair(feed, "the storage agent found a table that predates the feed");
+        Ok(repair.set_schema(position, &[statement]).await.map(drop)?)
     }
 
     async fn definition_like(&self, file: &SchemaFile) -> Result<Option<String>> {
@@ -100,6 +105,7 @@ fn column_definition(column: &Column) -> String {
     let size: Vec<String> = match bare_type.as_str() {
         "ENUM" | "SET" if column.members.is_empty() => vec![literal("")],
         "ENUM" | "SET" => column.members.iter().map(|member| literal(member)).collect(),
+        "VARCHAR" | "VARBINARY" if column.precision.is_none() => vec!["255".into()],
         "DECIMAL" | "CHAR" | "VARCHAR" | "BINARY" | "VARBINARY" | "BIT" | "DATETIME" | "TIMESTAMP" | "TIME" => {
             column.precision.iter().chain(&column.scale).cloned().collect()
         }

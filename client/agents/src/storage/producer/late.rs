@@ -33,7 +33,11 @@ impl LateDdls {
     pub async fn check_through(&mut self, context: &Context, watermark: u64) -> Result<()> {
         let history = &context.directory.history;
         self.late.retain(|(entry, _)| history.borrow().has(&entry.path, entry.version));
-        let is_due = |version: &u64| *version > context.progress.start;
+        if self.unchecked.range(..=watermark).next().is_none() {
+            return Ok(());
+        }
+        let known_after = context.horizon().await?.max(context.progress.start);
+        let is_due = |version: &u64| *version > known_after;
         let last_at = |position: u64| {
             // All renames of a version are one statement.
             let history = history.borrow();
@@ -59,6 +63,10 @@ impl LateDdls {
                 if context.progress.has_ddl(&context.target, (position, ordinal)).await? {
                     continue;
                 }
+                if cause == NOT_ON_TARGET && was_skipped(context, position).await? {
+                    context.progress.pass_ddl(&context.target, (position, ordinal)).await?;
+                    continue;
+                }
                 self.late.extend(self.unchecked.remove(&position).into_iter().flatten().map(|entry| (entry, cause)));
             }
         }
@@ -75,4 +83,16 @@ impl LateDdls {
             entry.names().map(move |name| (name, cause.clone()))
         })
     }
+}
+
+/// A DDL that an operator skips can count as applied without any consumer hearing of it. Only the audit log tells, and
+/// only in words; if those change, the DDL is held.
+async fn was_skipped(context: &Context, position: u64) -> Result<bool> {
+    let (start, position) = (format!("Tier {:?} skips ", context.options.tier), position.to_string());
+    let entries = context.client.audit_entries(&context.options.feed).await?;
+    let skips = entries.iter().filter(|entry| entry.action == "SkipDdl");
+    let mut subjects = skips.filter_map(|entry| entry.summary.strip_prefix(&start));
+    Ok(subjects.any(|subject| {
+        subject.split(|letter: char| !letter.is_ascii_digit()).find(|word| !word.is_empty()) == Some(&position)
+    }))
 }

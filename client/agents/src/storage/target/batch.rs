@@ -42,6 +42,8 @@ pub(in crate::storage) struct Rules {
     pub may_be_replay: bool,
     /// An update that finds no row with its key may have changed that key.
     pub may_lose_keys: bool,
+    /// Such an update may as well be the replay of one whose row has gone since, so it only gets a warning.
+    pub forgives_lost_keys: bool,
 }
 
 /// What the target has of a row before the batch.
@@ -123,7 +125,7 @@ impl Batch {
         let index = self.entry(operation, &row, &origin)?;
         let old_half = self.updated.take();
         let (entry, is_keyless) = (&mut self.entries[index], self.rules.key.is_empty());
-        let is_new = entry.row.is_empty();
+        let (is_new, is_strict) = (entry.row.is_empty(), self.rules.may_lose_keys && !self.rules.forgives_lost_keys);
         match operation {
             Operation::Insert if is_keyless => entry.copies += 1,
             Operation::Delete if is_keyless => entry.copies -= 1,
@@ -134,7 +136,7 @@ impl Batch {
                 ));
             }
             Operation::Insert => entry.copies = 1,
-            Operation::Update if self.rules.may_lose_keys && !is_new && entry.copies == 0 => {
+            Operation::Update if is_strict && !is_new && entry.copies == 0 => {
                 return Err(lost_key(&origin));
             }
             Operation::Update => {
@@ -201,7 +203,7 @@ mod tests {
     /// Takes changes such as `D1a`, with a `*` for half of an update, all of one transaction. Gives the rows that are
     /// left, or the refusal.
     fn net(changes: &str) -> String {
-        let mut batch = Batch::new(Rc::new(Rules { key: vec![0], may_be_replay: false, may_lose_keys: true }));
+        let mut batch = Batch::new(Rc::new(Rules { key: vec![0], may_lose_keys: true, ..Rules::default() }));
         for (line, word) in (1..).zip(changes.split(' ')) {
             let operation = [Operation::Insert, Operation::Update, Operation::Delete]["IUD".find(&word[..1]).unwrap()];
             let row = vec![Some(word[1..2].into()), Some(word[2..3].into())];

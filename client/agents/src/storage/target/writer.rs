@@ -137,7 +137,14 @@ impl Writer<'_> {
         let template = self.by_key("DELETE", &rules.key);
         for chunk in template.chunks(rows) {
             let deleted = self.run(&template, chunk).await.map_err(|trouble| trouble.at(&chunk[0].origin))?;
-            if must_exist && deleted < chunk.len() as u64 {
+            let is_short = must_exist && deleted < chunk.len() as u64;
+            if is_short && rules.forgives_lost_keys {
+                tracing::warn!(
+                    from = chunk[0].origin.to_string(),
+                    "an update found no row with its key, and was inserted. That is right for a replay; with \
+                     output-raw-change-event, the row under its old key is left behind"
+                );
+            } else if is_short {
                 self.session.run("ROLLBACK").await?;
                 let search = self.by_key("SELECT 1", &rules.key);
                 for entry in chunk {
