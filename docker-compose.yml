@@ -48,15 +48,15 @@ services:
   a:
     <<: *mariadb
     command: ["1"]
-    volumes: ["./demo:/demo:ro", "a:/var/lib/mysql"]
+    volumes: ["./demo:/demo:ro", "mariadb-a:/var/lib/mysql"]
   b:
     <<: *mariadb
     command: ["2", a]
-    volumes: ["./demo:/demo:ro", "b:/var/lib/mysql"]
+    volumes: ["./demo:/demo:ro", "mariadb-b:/var/lib/mysql"]
   c:
     <<: *mariadb
     command: ["3", b]
-    volumes: ["./demo:/demo:ro", "c:/var/lib/mysql"]
+    volumes: ["./demo:/demo:ro", "mariadb-c:/var/lib/mysql"]
 
   producer:
     <<: *agent
@@ -74,6 +74,6 @@ networks:
 
 volumes:
   data:
-  a:
-  b:
-  c:
+  mariadb-a:
+  mariadb-b:
+  mariadb-c:
