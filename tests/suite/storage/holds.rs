@@ -22,7 +22,8 @@ async fn damage_holds_its_table_until_the_cause_is_gone() {
         );
         files.push((fs::read_to_string(&path).unwrap(), path));
     }
-    let damage: [(fn(&str) -> String, &str); 6] = [
+    type Spoil = fn(&str) -> String;
+    let damage: [(Spoil, &str); 6] = [
         (|text| text[..text.len() - 4].into(), "d/a/10/CDC00000000000000000001.csv, line 3: the file is half written"),
         (
             |text| text.replace("\"b\"\r", "\"b\",7\r"),

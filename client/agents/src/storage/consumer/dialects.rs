@@ -29,7 +29,7 @@ impl Context {
             };
             Ok(())
         };
-        stream::iter(lanes).map(|lane| look(lane)).buffer_unordered(LANES_AT_ONCE).try_collect().await
+        stream::iter(lanes).map(look).buffer_unordered(LANES_AT_ONCE).try_collect().await
     }
 
     /// `None` if the lane has no record so far, and then its cursor is at its end.

@@ -87,7 +87,7 @@ impl Scan<'_> {
                 }
             }
         };
-        stream::iter(new).for_each_concurrent(LISTINGS_AT_ONCE, |file| read(file)).await;
+        stream::iter(new).for_each_concurrent(LISTINGS_AT_ONCE, read).await;
         let history = history.borrow();
         let named = |(version, path): &(u64, String)| {
             history.at(*version).iter().find(|entry| entry.path == *path).map(|entry| (*version, entry.table.clone()))
