@@ -1,4 +1,4 @@
-# `docker compose up` runs a coordinator. `demo/crash` adds a MariaDB chain, breaks it, and shows it heal.
+# `docker compose up` runs a coordinator. `docs/demo/crash` adds a MariaDB chain, breaks it, and shows it heal.
 
 x-ddlgate: &ddlgate
   build:
@@ -48,15 +48,15 @@ services:
   a:
     <<: *mariadb
     command: ["1"]
-    volumes: ["./demo:/demo:ro", "mariadb-a:/var/lib/mysql"]
+    volumes: ["./docs/demo:/demo:ro", "mariadb-a:/var/lib/mysql"]
   b:
     <<: *mariadb
     command: ["2", a]
-    volumes: ["./demo:/demo:ro", "mariadb-b:/var/lib/mysql"]
+    volumes: ["./docs/demo:/demo:ro", "mariadb-b:/var/lib/mysql"]
   c:
     <<: *mariadb
     command: ["3", b]
-    volumes: ["./demo:/demo:ro", "mariadb-c:/var/lib/mysql"]
+    volumes: ["./docs/demo:/demo:ro", "mariadb-c:/var/lib/mysql"]
 
   producer:
     <<: *agent

@@ -6,7 +6,7 @@ use ddlgate_client::{Dialect, FeedOptions, Statement};
 use ddlgate_tests::*;
 use tempfile::TempDir;
 
-const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/python");
+const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../client/examples/python");
 
 #[tokio::test]
 async fn it_prints_each_stable_ddl_once_and_its_successor_fences_it() {

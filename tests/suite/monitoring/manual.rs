@@ -26,7 +26,7 @@ async fn every_metric_that_is_named_exists_and_every_one_that_exists_is_listed()
     let served: BTreeSet<&str> =
         scraped.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
     assert_eq!(metrics_named_in(&read("docs/monitoring.md")), served);
-    for file in ["monitoring/alerts.yml", "docs/runbook.md"] {
+    for file in ["docs/alerts.yml", "docs/runbook.md"] {
         let text = read(file);
         let missing: Vec<_> = metrics_named_in(&text).difference(&served).copied().collect();
         assert!(missing.is_empty(), "{file} names {missing:?}");
@@ -35,7 +35,7 @@ async fn every_metric_that_is_named_exists_and_every_one_that_exists_is_listed()
 
 #[test]
 fn the_runbook_has_an_entry_for_each_blocker_and_each_alert_and_no_other() {
-    let (rules, runbook) = (read("monitoring/alerts.yml"), read("docs/runbook.md"));
+    let (rules, runbook) = (read("docs/alerts.yml"), read("docs/runbook.md"));
     let reasons = (1..1_000).filter_map(|number| BlockerReason::try_from(number).ok());
     let reasons = reasons.map(|reason| reason.as_str_name().trim_start_matches("BLOCKER_REASON_"));
     let alerts = rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: "));
