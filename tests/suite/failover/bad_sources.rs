@@ -83,6 +83,13 @@ async fn a_source_of_another_feed_is_refused_whatever_its_id_and_length() {
         // Now it is like a replica of that other primary.
         other.run("SET GLOBAL server_id = 7").await;
         assert_refused(&gate, &other, &parts).await;
+
+        // The same server hands out its GTIDs again, which is the only way that they go back on MySQL.
+        let reset = if flavor == Flavor::MySql { "RESET BINARY LOGS AND GTIDS" } else { "RESET MASTER" };
+        until("the producer's stream to end", async || source.threads("command LIKE 'Binlog Dump%'").await.is_empty())
+            .await;
+        source.run(&format!("{reset}; CREATE DATABASE x; CREATE DATABASE y; CREATE DATABASE z")).await;
+        assert_refused(&gate, &source, &["is not the one that the feed has read", "was reset"]).await;
     }
 }
 

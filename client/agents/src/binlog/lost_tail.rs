@@ -33,7 +33,7 @@ pub(super) async fn settle(
         reporter.report_end_of(*server, to.position()).await?;
     }
 
-    let promoted = Some(server.id).filter(|_| !by_crash && !at.is_of_mysql());
+    let promoted = Some(server.id).filter(|_| !by_crash && to.gtids().next().is_some());
     let trail = trail.wound_back_to(server.id, &server.lineage, &to);
     let mut point = RewindPoint::new(to.position());
     point.resume_token = Reporter::token_after_rewind(&Bookmark { at: to.clone(), trail, ..Bookmark::default() });

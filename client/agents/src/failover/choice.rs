@@ -27,6 +27,8 @@ pub(super) enum Passed {
          REPLICA ALL on it"
     )]
     Attached,
+    #[error("has the server id of another source; give each server once, and an id of its own")]
+    SameId,
     #[error("takes writes, and so does another; make the one that is not the primary read_only, or stop it")]
     Rival,
     #[error(
@@ -54,6 +56,7 @@ pub(super) fn choose(servers: &[&Server], progress: &Progress, all_answered: boo
     let chosen = if promoted.is_empty() { leader.filter(can_lead) } else { view.furthest(&promoted) };
     let passed = verdicts.iter().enumerate().map(|(n, verdict)| match verdict {
         _ if Some(n) == leader && !can_lead(&n) => Passed::Behind,
+        _ if Some(n) == leader => Passed::Rival,
         verdict => verdict.err().unwrap_or(Passed::Rival),
     });
     Choice { chosen, passed: passed.collect() }
@@ -111,12 +114,22 @@ impl View<'_> {
         states.max()
     }
 
+    /// Whether the leader is only a relay of this one, as when it was the only source before.
+    fn is_above(&self, server: &Server, leader: &Server) -> bool {
+        let is_primary = server.replicates_from_nothing() && !server.is_read_only;
+        let has_all = server.lineage.has_all_of(&leader.lineage) && server.lineage.has_all_of(&self.feed);
+        let wrote_the_feed = self.feed.has_more_by(server.writer, &Lineage::default());
+        is_primary && has_all && wrote_the_feed && self.link(leader) == Some(LinkState::Connected)
+    }
+
     /// Whether it was promoted. The more it still looks like a replica, the more it takes.
     fn judge(&self, server: &Server, leader: Option<&Server>) -> Result<(), Passed> {
         // The feed may have its transactions already, by way of the leader.
         let is_heir = self.progress.trail.heir == Some(server.id) && server.lineage.has_all_of(&self.feed);
         if leader.is_some_and(|leader| leader.id == server.id) {
-            return Err(Passed::Rival);
+            return Err(Passed::SameId);
+        } else if leader.is_some_and(|leader| self.is_above(server, leader)) {
+            return Ok(());
         } else if !server.logs_what_it_applies && !server.replicates_from_nothing() {
             return Err(Passed::LogsNothing);
         } else if !self.is_related(server) {

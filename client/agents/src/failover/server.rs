@@ -43,10 +43,12 @@ pub(crate) enum LinkState {
 impl Server {
     /// The links take a privilege that a lone source need not grant.
     pub async fn look(session: &mut Session, with_links: bool) -> Result<Self> {
-        // MariaDB 12 spells read_only as a word.
-        let settings = "SELECT @@server_id, CONCAT(@@read_only) NOT IN ('0', 'OFF'), @@log_bin, @@log_slave_updates";
+        let has_new_names = session.dialect() == Dialect::Mysql && session.0.server_version() >= (8, 0, 26);
+        let relays = if has_new_names { "log_replica_updates" } else { "log_slave_updates" };
+        // It can be a number or a word.
+        let settings = format!("SELECT @@server_id, CONCAT(@@read_only) NOT IN ('0', 'OFF'), @@log_bin, @@{relays}");
         let (id, is_read_only, keeps_log, logs_what_it_applies): (u32, bool, bool, bool) =
-            session.one(settings).await?;
+            session.one(&settings).await?;
         if !keeps_log {
             return Err(Error::Unsuitable("it keeps no binary log; start it with --log-bin".into()));
         }

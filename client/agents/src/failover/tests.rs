@@ -101,6 +101,12 @@ fn the_writer_of_what_came_through_the_leader_takes_over() {
 }
 
 #[test]
+fn a_relay_is_left_for_the_primary_above_it() {
+    assert_eq!(chosen("0-1-10", "source=3", &["3 0-1-10 up=2", "1 0-1-10"]), Ok(1));
+    assert_eq!(chosen("0-1-10,0-3-11", "source=3", &["3 0-1-10,0-3-11 up=2", "1 0-1-10"]), Ok(3));
+}
+
+#[test]
 fn of_two_that_were_promoted_only_one_that_has_all_of_the_other_will_do() {
     let b = "2 0-1-10,0-2-11";
     assert_eq!(chosen("0-1-10", "source=1", &["?", b, "3 0-1-10,0-2-11,0-3-12"]), Ok(3));
