@@ -68,7 +68,7 @@ fn the_primarys_log_gives_its_phases_and_restarts_in_order() {
     let (reader, entries) = read(&primary());
     let entries = entries.unwrap();
     assert_eq!(entries.iter().map(describe).collect::<Vec<_>>(), PRIMARY);
-    assert_eq!(reader.bookmark().to_string(), "at=0-1-18 replay=0-1-17");
+    assert_eq!(reader.bookmark().to_string(), "at=0-1-18 replay=0-1-17 trail=order=0/0-1-0,;time=1798188505");
 
     let Some(Entry::Logged { change: Change::Ddl { statement: recovered, .. }, .. }) = entries.last() else { panic!() };
     assert_eq!((recovered.source_position.as_str(), recovered.execute_time), ("0-1-17", None));
