@@ -17,6 +17,14 @@ const OF_MARIADB: &[Fault] = &[
     // A child keeps its parent's old name, or its column's, if the ALTER that renames it also rebuilds it.
     (&["ALTER", "RENAME"], &["as a child: foreign key"]),
     (&["ALTER", "CHANGE"], &["as a child: foreign key"]),
+    // A swap of the two columns that a table's foreign key to itself joins may rename only one side.
+    (&[", RENAME COLUMN", "DROP"], &["foreign key", "the catalog has (", "the server has ("]),
+    // A foreign key that has lost its index, or its parent's, vanishes when the table is opened anew.
+    (&["DROP COLUMN IF EXISTS absent"], &["foreign key", "the server has none"]),
+    // After a refused RENAME INDEX, the index of a foreign key no longer gives way to a longer one.
+    (&["CREATE INDEX"], &[": index ", "the catalog has none, the server has KEY ("]),
+    // OPTIMIZE fails with no error where partitioning allows a unique key only as a hash.
+    (&["OPTIMIZE"], &["the catalog has 0 hidden hashes, the server 1"]),
     (&[], &[REFUSED_AND_DONE]),
     // The copy of a partitioned table with a hashed key.
     (&["LIKE"], &[UNREADABLE]),

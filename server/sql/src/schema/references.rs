@@ -44,12 +44,19 @@ pub(super) fn rename_table(old: &TableName, new: &TableName, context: &Context, 
     {
         catalog.alter(&new, Relation::Table(table));
     }
-    update_children(&old, catalog, |key| key.parent = new.clone());
+    if leads_children(&new, catalog) {
+        update_children(&old, catalog, |key| key.parent = new.clone());
+    }
+}
+
+/// The engine renames a parent in its children's keys, so a table of an engine without foreign keys leaves them behind.
+fn leads_children(parent: &TableName, catalog: &impl Catalog) -> bool {
+    !matches!(catalog.relation(parent), Some(Relation::Table(table)) if !table::keeps_foreign_keys(&table.options))
 }
 
 /// `renamed` has new names by folded old ones.
 pub(super) fn rename_columns(parent: &TableName, renamed: &HashMap<SmolStr, SmolStr>, catalog: &mut impl Catalog) {
-    if !renamed.is_empty() {
+    if !renamed.is_empty() && leads_children(parent, catalog) {
         update_children(parent, catalog, |key| key.parent_columns = table::follow(&key.parent_columns, renamed));
     }
 }

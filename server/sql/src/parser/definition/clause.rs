@@ -18,6 +18,11 @@ const LIST_CLAUSES: &[&str] = &[
     "SET HYPO TIFLASH REPLICA", "COMPACT", "ADD STATS_EXTENDED", "DROP STATS_EXTENDED",
 ];
 
+#[rustfmt::skip]
+const AFTER_LIST_ITEM: &[&str] = &[
+    "ASC", "DESC", "INTO", "TABLESPACE", "TIFLASH", "QUICK", "EXTENDED", "PARTITION BY", "REMOVE PARTITIONING",
+];
+
 /// These leave the table's definition untouched.
 #[rustfmt::skip]
 const IDLE_CLAUSES: &[&str] = &[
@@ -79,7 +84,9 @@ pub(super) fn continues_list(mut cursor: Cursor) -> bool {
         return true;
     }
     let item = cursor.eat_kind(Kind::String) || part_name(&mut cursor).is_some();
-    item && (cursor.at_end() || cursor.is_any(&["ASC", "DESC", "INTO", "TABLESPACE", "TIFLASH", "QUICK", "EXTENDED"]))
+    // ORDER BY takes qualified names.
+    while item && cursor.eat_symbol(b'.') && part_name(&mut cursor).is_some() {}
+    item && (cursor.at_end() || cursor.eat_one_of(AFTER_LIST_ITEM))
 }
 
 /// The words before the other table of EXCHANGE PARTITION, CONVERT PARTITION or CONVERT TABLE.

@@ -70,7 +70,15 @@ impl<'a> Draft<'a> {
         if let Some(target) = converted.filter(|_| old.data_type.has_charset() && old.collation.charset != "binary") {
             let new = column.to_mut();
             (new.data_type, new.collation) = types::convert(&old.data_type, &old.collation, target, context)?;
-            new.default = old.default.clone().map(|default| value::retype(default.into(), old, new, context).value);
+            new.default = match &old.default {
+                // MariaDB keeps the default of a TEXT as SQL, which is in UTF-8 whatever the column was.
+                Some(Value::Text(text))
+                    if context.is_mariadb() && old.data_type.capacity().is_some() && target.charset == "binary" =>
+                {
+                    Some(Value::Binary(text.as_bytes().to_vec()))
+                }
+                default => default.clone().map(|default| value::retype(default.into(), old, new, context).value),
+            };
         }
         Ok(Self { column, old: Some(old), written: None, defined: false, keeps_literal: literal_rule(table) })
     }
@@ -92,6 +100,14 @@ impl<'a> Draft<'a> {
 
     /// For a column that the same statement adds or moves. The server takes a rename of one for DROP DEFAULT.
     pub fn tweak_added(&mut self, change: &Change, context: &Context) {
+        let Column { data_type, default, .. } = &*self.column;
+        let now = Value::Expression(value::current_timestamp(data_type.length.unwrap_or(0)));
+        let follows_clock =
+            matches!(data_type.family(), Family::DateTime | Family::Timestamp) && default.as_ref() == Some(&now);
+        // MariaDB has turned this default into a flag by now, and the flag outranks any other default.
+        if context.is_mariadb() && follows_clock && !matches!(change, Change::Invisible(_)) {
+            return;
+        }
         self.tweak(if matches!(change, Change::Name(_)) { &Change::Default(None) } else { change }, context);
     }
 

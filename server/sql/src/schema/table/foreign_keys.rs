@@ -13,7 +13,7 @@ use crate::schema::context::Context;
 use crate::schema::{ForeignKey, IndexPart, Options, Table, TableName};
 
 /// Other engines read a foreign key and keep only its index.
-fn keeps_foreign_keys(options: &Options) -> bool {
+pub(in crate::schema) fn keeps_foreign_keys(options: &Options) -> bool {
     matches!(options.engine.as_str(), "" | "ndb" | "ndbcluster")
 }
 

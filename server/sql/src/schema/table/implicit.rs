@@ -30,7 +30,7 @@ pub(super) fn apply(drafts: &mut [Draft], required: &HashSet<SmolStr>, period: O
             true if draft.defined && !was_nullable => {
                 implicit || column.on_update.is_some() || column.data_type.compressed
             }
-            true => implicit && was_nullable,
+            true => was_nullable && (implicit || column.on_update.is_some()),
             false => implicit && draft.defined && !was_nullable,
         };
         let default = match &column.default {

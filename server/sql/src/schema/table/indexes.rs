@@ -6,12 +6,12 @@ use std::sync::Arc;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::column::Draft;
-use super::{fold, has_already, key_length, lacks, shared};
+use super::{fold, has_already, key_length, lacks, optional, shared};
 use crate::Dialect;
 use crate::parser::definition::{Edits, Key, Part, Why};
 use crate::schema::context::Context;
 use crate::schema::types::Family;
-use crate::schema::{Column, ForeignKey, Generation, Index, IndexKind, IndexPart, Options, Table};
+use crate::schema::{Column, ForeignKey, Generation, Index, IndexKind, IndexPart, Options, Table, charset};
 
 /// Twice what any server allows. It bounds the time that comparing them takes.
 const MAX_INDEXES: usize = 1024;
@@ -31,7 +31,7 @@ pub(super) fn next(
     let row_end = drafts.iter().find(|draft| draft.column.generation == Some(Generation::RowEnd));
     // TiDB calls an index after its foreign key even if that name is made up.
     let mut foreign_names = new_foreign_keys.iter().map(|key| &key.name).filter(|_| context.is_tidb());
-    let new = edits.keys.iter().map(|key| {
+    let new = edits.keys.iter().filter(|key| !optional::skips_index(key, old, context)).map(|key| {
         let index = added(key, options, &columns, context)?;
         let name = key.reference.as_ref().and_then(|_| foreign_names.next()).unwrap_or(&index.name).clone();
         Ok::<_, Why>(Index { name, ..index })
@@ -79,9 +79,10 @@ fn kept(old: &Table, edits: &Edits, drafts: &[Draft]) -> Result<Vec<Index>, Why>
         index.parts.retain_mut(|part| {
             let IndexPart::Column { name, prefix_length } = part else { return true };
             let Some(draft) = by_old_name.get(&fold(name)) else { return false };
-            // Such a column even inherits the length that the old one had in the key.
-            let namesake = old_columns.get(&*name).filter(|_| draft.old.is_none());
-            let inherited = namesake.and_then(|column| u32::try_from(key_length::units(&column.data_type)).ok());
+            // Such a column even inherits the length that the old one had in the key, and so does a former POINT.
+            let was_point = |old: &Column| old.data_type.name == "point" && draft.column.data_type.name != "point";
+            let namesake = old_columns.get(&*name).filter(|old| draft.old.is_none() || was_point(old));
+            let inherited = namesake.and_then(|column| length_as_prefix(column));
             let fits = |length: &u32| draft.column.data_type.capacity().is_none_or(|bytes| u64::from(*length) <= bytes);
             *name = draft.column.name.clone();
             *prefix_length = prefix_length.or(inherited).filter(|length| has_prefixes && fits(length));
@@ -91,6 +92,15 @@ fn kept(old: &Table, edits: &Edits, drafts: &[Draft]) -> Result<Vec<Index>, Why>
         indexes.extend((index.parts.len() > 2 * usize::from(index.without_overlaps)).then_some(index));
     }
     Ok(indexes)
+}
+
+/// The server counts a key's bytes in characters, even those of an ENUM or a SET, which hold a number.
+fn length_as_prefix(column: &Column) -> Option<u32> {
+    let units = u32::try_from(key_length::units(&column.data_type)).ok()?;
+    match column.data_type.family() {
+        Family::Enum | Family::Set => Some(units / charset::width(&column.collation.charset).unwrap_or(1)),
+        _ => Some(units),
+    }
 }
 
 /// None if it covers the whole column.

@@ -21,7 +21,7 @@ use crate::Dialect;
 use crate::parser::definition::{Edits, Part, Why};
 use column::Draft;
 pub(super) use column::inherited_origin;
-pub(super) use foreign_keys::follow_rename;
+pub(super) use foreign_keys::{follow_rename, keeps_foreign_keys};
 
 /// Where a statement finds the table.
 pub(super) struct Setting<'a> {

@@ -24,13 +24,14 @@ pub(super) fn settle(old: &Table, edits: &mut Edits, context: &Context) {
     edits.redefines |= edits.columns.iter().any(|edit| edit.place.is_some())
         || edits.drops.iter().any(|drop| matches!(drop.part, Part::Constraint | Part::Period));
 
+    let is_hidden = |name: &str| old.hidden_columns.iter().any(|column| fold(&column.name) == fold(name));
     let mut defined = HashSet::new();
     edits.columns.retain(|edit| {
         let name = &edit.column.name;
         let idle = edit.optional
             && match &edit.replaces {
                 Some(old_name) => !exists(Part::Column, old_name),
-                None => exists(Part::Column, name) || defined.contains(&fold(name)),
+                None => exists(Part::Column, name) || is_hidden(name) || defined.contains(&fold(name)),
             };
         // A MODIFY that has nothing to do still counts as a mention, as the server weeds those out later.
         defined.insert(fold(name));
@@ -70,6 +71,13 @@ pub(super) fn settle(old: &Table, edits: &mut Edits, context: &Context) {
     let Edits { columns, tweaks, drops, keys, period, system_versioned, .. } = &*edits;
     let counts = [columns.len(), tweaks.len(), drops.len(), keys.len()];
     edits.redefines |= counts != [0; 4] || period.is_some() || system_versioned.is_some();
+}
+
+/// MariaDB applies a foreign key's IF NOT EXISTS to its index too, which goes by a name of its own.
+pub(super) fn skips_index(key: &Key, old: &Table, context: &Context) -> bool {
+    let name = key.index_name().or_else(|| key.parts.first()?.column());
+    let is_taken = |name: &SmolStr| old.indexes.iter().any(|index| fold(&index.name) == fold(name));
+    context.is_mariadb() && key.if_not_exists && key.reference.is_some() && name.is_some_and(is_taken)
 }
 
 fn heeds_inline_references(context: &Context) -> bool {

@@ -87,7 +87,11 @@ pub(super) fn origin(column: &Column, written: Option<&Expression>, context: &Co
         (Some(Generation::RowStart), ..) => clock::row_start(column, context).into(),
         (Some(Generation::RowEnd), ..) => clock::row_end(column, context).into(),
         _ if column.auto_increment => Value::Expression("auto_increment".into()).into(),
-        (_, Some(expression), Some(_)) => evaluate(expression, column, context),
+        (_, Some(expression), Some(_)) => match evaluate(expression, column, context) {
+            // A key or the rules for TIMESTAMP have overruled DEFAULT NULL.
+            Stored { value: Value::Null, .. } if !column.nullable => zero(column, context).into(),
+            stored => stored,
+        },
         (_, None, Some(Value::Null)) => Value::Null.into(),
         _ => zero(column, context).into(),
     }

@@ -32,6 +32,10 @@ fn converted(stored: &Stored, old: &Column, new: &Column, context: &Context) -> 
     let to_number = matches!(to, Family::Integer { .. } | Family::Decimal | Family::Float | Family::Double);
     let to_members = matches!(to, Family::Enum | Family::Set);
     let to_string = new.data_type.is_string();
+    // MariaDB reads a DECIMAL from the compressed bytes, and cuts off a fraction that it would otherwise round.
+    if old.data_type.compressed && to_number {
+        return None;
+    }
     let text = match &stored.value {
         Value::Binary(bytes) if from == Family::Bit && (to_number || to == Family::Bit) => {
             let number =
