@@ -129,13 +129,13 @@ impl fmt::Display for Blocker {
             Self::ApprovalNeeded(id) => write!(
                 f,
                 "The tier's policy holds {}, which may discard data. An operator must run `ddlgate ddl approve` or \
-                 `ddlgate ddl skip`.",
+                 `ddlgate ddl skip` on it, with a --reason.",
                 Key::Ddl(*id)
             ),
             Self::TierHeld(Hold { rewound_to, reached }) => write!(
                 f,
                 "The feed was rewound to {rewound_to}, and the tier may have applied void work through {reached}. An \
-                 operator must check or rebuild it, and run `ddlgate tier reset`."
+                 operator must check or rebuild it, and run `ddlgate tier reset` on it, with a --reason."
             ),
         }
     }

@@ -11,7 +11,7 @@ use crate::{
     catalog::{Database, Import, Imported, Version},
     claims::{Claims, Object, Scope},
     limits,
-    state::{Alter, AppliedFiles, Ddl, FileLane, HighestMark, Rollback, RowLane, Stage, State, TierAlter},
+    state::{Alter, AppliedFiles, Ddl, FileLane, HighestMark, Rollback, RowLane, Ruling, Stage, State, TierAlter},
 };
 
 impl State {
@@ -74,6 +74,9 @@ impl State {
             }
         }
         claims.changed_databases().for_each(|name| self.sweep_database(name));
+        for tier in self.tiers.keys().cloned().collect::<Vec<_>>() {
+            self.delete::<Ruling>((tier, id));
+        }
         self.delete::<Ddl>(id);
         if let Some(start) = commits {
             self.sweep_ended_alter(start);

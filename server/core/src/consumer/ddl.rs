@@ -10,6 +10,7 @@ impl State {
     pub(super) fn judge_ddl(&self, caller: &Caller, id: DdlId) -> Decision {
         let Some(ddl) = self.ddls.get(&id) else { return self.judge_unregistered(caller, id.position) };
         let decision = match self.progress_of(&caller.tier, id) {
+            Some(DdlProgress::Applied) if self.is_skipped(&caller.tier, id) => Verdict::Skip.into(),
             Some(DdlProgress::Applied) => Verdict::AlreadyApplied.into(),
             Some(DdlProgress::Released(holder)) => caller.judge_released(Key::Ddl(id), holder),
             None => self.judge_unreleased_ddl(caller, id, ddl),
@@ -34,7 +35,7 @@ impl State {
     /// A DDL that an operator skipped ends here, without any consumer's doing.
     pub(super) fn release_ddl(&mut self, caller: &Caller, id: DdlId) -> Verdict {
         let key = (caller.tier.clone(), id);
-        if self.rulings.get(&key) == Some(&Ruling::Skipped) {
+        if self.is_skipped(&caller.tier, id) {
             self.record_applied(&caller.tier, id);
             return Verdict::Skip;
         }

@@ -45,8 +45,15 @@ impl State {
         self.cursors.get(&(tier.clone(), queue.clone())).map_or(floor, |cursor| cursor.0)
     }
 
+    pub(super) fn is_skipped(&self, tier: &Name, id: DdlId) -> bool {
+        self.rulings.get(&(tier.clone(), id)) == Some(&Ruling::Skipped)
+    }
+
     pub(crate) fn record_applied(&mut self, tier: &Name, id: DdlId) {
-        self.delete::<Ruling>((tier.clone(), id));
+        // A consumer that was away must be able to tell a skip from work that its target has lost.
+        if !self.is_skipped(tier, id) {
+            self.delete::<Ruling>((tier.clone(), id));
+        }
         self.put((tier.clone(), id), DdlProgress::Applied);
         let floor = self.floor(tier);
         for queue in self.ddls[&id].claims.clone().queues() {
