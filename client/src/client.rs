@@ -137,10 +137,13 @@ impl Client {
     }
 
     /// As [`Client::ddls`], but what is compacted is left out instead of refused.
-    pub async fn kept_ddls(&self, feed: &str, from_position: u64) -> Result<Vec<proto::Ddl>> {
-        match self.ddls(feed, from_position).await {
-            Err(error) if error.reason() == Some(Reason::Compacted) => self.ddls(feed, 0).await,
-            ddls => ddls,
+    pub async fn kept_ddls(&self, feed: &str, mut from_position: u64) -> Result<Vec<proto::Ddl>> {
+        loop {
+            match self.ddls(feed, from_position).await {
+                // Compaction may also overtake the listing between two pages.
+                Err(error) if error.reason() == Some(Reason::Compacted) => from_position = 0,
+                ddls => return ddls,
+            }
         }
     }
 

@@ -16,7 +16,7 @@ mod numbers;
 pub mod replica;
 mod rows;
 mod setup;
-mod shell;
+pub mod shell;
 pub mod storage;
 pub mod tail;
 mod tls;

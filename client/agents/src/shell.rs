@@ -1,10 +1,21 @@
 //! Commands that a message gives for pasting.
 
 /// The text as one word of a POSIX shell.
-pub(crate) fn word(text: &str) -> String {
+pub fn word(text: &str) -> String {
     let is_plain =
         !text.is_empty() && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.,:".contains(letter));
     if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// `ddlgate tier reset`. The checkpoint is for a tier that is to begin again.
+pub fn tier_reset(feed: &str, tier: &str, checkpoint: Option<u64>) -> String {
+    let rest = checkpoint.map_or("--reason checked".into(), |at| format!("--checkpoint {at} --reason rebuilt"));
+    format!("ddlgate tier reset {} --feed {} {rest}", word(tier), word(feed))
+}
+
+pub fn ddl_approve(feed: &str, tier: &str, position: u64, ordinal: u32) -> String {
+    let ordinal = if ordinal == 0 { String::new() } else { format!(" --ordinal {ordinal}") };
+    format!("ddlgate ddl approve {position}{ordinal} --feed {} --tier {} --reason checked", word(feed), word(tier))
 }
 
 #[test]

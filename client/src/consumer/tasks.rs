@@ -50,13 +50,16 @@ impl Consumer {
             tokio::select! {
                 biased;
                 () = watch.until_perhaps(|state| Some(state.work_revision) != revision) => {}
-                checked = one_is_released => checked?,
+                checked = one_is_released => match checked {
+                    Err(error) if error.reason() == Some(Reason::Compacted) => {}
+                    checked => checked?,
+                },
             }
         }
     }
 
     async fn look_through_pending(&mut self) -> Result<Pending> {
-        let (mut oldest, mut has_more) = (None, false);
+        let (mut oldest, mut has_more, mut refused) = (None, false, None);
         let (mut page_size, mut page_token) = (1_000, Some(String::new()));
         while let Some(token) = page_token.take() {
             let (keys, next) = self.client.page_of_pending_keys(&self.name, page_size, token.clone()).await?;
@@ -65,6 +68,10 @@ impl Consumer {
                 // Their statements do not fit in one reply.
                 Err(error) if error.reason() == Some(Reason::LimitExceeded) && page_size > 1 => {
                     (page_size, page_token) = (keys.len() / 2, Some(token));
+                }
+                // Since the listing, someone else has settled a key, and it has been compacted.
+                Err(error) if error.reason() == Some(Reason::Compacted) && refused.as_ref() != Some(&keys) => {
+                    (refused, page_token) = (Some(keys), Some(token));
                 }
                 decisions => {
                     let tasks = self.hand_out(decisions?)?;

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use ddlgate_client::{Client, Consumer, Verdict};
+use ddlgate_client::{BlockerReason, Client, Consumer, Key, Reason, Verdict};
 use tokio::time::{Instant, timeout};
 
 use super::{Options, order::Order, tier, transactions::Ended};
-use crate::{Error, GtidPosition, error::Result};
+use crate::{Error, GtidPosition, error::Result, shell};
 
 const WARN_AFTER: Duration = Duration::from_secs(5);
 const WARN_EVERY: Duration = Duration::from_secs(30);
@@ -16,6 +16,8 @@ const DDLS_PER_CALL: usize = 16;
 pub(super) struct Feed {
     pub client: Client,
     name: String,
+    tier: String,
+    needs_approval: bool,
     pub consumer: Consumer,
     pub ignores_name_case: bool,
     /// The feed has no history below this.
@@ -31,14 +33,16 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    pub async fn join(client: Client, options: &Options) -> Result<Self> {
-        let (consumer, status) = tier::join(&client, options).await?;
+    pub async fn join(client: Client, options: &Options, passed: Option<u64>) -> Result<Self> {
+        let (consumer, status) = tier::join(&client, options, passed).await?;
         let own = status.tiers.into_iter().find(|one| one.tier == options.tier).unwrap_or_default();
         let began_after = consumer.seen_through();
         let gtids = own.consumers.first().and_then(|one| one.source_position.parse::<GtidPosition>().ok());
         let mut feed = Self {
             client,
             name: options.feed.clone(),
+            tier: options.tier.clone(),
+            needs_approval: false,
             consumer,
             ignores_name_case: status.ignore_name_case,
             beginning: 0,
@@ -60,6 +64,7 @@ impl Feed {
             return Err(Error::Unsuitable(format!("feed {:?} was rewound or made anew; start tail again", self.name)));
         }
         self.beginning = tier::beginning(&status);
+        self.needs_approval = status.tiers.iter().any(|one| one.tier == self.tier && one.needs_approval);
         if status.stable_watermark > self.stable {
             let ddls = self.client.ddls(&self.name, self.stable + 1).await?;
             for ddl in ddls.into_iter().filter(|ddl| ddl.position <= status.stable_watermark) {
@@ -123,24 +128,57 @@ impl Feed {
         self.order.pass(ended);
     }
 
-    /// Promises that all lines up to `done` are out, and marks the DDLs on the way. It may be cancelled.
+    /// Nothing that follows a DDL is printed before the tier's policy has had its say.
+    pub fn must_report_now(&self) -> bool {
+        self.needs_approval && !self.order.passed.is_empty()
+    }
+
+    /// Promises that all lines up to `done` are out, and marks the DDLs on the way, up to one that awaits approval. It
+    /// may be cancelled.
     pub async fn report(&mut self, done: Option<&GtidPosition>) -> Result<()> {
         if let Some(done) = done.filter(|done| done.position() > self.consumer.seen_through()) {
             self.consumer.report_position(done.position(), &done.to_string()).await?;
         }
-        while !self.order.passed.is_empty() {
-            let keys: Vec<_> = self.order.passed.iter().take(DDLS_PER_CALL).cloned().collect();
-            let decisions = self.consumer.check(&keys, 0).await?;
-            let is_released = |verdict| matches!(verdict, Verdict::Safe | Verdict::InDoubt | Verdict::AlreadyApplied);
-            let released = decisions.iter().take_while(|decision| is_released(decision.verdict)).count();
-            if released == 0 {
-                let cause = decisions[0].blockers.first().map_or("", |blocker| &blocker.message);
-                let cure = "Another program has left work in this tier; give tail a tier of its own";
-                return Err(Error::Unsuitable(format!("a DDL that tail has passed is not released. {cause} {cure}")));
-            }
-            self.consumer.mark(&keys[..released]).await?;
-            self.order.passed.drain(..released);
+        while self.mark_released(Duration::ZERO).await? {}
+        Ok(())
+    }
+
+    /// After a report: waits until the DDLs that it left are approved or skipped.
+    pub async fn until_approved(&mut self) -> Result<()> {
+        while let Some(&Key::Ddl { position, ordinal }) = self.order.passed.front() {
+            let approve = shell::ddl_approve(&self.name, &self.tier, position, ordinal);
+            tracing::warn!("the tier's policy holds the DDL at {position}; to go on, run `{approve}`");
+            self.mark_released(WARN_EVERY).await?;
+            self.report(None).await?;
         }
         Ok(())
+    }
+
+    /// Says whether there may be more to mark.
+    async fn mark_released(&mut self, wait: Duration) -> Result<bool> {
+        let most = if wait.is_zero() { DDLS_PER_CALL } else { 1 };
+        let keys: Vec<_> = self.order.passed.iter().take(most).cloned().collect();
+        if keys.is_empty() {
+            return Ok(false);
+        }
+        let decisions = match self.consumer.wait_for(&keys, wait).await {
+            // An operator has skipped it, and so let compaction pass it.
+            Err(error) if error.reason() == Some(Reason::Compacted) => {
+                return Ok(self.order.passed.pop_front().is_some());
+            }
+            decisions => decisions?,
+        };
+        let is_released =
+            |verdict| matches!(verdict, Verdict::Safe | Verdict::InDoubt | Verdict::AlreadyApplied | Verdict::Skip);
+        let released = decisions.iter().take_while(|decision| is_released(decision.verdict)).count();
+        if released > 0 {
+            self.consumer.mark(&keys[..released]).await?;
+            self.order.passed.drain(..released);
+        } else if decisions[0].blockers.iter().all(|blocker| blocker.reason != BlockerReason::ApprovalNeeded) {
+            let cause = decisions[0].blockers.first().map_or("", |blocker| &blocker.message);
+            let cure = "Another program has left work in this tier; give tail a tier of its own";
+            return Err(Error::Unsuitable(format!("a DDL that tail has passed is not released. {cause} {cure}")));
+        }
+        Ok(released > 0)
     }
 }

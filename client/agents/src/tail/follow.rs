@@ -236,13 +236,15 @@ impl<'a> Tail<'a> {
     }
 
     async fn report_if_due(&mut self) -> Result<()> {
-        if self.report_due.is_some_and(|due| Instant::now() >= due) { self.report().await } else { Ok(()) }
+        let is_due = self.feed.must_report_now() || self.report_due.is_some_and(|due| Instant::now() >= due);
+        if is_due { self.report().await } else { Ok(()) }
     }
 
     async fn report(&mut self) -> Result<()> {
         self.flush().await?;
         self.output.secure().await?;
         self.feed.report(self.done.as_ref()).await?;
+        self.feed.until_approved().await?;
         self.report_due = None;
         Ok(())
     }

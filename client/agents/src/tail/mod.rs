@@ -17,6 +17,7 @@ use std::{fs::File, io::ErrorKind, time::Duration};
 
 use ddlgate_client::Client;
 pub use filter::Filter;
+use futures_util::FutureExt;
 use tokio::sync::Mutex;
 
 use self::{feed::Feed, follow::Tail, output::Output};
@@ -72,13 +73,38 @@ pub async fn run(
     output: File,
     stop: impl Future<Output = ()>,
 ) -> std::result::Result<(), Error> {
-    let (mut stop, client) = (std::pin::pin!(stop), client.with_patience(Duration::MAX));
-    let feed = tokio::select! {
-        feed = Feed::join(client.clone(), options) => feed?,
-        () = &mut stop => return Ok(()),
-    };
-    let (writing, output) = (Mutex::new(()), Output::new(output));
-    let (reader_left, incarnation) = (output.reader_left(), feed.consumer.incarnation().to_owned());
+    let (stop, client) = (stop.shared(), client.with_patience(Duration::MAX));
+    let mut passed = None;
+    loop {
+        let feed = tokio::select! {
+            feed = Feed::join(client.clone(), options, passed) => feed?,
+            () = stop.clone() => return Ok(()),
+        };
+        let (incarnation, began_after) = (feed.consumer.incarnation().to_owned(), feed.began_after);
+        let output = Output::new(output.try_clone().map_err(Error::Output)?);
+        let (result, printed) = follow_feed(options, feed, output, stop.clone()).await;
+        match result {
+            Err(Error::Output(error)) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
+            Err(error @ (Error::Coordinator(_) | Error::Unsuitable(_))) => {
+                tier::ensure_restored(&client, options, &incarnation, printed, error).await?;
+            }
+            result => return result,
+        }
+        tracing::warn!(
+            "the feed was restored or made anew; going on from where the tier stands, so rows may come again"
+        );
+        passed = passed.max(Some(printed.max(began_after)));
+    }
+}
+
+/// For one incarnation. Also says how far it has printed.
+async fn follow_feed(
+    options: &Options,
+    feed: Feed,
+    output: Output,
+    stop: impl Future<Output = ()>,
+) -> (std::result::Result<(), Error>, u64) {
+    let (writing, reader_left) = (Mutex::new(()), output.reader_left());
     let mut tail = Tail::new(options, feed, output, &writing);
     let stop_between_transactions = async {
         tokio::select! {
@@ -94,11 +120,5 @@ pub async fn run(
     };
     // What came before any trouble is sound, unless the trouble is that it could not be written.
     let finished = if matches!(result, Err(Error::Output(_))) { Ok(()) } else { tail.finish().await };
-    match result.and(finished) {
-        Err(Error::Output(error)) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        Err(error @ (Error::Coordinator(_) | Error::Unsuitable(_))) => {
-            Err(tier::rewind(&client, options, &incarnation, tail.printed_through()).await.unwrap_or(error))
-        }
-        result => result,
-    }
+    (result.and(finished), tail.printed_through())
 }

@@ -162,7 +162,15 @@ impl Printer {
             Err(error) => return Err(error),
         };
         let import = format!("`ddlgate schema import --feed {} --position {}`", self.feed, place.schemas_at);
-        let cure = format!("Give its definition of that moment to {import}, or leave it out with --exclude");
+        let mut cure = format!("Give its definition of that moment to {import}, or leave it out with --exclude");
+        let not_understood = self.client.status(&self.feed).await?.ddls_not_understood;
+        if let Some(ddl) = not_understood.iter().rfind(|ddl| ddl.position <= place.schemas_at) {
+            let (position, ordinal, feed) = (ddl.position, ddl.ordinal, crate::shell::word(&self.feed));
+            cure += &format!(
+                ". If the DDL at {position} left it alone, name the tables that it changed, with `ddlgate ddl tables \
+                 {position} --ordinal {ordinal} --feed {feed} --reason checked DB.TABLE`"
+            );
+        }
         Err(place.undecodable(&map.table, &unknown, &cure))
     }
 

@@ -2,7 +2,7 @@
 
 use super::{Options, sources::Witness};
 use crate::{
-    Error, GtidPosition,
+    Error, GtidPosition, POSITIONS_PER_TRANSACTION,
     binlog::{
         self,
         source::{Source, Stream},
@@ -45,7 +45,8 @@ pub(super) async fn open(
     read.map_or(Ok(()), |read| source.ensure_same_spelling(read))?;
     match place {
         Place::After(after) if !source.reaches(after) => return Err(ends_before(&source, &after.to_string())),
-        Place::Near(position) if source.end.position() < position => {
+        // An import can put a feed's beginning, or its horizon, between two transactions.
+        Place::Near(position) if position.saturating_sub(source.end.position()) >= POSITIONS_PER_TRANSACTION => {
             return Err(ends_before(&source, &format!("position {position}")));
         }
         _ => {}

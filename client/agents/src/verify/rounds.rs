@@ -81,12 +81,11 @@ impl Run<'_> {
     /// The names that either side has.
     async fn every_table(&mut self) -> Result<Suspects> {
         let at = self.stable_position().await?;
-        if last_position_of(&at) < self.feed.initial_watermark {
-            let both = format!(
-                "the server stands at {} ({at}), and the feed begins at {}",
-                at.position(),
-                self.feed.initial_watermark
-            );
+        // Read again, since a busy server may have moved on and taken the horizon with it.
+        let now = position::of_server(&mut self.server.dictionary.session, &self.feed).await?;
+        let beginning = self.feed.initial_watermark.max(self.feed.compacted_through);
+        if last_position_of(&now) < beginning {
+            let both = format!("the server stands at {} ({now}), and the feed begins at {beginning}", now.position());
             return Err(Error::Unsuitable(format!("{both}; let the server catch up")));
         }
         let wanted: BTreeSet<String> = self.options.databases.iter().map(|name| self.folded(name)).collect();
@@ -94,7 +93,13 @@ impl Run<'_> {
             |name: &str| if wanted.is_empty() { !SYSTEM_DATABASES.contains(&name) } else { wanted.contains(name) };
         let mut suspects = Suspects::new();
         let unseen = |name| (name, (Problem::Busy, 0));
-        for version in self.client.tables(&self.options.feed, "", self.in_catalog(&at)).await? {
+        let tables = match self.client.tables(&self.options.feed, "", self.in_catalog(&at)).await {
+            Err(error) if error.reason() == Some(Reason::Compacted) => {
+                self.client.tables(&self.options.feed, "", 0).await
+            }
+            tables => tables,
+        };
+        for version in tables? {
             if let Some(table) = version.table.filter(|table| is_wanted(&table.database)) {
                 suspects.entry(table.database).or_default().extend([unseen(table.name)]);
             }
@@ -206,6 +211,7 @@ impl Run<'_> {
                     Err(error) if error.reason() == Some(Reason::SchemaUnknown) => {
                         Problem::Unknown(version.why_unknown.clone())
                     }
+                    Err(error) if error.reason() == Some(Reason::Compacted) => Problem::Busy,
                     Err(error) => return Err(error.into()),
                 },
             });

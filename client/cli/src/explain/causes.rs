@@ -1,5 +1,6 @@
 //! The root causes of a wait, each with what would end it.
 
+use ddlgate_agents::shell;
 use ddlgate_client::{
     AlterState, Blocker, BlockerReason, Key, TierMode, Verdict,
     proto::{Alter, GetStatusResponse, TierStatus},
@@ -21,8 +22,10 @@ impl Context<'_> {
         if let Some(hold) = self.tier.hold {
             return vec![format!(
                 "The feed was rewound to {}, and the tier may have applied void work through {}. Check or rebuild it, \
-                 and run `ddlgate tier reset`.",
-                hold.rewound_to, hold.reached
+                 and run `{}`.",
+                hold.rewound_to,
+                hold.reached,
+                shell::tier_reset(self.feed, &self.tier.tier, None)
             )];
         }
         let mut causes = Vec::new();
@@ -73,6 +76,11 @@ impl Context<'_> {
     fn of_blocker(&self, step: &Step, blocker: &Blocker) -> Option<String> {
         let agent = blocker.agent.as_deref().unwrap_or_default();
         match (blocker.reason, &step.decision.key) {
+            (BlockerReason::ApprovalNeeded, &Key::Ddl { position, ordinal }) => Some(format!(
+                "The tier's policy holds the DDL at {position}, which may discard data. Run `{}`, or the same with \
+                 `skip` to keep the data.",
+                shell::ddl_approve(self.feed, &self.tier.tier, position, ordinal)
+            )),
             _ if blocker.key.is_some() => None,
             (BlockerReason::Watermark, _) => Some(self.producer_behind(agent)),
             (BlockerReason::ConsumerBehind, _) => Some(self.consumer_behind(agent)),

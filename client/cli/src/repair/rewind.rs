@@ -46,8 +46,9 @@ pub async fn rewind(client: &Client, args: RewindArgs) -> Result<Report> {
         vec![format!("Feed {feed} {verb} rewound from {from} to {target}. Void DDLs: {}.", result.void_ddls)];
     let rows = result.tiers_past.iter().map(|tier| [tier.tier.clone(), positions.show(tier.reached, "")]);
     lines.extend(table(["HELD TIER", "MAY HAVE APPLIED THROUGH"], rows));
-    if !result.tiers_past.is_empty() {
-        lines.extend([String::new(), "Check or rebuild each of them, and then run `ddlgate tier reset`.".into()]);
+    if let Some(first) = result.tiers_past.first() {
+        let reset = ddlgate_agents::shell::tier_reset(feed, &first.tier, None);
+        lines.extend([String::new(), format!("Check or rebuild each of them, and then reset it, as with `{reset}`.")]);
     }
     let tiers = result.tiers_past.iter().map(|tier| json!({ "tier": tier.tier, "reached": tier.reached.to_string() }));
     let json = json!({
