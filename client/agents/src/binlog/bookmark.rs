@@ -25,6 +25,11 @@ pub(super) struct Bookmark {
 }
 
 impl Bookmark {
+    /// Leaves out the last transaction that was read.
+    pub fn before_last(self) -> Option<Self> {
+        self.replay_after.clone().map(|at| Self { at, replay_after: None, ..self })
+    }
+
     pub fn progress(&self) -> Progress {
         Progress { at: self.at.clone(), trail: self.trail.clone() }
     }

@@ -67,9 +67,7 @@ impl Follower<'_> {
             // What came before the trouble is sound, and a crash report within it takes effect only with the watermark.
             let sound = match (&ended, reading.reader.bookmark()) {
                 (Ok(()) | Err(Error::Disconnected(_) | Error::Unreadable { .. }), all) => Some(all),
-                (Err(Error::EventRefused { .. }), all) => {
-                    all.replay_after.clone().map(|at| Bookmark { at, replay_after: None, ..all })
-                }
+                (Err(Error::EventRefused { .. }), all) => all.before_last(),
                 _ => None,
             };
             if let Some(bookmark) = sound {
@@ -134,7 +132,7 @@ impl Follower<'_> {
             let entries =
                 reader.read(&event).map_err(|problem| Error::Unreadable { after: reader.at().to_string(), problem })?;
             for entry in entries {
-                reporter.report(entry).await?;
+                reporter.report_after(entry, || reader.bookmark().before_last()).await?;
             }
             if lacks_landmark && let Some(landmark) = reader.landmark() {
                 let mut bookmark = reporter.resume_at().clone();

@@ -1,8 +1,12 @@
 //! Tells the coordinator what the reader found.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use ddlgate_client::{AlterState, Client, Producer, Reason, RewindPoint, Statement, proto::RewindResult};
+use tokio::time::timeout;
 
 use super::{
     bookmark::Bookmark,
@@ -16,6 +20,7 @@ use crate::{
 
 /// Begins a resume token while there may be schemas left to import.
 const IMPORTING: &str = "importing ";
+const REGISTERED_WITHIN: Duration = Duration::from_secs(1);
 
 pub(super) struct Reporter {
     producer: Producer,
@@ -128,6 +133,21 @@ impl Reporter {
         self.producer.advance_watermark_to(watermark, &self.token(&bookmark, watermark), &at.to_string()).await?;
         self.resume_at = bookmark;
         Ok(())
+    }
+
+    /// A statement that meets the quota waits for room, which the tiers can make only of what is stable. So when one
+    /// takes long, the watermark first moves up to just before it.
+    pub async fn report_after(&mut self, entry: Entry, before: impl FnOnce() -> Option<Bookmark>) -> Result<()> {
+        // These two can be cancelled and repeated.
+        if matches!(entry, Entry::Logged { change: Change::Ddl { .. } | Change::Start(_), .. }) {
+            if let Ok(reported) = timeout(REGISTERED_WITHIN, self.report(entry.clone())).await {
+                return reported;
+            }
+            if let Some(before) = before() {
+                self.advance(before).await?;
+            }
+        }
+        self.report(entry).await
     }
 
     pub async fn report(&mut self, entry: Entry) -> Result<()> {

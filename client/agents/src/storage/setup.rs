@@ -13,9 +13,9 @@ use super::{
     directory::{Directory, Store},
     format::Settings,
     target::{Progress, Target},
-    trouble::{Result, held},
+    trouble::{Result, Trouble, held},
 };
-use crate::{Error, database::until_connected};
+use crate::{Error, database::until_connected, shell};
 
 pub(super) async fn prepare(client: &Client, options: &Options) -> std::result::Result<Context, Error> {
     let directory = Directory::new(Store::open(&options.source)?);
@@ -62,11 +62,17 @@ async fn open_target(options: &Options, status: &GetStatusResponse) -> Result<(T
         if let Some(tier) = tier.filter(|tier| has_run(tier)) {
             return Err(held!(
                 "tier {name:?} has reached {}, but this target has no progress of it in the database {database:?}. \
-                 Give a new target a new --tier, or say what it holds with `ddlgate tier reset {name} --checkpoint`",
-                tier.checkpoint
+                 Give a new target a new --tier, or say what it holds, as with `{}`",
+                tier.checkpoint,
+                shell::tier_reset(feed, name, Some(options.start_ts.unwrap_or(0)))
             ));
         }
-        Progress::begin(&mut session, database, feed, name, options.start_ts.unwrap_or(0).max(placed_at)).await?;
+        let start = options.start_ts.unwrap_or(0).max(placed_at);
+        // Before the target has a record, which a later --start-ts would contradict.
+        if tier.is_none() && start < status.compacted_through {
+            return Err(below_horizon(start, status.compacted_through));
+        }
+        Progress::begin(&mut session, database, feed, name, start).await?;
     };
     if placed_at > 0 && placed_at != progress.start {
         let (start, reached) = (progress.start, progress.reached(&mut session).await?);
@@ -90,6 +96,16 @@ async fn open_target(options: &Options, status: &GetStatusResponse) -> Result<(T
     }
     target.give_back(session);
     Ok((target, progress))
+}
+
+/// For a tier that is to be created.
+pub(super) fn below_horizon(start: u64, horizon: u64) -> Trouble {
+    Trouble::Fatal(Error::Unsuitable(format!(
+        "the tier would begin at {start}, but the feed's history is compacted through {horizon}. For an empty or older \
+         target give a new --feed, which reads the directory from its beginning. Or seed the target from a later \
+         snapshot, and give its --start-ts and a new --tier. A target whose tier was deleted goes on once the feed is \
+         deleted too"
+    )))
 }
 
 /// The agent reports every position in words too, and creating or resetting a tier leaves those empty.

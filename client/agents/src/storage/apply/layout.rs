@@ -8,13 +8,14 @@ use ddlgate_client::{
 };
 use mysql_async::Value;
 
-use super::feeder::Feeder;
+use super::{feeder::Feeder, lineage::later_names};
 use crate::{
     database::literal,
     storage::{
         context::Context,
         directory::{Lane, SchemaFile},
         format::{Cell, Field, Kind, Layout},
+        names::same,
         target::{TargetTable, batch::Rules},
         trouble::{Result, Trouble, held},
     },
@@ -66,6 +67,9 @@ impl<'a> Layouts<'a> {
         let change =
             self.context.directory.history.borrow().first_column_change(&lane.table, lane.version, self.position);
         match change {
+            Some(version) if version <= self.context.horizon().await? => {
+                self.project_by_files(lane, &shape, &mut layout).await?;
+            }
             Some(version) => self.project(&shape, version - 1, &mut layout).await?,
             None => {
                 for column in shape.columns.iter().filter(|column| !self.table.is_virtual(&column.name)) {
@@ -88,9 +92,6 @@ impl<'a> Layouts<'a> {
     async fn project(&self, shape: &SchemaFile, written_at: u64, layout: &mut Layout) -> Result<()> {
         let Context { client, options, settings, .. } = self.context;
         let (feed, name) = (&options.feed, &layout.table);
-        let unknown = |cause: &dyn std::fmt::Display| {
-            held!("the row is older than its table, whose schemas are not known ({cause}); see `ddlgate schema import`")
-        };
         let ask = async {
             let projection = client.projection(feed, name, written_at, self.position).await?;
             Ok((
@@ -100,9 +101,7 @@ impl<'a> Layouts<'a> {
             ))
         };
         let (projection, written, wanted) = ask.await.map_err(|error: ddlgate_client::Error| unknown(&error))?;
-        let place = |column: &proto::Column| {
-            shape.columns.iter().position(|own| crate::storage::names::same(&own.name, &column.name))
-        };
+        let place = |column: &proto::Column| shape.columns.iter().position(|own| same(&own.name, &column.name));
         let places: Option<Vec<usize>> = written.columns.iter().map(place).collect();
         let places = places.filter(|places| places.len() == shape.columns.len());
         let places = places.ok_or_else(|| unknown(&"the catalog has other columns than the row's schema file"))?;
@@ -131,6 +130,28 @@ impl<'a> Layouts<'a> {
         Ok(())
     }
 
+    /// The same once the catalog has dropped that shape.
+    async fn project_by_files(&self, lane: &Lane, shape: &SchemaFile, layout: &mut Layout) -> Result<()> {
+        let Context { client, options, settings, .. } = self.context;
+        let names = later_names(self.context, lane, shape, self.position).await?;
+        for (column, name) in shape.columns.iter().zip(&names) {
+            let is_virtual = name.as_ref().is_some_and(|name| self.table.is_virtual(name));
+            if !is_virtual && settings.selects(&lane.table, &column.name) {
+                let slot = name.as_ref().map(|name| self.slot(name)).transpose()?;
+                layout.fields.push(Field { members: column.members.clone(), ..Field::new(column, slot) });
+            }
+        }
+        let wanted = client.schema(&options.feed, &lane.table, self.position).await.map_err(|error| unknown(&error))?;
+        for column in wanted.columns.iter().filter(|column| column.generation() == Generation::Unspecified) {
+            if !names.iter().flatten().any(|name| same(name, &column.name)) {
+                let fill = column.origin_default.as_ref().and_then(|value| value.kind.as_ref());
+                let fill = fill.ok_or_else(|| unknown(&format!("nor is what it holds in {:?}", column.name)))?;
+                layout.template[self.slot(&column.name)?] = self.filling(column, fill).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// An expression is left to the target, as it was for the rows that the table already had.
     async fn filling(&self, column: &proto::Column, fill: &Fill) -> Result<Cell> {
         Ok(match fill {
@@ -150,4 +171,8 @@ impl<'a> Layouts<'a> {
             _ => None,
         })
     }
+}
+
+fn unknown(cause: &dyn std::fmt::Display) -> Trouble {
+    held!("the row is older than its table, whose schemas are not known ({cause}); see `ddlgate schema import`")
 }

@@ -4,6 +4,7 @@ mod copies;
 mod feeder;
 mod files;
 mod layout;
+mod lineage;
 mod merge;
 mod pipeline;
 mod rows;
@@ -118,7 +119,12 @@ async fn run_ddl(context: &Context, id: (u64, u32), statement: &Statement, is_in
         return context.progress.pass_ddl(&context.target, id).await;
     }
     let file = context.directory.store.schema_file(path).await?;
-    match (Ddl { id, statement, file: &file, is_in_doubt }).apply(&context.target, &context.progress).await {
+    let lanes = context.directory.lanes_of(&folded(&file.head.name()));
+    let has_later_files = lanes.iter().any(|lane| lane.version >= position && lane.is_stamped.get() == Some(false));
+    match (Ddl { id, statement, file: &file, is_in_doubt, has_later_files })
+        .apply(&context.target, &context.progress)
+        .await
+    {
         Err(trouble @ (Trouble::Held(_) | Trouble::Refused { .. })) => Err(held!(
             "{path}: {trouble}. Mend the target, or do the DDL's work by hand and give --skip-ddl {position}"
         )),

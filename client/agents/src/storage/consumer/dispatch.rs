@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ddlgate_client::{Consumer, Decision, Key, Rows, Table, Verdict};
+use ddlgate_client::{Consumer, Decision, Key, Reason, Rows, Table, Verdict};
 use tokio::task::JoinSet;
 
 use super::{
@@ -79,11 +79,22 @@ impl Jobs {
             }
             // Asking in earnest releases a DDL, which should then begin at once.
             let firsts: Vec<Key> = some.iter().map(|(_, keys)| keys[0].clone()).collect();
-            let previews = self.context.client.preview(&self.context.consumer_name(), &firsts, 0).await?;
-            for ((subject, keys), preview) in some.into_iter().zip(previews) {
-                if preview.verdict != Verdict::Wait && self.has_room_for(&subject) {
-                    let decisions = consumer.check(&keys, 0).await?;
-                    self.start(subject, decisions);
+            let previews =
+                unless_compacted(self.context.client.preview(&self.context.consumer_name(), &firsts, 0).await)?;
+            for (n, (subject, keys)) in some.into_iter().enumerate() {
+                let waits = previews.as_ref().is_some_and(|previews| previews[n].verdict == Verdict::Wait);
+                if waits || !self.has_room_for(&subject) {
+                    continue;
+                }
+                match (unless_compacted(consumer.check(&keys, 0).await)?, &subject) {
+                    (Some(decisions), _) => self.start(subject, decisions),
+                    // An operator has skipped or dismissed it, and so let compaction pass it.
+                    (None, &Subject::Ddl { position, ordinal }) => {
+                        self.spawn(subject, keys, Job::SkippedDdl((position, ordinal)));
+                    }
+                    (None, _) => self
+                        .pending
+                        .replace(self.context.client.pending_keys(&self.context.consumer_name(), usize::MAX).await?),
                 }
             }
         }
@@ -173,8 +184,8 @@ impl Jobs {
             if self.running.contains(&subject) || !self.holds.allows(&subject) || !self.has_room_for(&subject) {
                 continue;
             }
-            let decisions = consumer.check(&[Rows::new(table.clone(), seen, seen).into()], 0).await?;
-            if decisions.iter().all(|decision| decision.clear_through >= seen) {
+            let decisions = unless_compacted(consumer.check(&[Rows::new(table.clone(), seen, seen).into()], 0).await)?;
+            if decisions.iter().flatten().all(|decision| decision.clear_through >= seen) {
                 self.spawn(subject, Vec::new(), Job::rows(&self.context, &table, seen));
             }
         }
@@ -216,5 +227,13 @@ impl Jobs {
         let is_done = outcome.is_ok();
         self.holds.note(subject, outcome, took);
         Ok(is_done)
+    }
+}
+
+/// `None` if a key lies in history that is gone, which every tier is past.
+fn unless_compacted<T>(answer: ddlgate_client::Result<T>) -> ddlgate_client::Result<Option<T>> {
+    match answer {
+        Err(error) if error.reason() == Some(Reason::Compacted) => Ok(None),
+        answer => answer.map(Some),
     }
 }

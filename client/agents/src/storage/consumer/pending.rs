@@ -1,6 +1,6 @@
 //! A copy of the coordinator's list of the tier's pending keys, which saves listing them after every job.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use ddlgate_client::{File, Key, Rows, Table};
 
@@ -74,7 +74,11 @@ impl Pending {
     }
 
     pub fn replace(&mut self, keys: Vec<Key>) {
-        let (mut list, mut places) = (VecDeque::new(), HashMap::<(Table, u64), usize>::new());
+        // A DDL that has left the list unmarked was skipped by an operator. It stays until the target's progress says so.
+        let listed: HashSet<&Key> = keys.iter().filter(|key| matches!(key, Key::Ddl { .. })).collect();
+        let is_skipped = |work: &&Work| matches!(work, Work::Ddl { .. }) && !listed.contains(&work.first_keys(1)[0]);
+        let mut list: VecDeque<Work> = self.iter().filter(is_skipped).cloned().collect();
+        let mut places = HashMap::<(Table, u64), usize>::new();
         for key in keys {
             match key {
                 Key::Ddl { position, ordinal } => list.push_back(Work::Ddl { position, ordinal }),

@@ -18,6 +18,7 @@ use crate::{
         directory::{Cursor, Lane, News},
         names::folded,
         producer::{Imports, LateDdls, Reporter},
+        setup::below_horizon,
         target::SavedLane,
         trouble::{Result, Trouble, held},
     },
@@ -87,6 +88,13 @@ impl Rounds {
         self.list(context).await?;
         // An earlier process has seen a checkpoint above it.
         self.through = self.through.max(self.consumer.as_ref().map_or(0, Consumer::seen_through));
+        // Until the tier exists, nothing keeps compaction from passing its start.
+        if self.consumer.is_none() {
+            match self.reporter.report_through(context, self.through.min(context.progress.start)).await {
+                Err(fatal @ Trouble::Fatal(_)) => return Err(fatal),
+                _ => self.join(context).await?,
+            }
+        }
         let reported = match self.reporter.report_through(context, self.through).await {
             Err(fatal @ Trouble::Fatal(_)) => return Err(fatal),
             reported => reported,
@@ -134,6 +142,9 @@ impl Rounds {
         match client.create_tier(&name.feed, &name.tier, &options).await {
             Err(error) if error.reason() == Some(Reason::NotStable) => return Ok(()),
             Err(error) if error.reason() == Some(Reason::ConflictingSettings) => {}
+            Err(error) if error.reason() == Some(Reason::Compacted) => {
+                return Err(below_horizon(context.progress.start, context.horizon().await?));
+            }
             created => created?,
         }
         let consumer = self.consumer.insert(client.join_consumer(&name).await?);
@@ -167,7 +178,11 @@ impl Rounds {
         }
         keys.extend(rows.into_values().map(Key::from));
         for keys in keys.chunks(1_000) {
-            consumer.check(keys, 0).await?;
+            match consumer.check(keys, 0).await {
+                // The horizon has just moved, or a table is not imported yet. The next round sorts that out.
+                Err(error) if error.reason() == Some(Reason::Compacted) => return Err(held!("{error}")),
+                declared => declared?,
+            };
         }
         with_files.iter().for_each(|lane| lane.declared.set(lane.end.get()));
         if through > seen {

@@ -21,10 +21,11 @@ pub(in crate::storage) mod action {
     pub const INDEX_VISIBILITY: u8 = 41;
     pub const EXCHANGE_PARTITION: u8 = 42;
     pub const CREATE_TABLES: u8 = 60;
+    pub const MULTI_CHANGE: u8 = 61;
     pub const RECOVER_DATABASE: u8 = 63;
 
     pub fn changes_columns(action: u8) -> bool {
-        matches!(action, 5 | 6 | MODIFY_COLUMN | 37 | 38 | 61)
+        matches!(action, 5 | 6 | MODIFY_COLUMN | 37 | 38 | MULTI_CHANGE)
     }
 
     /// Row-id sharding, TiFlash, id caches, attributes, placement, table caches, TTL, resource groups, and TiDB's own

@@ -39,6 +39,10 @@ impl Imports {
                 continue;
             }
             match context.import(&entry).await {
+                // The horizon has just moved.
+                Err(Trouble::Fatal(crate::Error::Coordinator(error))) if error.reason() == Some(Reason::Compacted) => {
+                    self.0.insert(key, entry);
+                }
                 Err(Trouble::Fatal(crate::Error::Coordinator(Error::Refused { message, .. }))) => {
                     tracing::warn!(cause = message, "the catalog did not take {:?}", entry.path);
                 }
@@ -61,6 +65,11 @@ impl Context {
             let next_ddl = self.directory.history.borrow().next_ddl_of(&entry.table, entry.version);
             if next_ddl.is_none_or(|version| version > position) {
                 known = self.client.schema(feed, &entry.table, position).await;
+                if let Err(error) = &known
+                    && error.reason() == Some(Reason::Compacted)
+                {
+                    return Err(error.clone().into());
+                }
             }
         }
         match known {

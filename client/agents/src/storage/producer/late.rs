@@ -6,21 +6,22 @@ use std::{
     rc::Rc,
 };
 
-use ddlgate_client::{Key, Table, Verdict};
+use ddlgate_client::{Key, Reason, Table, Verdict};
 
-use crate::storage::{context::Context, directory::Entry, trouble::Result};
+use crate::{
+    shell,
+    storage::{Options, context::Context, directory::Entry, trouble::Result},
+};
 
 const KEYS_PER_CALL: usize = 10;
 const NEVER_REGISTERED: &str = "turned up after the checkpoint had passed it, so it was never registered;";
-const NOT_ON_TARGET: &str = "is applied in this tier, but not by the target's own progress. If the target was restored, \
-    reset the tier to its start with `ddlgate tier reset --checkpoint`; otherwise";
 
 #[derive(Default)]
 pub(in crate::storage) struct LateDdls {
     /// Files that are not yet known to be registered, by version.
     unchecked: BTreeMap<u64, Vec<Rc<Entry>>>,
     /// With what to tell the operator.
-    late: Vec<(Rc<Entry>, &'static str)>,
+    late: Vec<(Rc<Entry>, String)>,
 }
 
 impl LateDdls {
@@ -36,8 +37,7 @@ impl LateDdls {
         if self.unchecked.range(..=watermark).next().is_none() {
             return Ok(());
         }
-        let known_after = context.horizon().await?.max(context.progress.start);
-        let is_due = |version: &u64| *version > known_after;
+        let is_due = |version: &u64| *version > context.progress.start;
         let last_at = |position: u64| {
             // All renames of a version are one statement.
             let history = history.borrow();
@@ -48,27 +48,24 @@ impl LateDdls {
         };
         let versions = self.unchecked.range(..=watermark).map(|(version, _)| *version);
         let keys: Vec<Key> = versions.filter(is_due).filter_map(last_at).collect();
-        // Each answer has its statement, of up to a megabyte.
-        for keys in keys.chunks(KEYS_PER_CALL) {
-            for decision in context.client.preview(&context.consumer_name(), keys, 0).await? {
-                let Key::Ddl { position, ordinal } = decision.key else { continue };
-                let cause = match decision.verdict {
-                    Verdict::UnknownKey => NEVER_REGISTERED,
-                    Verdict::AlreadyApplied => NOT_ON_TARGET,
-                    _ => continue,
-                };
-                if context.options.skip_ddls.contains(&position) {
-                    context.progress.pass_ddl(&context.target, (position, ordinal)).await?;
-                }
-                if context.progress.has_ddl(&context.target, (position, ordinal)).await? {
-                    continue;
-                }
-                if cause == NOT_ON_TARGET && was_skipped(context, position).await? {
-                    context.progress.pass_ddl(&context.target, (position, ordinal)).await?;
-                    continue;
-                }
-                self.late.extend(self.unchecked.remove(&position).into_iter().flatten().map(|entry| (entry, cause)));
+        for (key, verdict) in verdicts(context, &keys).await? {
+            let Key::Ddl { position, ordinal } = key else { continue };
+            if !matches!(verdict, None | Some(Verdict::UnknownKey | Verdict::AlreadyApplied | Verdict::Skip)) {
+                continue;
             }
+            if context.progress.has_ddl(&context.target, (position, ordinal)).await? {
+                continue;
+            }
+            if verdict == Some(Verdict::Skip)
+                || context.options.skip_ddls.contains(&position)
+                || (verdict.is_none() && was_skipped(context, position).await?)
+            {
+                context.progress.pass_ddl(&context.target, (position, ordinal)).await?;
+                continue;
+            }
+            let cause = cause(context, verdict).await?;
+            let entries = self.unchecked.remove(&position).into_iter().flatten();
+            self.late.extend(entries.map(|entry| (entry, cause.clone())));
         }
         self.unchecked.retain(|version, _| *version > watermark);
         Ok(())
@@ -85,8 +82,7 @@ impl LateDdls {
     }
 }
 
-/// A DDL that an operator skips can count as applied without any consumer hearing of it. Only the audit log tells, and
-/// only in words; if those change, the DDL is held.
+/// Of a skip that is compacted only the audit log tells, and only in words; if those change, the DDL is held.
 async fn was_skipped(context: &Context, position: u64) -> Result<bool> {
     let (start, position) = (format!("Tier {:?} skips ", context.options.tier), position.to_string());
     let entries = context.client.audit_entries(&context.options.feed).await?;
@@ -95,4 +91,42 @@ async fn was_skipped(context: &Context, position: u64) -> Result<bool> {
     Ok(subjects.any(|subject| {
         subject.split(|letter: char| !letter.is_ascii_digit()).find(|word| !word.is_empty()) == Some(&position)
     }))
+}
+
+/// `None` for a DDL whose history is compacted. The keys are in order.
+async fn verdicts(context: &Context, mut keys: &[Key]) -> Result<Vec<(Key, Option<Verdict>)>> {
+    let mut verdicts = Vec::new();
+    while !keys.is_empty() {
+        // Each answer has its statement, of up to a megabyte.
+        match context.client.preview(&context.consumer_name(), &keys[..keys.len().min(KEYS_PER_CALL)], 0).await {
+            Err(error) if error.reason() == Some(Reason::Compacted) => {
+                let horizon = context.horizon().await?;
+                let is_gone = |key: &&Key| matches!(key, Key::Ddl { position, .. } if *position <= horizon);
+                let gone = keys.iter().take_while(is_gone).count();
+                verdicts.extend(keys[..gone].iter().map(|key| (key.clone(), None)));
+                keys = &keys[gone..];
+            }
+            decisions => {
+                let decisions = decisions?;
+                keys = &keys[decisions.len()..];
+                verdicts.extend(decisions.into_iter().map(|decision| (decision.key, Some(decision.verdict))));
+            }
+        }
+    }
+    Ok(verdicts)
+}
+
+/// What to say of a DDL that the tier is past, and of which the target has no record.
+async fn cause(context: &Context, verdict: Option<Verdict>) -> Result<String> {
+    if verdict == Some(Verdict::UnknownKey) {
+        return Ok(NEVER_REGISTERED.into());
+    }
+    let (Options { feed, tier, .. }, start) = (&context.options, context.progress.start);
+    let cure = match context.horizon().await? > start {
+        true => format!("have the feed made anew with `ddlgate feed delete {} --reason restored`", shell::word(feed)),
+        false => format!("take the tier back to its start with `{}`", shell::tier_reset(feed, tier, Some(start))),
+    };
+    Ok(format!(
+        "lies behind the tier, but not by the target's own progress. If the target was restored, {cure}; otherwise"
+    ))
 }

@@ -45,7 +45,7 @@ impl Reporter {
             };
             if self.watermark < limit {
                 match self.report(context, limit).await {
-                    Err(Trouble::Fatal(Error::Coordinator(error))) if error.reason() == Some(Reason::Fenced) => {
+                    Err(Trouble::Fatal(Error::Coordinator(error))) if may_pass(&error) => {
                         tokio::time::sleep(LONGEST_YIELD.mul_f64(fastrand::f64())).await;
                         continue;
                     }
@@ -61,7 +61,10 @@ impl Reporter {
     async fn report(&mut self, context: &Context, through: u64) -> Result<()> {
         let mut producer = match self.producer.take() {
             Some(producer) => producer,
-            None => context.client.join_producer(&context.options.feed, "").await?,
+            // At the quota it must not wait, since only this process's consumer can make room.
+            None => {
+                context.client.clone().with_patience(Duration::ZERO).join_producer(&context.options.feed, "").await?
+            }
         };
         let mut reported = producer.watermark();
         let next_ddl = |after| context.directory.history.borrow().next_ddl(after);
@@ -84,4 +87,8 @@ impl Reporter {
         self.producer = Some(producer);
         Ok(())
     }
+}
+
+fn may_pass(error: &ddlgate_client::Error) -> bool {
+    error.reason() == Some(Reason::Fenced) || matches!(error, ddlgate_client::Error::Unavailable { .. })
 }

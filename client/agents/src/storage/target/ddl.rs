@@ -34,12 +34,16 @@ pub(in crate::storage) struct Ddl<'a> {
     pub file: &'a SchemaFile,
     /// The coordinator says that it was handed out before.
     pub is_in_doubt: bool,
+    /// Files without commit-ts that follow it have been applied.
+    pub has_later_files: bool,
 }
 
 impl Ddl<'_> {
     pub async fn apply(&self, target: &Target, progress: &Progress) -> Result<()> {
         let (position, action) = (self.id.0, self.file.head.action);
-        let Some(mut sql) = translate(&self.statement.sql, action, target.server) else {
+        // An operator's replacement is meant for this target.
+        let is_replaced = action::is_only_for_tidb(action) && !self.file.head.query.contains(&self.statement.sql);
+        let Some(mut sql) = translate(&self.statement.sql, if is_replaced { 0 } else { action }, target.server) else {
             tracing::info!(position, file = self.statement.source_position, "skipping a DDL that only TiDB has");
             return progress.pass_ddl(target, self.id).await;
         };
@@ -49,6 +53,9 @@ impl Ddl<'_> {
         target.take_turn(&mut session, &progress.turn_of_ddl(self.id)).await?;
         let state = progress.ddl(&mut session, self.id).await?;
 
+        if self.is_in_doubt && matches!(state, None | Some(DdlState::Failed)) {
+            self.ensure_not_overtaken(&mut session, progress, &subject.tables).await?;
+        }
         if state.is_none() {
             let dropped = subject.databases.iter().filter(|_| action == action::DROP_DATABASE);
             let names = dropped.map(|database| Table::new(database, "")).chain(subject.tables.iter().cloned());
@@ -84,6 +91,19 @@ impl Ddl<'_> {
         }
         // A plain close makes the server log a warning.
         let _ = session.0.disconnect().await;
+        Ok(())
+    }
+
+    /// A restored coordinator has forgotten the skips since its backup. Run now, the DDL would hit later rows.
+    async fn ensure_not_overtaken(&self, session: &mut Session, progress: &Progress, tables: &[Table]) -> Result<()> {
+        let mut is_overtaken = self.has_later_files;
+        for table in tables {
+            let reached = progress.of_table(session, table).await?;
+            is_overtaken |= reached.commit_ts.max(reached.last_ddl) > self.id.0;
+        }
+        if is_overtaken {
+            return Err(held!("the target has gone on without it, as after a skip that the coordinator has forgotten"));
+        }
         Ok(())
     }
 
