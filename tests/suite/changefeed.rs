@@ -97,7 +97,7 @@ pub fn skip_empty_files(steps: &[Step]) -> Vec<String> {
 
 /// Whether each file so far is as it will stay. One without commit-ts cannot be seen to lie above the checkpoint, so it
 /// needs its schema file too.
-fn is_whole((taken, later): (&[Step], &[Step]), has_commit_ts: bool) -> bool {
+pub fn is_whole((taken, later): (&[Step], &[Step]), has_commit_ts: bool) -> bool {
     let so_far = files(taken);
     files(later).iter().all(|(path, bytes)| match (so_far.get(path), path.split_once("/meta/schema_")) {
         (Some(now), _) => now == bytes,

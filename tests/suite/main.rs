@@ -23,6 +23,7 @@ mod limits;
 mod locks;
 mod monitoring;
 mod mysql_source;
+mod operations;
 mod producer;
 mod python;
 mod raw;

@@ -7,15 +7,15 @@ mod s3;
 
 use ddlgate_tests::{changefeed::*, *};
 
-struct Rig {
-    gate: Gate,
-    target: MariaDb,
-    directory: Directory,
+pub struct Rig {
+    pub gate: Gate,
+    pub target: MariaDb,
+    pub directory: Directory,
 }
 
 impl Rig {
     /// The changefeed begins with `CREATE DATABASE d` at 1.
-    async fn new(options: Options) -> Self {
+    pub async fn new(options: Options) -> Self {
         let (gate, target) = tokio::join!(Gate::start(), fast_server());
         let directory = Directory::new(options);
         directory.ddl(&Shape::of_database("d"), 1, Action::CreateDatabase, "CREATE DATABASE `d`");
@@ -23,7 +23,7 @@ impl Rig {
     }
 
     /// A table with the columns `id` and `v`, created at 10 if its name begins with `a`, at 11 for `b`, and so on.
-    fn create(&self, name: &str, has_key: bool) -> Shape {
+    pub fn create(&self, name: &str, has_key: bool) -> Shape {
         let id = if has_key { Column::key("id", "INT") } else { Column::new("id", "INT") };
         let (shape, key) =
             (Shape::new("d", name, [id, Column::new("v", "VARCHAR")]), if has_key { "PRIMARY KEY" } else { "" });
@@ -38,16 +38,16 @@ impl Rig {
     }
 
     /// Rows in the folder of the version at which [`Rig::create`] made the table.
-    fn rows(&self, shape: &Shape, changes: &[(u64, Change)]) -> std::path::PathBuf {
+    pub fn rows(&self, shape: &Shape, changes: &[(u64, Change)]) -> std::path::PathBuf {
         self.directory.rows(shape, 10 + u64::from(shape.table.as_bytes()[0] - b'a'), changes)
     }
 
-    fn spawn(&self, flags: &str) -> Process {
+    pub fn spawn(&self, flags: &str) -> Process {
         Process::spawn(self.directory.agent(&self.gate, "lake", &self.target).args(flags.split_whitespace()))
     }
 
     /// Runs the agent up to this checkpoint, and returns its log.
-    async fn catch_up(&self, checkpoint: u64, flags: &str) -> String {
+    pub async fn catch_up(&self, checkpoint: u64, flags: &str) -> String {
         self.directory.checkpoint(checkpoint);
         let mut agent = self.spawn(&format!("--until-caught-up {flags}"));
         assert!(agent.exit_status().await.success());
@@ -55,13 +55,13 @@ impl Rig {
     }
 
     /// The same for a run that must fail.
-    async fn refusal(&self, checkpoint: u64, flags: &str) -> String {
+    pub async fn refusal(&self, checkpoint: u64, flags: &str) -> String {
         self.directory.checkpoint(checkpoint);
         self.spawn(&format!("--until-caught-up --give-up-after 0 {flags}")).failure().await
     }
 
     /// Such as `1a 2b`, or `None` if there is no such table.
-    async fn contents(&self, table: &str) -> Option<String> {
+    pub async fn contents(&self, table: &str) -> Option<String> {
         use mysql_async::prelude::Queryable;
         let sql =
             format!("SELECT IFNULL(GROUP_CONCAT(id, IFNULL(v, '-') ORDER BY id, v SEPARATOR ' '), '') FROM d.{table}");
@@ -71,22 +71,22 @@ impl Rig {
         contents
     }
 
-    async fn until_holds(&self, table: &str, rows: &str) {
+    pub async fn until_holds(&self, table: &str, rows: &str) {
         until(&format!("{table} to hold {rows}"), async || self.contents(table).await.as_deref() == Some(rows)).await;
     }
 
     #[track_caller]
-    fn assert_holds(&self, table: &str, rows: &str) -> impl Future<Output = ()> {
+    pub fn assert_holds(&self, table: &str, rows: &str) -> impl Future<Output = ()> {
         let caller = std::panic::Location::caller();
         async move { assert_eq!(self.contents(table).await.as_deref(), Some(rows), "{caller}") }
     }
 }
 
-fn row(id: i32, v: &str) -> Row {
+pub fn row(id: i32, v: &str) -> Row {
     vec![id.into(), v.into()]
 }
 
-fn insert(commit_ts: u64, id: i32, v: &str) -> (u64, Change) {
+pub fn insert(commit_ts: u64, id: i32, v: &str) -> (u64, Change) {
     (commit_ts, Change::Insert(row(id, v)))
 }
 
