@@ -115,7 +115,8 @@ impl<'a> Tail<'a> {
         let (witness, opened) = sources::open(self.options, self.feed.read.as_ref(), place, preferred).await?;
         tracing::info!(source = %witness.database, after = %opened.after, "reading the binary log");
         // A failover or a crash may have lost the end that was aimed at.
-        self.end = self.end.take().filter(|end| opened.end.contains_all(end)).or(Some(opened.end));
+        let is_ahead = |end: &GtidPosition| self.feed.read.iter().chain([&opened.end]).any(|log| log.contains_all(end));
+        self.end = self.end.take().filter(is_ahead).or(Some(opened.end));
         self.printer.alphabets.source = witness.database.clone();
         let filter = self.options.filter.clone().ignoring_case(self.feed.ignores_name_case);
         self.transactions.get_or_insert_with(|| Transactions::new(opened.after, passed, filter)).forget_unfinished();
