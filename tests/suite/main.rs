@@ -15,6 +15,7 @@ mod docs;
 mod doctor;
 mod dumps;
 mod failover;
+mod formats;
 mod guard;
 mod guard_topology;
 mod healing;

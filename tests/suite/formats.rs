@@ -1,0 +1,90 @@
+//! The frozen data directory and backup of every format open, and answer as they did.
+//!
+//! `DDLGATE_FREEZE=1 tests/run formats` writes those of a new format, from its records in `format-N.txt`.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use ddlgate_migrations::{Format, backup::Writer};
+use ddlgate_tests::*;
+use serde_json::Value;
+
+/// Together they read a record of every kind that the API shows.
+const QUESTIONS: [&str; 7] = [
+    "status --feed main",
+    "ddl list --feed main",
+    "schema show --feed main --position 12 e.v",
+    "schema history --feed main d.u",
+    "explain --feed main --tier x",
+    "explain --feed main --tier r",
+    "audit --feed main",
+];
+
+fn fixtures() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../migrations/fixtures")
+}
+
+fn answers(gate: &Gate) -> Value {
+    QUESTIONS
+        .iter()
+        .map(|words| (*words, serde_json::from_str::<Value>(&gate.run(&format!("{words} --json"))).unwrap()))
+        .collect()
+}
+
+/// A later release may add fields and entries, and word its sentences otherwise.
+fn assert_holds(now: &Value, frozen: &Value, free: &[&str], path: &str) {
+    match frozen {
+        Value::Object(fields) => (fields.iter().filter(|(name, _)| !free.contains(&name.as_str())))
+            .for_each(|(name, field)| assert_holds(&now[name], field, free, &format!("{path} / {name}"))),
+        Value::Array(items) => {
+            (items.iter().enumerate()).for_each(|(n, item)| assert_holds(&now[n], item, free, &format!("{path} / {n}")))
+        }
+        _ => assert_eq!(now, frozen, "{path}"),
+    }
+}
+
+fn tar(action: &str, archive: &Path, directory: &Path) {
+    let mut tar = Command::new("tar");
+    tar.args(["--owner=0", "--group=0", "--no-same-owner", action]).arg(archive).arg("-C").arg(directory).arg(".");
+    assert!(tar.status().unwrap().success());
+}
+
+async fn freeze(gate: &mut Gate, folder: &Path) {
+    let mut writer = Writer::default();
+    for line in fs::read_to_string(folder.with_extension("txt")).unwrap().lines() {
+        let (key, value) = line.split_once(' ').unwrap();
+        writer.add(&[b"\x04main", &hex::decode(key).unwrap()[..]].concat(), Some(&hex::decode(value).unwrap()));
+    }
+    fs::create_dir(folder).expect("a format is frozen only once");
+    fs::write(folder.join("backup"), writer.finish()).unwrap();
+    gate.restore(&folder.join("backup")).await;
+    gate.run(&format!("backup {}", folder.join("backup").display()));
+    fs::write(folder.join("answers.json"), format!("{:#}\n", answers(gate))).unwrap();
+    gate.server.kill();
+    tar("-czf", &folder.join("data.tar.gz"), &gate.data_dir());
+}
+
+#[tokio::test]
+async fn the_data_directory_and_backup_of_every_format_open_whole() {
+    let mut gate = Gate::start_with(&["--retention", "forever"]).await;
+    let folder_of = |format| fixtures().join(format!("format-{format}"));
+    if env::var_os("DDLGATE_FREEZE").is_some() {
+        freeze(&mut gate, &folder_of(Format::CURRENT.0)).await;
+    }
+    let sentences = ["message", "root_causes", "stored_bytes"];
+    for folder in (1..=Format::CURRENT.0).map(folder_of) {
+        let frozen: Value = serde_json::from_slice(&fs::read(folder.join("answers.json")).unwrap()).unwrap();
+        gate.server.kill();
+        fs::remove_dir_all(gate.data_dir()).unwrap();
+        fs::create_dir(gate.data_dir()).unwrap();
+        tar("-xzf", &folder.join("data.tar.gz"), &gate.data_dir());
+        gate.restart().await;
+        assert_holds(&answers(&gate), &frozen, &sentences, "the directory");
+
+        gate.restore(&folder.join("backup")).await;
+        assert_holds(&answers(&gate), &frozen, &[&sentences[..], &["incarnation"]].concat(), "the backup");
+    }
+}
