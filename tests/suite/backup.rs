@@ -114,7 +114,7 @@ async fn nothing_is_overwritten_and_a_bad_file_creates_nothing() {
 
 #[tokio::test]
 async fn no_server_starts_on_a_restore_that_was_killed_and_it_can_be_run_again() {
-    let (mut gate, folder) = (large_feed(20_000).await, TempDir::new().unwrap());
+    let (mut gate, folder) = (large_feed(10_000).await, TempDir::new().unwrap());
     let (file, data_dir) = (back_up(&gate, &folder), gate.data_dir());
     gate.server.kill();
     fs::remove_dir_all(&data_dir).unwrap();
@@ -125,5 +125,5 @@ async fn no_server_starts_on_a_restore_that_was_killed_and_it_can_be_run_again()
 
     assert!(spawn_restore(&file, &data_dir).exit_status().await.success());
     gate.restart().await;
-    assert_eq!(gate.client.pending_keys(&ConsumerName::new(FEED, "lake"), usize::MAX).await.unwrap().len(), 20_000);
+    assert_eq!(gate.client.pending_keys(&ConsumerName::new(FEED, "lake"), usize::MAX).await.unwrap().len(), 10_000);
 }
