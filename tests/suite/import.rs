@@ -24,6 +24,8 @@ async fn producer_of(feed: &str, gate: &Gate, source: &MariaDb, flags: &str) -> 
 
 /// The columns and the parents of each known table in `d` and `e`.
 async fn shapes(gate: &Gate, feed: &str, position: u64) -> BTreeMap<String, Vec<String>> {
+    // The watermark may move between the calls.
+    let position = if position == 0 { gate.client.status(feed).await.unwrap().stable_watermark } else { position };
     let mut shapes = BTreeMap::new();
     for database in ["d", "e"] {
         let versions = gate.client.tables(feed, database, position).await.unwrap().into_iter();

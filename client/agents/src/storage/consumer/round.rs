@@ -26,6 +26,7 @@ use crate::{
 
 /// The folders that TiCDC has left for good are listed only this often.
 const THOROUGH_EVERY: Duration = Duration::from_secs(600);
+const DECLARE_WITHIN: Duration = Duration::from_secs(10);
 /// A stray file can have any number. The job that reads a lane's last file reads all before it.
 const FILES_DECLARED_AT_ONCE: usize = 100_000;
 
@@ -129,6 +130,7 @@ impl Rounds {
         self.last_thorough = self.last_thorough.filter(|_| !is_thorough).or(Some(Instant::now()));
         // TiCDC's own guard against going back does not survive its restart.
         self.through = self.through.max(checkpoint.saturating_sub((!context.options.includes_checkpoint).into()));
+        context.directory.history.borrow_mut().complete_through = self.through;
         Ok(())
     }
 
@@ -178,7 +180,13 @@ impl Rounds {
         }
         keys.extend(rows.into_values().map(Key::from));
         for keys in keys.chunks(1_000) {
-            match consumer.check(keys, 0).await {
+            // Past the quota the call waits for room, which only the jobs for what is pending can make.
+            let Ok(declared) = tokio::time::timeout(DECLARE_WITHIN, consumer.check(keys, 0)).await else {
+                pending.replace(context.client.pending_keys(&context.consumer_name(), usize::MAX).await?);
+                self.is_listed = true;
+                return Err(held!("the coordinator took no new rows for a while; if it is at its quota, make room"));
+            };
+            match declared {
                 // The horizon has just moved, or a table is not imported yet. The next round sorts that out.
                 Err(error) if error.reason() == Some(Reason::Compacted) => return Err(held!("{error}")),
                 declared => declared?,

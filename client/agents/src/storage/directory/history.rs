@@ -40,6 +40,8 @@ pub(in crate::storage) struct History {
     /// The versions that name a table, by its folded name.
     versions_naming: HashMap<Table, BTreeSet<u64>>,
     pub unreadable: BTreeMap<String, Unreadable>,
+    /// Above this, any file may be missing yet.
+    pub complete_through: u64,
 }
 
 impl Entry {
@@ -141,7 +143,7 @@ impl History {
         let dropped = self.versions_of(&database, ..version).rfind(is_drop);
         let next_drop = self.versions_of(&database, version..).find(is_drop).unwrap_or(u64::MAX);
         let mut earlier = self.versions_of(&name, dropped.unwrap_or(0)..version).rev();
-        let mut later = self.versions_of(&name, version..next_drop);
+        let mut later = self.versions_of(&name, version..next_drop).take_while(|at| *at <= self.complete_through);
         let before = earlier.find_map(|version| self.existence(&name, version)).map(|(_, after)| after);
         let after = || later.find_map(|version| self.existence(&name, version)).map(|(before, _)| before);
         before.or(dropped.map(|_| false)).or_else(after)
