@@ -155,3 +155,26 @@ async fn a_deleted_tier_stops_the_agent_and_a_deleted_feed_is_made_anew() {
     rig.catch_up(21, "--dismiss-stale").await;
     rig.assert_holds("a", "1a").await;
 }
+
+#[tokio::test]
+async fn far_past_the_quota_what_is_pending_is_still_applied() {
+    let rig = rig(true, &["--quota", "20KiB"]).await;
+    let a = rig.create("a", true);
+    rig.directory.checkpoint(16);
+    let agent = rig.spawn("");
+    until_at(&rig.gate, "lake", 15).await;
+    repair(&rig.gate, "tier policy lake --approval on");
+    rig.directory.ddl(&a, 20, Action::Truncate, "TRUNCATE TABLE a");
+    rig.directory.rows(&a, 20, &[insert(25, 1, "a")]);
+    rig.directory.checkpoint(26);
+    until("the rows to be declared", async || rig.gate.status().await.tiers[0].consumers[0].seen_through == 25).await;
+
+    let b = Shape::new("d", "b", vec![Column::key("id", "INT"), Column::new("v", "VARCHAR")]);
+    let create = format!("CREATE TABLE b (id INT PRIMARY KEY, v VARCHAR(9)) /* {} */", "x".repeat(30_000));
+    rig.directory.ddl(&b, 30, Action::CreateTable, &create);
+    rig.directory.rows(&b, 30, &[insert(35, 2, "b")]);
+    rig.directory.checkpoint(36);
+    agent.until_logged("QUOTA_REACHED").await;
+    repair(&rig.gate, "ddl approve 20 --tier lake");
+    rig.until_holds("a", "1a").await;
+}

@@ -127,3 +127,20 @@ async fn the_agent_outlasts_its_target_with_the_privileges_of_the_manual() {
     rig.target.start().await;
     rig.until_holds("b", "1a 2b").await;
 }
+
+#[tokio::test]
+async fn a_file_above_the_checkpoint_has_no_say_in_the_order_of_a_rename() {
+    let rig = Rig::new(Options::default()).await;
+    rig.catch_up(5, "").await;
+    let table = "(id INT PRIMARY KEY, v VARCHAR(9))";
+    let seed = format!("CREATE TABLE d.a {table}; CREATE TABLE d.b {table}; INSERT d.a VALUE (1, 'a')");
+    rig.target.run(&format!("{seed}; INSERT d.b VALUE (2, 'b')")).await;
+    let shape = |name| Shape::new("d", name, vec![Column::key("id", "INT"), Column::new("v", "VARCHAR")]);
+    rig.directory.ddl(&shape("c"), 20, Action::Rename, "RENAME TABLE d.a TO d.c");
+    rig.directory.ddl(&shape("a"), 20, Action::Rename, "RENAME TABLE d.b TO d.a");
+    // The DROP before it is not there yet, so the name looks as if it had been free.
+    rig.directory.ddl(&shape("a"), 40, Action::CreateTable, &format!("CREATE TABLE a {table}"));
+    rig.catch_up(21, "--give-up-after 2").await;
+    rig.assert_holds("c", "1a").await;
+    rig.assert_holds("a", "2b").await;
+}
