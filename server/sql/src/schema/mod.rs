@@ -36,7 +36,7 @@ pub struct Execution<'a> {
     pub variables: &'a BTreeMap<SmolStr, SmolStr>,
 }
 
-/// Does to the catalog what the statement did to the server. It fails only where [`claims()`] does.
+/// Does to the catalog what the statement did to the server. It fails only where [`crate::claims()`] does.
 ///
 /// A table whose columns cannot be derived becomes [`Relation::Unknown`]. A statement that is not understood at all
 /// changes nothing here.
