@@ -143,8 +143,12 @@ impl History {
         let repair = self.player.repair_of(&call);
         let mut trial = self.player.feed().clone();
         if trial.execute(&repair).is_ok() {
-            let probe = CheckKeys { dry_run: true, ..self.player.check(&format!("check x/a: ddl {at}")) };
-            if trial.execute(&probe).is_ok_and(|one| one.reply.decisions[0].verdict == Verdict::AlreadyApplied) {
+            let is_pending_for = |consumer: &str| {
+                let list = ListPendingKeys { tier: "x".into(), consumer: consumer.into(), paging: Paging::default() };
+                let key = Key::Ddl(DdlId { position: Position(at), ordinal: 0 });
+                trial.list_pending_keys(&list).unwrap().items.contains(&key)
+            };
+            if call.starts_with("skip") && !is_pending_for("a") && !is_pending_for("b") {
                 self.unapplied.remove(&at);
             }
             self.run(&repair).unwrap();
