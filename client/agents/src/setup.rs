@@ -16,11 +16,17 @@ pub(crate) async fn ensure_feed_of(
     options: &FeedOptions,
     upstream: &str,
 ) -> Result<GetStatusResponse> {
-    match client.create_feed(feed, options).await {
-        Err(error) if error.reason() != Some(Reason::ConflictingSettings) => return Err(error.into()),
-        _ => {}
-    }
-    let status = client.status(feed).await?;
+    let status = loop {
+        match client.create_feed(feed, options).await {
+            Err(error) if error.reason() != Some(Reason::ConflictingSettings) => return Err(error.into()),
+            _ => {}
+        }
+        match client.status(feed).await {
+            // A restore or a deletion came between the two calls.
+            Err(error) if error.reason() == Some(Reason::FeedNotFound) => {}
+            status => break status?,
+        }
+    };
     if status.dialect() != options.dialect {
         let dialect = status.dialect().as_str_name();
         return Err(Error::Unsuitable(format!("feed {feed:?} has {dialect}; give this {upstream} a feed of its own")));

@@ -1,3 +1,5 @@
+use ddlgate_client::proto::GetStatusResponse;
+
 use super::*;
 
 const BOTH: [Flavor; 2] = [Flavor::MariaDb, Flavor::MySql];
@@ -12,9 +14,11 @@ async fn feed_through(source: &MariaDb, sql: &str) -> Gate {
 }
 
 async fn assert_refused(gate: &Gate, source: &MariaDb, parts: &[&str]) {
-    let before = gate.status().await;
+    // The coordinator's own notes for compaction take room at any time.
+    let status = async || GetStatusResponse { stored_bytes: 0, ..gate.status().await };
+    let before = status().await;
     assert_contains(&gate.spawn_producer(source, "--auto-rewind").failure().await, parts);
-    assert_eq!(gate.status().await, before);
+    assert_eq!(status().await, before);
 }
 
 #[tokio::test]
