@@ -25,7 +25,7 @@ use tokio::{
 
 pub use self::{
     backup::Backup,
-    keys::{key_prefix, load_feeds},
+    keys::{FeedCopies, key_prefix},
 };
 use self::{backup::Followers, keys::in_feed};
 use crate::{
@@ -146,7 +146,8 @@ impl Coordinator {
             Entry::Vacant(place) => {
                 tracing::info!(feed = ?name, dialect = ?settings.dialect, "creating feed");
                 self.stored_bytes.fetch_add(feed.stored_bytes(), Relaxed);
-                place.insert(Slot::new(name.into(), feed, self.log.append(in_feed(name, changes)))).clone()
+                let created = self.log.append(in_feed(name, &changes), Ticket::default());
+                place.insert(Slot::new(name.into(), feed, created)).clone()
             }
         };
         let command = CreateFeed { settings: settings.clone(), incarnation };
@@ -199,7 +200,7 @@ impl Coordinator {
                 let mut checked = self.run(&slot, live, &check)?;
                 // Still under the feed's lock, so that no change can slip in between.
                 let awaited = std::mem::take(&mut checked.awaited);
-                Ok((checked, (!awaited.is_empty()).then(|| slot.waiters.add(awaited)), live.last_change > before))
+                Ok((checked, (!awaited.is_empty()).then(|| slot.waiters.add(awaited)), live.last_change != before))
             };
             let (checked, waiter, wrote) = self.on_feed(&slot, run_and_enlist).await?;
             let Some(waiter) = waiter else { return Ok(checked) };
@@ -243,7 +244,7 @@ impl Coordinator {
             // It wraps around, and so subtracts if the feed shrank.
             self.stored_bytes.fetch_add(live.feed.stored_bytes().wrapping_sub(bytes_before), Relaxed);
             live.backups.tell(&outcome.changes);
-            live.last_change = self.log.append(in_feed(&slot.name, outcome.changes));
+            live.last_change = self.log.append(in_feed(&slot.name, &outcome.changes), live.last_change);
             slot.waiters.wake(&outcome.signals);
             slot.watchers.tell(&outcome.reach);
         }

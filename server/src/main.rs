@@ -28,9 +28,13 @@ use crate::{
     admission::Admission,
     commit::CommitLog,
     config::{Config, LogFormat},
-    coordinator::Coordinator,
+    coordinator::{Coordinator, FeedCopies},
     store::Store,
 };
+
+/// A call makes many small allocations on one thread and frees them on another, which glibc's allocator does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let config = Config::parse();
@@ -57,8 +61,8 @@ async fn run(config: &Config) -> Result<(), Box<dyn Error>> {
 
     // sled answers some kinds of damage with a panic.
     exit_on_panic(in_directory(store::Error::Damaged("sled gave up on it".into())));
-    let (store, records) = Store::open(directory).map_err(in_directory)?;
-    let feeds = coordinator::load_feeds(records).map_err(in_directory)?;
+    let store = Store::open(directory).map_err(in_directory)?;
+    let feeds = store.records.read(FeedCopies::load).and_then(FeedCopies::into_feeds).map_err(in_directory)?;
     exit_on_panic("stopping after an internal error; what was acknowledged is on disk, so start again".into());
 
     let listener = access.listen("--listen", &config.listen).await?;

@@ -7,12 +7,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ddlgate_core::{Action, Feed, Name, Repair, Restore};
+use ddlgate_core::{Action, Change, Feed, Name, Repair, Restore};
 use ddlgate_migrations::{UnreadableFormat, Upgrades, backup};
 
 use crate::{
     clock::{new_incarnation, now},
-    coordinator::{key_prefix, load_feeds},
+    coordinator::{FeedCopies, key_prefix},
     store::{self, Store},
 };
 
@@ -60,7 +60,10 @@ fn read(file: &Path) -> Result<Vec<(Name, Feed)>, Box<dyn Error>> {
     let format = reader.format;
     format.ensure_readable()?;
     let records = Upgrades::RELEASED.run::<UnreadableFormat>(format, reader.records()?, |_| Ok(()))?;
-    load_feeds(records).map_err(|error| match error {
+    let mut copies = FeedCopies::default();
+    let applied =
+        records.into_iter().try_for_each(|(key, value)| copies.apply(Change { key: &key, value: Some(&value) }));
+    applied.and_then(|()| copies.into_feeds()).map_err(|error| match error {
         store::Error::Damaged(problem) => format!("is damaged: {problem}; take another backup").into(),
         other => other.into(),
     })

@@ -1,9 +1,24 @@
-use crate::{Change, DamagedRecord, Error, FeedSettings, Fullness, Name, Reach, Signal, state::State};
+use crate::{Change, ChangeSet, DamagedRecord, Error, FeedSettings, Fullness, Name, Reach, Signal, state::State};
 
 /// One upstream change log, with its tiers. Feeds share nothing.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Feed {
     pub(crate) state: State,
+}
+
+/// A feed that is being loaded, or that follows the changes of another. It decides nothing.
+#[derive(Debug, Default)]
+pub struct FeedCopy(State);
+
+impl FeedCopy {
+    pub fn apply(&mut self, change: Change) -> Result<(), DamagedRecord> {
+        self.0.restore(change)
+    }
+
+    pub fn into_feed(self) -> Result<Feed, DamagedRecord> {
+        let is_whole = !self.0.headers.is_empty() && !self.0.producers.is_empty();
+        if is_whole { Ok(Feed { state: self.0 }) } else { Err(DamagedRecord::Missing) }
+    }
 }
 
 /// A request that may change a feed.
@@ -30,7 +45,7 @@ pub struct Agent {
 pub struct Outcome<Reply> {
     pub reply: Reply,
     /// To be stored all or none. Empty if the command changed nothing.
-    pub changes: Vec<Change>,
+    pub changes: ChangeSet,
     pub signals: Vec<Signal>,
     pub reach: Reach,
 }
@@ -64,14 +79,11 @@ impl Feed {
 
     /// Rebuilds a feed from the keys and values that its changes left, in any order.
     pub fn load<Bytes: AsRef<[u8]>>(records: impl IntoIterator<Item = (Bytes, Bytes)>) -> Result<Self, DamagedRecord> {
-        let mut state = State::default();
+        let mut copy = FeedCopy::default();
         for (key, value) in records {
-            state.restore(key.as_ref(), value.as_ref())?;
+            copy.apply(Change { key: key.as_ref(), value: Some(value.as_ref()) })?;
         }
-        if state.headers.is_empty() || state.producers.is_empty() {
-            return Err(DamagedRecord::Missing);
-        }
-        Ok(Self { state })
+        copy.into_feed()
     }
 
     /// The keys and values that [`Feed::load`] takes, in an order that stays the same while the feed changes.

@@ -6,6 +6,7 @@
 
 mod admin;
 mod catalog;
+mod changes;
 mod claims;
 mod compaction;
 mod consumer;
@@ -27,6 +28,7 @@ mod wake;
 
 pub use admin::{CreateFeed, CreateTier, Dialect, FeedSettings, TierMode};
 pub use catalog::{ImportSchema, SetSchema};
+pub use changes::{Change, ChangeSet};
 pub use compaction::{CompactionStep, Pin};
 pub use consumer::{
     CheckKeys, Checked, ConsumerId, JoinConsumer, JoinedConsumer, MarkApplied, Obstacle, ReportSource, Servers,
@@ -34,7 +36,7 @@ pub use consumer::{
 pub use ddlgate_sql::schema::{self, TableName};
 pub use decision::{Blocker, Decision, Verdict};
 pub use error::Error;
-pub use feed::{Agent, Command, Feed, Outcome};
+pub use feed::{Agent, Command, Feed, FeedCopy, Outcome};
 pub use key::{FileKey, Key, Name, RowsKey};
 pub use lock::{FinishDdl, Grant, LockClaim, LockQueue, LockRequest, LockTicket, LockView};
 pub use position::{DdlId, Epoch, Position, Timestamp};
@@ -52,6 +54,6 @@ pub use repair::{
     Action, AuditEntry, Fix, Leaving, Repair, Repaired, ReportLostTail, ResetTier, Restore, Rewind, RewindPoint,
     Rewound,
 };
-pub use state::{Change, DamagedRecord, Hold, Reach};
+pub use state::{DamagedRecord, Hold, Reach};
 pub use statement::Statement;
 pub use wake::{Signal, Topic};

@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, Mutex, Weak},
 };
 
-use ddlgate_core::Change;
+use ddlgate_core::ChangeSet;
 use ddlgate_migrations::backup::Writer;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -23,10 +23,10 @@ type Changes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 pub(super) struct Followers(Vec<Weak<Mutex<Changes>>>);
 
 impl Followers {
-    pub fn tell(&mut self, changes: &[Change]) {
+    pub fn tell(&mut self, changes: &ChangeSet) {
         self.0.retain(|follower| {
             let Some(follower) = follower.upgrade() else { return false };
-            let changes = changes.iter().map(|change| (change.key.clone(), change.value.clone()));
+            let changes = changes.iter().map(|change| (change.key.into(), change.value.map(Vec::from)));
             follower.lock().expect("a panic ends the process").extend(changes);
             true
         });

@@ -2,33 +2,51 @@
 
 use std::collections::BTreeMap;
 
-use ddlgate_core::{Change, Feed, Name};
+use ddlgate_core::{Change, ChangeSet, Feed, FeedCopy, Name};
 
-use crate::store::{self, Record};
+use crate::store::{Database, Error, OWN_KEYS};
 
 /// A stored key is the feed's name, with its length, and then the core's key.
 pub fn key_prefix(feed: &str) -> Vec<u8> {
     postcard::to_stdvec(feed).expect("a string can be encoded")
 }
 
-pub(super) fn in_feed(feed: &str, mut changes: Vec<Change>) -> Vec<Change> {
-    let prefix = key_prefix(feed);
-    for change in &mut changes {
-        change.key.splice(..0, prefix.iter().copied());
-    }
-    changes
+pub(super) fn in_feed(feed: &str, changes: &ChangeSet) -> ChangeSet {
+    let (prefix, mut stored) = (key_prefix(feed), ChangeSet::default());
+    changes.iter().for_each(|change| stored.push_under(&prefix, change));
+    stored
 }
 
-pub fn load_feeds(records: impl IntoIterator<Item = Record>) -> Result<Vec<(Name, Feed)>, store::Error> {
-    let mut by_feed: BTreeMap<Name, Vec<_>> = BTreeMap::new();
-    for (key, value) in records {
-        let (feed, key) =
-            postcard::take_from_bytes(&key).map_err(|_| store::Error::Damaged("a record names no feed".into()))?;
-        by_feed.entry(feed).or_default().push((key.to_vec(), value));
+/// All feeds, as stored records and changes make them.
+#[derive(Default)]
+pub struct FeedCopies(BTreeMap<Name, FeedCopy>);
+
+impl FeedCopies {
+    pub fn load(database: &Database) -> Result<Self, Error> {
+        let mut copies = Self::default();
+        database.scan(&[], |record| if record.key.starts_with(&[OWN_KEYS]) { Ok(()) } else { copies.apply(record) })?;
+        Ok(copies)
     }
-    let load = |(name, records): (Name, _)| match Feed::load(records) {
-        Ok(feed) => Ok((name, feed)),
-        Err(damage) => Err(store::Error::Damaged(format!("in feed {name:?}, {damage}"))),
-    };
-    by_feed.into_iter().map(load).collect()
+
+    pub fn apply(&mut self, change: Change) -> Result<(), Error> {
+        let named = postcard::take_from_bytes::<&str>(change.key).ok().filter(|(name, _)| !name.is_empty());
+        let (name, key) = named.ok_or_else(|| Error::Damaged("a record names no feed".into()))?;
+        let copy = match self.0.get_mut(name) {
+            Some(copy) => copy,
+            None => self.0.entry(name.into()).or_default(),
+        };
+        copy.apply(Change { key, ..change }).map_err(|damage| damaged(name, damage))
+    }
+
+    pub fn into_feeds(self) -> Result<Vec<(Name, Feed)>, Error> {
+        let finish = |(name, copy): (Name, FeedCopy)| match copy.into_feed() {
+            Ok(feed) => Ok((name, feed)),
+            Err(damage) => Err(damaged(&name, damage)),
+        };
+        self.0.into_iter().map(finish).collect()
+    }
+}
+
+fn damaged(feed: &str, damage: ddlgate_core::DamagedRecord) -> Error {
+    Error::Damaged(format!("in feed {feed:?}, {damage}"))
 }

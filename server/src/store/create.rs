@@ -1,24 +1,22 @@
 //! Filling a new data directory, as a restore does.
 
-use ddlgate_core::Change;
+use ddlgate_core::ChangeSet;
 use ddlgate_migrations::Upgrades;
 
-use super::{BATCH_BYTES, Error, Path, Record, Store, directory::Directory};
+use super::{Error, PART_BYTES, Path, Record, Store, directory::Directory};
 
 impl Store {
     /// Refuses a directory that holds anything, except what an earlier attempt left. No server starts on that.
     pub fn create(path: &Path, records: impl Iterator<Item = Record>) -> Result<(), Error> {
-        let (mut store, _) = Self::open_in(Directory::open_to_fill(path)?, Upgrades::RELEASED)?;
-        let mut records = records.peekable();
-        while records.peek().is_some() {
-            let (mut changes, mut bytes) = (Vec::new(), 0);
-            // Half, so that a batch seldom needs staging.
-            while let Some((key, value)) = records.next_if(|_| bytes < BATCH_BYTES / 2) {
-                bytes += super::Write::size_of(&key, Some(&value));
-                changes.push(Change { key, value: Some(value) });
+        let mut store = Self::open_in(Directory::open_to_fill(path)?, Upgrades::RELEASED)?;
+        let mut changes = ChangeSet::default();
+        for (key, value) in records {
+            changes.push(&key, Some(&value));
+            if changes.as_bytes().len() >= PART_BYTES {
+                store.commit(&std::mem::take(&mut changes))?;
             }
-            store.commit(changes)?;
         }
-        Ok(store.directory.declare_filled()?)
+        store.commit(&changes)?;
+        store.records.read(|_| Ok(store.records.directory.declare_filled()?))
     }
 }

@@ -1,18 +1,19 @@
 //! The lock on a data directory, and the marker file that outlives sled's own files.
 //!
-//! A sled database that lost data opens without complaint, as an empty or an older one. The marker says how many
-//! commits it must hold at least.
+//! A sled database that lost data opens without complaint, as an empty or an older one. Nor does a journal
+//! show that it was cut short. The marker says how many commits and batches they must hold at least.
 
 use std::{
     fs::{self, File, OpenOptions, TryLockError},
     io,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
+    sync::Mutex,
 };
 
 use ddlgate_migrations::Format;
 
-use super::Error;
+use super::{Error, journal};
 
 pub const MARKER: &str = "ddlgate.marker";
 /// Is there while a restore fills the directory.
@@ -23,8 +24,17 @@ pub struct Directory {
     /// Holds the lock.
     handle: File,
     marker: File,
-    /// The commits that the marker spoke of. `None` if sled's files were there without a marker.
-    commits_expected: Option<u64>,
+    /// What the marker said at the start. `None` if sled's files were there without a marker.
+    expected: Option<Counts>,
+    noted: Mutex<Counts>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+struct Counts {
+    /// The journal's frames.
+    commits: u64,
+    /// sled's.
+    batches: u64,
 }
 
 impl Directory {
@@ -44,6 +54,7 @@ impl Directory {
                 // A volume of its own has this from the start.
                 "lost+found" | UNFILLED => {}
                 MARKER | "db" | "conf" | "blobs" if was_begun => leftovers.push(path.join(name)),
+                file if was_begun && journal::FILES.contains(&file) => leftovers.push(path.join(name)),
                 snapshot if was_begun && snapshot.starts_with("snap.") => leftovers.push(path.join(name)),
                 _ => return Err(Error::NotEmpty(name)),
             }
@@ -64,18 +75,21 @@ impl Directory {
 
     fn open_locked(path: &Path, handle: File) -> Result<Self, Error> {
         let marker = OpenOptions::new().write(true).create(true).truncate(false).open(path.join(MARKER))?;
-        let commits_expected = read_marker(&fs::read(path.join(MARKER))?)?;
-        let mut directory = Self { path: path.into(), handle, marker, commits_expected };
+        let expected = read_marker(&fs::read(path.join(MARKER))?)?;
+        let noted = Mutex::new(expected.unwrap_or_default());
+        let mut directory = Self { path: path.into(), handle, marker, expected, noted };
 
-        match (commits_expected, directory.sled_log().try_exists()?) {
+        match (expected, directory.sled_log().try_exists()?) {
             // The marker is written before sled's files are, so a directory that is merely new has none of them.
             (None, false) if !path.join("conf").try_exists()? => {
                 directory.note_commits(0)?;
                 directory.marker.sync_all()?;
                 directory.handle.sync_all()?;
-                directory.commits_expected = Some(0);
+                directory.expected = Some(Counts::default());
             }
-            (None | Some(1..), false) => return Err(Error::Lost("the file \"db\" is gone".into())),
+            (_, false) if expected != Some(Counts::default()) => {
+                return Err(Error::Lost("the file \"db\" is gone".into()));
+            }
             _ => {}
         }
         Ok(directory)
@@ -89,20 +103,32 @@ impl Directory {
         self.path.join("db")
     }
 
-    pub fn ensure_nothing_lost(&self, commits: u64) -> Result<(), Error> {
-        match self.commits_expected {
-            Some(expected) if commits < expected => {
-                Err(Error::Lost(format!("it held {expected} commits, and now holds {commits}")))
-            }
-            None if commits == 0 => Err(Error::Lost("it has a file \"db\", but nothing of ddlgate's in it".into())),
-            _ => Ok(()),
+    pub fn ensure_nothing_lost(&self, commits: u64, batches: u64) -> Result<(), Error> {
+        let lost = |what, held, holds| Err(Error::Lost(format!("it held {held} {what}, and now holds {holds}")));
+        match self.expected {
+            Some(expected) if commits < expected.commits => lost("commits", expected.commits, commits),
+            Some(expected) if batches < expected.batches => lost("batches in sled", expected.batches, batches),
+            None if batches == 0 => Err(Error::Lost("it has a file \"db\", but nothing of ddlgate's in it".into())),
+            _ => Ok(self.note(|noted| *noted = Counts { commits, batches })?),
         }
+    }
+
+    pub fn note_commits(&self, commits: u64) -> io::Result<()> {
+        self.note(|noted| noted.commits = commits)
+    }
+
+    pub fn note_batches(&self, batches: u64) -> io::Result<()> {
+        self.note(|noted| noted.batches = batches)
     }
 
     /// Needs no sync: after a power cut the marker may be behind, which only weakens the check. Its length is
     /// fixed and within one sector, so it is never torn.
-    pub fn note_commits(&self, commits: u64) -> io::Result<()> {
-        self.marker.write_all_at(format!("format {}\ncommits {commits:020}\n", Format::CURRENT).as_bytes(), 0)
+    fn note(&self, change: impl FnOnce(&mut Counts)) -> io::Result<()> {
+        let mut noted = self.noted.lock().expect("a panic ends the process");
+        change(&mut noted);
+        let Counts { commits, batches } = *noted;
+        let text = format!("format {}\ncommits {commits:020}\nbatches {batches:020}\n", Format::CURRENT);
+        self.marker.write_all_at(text.as_bytes(), 0)
     }
 
     /// sled creates and renames files at every start, and syncs neither them nor their directory.
@@ -133,7 +159,7 @@ fn lock(path: &Path) -> Result<File, Error> {
 }
 
 /// Every format keeps the first line as it is, so that an older release can say why it refuses.
-fn read_marker(bytes: &[u8]) -> Result<Option<u64>, Error> {
+fn read_marker(bytes: &[u8]) -> Result<Option<Counts>, Error> {
     if bytes.is_empty() {
         return Ok(None);
     }
@@ -142,5 +168,6 @@ fn read_marker(bytes: &[u8]) -> Result<Option<u64>, Error> {
     let mut field = |name: &str| lines.next().and_then(|line| line.strip_prefix(name));
     let unreadable = || Error::Damaged(format!("the file {MARKER:?} cannot be understood"));
     Format(field("format ").and_then(|number| number.parse().ok()).ok_or_else(unreadable)?).ensure_readable()?;
-    field("commits ").and_then(|number| number.parse().ok()).map(Some).ok_or_else(unreadable)
+    let mut count = |name| field(name).and_then(|number| number.parse().ok()).ok_or_else(unreadable);
+    Ok(Some(Counts { commits: count("commits ")?, batches: count("batches ")? }))
 }

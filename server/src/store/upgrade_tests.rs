@@ -3,17 +3,22 @@
 use std::{
     env,
     io::{BufRead, BufReader},
+    path::Path,
     process::{Command, Stdio},
     time::{Duration, Instant},
 };
 
-use ddlgate_migrations::Records;
+use ddlgate_migrations::{Format, Records};
 use tempfile::TempDir;
 
-use super::{tests::reopen_with, *};
+use super::{
+    Store, Upgrades,
+    tests::{contents, reopen_with},
+    upgrade::read_format,
+};
 
 const RECORDS: u32 = 150;
-/// So that each step is staged in several batches.
+/// So that each step is staged in several parts.
 const VALUE_BYTES: usize = 20_000;
 const DIRECTORY_VARIABLE: &str = "DDLGATE_TEST_UPGRADE";
 
@@ -63,9 +68,9 @@ fn an_upgrade_survives_a_kill_at_any_step() {
         for _ in 0..4 {
             kills += u32::from(!upgrade(&dir, Some(whole.mul_f64(rng.f64() / 2.0))).1);
         }
-        let (store, records) = reopen_with(dir.path(), STEPS).unwrap();
-        assert!(records.into_iter().eq(records_of(4)));
-        assert_eq!(read_format(&store.db).unwrap(), Some(Format(4)));
+        let store = reopen_with(dir.path(), STEPS).unwrap();
+        assert!(contents(&store).unwrap() == records_of(4));
+        assert_eq!(store.records.read(|database| read_format(database, STEPS)).unwrap(), Some(Format(4)));
     }
 }
 
@@ -74,6 +79,6 @@ fn a_step_that_fails_leaves_the_format_before_it() {
     let dir = first_format();
     let error = reopen_with(dir.path(), Upgrades(&[step::<1>, step::<9>])).err().unwrap();
     assert!(error.to_string().contains("cannot be upgraded from format 2: the records are mixed"), "{error}");
-    assert!(reopen_with(dir.path(), Upgrades(&[step::<1>])).unwrap().1.into_iter().eq(records_of(2)));
+    assert!(contents(&reopen_with(dir.path(), Upgrades(&[step::<1>])).unwrap()).unwrap() == records_of(2));
     assert!(reopen_with(dir.path(), Upgrades(&[])).err().unwrap().to_string().contains("newer release"));
 }

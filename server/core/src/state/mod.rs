@@ -24,14 +24,7 @@ pub(crate) use records::*;
 pub use tables::DamagedRecord;
 pub(crate) use tables::{Entry, Record, Tables};
 
-use crate::{Error, Name, Position, Signal, validate};
-
-/// A record to store, or to delete if it has no value.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Change {
-    pub key: Vec<u8>,
-    pub value: Option<Vec<u8>>,
-}
+use crate::{Change, ChangeSet, Error, Name, Position, Signal, validate};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct State {
@@ -102,19 +95,19 @@ impl State {
     }
 
     /// Ends the running command, and returns its net effect.
-    pub(crate) fn commit(&mut self) -> (Vec<Change>, Vec<Signal>) {
+    pub(crate) fn commit(&mut self) -> (ChangeSet, Vec<Signal>) {
         let mut originals = BTreeMap::new();
         for entry in std::mem::take(&mut self.journal) {
             originals.entry(entry.encode_key()).or_insert(entry);
         }
-        let (mut changes, mut signals) = (Vec::new(), Vec::new());
+        let (mut changes, mut signals) = (ChangeSet::default(), Vec::new());
         for (key, original) in originals {
             if !self.tables.holds(&original) {
                 let value = self.tables.encode_value_at(&original);
                 let with_key = |value_bytes: Option<usize>| value_bytes.map_or(0, |bytes| (key.len() + bytes) as u64);
                 self.stored_bytes += with_key(value.as_ref().map(Vec::len));
                 self.stored_bytes -= with_key(original.value_bytes());
-                changes.push(Change { key, value });
+                changes.push(&key, value.as_deref());
                 signals.extend(self.signal_for(&original));
             }
         }
@@ -122,9 +115,11 @@ impl State {
         (changes, signals)
     }
 
-    pub(crate) fn restore(&mut self, key: &[u8], value: &[u8]) -> Result<(), DamagedRecord> {
-        self.tables.swap(Entry::decode(key, value)?, &mut self.index);
-        self.stored_bytes += (key.len() + value.len()) as u64;
+    pub(crate) fn restore(&mut self, Change { key, value }: Change) -> Result<(), DamagedRecord> {
+        let replaced = self.tables.swap(Entry::decode(key, value)?, &mut self.index);
+        let with_key = |value_bytes: Option<usize>| value_bytes.map_or(0, |bytes| (key.len() + bytes) as u64);
+        self.stored_bytes += with_key(value.map(<[u8]>::len));
+        self.stored_bytes = self.stored_bytes.saturating_sub(with_key(replaced.value_bytes()));
         Ok(())
     }
 

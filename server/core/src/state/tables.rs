@@ -118,10 +118,11 @@ macro_rules! tables {
                 }
             }
 
-            pub(super) fn decode(key: &[u8], value: &[u8]) -> Result<Self, DamagedRecord> {
+            pub(super) fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Self, DamagedRecord> {
                 match key.split_first() {
-                    $(Some((&$tag, key)) => match (decode(key), decode(value)) {
-                        (Some(key), Some(record)) => Ok(Self::$record(key, Some(record))),
+                    $(Some((&$tag, key)) => match (decode(key), value.map(decode)) {
+                        (Some(key), Some(Some(record))) => Ok(Self::$record(key, Some(record))),
+                        (Some(key), None) => Ok(Self::$record(key, None)),
                         _ => Err(DamagedRecord::Undecodable(stringify!($record))),
                     },)*
                     _ => Err(DamagedRecord::UnknownKind),

@@ -100,7 +100,7 @@ fn a_large_drop_is_compacted_in_small_steps() {
     let step = CompactionStep { retention: Some(Default::default()), now: Timestamp::default() };
     loop {
         let Outcome { reply: has_more, changes, .. } = feed.execute(&step).unwrap();
-        assert!(changes.len() < 2 * limits::COMPACTION_STEP_RECORDS);
+        assert!(changes.iter().count() < 2 * limits::COMPACTION_STEP_RECORDS);
         if !has_more {
             break;
         }

@@ -35,14 +35,14 @@ impl Network {
     /// Without faults.
     pub fn execute<C: Command>(&mut self, command: &C) -> Result<C::Reply, Error> {
         let outcome = self.feed.execute(command)?;
-        for change in outcome.changes {
-            self.trace.update(&change.key);
+        for change in outcome.changes.iter() {
+            self.trace.update(change.key);
             match change.value {
                 Some(value) => {
-                    self.trace.update(&value);
-                    self.records.insert(change.key, value)
+                    self.trace.update(value);
+                    self.records.insert(change.key.into(), value.into())
                 }
-                None => self.records.remove(&change.key),
+                None => self.records.remove(change.key),
             };
         }
         Ok(outcome.reply)

@@ -67,18 +67,18 @@ impl Player {
     pub fn execute<C: Command>(&mut self, command: &C) -> Result<Outcome<C::Reply>, Error> {
         let feed = self.feed.as_mut().expect("a transcript begins with `feed`");
         let result = feed.execute_when(self.fullness.unwrap_or(Fullness::HasRoom), command);
-        self.store(result.as_ref().map_or(&[], |outcome| &outcome.changes));
+        self.store(result.as_ref().map_or(&ChangeSet::default(), |outcome| &outcome.changes));
         result
     }
 
-    fn store(&mut self, changes: &[Change]) {
+    fn store(&mut self, changes: &ChangeSet) {
         self.wrote = !changes.is_empty();
-        for Change { key, value } in changes.iter().cloned() {
-            let old = match value.clone() {
-                Some(value) => self.records.insert(key, value),
-                None => self.records.remove(&key),
+        for Change { key, value } in changes.iter() {
+            let old = match value {
+                Some(value) => self.records.insert(key.into(), value.into()),
+                None => self.records.remove(key),
             };
-            assert_ne!(old, value, "a change must change something");
+            assert_ne!(old.as_deref(), value, "a change must change something");
         }
         assert!(Feed::load(self.records.iter().rev()).unwrap() == *self.feed(), "the records do not give the state");
     }

@@ -1,0 +1,51 @@
+use std::{ffi::OsString, io};
+
+use ddlgate_migrations::UnreadableFormat;
+
+use super::group::Malformed;
+
+/// Each message continues "the data directory X".
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("is in use by another process; stop that one, or give --data-dir another directory")]
+    InUse,
+    #[error(transparent)]
+    Format(#[from] UnreadableFormat),
+    #[error(
+        "has lost its contents: {0}; starting on it could release work twice, so restore a backup, \
+         or remove the whole directory to begin anew"
+    )]
+    Lost(String),
+    #[error("is damaged: {0}; restore a backup, or remove the whole directory to begin anew")]
+    Damaged(String),
+    #[error("already holds {0:?}, and a restore never overwrites anything; give --data-dir a new or empty directory")]
+    NotEmpty(OsString),
+    #[error("holds a restore that did not finish; run the restore again")]
+    Unfilled,
+    #[error("cannot be read or written: {0}; check the path, its permissions and the free space")]
+    Io(#[from] io::Error),
+}
+
+impl From<sled::Error> for Error {
+    fn from(error: sled::Error) -> Self {
+        match error {
+            // sled has no other way to say so.
+            sled::Error::Io(error) if error.to_string().contains("could not acquire lock") => Self::InUse,
+            sled::Error::Io(error) => Self::Io(error),
+            sled::Error::Corruption { .. } => Self::Lost("sled cannot find data that it had written".into()),
+            other => Self::Damaged(other.to_string()),
+        }
+    }
+}
+
+impl From<Malformed> for Error {
+    fn from(error: Malformed) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}
+
+/// Ends the process after a failed write. Memory is then ahead of the disk for good, so no answer could be trusted.
+pub fn stop_for(error: &Error) -> ! {
+    tracing::error!("stopping, because the data directory {error}");
+    std::process::exit(1)
+}
