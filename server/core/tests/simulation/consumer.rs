@@ -136,6 +136,7 @@ impl Consumer {
             (Some(event), Some(site)) if network.rng.u8(..4) > 0 => {
                 self.rows_of(event).for_each(|row| site.target.insert(row));
                 self.read = event.position;
+                network.reached.insert("streamed rows");
             }
             _ => {
                 if self.check(network, Vec::new(), self.read).is_some() {
@@ -156,7 +157,7 @@ impl Consumer {
 
     fn take(&mut self, network: &mut Network, keys: Vec<Key>, decisions: Vec<Decision>) {
         for (key, decision) in keys.into_iter().zip(decisions) {
-            network.reached.extend(decision.blockers.iter().map(name_of));
+            network.note_blockers(&decision);
             match decision.verdict {
                 Verdict::PartlySafe => drop(network.reached.insert("PARTLY_SAFE")),
                 Verdict::InDoubt => drop(network.reached.insert("IN_DOUBT")),
@@ -177,13 +178,15 @@ impl Consumer {
                 let events = upstream.between(range.first, range.last);
                 let rows = events.flat_map(|event| self.rows_of(event)).filter(|row| row.table == range.table);
                 rows.for_each(|row| target.insert(row));
+                network.reached.insert("applied rows");
             }
             (Key::File(file), _) => {
                 let mut rows = upstream.log.iter().flat_map(|event| &event.rows);
                 rows.find(|row| row.id == file.sequence).into_iter().for_each(|row| target.insert(row));
+                network.reached.insert("applied file");
             }
             (Key::AlterAbort(start), _) => {
-                network.reached.extend(target.running.remove(start).map(|_| "abort in a gated tier"));
+                network.reached.extend(target.abort(*start, upstream).then_some("abort in a gated tier"));
             }
             _ if !self.ran.insert(key.clone()) => {}
             (&Key::AlterStart(start), _) => {
@@ -223,19 +226,5 @@ impl Consumer {
         for Decision { verdict, .. } in self.check(network, vec![key.clone()], Position::ZERO).into_iter().flatten() {
             assert!(matches!(verdict, Verdict::AlreadyApplied | Verdict::Skip), "a_mark_stays: {key:?} is {verdict:?}");
         }
-    }
-}
-
-fn name_of(blocker: &Blocker) -> &'static str {
-    match blocker {
-        Blocker::Watermark { .. } => "WATERMARK",
-        Blocker::ConsumerBehind { .. } | Blocker::ReplicaBehind { .. } => "CONSUMER_BEHIND",
-        Blocker::EarlierDdl { .. } => "EARLIER_DDL",
-        Blocker::EarlierRows { .. } => "EARLIER_ROWS",
-        Blocker::AbortOwed { .. } => "ABORT_OWED",
-        Blocker::OtherOwner { .. } => "OTHER_OWNER",
-        Blocker::AlterOpen { .. } => "ALTER_OPEN",
-        Blocker::TierHeld(_) => "TIER_HELD",
-        Blocker::ApprovalNeeded(_) => "APPROVAL_NEEDED",
     }
 }

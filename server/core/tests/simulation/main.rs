@@ -16,9 +16,10 @@ mod world;
 use std::{collections::BTreeMap, env, ops::Range, panic};
 
 /// A run of many seeds that misses one of these proves nothing about it.
-const STATES: &str = "WATERMARK, CONSUMER_BEHIND, EARLIER_DDL, EARLIER_ROWS, ABORT_OWED, OTHER_OWNER, APPROVAL_NEEDED, \
-    PARTLY_SAFE, IN_DOUBT, COMPACTED, in doubt and done, finished early start, abort in a gated tier, stuck replica, \
-    abort on a replica, restored replica, zombie consumer, zombie producer, late call, wrong crash report, named tables, \
+const STATES: &str = "WATERMARK, CONSUMER_BEHIND, REPLICA_BEHIND, EARLIER_DDL, EARLIER_ROWS, ABORT_OWED, OTHER_OWNER, \
+    ALTER_OPEN, TIER_HELD, APPROVAL_NEEDED, PARTLY_SAFE, IN_DOUBT, COMPACTED, applied rows, applied file, streamed rows, \
+    in doubt and done, finished early start, abort in a gated tier, stuck replica, abort on a replica, restored replica, \
+    new replica, zombie consumer, zombie producer, lost call, lost reply, late call, wrong crash report, named tables, \
     known schema, restart, restore, rewind, rebuilt tier";
 const USUAL_SEEDS: Range<u64> = 0..500;
 
@@ -30,7 +31,7 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn the_simulation_breaks_no_guarantee() {
-    let mut runs_by_state: BTreeMap<&str, u64> = STATES.split(", ").map(|state| (state, 0)).collect();
+    let mut runs_by_state: BTreeMap<&str, usize> = STATES.split(", ").map(|state| (state, 0)).collect();
     for seed in seeds() {
         let Ok((reached, _)) = panic::catch_unwind(|| world::run(seed)) else {
             panic!("replay it with SIMULATION_SEEDS={seed}..{}", seed + 1);
@@ -39,12 +40,15 @@ fn the_simulation_breaks_no_guarantee() {
     }
     println!("runs that reached each state: {runs_by_state:#?}");
     if seeds().count() >= USUAL_SEEDS.count() {
-        assert!(runs_by_state.values().all(|runs| *runs >= 10), "too few runs reached some state");
+        runs_by_state.retain(|_, runs| *runs < seeds().count() / 50);
+        assert!(runs_by_state.is_empty(), "under 2% of the runs reached {runs_by_state:?}");
     }
 }
 
 #[test]
 fn a_seed_of_the_simulation_replays_exactly() {
-    assert_eq!(world::run(7), world::run(7));
-    assert_ne!(world::run(7).1, world::run(8).1);
+    let runs = || (0..10).map(world::run).collect::<Vec<_>>();
+    let first = runs();
+    assert_eq!(first, runs());
+    assert!(first.windows(2).all(|pair| pair[0].1 != pair[1].1), "the checksum tells no two runs apart");
 }

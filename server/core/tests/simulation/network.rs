@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ddlgate_core::{Command, Error, Feed, FeedSettings};
+use ddlgate_core::{Blocker, Command, Decision, Error, Feed, FeedSettings};
 use fastrand::Rng;
 
 pub type Records = BTreeMap<Vec<u8>, Vec<u8>>;
@@ -51,10 +51,15 @@ impl Network {
     /// `None` if the caller hears nothing, and so cannot know whether the call took effect.
     pub fn call_once<C: Command>(&mut self, command: &C) -> Option<Result<C::Reply, Error>> {
         if self.happens(self.loss_rate) {
+            self.reached.insert("lost call");
             return None;
         }
         let reply = self.execute(command);
-        (!self.happens(self.loss_rate)).then_some(reply)
+        if self.happens(self.loss_rate) {
+            self.reached.insert("lost reply");
+            return None;
+        }
+        Some(reply)
     }
 
     pub fn call<C: Command + Clone + 'static>(&mut self, command: C) -> Option<Result<C::Reply, Error>> {
@@ -71,6 +76,21 @@ impl Network {
             call(self);
             self.reached.insert("late call");
         }
+    }
+
+    pub fn note_blockers(&mut self, decision: &Decision) {
+        self.reached.extend(decision.blockers.iter().map(|blocker| match blocker {
+            Blocker::Watermark { .. } => "WATERMARK",
+            Blocker::ConsumerBehind { .. } => "CONSUMER_BEHIND",
+            Blocker::ReplicaBehind { .. } => "REPLICA_BEHIND",
+            Blocker::EarlierDdl { .. } => "EARLIER_DDL",
+            Blocker::EarlierRows { .. } => "EARLIER_ROWS",
+            Blocker::AbortOwed { .. } => "ABORT_OWED",
+            Blocker::OtherOwner { .. } => "OTHER_OWNER",
+            Blocker::AlterOpen { .. } => "ALTER_OPEN",
+            Blocker::TierHeld(_) => "TIER_HELD",
+            Blocker::ApprovalNeeded(_) => "APPROVAL_NEEDED",
+        }));
     }
 
     pub fn restart(&mut self) {

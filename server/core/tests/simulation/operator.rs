@@ -1,10 +1,10 @@
 //! What people and disasters do to a running system.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use ddlgate_core::*;
 
-use crate::{database::Ddl, target::Target, tier::Tier, upstream::Act, world::World};
+use crate::{database::Ddl, replica::Replica, target::Target, tier::Tier, upstream::Act, world::World};
 
 impl World {
     pub fn repair<A: Action>(&mut self, action: A) -> Result<A::Reply, Error> {
@@ -45,6 +45,7 @@ impl World {
     pub fn report_a_crash_wrongly(&mut self) {
         let position = self.position_from(Position(1), Position(self.upstream.head().0 + 3));
         self.report_crash(position);
+        self.upstream.was_wrongly_reported = true;
         self.network.reached.insert("wrong crash report");
     }
 
@@ -78,10 +79,18 @@ impl World {
         self.network.reached.insert("restore");
     }
 
+    /// It begins at the start of the log, and so meets every ALTER that ever died.
+    pub fn add_replica(&mut self) {
+        self.replicas.push(Replica::create(&format!("r{}", self.replicas.len()), &mut self.network));
+        self.backup = None;
+        self.network.reached.insert("new replica");
+    }
+
     pub fn restore_a_replica(&mut self) {
-        if self.replica.applied > Position::ZERO {
-            let position = self.position_from(Position(1), self.replica.applied);
-            self.replica.restore(&self.upstream, position);
+        let chosen = self.network.rng.usize(..self.replicas.len());
+        if self.replicas[chosen].applied > Position::ZERO {
+            let position = self.position_from(Position(1), self.replicas[chosen].applied);
+            self.replicas[chosen].restore(&self.upstream, position);
             self.network.reached.insert("restored replica");
         }
     }
@@ -93,37 +102,56 @@ impl World {
         let void = self.upstream.log.split_off(position.0 as usize);
         self.upstream = self.upstream.as_of(position);
         self.upstream.act(Act::Crash { is_seen: true });
+        // The report of a void crash may still be on its way.
+        self.upstream.was_wrongly_reported = true;
 
         let now = self.upstream.now();
         let to = RewindPoint { position, new_incarnation: now.seconds.to_string().into(), now, ..Default::default() };
         let held = self.repair(Rewind { to, ..Default::default() }).unwrap().tiers_past;
+        let went_past: Vec<bool> = self.tiers.iter().map(|tier| tier.site.target.has_any_of(&void)).collect();
+        for (tier, went_past) in self.tiers.iter_mut().zip(&went_past) {
+            let (name, could_know) = (&tier.name, tier.declares_positions() && !self.was_restored);
+            assert!(held.contains_key(name) || !went_past || !could_know, "a_rewind_holds_who_went_past: {name}");
+            tier.site.drop_locks();
+        }
+        self.keep_waiting(&held);
+
         let checkpoint = self.network.feed.status().stable_watermark;
-        for n in 0..self.tiers.len() {
+        for (n, went_past) in went_past.into_iter().enumerate() {
             let tier = &mut self.tiers[n];
-            let (name, went_past) = (tier.name.clone(), tier.site.target.has_any_of(&void));
-            let could_know = tier.declares_positions() && !self.was_restored;
-            assert!(held.contains_key(&name) || !went_past || !could_know, "a_rewind_holds_who_went_past: {name}");
             tier.site.drop_locks();
             if went_past {
                 tier.site.target = Target::seeded(&self.upstream, checkpoint);
                 self.network.reached.insert("rebuilt tier");
             }
-            self.repair(ResetTier {
-                tier: name,
-                checkpoint: went_past.then_some(checkpoint),
-                now,
-                ..Default::default()
-            })
-            .unwrap();
+            let (tier, checkpoint) = (tier.name.clone(), went_past.then_some(checkpoint));
+            self.repair(ResetTier { tier, checkpoint, now, ..Default::default() }).unwrap();
         }
-        if held.contains_key(&self.replica.name) || self.replica.applied > position {
-            self.replica.restore(&self.upstream, self.replica.applied.min(position));
-            let reset =
-                ResetTier { tier: self.replica.name.clone(), checkpoint: Some(position), now, ..Default::default() };
-            self.repair(reset).unwrap();
+        for n in 0..self.replicas.len() {
+            let replica = &mut self.replicas[n];
+            if held.contains_key(&replica.name) || replica.applied > position {
+                replica.restore(&self.upstream, replica.applied.min(position));
+                let tier = replica.name.clone();
+                self.repair(ResetTier { tier, checkpoint: Some(position), now, ..Default::default() }).unwrap();
+            }
         }
         // It would bring the void events back.
         self.backup = None;
         self.network.reached.insert("rewind");
+    }
+
+    /// The operator is slow to come, and meanwhile the consumers of the held tiers ask for new work.
+    fn keep_waiting(&mut self, held: &BTreeMap<Name, Position>) {
+        for _ in 0..self.network.rng.u8(..3) {
+            self.upstream.write(&mut self.network.rng, 0.0);
+            for _ in 0..20 {
+                self.step_a_producer();
+                for tier in self.tiers.iter_mut().filter(|tier| held.contains_key(&tier.name)) {
+                    let before = tier.site.target.progress.len();
+                    tier.step(&mut self.network, &mut self.upstream, 0.0);
+                    assert_eq!(tier.site.target.progress.len(), before, "a_held_tier_gets_nothing: {}", tier.name);
+                }
+            }
+        }
     }
 }

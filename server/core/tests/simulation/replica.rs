@@ -46,7 +46,8 @@ impl Replica {
         } else if network.rng.bool() && !self.is_paused {
             self.apply_next(network, upstream);
         } else if let Some(Err(error)) = self.guard_step(network, upstream) {
-            assert!(matches!(error, Error::Fenced { .. }), "a_sound_call_is_taken: {error}");
+            // A replica that was restored may be running an ALTER that is compacted.
+            assert!(matches!(error, Error::Fenced { .. } | Error::Compacted { .. }), "a_sound_call_is_taken: {error}");
             self.guard = Guard::default();
         }
     }
@@ -81,7 +82,7 @@ impl Replica {
         };
         let consumer = ConsumerId { tier: tier.clone(), name: Name::default(), epoch };
         if let Some(start) = guard.released.take() {
-            network.reached.extend(self.target.running.remove(&start).map(|_| "abort on a replica"));
+            network.reached.extend(self.target.abort(start, upstream).then_some("abort on a replica"));
             guard.done = Some(start);
             return None;
         }
@@ -92,10 +93,14 @@ impl Replica {
                 marked => Some(marked.map(drop)),
             };
         }
-        let keys = network.feed.list_pending_keys(&ListPendingKeys { tier, ..Default::default() }).unwrap().items;
+        let mut keys = network.feed.list_pending_keys(&ListPendingKeys { tier, ..Default::default() }).unwrap().items;
+        if network.rng.u8(..4) == 0 {
+            keys.extend(self.target.running.keys().copied().map(Key::AlterAbort));
+        }
         let check = CheckKeys { consumer, keys: keys.clone(), seen_through: self.applied, ..Default::default() };
         Some(network.call(check)?.map(|checked| {
             self.is_paused = false;
+            checked.decisions.iter().for_each(|decision| network.note_blockers(decision));
             let is_due = |decision: &Decision| matches!(decision.verdict, Verdict::Safe | Verdict::InDoubt);
             if let Some(&Key::AlterAbort(start)) = checked.decisions.iter().position(is_due).map(|n| &keys[n]) {
                 guard.released = Some(start);

@@ -55,6 +55,12 @@ impl Target {
         self.running.insert(event.position, table.clone());
     }
 
+    /// Returns whether it was running.
+    pub fn abort(&mut self, start: Position, upstream: &Upstream) -> bool {
+        assert!(upstream.is_dead(start) || upstream.was_wrongly_reported, "only_dead_alters_are_aborted: {start}");
+        self.running.remove(&start).is_some()
+    }
+
     pub fn assert_has_all_through(&self, upstream: &Upstream, checkpoint: Position) {
         let missing =
             upstream.between(Position(1), checkpoint).flat_map(work_in).find(|id| !self.progress.contains(id));

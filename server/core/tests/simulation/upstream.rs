@@ -67,6 +67,8 @@ pub struct Upstream {
     pub log: Vec<Event>,
     pub database: Database,
     pub open_alters: BTreeMap<Position, TableName>,
+    /// The coordinator may have heard of a crash that is not in the log.
+    pub was_wrongly_reported: bool,
     last_id: u64,
 }
 
@@ -82,6 +84,11 @@ impl Upstream {
     /// Both ends count, and may lie past the head.
     pub fn between(&self, first: Position, last: Position) -> impl Iterator<Item = &Event> {
         self.log.iter().take(last.0 as usize).skip(first.0.saturating_sub(1) as usize)
+    }
+
+    pub fn is_dead(&self, start: Position) -> bool {
+        let commits_it = |event: &Event| matches!(event.act, Some(Act::Ddl { commits, .. }) if commits == Some(start));
+        !self.open_alters.contains_key(&start) && !self.log.iter().any(commits_it)
     }
 
     /// Moves the clock on.

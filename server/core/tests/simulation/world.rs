@@ -9,6 +9,7 @@ use crate::{
     network::{Network, Records},
     producer::Producer,
     replica::Replica,
+    target::Target,
     tier::Tier,
     upstream::Upstream,
 };
@@ -16,6 +17,7 @@ use crate::{
 const STEPS_WITH_FAULTS: usize = 1_500;
 /// Far more than any sound run needs.
 const STEPS_TO_DRAIN: usize = 200_000;
+/// Of each mode.
 const MOST_TIERS: usize = 3;
 
 /// How often each fault happens. A seed turns some off, since a run with all of them reaches little.
@@ -40,7 +42,7 @@ pub struct World {
     producers: Vec<Producer>,
     zombie_producer: Option<Producer>,
     pub tiers: Vec<Tier>,
-    pub replica: Replica,
+    pub replicas: Vec<Replica>,
     pub backup: Option<Records>,
     pub was_restored: bool,
     rates: Rates,
@@ -89,7 +91,7 @@ impl World {
         (network.loss_rate, network.repeat_rate) = (loss_rate, repeat_rate);
 
         let mut world = Self {
-            replica: Replica::create("r", &mut network),
+            replicas: vec![Replica::create("r0", &mut network)],
             network,
             upstream: Upstream::default(),
             producers: shares.iter().map(|(name, share)| Producer::new(name, *share)).collect(),
@@ -109,13 +111,16 @@ impl World {
             0 => network.deliver_a_late_call(),
             1 => self.attend(),
             2..7 => self.step_a_producer(),
-            7..10 => self.replica.step(network, upstream, rates.agent_crash),
+            7..10 => {
+                let chosen = network.rng.usize(..self.replicas.len());
+                self.replicas[chosen].step(network, upstream, rates.agent_crash);
+            }
             _ => {
                 let chosen = network.rng.usize(..self.tiers.len());
                 self.tiers[chosen].step(network, upstream, rates.agent_crash);
             }
         }
-        let faults: [(f64, Fault); 8] = [
+        let faults: [(f64, Fault); 9] = [
             (self.rates.restart, |world| world.network.restart()),
             (self.rates.wrong_report, Self::report_a_crash_wrongly),
             (self.rates.compaction, Self::compact),
@@ -123,6 +128,7 @@ impl World {
             (self.rates.replica_restore, Self::restore_a_replica),
             (self.rates.lost_tail, Self::lose_a_tail),
             (if self.tiers.len() < MOST_TIERS { self.rates.new_tier } else { 0.0 }, Self::add_tier),
+            (if self.replicas.len() < MOST_TIERS { self.rates.new_tier } else { 0.0 }, Self::add_replica),
             (0.05, Self::judge_what_the_feed_says),
         ];
         for (rate, fault) in faults {
@@ -132,7 +138,7 @@ impl World {
         }
     }
 
-    fn step_a_producer(&mut self) {
+    pub fn step_a_producer(&mut self) {
         let Self { network, upstream, producers, zombie_producer, rates, .. } = self;
         if let Some(zombie) = zombie_producer.as_mut().filter(|zombie| !zombie.is_fenced && network.rng.bool()) {
             zombie.step(network, upstream);
@@ -174,20 +180,23 @@ impl World {
         for _ in 0..STEPS_TO_DRAIN / 100 {
             (0..100).for_each(|_| self.step());
             let (status, head) = (self.network.feed.status(), self.upstream.head());
-            let mut targets = self.tiers.iter().map(|tier| &tier.site.target).chain([&self.replica.target]);
             if status.tiers.iter().all(|tier| (tier.checkpoint, tier.owed_aborts) == (head, 0))
-                && targets.clone().all(|target| target.running.is_empty())
-                && self.replica.applied == head
+                && self.targets().all(|target| target.running.is_empty())
+                && self.replicas.iter().all(|replica| replica.applied == head)
             {
                 assert!(
-                    targets.all(|target| target.database == self.upstream.database),
+                    self.targets().all(|target| target.database == self.upstream.database),
                     "every_tier_equals_the_upstream"
                 );
                 return self.network.restart();
             }
         }
-        let running: Vec<_> = self.tiers.iter().map(|tier| &tier.site.target.running).collect();
-        let (status, on_replica) = (self.network.feed.status(), &self.replica.target.running);
-        panic!("every_tier_drains: head {}, running {running:?} and {on_replica:?}, {status:#?}", self.upstream.head());
+        let running: Vec<_> = self.targets().map(|target| &target.running).collect();
+        let (head, status) = (self.upstream.head(), self.network.feed.status());
+        panic!("every_tier_drains: head {head}, running {running:?}, {status:#?}");
+    }
+
+    fn targets(&self) -> impl Iterator<Item = &Target> {
+        self.tiers.iter().map(|tier| &tier.site.target).chain(self.replicas.iter().map(|replica| &replica.target))
     }
 }
