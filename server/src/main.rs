@@ -60,7 +60,7 @@ async fn run(config: &Config) -> Result<(), Box<dyn Error>> {
     let in_directory = |problem: store::Error| format!("the data directory {directory:?} {problem}");
 
     // sled answers some kinds of damage with a panic.
-    exit_on_panic(in_directory(store::Error::Damaged("sled gave up on it".into())));
+    exit_on_panic(in_directory(store::Error::Unreadable));
     let store = Store::open(directory).map_err(in_directory)?;
     let feeds = store.records.read(FeedCopies::load).and_then(FeedCopies::into_feeds).map_err(in_directory)?;
     exit_on_panic("stopping after an internal error; what was acknowledged is on disk, so start again".into());
@@ -93,6 +93,8 @@ async fn run(config: &Config) -> Result<(), Box<dyn Error>> {
 
 fn start_logging(config: &Config) {
     let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(&config.log)).with_writer(std::io::stderr);
+    // It would panic over a line that it cannot write, as on a full disk.
+    let logs = logs.log_internal_errors(false);
     match config.log_format {
         LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).with_target(false).init(),
         LogFormat::Json => logs.json().flatten_event(true).init(),

@@ -43,6 +43,10 @@ pub fn run(args: &Args, data_dir: &Path) -> Result<Vec<String>, Box<dyn Error>> 
         let prefix = key_prefix(name);
         feed.records_after(&[]).map(move |(key, value)| ([&prefix[..], &key].concat(), value))
     });
+    // sled panics if the disk fails as it is closed.
+    crate::exit_on_panic(format!(
+        "the data directory {data_dir:?} cannot be written; check its disk, and restore again"
+    ));
     Store::create(data_dir, records).map_err(|problem| format!("the data directory {data_dir:?} {problem}"))?;
     lines.push(format!(
         "Restored into {data_dir:?}. Feeds: {}. Stop the old coordinator, and start this one.",

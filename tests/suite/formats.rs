@@ -8,6 +8,7 @@ use std::{
     process::Command,
 };
 
+use ddlgate_client::Statement;
 use ddlgate_migrations::{Format, backup::Writer};
 use ddlgate_tests::*;
 use serde_json::Value;
@@ -61,6 +62,12 @@ async fn freeze(gate: &mut Gate, folder: &Path) {
     fs::create_dir(folder).expect("a format is frozen only once");
     fs::write(folder.join("backup"), writer.finish()).unwrap();
     gate.restore(&folder.join("backup")).await;
+    // These commits are only in the journal. The statement is large enough to be staged, and need not stay.
+    gate.run("feed create gone --dialect mysql");
+    let statement = Statement::new(format!("TRUNCATE /* {} */ d.t", " ".repeat(300_000)));
+    gate.client.join_producer("gone", "").await.unwrap().register_ddl(1, &statement).await.unwrap();
+    gate.client.repair("gone", "it was only staged").delete_feed().await.unwrap();
+    gate.run("tier create journaled --feed main --mode replica");
     gate.run(&format!("backup {}", folder.join("backup").display()));
     fs::write(folder.join("answers.json"), format!("{:#}\n", answers(gate))).unwrap();
     gate.server.kill();

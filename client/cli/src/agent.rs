@@ -98,6 +98,8 @@ pub async fn run(client: Client, args: Args, as_json: bool) -> ExitCode {
     // With a default level, a misspelt one cannot silence the error that ends the process.
     let filter = EnvFilter::new(format!("error,{}", args.log));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| storage::AboveBar);
+    // It would panic over a line that it cannot write, as on a full disk.
+    let logs = logs.log_internal_errors(false);
     if as_json || args.log_format == LogFormat::Json {
         logs.json().flatten_event(true).init();
     } else {

@@ -57,6 +57,8 @@ pub struct Args {
 
 pub async fn run(client: Client, args: Args, logs_json: bool) -> Result<ExitCode> {
     let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(&args.log)).with_writer(stderr);
+    // It would panic over a line that it cannot write, as on a full disk.
+    let logs = logs.log_internal_errors(false);
     if logs_json {
         logs.json().flatten_event(true).init();
     } else {

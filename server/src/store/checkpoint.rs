@@ -22,11 +22,14 @@ pub struct Records {
 struct Stored {
     database: Database,
     assembler: Assembler,
+    /// Groups were taken from the backlog and not stored, so a later checkpoint would pass over them.
+    has_failed: bool,
 }
 
 #[derive(Default)]
 struct Backlog {
     groups: Vec<Group>,
+    frames: u64,
     /// The last frame after which no change set was unfinished. A start must read all later ones again.
     finished_frames: u64,
     stored_frames: u64,
@@ -38,8 +41,8 @@ impl Records {
     /// Takes the groups that the journal held at the start, of which `frames` is the last.
     pub(super) fn recover(directory: Directory, database: Database, groups: Vec<Group>, frames: u64) -> Arc<Self> {
         Arc::new(Self {
-            stored: Mutex::new(Stored { database, assembler: Assembler::default() }),
-            backlog: Mutex::new(Backlog { groups, finished_frames: frames, ..Backlog::default() }),
+            stored: Mutex::new(Stored { database, assembler: Assembler::default(), has_failed: false }),
+            backlog: Mutex::new(Backlog { groups, frames, finished_frames: frames, ..Backlog::default() }),
             backlog_changed: Condvar::new(),
             directory,
         })
@@ -48,29 +51,36 @@ impl Records {
     /// Shows every change set that was written before, and no part of any other. While `read` runs, no checkpoint does.
     pub fn read<T>(&self, read: impl FnOnce(&Database) -> Result<T, Error>) -> Result<T, Error> {
         let mut stored = self.stored.lock().expect("a panic ends the process");
-        let Stored { database, assembler } = &mut *stored;
-        let (groups, frames) = {
+        let Stored { database, assembler, has_failed } = &mut *stored;
+        if std::mem::replace(has_failed, true) {
+            return Err(Error::after_failure());
+        }
+        let (groups, finished_frames, frames) = {
             let mut backlog = self.backlog();
-            (std::mem::take(&mut backlog.groups), backlog.finished_frames)
+            (std::mem::take(&mut backlog.groups), backlog.finished_frames, backlog.frames)
         };
         if !groups.is_empty() {
+            tracing::debug!("a checkpoint begins");
             let mut changes = ChangeSet::default();
             for group in groups {
                 changes.append(assembler.add(&group)?);
             }
-            database.store(&changes, frames)?;
-            self.directory.note_batches(database.batches)?;
+            database.store(&changes, finished_frames..=frames)?;
+            tracing::debug!("the checkpoint is done");
         }
-        self.backlog().stored_frames = frames;
+        *has_failed = false;
+        self.backlog().stored_frames = finished_frames;
         self.backlog_changed.notify_all();
         read(database)
     }
 
-    /// `finished_frames` is `None` while a change set is unfinished.
-    pub(super) fn add(&self, group: Group, finished_frames: Option<u64>) {
+    pub(super) fn add(&self, group: Group, leaves_unfinished: bool) {
         let mut backlog = self.backlog();
         backlog.groups.push(group);
-        backlog.finished_frames = finished_frames.unwrap_or(backlog.finished_frames);
+        backlog.frames += 1;
+        if !leaves_unfinished {
+            backlog.finished_frames = backlog.frames;
+        }
     }
 
     pub(super) fn holds(&self, frames: u64) -> bool {

@@ -17,6 +17,6 @@ impl Store {
             }
         }
         store.commit(&changes)?;
-        store.records.read(|_| Ok(store.records.directory.declare_filled()?))
+        store.records.read(|_| Ok(store.records.directory.declare_whole()?))
     }
 }

@@ -6,14 +6,25 @@
 //!
 //! A record's first chunk is under `r/` and its key, after a byte that says whether another follows. Further chunks are
 //! under `c/`, the key and their number.
+//!
+//! sled skips what is damaged in its log, and opens with the rest. So each batch also stores the sum of all entries'
+//! checksums, and a start adds them up again.
 
-use std::{collections::HashMap, fs::File};
+use std::{
+    collections::HashMap,
+    fs::{self, File, OpenOptions},
+    io,
+    ops::RangeInclusive,
+};
 
 use ddlgate_core::{Change, ChangeSet};
+use uuid::Uuid;
 
-use super::{Error, directory::Directory};
+use super::{Error, directory::Directory, watchdog::Watchdog};
 
-/// The size of one sled batch. It stays well below a segment, which sled may reuse between two syncs.
+pub const LOG_FILE: &str = "db";
+
+/// The size of one sled batch, which sled holds in memory until it is whole.
 const BATCH_BYTES: usize = 1 << 20;
 /// Cannot change once a directory exists.
 const SEGMENT_BYTES: usize = 4 << 20;
@@ -25,19 +36,27 @@ const ENTRY_OVERHEAD_BYTES: usize = 32;
 
 const FIRST_CHUNKS: &[u8] = b"r/";
 const FURTHER_CHUNKS: &[u8] = b"c/";
-/// The journal's last frame that is stored whole.
-const FRAMES_KEY: &[u8] = b"m/frames";
-/// Counts the batches, so that a database that went back in time shows.
-const BATCHES_KEY: &[u8] = b"m/batches";
+const SUMMARY_KEY: &[u8] = b"summary";
 
 pub struct Database {
     pub(super) db: sled::Db,
     /// Our own handle to sled's log, for the sync that sled leaves out.
     log_file: File,
-    /// The records that have more than one chunk, so that replacing one needs no read.
+    /// The records that have more than one chunk. A batch that was cut off can leave gaps among those.
     chunk_counts: HashMap<Vec<u8>, u32>,
+    pub(super) summary: Summary,
+    // After the database, which flushes as it is dropped.
+    watchdog: Watchdog,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Summary {
+    pub store: Uuid,
+    /// The journal's last frame that is stored whole.
     pub frames: u64,
-    pub batches: u64,
+    /// The last one of which anything may be stored.
+    pub frames_begun: u64,
+    checksum: u64,
 }
 
 #[derive(Default)]
@@ -47,22 +66,46 @@ struct Batch {
 }
 
 impl Database {
-    pub fn open(directory: &Directory) -> Result<Self, Error> {
-        let config = sled::Config::new().path(directory.path());
-        let db = config.segment_size(SEGMENT_BYTES).cache_capacity(CACHE_BYTES).open()?;
-        let mut chunk_counts = HashMap::new();
-        for entry_key in db.scan_prefix(FURTHER_CHUNKS).keys() {
-            let entry_key = entry_key?;
-            let (key, number) = entry_key[FURTHER_CHUNKS.len()..].split_last_chunk().ok_or_else(torn)?;
-            chunk_counts.insert(key.to_vec(), u32::from_be_bytes(*number).saturating_add(1));
+    pub(super) fn open(directory: &Directory) -> Result<Self, Error> {
+        remove_unfinished_snapshots(directory)?;
+        // Before sled writes anything, since a sync reports only the failures since its handle was opened.
+        let log_file =
+            OpenOptions::new().write(true).create(true).truncate(false).open(directory.path().join(LOG_FILE))?;
+        let config = sled::Config::new().path(directory.path()).segment_size(SEGMENT_BYTES).cache_capacity(CACHE_BYTES);
+        // That thread moves pages, and can reuse their old place before the new one is synced. Batches move them too.
+        let config = config.flush_every_ms(None);
+        let watchdog = Watchdog::start(config.clone())?;
+        let summary = Summary { store: Uuid::new_v4(), frames: 0, frames_begun: 0, checksum: 0 };
+        let mut database = Self { db: config.open()?, log_file, chunk_counts: HashMap::new(), summary, watchdog };
+        if !directory.is_new {
+            database.load_and_verify()?;
         }
-        let (frames, batches) = (read_number(&db, FRAMES_KEY)?, read_number(&db, BATCHES_KEY)?);
-        Ok(Self { log_file: File::open(directory.sled_log())?, db, chunk_counts, frames, batches })
+        Ok(database)
     }
 
-    /// Stores the last change of each key, and then that `frames` frames are stored. If it is cut off, it can be run
-    /// again on the same changes or on more.
-    pub fn store(&mut self, changes: &ChangeSet, frames: u64) -> Result<(), Error> {
+    fn load_and_verify(&mut self) -> Result<(), Error> {
+        let (mut entries, mut summary, mut sum) = (self.db.iter(), None, 0u64);
+        while let Some((entry_key, value)) = self.watchdog.limit(|| entries.next()).transpose()? {
+            if entry_key == SUMMARY_KEY {
+                summary = Summary::from_bytes(&value);
+                continue;
+            }
+            sum = sum.wrapping_add(checksum(&entry_key, Some(&value)));
+            if let Some((key, number)) = entry_key.strip_prefix(FURTHER_CHUNKS).and_then(<[u8]>::split_last_chunk) {
+                self.chunk_counts.insert(key.to_vec(), u32::from_be_bytes(*number).saturating_add(1));
+            }
+        }
+        self.summary = summary.ok_or_else(|| Error::Lost("sled's files hold nothing of ddlgate's".into()))?;
+        match sum == self.summary.checksum {
+            true => Ok(()),
+            false => Err(Error::Damaged("the records in sled's files do not match their checksum".into())),
+        }
+    }
+
+    /// Stores the last change of each key. Of `frames`, the first is then stored whole, and the others in part. If it
+    /// is cut off, it can be run again on the same changes or on more.
+    pub(super) fn store(&mut self, changes: &ChangeSet, frames: RangeInclusive<u64>) -> Result<(), Error> {
+        self.summary.frames_begun = *frames.end();
         let latest: HashMap<_, _> = changes.iter().map(|change| (change.key, change.value)).collect();
         let mut latest: Vec<_> = latest.into_iter().collect();
         latest.sort_unstable_by_key(|(key, _)| *key);
@@ -80,13 +123,17 @@ impl Database {
                 self.chunk_counts.insert(key.to_vec(), count);
             }
         }
-        batch.writes.insert(FRAMES_KEY, &frames.to_be_bytes());
-        self.commit(batch)?;
-        self.frames = frames;
-        Ok(())
+        self.summary.frames = *frames.start();
+        self.commit(batch)
     }
 
     fn write(&mut self, batch: &mut Batch, key: Vec<u8>, value: Option<Vec<u8>>) -> Result<(), Error> {
+        let old = self.db.get(&key)?;
+        if old.as_deref() == value.as_deref() {
+            return Ok(());
+        }
+        let (added, removed) = (checksum(&key, value.as_deref()), checksum(&key, old.as_deref()));
+        self.summary.checksum = self.summary.checksum.wrapping_add(added).wrapping_sub(removed);
         batch.bytes += key.len() + value.as_ref().map_or(0, Vec::len) + ENTRY_OVERHEAD_BYTES;
         match value {
             Some(value) => batch.writes.insert(key, value),
@@ -96,8 +143,7 @@ impl Database {
     }
 
     fn commit(&mut self, mut batch: Batch) -> Result<(), Error> {
-        self.batches += 1;
-        batch.writes.insert(BATCHES_KEY, &self.batches.to_be_bytes());
+        batch.writes.insert(SUMMARY_KEY, self.summary.to_bytes());
         self.db.apply_batch(batch.writes)?;
         self.db.flush()?;
         Ok(self.log_file.sync_data()?)
@@ -123,14 +169,25 @@ impl Database {
         Ok(())
     }
 
-    /// No key is the beginning of another.
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         let mut found = None;
         self.scan(key, |record| {
-            found = record.value.map(Vec::from);
+            found = record.value.filter(|_| record.key == key).map(Vec::from).or(found.take());
             Ok(())
         })?;
         Ok(found)
+    }
+}
+
+impl Summary {
+    fn to_bytes(self) -> Vec<u8> {
+        let fields = (self.store.as_bytes(), self.frames, self.frames_begun, self.checksum);
+        postcard::to_stdvec(&fields).expect("numbers can be encoded")
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (store, frames, frames_begun, checksum) = postcard::from_bytes(bytes).ok()?;
+        Some(Self { store: Uuid::from_bytes(store), frames, frames_begun, checksum })
     }
 }
 
@@ -142,7 +199,30 @@ fn torn() -> Error {
     Error::Damaged("a part of a record is missing".into())
 }
 
-fn read_number(db: &sled::Db, key: &[u8]) -> Result<u64, Error> {
-    let damaged = |_| Error::Damaged(format!("the entry {} is no number", key.escape_ascii()));
-    db.get(key)?.map_or(Ok(0), |value| value.as_ref().try_into().map(u64::from_be_bytes).map_err(damaged))
+fn checksum(key: &[u8], value: Option<&[u8]>) -> u64 {
+    let Some(value) = value else { return 0 };
+    let mut hasher = crc32fast::Hasher::new();
+    [&(key.len() as u64).to_le_bytes(), key, value].into_iter().for_each(|field| hasher.update(field));
+    hasher.finalize().into()
+}
+
+pub(super) fn is_sleds(name: &str) -> bool {
+    [LOG_FILE, "conf", "blobs"].contains(&name) || name.starts_with("snap.")
+}
+
+/// sled writes a snapshot at every start. It takes one that it never finished for its newest, and then gives up.
+///
+/// One that is whole stays: a power cut may have undone its renaming after sled had begun to rely on it.
+fn remove_unfinished_snapshots(directory: &Directory) -> io::Result<()> {
+    for path in directory.own_files()?.into_iter().filter(|path| path.extension() == Some("generating".as_ref())) {
+        let bytes = fs::read(&path)?;
+        // It ends with its length and its checksum.
+        let is_whole = bytes.split_last_chunk::<12>().is_some_and(|(snapshot, end)| {
+            !snapshot.is_empty() && end.ends_with(&crc32fast::hash(snapshot).to_le_bytes())
+        });
+        if !is_whole {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
 }

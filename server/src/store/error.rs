@@ -18,12 +18,24 @@ pub enum Error {
     Lost(String),
     #[error("is damaged: {0}; restore a backup, or remove the whole directory to begin anew")]
     Damaged(String),
+    #[error(
+        "is more than sled can read; if its disk has failed or stalled, mend that and start again; \
+         otherwise it is damaged, so restore a backup"
+    )]
+    Unreadable,
     #[error("already holds {0:?}, and a restore never overwrites anything; give --data-dir a new or empty directory")]
     NotEmpty(OsString),
     #[error("holds a restore that did not finish; run the restore again")]
     Unfilled,
-    #[error("cannot be read or written: {0}; check the path, its permissions and the free space")]
+    #[error("cannot be read or written: {0}; check the path, its permissions, the free space and the disk")]
     Io(#[from] io::Error),
+}
+
+impl Error {
+    /// A sync that follows a failed one can succeed without writing what that one lost.
+    pub(super) fn after_failure() -> Self {
+        io::Error::other("an earlier write failed").into()
+    }
 }
 
 impl From<sled::Error> for Error {

@@ -49,6 +49,11 @@ impl Group {
         self.0[0] & LAST == 0 && (was_unfinished || self.0[0] & FIRST != 0)
     }
 
+    /// Whether its part belongs to a change set that an earlier group began.
+    pub fn continues(&self) -> bool {
+        self.0[0] & FIRST == 0 && (self.0[0] != 0 || self.whole_and_part().is_some_and(|(_, part)| !part.is_empty()))
+    }
+
     fn whole_and_part(&self) -> Option<(&[u8], &[u8])> {
         let ([_, length @ ..], rest) = self.0.split_first_chunk::<{ Self::HEADER_BYTES }>()?;
         rest.split_at_checked(u32::from_le_bytes(*length) as usize)

@@ -1,25 +1,28 @@
 //! Two files that take turns in holding the groups that sled does not hold yet.
 //!
-//! A file begins with a random salt, and then come frames: a checksum, the length and the number of the frame, and a
-//! group. The checksum covers the salt, so nothing that an earlier turn left in the file can pass for a frame.
+//! A frame begins at a multiple of 32 bytes, with the store's id, the frame's number, a length and a checksum. Then
+//! comes a group. No client knows the id, so nothing else can pass for a frame, and a start finds each frame on its
+//! own: damage shows as a gap in the numbers, and not as the journal's end.
 
 use std::{
-    fs::{File, OpenOptions},
-    io::{self, Read},
+    fs::{self, File, OpenOptions},
+    io,
     os::unix::fs::FileExt,
     path::Path,
 };
 
-use super::{Error, Group};
+use uuid::Uuid;
+
+use super::{Error, Group, directory::Directory};
 
 pub const FILES: [&str; 2] = ["journal.0", "journal.1"];
 /// A file is filled with zeros ahead of its frames, so that a sync has no size or extent to commit.
 pub const TURN_BYTES: u64 = 4 << 20;
 const GROWTH_BYTES: u64 = 1 << 20;
-const SALT_BYTES: usize = 8;
-const HEADER_BYTES: usize = 16;
+const HEADER_BYTES: usize = 32;
 
 pub struct Journal {
+    store: Uuid,
     current: JournalFile,
     other: JournalFile,
     /// The number of the last frame. The first is 1.
@@ -31,30 +34,42 @@ pub struct Journal {
 struct JournalFile {
     file: File,
     allocated: u64,
-    /// Zero until the turn's first frame.
+    /// In this turn.
     written: u64,
-    salt: [u8; SALT_BYTES],
 }
 
 impl Journal {
-    /// Gives the groups after frame `stored`. They must be stored before anything is appended.
-    pub fn open(directory: &Path, stored: u64) -> Result<(Self, Vec<Group>), Error> {
+    /// The groups after frame `stored`.
+    pub fn read(directory: &Directory, store: Uuid, stored: u64) -> Result<Vec<Group>, Error> {
         let mut frames = Vec::new();
-        let [current, other] = FILES.map(|name| JournalFile::open(&directory.join(name), &mut frames));
-        let (current, other) = (current?, other?);
-        frames.retain(|(number, _)| *number > stored);
+        for name in FILES.iter().filter(|_| !directory.is_new) {
+            let bytes = fs::read(directory.path().join(name))?;
+            if (bytes.len() as u64) < TURN_BYTES {
+                return Err(Error::Lost(format!("the file {name:?} is cut short")));
+            }
+            let (rows, _) = bytes.as_chunks::<HEADER_BYTES>();
+            let starts = (0..).step_by(HEADER_BYTES).zip(rows).filter(|(_, row)| row.starts_with(store.as_bytes()));
+            frames.extend(starts.filter_map(|(start, _)| frame_after(stored, &bytes[start + size_of::<Uuid>()..])));
+        }
         frames.sort_by_key(|(number, _)| *number);
         if let Some((missing, _)) = (stored + 1..).zip(&frames).find(|(expected, (number, _))| expected != number) {
-            return Err(Error::Lost(format!("its journal lacks commit {missing}")));
+            return Err(Error::Lost(format!("it lacks commit {missing}, and has later ones")));
         }
-        let last = stored + frames.len() as u64;
-        let journal = Self { current, other, frames: last, frames_before_turn: last };
-        Ok((journal, frames.into_iter().map(|(_, group)| group).collect()))
+        Ok(frames.into_iter().map(|(_, group)| group).collect())
+    }
+
+    /// Overwrites both files from now on, so sled must hold all through `frames`.
+    pub fn begin(directory: &Path, store: Uuid, frames: u64) -> io::Result<Self> {
+        let [current, other] = FILES.map(|name| JournalFile::open(&directory.join(name)));
+        Ok(Self { store, current: current?, other: other?, frames, frames_before_turn: frames })
     }
 
     pub fn append(&mut self, group: &Group) -> io::Result<()> {
         self.frames += 1;
-        self.current.append(self.frames, group.as_bytes())
+        let (number, group) = (self.frames.to_le_bytes(), group.as_bytes());
+        let length = u32::try_from(group.len()).expect("a large change set goes in parts").to_le_bytes();
+        let checksum = checksum([&number, &length, group]).to_le_bytes();
+        self.current.append(&[self.store.as_bytes(), &number[..], &length, &checksum, group].concat())
     }
 
     /// Of this turn.
@@ -70,14 +85,14 @@ impl Journal {
 }
 
 impl JournalFile {
-    fn open(path: &Path, frames: &mut Vec<(u64, Group)>) -> io::Result<Self> {
-        let mut file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)?;
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes)?;
-        if let Some((salt, mut rest)) = bytes.split_first_chunk() {
-            frames.extend(std::iter::from_fn(|| take_frame(salt, &mut rest)));
+    fn open(path: &Path) -> io::Result<Self> {
+        let file = OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
+        let length = file.metadata()?.len();
+        // One large change set would otherwise cost its room for good, and its reading at every start.
+        if length > TURN_BYTES {
+            file.set_len(TURN_BYTES)?;
         }
-        let mut opened = Self { file, allocated: bytes.len() as u64, written: 0, salt: Default::default() };
+        let mut opened = Self { file, allocated: length.min(TURN_BYTES), written: 0 };
         opened.allocate(TURN_BYTES)?;
         Ok(opened)
     }
@@ -90,38 +105,28 @@ impl JournalFile {
         Ok(())
     }
 
-    fn append(&mut self, number: u64, group: &[u8]) -> io::Result<()> {
-        let mut bytes = Vec::with_capacity(SALT_BYTES + HEADER_BYTES + group.len());
-        if self.written == 0 {
-            self.salt = uuid::Uuid::new_v4().as_u64_pair().1.to_le_bytes();
-            bytes.extend(self.salt);
-        }
-        let length = u32::try_from(group.len()).expect("a large change set goes in parts").to_le_bytes();
-        let number = number.to_le_bytes();
-        for field in [&checksum([&self.salt, &length, &number, group]).to_le_bytes()[..], &length, &number, group] {
-            bytes.extend_from_slice(field);
-        }
-        let end = self.written + bytes.len() as u64;
+    fn append(&mut self, frame: &[u8]) -> io::Result<()> {
+        let end = self.written + frame.len().next_multiple_of(HEADER_BYTES) as u64;
         self.allocate(end)?;
-        self.file.write_all_at(&bytes, self.written)?;
+        self.file.write_all_at(frame, self.written)?;
         self.written = end;
         self.file.sync_data()
     }
 }
 
-fn take_frame(salt: &[u8; SALT_BYTES], bytes: &mut &[u8]) -> Option<(u64, Group)> {
-    let (expected, rest) = bytes.split_first_chunk()?;
+/// Takes what follows the store's id. `None` for a frame that is torn, or not after `stored`.
+fn frame_after(stored: u64, bytes: &[u8]) -> Option<(u64, Group)> {
+    let (number, rest) = bytes.split_first_chunk().filter(|(number, _)| u64::from_le_bytes(**number) > stored)?;
     let (length, rest) = rest.split_first_chunk()?;
-    let (number, rest) = rest.split_first_chunk()?;
-    let (group, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-    if checksum([salt, length, number, group]) != u32::from_le_bytes(*expected) {
+    let (expected, rest) = rest.split_first_chunk()?;
+    let group = rest.get(..u32::from_le_bytes(*length) as usize)?;
+    if checksum([number, length, group]) != u32::from_le_bytes(*expected) {
         return None;
     }
-    *bytes = rest;
     Some((u64::from_le_bytes(*number), Group::from_bytes(group.to_vec())?))
 }
 
-fn checksum(fields: [&[u8]; 4]) -> u32 {
+fn checksum(fields: [&[u8]; 3]) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
     fields.into_iter().for_each(|field| hasher.update(field));
     hasher.finalize()

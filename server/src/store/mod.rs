@@ -10,18 +10,26 @@ mod directory;
 mod error;
 mod group;
 mod journal;
+mod marker;
 #[cfg(test)]
 mod tests;
 mod upgrade;
 #[cfg(test)]
 mod upgrade_tests;
+mod watchdog;
 
 use std::{path::Path, sync::Arc};
 
 use ddlgate_core::ChangeSet;
 use ddlgate_migrations::Upgrades;
 
-use self::{checkpoint::Checkpointer, directory::Directory, journal::Journal};
+use self::{
+    checkpoint::Checkpointer,
+    database::Summary,
+    directory::Directory,
+    journal::Journal,
+    marker::{Marker, Noted},
+};
 pub use self::{
     checkpoint::Records,
     database::Database,
@@ -41,7 +49,9 @@ pub type Record = (Vec<u8>, Vec<u8>);
 
 pub struct Store {
     journal: Journal,
+    marker: Marker,
     is_staging: bool,
+    has_failed: bool,
     _checkpointer: Checkpointer,
     pub records: Arc<Records>,
 }
@@ -49,35 +59,66 @@ pub struct Store {
 impl Store {
     /// Opens or creates a data directory.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        Self::open_in(Directory::open(path)?, Upgrades::RELEASED)
+        Self::open_with(path, Upgrades::RELEASED)
+    }
+
+    fn open_with(path: &Path, upgrades: Upgrades) -> Result<Self, Error> {
+        tracing::debug!("opening the data directory");
+        let store = Self::open_in(Directory::open(path)?, upgrades)?;
+        if store.records.directory.is_new {
+            store.records.directory.declare_whole()?;
+        }
+        tracing::debug!("the data directory is open");
+        Ok(store)
     }
 
     fn open_in(directory: Directory, upgrades: Upgrades) -> Result<Self, Error> {
+        let noted = Marker::read(directory.path())?;
         let database = Database::open(&directory)?;
         upgrade::read_format(&database, upgrades)?;
-        let (journal, groups) = Journal::open(directory.path(), database.frames)?;
-        directory.ensure_nothing_lost(journal.frames, database.batches)?;
-        // A killed process may have written what it never synced, and no reply may show that before it is.
-        directory.sync_all()?;
-        let records = Records::recover(directory, database, groups, journal.frames);
+        let summary = database.summary;
+        let groups = Journal::read(&directory, summary.store, summary.frames)?;
+        let frames = summary.frames + groups.len() as u64;
+        ensure_nothing_lost(noted, summary, frames)?;
+        if noted.is_none() && !directory.is_new {
+            tracing::warn!("the file {:?} is gone, so nothing can show that the last commits are there", marker::FILE);
+        }
+
+        let records = Records::recover(directory, database, groups, frames);
         records.read(|_| Ok(()))?;
+        let journal = Journal::begin(records.directory.path(), summary.store, frames)?;
+        let marker = Marker::write(records.directory.path(), Noted { store: summary.store, commits: frames })?;
+        records.directory.sync_all()?;
         let _checkpointer = Checkpointer::start(records.clone())?;
-        let mut store = Self { journal, is_staging: false, _checkpointer, records };
+        let mut store = Self { journal, marker, is_staging: false, has_failed: false, _checkpointer, records };
         store.upgrade(upgrades)?;
         Ok(store)
     }
 
-    /// Returns once the group would survive a power cut. No key may be the beginning of another. After an error the
-    /// store must not be used again.
+    /// Returns once the group would survive a power cut. No key may be the beginning of another. After an error every
+    /// write fails.
     pub fn write(&mut self, group: Group) -> Result<(), Error> {
+        // On the disk it would fail every start.
+        assert!(self.is_staging || !group.continues(), "a part of a change set came without its first");
+        if std::mem::replace(&mut self.has_failed, true) {
+            return Err(Error::after_failure());
+        }
+        let was_staging = self.is_staging;
+        self.is_staging = group.leaves_unfinished(was_staging);
         // The parts of a change set stay in one file, which a start then reads from the first of them.
-        if !self.is_staging {
+        if !was_staging {
             self.turn_if_due();
         }
+        if self.is_staging && !was_staging {
+            tracing::debug!("staging a change set");
+        }
         self.journal.append(&group)?;
-        self.records.directory.note_commits(self.journal.frames)?;
-        self.is_staging = group.leaves_unfinished(self.is_staging);
-        self.records.add(group, (!self.is_staging).then_some(self.journal.frames));
+        if was_staging && !self.is_staging {
+            tracing::debug!("the change set is staged");
+        }
+        self.marker.note(self.journal.frames)?;
+        self.records.add(group, self.is_staging);
+        self.has_failed = false;
         Ok(())
     }
 
@@ -88,6 +129,7 @@ impl Store {
 
     /// Leaves the next start nothing to replay.
     pub fn close(self) -> Result<(), Error> {
+        self.marker.sync()?;
         self.records.read(|_| Ok(()))
     }
 
@@ -101,4 +143,13 @@ impl Store {
             self.records.begin_checkpoint();
         }
     }
+}
+
+/// sled's files may be older than they were, as long as the journal makes up for it.
+fn ensure_nothing_lost(noted: Option<Noted>, summary: Summary, frames: u64) -> Result<(), Error> {
+    if noted.is_some_and(|noted| noted.store != summary.store) {
+        return Err(Error::Damaged("its files come from different data directories".into()));
+    }
+    let held = noted.map_or(0, |noted| noted.commits).max(summary.frames_begun);
+    if frames < held { Err(Error::Lost(format!("it held {held} commits, and now holds {frames}"))) } else { Ok(()) }
 }

@@ -3,7 +3,7 @@ use std::{fs, time::Duration};
 use ddlgate_core::Change;
 use tempfile::TempDir;
 
-use super::{directory::MARKER, *};
+use super::*;
 
 type Edit = (Vec<u8>, Option<Vec<u8>>);
 
@@ -35,7 +35,7 @@ fn reopen(dir: &TempDir) -> Result<Store, Error> {
 /// sled's background threads can hold its lock for a moment after a store is dropped.
 pub(super) fn reopen_with(path: &Path, upgrades: Upgrades) -> Result<Store, Error> {
     for _ in 0..500 {
-        match Directory::open(path).and_then(|directory| Store::open_in(directory, upgrades)) {
+        match Store::open_with(path, upgrades) {
             Err(Error::InUse) => std::thread::sleep(Duration::from_millis(10)),
             result => return result,
         }
@@ -109,43 +109,104 @@ fn a_staged_change_set_counts_only_with_its_last_part() {
 }
 
 #[test]
-fn a_record_with_a_missing_chunk_is_refused() {
-    for number in 1..3u32 {
-        let (dir, store) = store_with(&[put("a", 40_000)]);
+fn an_entry_that_sled_has_lost_changed_or_kept_is_refused() {
+    let edits: [(&[u8], Option<&[u8]>); 4] =
+        [(b"c/a\0\0\0\x01", None), (b"r/b", None), (b"r/b", Some(b"\0old")), (b"r/deleted", Some(b"\0"))];
+    for (key, value) in edits {
+        let (dir, store) = store_with(&[put("a", 40_000), put("b", 5)]);
         let db = store.records.read(|database| Ok(database.db.clone())).unwrap();
-        db.remove([b"c/a", &number.to_be_bytes()[..]].concat()).unwrap().unwrap();
-        db.flush().unwrap();
+        db.fetch_and_update(key, |_| value).unwrap();
         drop((db, store));
-        assert!(refusal(&dir).contains("a part of a record is missing"));
+        assert!(refusal(&dir).contains("do not match their checksum"));
     }
 }
 
 #[test]
-fn a_journal_or_a_database_that_went_back_in_time_is_refused() {
-    for (file, message) in [(journal::FILES[0], "it held 3 commits, and now holds 2"), ("db", "batches in sled")] {
-        let (dir, mut store) = store_with(&[put("a", 5)]);
-        let older = fs::read(dir.path().join(file)).unwrap();
-        store.commit(&set(&[put("b", 5)])).unwrap();
-        if file == "db" {
-            store.close().unwrap()
-        } else {
-            drop(store)
-        }
-        fs::write(dir.path().join(file), older).unwrap();
-        assert!(refusal(&dir).contains(message), "{file}");
+fn a_journal_that_went_back_in_time_is_refused() {
+    let (dir, mut store) = store_with(&[put("a", 5)]);
+    let file = dir.path().join(journal::FILES[0]);
+    let older = fs::read(&file).unwrap();
+    store.commit(&set(&[put("b", 5)])).unwrap();
+    drop(store);
+    fs::write(file, older).unwrap();
+    assert!(refusal(&dir).contains("it held 3 commits, and now holds 2"));
+}
+
+#[test]
+fn the_journal_makes_up_for_a_database_that_went_back_in_time_or_it_is_refused() {
+    let (dir, mut store) = store_with(&[put("a", 5)]);
+    let file = dir.path().join(database::LOG_FILE);
+    let older = fs::read(&file).unwrap();
+    store.commit(&set(&[put("b", 5)])).unwrap();
+    store.close().unwrap();
+    fs::write(&file, &older).unwrap();
+    assert_holds(&dir, &[put("a", 5), put("b", 5)]);
+
+    reopen(&dir).unwrap().commit(&set(&[put("c", 500)])).unwrap();
+    fs::write(&file, &older).unwrap();
+    assert!(refusal(&dir).contains("has lost its contents"));
+}
+
+/// After a power cut the marker is behind, and cannot say where the journal ended.
+#[test]
+fn damage_in_the_journal_does_not_pass_for_its_end() {
+    let (dir, mut store) = store_with(&[]);
+    let (file, marker) = (dir.path().join(journal::FILES[0]), dir.path().join(marker::FILE));
+    let (behind, start) = (fs::read(&marker).unwrap(), store.journal.written_bytes() as usize);
+    store.commit(&set(&[put("a", 5)])).unwrap();
+    store.commit(&set(&[put("b", 5)])).unwrap();
+    drop(store);
+    fs::write(marker, behind).unwrap();
+    let sound = fs::read(&file).unwrap();
+    // The id, the number, the length, the checksum and the group.
+    for at in [0, 16, 23, 24, 27, 28, 40] {
+        let mut damaged = sound.clone();
+        damaged[start + at] ^= 2;
+        fs::write(&file, damaged).unwrap();
+        assert!(refusal(&dir).contains("it lacks commit 2"), "{at}");
     }
+    fs::write(&file, sound).unwrap();
+    assert_holds(&dir, &[put("a", 5), put("b", 5)]);
+}
+
+#[test]
+fn a_marker_from_another_directory_is_refused() {
+    let ((dir, store), (other, _)) = (store_with(&[put("a", 5)]), store_with(&[]));
+    drop(store);
+    fs::copy(other.path().join(marker::FILE), dir.path().join(marker::FILE)).unwrap();
+    assert!(refusal(&dir).contains("come from different data directories"));
+}
+
+#[test]
+fn a_snapshot_that_sled_did_not_finish_is_no_damage() {
+    for bytes in [0, 5, 100] {
+        let (dir, store) = store_with(&[put("a", 5)]);
+        drop(store);
+        fs::write(dir.path().join("snap.00000000000FFFFF.generating"), vec![0; bytes]).unwrap();
+        assert_holds(&dir, &[put("a", 5)]);
+    }
+}
+
+#[test]
+fn after_a_checkpoint_that_failed_no_later_one_passes_over_its_groups() {
+    let (dir, mut store) = store_with(&[put("a", 5)]);
+    store.records.add(Group::from_bytes(vec![0, 1, 0, 0, 0, 0]).unwrap(), false);
+    assert!(contents(&store).is_err());
+    store.commit(&set(&[put("b", 5)])).unwrap();
+    assert!(store.close().is_err());
+    assert_holds(&dir, &[put("a", 5), put("b", 5)]);
 }
 
 #[test]
 fn a_lost_marker_is_written_again_but_cannot_hide_a_newer_format() {
     let (dir, store) = store_with(&[put("a", 5)]);
     drop(store);
-    fs::remove_file(dir.path().join(MARKER)).unwrap();
+    fs::remove_file(dir.path().join(marker::FILE)).unwrap();
     assert_holds(&dir, &[put("a", 5)]);
 
     let mut store = reopen(&dir).unwrap();
     store.commit(&set(&[(upgrade::FORMAT_KEY.into(), Some(2u32.to_be_bytes().into()))])).unwrap();
     store.close().unwrap();
-    fs::remove_file(dir.path().join(MARKER)).unwrap();
+    fs::remove_file(dir.path().join(marker::FILE)).unwrap();
     assert!(refusal(&dir).contains("newer release"));
 }

@@ -15,7 +15,9 @@ impl Store {
             Some(format) => {
                 tracing::info!(from = %format, to = %upgrades.newest(), "upgrading the data directory");
                 let records = self.records.read(feeds_records)?;
-                upgrades.run(format, records, |stage| self.commit_stage(stage)).map(drop)
+                upgrades.run(format, records, |stage| self.commit_stage(stage))?;
+                tracing::info!("the data directory is upgraded");
+                Ok(())
             }
         }
     }
