@@ -57,24 +57,30 @@ impl Chain {
 
     /// Begins [`ALTER`] and holds it up on the primary. The result says whether it succeeded in the end.
     pub async fn pause_alter(&mut self, window: Window) -> JoinHandle<bool> {
+        self.pause_alter_of("d.t", ALTER, window).await
+    }
+
+    /// The same with any ALTER of a table that has a row with the `id` 2.
+    pub async fn pause_alter_of(&mut self, table: &str, sql: &str, window: Window) -> JoinHandle<bool> {
         let primary = &self.primary;
         let read = async |mut session: Conn| {
-            session.query_drop("BEGIN; SELECT * FROM d.t").await.unwrap();
+            session.query_drop(format!("BEGIN; SELECT * FROM {table}")).await.unwrap();
             session
         };
         let alter;
         match window {
             Window::Copy => {
                 // A prepared XA transaction whose session is gone keeps its row lock, but no metadata lock.
-                primary.run("SET sql_log_bin = 0; XA START 'x'; UPDATE d.t SET v = 0 WHERE id = 2; XA END 'x'; XA PREPARE 'x'").await;
+                let lock_row = format!("XA START 'x'; DELETE FROM {table} WHERE id = 2; XA END 'x'; XA PREPARE 'x'");
+                primary.run(&format!("SET sql_log_bin = 0; {lock_row}")).await;
                 self.holds_row_lock = true;
-                alter = primary.spawn(&format!("SET innodb_lock_wait_timeout = 600; {ALTER}, ALGORITHM=COPY")).await;
+                alter = primary.spawn(&format!("SET innodb_lock_wait_timeout = 600; {sql}, ALGORITHM=COPY")).await;
                 primary.until_threads(1, "state = 'copy to tmp table'").await;
             }
             Window::Online => {
                 // The second reader queues behind the ALTER, gets in as the rebuild begins, and denies it its last lock.
                 let first = read(primary.connect().await).await;
-                alter = primary.spawn(&format!("{ALTER}, FORCE, ALGORITHM=INPLACE")).await;
+                alter = primary.spawn(&format!("{sql}, FORCE, ALGORITHM=INPLACE")).await;
                 primary.until_threads(1, LOCK_WAIT).await;
                 let end_first = async {
                     primary.until_threads(2, LOCK_WAIT).await;
@@ -85,7 +91,7 @@ impl Chain {
             }
             Window::Recovered => {
                 self.readers.push(read(primary.connect().await).await);
-                alter = primary.spawn(&format!("{ALTER}, ALGORITHM=COPY")).await;
+                alter = primary.spawn(&format!("{sql}, ALGORITHM=COPY")).await;
                 primary.until_threads(1, LOCK_WAIT).await;
             }
         }

@@ -15,8 +15,9 @@ pub struct MariaDb {
     pub port: u16,
     /// The `TZ` of its next start.
     pub time_zone: String,
+    /// Of its next start.
+    pub flags: Vec<String>,
     process: Option<Process>,
-    flags: Vec<String>,
     folder: TempDir,
     pub flavor: Flavor,
 }

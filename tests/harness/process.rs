@@ -73,8 +73,16 @@ pub struct Process {
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
         let log = NamedTempFile::new().unwrap();
-        let output = || log.as_file().try_clone().unwrap();
-        let child = command.stdin(Stdio::null()).stdout(output()).stderr(output()).spawn().unwrap();
+        Self::spawn_with(command.stdout(log.as_file().try_clone().unwrap()), log)
+    }
+
+    /// Its standard output goes to a file, and not into its log.
+    pub fn spawn_into(command: &mut Command, output: fs::File) -> Self {
+        Self::spawn_with(command.stdout(output), NamedTempFile::new().unwrap())
+    }
+
+    fn spawn_with(command: &mut Command, log: NamedTempFile) -> Self {
+        let child = command.stdin(Stdio::null()).stderr(log.as_file().try_clone().unwrap()).spawn().unwrap();
         Self { child, name: format!("{command:?}"), log }
     }
 

@@ -32,6 +32,7 @@ mod repair;
 mod schemas;
 mod serving;
 mod sessions;
+mod soak;
 mod storage;
 mod tail;
 mod tls;

@@ -147,7 +147,9 @@ impl Consumer {
     }
 
     fn ask_about_pending(&mut self, network: &mut Network) {
-        let list = ListPendingKeys { tier: self.id.tier.clone(), consumer: self.id.name.clone(), ..Default::default() };
+        // Judging the whole backlog is most of a run's time, and so it is seldom asked for.
+        let paging = Paging { size: if network.rng.u8(..12) == 0 { 0 } else { 3 }, after: None };
+        let list = ListPendingKeys { tier: self.id.tier.clone(), consumer: self.id.name.clone(), paging };
         let mut keys = network.feed.list_pending_keys(&list).unwrap().items;
         network.rng.shuffle(&mut keys);
         if let Some(decisions) = self.check(network, keys.clone(), Position::ZERO) {
