@@ -9,12 +9,13 @@ use std::{
 };
 
 use ddlgate_proto::v1::{
-    admin_service_client::AdminServiceClient, consumer_service_client::ConsumerServiceClient,
-    lock_service_client::LockServiceClient, producer_service_client::ProducerServiceClient,
-    query_service_client::QueryServiceClient, repair_service_client::RepairServiceClient,
+    admin_service_client::AdminServiceClient, cluster_service_client::ClusterServiceClient,
+    consumer_service_client::ConsumerServiceClient, lock_service_client::LockServiceClient,
+    producer_service_client::ProducerServiceClient, query_service_client::QueryServiceClient,
+    repair_service_client::RepairServiceClient,
 };
 use tokio::time::{Instant, sleep, timeout};
-use tonic::{Response, Status, service::interceptor::InterceptedService};
+use tonic::{Response, Status, service::interceptor::InterceptedService, transport::Endpoint};
 
 use crate::{Credentials, Error, Reason, Result, credentials::Bearer, endpoint::channel};
 
@@ -23,6 +24,10 @@ const FIRST_PAUSE: Duration = Duration::from_millis(20);
 /// Short, because a chain stays stuck for as long as its agents have not noticed that the coordinator is back.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// Pings find a dead peer long before a call's timeout does.
+const KEEPALIVE: Duration = Duration::from_secs(5);
+/// With other nodes to turn to, giving up on one too early costs little.
+const KEEPALIVE_WITH_A_CHOICE: Duration = Duration::from_secs(1);
 const WARN_EVERY: Duration = Duration::from_secs(30);
 /// Above the largest reply that the coordinator's limits allow.
 const REPLY_BYTES: usize = 256 << 20;
@@ -44,6 +49,10 @@ pub(crate) struct Services(Channel);
 impl Services {
     pub fn admin(self) -> AdminServiceClient<Channel> {
         AdminServiceClient::new(self.0)
+    }
+
+    pub fn cluster(self) -> ClusterServiceClient<Channel> {
+        ClusterServiceClient::new(self.0)
     }
 
     pub fn repair(self) -> RepairServiceClient<Channel> {
@@ -81,8 +90,12 @@ pub(crate) use call;
 impl Connection {
     pub fn new(endpoints: impl Iterator<Item = String>, credentials: &Credentials) -> Result<Self> {
         let bearer = Bearer::new(credentials.token.as_ref())?;
-        let services = |text: &str| Ok(Services(Channel::new(channel(text, credentials)?, bearer.clone())));
-        let endpoints = endpoints.map(|text| services(&text).map(|to| (text, to))).collect::<Result<Arc<_>>>()?;
+        let endpoints: Vec<String> = endpoints.collect();
+        let keepalive = if endpoints.len() > 1 { KEEPALIVE_WITH_A_CHOICE } else { KEEPALIVE };
+        let tune = |endpoint: Endpoint| endpoint.http2_keep_alive_interval(keepalive).keep_alive_timeout(2 * keepalive);
+        let services = |text: &str| Ok(Services(Channel::new(channel(text, credentials, tune)?, bearer.clone())));
+        let endpoints =
+            endpoints.into_iter().map(|text| services(&text).map(|to| (text, to))).collect::<Result<Arc<_>>>()?;
         if <[_]>::is_empty(&endpoints) {
             return Err(Error::InvalidEndpoint(String::new()));
         }
@@ -129,6 +142,11 @@ impl Connection {
             }
             outage.pause(&error).await;
         }
+    }
+
+    /// A stream's failure says nothing of which node is still there, but the next one is the better guess.
+    pub fn try_another_endpoint(&self) {
+        self.current.fetch_add(1, Ordering::Relaxed);
     }
 
     /// For a stream that broke.

@@ -70,7 +70,7 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
 
 /// Puts the token on each call.
 #[derive(Debug, Clone)]
-pub(crate) struct Bearer(Option<Arc<(Token, RwLock<AsciiMetadataValue>)>>);
+pub struct Bearer(Option<Arc<(Token, RwLock<AsciiMetadataValue>)>>);
 
 impl Bearer {
     pub fn new(token: Option<&Token>) -> Result<Self> {

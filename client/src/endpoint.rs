@@ -7,10 +7,8 @@ use tonic::transport::{Channel, Endpoint};
 use crate::{Credentials, Error, Result, tls::Connector};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// Pings find a dead peer long before a call's timeout does.
-const KEEPALIVE: Duration = Duration::from_secs(5);
 
-pub(crate) fn channel(text: &str, credentials: &Credentials) -> Result<Channel> {
+pub fn channel(text: &str, credentials: &Credentials, tune: impl FnOnce(Endpoint) -> Endpoint) -> Result<Channel> {
     let (scheme, address) = text.split_once("://").unwrap_or(("", text));
     let address = address.trim_end_matches('/');
     let is_well_formed = |endpoint: &Endpoint| {
@@ -21,10 +19,7 @@ pub(crate) fn channel(text: &str, credentials: &Credentials) -> Result<Channel> 
         // A database URL given by mistake holds a password.
         return Err(Error::InvalidEndpoint(text.rsplit('@').next().unwrap_or_default().into()));
     };
-    let endpoint = endpoint
-        .connect_timeout(CONNECT_TIMEOUT)
-        .http2_keep_alive_interval(KEEPALIVE)
-        .keep_alive_timeout(2 * KEEPALIVE);
+    let endpoint = tune(endpoint.connect_timeout(CONNECT_TIMEOUT));
     let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
     let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
     match (scheme, credentials.implies_tls()) {

@@ -70,7 +70,7 @@ impl Error {
         let reason = info.as_ref().and_then(|info| Reason::from_wire(&info.reason));
         match (reason, status.code()) {
             // A connection that breaks in mid-call shows as any of the last four codes.
-            (Some(Reason::Overloaded | Reason::Stopping), _)
+            (Some(Reason::Overloaded | Reason::Stopping | Reason::NoLeader), _)
             | (None, Code::Unavailable | Code::Unknown | Code::Cancelled | Code::DeadlineExceeded | Code::Internal) => {
                 Self::Unavailable { endpoint: endpoint.into(), cause: root_cause(status) }
             }

@@ -10,6 +10,7 @@
 
 mod backup;
 mod client;
+mod cluster;
 mod connection;
 mod consumer;
 mod credentials;
@@ -47,6 +48,12 @@ pub use repair::{PendingWork, Repair, RewindPoint};
 pub use statement::Statement;
 pub use task::{Action, Task};
 pub use watch::{TierState, Watch};
+
+/// How the nodes of a cluster reach each other. It is no part of the library's API.
+#[doc(hidden)]
+pub mod transport {
+    pub use crate::{credentials::Bearer, endpoint::channel};
+}
 
 /// Where a coordinator listens unless it is told otherwise.
 pub const DEFAULT_ENDPOINT: &str = "127.0.0.1:7450";

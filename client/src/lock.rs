@@ -1,9 +1,16 @@
 //! Locks for DDL that has not run yet.
 
+use std::time::Duration;
+
 use ddlgate_proto::v1::{self as proto, lock_ddl_response::Kind};
+use tokio::{sync::watch, task::JoinSet, time::timeout};
 use tonic::Streaming;
 
 use crate::{Client, Error, Result, Statement, Table, connection::call};
+
+/// With the 15 s that keepalive may take to notice a broken stream, it stays below the 25 s for which the coordinator
+/// keeps the lock. So a holder has given up before anyone else is granted it.
+const RESUME_WITHIN: Duration = Duration::from_secs(6);
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -29,7 +36,10 @@ pub struct DdlLock {
     client: Client,
     finish: proto::FinishDdlRequest,
     grant: proto::LockGranted,
-    stream: Streaming<proto::LockDdlResponse>,
+    /// Whether its stream is whole. It is closed once the lock is lost.
+    is_attached: watch::Receiver<bool>,
+    /// The task that owns the stream, and ends with this.
+    _holder: JoinSet<()>,
 }
 
 impl Client {
@@ -51,6 +61,7 @@ impl Client {
             request_id: request_id.clone(),
             holder: holder.clone(),
             attempt,
+            resume: false,
         };
         loop {
             let mut stream = call!(self.connection, lock.lock_ddl, request.clone()).await?;
@@ -58,9 +69,11 @@ impl Client {
                 match stream.message().await.map(|news| news.map(|news| news.kind)) {
                     Ok(Some(Some(Kind::Queued(queued)))) => on_wait(&queued),
                     Ok(Some(Some(Kind::Granted(grant)))) => {
-                        let finish =
-                            proto::FinishDdlRequest { feed, request_id: request.request_id, attempt, ran: false };
-                        return Ok(Some(DdlLock { client: self.clone(), finish, grant, stream }));
+                        let request_id = request.request_id.clone();
+                        let finish = proto::FinishDdlRequest { feed, request_id, attempt, ran: false };
+                        let ((attached, is_attached), mut _holder) = (watch::channel(true), JoinSet::new());
+                        _holder.spawn(self.clone().hold(request, stream, attached));
+                        return Ok(Some(DdlLock { client: self.clone(), finish, grant, is_attached, _holder }));
                     }
                     Ok(Some(Some(Kind::Done(_)))) => return Ok(None),
                     Ok(Some(_)) => {}
@@ -68,6 +81,34 @@ impl Client {
                     Err(status) => break self.connection.pause_after_broken_stream(&status).await?,
                 }
             }
+        }
+    }
+
+    /// Ends when the lock is lost.
+    async fn hold(
+        self,
+        request: proto::LockDdlRequest,
+        mut stream: Streaming<proto::LockDdlResponse>,
+        attached: watch::Sender<bool>,
+    ) {
+        let request = proto::LockDdlRequest { resume: true, ..request };
+        let connection = self.with_patience(RESUME_WITHIN).connection;
+        loop {
+            while let Ok(Some(_)) = stream.message().await {}
+            attached.send_replace(false);
+            let resume = async {
+                loop {
+                    let mut stream = call!(connection, lock.lock_ddl, request.clone()).await.ok()?;
+                    match stream.message().await {
+                        Ok(news) => return matches!(news?.kind?, Kind::Granted(_)).then_some(stream),
+                        Err(status) => connection.pause_after_broken_stream(&status).await.ok()?,
+                    }
+                }
+            };
+            connection.try_another_endpoint();
+            let Ok(Some(resumed)) = timeout(RESUME_WITHIN, resume).await else { return };
+            stream = resumed;
+            attached.send_replace(true);
         }
     }
 
@@ -83,13 +124,15 @@ impl DdlLock {
         &self.grant
     }
 
-    /// Ends when the connection to the coordinator does. Someone else may hold the lock from then on.
+    /// Ends if the stream has broken and the lock could not be resumed. Someone else may hold it from then on.
     pub async fn lost(&mut self) {
-        while let Ok(Some(_)) = self.stream.message().await {}
+        while self.is_attached.changed().await.is_ok() {}
     }
 
     /// Records that the statement ran, or that it certainly did not, and then releases the lock.
-    pub async fn finish(self, ran: bool) -> Result<()> {
+    pub async fn finish(mut self, ran: bool) -> Result<()> {
+        // Only a whole stream can release the lock before the coordinator gives up on it.
+        let _ = self.is_attached.wait_for(|is_attached| *is_attached).await;
         if !self.finish.request_id.is_empty() {
             call!(self.client.connection, lock.finish_ddl, proto::FinishDdlRequest { ran, ..self.finish }).await?;
         }

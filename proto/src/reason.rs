@@ -69,6 +69,10 @@ reasons! {
     NotStable = "NOT_STABLE", FailedPrecondition;
     /// The table's columns at this position cannot be derived.
     SchemaUnknown = "SCHEMA_UNKNOWN", FailedPrecondition;
+    /// The lock that was to be resumed is no longer held.
+    LockLost = "LOCK_LOST", FailedPrecondition;
+    /// The cluster cannot take this change of its nodes as it is now, or the coordinator is in no cluster.
+    ClusterUnchanged = "CLUSTER_UNCHANGED", FailedPrecondition;
     /// The call lacks TLS, a client certificate or a token, or its token is unknown.
     NoCredentials = "NO_CREDENTIALS", Unauthenticated;
     /// The token's roles, feeds or tiers do not cover the call.
@@ -81,6 +85,8 @@ reasons! {
     Overloaded = "OVERLOADED", ResourceExhausted;
     /// The coordinator is shutting down. Try again later.
     Stopping = "STOPPING", Unavailable;
+    /// The cluster has no leader with a majority, or has just changed it. The call may have taken effect. Try again.
+    NoLeader = "NO_LEADER", Unavailable;
 }
 
 impl fmt::Display for Reason {

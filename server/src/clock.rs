@@ -12,3 +12,9 @@ pub fn now() -> Timestamp {
 pub fn new_incarnation() -> Name {
     uuid::Uuid::new_v4().to_string().into()
 }
+
+pub fn random_number() -> u64 {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    // Each half has a few bits that are fixed.
+    high ^ low
+}

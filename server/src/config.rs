@@ -1,11 +1,11 @@
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use bytesize::ByteSize;
 use clap::{Parser, ValueEnum, value_parser};
 use ddlgate_core::limits;
 use tracing_subscriber::{EnvFilter, filter::ParseError};
 
-use crate::{access, tools::Tool};
+use crate::{access, admission::Admission, cluster, coordinator::Setup, tools::Tool};
 
 /// The ddlgate coordinator: it orders schema changes for replication and CDC pipelines.
 #[derive(Debug, Parser)]
@@ -62,8 +62,22 @@ pub struct Config {
     #[command(flatten)]
     pub access: access::Args,
 
+    #[command(flatten)]
+    pub cluster: cluster::Args,
+
     #[command(subcommand)]
     pub tool: Option<Tool>,
+}
+
+impl Config {
+    pub fn setup(&self) -> Setup {
+        Setup {
+            admission: Arc::new(Admission::new(self.max_calls, self.max_waits, self.max_watches)),
+            quota_bytes: self.quota.as_u64(),
+            retention: self.retention.0,
+            is_monitored: self.http_listen.is_some(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -81,8 +95,9 @@ fn retention(text: &str) -> Result<Retention, humantime::DurationError> {
 }
 
 fn log_filter(text: &str) -> Result<String, ParseError> {
-    // With a default level, a misspelt one cannot silence the error that ends the process.
-    let filter = format!("error,{text}");
+    // With a default level, a misspelt one cannot silence the error that ends the process. openraft logs an
+    // error for each heartbeat to a node that is down.
+    let filter = format!("error,openraft=off,{text}");
     EnvFilter::try_new(&filter).map(|_| filter)
 }
 

@@ -15,11 +15,12 @@ use std::{
 };
 
 use ddlgate_core::{
-    Agent, AuditEntry, CheckKeys, Checked, Command, CreateFeed, Error, Feed, FeedSettings, Fullness, Name, Outcome,
-    Page, Paging, validate,
+    Agent, AuditEntry, ChangeSet, CheckKeys, Checked, Command, CreateFeed, Error, Feed, FeedSettings, Fullness, Name,
+    Outcome, Page, Paging, validate,
 };
 use tokio::{
-    sync::{Mutex, watch},
+    sync::{Mutex, Semaphore, SemaphorePermit, watch},
+    task::block_in_place,
     time::{Instant, sleep_until},
 };
 
@@ -30,9 +31,9 @@ pub use self::{
 use self::{backup::Followers, keys::in_feed};
 use crate::{
     admission::Admission,
-    commit::{CommitLog, Ticket},
+    commit::{Abandoned, CommitLog, Ticket},
     locks::Locks,
-    monitor::Monitor,
+    monitor::{self, Monitor},
     waiters::Waiters,
     watch::{Subscription, Watchers},
 };
@@ -46,16 +47,41 @@ pub enum Refusal {
     Overloaded(&'static str),
     #[error("the coordinator is stopping; repeat the call once it is back")]
     Stopping,
+    #[error(
+        "the cluster has no leader with a majority, or has just changed it; repeat the call, and if this lasts, see \
+         `ddlgate cluster status`"
+    )]
+    NoLeader,
+    #[error("the lock is not held with this attempt any more, and another may hold it; ask for it anew")]
+    LockLost,
+    #[error("{0}")]
+    ClusterUnchanged(String),
+}
+
+impl From<Abandoned> for Refusal {
+    fn from(_: Abandoned) -> Self {
+        Self::NoLeader
+    }
+}
+
+/// What every coordinator of a process has. A node makes a new one each time that it becomes the leader.
+#[derive(Clone)]
+pub struct Setup {
+    pub admission: Arc<Admission>,
+    pub quota_bytes: u64,
+    /// `None`: for ever.
+    pub retention: Option<Duration>,
+    /// Whether anyone can see who has called. If not, calls are spared the noting.
+    pub is_monitored: bool,
 }
 
 pub struct Coordinator {
     feeds: RwLock<BTreeMap<Name, Arc<Slot>>>,
     pub log: Arc<CommitLog>,
-    /// Whether anyone can see who has called. If not, calls are spared the noting.
     is_monitored: bool,
-    pub admission: Admission,
+    pub admission: Arc<Admission>,
     stopping: watch::Sender<bool>,
-    pub quota_bytes: u64,
+    quota_bytes: u64,
     stored_bytes: AtomicU64,
 }
 
@@ -63,6 +89,7 @@ struct Slot {
     name: Name,
     /// Asynchronous, so that calls queued behind a long command hold no thread that another feed needs.
     live: Mutex<LiveFeed>,
+    calls: Semaphore,
     waiters: Waiters,
     watchers: Watchers,
     monitor: Arc<Monitor>,
@@ -76,32 +103,40 @@ struct LiveFeed {
 }
 
 impl Slot {
-    fn new(name: Name, feed: Feed, created: Ticket) -> Arc<Self> {
+    fn new(name: Name, feed: Feed, created: Ticket, admission: &Admission) -> Arc<Self> {
         let live = Mutex::new(LiveFeed { feed, last_change: created, backups: Followers::default() });
         let (waiters, watchers, monitor, locks) = Default::default();
-        Arc::new(Self { name, live, waiters, watchers, monitor, locks })
+        let calls = Semaphore::new(admission.calls_per_feed);
+        Arc::new(Self { name, live, calls, waiters, watchers, monitor, locks })
+    }
+
+    fn admit(&self) -> Result<SemaphorePermit<'_>, Refusal> {
+        self.calls.try_acquire().map_err(|_| Refusal::Overloaded("this feed has its share of --max-calls in progress"))
     }
 }
 
 impl Coordinator {
-    pub fn new(
-        feeds: Vec<(Name, Feed)>,
-        log: Arc<CommitLog>,
-        admission: Admission,
-        quota_bytes: u64,
-        is_monitored: bool,
-    ) -> Self {
+    /// Its work in the background goes on until it is stopped.
+    pub fn start(feeds: Vec<(Name, Feed)>, log: Arc<CommitLog>, setup: Setup) -> Arc<Self> {
+        let Setup { admission, quota_bytes, retention, is_monitored } = setup;
         let stored_bytes = AtomicU64::new(feeds.iter().map(|(_, feed)| feed.stored_bytes()).sum());
-        let slots = feeds.into_iter().map(|(name, feed)| (name.clone(), Slot::new(name, feed, Ticket::default())));
-        Self {
-            feeds: RwLock::new(slots.collect()),
-            log,
-            is_monitored,
-            admission,
-            stopping: watch::Sender::new(false),
-            quota_bytes,
-            stored_bytes,
-        }
+        let held_locks =
+            feeds.iter().flat_map(|(name, feed)| feed.held_locks().map(|lock| (name.clone(), lock.clone())));
+        let held_locks: Vec<_> = held_locks.collect();
+        let slots =
+            feeds.into_iter().map(|(name, feed)| (name.clone(), Slot::new(name, feed, Ticket::default(), &admission)));
+        let (feeds, stopping) = (RwLock::new(slots.collect()), watch::Sender::new(false));
+        let started = Arc::new(Self { feeds, log, is_monitored, admission, stopping, quota_bytes, stored_bytes });
+        held_locks.into_iter().for_each(|(feed, claim)| Locks::keep(&started, &feed, claim));
+        let coordinator = started.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = coordinator.until_stopping() => {}
+                () = coordinator.clone().keep_compacting(retention) => {}
+                () = monitor::keep_sampling(coordinator.clone()), if is_monitored => {}
+            }
+        });
+        started
     }
 
     /// Of all feeds' records.
@@ -116,7 +151,21 @@ impl Coordinator {
 
     pub async fn until_stopping(&self) -> Refusal {
         let _ = self.stopping.subscribe().wait_for(|stopping| *stopping).await;
-        Refusal::Stopping
+        self.refusal_once_stopped()
+    }
+
+    fn refusal_once_stopped(&self) -> Refusal {
+        if self.log.is_replicated() { Refusal::NoLeader } else { Refusal::Stopping }
+    }
+
+    /// Makes sure that no other node had become the leader when this was called. Only then may a reply tell of what was
+    /// seen before it.
+    pub async fn confirm(&self) -> Result<(), Refusal> {
+        Ok(self.log.until_durable(self.confirming(Ticket::default())).await?)
+    }
+
+    fn confirming(&self, seen: Ticket) -> Ticket {
+        if self.log.is_replicated() { self.log.append(ChangeSet::default(), seen) } else { seen }
     }
 
     pub fn locks(&self, feed: &str) -> Result<Locks, Refusal> {
@@ -137,7 +186,7 @@ impl Coordinator {
 
     pub async fn create_feed(&self, name: &str, settings: &FeedSettings, incarnation: Name) -> Result<(), Refusal> {
         validate::name("feed", name)?;
-        self.admit()?;
+        self.ensure_running()?;
         let Outcome { reply: feed, changes, .. } = Feed::create(settings, incarnation.clone())?;
         let has_room = self.fullness() == Fullness::HasRoom;
         let slot = match self.feeds.write().expect("a panic ends the process").entry(name.into()) {
@@ -147,7 +196,7 @@ impl Coordinator {
                 tracing::info!(feed = ?name, dialect = ?settings.dialect, "creating feed");
                 self.stored_bytes.fetch_add(feed.stored_bytes(), Relaxed);
                 let created = self.log.append(in_feed(name, &changes), Ticket::default());
-                place.insert(Slot::new(name.into(), feed, created)).clone()
+                place.insert(Slot::new(name.into(), feed, created, &self.admission)).clone()
             }
         };
         let command = CreateFeed { settings: settings.clone(), incarnation };
@@ -167,20 +216,29 @@ impl Coordinator {
                 items.push(slot.name.clone());
             }
         }
+        self.confirm().await?;
         Ok(Page { items, next: page.next })
     }
 
     pub async fn list_audit_entries(&self, feed: &str, paging: &Paging) -> Result<Page<(u64, AuditEntry)>, Refusal> {
-        self.on_slot(&*self.slot(feed)?, |live| live.feed.list_audit_entries(paging)).await
+        self.on_slot(&*self.slot(feed)?, |live| Ok(live.feed.list_audit_entries(paging)?)).await
     }
 
     pub async fn read<T>(&self, feed: &str, query: impl FnOnce(&Feed) -> Result<T, Error>) -> Result<T, Refusal> {
-        self.on_feed(&*self.slot(feed)?, |live| query(&live.feed)).await
+        let slot = self.slot(feed)?;
+        let _place = slot.admit()?;
+        self.on_feed(&slot, |live| Ok(query(&live.feed)?)).await
+    }
+
+    /// The same for what is no new call, and so is never shed.
+    pub async fn look<T>(&self, feed: &str, query: impl FnOnce(&Feed) -> Result<T, Error>) -> Result<T, Refusal> {
+        self.on_feed(&*self.slot(feed)?, |live| Ok(query(&live.feed)?)).await
     }
 
     pub async fn execute<C: Command>(&self, feed: &str, command: &C) -> Result<C::Reply, Refusal> {
-        self.admit()?;
+        self.ensure_running()?;
         let slot = self.slot(feed)?;
+        let _place = slot.admit()?;
         self.on_feed(&slot, |live| self.run(&slot, live, command)).await
     }
 
@@ -189,10 +247,10 @@ impl Coordinator {
         if wait.is_zero() {
             return self.execute(feed, &check).await;
         }
-        self.admit()?;
+        self.ensure_running()?;
         let slot = self.slot(feed)?;
         let deadline = Instant::now() + wait;
-        let mut waiting_room = None;
+        let (mut place, mut waiting_room) = (Some(slot.admit()?), None);
         loop {
             check.will_wait = Instant::now() < deadline;
             let run_and_enlist = |live: &mut LiveFeed| {
@@ -203,6 +261,7 @@ impl Coordinator {
                 Ok((checked, (!awaited.is_empty()).then(|| slot.waiters.add(awaited)), live.last_change != before))
             };
             let (checked, waiter, wrote) = self.on_feed(&slot, run_and_enlist).await?;
+            drop(place.take());
             let Some(waiter) = waiter else { return Ok(checked) };
             waiting_room = waiting_room.or_else(|| self.admission.begin_waiting());
             if waiting_room.is_none() {
@@ -219,25 +278,45 @@ impl Coordinator {
         }
     }
 
-    async fn on_feed<T>(&self, slot: &Slot, act: impl FnOnce(&mut LiveFeed) -> Result<T, Error>) -> Result<T, Refusal> {
+    async fn on_feed<T>(
+        &self,
+        slot: &Slot,
+        act: impl FnOnce(&mut LiveFeed) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
         let unless_deleted = |live: &mut LiveFeed| match live.feed.is_deleted() {
-            true => Err(Error::FeedNotFound(slot.name.clone())),
+            true => Err(Error::FeedNotFound(slot.name.clone()).into()),
             false => act(live),
         };
         self.on_slot(slot, unless_deleted).await
     }
 
     /// A refusal waits for the disk too: it may rest on a change that a crash would take back.
-    async fn on_slot<T>(&self, slot: &Slot, act: impl FnOnce(&mut LiveFeed) -> Result<T, Error>) -> Result<T, Refusal> {
+    async fn on_slot<T>(
+        &self,
+        slot: &Slot,
+        act: impl FnOnce(&mut LiveFeed) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
         let mut live = slot.live.lock().await;
+        let before = live.last_change;
         let (result, seen) = (act(&mut live), live.last_change);
         drop(live);
-        self.log.until_durable(seen).await;
-        Ok(result?)
+        // A write confirms the leader by itself.
+        self.log.until_durable(if seen == before { self.confirming(seen) } else { seen }).await?;
+        result
     }
 
     /// Has no await, so a caller that hangs up cannot come between the decision and the queue.
-    fn run<C: Command>(&self, slot: &Slot, live: &mut LiveFeed, command: &C) -> Result<C::Reply, Error> {
+    fn run<C: Command>(&self, slot: &Slot, live: &mut LiveFeed, command: &C) -> Result<C::Reply, Refusal> {
+        if self.log.is_full_for(live.last_change) {
+            return Err(Refusal::Overloaded("the disk is behind"));
+        }
+        // Otherwise the connections of this thread, and other feeds' calls with them, would wait for its end.
+        let is_brief = live.feed.is_brief(command);
+        let mut run = || self.run_here(slot, live, command);
+        Ok(if is_brief { run() } else { block_in_place(run) }?)
+    }
+
+    fn run_here<C: Command>(&self, slot: &Slot, live: &mut LiveFeed, command: &C) -> Result<C::Reply, Error> {
         let bytes_before = live.feed.stored_bytes();
         let outcome = live.feed.execute_when(self.fullness(), command)?;
         if !outcome.changes.is_empty() {
@@ -262,11 +341,8 @@ impl Coordinator {
         Fullness::of(self.stored_bytes(), self.quota_bytes)
     }
 
-    fn admit(&self) -> Result<(), Refusal> {
-        if *self.stopping.borrow() {
-            return Err(Refusal::Stopping);
-        }
-        if self.log.is_full() { Err(Refusal::Overloaded("the disk is behind")) } else { Ok(()) }
+    fn ensure_running(&self) -> Result<(), Refusal> {
+        if *self.stopping.borrow() { Err(self.refusal_once_stopped()) } else { Ok(()) }
     }
 
     fn slot(&self, feed: &str) -> Result<Arc<Slot>, Error> {

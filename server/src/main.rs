@@ -3,10 +3,12 @@
 mod access;
 mod admission;
 mod clock;
+mod cluster;
 mod commit;
 mod config;
 mod coordinator;
 mod grpc;
+mod host;
 mod locks;
 mod metrics;
 mod monitor;
@@ -17,7 +19,7 @@ mod waiters;
 mod watch;
 mod web;
 
-use std::{error::Error, io::IsTerminal, process::ExitCode, sync::Arc};
+use std::{error::Error, io::IsTerminal, process::ExitCode};
 
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
@@ -25,11 +27,8 @@ use tracing_subscriber::EnvFilter;
 
 use crate::{
     access::Access,
-    admission::Admission,
-    commit::CommitLog,
     config::{Config, LogFormat},
-    coordinator::{Coordinator, FeedCopies},
-    store::Store,
+    host::Host,
 };
 
 /// A call makes many small allocations on one thread and frees them on another, which glibc's allocator does slowly.
@@ -56,13 +55,10 @@ fn main() -> ExitCode {
 async fn run(config: &Config) -> Result<(), Box<dyn Error>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let access = Access::start(&config.access)?;
-    let directory = &config.data_dir;
-    let in_directory = |problem: store::Error| format!("the data directory {directory:?} {problem}");
 
     // sled answers some kinds of damage with a panic.
-    exit_on_panic(in_directory(store::Error::Unreadable));
-    let store = Store::open(directory).map_err(in_directory)?;
-    let feeds = store.records.read(FeedCopies::load).and_then(FeedCopies::into_feeds).map_err(in_directory)?;
+    exit_on_panic(store::Error::Damaged("sled gave up on it".into()).of(&config.data_dir));
+    let (host, writer) = Host::open(config).await?;
     exit_on_panic("stopping after an internal error; what was acknowledged is on disk, so start again".into());
 
     let listener = access.listen("--listen", &config.listen).await?;
@@ -70,14 +66,14 @@ async fn run(config: &Config) -> Result<(), Box<dyn Error>> {
         Some(address) => Some(access.listen("--http-listen", address).await?),
         None => None,
     };
-    tracing::info!(address = %listener.local_addr()?, data_dir = ?directory, feeds = feeds.len(), "listening");
+    tracing::info!(address = %listener.local_addr()?, data_dir = ?config.data_dir, "listening");
 
-    let (log, writer) = CommitLog::start(store)?;
-    let admission = Admission::new(config.max_calls, config.max_waits, config.max_watches);
-    let coordinator = Arc::new(Coordinator::new(feeds, log, admission, config.quota.as_u64(), http_listener.is_some()));
-    tokio::spawn(coordinator.clone().keep_compacting(config.retention.0));
-    let metrics =
-        http_listener.map(|listener| web::start(listener, coordinator.clone(), access.clone())).transpose()?;
+    let metrics = http_listener.map(|listener| web::start(listener, host.clone(), access.clone())).transpose()?;
+    let take_part = async {
+        let Some(node) = host.node() else { return std::future::pending().await };
+        let Err(why) = tokio::spawn(node.run()).await?;
+        Err(why.into())
+    };
     let stop = async {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -85,8 +81,16 @@ async fn run(config: &Config) -> Result<(), Box<dyn Error>> {
         }
         tracing::info!("stopping");
     };
-    let served = grpc::serve(listener, access, coordinator, metrics, config, stop).await;
+    let served = tokio::select! {
+        served = grpc::serve(listener, access, &host, metrics, config, stop) => served,
+        failed = take_part => failed,
+    };
+    if let Some(node) = host.node() {
+        node.close().await;
+    }
     writer.finish();
+    // Freeing a large state record by record would take seconds.
+    std::mem::forget(host);
     tracing::info!("stopped");
     served
 }

@@ -47,7 +47,7 @@ pub fn run(args: &Args, data_dir: &Path) -> Result<Vec<String>, Box<dyn Error>> 
     crate::exit_on_panic(format!(
         "the data directory {data_dir:?} cannot be written; check its disk, and restore again"
     ));
-    Store::create(data_dir, records).map_err(|problem| format!("the data directory {data_dir:?} {problem}"))?;
+    Store::create(data_dir, records).map_err(|problem| problem.of(data_dir))?;
     lines.push(format!(
         "Restored into {data_dir:?}. Feeds: {}. Stop the old coordinator, and start this one.",
         lines.len()

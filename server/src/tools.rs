@@ -2,8 +2,9 @@
 
 use std::{
     error::Error,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::Path,
     time::Duration,
 };
 
@@ -11,7 +12,7 @@ use clap::CommandFactory;
 use tonic::transport::Endpoint;
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 
-use crate::{access::NewToken, config::Config, restore};
+use crate::{access::NewToken, cluster::write_backup, config::Config, restore, store::Store};
 
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -19,6 +20,8 @@ const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
 pub enum Tool {
     /// Check a backup, and restore it into --data-dir, which must be new or empty
     Restore(restore::Args),
+    /// Write a backup of --data-dir to standard output, while no server runs on it
+    Dump,
     /// Make a token, add its hash to the access file, and print it this once
     Token(NewToken),
     /// Exit with status 0 if the server at --listen is serving. It needs no credentials
@@ -32,6 +35,7 @@ impl Tool {
         let mut output = Vec::new();
         match self {
             Self::Restore(args) => writeln!(output, "{}", restore::run(args, &config.data_dir)?.join("\n"))?,
+            Self::Dump => dump(&config.data_dir)?,
             Self::Token(new) => writeln!(output, "{}", new.add()?)?,
             Self::Health => {
                 let listen = &config.listen;
@@ -46,6 +50,19 @@ impl Tool {
         }
         Ok(io::stdout().write_all(&output)?)
     }
+}
+
+fn dump(directory: &Path) -> Result<(), String> {
+    if io::stdout().is_terminal() {
+        return Err("a backup is not for a terminal; send standard output to a file".into());
+    }
+    // Opening it would make an empty one, whose backup could pass for the real thing.
+    if !directory.read_dir().is_ok_and(|mut files| files.next().is_some()) {
+        return Err(format!("the data directory {directory:?} is missing or empty; check --data-dir"));
+    }
+    let dump = |store: Store| store.records.read(|database| write_backup(database, &mut io::stdout().lock()));
+    let written = Store::open(directory).and_then(dump).map_err(|problem| problem.of(directory))?;
+    written.and_then(|()| io::stdout().flush()).map_err(|error| format!("cannot write the backup: {error}"))
 }
 
 #[tokio::main(flavor = "current_thread")]

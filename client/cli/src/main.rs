@@ -3,6 +3,7 @@
 mod admin;
 mod agent;
 mod backup;
+mod cluster;
 mod connect;
 mod doctor;
 mod exec;
@@ -87,6 +88,9 @@ enum Verb {
     AbortAlter(repair::waits::AbortArgs),
     /// List a feed's repairs: who made them, when and why
     Audit(repair::audit::Args),
+    /// Show, add and remove the nodes of a cluster
+    #[command(subcommand)]
+    Cluster(cluster::Verb),
     /// Write a consistent backup of a running coordinator
     Backup(backup::Args),
     /// Orphan the ALTERs that a server had open when it crashed, so that every tier aborts them
@@ -132,6 +136,7 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Verb::Dismiss(args) => repair::waits::dismiss(&client, args).await?,
         Verb::AbortAlter(args) => repair::waits::abort_alter(&client, args).await?,
         Verb::Audit(args) => repair::audit::run(&client, args).await?,
+        Verb::Cluster(verb) => cluster::run(&client, verb).await?,
         Verb::Backup(args) => return backup::run(&client, args, cli.json).await,
         Verb::ReportCrash(args) => admin::report_crash(&client, args).await?,
     };

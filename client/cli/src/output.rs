@@ -72,6 +72,7 @@ pub fn short_name(wire_name: &'static str) -> &'static str {
         "TABLE_STATE_",
         "INDEX_KIND_",
         "GENERATION_",
+        "NODE_ROLE_",
     ];
     prefixes.iter().find_map(|prefix| wire_name.strip_prefix(prefix)).unwrap_or(wire_name)
 }

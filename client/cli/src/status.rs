@@ -7,7 +7,7 @@ use ddlgate_client::{
 use serde_json::{Value, json};
 
 use crate::{
-    Result,
+    Result, cluster,
     output::{Report, preview, short_name, statement_of, table},
     positions::Positions,
 };
@@ -23,6 +23,17 @@ pub struct Args {
 }
 
 pub async fn run(client: &Client, args: Args) -> Result<Report> {
+    let mut report = report_on_feeds(client, args).await?;
+    let cluster = client.cluster().await?;
+    if cluster.node_id != 0 {
+        let Report { lines, json } = cluster::report_on(&cluster);
+        report.lines.extend([String::new()].into_iter().chain(lines));
+        report.json["cluster"] = json;
+    }
+    Ok(report)
+}
+
+async fn report_on_feeds(client: &Client, args: Args) -> Result<Report> {
     if let Some(feed) = args.feed {
         return Ok(report_on(&feed, &client.status(&feed).await?));
     }

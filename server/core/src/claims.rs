@@ -134,6 +134,10 @@ impl Claims {
         Self { reads, ..self.clone() }
     }
 
+    pub fn drops_a_database(&self) -> bool {
+        !self.dropped_databases.is_empty()
+    }
+
     pub fn changes_nothing(&self) -> bool {
         self.changes.is_empty() && !self.not_understood
     }

@@ -1,5 +1,9 @@
 use crate::{Change, ChangeSet, DamagedRecord, Error, FeedSettings, Fullness, Name, Reach, Signal, state::State};
 
+/// The most keys, and the most bytes of SQL, of a command that is brief.
+pub(crate) const BRIEF_KEYS: usize = 512;
+pub(crate) const BRIEF_SQL_BYTES: usize = 16 << 10;
+
 /// One upstream change log, with its tiers. Feeds share nothing.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Feed {
@@ -61,6 +65,11 @@ pub(crate) mod sealed {
             false
         }
 
+        /// Whether it is sure to take no more than a few milliseconds.
+        fn is_brief(&self, _state: &State) -> bool {
+            false
+        }
+
         /// From when on it may bring no new work. `None`: the quota never stops it.
         fn stops_at(&self) -> Option<Fullness> {
             None
@@ -99,6 +108,11 @@ impl Feed {
     /// Then it takes only [`crate::CreateFeed`], and has nothing to show but its audit log.
     pub fn is_deleted(&self) -> bool {
         self.state.header().is_deleted
+    }
+
+    /// If not, it may take seconds, and should not run on a thread that others wait for.
+    pub fn is_brief(&self, command: &impl Command) -> bool {
+        command.is_brief(&self.state)
     }
 
     /// Runs a command. One that is refused, or a dry run, leaves the feed as it was.

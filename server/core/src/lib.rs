@@ -38,7 +38,7 @@ pub use decision::{Blocker, Decision, Verdict};
 pub use error::Error;
 pub use feed::{Agent, Command, Feed, FeedCopy, Outcome};
 pub use key::{FileKey, Key, Name, RowsKey};
-pub use lock::{FinishDdl, Grant, LockClaim, LockQueue, LockRequest, LockTicket, LockView};
+pub use lock::{FinishDdl, Grant, LockClaim, LockQueue, LockRequest, LockTicket, LockView, ReleaseLock};
 pub use position::{DdlId, Epoch, Position, Timestamp};
 pub use producer::{
     AdvanceWatermark, CommitAlter, CrashReported, JoinProducer, JoinedProducer, ProducerId, RegisterDdl, ReportCrash,

@@ -31,6 +31,8 @@ pub const REASON_BYTES: usize = KIB;
 pub const WAIT: Duration = Duration::from_secs(3_600);
 /// One request. It has room for the most keys with the longest names.
 pub const REQUEST_BYTES: usize = 16 * MIB;
+/// The fields of one request, with each item of a list counted as one.
+pub const REQUEST_FIELDS: usize = 50_000;
 /// The statements in the reply to one `CheckKeys`.
 pub const REPLY_STATEMENT_BYTES: usize = 16 * MIB;
 
@@ -73,5 +75,15 @@ pub const DEFAULT_WATCHES: u32 = 16_384;
 pub const BACKUPS: usize = 2;
 /// The DDL locks of a feed that are held or awaited.
 pub const LOCKS: usize = 1_000;
+/// How long a lock is kept for a holder that may not know yet that its stream has broken.
+pub const LOCK_GRACE: Duration = Duration::from_secs(25);
+/// The nodes of a cluster.
+pub const NODES: usize = 9;
 /// The changes that are decided but not yet on disk.
 pub const UNSYNCED_BYTES: usize = 256 * MIB;
+/// A request that does not count towards the next limit.
+pub const SMALL_REQUEST_BYTES: usize = 16 * KIB;
+/// The larger requests of all calls that are in progress or wait.
+pub const LARGE_REQUESTS_BYTES: usize = 128 * MIB;
+/// The replies that callers have not read yet.
+pub const UNREAD_REPLIES_BYTES: usize = 512 * MIB;

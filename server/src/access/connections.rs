@@ -27,6 +27,7 @@ use tokio_rustls::TlsAcceptor;
 use tonic::transport::server::Connected;
 
 use super::{Access, subject::subject_of, tls::Tls};
+use crate::admission::Reader;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A process that is out of file descriptors would fail again at once.
@@ -40,6 +41,7 @@ pub struct Peer {
     pub(super) is_encrypted: bool,
     /// If it has shown a certificate, which was then verified.
     pub(super) subject: Option<Arc<str>>,
+    pub(super) reader: Arc<Reader>,
 }
 
 trait Duplex: AsyncRead + AsyncWrite + Send {}
@@ -85,7 +87,7 @@ async fn handshake(
     address: SocketAddr,
 ) -> io::Result<Connection> {
     stream.set_nodelay(true)?;
-    let mut peer = Peer { address, is_encrypted: false, subject: None };
+    let mut peer = Peer { address, is_encrypted: false, subject: None, reader: Reader::new() };
     let mut first = [0];
     // A plain client of a TLS server gets as far as a health check, since Kubernetes' probes speak no TLS.
     let mut tls = match tls {
@@ -109,6 +111,12 @@ async fn until_distrusted(mut tls: watch::Receiver<Tls>, chain: Vec<CertificateD
     pending().await
 }
 
+impl Connection {
+    fn ensure_not_evicted(&self, cx: &Context) -> io::Result<()> {
+        if self.peer.reader.is_evicted(cx) { Err(io::ErrorKind::ConnectionAborted.into()) } else { Ok(()) }
+    }
+}
+
 impl Connected for Connection {
     type ConnectInfo = Peer;
 
@@ -119,6 +127,7 @@ impl Connected for Connection {
 
 impl AsyncRead for Connection {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        self.ensure_not_evicted(cx)?;
         if self.distrusted.as_mut().is_some_and(|distrusted| distrusted.poll_unpin(cx).is_pending()) {
             return self.stream.as_mut().poll_read(cx, buffer);
         }
@@ -131,6 +140,7 @@ impl AsyncRead for Connection {
 
 impl AsyncWrite for Connection {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.ensure_not_evicted(cx)?;
         self.stream.as_mut().poll_write(cx, bytes)
     }
 
@@ -139,6 +149,7 @@ impl AsyncWrite for Connection {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        self.ensure_not_evicted(cx)?;
         self.stream.as_mut().poll_write_vectored(cx, slices)
     }
 

@@ -11,6 +11,7 @@ pub enum Role {
     Producer,
     Consumer,
     Admin,
+    Peer,
 }
 
 #[derive(Debug)]
@@ -63,6 +64,9 @@ impl Grant {
             Need::Consume | Need::ConsumeOrDryRun => (&[Role::Consumer], "consumer"),
             Need::ProduceOrConsume => (&[Role::Producer, Role::Consumer], "producer or consumer"),
             Need::Administer => (&[], "admin"),
+            // An admin may do anything to the feeds, but a node's word can split the cluster's history.
+            Need::Peer if self.roles.contains(&Role::Peer) => return Ok(()),
+            Need::Peer => return Err(self.denial("lacks the role peer, which only a cluster's nodes have".into())),
             Need::Closed => return Err(Denial::WrongRole("no role may call this method; report it as a bug".into())),
         };
         if self.roles.iter().any(|role| *role == Role::Admin || enough.contains(role)) {

@@ -7,8 +7,6 @@ use std::{
     task::{Context, Poll},
 };
 
-use bytes::{Bytes, BytesMut};
-use ddlgate_core::limits;
 use futures_util::{
     future::{BoxFuture, FutureExt},
     stream,
@@ -27,9 +25,8 @@ use super::{
     target::Target,
     tokens::{Digest, Tokens},
 };
+use crate::admission::{Share, whole_messages};
 
-/// Before each gRPC message: a byte that says whether it is compressed, and four for its length.
-const PREFIX_BYTES: usize = 5;
 const HEALTH_REQUEST_BYTES: usize = 1_024;
 
 #[derive(Clone)]
@@ -76,23 +73,32 @@ where
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         let Self { rules, inner } = self.clone();
         Box::pin(async move {
-            let (request, lasting) = match rules.admit(request).await {
+            let peer = request.extensions().get::<Peer>().expect("every connection comes from Access::accept").clone();
+            let share = Share::default();
+            let (request, lasting) = match rules.admit(request, &peer, &share).await {
                 Ok(admitted) => admitted,
                 Err(status) => return Ok(status.into_http()),
             };
-            let Some(call) = lasting else { return inner.oneshot(request).await };
-            let mut revoked = call.until_revoked().boxed();
-            tokio::select! {
-                response = inner.oneshot(request) => Ok(response?.map(|body| until(revoked, body))),
-                status = &mut revoked => Ok(status.into_http()),
-            }
+            let response = match lasting.map(|call| call.until_revoked().boxed()) {
+                None => inner.oneshot(request).await?,
+                Some(mut revoked) => tokio::select! {
+                    response = inner.oneshot(request) => response?.map(|body| until(revoked, body)),
+                    status = &mut revoked => status.into_http(),
+                },
+            };
+            Ok(response.map(|body| peer.reader.counting(body)))
         })
     }
 }
 
 impl Rules {
     /// Also returns the call, if it must be watched for as long as it lasts.
-    async fn admit(&self, mut request: Request<Body>) -> Result<(Request<Body>, Option<Arc<Call>>), Status> {
+    async fn admit(
+        &self,
+        mut request: Request<Body>,
+        peer: &Peer,
+        share: &Share,
+    ) -> Result<(Request<Body>, Option<Arc<Call>>), Status> {
         let method = self.methods.get(request.uri().path()).copied();
         if method.is_some_and(|method| method.need == Need::Nothing) {
             // Read whole, or a stranger could hold a place by never finishing it.
@@ -105,17 +111,26 @@ impl Rules {
         if !request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
             return Err(Status::internal("the content-type is not application/grpc"));
         }
-        let peer = request.extensions().get::<Peer>().expect("every connection comes from Access::accept").clone();
-        let principal =
-            self.access.authenticate(request.headers(), &peer).map_err(|no| self.access.refuse(&peer, no))?;
+        let principal = self.access.authenticate(request.headers(), peer).map_err(|no| self.access.refuse(peer, no))?;
         request.extensions_mut().insert(principal);
-        let Some(tokens) = self.access.tokens.clone() else { return Ok((request, None)) };
+        // A flood of clients must not stop the cluster's log.
+        let share = method.is_none_or(|method| method.need != Need::Peer).then(|| share.clone());
+        let Some(tokens) = self.access.tokens.clone() else {
+            return Ok((request.map(|body| whole_messages(body, share, |_| Ok(()))), None));
+        };
         let method = method.ok_or_else(|| Status::unimplemented("this coordinator has no such method"))?;
         let token = presented_token(request.headers())?;
-        let call =
-            Arc::new(Call { access: self.access.clone(), peer, tokens, token, method, target: Mutex::default() });
+        let call = Arc::new(Call {
+            access: self.access.clone(),
+            peer: peer.clone(),
+            tokens,
+            token,
+            method,
+            target: Mutex::default(),
+        });
         call.check()?;
-        Ok((request.map(|body| call.clone().checking_each_message(body)), method.may_last.then_some(call)))
+        let lasting = method.may_last.then(|| call.clone());
+        Ok((request.map(|body| whole_messages(body, share, move |message| call.check_message(message))), lasting))
     }
 }
 
@@ -162,44 +177,15 @@ impl Call {
     }
 
     /// The handler's decoder gets a message only once it is whole and allowed, and otherwise gets the refusal.
-    fn checking_each_message(self: Arc<Self>, body: Body) -> Body {
-        let messages = stream::try_unfold((self, body, BytesMut::new()), |(call, mut body, mut unread)| async move {
-            let Some(message) = next_message(&mut body, &mut unread).await? else { return Ok(None) };
-            let target = call.method.fields.read(&message[PREFIX_BYTES..]);
-            let target = target.map_err(|error| Status::internal(error.to_string()))?;
-            *call.target.lock().expect("a panic ends the process") = Some(target);
-            call.check()?;
-            Ok::<_, Status>(Some((Frame::data(message), (call, body, unread))))
-        });
-        Body::new(StreamBody::new(messages))
-    }
-}
-
-/// With its prefix. The codes are those of tonic's decoder, so these refusals get the same reasons as its own.
-async fn next_message(body: &mut Body, unread: &mut BytesMut) -> Result<Option<Bytes>, Status> {
-    loop {
-        if let Some(&[is_compressed, ref length @ ..]) = unread.first_chunk::<PREFIX_BYTES>() {
-            let length = u32::from_be_bytes(*length) as usize;
-            if is_compressed != 0 {
-                return Err(Status::internal("the message is compressed, and the coordinator takes only plain ones"));
-            }
-            if length > limits::REQUEST_BYTES {
-                return Err(Status::out_of_range("the message is too long"));
-            }
-            if unread.len() >= PREFIX_BYTES + length {
-                return Ok(Some(unread.split_to(PREFIX_BYTES + length).freeze()));
-            }
-        }
-        match body.frame().await.transpose()? {
-            Some(frame) => unread.extend_from_slice(&frame.into_data().unwrap_or_default()),
-            None if unread.is_empty() => return Ok(None),
-            None => return Err(Status::internal("the message was cut short")),
-        }
+    fn check_message(&self, message: &[u8]) -> Result<(), Status> {
+        let target = self.method.fields.read(message).map_err(|error| Status::internal(error.to_string()))?;
+        *self.target.lock().expect("a panic ends the process") = Some(target);
+        self.check()
     }
 }
 
 /// Passes a reply on, and ends it with the status of `revoked` if that comes first.
-fn until(revoked: BoxFuture<'static, Status>, body: Body) -> Body {
+pub fn until(revoked: BoxFuture<'static, Status>, body: Body) -> Body {
     // A refusal has its status in the headers, and must stay without a body.
     if body.is_end_stream() {
         return body;

@@ -21,6 +21,7 @@ pub enum Need {
     ConsumeOrDryRun,
     ProduceOrConsume,
     Administer,
+    Peer,
     Closed,
 }
 
@@ -58,6 +59,10 @@ impl Need {
             ("RepairService", "NameDdlTables" | "AbortAlter" | "Rewind" | "Compact" | "DeleteFeed") => Self::Administer,
             ("RepairService", "SetTierPolicy" | "ResetTier" | "DeleteTier") => Self::Administer,
             ("RepairService", "AddProducer" | "RetireProducer" | "AddConsumer" | "RetireConsumer") => Self::Administer,
+
+            ("ClusterService", "GetCluster") => Self::AnyToken,
+            ("ClusterService", "AddNode" | "RemoveNode") => Self::Administer,
+            ("PeerService", "Greet" | "AppendEntries" | "Vote" | "InstallSnapshot" | "HangUp") => Self::Peer,
 
             _ => Self::Closed,
         }

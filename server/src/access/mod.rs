@@ -26,7 +26,12 @@ use tokio::{
     sync::watch,
 };
 
-pub use self::{args::Args, connections::Peer, layer::AccessLayer, tokens::NewToken};
+pub use self::{
+    args::Args,
+    connections::Peer,
+    layer::{AccessLayer, until},
+    tokens::NewToken,
+};
 use self::{
     grant::Grant,
     tls::Tls,
@@ -35,6 +40,10 @@ use self::{
 
 /// Strangers can cause refusals at will, and must not fill the disk with them.
 const LOG_A_REFUSAL_EVERY: Duration = Duration::from_secs(1);
+
+/// On a call that a node forwards: who called that node.
+pub const CALLER_HEADER: &str = "ddlgate-caller";
+const CALLER_BYTES: usize = 64;
 
 /// The rules in force. Clones share them, and follow the files.
 #[derive(Clone)]
@@ -132,6 +141,10 @@ impl Access {
         }
         let Some(tokens) = &self.tokens else {
             let name = peer.subject.clone().unwrap_or_else(|| peer.address.to_string().into());
+            // Anyone can send the header, so the name that was verified stays.
+            let caller = headers.get(CALLER_HEADER).map(|caller| caller.as_bytes());
+            let caller = caller.map(|caller| String::from_utf8_lossy(&caller[..caller.len().min(CALLER_BYTES)]));
+            let name = caller.map_or(name.clone(), |caller| format!("{caller} via {name}").into());
             return Ok(Principal { name, grant: None });
         };
         let grant = tokens.borrow().grant(&presented_token(headers)?)?;

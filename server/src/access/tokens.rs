@@ -101,7 +101,7 @@ impl Entry {
         let Self { name, roles, feeds, tiers, sha256 } = self;
         validate::name("name", &name).map_err(|error| error.to_string())?;
         if roles.is_empty() {
-            return Err("roles is empty; give reader, producer, consumer or admin".into());
+            return Err("roles is empty; give reader, producer, consumer, admin or peer".into());
         }
         for (field, names) in [("feeds", &feeds), ("tiers", &tiers)] {
             if names.as_ref().is_some_and(|names| names.is_empty() || names.contains("") || names.contains("*")) {

@@ -60,7 +60,7 @@ impl Backup {
     pub async fn next_piece(&mut self) -> Result<Option<Vec<u8>>, Refusal> {
         while let (Some(slot), Some(writer)) = (self.feeds.last(), &mut self.writer) {
             if *self.coordinator.stopping.borrow() {
-                return Err(Refusal::Stopping);
+                return Err(self.coordinator.refusal_once_stopped());
             }
             let prefix = key_prefix(&slot.name);
             let mut has_room_after = |key: &[u8], value: Option<&[u8]>| {
@@ -84,6 +84,7 @@ impl Backup {
                 return Ok(Some(writer.take_piece()));
             }
         }
+        self.coordinator.confirm().await?;
         Ok(self.writer.take().map(Writer::finish))
     }
 }

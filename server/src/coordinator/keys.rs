@@ -38,6 +38,10 @@ impl FeedCopies {
         copy.apply(Change { key, ..change }).map_err(|damage| damaged(name, damage))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn into_feeds(self) -> Result<Vec<(Name, Feed)>, Error> {
         let finish = |(name, copy): (Name, FeedCopy)| match copy.into_feed() {
             Ok(feed) => Ok((name, feed)),

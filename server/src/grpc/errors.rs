@@ -15,6 +15,9 @@ impl From<Refusal> for Status {
         let (reason, field) = match &refusal {
             Refusal::Overloaded(_) => (Reason::Overloaded, None),
             Refusal::Stopping => (Reason::Stopping, None),
+            Refusal::NoLeader => (Reason::NoLeader, None),
+            Refusal::LockLost => (Reason::LockLost, None),
+            Refusal::ClusterUnchanged(_) => (Reason::ClusterUnchanged, None),
             Refusal::Rule(error) => match error {
                 Error::InvalidField { field, .. } => (Reason::InvalidField, Some(field.as_str())),
                 Error::LimitExceeded { field, .. } => (Reason::LimitExceeded, Some(field.as_str())),

@@ -9,22 +9,27 @@ use super::{
     errors::refuse,
     schemas::version_out,
 };
-use crate::locks::{LockCall, LockNews};
+use crate::{
+    clock::random_number,
+    locks::{LockCall, LockNews},
+};
 
 #[tonic::async_trait]
 impl LockService for Api {
     type LockDdlStream = BoxStream<'static, Result<wire::LockDdlResponse, Status>>;
 
     async fn lock_ddl(&self, request: Request<wire::LockDdlRequest>) -> Reply<Self::LockDdlStream> {
+        let hung_up = request.extensions().get().cloned();
         let request = request.into_inner();
         let lock = LockRequest {
+            id: random_number(),
             statement: statement_in(request.statement).map_err(refuse)?,
             also_changes: request.also_changes.into_iter().map(table_in).collect(),
             request_id: request.request_id.into(),
             holder: request.holder.into(),
             attempt: request.attempt,
         };
-        let call = LockCall::enter(self.0.clone(), request.feed, &lock).await?;
+        let call = LockCall::enter(self.0.clone(), &request.feed, &lock, request.resume, hung_up).await?;
         let news = stream::try_unfold(call, |mut call| async move {
             Ok(call.next().await?.map(|news| (wire::LockDdlResponse { kind: Some(news_out(news)) }, call)))
         });
@@ -38,7 +43,8 @@ impl LockService for Api {
     }
 
     async fn list_locks(&self, request: Request<wire::ListLocksRequest>) -> Reply<wire::ListLocksResponse> {
-        let locks = self.0.locks(&request.get_ref().feed)?.borrow().list();
+        let locks = self.0.locks(&request.get_ref().feed)?.queue.borrow().list();
+        self.0.confirm().await?;
         Ok(wire::ListLocksResponse { locks: locks_out(locks) }.into())
     }
 }

@@ -1,8 +1,10 @@
 //! The gRPC edge: it turns messages into commands and replies into messages, and decides nothing.
 
 mod admin;
+mod cluster;
 mod consumer;
 mod convert;
+mod divert;
 mod errors;
 mod lock;
 mod paging;
@@ -17,25 +19,30 @@ use std::{convert::Infallible, error::Error, sync::Arc, time::Duration};
 use ddlgate_core::limits;
 use ddlgate_proto::v1::{
     admin_service_server::{self, AdminServiceServer},
+    cluster_service_server::{self, ClusterServiceServer},
     consumer_service_server::{self, ConsumerServiceServer},
     lock_service_server::{self, LockServiceServer},
+    peer_service_server::{self, PeerServiceServer},
     producer_service_server::{self, ProducerServiceServer},
     query_service_server::{self, QueryServiceServer},
     repair_service_server::{self, RepairServiceServer},
 };
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt, future::Either};
 use tokio::{net::TcpListener, sync::Notify};
-use tonic::transport::Server;
+use tonic::{service::Routes, transport::Server};
 use tonic_health::ServingStatus;
-use tower::{ServiceBuilder, limit::GlobalConcurrencyLimitLayer};
+use tower::{ServiceBuilder, ServiceExt, limit::GlobalConcurrencyLimitLayer};
 use tower_http::trace::{DefaultOnFailure, TraceLayer};
 use tracing::Level;
 
 pub use self::consumer::reason_name;
+use self::{cluster::ClusterApi, divert::Divert};
 use crate::{
     access::{Access, AccessLayer},
+    cluster::{Node, PeerApi, is_for_the_leader},
     config::Config,
     coordinator::Coordinator,
+    host::{Host, Role},
     metrics::{CallMetrics, MeasureCalls},
 };
 
@@ -43,9 +50,11 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(2);
 
 /// The empty name stands for the whole server.
-const SERVICES: [&str; 7] = [
+const SERVICES: [&str; 9] = [
     "",
     admin_service_server::SERVICE_NAME,
+    cluster_service_server::SERVICE_NAME,
+    peer_service_server::SERVICE_NAME,
     consumer_service_server::SERVICE_NAME,
     lock_service_server::SERVICE_NAME,
     producer_service_server::SERVICE_NAME,
@@ -58,11 +67,24 @@ type Reply<Message> = Result<tonic::Response<Message>, tonic::Status>;
 #[derive(Clone)]
 struct Api(Arc<Coordinator>);
 
+/// The services that one coordinator answers.
+pub fn feed_routes(coordinator: Arc<Coordinator>, node: Option<Arc<Node>>) -> Routes {
+    let api = Api(coordinator);
+    Routes::new(ClusterServiceServer::new(ClusterApi(node)))
+        .add_service(AdminServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
+        .add_service(ProducerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
+        .add_service(ConsumerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
+        .add_service(LockServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
+        .add_service(RepairServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
+        .add_service(QueryServiceServer::new(api).max_decoding_message_size(limits::REQUEST_BYTES))
+        .prepare()
+}
+
 /// Serves until `stop` is ready.
 pub async fn serve(
     listener: TcpListener,
     access: Access,
-    coordinator: Arc<Coordinator>,
+    host: &Host,
     metrics: Option<Arc<CallMetrics>>,
     config: &Config,
     stop: impl Future<Output = ()>,
@@ -73,7 +95,32 @@ pub async fn serve(
             health.set_service_status(service, status).await;
         }
     };
-    report(ServingStatus::Serving).await;
+    let report_whether_it_can_answer = async {
+        let Role::Node(node) = &host.role else { return std::future::pending().await };
+        for has_leader in [false, true].into_iter().cycle() {
+            report(if has_leader { ServingStatus::Serving } else { ServingStatus::NotServing }).await;
+            node.until_leader_is_known_or_lost(has_leader).await;
+        }
+    };
+    report(if host.node().is_none() { ServingStatus::Serving } else { ServingStatus::NotServing }).await;
+
+    let peers = Arc::new(PeerApi(host.node()));
+    let past_the_call_limit = move |request: http::Request<_>| {
+        if !request.uri().path().starts_with("/ddlgate.v1.PeerService/") {
+            return Either::Right(request);
+        }
+        let service = PeerServiceServer::from_arc(peers.clone()).max_decoding_message_size(limits::REQUEST_BYTES);
+        Either::Left(service.oneshot(request).map(|Ok(reply)| reply).boxed())
+    };
+    let node = host.node();
+    let to_the_leader = move |request: http::Request<_>| match &node {
+        Some(node) if is_for_the_leader(request.uri().path()) => Either::Left(node.clone().route(request).boxed()),
+        _ => Either::Right(request),
+    };
+    let routes = match &host.role {
+        Role::Alone(coordinator) => feed_routes(coordinator.clone(), None),
+        Role::Node(node) => Routes::new(ClusterServiceServer::new(ClusterApi(Some(node.clone())))),
+    };
 
     let tracing = TraceLayer::new_for_grpc()
         .make_span_with(|request: &http::Request<_>| tracing::info_span!("call", method = request.uri().path()))
@@ -84,10 +131,11 @@ pub async fn serve(
         .layer(MeasureCalls::layer(metrics))
         .map_result(errors::give_reason)
         .layer(AccessLayer::new(access.clone())?)
+        .layer(Divert::layer(past_the_call_limit))
         .load_shed()
-        .layer(GlobalConcurrencyLimitLayer::with_semaphore(coordinator.admission.calls.clone()));
+        .layer(GlobalConcurrencyLimitLayer::with_semaphore(host.setup.admission.calls.clone()))
+        .layer(Divert::layer(to_the_leader));
 
-    let api = Api(coordinator.clone());
     let keepalive = Some(Duration::from_secs(config.keepalive_seconds));
     let draining = Notify::new();
     let server = Server::builder()
@@ -96,21 +144,19 @@ pub async fn serve(
         // Above the call limit, so that a flood on one connection hears OVERLOADED instead of queuing in silence.
         .max_concurrent_streams(config.max_calls + config.max_waits + config.max_watches + 1_024)
         .layer(layers)
-        .add_service(AdminServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
-        .add_service(ProducerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
-        .add_service(ConsumerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
-        .add_service(LockServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
-        .add_service(RepairServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
-        .add_service(QueryServiceServer::new(api).max_decoding_message_size(limits::REQUEST_BYTES))
+        .add_routes(routes)
         .add_service(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .serve_with_incoming_shutdown(access.accept(listener).map(Ok::<_, Infallible>), draining.notified());
 
     let stop_and_drain = async {
-        stop.await;
+        tokio::select! {
+            () = stop => {}
+            () = report_whether_it_can_answer => {}
+        }
         report(ServingStatus::NotServing).await;
-        coordinator.stop();
+        host.stop();
         draining.notify_one();
         tokio::time::sleep(GRACE).await;
     };

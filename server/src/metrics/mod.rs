@@ -2,6 +2,7 @@
 //! caller can add a series by what it sends.
 
 mod calls;
+mod cluster;
 mod feeds;
 
 use prometheus_client::{
@@ -15,7 +16,7 @@ use prometheus_client::{
 };
 
 pub use self::calls::{CallMetrics, MayHaveWaited, MeasureCalls};
-use crate::{coordinator::Coordinator, monitor::FeedHealth};
+use crate::monitor::Sight;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -24,17 +25,19 @@ pub fn latency_histogram() -> Histogram {
     Histogram::new(exponential_buckets(0.000_05, 2.0, 18))
 }
 
-pub fn render(coordinator: &Coordinator, calls: &CallMetrics, feeds: Vec<FeedHealth>) -> String {
+pub fn render(sight: Sight, sync_seconds: &Histogram, calls: &CallMetrics) -> String {
+    let Sight { feeds, stored_bytes, quota_bytes, cluster } = sight;
     let mut registry = Registry::with_prefix("ddlgate");
     registry.register("build", "The running release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
-    registry.register(
-        "sync_seconds",
-        "Time to write and sync one batch of changes",
-        coordinator.log.sync_seconds.clone(),
-    );
+    registry.register("sync_seconds", "Time to write and sync one batch of changes", sync_seconds.clone());
     let bytes = |count: u64| ConstGauge::new(count as f64);
-    registry.register("stored_bytes", "The size of all records", bytes(coordinator.stored_bytes()));
-    registry.register("quota_bytes", "The size at which new work is refused", bytes(coordinator.quota_bytes));
+    if let Some(stored_bytes) = stored_bytes {
+        registry.register("stored_bytes", "The size of all records", bytes(stored_bytes));
+    }
+    if let Some(cluster) = cluster {
+        registry.register_collector(Box::new(cluster::Cluster(cluster)));
+    }
+    registry.register("quota_bytes", "The size at which new work is refused", bytes(quota_bytes));
     calls.register(&mut registry);
     registry.register_collector(Box::new(feeds::Feeds(feeds)));
     let mut text = String::new();

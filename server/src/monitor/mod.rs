@@ -3,6 +3,7 @@
 
 mod arrivals;
 mod attendance;
+mod sight;
 
 use std::{
     collections::BTreeMap,
@@ -13,8 +14,8 @@ use std::{
 use ddlgate_core::{Dialect, Feed, Key, Name, Position, Standing, Status, TierStatus, TierVitals, Vitals};
 
 use self::arrivals::Arrivals;
-pub use self::attendance::Attendance;
-use crate::coordinator::{Coordinator, Refusal};
+pub use self::{attendance::Attendance, sight::Sight};
+use crate::coordinator::Coordinator;
 
 /// The agents of this project call several times as often, even when idle.
 pub const SILENT_AFTER: Duration = Duration::from_secs(60);
@@ -141,7 +142,7 @@ pub async fn keep_sampling(coordinator: Arc<Coordinator>) {
                 monitor.sample(feed.standing(), now);
                 Ok(now.elapsed())
             };
-            match coordinator.read(&name, sample).await {
+            match coordinator.look(&name, sample).await {
                 Ok(took) => cost += took,
                 Err(_) => monitor.forget_deleted_feed(),
             }
@@ -149,18 +150,6 @@ pub async fn keep_sampling(coordinator: Arc<Coordinator>) {
         // A sample that was merely descheduled must not stop the clocks for long.
         tokio::time::sleep((cost * SAMPLING_SHARE).clamp(SAMPLE_EVERY, 10 * SAMPLE_EVERY)).await;
     }
-}
-
-/// The feeds that are wanted, by name. Like any reply, it shows only what is on disk.
-pub async fn health_of(coordinator: &Coordinator, is_wanted: impl Fn(&str) -> bool) -> Vec<FeedHealth> {
-    let mut feeds = Vec::new();
-    for (name, monitor) in coordinator.monitors().into_iter().filter(|(name, _)| is_wanted(name)) {
-        let health: Result<_, Refusal> =
-            coordinator.read(&name, |feed| Ok(monitor.health(name.clone(), feed, Instant::now()))).await;
-        // It was deleted meanwhile.
-        feeds.extend(health.ok());
-    }
-    feeds
 }
 
 #[cfg(test)]

@@ -15,12 +15,13 @@ use std::{
     fs::{self, File, OpenOptions},
     io,
     ops::RangeInclusive,
+    path::PathBuf,
 };
 
 use ddlgate_core::{Change, ChangeSet};
 use uuid::Uuid;
 
-use super::{Error, directory::Directory, watchdog::Watchdog};
+use super::{Error, OWN_KEYS, directory::Directory, watchdog::Watchdog};
 
 pub const LOG_FILE: &str = "db";
 
@@ -39,6 +40,7 @@ const FURTHER_CHUNKS: &[u8] = b"c/";
 const SUMMARY_KEY: &[u8] = b"summary";
 
 pub struct Database {
+    pub path: PathBuf,
     pub(super) db: sled::Db,
     /// Our own handle to sled's log, for the sync that sled leaves out.
     log_file: File,
@@ -76,7 +78,8 @@ impl Database {
         let config = config.flush_every_ms(None);
         let watchdog = Watchdog::start(config.clone())?;
         let summary = Summary { store: Uuid::new_v4(), frames: 0, frames_begun: 0, checksum: 0 };
-        let mut database = Self { db: config.open()?, log_file, chunk_counts: HashMap::new(), summary, watchdog };
+        let (path, db) = (directory.path().into(), config.open()?);
+        let mut database = Self { path, db, log_file, chunk_counts: HashMap::new(), summary, watchdog };
         if !directory.is_new {
             database.load_and_verify()?;
         }
@@ -167,6 +170,14 @@ impl Database {
             visit(Change { key, value: Some(&value) })?;
         }
         Ok(())
+    }
+
+    /// Visits the key and the value of every feed's records.
+    pub fn scan_feeds(&self, mut visit: impl FnMut(&[u8], &[u8])) -> Result<(), Error> {
+        self.scan(&[], |Change { key, value }| {
+            value.filter(|_| !key.starts_with(&[OWN_KEYS])).into_iter().for_each(|value| visit(key, value));
+            Ok(())
+        })
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {

@@ -1,4 +1,4 @@
-use std::{ffi::OsString, io};
+use std::{ffi::OsString, io, path::Path};
 
 use ddlgate_migrations::UnreadableFormat;
 
@@ -25,6 +25,11 @@ pub enum Error {
     Unreadable,
     #[error("already holds {0:?}, and a restore never overwrites anything; give --data-dir a new or empty directory")]
     NotEmpty(OsString),
+    #[error(
+        "belongs to node {node} of cluster {cluster}; start it with --node-id {node} and --peers, or if that cluster \
+         is gone for good, make a backup of it with `ddlgate-server dump` and restore that"
+    )]
+    OfNode { node: u64, cluster: String },
     #[error("holds a restore that did not finish; run the restore again")]
     Unfilled,
     #[error("cannot be read or written: {0}; check the path, its permissions, the free space and the disk")]
@@ -32,6 +37,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// The whole message.
+    pub fn of(&self, directory: &Path) -> String {
+        format!("the data directory {directory:?} {self}")
+    }
+
     /// A sync that follows a failed one can succeed without writing what that one lost.
     pub(super) fn after_failure() -> Self {
         io::Error::other("an earlier write failed").into()

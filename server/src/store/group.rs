@@ -1,12 +1,13 @@
 //! What one sync makes durable: whole change sets, and perhaps a part of one that is too large to go at once.
 
 use ddlgate_core::ChangeSet;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
 const FIRST: u8 = 1;
 const LAST: u8 = 2;
 
 /// Flags, the length of the whole change sets as four little-endian bytes, those, and then the part.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Group(Vec<u8>);
 
 /// A stretch of a change set's bytes. The set counts only once its last part is stored.
@@ -44,6 +45,10 @@ impl Group {
         &self.0
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.len() == Self::HEADER_BYTES
+    }
+
     /// Whether a change set is unfinished after this group, given whether one was before it.
     pub fn leaves_unfinished(&self, was_unfinished: bool) -> bool {
         self.0[0] & LAST == 0 && (was_unfinished || self.0[0] & FIRST != 0)
@@ -60,6 +65,25 @@ impl Group {
     }
 }
 
+/// It holds statements, and so must not reach a log.
+impl std::fmt::Debug for Group {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "a group of {} bytes", self.0.len())
+    }
+}
+
+impl Serialize for Group {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Group {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_bytes(<&[u8]>::deserialize(deserializer)?.into()).ok_or_else(|| D::Error::custom(Malformed))
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("a change set cannot be decoded")]
 pub struct Malformed;
@@ -71,6 +95,10 @@ pub struct Assembler {
 }
 
 impl Assembler {
+    pub fn is_staging(&self) -> bool {
+        self.unfinished.is_some()
+    }
+
     /// The changes that count from this group on.
     pub fn add(&mut self, group: &Group) -> Result<ChangeSet, Malformed> {
         let (flags, (whole, part)) = (group.0[0], group.whole_and_part().ok_or(Malformed)?);

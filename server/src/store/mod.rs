@@ -12,7 +12,7 @@ mod group;
 mod journal;
 mod marker;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod upgrade;
 #[cfg(test)]
 mod upgrade_tests;

@@ -33,7 +33,7 @@ fn reopen(dir: &TempDir) -> Result<Store, Error> {
 }
 
 /// sled's background threads can hold its lock for a moment after a store is dropped.
-pub(super) fn reopen_with(path: &Path, upgrades: Upgrades) -> Result<Store, Error> {
+pub fn reopen_with(path: &Path, upgrades: Upgrades) -> Result<Store, Error> {
     for _ in 0..500 {
         match Store::open_with(path, upgrades) {
             Err(Error::InUse) => std::thread::sleep(Duration::from_millis(10)),

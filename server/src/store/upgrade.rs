@@ -42,9 +42,6 @@ pub(super) fn read_format(database: &Database, upgrades: Upgrades) -> Result<Opt
 
 pub(super) fn feeds_records(database: &Database) -> Result<ddlgate_migrations::Records, Error> {
     let mut records = ddlgate_migrations::Records::new();
-    database.scan(&[], |Change { key, value }| {
-        records.extend(value.filter(|_| !key.starts_with(&[OWN_KEYS])).map(|value| (key.into(), value.into())));
-        Ok(())
-    })?;
+    database.scan_feeds(|key, value| drop(records.insert(key.into(), value.into())))?;
     Ok(records)
 }

@@ -182,7 +182,7 @@ impl WatchCall {
             };
             Ok((seen, began.elapsed()))
         };
-        let (mut seen, cost) = self.coordinator.read(&self.feed, timed).await?;
+        let (mut seen, cost) = self.coordinator.look(&self.feed, timed).await?;
         if let (Watched::Tier { state, work_revision }, Some(Watched::Tier { state: before, work_revision: last })) =
             (&mut seen, &self.sent)
         {

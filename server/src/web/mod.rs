@@ -20,9 +20,9 @@ use tokio::{
 
 use crate::{
     access::{Access, Peer, Principal},
-    coordinator::Coordinator,
+    host::Host,
     metrics::{self, CallMetrics},
-    monitor::{self, FeedHealth},
+    monitor::Sight,
 };
 
 const CONNECTIONS: usize = 256;
@@ -45,25 +45,19 @@ const ON_EVERY_RESPONSE: [(header::HeaderName, &str); 4] = [
 ];
 
 struct Site {
-    coordinator: Arc<Coordinator>,
+    host: Host,
     access: Access,
     calls: Arc<CallMetrics>,
     /// One reader at a time takes the feeds' locks and a core, however many ask.
     turn: Arc<Semaphore>,
 }
 
-/// Serves in the background until the coordinator stops. The API is to record its calls in what this returns.
-pub fn start(listener: TcpListener, coordinator: Arc<Coordinator>, access: Access) -> io::Result<Arc<CallMetrics>> {
+/// Serves in the background for as long as the process runs. The API is to record its calls in what this returns.
+pub fn start(listener: TcpListener, host: Host, access: Access) -> io::Result<Arc<CallMetrics>> {
     tracing::info!(address = %listener.local_addr()?, "serving metrics and the status page");
     let calls = Arc::new(CallMetrics::new());
-    let site = Arc::new(Site { coordinator, access, calls: calls.clone(), turn: Arc::new(Semaphore::new(1)) });
-    tokio::spawn(async move {
-        tokio::select! {
-            _ = site.coordinator.until_stopping() => {}
-            () = monitor::keep_sampling(site.coordinator.clone()) => {}
-            () = site.accept(listener) => {}
-        }
-    });
+    let site = Arc::new(Site { host, access, calls: calls.clone(), turn: Arc::new(Semaphore::new(1)) });
+    tokio::spawn(async move { site.accept(listener).await });
     Ok(calls)
 }
 
@@ -111,16 +105,13 @@ impl Site {
                 let mut query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
                 let only = query.find(|(name, _)| name == "feed").map(|(_, feed)| feed.into_owned());
                 let asked = only.clone();
-                let space =
-                    page::Space { stored: self.coordinator.stored_bytes(), quota: self.coordinator.quota_bytes };
-                let page =
-                    self.render(&reader, only.as_deref(), move |feeds| page::render(&feeds, asked.as_deref(), space));
+                let page = self.render(&reader, only.as_deref(), move |sight| page::render(&sight, asked.as_deref()));
                 found("text/html; charset=utf-8", page.await)
             }
             "/metrics" => {
                 let site = self.clone();
-                let text =
-                    self.render(&reader, None, move |feeds| metrics::render(&site.coordinator, &site.calls, feeds));
+                let write = move |sight| metrics::render(sight, &site.host.sync_seconds, &site.calls);
+                let text = self.render(&reader, None, write);
                 found(metrics::CONTENT_TYPE, text.await)
             }
             "/page.css" => found("text/css; charset=utf-8", include_str!("page/page.css").into()),
@@ -135,13 +126,13 @@ impl Site {
         &self,
         reader: &Principal,
         only_feed: Option<&str>,
-        write: impl FnOnce(Vec<FeedHealth>) -> String + Send + 'static,
+        write: impl FnOnce(Sight) -> String + Send + 'static,
     ) -> String {
         let turn = self.turn.clone().acquire_owned().await;
         let is_wanted = |feed: &str| reader.may_read(feed) && only_feed.is_none_or(|only| only == feed);
-        let feeds = monitor::health_of(&self.coordinator, is_wanted).await;
+        let sight = Sight::of(&self.host, is_wanted).await;
         // It is cancelled only when the process ends.
-        spawn_blocking(move || (write(feeds), turn).0).await.unwrap_or_default()
+        spawn_blocking(move || (write(sight), turn).0).await.unwrap_or_default()
     }
 }
 

@@ -64,6 +64,10 @@ impl Command for CompactionStep {
 }
 
 impl Run<bool> for CompactionStep {
+    fn is_brief(&self, _: &State) -> bool {
+        true
+    }
+
     fn run(&self, state: &mut State) -> Result<bool, Error> {
         if let Some(retention) = self.retention {
             state.expire(retention, self.now);

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use super::{Caller, ConsumerId};
 use crate::{
     Agent, Command, Decision, Error, Fullness, Key, Name, Position, Signal, TierMode, Verdict,
-    feed::sealed::Run,
+    feed::{BRIEF_KEYS, sealed::Run},
     limits,
     state::{Consumer, State},
     validate,
@@ -69,6 +69,10 @@ impl Run<Checked> for CheckKeys {
             Vec::new()
         };
         Ok(Checked { decisions, stable_watermark: state.stable_watermark(), awaited })
+    }
+
+    fn is_brief(&self, _: &State) -> bool {
+        self.keys.len() <= BRIEF_KEYS
     }
 
     fn is_dry_run(&self) -> bool {

@@ -17,7 +17,7 @@ pub use source::{ReportSource, Servers};
 
 use crate::{
     Agent, Blocker, Command, Decision, Epoch, Error, Key, Name, Position, Statement, TierMode, Timestamp, Verdict,
-    feed::sealed::Run,
+    feed::{BRIEF_KEYS, sealed::Run},
     state::{Consumer, Holder, State},
     validate,
 };
@@ -154,6 +154,10 @@ impl Command for MarkApplied {
 }
 
 impl Run<Position> for MarkApplied {
+    fn is_brief(&self, _: &State) -> bool {
+        self.keys.len() <= BRIEF_KEYS
+    }
+
     fn run(&self, state: &mut State) -> Result<Position, Error> {
         validate::keys(&self.keys)?;
         let caller = state.caller(&self.consumer.tier, &self.consumer.name)?;

@@ -1,7 +1,8 @@
 //! Locks for DDL that has not run yet.
 //!
 //! The queue lives only as long as its callers' streams, so it is not stored. What is stored is what came of each
-//! request id, so that a retry does not run a statement twice.
+//! request id, so that a retry does not run a statement twice, and the locks that are held, so that the next leader or
+//! the next start grants none of them again.
 
 mod queue;
 
@@ -33,6 +34,8 @@ enum Progress {
 
 #[derive(Debug, Clone)]
 pub struct LockRequest {
+    /// Must never have been used before.
+    pub id: u64,
     pub statement: Arc<Statement>,
     pub also_changes: Vec<TableName>,
     /// Empty: it is not remembered.
@@ -42,8 +45,10 @@ pub struct LockRequest {
 }
 
 /// A request that may enter the queue. As a command it grants the lock, which only its turn there allows.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LockClaim {
+    /// Under which it is stored while it is held.
+    id: u64,
     claims: Arc<Claims>,
     view: LockView,
     checksum: u32,
@@ -60,7 +65,7 @@ pub struct Grant {
 impl Feed {
     /// `None` if the request has run already.
     pub fn claim_lock(&self, request: &LockRequest) -> Result<Option<LockClaim>, Error> {
-        let LockRequest { statement, also_changes, request_id, holder, attempt } = request.clone();
+        let LockRequest { id, statement, also_changes, request_id, holder, attempt } = request.clone();
         statement.validate()?;
         validate::tables("also_changes", &also_changes)?;
         validate::optional_name("request_id", &request_id)?;
@@ -70,12 +75,28 @@ impl Feed {
 
         let checksum = crc32fast::hash([&statement.database, "\0", &statement.sql].concat().as_bytes());
         let sql = statement.sql.chars().take(limits::PREVIEW_SQL_CHARS).collect();
-        let claim = LockClaim { claims, view: LockView { request_id, holder, sql, held: false }, checksum, attempt };
+        let claim =
+            LockClaim { id, claims, view: LockView { request_id, holder, sql, held: false }, checksum, attempt };
         Ok((claim.progress(&self.state)? != Some(Progress::Ran)).then_some(claim))
+    }
+
+    /// The locks that were granted and not released.
+    pub fn held_locks(&self) -> impl Iterator<Item = &LockClaim> {
+        self.state.held_locks.values()
     }
 }
 
 impl LockClaim {
+    /// Whether one caller made both, for one statement.
+    pub fn is_same_attempt(&self, other: &Self) -> bool {
+        let identity = |claim: &Self| (claim.attempt, claim.checksum, claim.view.request_id.clone());
+        self.attempt != 0 && identity(self) == identity(other)
+    }
+
+    pub fn release(&self) -> ReleaseLock {
+        ReleaseLock(self.id)
+    }
+
     fn progress(&self, state: &State) -> Result<Option<Progress>, Error> {
         match state.granted_requests.get(&self.view.request_id) {
             Some(earlier) if earlier.checksum != self.checksum => Err(Error::ConflictingRequest),
@@ -99,6 +120,7 @@ impl Run<Option<Grant>> for LockClaim {
         if !self.view.request_id.is_empty() {
             state.remember(&self.view.request_id, self.checksum, Progress::Granted { attempt: self.attempt, in_doubt });
         }
+        state.put(self.id, self.clone());
         let stable_watermark = state.stable_watermark();
         let tables = self.claims.changed_tables().map(|name| state.version_view(name, stable_watermark)).collect();
         Ok(Some(Grant { tables, stable_watermark, in_doubt }))
@@ -113,6 +135,21 @@ impl State {
             let (_, oldest) = self.index().granted_requests.first(&()).expect("there are many").clone();
             self.delete::<GrantedRequest>(oldest);
         }
+    }
+}
+
+/// Forgets a lock, if it was granted.
+#[derive(Debug, Clone)]
+pub struct ReleaseLock(u64);
+
+impl Command for ReleaseLock {
+    type Reply = ();
+}
+
+impl Run<()> for ReleaseLock {
+    fn run(&self, state: &mut State) -> Result<(), Error> {
+        state.delete::<LockClaim>(self.0);
+        Ok(())
     }
 }
 

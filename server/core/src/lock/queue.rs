@@ -12,12 +12,13 @@ use crate::{
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LockTicket(u64);
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct LockView {
     pub request_id: Name,
     pub holder: Name,
     /// The beginning of the statement.
     pub sql: Name,
+    #[serde(skip)]
     pub held: bool,
 }
 

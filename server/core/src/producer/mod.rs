@@ -113,6 +113,10 @@ impl Command for AdvanceWatermark {
 }
 
 impl Run<Position> for AdvanceWatermark {
+    fn is_brief(&self, state: &State) -> bool {
+        state.is_brief_to_stabilize_through(self.watermark)
+    }
+
     fn run(&self, state: &mut State) -> Result<Position, Error> {
         validate::text("resume_token", &self.resume_token, limits::BOOKMARK_BYTES)?;
         validate::text("source_position", &self.source_position, limits::BOOKMARK_BYTES)?;

@@ -7,7 +7,7 @@ use crate::{
     AlterState, Command, DdlId, Error, Fullness, Name, Position, Statement, TableName,
     catalog::Import,
     claims::Claims,
-    feed::sealed::Run,
+    feed::{BRIEF_KEYS, BRIEF_SQL_BYTES, sealed::Run},
     state::{Alter, Ddl, Record, Registrants, Rollback, State},
     validate,
 };
@@ -140,6 +140,10 @@ impl Command for RegisterDdl {
 }
 
 impl Run<bool> for RegisterDdl {
+    fn is_brief(&self, _: &State) -> bool {
+        self.statement.sql.len() <= BRIEF_SQL_BYTES && self.also_changes.len() <= BRIEF_KEYS
+    }
+
     fn run(&self, state: &mut State) -> Result<bool, Error> {
         self.statement.validate()?;
         validate::tables("also_changes", &self.also_changes)?;

@@ -1,13 +1,14 @@
 //! What happens to two-phase ALTERs as the stable watermark passes their events.
 
 use std::{
-    ops::Bound::{Excluded, Included},
+    ops::Bound::{Excluded, Included, Unbounded},
     sync::Arc,
 };
 
 use crate::{
     AlterState, DdlId, Name, Position, TierMode,
     claims::{Claims, Scope},
+    feed::BRIEF_SQL_BYTES,
     state::{Alter, DeferredCrash, State, TierAlter},
 };
 
@@ -49,6 +50,19 @@ impl State {
                 }
             }
         }
+    }
+
+    /// A few short DDLs are, unless one drops a database, which may hold any number of tables.
+    pub(super) fn is_brief_to_stabilize_through(&self, through: Position) -> bool {
+        const FEW_DDLS: usize = 8;
+        let after = self.stable_watermark();
+        let ddls = self.ddls.range((Excluded(DdlId::last_at(after)), Unbounded));
+        let mut ddls = ddls.take_while(|(id, _)| id.position <= through).map(|(_, ddl)| ddl);
+        ddls.by_ref()
+            .take(FEW_DDLS)
+            .all(|ddl| ddl.statement.sql.len() <= BRIEF_SQL_BYTES && !ddl.claims.drops_a_database())
+            && ddls.next().is_none()
+            && self.imports_above(after).next().is_none()
     }
 
     fn events_between(&self, after: Position, through: Position) -> Vec<(Position, Event)> {

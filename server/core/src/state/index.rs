@@ -14,7 +14,7 @@ use crate::{
     catalog::{Database, Import, Part, Reference, Version},
     claims::{Queue, Scope},
     compaction::{LastChange, Milestone},
-    lock::GrantedRequest,
+    lock::{GrantedRequest, LockClaim},
 };
 
 /// Where a pending key stands in the order of its feed.
@@ -100,6 +100,7 @@ impl Indexed for Ruling {}
 impl Indexed for AuditEntry {}
 impl Indexed for Milestone {}
 impl Indexed for LastChange {}
+impl Indexed for LockClaim {}
 
 impl Indexed for Producer {
     fn index(&self, name: &Name, edit: Edit, indexes: &mut Indexes) {

@@ -27,7 +27,7 @@ impl State {
 
     fn reach_of<'a>(&self, before: &'a Entry) -> (Option<&'a Name>, bool) {
         match before {
-            Entry::Producer(..) | Entry::Milestone(..) => (None, true),
+            Entry::Producer(..) | Entry::Milestone(..) | Entry::LockClaim(..) => (None, true),
             Entry::Consumer(id, before) => {
                 let epochs = [before.as_ref(), self.consumers.get(id)].map(|record| record.map(|one| one.epoch));
                 (Some(&id.0), epochs[0] == epochs[1])

@@ -18,7 +18,7 @@ use crate::{
     catalog::{Database, Import, Imported, Part, Reference, Version},
     claims::{Object, Queue},
     compaction::{LastChange, Milestone},
-    lock::GrantedRequest,
+    lock::{GrantedRequest, LockClaim},
 };
 
 /// The stored records do not make up a feed.
@@ -158,6 +158,7 @@ tables! {
     23u8 audit_log: u64 => AuditEntry,
     24u8 milestones: Position => Milestone,
     25u8 last_changes: Object => LastChange,
+    26u8 held_locks: u64 => LockClaim,
 }
 
 fn swap<R: Indexed>(table: &mut BTreeMap<R::Key, R>, key: R::Key, record: Option<R>, indexes: &mut Indexes) -> Entry {

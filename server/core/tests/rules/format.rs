@@ -67,7 +67,7 @@ fn the_current_format_matches_its_frozen_fixture() {
         assert!(!player.call(call).concat().contains("refused"), "{call}");
     }
     let kinds: BTreeSet<u8> = player.records.keys().map(|key| key[0]).collect();
-    assert!(kinds.iter().copied().eq(1..=25), "{kinds:?}");
+    assert!(kinds.iter().copied().eq(1..=26), "{kinds:?}");
 
     assert!(player.feed().records_after(&[]).collect::<BTreeMap<_, _>>() == player.records);
 

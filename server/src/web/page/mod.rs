@@ -1,5 +1,6 @@
 //! The status page. It is whole without its script, which only keeps it fresh.
 
+mod cluster;
 mod condition;
 mod feed;
 mod tree;
@@ -14,25 +15,18 @@ use self::{
     condition::{Tone, condition},
     words::{count, text},
 };
-use crate::monitor::{FeedHealth, SILENT_AFTER};
+use crate::monitor::{FeedHealth, SILENT_AFTER, Sight};
 
 /// Of more feeds, those that do worst are shown in full and the rest by name.
 const FEEDS_IN_FULL: usize = 10;
 const NEARLY_FULL_PERCENT: u64 = 80;
 
-/// In bytes.
-#[derive(Clone, Copy)]
-pub struct Space {
-    pub stored: u64,
-    pub quota: u64,
-}
-
 /// `only` is the feed that was asked for, if one was.
-pub fn render(feeds: &[FeedHealth], only: Option<&str>, space: Space) -> String {
-    let mut feeds: Vec<&FeedHealth> = feeds.iter().collect();
+pub fn render(sight: &Sight, only: Option<&str>) -> String {
+    let mut feeds: Vec<&FeedHealth> = sight.feeds.iter().collect();
     feeds.sort_by_cached_key(|feed| Reverse(tone_of(feed).max(Tone::Busy)));
     let (in_full, by_name) = feeds.split_at(feeds.len().min(FEEDS_IN_FULL));
-    let (tone, summary) = summary(&feeds);
+    let (tone, summary) = sight.cluster.as_ref().and_then(cluster::summary).unwrap_or_else(|| summary(&feeds));
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -50,13 +44,14 @@ pub fn render(feeds: &[FeedHealth], only: Option<&str>, space: Space) -> String 
                     header.top {
                         a.brand href="." { img src="icon.svg" alt="" width="26" height="26"; "ddlgate" }
                         span.summary.pill.(tone.class()) { (summary) }
-                        @match space.stored.saturating_mul(100) / space.quota.max(1) {
+                        @match sight.stored_bytes.unwrap_or(0).saturating_mul(100) / sight.quota_bytes.max(1) {
                             100.. => span.summary.pill.bad { "Quota reached: new work is refused" },
                             percent @ NEARLY_FULL_PERCENT.. => span.summary.pill.warning { (percent) "% of the quota is used" },
                             _ => {},
                         }
                         a href="metrics" { "Metrics" }
                     }
+                    @if let Some(nodes) = &sight.cluster { (cluster::section(nodes)) }
                     @for (n, feed) in in_full.iter().enumerate() { (feed::section(feed, n)) }
                     @if !by_name.is_empty() {
                         section.card.others {
@@ -64,10 +59,13 @@ pub fn render(feeds: &[FeedHealth], only: Option<&str>, space: Space) -> String 
                             p.chips { @for feed in by_name { span.pill.(tone_of(feed).class()) { (link_to(feed)) } } }
                         }
                     }
-                    @if feeds.is_empty() { (nothing_to_show(only)) }
+                    @if feeds.is_empty() && sight.stored_bytes.is_some() { (nothing_to_show(only)) }
                     footer {
-                        "ddlgate " (env!("CARGO_PKG_VERSION")) " · " (ByteSize(space.stored)) " stored of "
-                        (ByteSize(space.quota)) " · times begin with the coordinator's last start"
+                        "ddlgate " (env!("CARGO_PKG_VERSION"))
+                        @if let Some(stored) = sight.stored_bytes {
+                            " · " (ByteSize(stored)) " stored of " (ByteSize(sight.quota_bytes))
+                            " · times begin with the coordinator's last start"
+                        }
                     }
                 }
             }

@@ -9,6 +9,7 @@ use super::{Player, catalog, print, step::Step};
 #[derive(Default)]
 pub struct Locks {
     queue: LockQueue,
+    requests: u64,
     callers: HashMap<String, (LockTicket, LockClaim)>,
 }
 
@@ -18,7 +19,9 @@ impl Player {
         match step.verb {
             "lock" => {
                 let (statement, holder) = (step.statement(step.text), step.argument(0).into());
-                let request = LockRequest { statement, also_changes: Vec::new(), request_id, holder, attempt };
+                self.locks.requests += 1;
+                let id = self.locks.requests;
+                let request = LockRequest { id, statement, also_changes: Vec::new(), request_id, holder, attempt };
                 let Some(claim) = self.feed().claim_lock(&request)? else { return Ok(vec!["done".into()]) };
                 let ticket = self.locks.queue.enter(claim.clone()).unwrap();
                 self.locks.callers.insert(step.argument(0).into(), (ticket, claim));
@@ -27,8 +30,9 @@ impl Player {
             "grant" => self.grant(step),
             "finish" => self.run(FinishDdl { request_id, attempt, ran: step.has("ran") }).map(|()| Vec::new()),
             "unlock" => {
-                self.locks.queue.leave(self.locks.callers.remove(step.argument(0)).unwrap().0);
-                Ok(Vec::new())
+                let (ticket, claim) = self.locks.callers.remove(step.argument(0)).unwrap();
+                self.locks.queue.leave(ticket);
+                self.run(claim.release()).map(|()| Vec::new())
             }
             _ => Ok(vec![holders(&self.locks.queue.list())]),
         }

@@ -1,14 +1,24 @@
 //! How many calls may be in progress. A call that waits does not count, or waiters could shut out the very calls
 //! that would end their waits.
 
+mod replies;
+mod requests;
+
 use std::sync::Arc;
 
 use ddlgate_core::limits;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+pub use self::{
+    replies::Reader,
+    requests::{PREFIX_BYTES, Share, whole_messages},
+};
+
 pub struct Admission {
     /// The concurrency limit of the gRPC server takes one of these for each call.
     pub calls: Arc<Semaphore>,
+    /// Less than all, so that a flood on one feed leaves room for the others.
+    pub calls_per_feed: usize,
     waits: Semaphore,
     /// A watch gives up its place among the calls with its first state, and keeps one of these.
     pub watches: Arc<Semaphore>,
@@ -26,6 +36,7 @@ impl Admission {
         let places = |count: u32| Semaphore::new(count as usize);
         Self {
             calls: places(max_calls).into(),
+            calls_per_feed: (max_calls - max_calls / 4) as usize,
             waits: places(max_waits),
             watches: places(max_watches).into(),
             backups: Semaphore::new(limits::BACKUPS).into(),

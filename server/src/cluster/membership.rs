@@ -1,0 +1,113 @@
+//! Adding and removing nodes, on the leader.
+
+use std::collections::BTreeSet;
+
+use ddlgate_core::{Error, limits};
+use openraft::{
+    ChangeMembers, LogIdOptionExt,
+    error::{ClientWriteError, RaftError},
+};
+use tokio::time::sleep;
+
+use super::{
+    Node, NodeId,
+    args::is_address,
+    types::{Member, Raft},
+};
+use crate::coordinator::Refusal;
+
+impl Node {
+    pub async fn add_member(&self, id: NodeId, address: String) -> Result<(), Refusal> {
+        validate_id(id)?;
+        if !is_address(&address) {
+            return Err(Error::invalid("address", "is not HOST:PORT; give the node's, as in its --peers").into());
+        }
+        let raft = self.raft.get().ok_or(Refusal::NoLeader)?;
+        let unchanged = |why: String| Err(Refusal::ClusterUnchanged(format!("node {id} was not added: {why}")));
+        let listed = self.links.address_of(id, &address);
+        if listed != address {
+            return unchanged(format!("the leader's --peers has it at {listed}; give that address, or another id"));
+        }
+        let greeting = match self.greet(id, &address).await {
+            Ok(greeting) => greeting,
+            Err(problem) => return unchanged(format!("{problem}; start it first, with --node-id {id} and --peers")),
+        };
+        let (members, member) = (self.members(), Member { address, disk: greeting.disk });
+        match members.membership().get_node(&id) {
+            Some(known) if known.disk != member.disk => {
+                return unchanged(format!(
+                    "it is a member with another data directory; run `ddlgate cluster remove {id}`"
+                ));
+            }
+            None if greeting.cluster.is_some() || greeting.has_own_feeds => {
+                return unchanged("its data directory is in use; start it on an empty one".into());
+            }
+            None if members.nodes().count() >= limits::NODES => {
+                return unchanged(format!("a cluster has at most {} nodes; remove one first", limits::NODES));
+            }
+            None if !members.nodes().any(|(id, _)| greeting.peers.contains(id)) => {
+                return unchanged("its --peers names no node of this cluster; list them all there".into());
+            }
+            Some(known) if *known == member => {}
+            _ => self.change(raft, ChangeMembers::SetNodes([(id, member.clone())].into())).await?,
+        }
+        // A voter that is behind would hold up every write if another node failed.
+        let (own, end) = (self.greeting().cluster, self.log.last().index());
+        loop {
+            match self.greet(id, &member.address).await {
+                Ok(now) if now.cluster == own && now.last_entry.index() >= end => break,
+                _ if self.members().membership().get_node(&id) != Some(&member) => {
+                    return unchanged("it was removed meanwhile".into());
+                }
+                _ if self.coordinator().is_none() => return Err(Refusal::NoLeader),
+                _ => sleep(self.settings.heartbeat()).await,
+            }
+        }
+        self.change(raft, ChangeMembers::AddVoterIds([id].into())).await
+    }
+
+    pub async fn remove_member(&self, id: NodeId) -> Result<(), Refusal> {
+        validate_id(id)?;
+        let (raft, members) = (self.raft.get().ok_or(Refusal::NoLeader)?, self.members());
+        let mut voters: BTreeSet<NodeId> = members.voter_ids().collect();
+        if !voters.remove(&id) {
+            return self.change(raft, ChangeMembers::RemoveNodes([id].into())).await;
+        }
+        let greetings = self.greet_all(&self.addresses()).await;
+        let is_up = |id: &&NodeId| {
+            let member = members.membership().get_node(id).map(|member| &member.disk);
+            greetings.get(id).is_some_and(|greeting| greeting.as_ref().is_ok_and(|one| Some(&one.disk) == member))
+        };
+        // Raft would begin the change, and then commit nothing more until they are back.
+        if 2 * voters.iter().filter(is_up).count() <= voters.len() {
+            return Err(Refusal::ClusterUnchanged(format!(
+                "node {id} was not removed: no majority of the others is up; remove the nodes that are down first, or \
+                 add one"
+            )));
+        }
+        self.change(raft, ChangeMembers::RemoveVoters([id].into())).await
+    }
+
+    async fn change(&self, raft: &Raft, change: ChangeMembers<NodeId, Member>) -> Result<(), Refusal> {
+        tracing::info!(?change, "changing the cluster's nodes");
+        // It has two steps, and a caller that hangs up must not come between them.
+        let raft = raft.clone();
+        let changed = tokio::spawn(async move { raft.change_membership(change, false).await.map(drop) });
+        let mut leadership = self.leadership.subscribe();
+        tokio::select! {
+            biased;
+            changed = changed => match changed {
+                Ok(Ok(())) => Ok(()),
+                Ok(Err(RaftError::APIError(ClientWriteError::ChangeMembershipError(error)))) => {
+                    Err(Refusal::ClusterUnchanged(format!("{error}; see `ddlgate cluster status`, and try again")))
+                }
+                _ => Err(Refusal::NoLeader),
+            },
+            _ = leadership.wait_for(|now| now.reign.is_none()) => Err(Refusal::NoLeader),
+        }
+    }
+}
+
+fn validate_id(id: NodeId) -> Result<(), Error> {
+    if id == 0 { Err(Error::invalid("id", "is required; set it above 0")) } else { Ok(()) }
+}

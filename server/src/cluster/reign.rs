@@ -1,0 +1,104 @@
+//! A node's time as the leader. Its coordinator decides as a lone one does, and the cluster takes the place of its disk.
+
+use std::sync::Arc;
+
+use openraft::ServerState;
+use tokio::{
+    task::spawn_blocking,
+    time::{Instant, sleep, timeout},
+};
+use tonic::service::Routes;
+
+use super::{
+    Node,
+    types::{LeaderId, Proposal, Raft, Vote},
+};
+use crate::{commit::CommitLog, coordinator::Coordinator, grpc, store::Group};
+
+pub struct Reign {
+    pub coordinator: Arc<Coordinator>,
+    pub routes: Routes,
+}
+
+impl Node {
+    /// Returns when Raft has stopped.
+    pub(super) async fn reign_when_elected(self: &Arc<Self>, raft: &Raft) {
+        let mut metrics = raft.server_metrics();
+        let is_elected = |state, vote: Vote| state == ServerState::Leader && vote.committed;
+        while let Ok(vote) = metrics.wait_for(|now| is_elected(now.state, now.vote)).await.map(|now| now.vote) {
+            tokio::select! {
+                _ = metrics.wait_for(|now| now.vote != vote || now.state != ServerState::Leader) => {}
+                () = self.reign(raft, vote.leader_id) => {}
+            }
+            self.step_down();
+            if self.leadership.borrow().is_stopping {
+                return std::future::pending().await;
+            }
+            self.machine.copy_feeds_again().await;
+            sleep(self.settings.heartbeat() / 10).await;
+        }
+    }
+
+    async fn reign(self: &Arc<Self>, raft: &Raft, leader: LeaderId) {
+        // Once this counts, so does all that any earlier reign will ever get through.
+        if !propose(raft, leader, None).await {
+            return;
+        }
+        let log = CommitLog::replicated();
+        let coordinator = Coordinator::start(self.machine.take_feeds().await, log.clone(), self.setup.clone());
+        let routes = grpc::feed_routes(coordinator.clone(), Some(self.clone()));
+        self.leadership.send_modify(|leadership| leadership.reign = Some(Arc::new(Reign { coordinator, routes })));
+        tracing::info!(term = leader.term, "leading");
+        tokio::select! {
+            () = replicate(raft, leader, &log) => {}
+            () = self.until_majority_is_lost(raft) => tracing::warn!("no majority answers"),
+        }
+    }
+
+    fn step_down(&self) {
+        let mut ended = None;
+        self.leadership.send_if_modified(|leadership| {
+            ended = leadership.reign.take();
+            if ended.is_some() {
+                leadership.since = Instant::now();
+            }
+            ended.is_some()
+        });
+        if let Some(reign) = ended {
+            tracing::warn!("no longer leading");
+            reign.coordinator.stop();
+            reign.coordinator.log.abandon();
+            // Freeing a large state takes seconds.
+            spawn_blocking(move || drop(reign));
+        }
+    }
+
+    /// Safety does not rest on this clock. It only ends the calls that would otherwise wait for ever.
+    async fn until_majority_is_lost(&self, raft: &Raft) {
+        let (mut metrics, patience) = (raft.metrics(), 2 * self.settings.election_timeout);
+        while timeout(patience, metrics.changed()).await.is_ok()
+            && metrics.borrow().millis_since_quorum_ack.is_none_or(|millis| u128::from(millis) < patience.as_millis())
+        {
+            sleep(self.settings.heartbeat()).await;
+        }
+    }
+}
+
+/// One group at a time: all that arrives during a round shares the next.
+async fn replicate(raft: &Raft, leader: LeaderId, log: &CommitLog) {
+    loop {
+        let (group, ticket) = log.next_to_replicate().await;
+        // A majority's word is enough for replies that wrote nothing. It has a short deadline, and an entry has none.
+        let is_confirmed =
+            group.is_empty() && matches!(raft.get_read_log_id().await, Ok((Some(last), _)) if last.leader_id == leader);
+        if !is_confirmed && !propose(raft, leader, Some(group)).await {
+            return;
+        }
+        log.declare_durable(ticket);
+    }
+}
+
+/// Whether it is committed, and counts.
+async fn propose(raft: &Raft, leader: LeaderId, group: Option<Group>) -> bool {
+    raft.client_write(Proposal { leader, group: group.map(Arc::new) }).await.is_ok_and(|reply| reply.data)
+}

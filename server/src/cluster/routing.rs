@@ -1,0 +1,148 @@
+//! Takes a call to the leader, wherever that is, and holds it through an election.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use bytes::{BufMut, Bytes};
+use ddlgate_proto::v1::CheckKeysRequest;
+use futures_util::FutureExt;
+use http::{HeaderValue, Request, Response, request::Parts};
+use http_body::Body as _;
+use http_body_util::{BodyExt, Full};
+use prost::Message;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{Code, Status, body::Body};
+use tower::ServiceExt;
+
+use super::{
+    Leadership, Node, NodeId,
+    hang_ups::{CALL_HEADER, Witness},
+    reign::Reign,
+};
+use crate::{
+    access::{CALLER_HEADER, Principal, until},
+    admission::PREFIX_BYTES,
+    clock::random_number,
+    coordinator::Refusal,
+    metrics::MayHaveWaited,
+};
+
+const CHECK_KEYS: &str = "/ddlgate.v1.ConsumerService/CheckKeys";
+const LOCK_DDL: &str = "/ddlgate.v1.LockService/LockDdl";
+/// How long a call is held for a leader to appear, in election timeouts.
+const HOLD: u32 = 4;
+/// A forwarded CheckKeys that has taken this long counts as one that waits.
+const WAITS_AFTER: Duration = Duration::from_millis(20);
+
+/// Whether only the leader can answer.
+pub fn is_for_the_leader(path: &str) -> bool {
+    let is_own = |method: &str| method == "ClusterService/GetCluster" || method.starts_with("PeerService/");
+    path.strip_prefix("/ddlgate.v1.").is_some_and(|method| !is_own(method))
+}
+
+impl Node {
+    /// Every call of the API may be repeated, so one whose leader was lost is made again.
+    pub async fn route(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
+        let (head, mut body) = request.into_parts();
+        // The access layer hands on whole messages, and these methods take one.
+        let first = match body.frame().await.transpose() {
+            Ok(frame) => frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default(),
+            Err(status) => return status.into_http(),
+        };
+        let was_forwarded = head.headers.contains_key(CALLER_HEADER);
+        let (began, mut first_failure, mut message) = (Instant::now(), None, first.clone());
+        let mut changes = self.leadership.subscribe();
+        loop {
+            let Leadership { reign, heard, since, is_stopping } = changes.borrow_and_update().clone();
+            let (reply, has_leader) = match (reign, heard) {
+                _ if is_stopping => return Status::from(Refusal::Stopping).into_http(),
+                (Some(reign), _) => (self.answer(&reign, &head, message).await, true),
+                (None, Some(leader)) if !was_forwarded => (self.forward(leader, &head, message).await, true),
+                _ => (None, false),
+            };
+            if let Some(reply) = reply.filter(|reply| code_of(reply) != Some(Code::Unavailable)) {
+                return reply;
+            }
+            let failed = *first_failure.get_or_insert_with(Instant::now);
+            let held_since = if has_leader { failed } else { since.min(failed) };
+            // The node that forwarded it holds it, and knows best where to try next.
+            if was_forwarded || held_since.elapsed() >= HOLD * self.settings.election_timeout {
+                return Status::from(Refusal::NoLeader).into_http();
+            }
+            let _ = timeout(self.settings.heartbeat() / 4, changes.changed()).await;
+            message = with_rest_of_wait(&head, &first, began.elapsed()).unwrap_or_else(|| first.clone());
+        }
+    }
+
+    async fn answer(&self, reign: &Reign, head: &Parts, message: Bytes) -> Option<Response<Body>> {
+        let mut request = Request::from_parts(head.clone(), Body::new(Full::new(message)));
+        if let Some(call) = head.headers.get(CALL_HEADER).and_then(|call| call.to_str().ok()?.parse().ok()) {
+            request.extensions_mut().insert(self.hang_ups.await_one(call));
+        }
+        let Ok(reply) = reign.routes.clone().oneshot(request).await;
+        // A feed that is missing has no log to wait for, but a later leader may have created it.
+        if code_of(&reply) == Some(Code::NotFound) {
+            reign.coordinator.confirm().await.ok()?;
+        }
+        Some(reply)
+    }
+
+    async fn forward(self: &Arc<Self>, leader: NodeId, head: &Parts, message: Bytes) -> Option<Response<Body>> {
+        let link = self.links.to(&self.address_of(leader)?).ok()?;
+        let mut request = Request::post(head.uri.path()).body(Body::new(Full::new(message))).ok()?;
+        *request.headers_mut() = head.headers.clone();
+        request.headers_mut().remove(http::header::CONTENT_LENGTH);
+        let caller = head.extensions.get::<Principal>().and_then(|caller| caller.to_string().try_into().ok());
+        request.headers_mut().insert(CALLER_HEADER, caller.unwrap_or(HeaderValue::from_static("?")));
+        let mut witness = (head.uri.path() == LOCK_DDL).then(|| {
+            let call = random_number();
+            request.headers_mut().insert(CALL_HEADER, call.into());
+            Witness::new(self.clone(), link.clone(), call)
+        });
+
+        let mut changes = self.leadership.subscribe();
+        let mut is_gone = async move {
+            let _ = changes.wait_for(|now| now.heard != Some(leader) || now.is_stopping).await;
+            Status::from(Refusal::NoLeader)
+        }
+        .boxed();
+        let (mut reply, mut waiting_room) = (pin!(link.forwarded.oneshot(request)), None);
+        let mut may_wait = head.uri.path() == CHECK_KEYS;
+        let reply = loop {
+            tokio::select! {
+                biased;
+                reply = &mut reply => break reply.ok(),
+                _ = &mut is_gone => break None,
+                () = sleep(WAITS_AFTER), if may_wait => {
+                    (waiting_room, may_wait) = (self.setup.admission.begin_waiting(), false);
+                }
+            }
+        };
+        let Some(mut reply) = reply else {
+            witness.iter_mut().for_each(Witness::dismiss);
+            return None;
+        };
+        if waiting_room.is_some() {
+            reply.extensions_mut().insert(MayHaveWaited);
+        }
+        Some(reply.map(|body| match witness.filter(|_| !body.is_end_stream()) {
+            Some(witness) => witness.watching(until(is_gone, body)),
+            None => until(is_gone, body),
+        }))
+    }
+}
+
+/// Of a refusal, which has its status in the headers.
+fn code_of(reply: &Response<Body>) -> Option<Code> {
+    reply.headers().get(Status::GRPC_STATUS).map(|code| Code::from_bytes(code.as_bytes()))
+}
+
+/// `None` unless it is a CheckKeys that waits.
+fn with_rest_of_wait(head: &Parts, message: &[u8], waited: Duration) -> Option<Bytes> {
+    let bytes = message.get(PREFIX_BYTES..).filter(|_| head.uri.path() == CHECK_KEYS)?;
+    let mut request = CheckKeysRequest::decode(bytes).ok()?;
+    request.wait = Duration::try_from(request.wait?).ok()?.saturating_sub(waited).try_into().ok();
+    let mut message = vec![0];
+    message.put_u32(request.encoded_len().try_into().ok()?);
+    request.encode(&mut message).ok()?;
+    Some(message.into())
+}

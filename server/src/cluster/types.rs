@@ -1,0 +1,61 @@
+//! What openraft stores and sends for us. These types, and openraft's around them, are part of the disk format.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::snapshot::Dump;
+use crate::store::Group;
+
+pub type NodeId = u64;
+
+openraft::declare_raft_types!(pub Types: D = Proposal, R = Counts, Node = Member, SnapshotData = Dump);
+
+pub type Raft = openraft::Raft<Types>;
+pub type Entry = openraft::Entry<Types>;
+pub type LeaderId = openraft::LeaderId<NodeId>;
+pub type LogId = openraft::LogId<NodeId>;
+pub type Vote = openraft::Vote<NodeId>;
+pub type Members = openraft::StoredMembership<NodeId, Member>;
+pub type SnapshotMeta = openraft::SnapshotMeta<NodeId, Member>;
+pub type Stored<T> = Result<T, openraft::StorageError<NodeId>>;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub address: String,
+    /// Raft trusts a node to remember its votes and its log, so a member is a data directory and not just an id.
+    pub disk: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Proposal {
+    /// As whom its node decided. If that node has lost and regained the lead since, the changes rest on an old state.
+    pub leader: LeaderId,
+    /// `None` begins a reign.
+    pub group: Option<Arc<Group>>,
+}
+
+/// Whether an entry was applied, and not passed over.
+pub type Counts = bool;
+
+/// How far the feeds' records have followed the log.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Applied {
+    pub through: Option<LogId>,
+    pub members: Members,
+}
+
+impl Applied {
+    pub fn into_meta(self) -> SnapshotMeta {
+        let snapshot_id = self.through.map(|id| id.to_string()).unwrap_or_default();
+        SnapshotMeta { last_log_id: self.through, last_membership: self.members, snapshot_id }
+    }
+}
+
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("these types hold only what postcard can encode")
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    postcard::from_bytes(bytes).ok()
+}

@@ -1,0 +1,71 @@
+//! What a process is: a coordinator that runs alone, or a node that has one while it leads.
+
+use std::{error::Error, sync::Arc};
+
+use prometheus_client::metrics::histogram::Histogram;
+
+use crate::{
+    cluster::{self, Node, OpenError},
+    commit::{CommitLog, Writer},
+    config::Config,
+    coordinator::{Coordinator, FeedCopies, Setup},
+    store::{self, Store},
+};
+
+#[derive(Clone)]
+pub struct Host {
+    pub role: Role,
+    pub setup: Setup,
+    pub sync_seconds: Histogram,
+}
+
+#[derive(Clone)]
+pub enum Role {
+    Alone(Arc<Coordinator>),
+    Node(Arc<Node>),
+}
+
+impl Host {
+    pub async fn open(config: &Config) -> Result<(Self, Writer), Box<dyn Error>> {
+        let (settings, setup) = (config.cluster.settings(&config.access)?, config.setup());
+        let in_directory = |problem: store::Error| problem.of(&config.data_dir);
+        let store = Store::open(&config.data_dir).map_err(in_directory)?;
+        let records = store.records.clone();
+        let (log, writer) = CommitLog::start(store)?;
+        let role = match settings {
+            Some(settings) => match Node::open(settings, log.clone(), records, setup.clone()).await {
+                Ok(node) => Role::Node(node),
+                Err(OpenError::Store(problem)) => return Err(in_directory(problem).into()),
+                Err(other) => return Err(other.into()),
+            },
+            None => {
+                records.read(cluster::ensure_in_no_cluster).map_err(in_directory)?;
+                let feeds = records.read(FeedCopies::load).and_then(FeedCopies::into_feeds).map_err(in_directory)?;
+                Role::Alone(Coordinator::start(feeds, log.clone(), setup.clone()))
+            }
+        };
+        Ok((Self { role, setup, sync_seconds: log.sync_seconds.clone() }, writer))
+    }
+
+    pub fn coordinator(&self) -> Option<Arc<Coordinator>> {
+        match &self.role {
+            Role::Alone(coordinator) => Some(coordinator.clone()),
+            Role::Node(node) => node.coordinator(),
+        }
+    }
+
+    pub fn node(&self) -> Option<Arc<Node>> {
+        match &self.role {
+            Role::Alone(_) => None,
+            Role::Node(node) => Some(node.clone()),
+        }
+    }
+
+    /// Ends every wait, and refuses further calls.
+    pub fn stop(&self) {
+        match &self.role {
+            Role::Alone(coordinator) => coordinator.stop(),
+            Role::Node(node) => node.stop(),
+        }
+    }
+}
