@@ -22,6 +22,7 @@ mod web;
 use std::{error::Error, io::IsTerminal, process::ExitCode};
 
 use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -54,6 +55,9 @@ fn main() -> ExitCode {
 #[tokio::main]
 async fn run(config: &Config) -> Result<(), Box<dyn Error>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // Each connection takes a file, and many systems allow only 1,024 until more are asked for.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let access = Access::start(&config.access)?;
 
     // sled answers some kinds of damage with a panic.

@@ -18,9 +18,14 @@ pub const PASSWORD: &str = "s3cret pa55";
 /// A coordinator, and the programs that talk to it.
 pub struct Gate {
     pub address: String,
+    /// What the programs that it starts are told.
+    pub endpoints: String,
     pub client: Client,
     pub server: Process,
-    flags: Vec<String>,
+    /// For the next start.
+    pub flags: Vec<String>,
+    /// A command that runs the server's, and keeps its process id.
+    pub launcher: Vec<String>,
     folder: TempDir,
 }
 
@@ -30,12 +35,14 @@ impl Gate {
     }
 
     pub async fn start_with(flags: &[&str]) -> Self {
-        let (address, folder) = (format!("127.0.0.1:{}", free_port()), TempDir::new().unwrap());
-        let data_dir = folder.path().join("data").display().to_string();
-        let flags: Vec<String> =
-            ["--listen", &address, "--data-dir", &data_dir].iter().chain(flags).map(|&flag| flag.into()).collect();
-        let server = Process::spawn(program("ddlgate-server").args(&flags));
-        let mut gate = Self { client: Client::new([&address]).unwrap(), address, server, flags, folder };
+        Self::launch(&format!("127.0.0.1:{}", free_port()), &[], flags.iter().map(|&flag| flag.into()).collect()).await
+    }
+
+    pub async fn launch(address: &str, launcher: &[&str], flags: Vec<String>) -> Self {
+        let (folder, launcher) = (TempDir::new().unwrap(), Vec::from_iter(launcher.iter().map(|&word| word.into())));
+        let server = Process::spawn(server_command(&launcher, address, &folder.path().join("data")).args(&flags));
+        let (client, address) = (Client::new([address]).unwrap(), address.to_owned());
+        let mut gate = Self { endpoints: address.clone(), address, client, server, flags, launcher, folder };
         gate.until_listening().await;
         gate
     }
@@ -46,7 +53,12 @@ impl Gate {
 
     /// Another server on the same address and data.
     pub fn spawn_server(&self) -> Process {
-        Process::spawn(program("ddlgate-server").args(&self.flags))
+        Process::spawn(self.server_command().args(&self.flags))
+    }
+
+    /// With only the address and the data directory.
+    pub fn server_command(&self) -> Command {
+        server_command(&self.launcher, &self.address, &self.data_dir())
     }
 
     /// `kill -9` if it runs, and start again.
@@ -77,7 +89,7 @@ impl Gate {
     /// `ddlgate` with these words, which are split at spaces.
     pub fn cli(&self, words: &str) -> Command {
         let mut command = program("ddlgate");
-        command.env("DDLGATE_ENDPOINT", &self.address).args(words.split_whitespace());
+        command.env("DDLGATE_ENDPOINT", &self.endpoints).args(words.split_whitespace());
         command
     }
 
@@ -148,4 +160,14 @@ impl Gate {
         })
         .await;
     }
+}
+
+fn server_command(launcher: &[String], address: &str, data_dir: &Path) -> Command {
+    let mut command = program("ddlgate-server");
+    if let Some((first, rest)) = launcher.split_first() {
+        let server = std::mem::replace(&mut command, Command::new(first));
+        command.args(rest).arg(server.get_program());
+    }
+    command.args(["--listen", address, "--data-dir"]).arg(data_dir);
+    command
 }

@@ -16,7 +16,7 @@ use crate::until;
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 /// Cargo builds another package's programs for no test, so we ask for them, unless `TEST_PROGRAMS` names their folder.
-static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
     if let Some(folder) = env::var_os("TEST_PROGRAMS") {
         return folder.into();
     }

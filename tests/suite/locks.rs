@@ -104,7 +104,7 @@ async fn a_retry_does_not_run_twice_even_across_a_restart() {
 }
 
 #[tokio::test]
-async fn a_stop_cancels_the_statement_and_a_waiter_rides_out_a_restart() {
+async fn a_stop_cancels_the_statement_and_a_holder_and_a_waiter_ride_out_a_restart() {
     let (mut gate, server) = set_up().await;
     let reader = reader_of_t(&server).await;
     let holder = Process::spawn(&mut exec(&gate, &server, "", "TRUNCATE /* cancelled */ t"));
@@ -115,7 +115,8 @@ async fn a_stop_cancels_the_statement_and_a_waiter_rides_out_a_restart() {
     waiter.until_logged("waiting behind 1").await;
 
     gate.restart().await;
-    holder.until_logged("the coordinator is gone").await;
+    until_locks(&gate, 2).await;
+    assert!(gate.client.locks(FEED).await.unwrap().iter().all(|lock| lock.held == lock.sql.contains("cancelled")));
     holder.ask_to_stop();
     assert_contains(&holder.failure().await, &["error 1317"]);
     reader.disconnect().await.unwrap();

@@ -24,6 +24,14 @@ pub async fn set_up(gate: &Gate) -> Raw {
 pub struct Raw(pub Channel);
 
 impl Raw {
+    pub fn to(gate: &Gate) -> Self {
+        Self::at(&gate.address)
+    }
+
+    pub fn at(address: &str) -> Self {
+        Self(Channel::from_shared(format!("http://{address}")).unwrap().connect_lazy())
+    }
+
     pub fn admin(&self) -> AdminServiceClient<Channel> {
         AdminServiceClient::new(self.0.clone())
     }

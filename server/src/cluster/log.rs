@@ -110,7 +110,7 @@ impl RaftLogReader<Types> for Log {
     ) -> Stored<Vec<Entry>> {
         let kept = self.kept();
         let from_start = kept.entries.range((range.start_bound(), std::ops::Bound::Unbounded));
-        Ok(from_start.take_while(|(index, _)| range.contains(index)).map(|(_, entry)| entry.clone()).collect())
+        Ok(from_start.take_while(|(index, _)| range.contains(*index)).map(|(_, entry)| entry.clone()).collect())
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> Stored<Vec<Entry>> {

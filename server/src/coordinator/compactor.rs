@@ -13,6 +13,7 @@ impl Coordinator {
     /// Never returns.
     pub async fn keep_compacting(self: Arc<Self>, retention: Option<Duration>) {
         let mut unfinished: Vec<Name> = Vec::new();
+        let mut is_compacting = false;
         let mut rounds = tokio::time::interval(ROUND);
         rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
@@ -22,11 +23,17 @@ impl Coordinator {
                 _ = rounds.tick() => unfinished = self.feeds().keys().cloned().collect(),
                 () = tokio::task::yield_now(), if !unfinished.is_empty() => {}
             }
+            let was_compacting = std::mem::take(&mut is_compacting);
             for feed in std::mem::take(&mut unfinished) {
                 // A feed that is deleted, or a disk that is behind, is left for the next round.
                 if let Ok(true) = self.execute(&feed, &CompactionStep { retention, now: now() }).await {
+                    tracing::debug!(?feed, "compacting");
                     unfinished.push(feed);
+                    is_compacting = true;
                 }
+            }
+            if was_compacting && !is_compacting {
+                tracing::debug!("the compaction is done");
             }
         }
     }

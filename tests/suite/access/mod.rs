@@ -1,6 +1,7 @@
 //! Tokens, roles and TLS.
 
 mod agents;
+mod cluster;
 mod manual;
 mod roles;
 mod tls;

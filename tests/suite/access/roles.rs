@@ -22,7 +22,7 @@ use tower::ServiceExt;
 
 use super::Keyring;
 
-const ROLES: [&str; 4] = ["reader", "producer", "consumer", "admin"];
+const ROLES: [&str; 5] = ["reader", "producer", "consumer", "admin", "peer"];
 
 /// Messages as they are on the wire.
 struct Verbatim;
@@ -142,14 +142,15 @@ async fn every_method_is_open_to_the_documented_roles_feeds_and_tiers_and_to_no_
             let expected = if is_health_check { "OK" } else { "NO_CREDENTIALS" };
             assert_eq!(caller.call(path, token, message(request, &mine)).await, expected, "{path}");
         }
-        if !path.starts_with("/ddlgate.") || path.ends_with("/ListFeeds") {
+        if !path.starts_with("/ddlgate.") || path.ends_with("/ListFeeds") || path.ends_with("/GetCluster") {
             assert!(is_let_in("reader", &[]).await && is_let_in("limited", &[]).await, "{path}");
             continue;
         }
 
         let roles = documented_roles(path.rsplit('/').next().unwrap());
         for role in ROLES {
-            let expected = role == "admin" || roles.contains("any") || roles.contains(role);
+            let expected =
+                (role == "admin" && !roles.contains("peer")) || roles.contains("any") || roles.contains(role);
             assert_eq!(is_let_in(role, &mine).await, expected, "{path} {role}");
         }
 

@@ -18,7 +18,8 @@ fn metrics_named_in(text: &str) -> BTreeSet<&str> {
 
 #[tokio::test]
 async fn every_metric_that_is_named_exists_and_every_one_that_exists_is_listed() {
-    let (gate, url) = monitored(&[]).await;
+    // A cluster of one has the metrics of a lone coordinator, and a cluster's too.
+    let (gate, url) = monitored(&["--node-id=1", "--peers=1=127.0.0.1:1"]).await;
     gate.run("feed create main --dialect mysql");
     new_tier(&gate, FEED, "x", TierMode::Gated).await;
     gate.client.status("none").await.unwrap_err();

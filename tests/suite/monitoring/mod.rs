@@ -13,7 +13,7 @@ async fn monitored(flags: &[&str]) -> (Gate, String) {
     (Gate::start_with(&[&["--http-listen", &address], flags].concat()).await, format!("http://{address}/"))
 }
 
-async fn scrape(url: &str) -> String {
+pub async fn scrape(url: &str) -> String {
     let response = web_client().build().unwrap().get(format!("{url}metrics")).send().await.unwrap();
     response.error_for_status().unwrap().text().await.unwrap()
 }
@@ -24,7 +24,7 @@ async fn new_tier(gate: &Gate, feed: &str, tier: &str, mode: TierMode) -> Consum
 }
 
 #[track_caller]
-fn value(metrics: &str, series: &str) -> f64 {
+pub fn value(metrics: &str, series: &str) -> f64 {
     let found = metrics.lines().find_map(|line| line.strip_prefix("ddlgate_")?.strip_prefix(series)?.strip_prefix(' '));
     found.unwrap_or_else(|| panic!("{series} is not in:\n{metrics}")).parse().unwrap()
 }

@@ -2,16 +2,8 @@
 //!
 //! `SIMULATION_SEEDS=A..B` runs other seeds, and so replays one exactly.
 
-mod consumer;
-mod database;
-mod network;
-mod operator;
-mod producer;
-mod replica;
-mod target;
-mod tier;
-mod upstream;
-mod world;
+#[expect(dead_code, reason = "a part of it is for the tests of a real cluster")]
+mod model;
 
 use std::{collections::BTreeMap, env, ops::Range, panic};
 
@@ -33,7 +25,7 @@ fn seeds() -> Range<u64> {
 fn the_simulation_breaks_no_guarantee() {
     let mut runs_by_state: BTreeMap<&str, usize> = STATES.split(", ").map(|state| (state, 0)).collect();
     for seed in seeds() {
-        let Ok((reached, _)) = panic::catch_unwind(|| world::run(seed)) else {
+        let Ok((reached, _)) = panic::catch_unwind(|| model::run(seed)) else {
             panic!("replay it with SIMULATION_SEEDS={seed}..{}", seed + 1);
         };
         reached.into_iter().for_each(|state| *runs_by_state.entry(state).or_default() += 1);
@@ -47,7 +39,7 @@ fn the_simulation_breaks_no_guarantee() {
 
 #[test]
 fn a_seed_of_the_simulation_replays_exactly() {
-    let runs = || (0..10).map(world::run).collect::<Vec<_>>();
+    let runs = || (0..10).map(model::run).collect::<Vec<_>>();
     let first = runs();
     assert_eq!(first, runs());
     assert!(first.windows(2).all(|pair| pair[0].1 != pair[1].1), "the checksum tells no two runs apart");

@@ -21,7 +21,7 @@ fn statement_of(bytes: usize) -> String {
 }
 
 #[tokio::test]
-async fn limits_of_statements() {
+async fn limits_are_exact_for_statements() {
     let mut gate = Gate::start().await;
     let raw = raw::set_up(&gate).await;
     let nested =
@@ -48,7 +48,7 @@ async fn limits_of_statements() {
 }
 
 #[tokio::test]
-async fn limits_of_keys() {
+async fn limits_are_exact_for_keys() {
     let mut gate = Gate::start().await;
     let raw = raw::set_up(&gate).await;
     let longest_key = |n: usize| {
@@ -84,7 +84,7 @@ async fn limits_of_keys() {
 }
 
 #[tokio::test]
-async fn limits_of_feeds_tiers_and_agents() {
+async fn limits_are_exact_for_feeds_tiers_and_agents() {
     let gate = Gate::start().await;
     let raw = raw::set_up(&gate).await;
     let create = async |name_bytes, producer_count| {

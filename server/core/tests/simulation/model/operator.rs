@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use ddlgate_core::*;
 
-use crate::{database::Ddl, replica::Replica, target::Target, tier::Tier, upstream::Act, world::World};
+use super::{database::Ddl, replica::Replica, target::Target, tier::Tier, upstream::Act, world::World};
 
 impl World {
-    pub fn repair<A: Action>(&mut self, action: A) -> Result<A::Reply, Error> {
+    pub fn repair<A: Action + 'static>(&mut self, action: A) -> Result<A::Reply, Error> {
         let (operator, reason, now) = ("someone".into(), "a simulation".into(), self.upstream.now());
         self.network.execute(&Repair { action, operator, reason, dry_run: false, now }).map(|repaired| repaired.reply)
     }
@@ -55,7 +55,7 @@ impl World {
     }
 
     pub fn add_tier(&mut self) {
-        let status = self.network.feed.status();
+        let status = self.network.progress();
         let checkpoint = self.position_from(status.compacted_through, status.stable_watermark);
         let mut tier = Tier::create(&format!("x{}", self.tiers.len()), &mut self.network, &self.upstream, checkpoint);
         if self.network.rng.u8(..4) == 0 {
@@ -97,7 +97,7 @@ impl World {
 
     /// The primary crashes and loses its last events. The feed is rewound, and who went past is rebuilt.
     pub fn lose_a_tail(&mut self) {
-        let (horizon, head) = (self.network.feed.status().compacted_through, self.upstream.head());
+        let (horizon, head) = (self.network.progress().compacted_through, self.upstream.head());
         let position = self.position_from(horizon.max(Position(head.0.saturating_sub(8))), head);
         let void = self.upstream.log.split_off(position.0 as usize);
         self.upstream = self.upstream.as_of(position);
@@ -116,7 +116,7 @@ impl World {
         }
         self.keep_waiting(&held);
 
-        let checkpoint = self.network.feed.status().stable_watermark;
+        let checkpoint = self.network.progress().stable_watermark;
         for (n, went_past) in went_past.into_iter().enumerate() {
             let tier = &mut self.tiers[n];
             tier.site.drop_locks();

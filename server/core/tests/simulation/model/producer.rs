@@ -1,6 +1,6 @@
 use ddlgate_core::*;
 
-use crate::{
+use super::{
     network::Network,
     upstream::{Act, Event, Upstream},
 };

@@ -2,7 +2,7 @@
 
 use ddlgate_core::*;
 
-use crate::{
+use super::{
     database::Ddl,
     network::Network,
     target::Target,
@@ -93,7 +93,7 @@ impl Replica {
                 marked => Some(marked.map(drop)),
             };
         }
-        let mut keys = network.feed.list_pending_keys(&ListPendingKeys { tier, ..Default::default() }).unwrap().items;
+        let mut keys = network.pending_keys(&ListPendingKeys { tier, ..Default::default() });
         if network.rng.u8(..4) == 0 {
             keys.extend(self.target.running.keys().copied().map(Key::AlterAbort));
         }

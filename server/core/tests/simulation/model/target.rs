@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ddlgate_core::{Position, TableName};
 
-use crate::{
+use super::{
     database::{Database, Ddl},
     upstream::{Act, Event, Row, Upstream},
 };

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use ddlgate_core::{Blocker, Command, Decision, Error, Feed, FeedSettings};
 use fastrand::Rng;
 
+use super::remote::{Answer, Remote, insist};
+
 pub type Records = BTreeMap<Vec<u8>, Vec<u8>>;
 type LateCall = Box<dyn Fn(&mut Network)>;
 
@@ -12,6 +14,8 @@ pub struct Network {
     pub rng: Rng,
     pub feed: Feed,
     pub records: Records,
+    /// It takes the place of `feed`.
+    pub remote: Option<Box<dyn Remote>>,
     pub loss_rate: f64,
     pub repeat_rate: f64,
     late_calls: Vec<LateCall>,
@@ -25,7 +29,7 @@ impl Network {
     pub fn new(rng: Rng, settings: &FeedSettings) -> Self {
         let feed = Feed::create(settings, "first".into()).unwrap().reply;
         let (records, (late_calls, reached, trace)) = (feed.records_after(&[]).collect(), Default::default());
-        Self { rng, feed, records, loss_rate: 0.0, repeat_rate: 0.0, late_calls, reached, trace }
+        Self { rng, feed, records, remote: None, loss_rate: 0.0, repeat_rate: 0.0, late_calls, reached, trace }
     }
 
     pub fn happens(&mut self, rate: f64) -> bool {
@@ -33,7 +37,18 @@ impl Network {
     }
 
     /// Without faults.
-    pub fn execute<C: Command>(&mut self, command: &C) -> Result<C::Reply, Error> {
+    pub fn execute<C: Command + 'static>(&mut self, command: &C) -> Result<C::Reply, Error> {
+        insist(|| self.send(command))
+    }
+
+    fn send<C: Command + 'static>(&mut self, command: &C) -> Answer<C::Reply> {
+        let Some(remote) = &mut self.remote else { return Some(self.execute_here(command)) };
+        let answer = remote.execute(command);
+        self.reached.extend(answer.is_none().then_some("unanswered call"));
+        Some(answer?.map(|reply| *reply.downcast().unwrap()))
+    }
+
+    fn execute_here<C: Command>(&mut self, command: &C) -> Result<C::Reply, Error> {
         let outcome = self.feed.execute(command)?;
         for change in outcome.changes.iter() {
             self.trace.update(change.key);
@@ -49,12 +64,12 @@ impl Network {
     }
 
     /// `None` if the caller hears nothing, and so cannot know whether the call took effect.
-    pub fn call_once<C: Command>(&mut self, command: &C) -> Option<Result<C::Reply, Error>> {
+    pub fn call_once<C: Command + 'static>(&mut self, command: &C) -> Option<Result<C::Reply, Error>> {
         if self.happens(self.loss_rate) {
             self.reached.insert("lost call");
             return None;
         }
-        let reply = self.execute(command);
+        let reply = self.send(command)?;
         if self.happens(self.loss_rate) {
             self.reached.insert("lost reply");
             return None;
@@ -65,7 +80,7 @@ impl Network {
     pub fn call<C: Command + Clone + 'static>(&mut self, command: C) -> Option<Result<C::Reply, Error>> {
         if self.happens(self.repeat_rate) {
             let copy = command.clone();
-            self.late_calls.push(Box::new(move |network| drop(network.execute(&copy))));
+            self.late_calls.push(Box::new(move |network| drop(network.send(&copy))));
         }
         self.call_once(&command)
     }

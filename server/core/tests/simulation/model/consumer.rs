@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ddlgate_core::*;
 
-use crate::{
+use super::{
     network::Network,
     tier::Site,
     upstream::{Act, Event, Row, Upstream},
@@ -119,7 +119,7 @@ impl Consumer {
         if let Some(decisions) = self.check(network, keys.clone(), through) {
             self.read = self.read.max(through);
             self.take(network, keys, decisions);
-        } else if self.read < network.feed.status().compacted_through {
+        } else if self.read < network.progress().compacted_through {
             // A call whose reply was lost took it further than it knows.
             self.is_fenced = true;
         }
@@ -140,7 +140,7 @@ impl Consumer {
             }
             _ => {
                 if self.check(network, Vec::new(), self.read).is_some() {
-                    self.clearance = network.feed.tier_state(&self.id.tier).unwrap().clearance;
+                    self.clearance = network.tier_state(&self.id.tier).1;
                 }
             }
         }
@@ -150,7 +150,7 @@ impl Consumer {
         // Judging the whole backlog is most of a run's time, and so it is seldom asked for.
         let paging = Paging { size: if network.rng.u8(..12) == 0 { 0 } else { 3 }, after: None };
         let list = ListPendingKeys { tier: self.id.tier.clone(), consumer: self.id.name.clone(), paging };
-        let mut keys = network.feed.list_pending_keys(&list).unwrap().items;
+        let mut keys = network.pending_keys(&list);
         network.rng.shuffle(&mut keys);
         if let Some(decisions) = self.check(network, keys.clone(), Position::ZERO) {
             self.take(network, keys, decisions);

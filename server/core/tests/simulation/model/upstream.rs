@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use ddlgate_core::{Position, Statement, TableName, Timestamp};
 use fastrand::Rng;
 
-use crate::database::{DATABASES, Database, Ddl};
+use super::database::{DATABASES, Database, Ddl};
 
 #[derive(Debug, Clone)]
 pub struct Row {

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use ddlgate_core::*;
 use fastrand::Rng;
 
-use crate::{
+use super::{
     network::{Network, Records},
     producer::Producer,
+    remote::Remote,
     replica::Replica,
     target::Target,
     tier::Tier,
@@ -50,19 +51,29 @@ pub struct World {
 
 /// Gives the states that the run reached, and a checksum of all that it wrote.
 pub fn run(seed: u64) -> (BTreeSet<&'static str>, u32) {
-    let mut world = World::new(seed);
-    for _ in 0..STEPS_WITH_FAULTS {
-        if world.network.rng.u8(..25) == 0 {
-            world.upstream.write(&mut world.network.rng, world.rates.primary_crash);
-        }
-        world.step();
-    }
-    world.drain();
-    (world.network.reached, world.network.trace.finalize())
+    World::new(seed, None).run()
+}
+
+/// The same agents and judge on a real coordinator, whose own faults take the place of restarts and restores.
+pub fn run_on(seed: u64, remote: Box<dyn Remote>) -> BTreeSet<&'static str> {
+    let mut world = World::new(seed, Some(remote));
+    world.rates = Rates { restart: 0.0, compaction: 0.0, restore: 0.0, lost_tail: 0.0, ..world.rates };
+    world.run().0
 }
 
 impl World {
-    fn new(seed: u64) -> Self {
+    fn run(mut self) -> (BTreeSet<&'static str>, u32) {
+        for _ in 0..STEPS_WITH_FAULTS {
+            if self.network.rng.u8(..25) == 0 {
+                self.upstream.write(&mut self.network.rng, self.rates.primary_crash);
+            }
+            self.step();
+        }
+        self.drain();
+        (self.network.reached, self.network.trace.finalize())
+    }
+
+    fn new(seed: u64, remote: Option<Box<dyn Remote>>) -> Self {
         let mut rng = Rng::with_seed(seed);
         let mut rate = |most: f64| if rng.bool() { rng.f64() * most } else { 0.0 };
         let rates = Rates {
@@ -88,7 +99,8 @@ impl World {
         let settings =
             FeedSettings { dialect: Dialect::MariaDb, producers: names, ignore_name_case, initial_watermark };
         let mut network = Network::new(rng, &settings);
-        (network.loss_rate, network.repeat_rate) = (loss_rate, repeat_rate);
+        (network.loss_rate, network.repeat_rate, network.remote) = (loss_rate, repeat_rate, remote);
+        network.execute(&CreateFeed { settings, incarnation: "first".into() }).unwrap();
 
         let mut world = Self {
             replicas: vec![Replica::create("r0", &mut network)],
@@ -155,16 +167,14 @@ impl World {
     }
 
     fn judge_what_the_feed_says(&mut self) {
-        let feed = &self.network.feed;
         for tier in &self.tiers {
-            tier.site.target.assert_has_all_through(&self.upstream, feed.tier_state(&tier.name).unwrap().checkpoint);
+            tier.site.target.assert_has_all_through(&self.upstream, self.network.tier_state(&tier.name).0);
         }
         let Some(event) = self.network.rng.choice(&self.upstream.log) else { return };
         for row in &event.rows {
-            match feed.schema(&row.table, Position(event.position.0 - 1)) {
-                Ok(schema) => {
-                    let names = schema.table.columns.iter().map(|column| column.name.as_str());
-                    assert!(names.eq(&row.columns), "a_schema_is_the_upstreams: {row:?}, {schema:?}");
+            match self.network.columns(&row.table, Position(event.position.0 - 1)) {
+                Ok(columns) => {
+                    assert_eq!(columns, row.columns, "a_schema_is_the_upstreams: {row:?}");
                     self.network.reached.insert("known schema");
                 }
                 Err(Error::NotStable { .. } | Error::SchemaUnknown { .. } | Error::Compacted { .. }) => {}
@@ -179,8 +189,8 @@ impl World {
         self.upstream.commit_all();
         for _ in 0..STEPS_TO_DRAIN / 100 {
             (0..100).for_each(|_| self.step());
-            let (status, head) = (self.network.feed.status(), self.upstream.head());
-            if status.tiers.iter().all(|tier| (tier.checkpoint, tier.owed_aborts) == (head, 0))
+            let (status, head) = (self.network.progress(), self.upstream.head());
+            if status.tiers.iter().all(|tier| *tier == (head, 0))
                 && self.targets().all(|target| target.running.is_empty())
                 && self.replicas.iter().all(|replica| replica.applied == head)
             {
@@ -192,7 +202,7 @@ impl World {
             }
         }
         let running: Vec<_> = self.targets().map(|target| &target.running).collect();
-        let (head, status) = (self.upstream.head(), self.network.feed.status());
+        let (head, status) = (self.upstream.head(), self.network.progress());
         panic!("every_tier_drains: head {head}, running {running:?}, {status:#?}");
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ddlgate_core::*;
 
-use crate::{
+use super::{
     consumer::{Consumer, Style},
     network::Network,
     target::Target,

@@ -1,0 +1,67 @@
+//! A disk that fills up or fails a sync ends the server with a message, and loses nothing that was acknowledged.
+
+use std::fs;
+
+use ddlgate_tests::*;
+
+use super::ledger::Ledger;
+use crate::raw::Raw;
+
+async fn write_until_it_stops(gate: &mut Gate, ledger: &Ledger, cause: &str) {
+    ledger.write(&Raw::to(gate), u64::MAX, u64::MAX).await;
+    assert_eq!(gate.server.exit_status().await.code(), Some(1));
+    assert_contains(&gate.server.log(), &["stopping, because the data directory", cause]);
+}
+
+#[tokio::test]
+async fn a_full_disk_loses_nothing() {
+    if !is_in_own_namespaces() {
+        return;
+    }
+    let mut gate = Gate::start().await;
+    gate.server.kill();
+    let directory = gate.data_dir().display().to_string();
+    let resize = |mib: u32| shell(&format!("mount -o remount,size={mib}m '{directory}'"));
+    shell(&format!("mount -t tmpfs -o size=5m none '{directory}'"));
+    assert_contains(&gate.spawn_server().failure().await, &["No space left", "the free space"]);
+
+    resize(1_000);
+    gate.restart().await;
+    let ledger = Ledger::create(&gate.client).await;
+    for spare_mib in [1, 5, 12] {
+        let files = fs::read_dir(&directory).unwrap().map(|file| file.unwrap().metadata().unwrap());
+        let used: u64 = files.map(|file| std::os::unix::fs::MetadataExt::blocks(&file) * 512).sum();
+        resize((used >> 20) as u32 + spare_mib);
+        write_until_it_stops(&mut gate, &ledger, "No space left").await;
+        // A start may fit or not, but must leave what the next one needs.
+        let mut attempt = gate.spawn_server();
+        until("its end or its start", async || !attempt.is_running() || attempt.log().contains("listening")).await;
+        drop(attempt);
+        resize(1_000);
+        gate.restart().await;
+        ledger.verify(&gate).await;
+    }
+    gate.server.kill();
+    shell(&format!("umount '{directory}'"));
+}
+
+#[tokio::test]
+async fn a_failed_sync_loses_nothing() {
+    let mut gate = Gate::start().await;
+    let ledger = Ledger::create(&gate.client).await;
+    // The counts are of each thread's calls, and high enough for the start to pass.
+    for (file, call, count) in [("journal.0", "fdatasync", 20), ("journal.1", "pwrite64", 9), ("db", "fdatasync", 12)] {
+        let (path, fault) = (gate.data_dir().join(file), format!("inject={call}:error=EIO:when={count}"));
+        let strace =
+            [tool("strace").to_str().unwrap(), "-D", "-f", "--seccomp-bpf", "-qq", "-o", "/dev/null"].map(String::from);
+        let filter = ["-P", path.to_str().unwrap(), "-e", &format!("trace={call}"), "-e", &fault].map(String::from);
+        gate.server.ask_to_stop();
+        gate.server.exit_status().await;
+        gate.launcher = strace.into_iter().chain(filter).collect();
+        gate.restart().await;
+        write_until_it_stops(&mut gate, &ledger, "Input/output error").await;
+        gate.launcher.clear();
+        gate.restart().await;
+        ledger.verify(&gate).await;
+    }
+}
