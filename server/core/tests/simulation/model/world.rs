@@ -201,8 +201,8 @@ impl World {
                 return self.network.restart();
             }
         }
-        let running: Vec<_> = self.targets().map(|target| &target.running).collect();
         let (head, status) = (self.upstream.head(), self.network.progress());
+        let running: Vec<_> = self.targets().map(|target| &target.running).collect();
         panic!("every_tier_drains: head {head}, running {running:?}, {status:#?}");
     }
 
