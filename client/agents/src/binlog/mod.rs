@@ -4,6 +4,7 @@ mod admission;
 mod bookmark;
 mod bytes;
 pub(crate) mod event;
+mod failed;
 mod follow;
 mod framing;
 mod import;

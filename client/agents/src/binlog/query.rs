@@ -10,7 +10,10 @@ use ddlgate_client::Statement;
 use ddlgate_sql::{Dialect, Session, TableUse};
 use mysql_common::binlog::{consts::EventFlags, events::BinlogEventHeader};
 
-use super::event::{Bytes, Unreadable};
+use super::{
+    event::{Bytes, Unreadable},
+    failed,
+};
 use crate::charsets::Charsets;
 
 /// The bits of MariaDB's `sql_mode`, lowest first.
@@ -34,6 +37,7 @@ pub(crate) struct Query<'a> {
     pub thread: u32,
     /// It is set on all that opened a temporary table, and on some that did not.
     pub is_thread_specific: bool,
+    has_failed: bool,
     dialect: Dialect,
     database: &'a [u8],
     seconds: u32,
@@ -65,12 +69,13 @@ impl<'a> Query<'a> {
         is_compressed: bool,
     ) -> Result<Self, Unreadable> {
         let (thread, _duration) = (body.u32()?, body.u32()?);
-        let (database_length, _error_code, variables_length) = (body.u8()?, body.u16()?, body.u16()?);
+        let (database_length, error_code, variables_length) = (body.u8()?, body.u16()?, body.u16()?);
         let variables = Variables::decode(Bytes(body.take(variables_length.into())?))?;
         let (database, _nul) = (body.take(database_length.into())?, body.u8()?);
         let text = if is_compressed { body.inflate()?.into() } else { body.0.into() };
         let is_thread_specific = header.flags().contains(EventFlags::LOG_EVENT_THREAD_SPECIFIC_F);
-        Ok(Self { text, thread, is_thread_specific, dialect, database, seconds: header.timestamp(), variables })
+        let (has_failed, seconds) = (error_code != 0, header.timestamp());
+        Ok(Self { text, thread, is_thread_specific, has_failed, dialect, database, seconds, variables })
     }
 
     /// How a transaction without a transactional table ends.
@@ -133,6 +138,12 @@ impl<'a> Query<'a> {
         statement.execute_time = (!is_recovered).then(|| SystemTime::UNIX_EPOCH + since_epoch);
         statement.time_zone = String::from_utf8_lossy(self.variables.time_zone).into();
         statement.sql_mode = self.sql_mode();
+        let session = Session { dialect: self.dialect, database: &statement.database, sql_mode: &statement.sql_mode };
+        if self.has_failed
+            && let Some(drop) = failed::drop_in_place_of(&statement.sql, &session)
+        {
+            statement.sql = drop;
+        }
         // The session of a recovered ALTER is the server's own, not the one that ran it.
         if !is_recovered {
             statement.variables = self.variables.by_name(charsets, self.dialect, version);
