@@ -212,3 +212,29 @@ async fn a_source_that_will_not_do_is_named() {
     let without_log = MariaDb::new(&["--skip-log-bin"]).await;
     assert_contains(&gate.spawn_producer(&without_log, "").failure().await, &["keeps no binary log"]);
 }
+
+#[tokio::test]
+async fn a_login_plugin_that_the_driver_lacks_is_named_as_the_cause() {
+    let (source, gate) = (MariaDb::new(&["--plugin-load-add=auth_ed25519"]).await, Gate::start().await);
+    source.run(&format!("ALTER USER producer IDENTIFIED VIA ed25519 USING PASSWORD('{PASSWORD}')")).await;
+    let mut producer = gate.spawn_producer(&source, "");
+    assert_eq!(producer.exit_status().await.code(), Some(1));
+    assert_contains(&producer.log(), &["login plugin", "mysql_native_password"]);
+}
+
+#[tokio::test]
+async fn a_ddl_that_failed_halfway_is_registered_as_what_it_did() {
+    let (source, gate) = (MariaDb::new(&[]).await, Gate::start().await);
+    let _producer = gate.producer(&source, "").await;
+    source
+        .run("CREATE DATABASE d; USE d; CREATE TABLE t (a INT); CREATE TABLE u (a INT); CREATE TABLE w (a INT)")
+        .await;
+    for sql in
+        ["CREATE OR REPLACE TABLE d.t (b INT, FOREIGN KEY (b) REFERENCES missing (b))", "DROP TABLE d.missing, d.u"]
+    {
+        assert!(!source.spawn(sql).await.await.unwrap(), "{sql}");
+    }
+    gate.until_read(&source).await;
+    assert_eq!(ddls(&gate).await[4].1.sql, "DROP TABLE IF EXISTS d.t");
+    assert_contains(&gate.verified(&source).await, &["1 table matches"]);
+}

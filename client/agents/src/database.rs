@@ -1,16 +1,24 @@
 //! Connecting to a MariaDB or MySQL server.
 
-use std::{fmt, time::Duration};
+use std::{fmt, panic::AssertUnwindSafe, time::Duration};
 
 use ddlgate_client::Dialect;
+use futures_util::FutureExt;
 use mysql_async::{Conn, Opts, OptsBuilder, Value, prelude::*};
 use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
-use crate::{Error, GtidPosition, error::Result, tls, wire::Wire};
+use crate::{
+    Error, GtidPosition,
+    error::{PLUGIN_ADVICE, Result},
+    tls,
+    wire::Wire,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
+/// A DDL has no time limit, so only the kernel's probes show that its server has vanished.
+const PROBE_AFTER: Duration = Duration::from_secs(30);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 const WARN_EVERY: Duration = Duration::from_secs(30);
 /// The driver would otherwise ask the server for its `max_allowed_packet`, which a definition can exceed.
@@ -37,10 +45,11 @@ impl Database {
         let opts = Opts::from_url(url.as_str()).ok().filter(|opts| opts.user().is_some()).ok_or_else(invalid)?;
         let tls = tls.or(opts.ssl_opts().cloned());
         let password = opts.pass().map(str::to_owned).or(password);
+        let keepalive = opts.tcp_keepalive().or(Some(PROBE_AFTER));
         // By default the driver moves to the socket that the server names, which here may be another server's.
         let opts =
             OptsBuilder::from_opts(opts).pass(password).prefer_socket(false).max_allowed_packet(Some(PACKET_BYTES));
-        Ok(Self { opts: opts.ssl_opts(tls).into() })
+        Ok(Self { opts: opts.ssl_opts(tls).tcp_keepalive(keepalive).into() })
     }
 
     /// Refuses MySQL.
@@ -59,16 +68,26 @@ impl Database {
 
     /// Takes MySQL too, and says which server and version it is.
     pub(crate) async fn connect_to_any(&self) -> Result<(Session, Dialect, String)> {
-        let mut session = Session(within(CONNECT_TIMEOUT, Conn::new(self.opts.clone())).await?, Dialect::Unspecified);
+        let mut session = Session(self.log_in().await?, Dialect::Unspecified);
         let version: String = session.one("SELECT VERSION()").await?;
         let (dialect, time_limit) = match version.contains("MariaDB") {
             true => (Dialect::Mariadb, "max_statement_time"),
             false => (Dialect::Mysql, "max_execution_time"),
         };
         session.1 = dialect;
-        // The server's defaults must not change what a query means, cut its answer short, or interrupt a stop.
-        session.run(&format!("SET SESSION sql_mode = '', {time_limit} = 0, sql_select_limit = {}", u64::MAX)).await?;
+        // The server's defaults must not change what a query means, cut its answer short, or interrupt a stop. It may
+        // ignore the login's character set, and within a transaction MySQL's information_schema stands still.
+        let limits = format!("{time_limit} = 0, sql_select_limit = {}", u64::MAX);
+        session.run(&format!("SET NAMES utf8mb4, autocommit = 1, sql_mode = '', {limits}")).await?;
         Ok((session, dialect, version))
+    }
+
+    /// The driver panics at MariaDB's ed25519 and PARSEC, which it is built without, and at a password too long for RSA.
+    async fn log_in(&self) -> Result<Conn> {
+        let login = AssertUnwindSafe(within(CONNECT_TIMEOUT, Conn::new(self.opts.clone()))).catch_unwind();
+        login.await.unwrap_or_else(|_| {
+            Err(Error::Unsuitable(format!("the user's login plugin or password is not supported; {PLUGIN_ADVICE}")))
+        })
     }
 }
 
@@ -216,5 +235,12 @@ mod tests {
         ] {
             assert!(!Database::new(url, None).unwrap_err().to_string().contains("s3cret"), "{url}");
         }
+    }
+
+    #[test]
+    fn a_silent_connection_is_probed_unless_the_url_says_when() {
+        let keepalive = |url| Database::new(url, None).unwrap().opts.tcp_keepalive();
+        assert_eq!(keepalive("mysql://agent@db"), Some(PROBE_AFTER));
+        assert_eq!(keepalive("mysql://agent@db?tcp_keepalive=5000"), Some(Duration::from_secs(5)));
     }
 }

@@ -51,9 +51,7 @@ impl Dictionary {
     pub async fn open(database: &Database) -> Result<Self> {
         let (mut session, dialect, version) = database.connect_to_any().await?;
         // A TIMESTAMP default is printed in the session's zone.
-        session
-            .run("SET NAMES utf8mb4, time_zone = '+00:00', lock_wait_timeout = 1, sql_quote_show_create = 1")
-            .await?;
+        session.run("SET time_zone = '+00:00', lock_wait_timeout = 1, sql_quote_show_create = 1").await?;
         let ignores_name_case = session.ignores_name_case().await?;
         Ok(Self { session, dialect, version, ignores_name_case })
     }

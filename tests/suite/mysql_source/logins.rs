@@ -37,6 +37,32 @@ async fn it_logs_in_with_a_cold_password_cache_and_with_the_older_plugin() {
 }
 
 #[tokio::test]
+async fn it_waits_for_a_server_that_is_offline() {
+    let (source, gate) = (mysql(&[]).await, Gate::start().await);
+    source.run("SET GLOBAL offline_mode = ON").await;
+    let producer = gate.spawn_producer(&source, "");
+    producer.until_logged("offline mode").await;
+    source.run("SET GLOBAL offline_mode = OFF").await;
+    producer.until_logged("reading the binary log").await;
+}
+
+#[tokio::test]
+async fn the_servers_defaults_for_sessions_change_nothing() {
+    let (source, gate) = (mysql(&[]).await, Gate::start().await);
+    source.run("CREATE DATABASE d; CREATE USER app; GRANT ALL ON d.* TO app").await;
+    source.run("SET GLOBAL autocommit = 0, GLOBAL init_connect = 'SET NAMES latin1'").await;
+    let database = ddlgate_agents::Database::new(&source.url("app"), None).unwrap();
+    let mut server = ddlgate_agents::verify::LiveServer::connect(&database).await.unwrap();
+    assert!(server.tables("d").await.unwrap().is_empty());
+
+    gate.client.create_feed(FEED, &ddlgate_client::FeedOptions::new(ddlgate_client::Dialect::Mysql)).await.unwrap();
+    let mut exec = gate.cli(&format!("exec --feed {FEED} --server {}/d", source.url("app")));
+    assert!(exec.arg("CREATE TABLE café (a INT)").output().unwrap().status.success());
+    let tables = server.tables("d").await.unwrap();
+    assert_eq!(tables.iter().map(|table| &table.schema.table.as_ref().unwrap().name).collect::<Vec<_>>(), ["café"]);
+}
+
+#[tokio::test]
 async fn exec_runs_a_statement_once_and_the_next_grant_shows_its_effect() {
     for flags in [&[][..], &WITHOUT_GTIDS] {
         let (source, gate) = (mysql(flags).await, Gate::start().await);

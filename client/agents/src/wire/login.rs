@@ -10,7 +10,11 @@ use mysql_common::{
 use tokio::net::{TcpStream, UnixStream};
 
 use super::{MESSAGE_BYTES, OK, SILENCE, Wire, serialized, tls, unexpected};
-use crate::{Error, database::within, error::Result};
+use crate::{
+    Error,
+    database::within,
+    error::{PLUGIN_ADVICE, Result},
+};
 
 const NONCE_BYTES: usize = 20;
 const SWITCH_PLUGIN: u8 = 0xFE;
@@ -99,8 +103,7 @@ fn proof(plugin: &AuthPlugin, nonce: &[u8], opts: &Opts) -> Result<Vec<u8>> {
         || *plugin == AuthPlugin::MysqlClearPassword && opts.enable_cleartext_plugin();
     if !is_allowed {
         let name = String::from_utf8_lossy(plugin.as_bytes());
-        let cure = "give the user caching_sha2_password or mysql_native_password";
-        return Err(Error::Unsuitable(format!("the server asks for the login plugin {name:?}; {cure}")));
+        return Err(Error::Unsuitable(format!("the server asks for the login plugin {name:?}; {PLUGIN_ADVICE}")));
     }
     Ok(plugin.gen_data(opts.pass(), nonce).as_ref().map(serialized).unwrap_or_default())
 }

@@ -61,8 +61,8 @@ impl Target {
     pub async fn connect(&self) -> Result<Session> {
         let (mut session, ..) = self.database.connect_to_any().await?;
         // Tables are loaded each at its own pace, and the feed has the rows that a cascade changed.
-        let settings = format!("sql_mode = '{SQL_MODE}', foreign_key_checks = 0, unique_checks = 1, autocommit = 1");
-        session.run(&format!("SET NAMES utf8mb4, {settings}, sql_safe_updates = 0, completion_type = 0")).await?;
+        let settings = format!("sql_mode = '{SQL_MODE}', foreign_key_checks = 0, unique_checks = 1");
+        session.run(&format!("SET {settings}, sql_safe_updates = 0, completion_type = 0")).await?;
         match session.set("time_zone", &self.time_zone).await {
             Err(Error::Database { code: code::UNKNOWN_TIME_ZONE, .. }) => {
                 Err(Trouble::Fatal(Error::Unsuitable(format!(
