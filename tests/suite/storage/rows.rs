@@ -156,3 +156,17 @@ async fn mysql_is_a_target_too() {
         }
     }
 }
+
+#[tokio::test]
+async fn the_hidden_column_of_an_expression_index_is_not_looked_for() {
+    for format in [Format::Csv(Csv::default()), Format::Canal(Canal::default())] {
+        let rig = Rig::new(Options { format, ..Options::default() }).await;
+        let mut a = rig.create("a", true);
+        a.columns.push(Column { is_generated: true, is_virtual: true, ..Column::new("_V$_by_case_0", "VARCHAR") });
+        rig.directory.ddl(&a, 20, Action::AddIndex, "ALTER TABLE `a` ADD INDEX `by_case`((LOWER(`v`)))");
+        rig.directory.rows(&a, 20, &[insert(25, 1, "a")]);
+        // MariaDB has no such index.
+        rig.catch_up(26, "--skip-ddl 20 --give-up-after 2").await;
+        rig.assert_holds("a", "1a").await;
+    }
+}

@@ -108,10 +108,11 @@ async fn a_bucket_is_followed_as_it_grows() {
     let schema = SchemaFile::new(&shape, 10, Action::ShapeOnly, "");
     target.run("CREATE DATABASE many; CREATE TABLE many.t (id INT PRIMARY KEY)").await;
     s3.take("many", &Step::Write { path: schema.path(), bytes: schema.bytes() });
-    let write = |n: u64| {
+    let write_as = |n: u64, name: &str| {
         let bytes = options.encode(&shape, &[(10 + n, Change::Insert(vec![Value::Integer(n.into())]))], 0);
-        s3.take("many", &Step::Write { path: format!("many/t/10/CDC{n:06}.csv"), bytes });
+        s3.take("many", &Step::Write { path: format!("many/t/10/{name}"), bytes });
     };
+    let write = |n: u64| write_as(n, &format!("CDC{n:06}.csv"));
     (1..FILES).for_each(write);
     s3.take("many", &Step::Checkpoint(10 + FILES));
     let _agent = Process::spawn(&mut s3.agent(&gate, &target, "many", SECRET));
@@ -120,6 +121,14 @@ async fn a_bucket_is_followed_as_it_grows() {
     s3.take("many", &Step::Checkpoint(11 + FILES));
     until_reached(&gate, "many", 11 + FILES).await;
     assert_eq!(target.value("SELECT COUNT(*) FROM many.t").await, FILES.to_string());
+
+    // A wider number sorts before all the others.
+    let wider = format!("CDC{:020}.csv", FILES + 1);
+    write_as(FILES + 1, &wider);
+    s3.take("many", &Step::Write { path: "many/t/10/meta/CDC.index".into(), bytes: format!("{wider}\n").into() });
+    s3.take("many", &Step::Checkpoint(12 + FILES));
+    until_reached(&gate, "many", 12 + FILES).await;
+    assert_eq!(target.value("SELECT COUNT(*) FROM many.t").await, (FILES + 1).to_string());
 
     let mut stranger = s3.agent(&gate, &target, "other", "wr0ng");
     let log = Process::spawn(stranger.args(["--until-caught-up", "--give-up-after", "0"])).failure().await;

@@ -16,6 +16,9 @@ use crate::storage::{
     trouble::{Result, Trouble, held},
 };
 
+/// The default width of a file's number, and the greatest. A narrower number sorts after it.
+const MOST_DIGITS: usize = 20;
+
 #[derive(Debug)]
 pub(in crate::storage) struct Lane {
     pub table: Table,
@@ -94,6 +97,18 @@ impl Lane {
 
     pub fn path(&self, number: u64) -> String {
         join(&self.folder, &self.file_name(number))
+    }
+
+    /// Whether TiCDC's index names a later file whose number has another width, and so may sort before the last one.
+    /// That follows a change of `file-index-digit`, or a number that outgrows it.
+    pub(super) async fn has_changed_width(&self, store: &Store) -> Result<bool> {
+        if self.digits.get() >= MOST_DIGITS {
+            return Ok(false);
+        }
+        let index = join(&self.folder, &format!("meta/{}.index", self.stem.trim_end_matches('_')));
+        let index = store.read_whole(&index).await?.unwrap_or_default();
+        let newest = str::from_utf8(&index).ok().and_then(|name| layout::data_name(name.trim_end()));
+        Ok(newest.is_some_and(|name| name.number > self.end.get().file && name.digits != self.digits.get()))
     }
 
     pub fn has_unread(&self) -> bool {

@@ -85,6 +85,12 @@ impl Column {
         self.is_pk.as_deref() == Some("true")
     }
 
+    /// TiDB keeps each expression of an index in a virtual column, `_V$_{index}_{n}`, which only schema files show.
+    fn is_hidden(&self) -> bool {
+        let part = self.name.strip_prefix("_V$_").and_then(|rest| rest.rsplit_once('_'));
+        part.and_then(|(_, number)| layout::number(number)).is_some()
+    }
+
     /// In upper case, and without `UNSIGNED`.
     pub fn bare_type(&self) -> String {
         self.type_name.split([' ', '(']).next().unwrap_or_default().to_ascii_uppercase()
@@ -127,7 +133,10 @@ impl SchemaFile {
             return Err(damaged(path, "its names and columns do not have the checksum that is in its name"));
         }
         let columns = fields.into_iter().map(|fields| serde_json::from_value(fields.into()));
-        Ok(Self { head, columns: columns.collect::<serde_json::Result<_>>().map_err(|error| damaged(path, error))? })
+        let mut columns: Vec<Column> =
+            columns.collect::<serde_json::Result<_>>().map_err(|error| damaged(path, error))?;
+        columns.retain(|column| !column.is_hidden());
+        Ok(Self { head, columns })
     }
 }
 
@@ -154,8 +163,8 @@ fn damaged(path: &str, cause: impl std::fmt::Display) -> crate::storage::trouble
 }
 
 /// One for each way in which the text may have been escaped: not at all, as Go does, and as Go does where a default
-/// is not UTF-8.
-fn checksums(head: &Head, columns: &[Map<String, Value>]) -> [u32; 3] {
+/// is not UTF-8. Before 1.22, Go also wrote a backspace and a form feed as numbers, and a BIT's default is raw bytes.
+fn checksums(head: &Head, columns: &[Map<String, Value>]) -> [u32; 5] {
     const ORDER: [&str; 9] = ["Id", "Name", "Type", "Default", "Precision", "Scale", "Nullable", "IsPk", "Elems"];
     let rank = |field: &str| ORDER.iter().position(|name| field.strip_prefix("Column") == Some(name));
     let in_order = |column: &Map<String, Value>| {
@@ -174,7 +183,12 @@ fn checksums(head: &Head, columns: &[Map<String, Value>]) -> [u32; 3] {
     let plain = format!("{covered:#}").split('\n').map(widen).collect::<Vec<_>>().join("\n");
     let escape = |text: String, letter: char| text.replace(letter, &format!("\\u{:04x}", letter as u32));
     let as_go = ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(plain.clone(), escape);
-    [plain, escape(as_go.clone(), '\u{fffd}'), as_go].map(|text| crc32fast::hash(text.as_bytes()))
+    let not_utf8 = escape(as_go.clone(), '\u{fffd}');
+    let as_older_go = |text: &str| {
+        let parts = text.split(r"\\").map(|part| part.replace(r"\b", r"\u0008").replace(r"\f", r"\u000c"));
+        parts.collect::<Vec<_>>().join(r"\\")
+    };
+    [plain, as_older_go(&as_go), as_older_go(&not_utf8), as_go, not_utf8].map(|text| crc32fast::hash(text.as_bytes()))
 }
 
 #[cfg(test)]
@@ -218,5 +232,16 @@ mod tests {
         assert_eq!(Head::parse(&path(), cut_at("CHAR")).unwrap().query, "DROP TABLE t");
         assert!(SchemaFile::parse(&path(), cut_at("CHAR")).is_err());
         assert!(Head::parse(&path(), cut_at("TABLE t")).is_err());
+    }
+
+    #[test]
+    fn the_checksum_fits_the_escapes_of_any_go() {
+        for default in [r"\b\f\\b", r"\u0008\u000c\\b", r"\\\u0008\ufffd"] {
+            let field = format!(r#""ColumnDefault": "{default}""#);
+            let covered = COVERED.replace(r#""INT""#, &format!("\"INT\",\n            {field}"));
+            let path = format!("schema_470000000000000201_{:010}.json", crc32fast::hash(covered.as_bytes()));
+            let text = TEXT.replace(r#""INT""#, &format!(r#""INT",{field}"#));
+            assert!(SchemaFile::parse(&path, text.as_bytes()).is_ok(), "{default}");
+        }
     }
 }

@@ -1,8 +1,11 @@
 //! Where a changefeed's directory is.
 
-use std::{fmt, path::PathBuf};
+use std::{fmt, path::PathBuf, sync::Arc};
 
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
+use object_store::{
+    StaticCredentialProvider,
+    aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential},
+};
 use url::Url;
 
 use crate::Error;
@@ -49,7 +52,18 @@ pub(super) fn bucket(
     parameters: &[(String, String)],
 ) -> Result<AmazonS3, Error> {
     let unsuitable = |cause: String| Error::Unsuitable(format!("cannot use the bucket {name:?}: {cause}"));
-    let mut hosted = false;
+    let given = |wanted: &str| parameters.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.clone());
+    // As in TiCDC, which takes Go's words for false, and knows that these providers have no path style.
+    let hosted = given("force-path-style").is_some_and(|value| matches!(&*value.to_lowercase(), "false" | "f" | "0"))
+        || matches!(given("provider").as_deref(), Some("alibaba" | "netease" | "tencent"));
+    if hosted || given("force-path-style").is_some() {
+        builder = builder.with_virtual_hosted_style_request(hosted);
+    }
+    // A session token in the environment belongs to another key.
+    if let Some((key_id, secret_key)) = given("access-key").zip(given("secret-access-key")) {
+        let credential = AwsCredential { key_id, secret_key, token: given("session-token") };
+        builder = builder.with_credentials(Arc::new(StaticCredentialProvider::new(credential)));
+    }
     for (parameter, value) in parameters {
         builder = match parameter.as_str() {
             "endpoint" => builder.with_config(Key::S3Endpoint, value),
@@ -57,10 +71,6 @@ pub(super) fn bucket(
             "access-key" => builder.with_access_key_id(value),
             "secret-access-key" => builder.with_secret_access_key(value),
             "session-token" => builder.with_token(value),
-            "force-path-style" => {
-                hosted = value.eq_ignore_ascii_case("false");
-                builder.with_virtual_hosted_style_request(hosted)
-            }
             "role-arn" | "external-id" | "profile" => {
                 return Err(unsuitable(format!(
                     "{parameter} is not supported; give credentials in the AWS_ variables"
@@ -75,7 +85,8 @@ pub(super) fn bucket(
         let mut url = url.ok_or_else(|| unsuitable("give its endpoint as http://HOST:PORT or https://HOST".into()))?;
         if hosted {
             let host = format!("{name}.{}", url.host_str().unwrap_or_default());
-            url.set_host(Some(&host)).map_err(|_| unsuitable("leave out force-path-style=false".into()))?;
+            url.set_host(Some(&host))
+                .map_err(|_| unsuitable("leave out force-path-style=false and provider".into()))?;
         }
         builder = builder.with_allow_http(url.scheme() == "http");
         builder = builder.with_config(Key::S3Endpoint, url.as_str().trim_end_matches('/'));
@@ -117,5 +128,37 @@ mod tests {
         for text in ["gcs://logs?key=s3cret", "s3://me:s3cret@logs", "s3://?secret-access-key=s3cret"] {
             assert!(!Source::new(text).unwrap_err().to_string().contains("s3cret"), "{text}");
         }
+    }
+
+    /// Signing sends no request.
+    async fn address_of_a_file(parameters: &str) -> String {
+        use object_store::signer::Signer;
+        let uri = format!("s3://logs?endpoint=http://localhost:1&access-key=k&secret-access-key=s&{parameters}");
+        let Place::S3 { parameters, .. } = Source::new(&uri).unwrap().0 else { panic!("not S3") };
+        let bucket = bucket(AmazonS3Builder::new().with_token("ambient"), "logs", &parameters).unwrap();
+        bucket
+            .signed_url(reqwest::Method::GET, &"file".into(), std::time::Duration::from_secs(60))
+            .await
+            .unwrap()
+            .into()
+    }
+
+    #[tokio::test]
+    async fn a_bucket_is_addressed_as_ticdc_addresses_it() {
+        for (parameters, start) in [
+            ("", "http://localhost:1/logs/file"),
+            ("force-path-style=true&provider=ceph", "http://localhost:1/logs/file"),
+            ("force_path_style=0", "http://logs.localhost:1/file"),
+            ("provider=alibaba", "http://logs.localhost:1/file"),
+        ] {
+            let address = address_of_a_file(parameters).await;
+            assert!(address.starts_with(start), "{parameters}: {address}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_key_in_the_uri_takes_no_token_from_the_environment() {
+        assert!(!address_of_a_file("").await.contains("Security-Token"));
+        assert!(address_of_a_file("session-token=own").await.contains("Security-Token=own"));
     }
 }

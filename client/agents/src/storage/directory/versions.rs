@@ -108,7 +108,11 @@ impl Scan<'_> {
     async fn list(&self, version: &Version<'_>, path: &str, folder: &Folder) -> Result<()> {
         let store = &self.directory.store;
         let known = folder.lanes.borrow().clone();
-        let mut found = Found { known: if self.is_thorough { &[] } else { &known }, ..Found::default() };
+        let mut may_leap = !self.is_thorough && !store.is_local();
+        for lane in &known {
+            may_leap = may_leap && !lane.has_changed_width(store).await?;
+        }
+        let mut found = Found { known: if may_leap { &known } else { &[] }, ..Found::default() };
         let stamp = store.stamp(path);
         store.list(path, &mut found).await?;
         if let Some(name) = found.foreign {
