@@ -99,6 +99,32 @@ async fn a_skip_holds_though_the_agent_was_stopped_or_the_coordinator_forgets_it
     }
 }
 
+/// The agent reads the audit log's words, so this fails if the coordinator changes them.
+#[tokio::test]
+async fn a_skip_that_was_compacted_while_the_agent_was_stopped_holds_unless_it_was_taken_back() {
+    let rig = rig(true, KEEP_NOTHING).await;
+    let a = rig.create("a", true);
+    rig.catch_up(16, "").await;
+    repair(&rig.gate, "tier policy lake --approval on");
+    for version in [20, 30, 40] {
+        rig.directory.ddl(&a, version, Action::Truncate, "TRUNCATE TABLE a");
+    }
+    assert_contains(&rig.refusal(41, "").await, &["nothing is released"]);
+    for words in ["skip 30", "revert 30", "skip 40"] {
+        repair(&rig.gate, &format!("ddl {words} --tier lake"));
+    }
+    repair(&rig.gate, "ddl skip 20 --tier lake");
+    until_compacted(&rig.gate, 20).await;
+    repair(&rig.gate, "ddl approve 30 --tier lake");
+    assert_eq!(rig.catch_up(41, "--give-up-after 5").await.matches("ran a DDL").count(), 1);
+    until_compacted(&rig.gate, 40).await;
+
+    // As after a restore of the target.
+    rig.target.run("DELETE FROM ddlgate.ddls WHERE position >= 20").await;
+    assert_contains(&rig.refusal(41, "").await, &["--skip-ddl 30"]);
+    assert_eq!(rig.target.value("SELECT GROUP_CONCAT(position) FROM ddlgate.ddls WHERE position >= 20").await, "20,40");
+}
+
 #[tokio::test]
 async fn compacted_history_costs_no_row_and_hides_no_ddl() {
     let rig = rig(true, KEEP_NOTHING).await;

@@ -8,6 +8,7 @@ use std::{
 
 use ddlgate_client::{Key, Reason, Table, Verdict};
 
+use super::skips::was_skipped;
 use crate::{
     shell,
     storage::{Options, context::Context, directory::Entry, trouble::Result},
@@ -58,7 +59,7 @@ impl LateDdls {
             }
             if verdict == Some(Verdict::Skip)
                 || context.options.skip_ddls.contains(&position)
-                || (verdict.is_none() && was_skipped(context, position).await?)
+                || (verdict.is_none() && was_skipped(context, (position, ordinal)).await?)
             {
                 context.progress.pass_ddl(&context.target, (position, ordinal)).await?;
                 continue;
@@ -80,17 +81,6 @@ impl LateDdls {
             entry.names().map(move |name| (name, cause.clone()))
         })
     }
-}
-
-/// Of a skip that is compacted only the audit log tells, and only in words; if those change, the DDL is held.
-async fn was_skipped(context: &Context, position: u64) -> Result<bool> {
-    let (start, position) = (format!("Tier {:?} skips ", context.options.tier), position.to_string());
-    let entries = context.client.audit_entries(&context.options.feed).await?;
-    let skips = entries.iter().filter(|entry| entry.action == "SkipDdl");
-    let mut subjects = skips.filter_map(|entry| entry.summary.strip_prefix(&start));
-    Ok(subjects.any(|subject| {
-        subject.split(|letter: char| !letter.is_ascii_digit()).find(|word| !word.is_empty()) == Some(&position)
-    }))
 }
 
 /// `None` for a DDL whose history is compacted. The keys are in order.

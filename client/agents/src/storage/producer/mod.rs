@@ -7,6 +7,7 @@
 mod import;
 mod late;
 mod rename;
+mod skips;
 mod statements;
 
 use std::time::Duration;
