@@ -11,6 +11,9 @@ pub mod dump;
 mod error;
 pub mod exec;
 mod failover;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod gtid;
 mod numbers;
 pub mod replica;

@@ -6,6 +6,8 @@ mod bytes;
 pub(crate) mod event;
 mod follow;
 mod framing;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod import;
 mod join;
 mod lost_tail;

@@ -2,6 +2,8 @@
 //! knows neither MariaDB's compressed events and columns nor its old fractional times, and panics on some bad input.
 
 mod decimal;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod geometry;
 mod json;
 mod json_edit;

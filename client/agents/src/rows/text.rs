@@ -76,7 +76,7 @@ fn utf8(bytes: Cow<'_, [u8]>) -> Cow<'_, str> {
 pub(crate) struct Alphabets {
     /// The server to ask.
     pub source: Database,
-    known: HashMap<String, Arc<Alphabet>>,
+    pub(super) known: HashMap<String, Arc<Alphabet>>,
 }
 
 impl Alphabets {

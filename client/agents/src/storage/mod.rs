@@ -18,6 +18,8 @@ use std::{rc::Rc, time::Duration};
 use ddlgate_client::{Client, Reason};
 pub use directory::Source;
 pub use format::ChangefeedConfig;
+#[cfg(feature = "fuzzing")]
+pub(crate) use format::fuzzing;
 
 use crate::{Database, Error};
 

@@ -3,6 +3,8 @@
 mod feed;
 mod filter;
 mod follow;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod line;
 mod order;
 mod output;

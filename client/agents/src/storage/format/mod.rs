@@ -4,6 +4,8 @@ mod canal;
 mod cell;
 mod config;
 mod csv;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod reader;
 mod settings;
 mod sniff;

@@ -21,7 +21,7 @@ pub(in crate::storage) struct Reader {
     buffer: Vec<u8>,
     /// Where the cursor is in the buffer.
     start: usize,
-    piece_bytes: usize,
+    pub(super) piece_bytes: usize,
     /// The length of the next record, once it has been found.
     record: Option<usize>,
     spans: Vec<Span>,
