@@ -7,6 +7,8 @@ pub(crate) mod event;
 mod failed;
 mod follow;
 mod framing;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod import;
 mod join;
 mod lost_tail;
