@@ -1,4 +1,5 @@
 # `docker compose up` runs a coordinator. `docs/demo/crash` adds a MariaDB chain, breaks it, and shows it heal.
+# `docker compose --profile cluster up node-1 node-2 node-3` runs three nodes instead.
 
 x-ddlgate: &ddlgate
   build:
@@ -10,6 +11,15 @@ x-ddlgate: &ddlgate
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+
+x-node: &node
+  <<: *ddlgate
+  profiles: [cluster]
+
+x-node-environment: &node-environment
+  DDLGATE_PEERS: 1=node-1:7450,2=node-2:7450,3=node-3:7450
+  DDLGATE_ALLOW_UNAUTHENTICATED: "true"
+  DDLGATE_HTTP_LISTEN: 0.0.0.0:7451
 
 x-agent: &agent
   <<: *ddlgate
@@ -44,6 +54,22 @@ services:
     volumes:
       - data:/data
 
+  node-1:
+    <<: *node
+    environment: { <<: *node-environment, DDLGATE_NODE_ID: "1" }
+    ports: ["127.0.0.1:${DDLGATE_PORT_1:-7461}:7450", "127.0.0.1:${DDLGATE_HTTP_PORT_1:-7471}:7451"]
+    volumes: ["node-1:/data"]
+  node-2:
+    <<: *node
+    environment: { <<: *node-environment, DDLGATE_NODE_ID: "2" }
+    ports: ["127.0.0.1:${DDLGATE_PORT_2:-7462}:7450", "127.0.0.1:${DDLGATE_HTTP_PORT_2:-7472}:7451"]
+    volumes: ["node-2:/data"]
+  node-3:
+    <<: *node
+    environment: { <<: *node-environment, DDLGATE_NODE_ID: "3" }
+    ports: ["127.0.0.1:${DDLGATE_PORT_3:-7463}:7450", "127.0.0.1:${DDLGATE_HTTP_PORT_3:-7473}:7451"]
+    volumes: ["node-3:/data"]
+
   # The chain a -> b -> c. Each gets its server id and its source.
   a:
     <<: *mariadb
@@ -74,6 +100,9 @@ networks:
 
 volumes:
   data:
+  node-1:
+  node-2:
+  node-3:
   mariadb-a:
   mariadb-b:
   mariadb-c:

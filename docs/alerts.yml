@@ -85,7 +85,7 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "The coordinator does not answer, so no new work is released"
+          summary: "The coordinator does not answer; unless it is one node of a cluster, no new work is released"
 
       - alert: DdlgateQuotaNear
         expr: 0.8 < ddlgate_stored_bytes / ddlgate_quota_bytes < 1
@@ -120,3 +120,27 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The coordinator is shedding {{ $labels.method }} calls"
+
+  - name: ddlgate-cluster
+    rules:
+      - alert: DdlgateNoLeader
+        expr: max(ddlgate_cluster_is_leader) == 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "The cluster has no leader, so no new work is released"
+
+      - alert: DdlgateNodeBehind
+        expr: >-
+          (ddlgate_cluster_node_up == 0 or ddlgate_cluster_lag_entries > 1000)
+          and on (instance) ddlgate_cluster_is_leader == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Node {{ $labels.node }} is down or far behind, so the loss of another may stop the cluster"
+
+      - alert: DdlgateManyElections
+        expr: max(delta(ddlgate_cluster_term[15m])) > 4
+        labels: { severity: warning }
+        annotations:
+          summary: "The cluster keeps changing its leader"

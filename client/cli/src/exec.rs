@@ -71,7 +71,7 @@ fn tell(progress: Progress) {
             let count = format!("{}{}", queued.ahead.len(), if queued.truncated { " or more" } else { "" });
             format!("waiting behind {count}; first is {}: {}", first.holder, preview(&first.sql))
         }
-        _ => "warning: the coordinator is gone, and the lock with it; the statement goes on".into(),
+        _ => "warning: the lock is lost, since the coordinator was out of reach; the statement goes on".into(),
     };
     eprintln!("{}", printable(&line));
 }

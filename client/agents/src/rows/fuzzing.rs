@@ -34,7 +34,9 @@ pub(crate) fn fields_to_fit(map: &TableMap) -> Option<Vec<Field>> {
     let schema = TableSchema { columns: columns.collect(), ..Default::default() };
     let mut alphabets = Alphabets::new(Database::new("mysql://nobody@127.0.0.1:1", None).expect("the URL is valid"));
     let characters = [((1, 0x41), 'A'), ((2, 0xB0A1), '啊')].into();
-    alphabets.known.insert("gb18030".into(), Arc::new(Alphabet::Table { characters, most_bytes: 4, keeps_ascii: true }));
+    alphabets
+        .known
+        .insert("gb18030".into(), Arc::new(Alphabet::Table { characters, most_bytes: 4, keeps_ascii: true }));
     Plan::new(&schema, &mut alphabets).now_or_never()?.ok()?.fields(map).ok()
 }
 

@@ -17,7 +17,8 @@ pub fn all() -> Vec<Vec<u8>> {
     let mut seeds = files(&format!("migrations/fixtures/format-{}", Format::CURRENT), "backup");
     seeds.iter_mut().for_each(|file| file.truncate(file.len() - CHECKSUM_BYTES));
     for records in texts("migrations/fixtures", &format!("format-{}.txt", Format::CURRENT)) {
-        seeds.push(seed(records.lines().flat_map(|line| line.split(' ')).map(|field| hex::decode(field).expect(field))));
+        seeds
+            .push(seed(records.lines().flat_map(|line| line.split(' ')).map(|field| hex::decode(field).expect(field))));
     }
     for transcript in texts("server/core/tests/transcripts", ".txt") {
         let mut player = Player::default();

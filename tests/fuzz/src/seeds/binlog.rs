@@ -41,9 +41,14 @@ pub fn all() -> Vec<Vec<u8>> {
     for (code, metadata, value) in COLUMNS {
         let rows = [&[0], value].concat();
         seeds.push(of_mariadb(&[table_map(code, metadata), rows_event(23, &[1], &rows), xid()]));
-        seeds.push(of_mariadb(&[table_map(code, metadata), rows_event(167, &[1, 1], &deflated(&rows.repeat(2))), xid()]));
+        seeds.push(of_mariadb(&[
+            table_map(code, metadata),
+            rows_event(167, &[1, 1], &deflated(&rows.repeat(2))),
+            xid(),
+        ]));
     }
-    let steering = ["SAVEPOINT `s`", "ROLLBACK TO `s`", "CREATE TEMPORARY TABLE t (a INT)", "RENAME TABLE t TO u, a TO b"];
+    let steering =
+        ["SAVEPOINT `s`", "ROLLBACK TO `s`", "CREATE TEMPORARY TABLE t (a INT)", "RENAME TABLE t TO u, a TO b"];
     seeds.push(of_mariadb(&[&steering.map(query)[..], &[xid()]].concat()));
     seeds.push(of_mariadb(&[(165, [query("").1, deflated(b"DROP TABLE t")].concat()), xid()]));
 
@@ -73,7 +78,8 @@ fn recorded(file: &[u8]) -> Vec<u8> {
 /// A log without checksums.
 pub fn made_up(log: u8, events: &[Event]) -> Vec<u8> {
     let format = (15, [&[4, 0][..], b"8.4.2", &[0; 45 + 4 + 5]].concat());
-    let events: Vec<_> = [&format].into_iter().chain(events).zip(1..).map(|(event, n)| framed(event, 100 * n)).collect();
+    let events: Vec<_> =
+        [&format].into_iter().chain(events).zip(1..).map(|(event, n)| framed(event, 100 * n)).collect();
     [vec![log], events.join(BETWEEN_EVENTS)].concat()
 }
 

@@ -12,7 +12,8 @@ use super::pick;
 
 pub const VERSION: u64 = 470_000_000_000_000_000;
 /// For the letters from `a` on.
-const TYPES: [&str; 11] = ["INT", "FLOAT", "DOUBLE", "DECIMAL", "DATE", "TIME", "ENUM", "SET", "BINARY", "BLOB", "TEXT"];
+const TYPES: [&str; 11] =
+    ["INT", "FLOAT", "DOUBLE", "DECIMAL", "DATE", "TIME", "ENUM", "SET", "BINARY", "BLOB", "TEXT"];
 /// TiDB allows no more.
 const MOST_COLUMNS: usize = 4_096;
 
