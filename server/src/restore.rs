@@ -67,8 +67,13 @@ fn read(file: &Path) -> Result<Vec<(Name, Feed)>, Box<dyn Error>> {
     let mut copies = FeedCopies::default();
     let applied =
         records.into_iter().try_for_each(|(key, value)| copies.apply(Change { key: &key, value: Some(&value) }));
-    applied.and_then(|()| copies.into_feeds()).map_err(|error| match error {
-        store::Error::Damaged(problem) => format!("is damaged: {problem}; take another backup").into(),
-        other => other.into(),
-    })
+    let damaged = |problem| format!("is damaged: {problem}; take another backup");
+    let feeds = applied.and_then(|()| copies.into_feeds()).map_err(|error| match error {
+        store::Error::Damaged(problem) => damaged(problem),
+        other => other.to_string(),
+    })?;
+    for (name, feed) in &feeds {
+        feed.ensure_consistent().map_err(|problem| damaged(format!("in feed {name:?}, {problem}")))?;
+    }
+    Ok(feeds)
 }

@@ -95,6 +95,11 @@ impl Feed {
         copy.into_feed()
     }
 
+    /// For records from outside. It looks at every one, which a start is spared: the store has checksums.
+    pub fn ensure_consistent(&self) -> Result<(), DamagedRecord> {
+        self.state.ensure_consistent()
+    }
+
     /// The keys and values that [`Feed::load`] takes, in an order that stays the same while the feed changes.
     pub fn records_after(&self, key: &[u8]) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> + use<'_> {
         self.state.encode_after(key)

@@ -16,6 +16,7 @@ use crate::{
 
 pub const IN_FLIGHT: usize = 64;
 const BATCH: u64 = 128;
+const BATCH_LANES: usize = 8;
 const SIDES: [&str; 3] = ["ddlgate", "etcd", "echo"];
 const TIER: &str = "lake";
 
@@ -101,25 +102,28 @@ impl Servers {
         self.alternate("read_64", IN_FLIGHT, read).await
     }
 
-    /// A consumer's loop: one call declares rows of 128 tables and hears SAFE, and the next marks them.
+    /// Each lane is a tier's consumer: one call declares rows of 128 tables and hears SAFE, and the next marks them.
     async fn batch(&self) -> [Turn; 2] {
-        let (feed, calls) = (self.feed_with_tier("batch", FAR).await, Counter::default());
-        let write = async |side, _| {
+        let (feed, calls) = (self.feed_with_tier("batch", FAR).await, [(); BATCH_LANES].map(|()| Counter::default()));
+        for lane in 0..BATCH_LANES {
+            feed.create_tier(&lane.to_string(), 0).await;
+        }
+        let write = async |side, lane: usize| {
             if side == 1 {
-                let number = self.count.next();
-                self.etcd.put_all((0..BATCH).map(|table| (format!("batch/{table}"), value(number)))).await;
+                let value = value(self.count.next());
+                self.etcd.put_all((0..BATCH).map(|table| (format!("batch/{lane}/{table}"), value.clone()))).await;
                 return None;
             }
-            let call = calls.next();
+            let (tier, call) = (lane.to_string(), calls[lane].next());
             let position = call.div_ceil(2);
             let keys = (0..BATCH).map(|table| rows(table, position)).collect();
             match call % 2 {
-                1 => feed.declare(TIER, keys, position, Verdict::Safe).await,
-                _ => feed.mark(TIER, keys).await,
+                1 => feed.declare(&tier, keys, position, Verdict::Safe).await,
+                _ => feed.mark(&tier, keys).await,
             }
             None
         };
-        self.alternate("batch_keys", 1, write).await
+        self.alternate("batch_keys", BATCH_LANES, write).await
     }
 
     /// From the write on one connection until its news on another.

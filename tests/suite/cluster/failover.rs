@@ -21,7 +21,7 @@ async fn any_node_answers_and_without_a_majority_none_does() {
     }
     for gate in cluster.nodes.values() {
         assert_holds_ddls(&gate.client, 3).await;
-        assert_eq!(refusal(Raw::to(gate).register(9, "SELECT 1").await).1, "NOT_DDL statement.sql");
+        assert_eq!(refusal(Raw::to(gate).register(9, "TRUNCATE t").await).1, "FENCED");
     }
 
     let [leader, one, other] = cluster.until_whole().await[..] else { panic!() };

@@ -36,13 +36,11 @@ async fn register(raw: &Raw, (feed, bytes): (&str, usize), position: u64) -> Res
 
 impl Ledger {
     pub async fn create(client: &Client) -> Self {
-        let mut options = FeedOptions::new(Dialect::Mariadb);
-        for (feed, _) in FEEDS {
-            client.create_feed(feed, &options).await.unwrap();
+        for feed in FEEDS.map(|(feed, _)| feed).into_iter().chain([FEED]) {
+            client.create_feed(feed, &FeedOptions::new(Dialect::Mariadb)).await.unwrap();
         }
-        options.initial_watermark = u64::MAX;
-        client.create_feed(FEED, &options).await.unwrap();
         client.create_tier(FEED, TIER, &TierOptions::new(TierMode::Gated)).await.unwrap();
+        client.join_producer(FEED, "").await.unwrap().advance_watermark(u64::MAX, "").await.unwrap();
         Self::default()
     }
 

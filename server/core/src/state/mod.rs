@@ -6,6 +6,7 @@
 
 mod grouped;
 mod index;
+mod integrity;
 mod reach;
 mod records;
 mod runs;

@@ -30,6 +30,8 @@ pub enum DamagedRecord {
     Undecodable(&'static str),
     #[error("the record of its settings or its producers is missing")]
     Missing,
+    #[error("its records do not fit together: {0}")]
+    Inconsistent(&'static str),
 }
 
 pub(crate) trait Record: Sized + PartialEq {

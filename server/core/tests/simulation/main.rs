@@ -2,7 +2,6 @@
 //!
 //! `SIMULATION_SEEDS=A..B` runs other seeds, and so replays one exactly.
 
-#[expect(dead_code, reason = "a part of it is for the tests of a real cluster")]
 mod model;
 
 use std::{collections::BTreeMap, env, ops::Range, panic};

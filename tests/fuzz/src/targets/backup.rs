@@ -52,5 +52,5 @@ fn feeds(records: Records) -> Option<Vec<Feed>> {
         let (name, key) = postcard::take_from_bytes(key).ok()?;
         copies.entry(name).or_default().apply(Change { key, value: Some(value) }).ok()?;
     }
-    copies.into_values().map(|copy| copy.into_feed().ok()).collect()
+    copies.into_values().map(|copy| copy.into_feed().ok().filter(|feed| feed.ensure_consistent().is_ok())).collect()
 }

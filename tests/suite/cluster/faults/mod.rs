@@ -5,7 +5,6 @@
 mod hosts;
 mod ledger;
 #[path = "../../../../server/core/tests/simulation/model/mod.rs"]
-#[expect(dead_code, reason = "restores and the like need the core in the same process")]
 mod model;
 mod remote;
 

@@ -229,7 +229,7 @@ impl Nodes {
         }
         let Repair::<Fix> { action, reason, .. } = command.downcast_ref()?;
         let ddl = |id: &DdlId| Some(wire::DdlKey { position: id.position.0, ordinal: id.ordinal });
-        let repaired = || boxed(Repaired { changed: true, summary: String::new(), reply: () });
+        let repaired = || boxed(Repaired { changed: true, summary: String::new(), reply: String::new() });
         Some(match action {
             Fix::ApproveDdl { tier, id } => call!(
                 self,

@@ -81,6 +81,7 @@ impl Player {
             assert_ne!(old.as_deref(), value, "a change must change something");
         }
         assert!(Feed::load(self.records.iter().rev()).unwrap() == *self.feed(), "the records do not give the state");
+        self.feed().ensure_consistent().unwrap();
     }
 
     fn run<C: Command>(&mut self, command: C) -> Result<C::Reply, Error> {

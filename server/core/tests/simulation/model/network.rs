@@ -110,6 +110,7 @@ impl Network {
 
     pub fn restart(&mut self) {
         assert!(Feed::load(&self.records).unwrap() == self.feed, "a_restart_loses_nothing");
+        self.feed.ensure_consistent().expect("a_restart_loses_nothing");
         self.reached.insert("restart");
     }
 }
