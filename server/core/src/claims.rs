@@ -11,7 +11,7 @@ pub(crate) const SQL_LIMITS: sql::Limits =
     sql::Limits { nesting: limits::NESTING_LEVELS, name_bytes: limits::NAME_BYTES };
 
 /// Something that a DDL can change or read. Names are folded as the feed says.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum Object {
     Database(Name),
     /// Views and sequences share their names with tables.
@@ -19,7 +19,7 @@ pub(crate) enum Object {
     Program(ProgramKind, TableName),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum ProgramKind {
     Trigger,
     Procedure,
@@ -39,7 +39,7 @@ impl Object {
 }
 
 /// A list of statements in feed order. A statement stands in several, and waits for several.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum Queue {
     All,
     NotUnderstood,
@@ -64,7 +64,7 @@ impl Queue {
 }
 
 /// A set of tables whose pending rows are looked up together.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Scope {
     Table(TableName),
     Database(Name),

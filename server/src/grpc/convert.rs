@@ -87,7 +87,7 @@ pub fn statement_out(statement: &Statement) -> wire::Statement {
 pub fn keys_in(keys: &[wire::Key]) -> Result<Vec<Key>, Error> {
     validate::key_count(keys.len())?;
     let no_kind = |n| Error::invalid(format!("keys[{n}]"), "has no kind that this server knows; set one");
-    keys.iter().enumerate().map(|(n, key)| key.kind.clone().and_then(key_in).ok_or_else(|| no_kind(n))).collect()
+    keys.iter().enumerate().map(|(n, key)| key.kind.as_ref().and_then(key_in).ok_or_else(|| no_kind(n))).collect()
 }
 
 /// A missing one is at position zero, which the core refuses.
@@ -97,19 +97,23 @@ pub fn ddl_id_in(ddl: Option<wire::DdlKey>) -> DdlId {
 }
 
 /// A missing table becomes an empty one, which the core refuses by name.
-pub fn key_in(kind: Kind) -> Option<Key> {
+pub fn key_in(kind: &Kind) -> Option<Key> {
+    let table_in = |table: &Option<wire::TableName>| match table {
+        Some(table) => TableName { database: Name::new(&table.database), name: Name::new(&table.name) },
+        None => TableName::default(),
+    };
     Some(match kind {
-        Kind::Ddl(ddl) => Key::Ddl(ddl_id_in(Some(ddl))),
+        Kind::Ddl(ddl) => Key::Ddl(ddl_id_in(Some(*ddl))),
         Kind::Rows(rows) => Key::Rows(RowsKey {
-            table: table_in(rows.table.unwrap_or_default()),
+            table: table_in(&rows.table),
             first: Position(rows.first_position),
             last: Position(rows.last_position),
-            lane: rows.lane.into(),
+            lane: Name::new(&rows.lane),
         }),
         Kind::File(file) => Key::File(FileKey {
-            table: table_in(file.table.unwrap_or_default()),
+            table: table_in(&file.table),
             version: Position(file.schema_version),
-            lane: file.lane.into(),
+            lane: Name::new(&file.lane),
             sequence: file.sequence,
         }),
         Kind::AlterStart(alter) => Key::AlterStart(Position(alter.start_position)),

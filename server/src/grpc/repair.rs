@@ -107,7 +107,7 @@ impl RepairService for Api {
 
     async fn dismiss_key(&self, request: Request<wire::DismissKeyRequest>) -> Reply<wire::DismissKeyResponse> {
         let (call, request) = open!(request);
-        let key = request.key.and_then(|key| key_in(key.kind?));
+        let key = request.key.and_then(|key| key_in(&key.kind?));
         let key = key.ok_or_else(|| refuse(Error::invalid("key", validate::REQUIRED)))?;
         let action = Fix::DismissKey { tier: request.tier.into(), consumer: request.consumer.into(), key };
         Ok(wire::DismissKeyResponse { result: self.repair(call, action).await?.0 }.into())

@@ -109,7 +109,7 @@ impl Database {
     /// is cut off, it can be run again on the same changes or on more.
     pub(super) fn store(&mut self, changes: &ChangeSet, frames: RangeInclusive<u64>) -> Result<(), Error> {
         self.summary.frames_begun = *frames.end();
-        let latest: HashMap<_, _> = changes.iter().map(|change| (change.key, change.value)).collect();
+        let latest: foldhash::HashMap<_, _> = changes.iter().map(|change| (change.key, change.value)).collect();
         let mut latest: Vec<_> = latest.into_iter().collect();
         latest.sort_unstable_by_key(|(key, _)| *key);
         let mut batch = Batch::default();

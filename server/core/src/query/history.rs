@@ -11,7 +11,7 @@ use super::{Page, Paging};
 use crate::{DdlId, Error, Feed, Name, Position, Statement, state::State};
 
 /// Where a two-phase ALTER stands at the stable watermark.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum AlterState {
     Open,
     Committed,

@@ -59,7 +59,11 @@ impl Feed {
         });
         let crashes = state.deferred_crashes.keys().cloned();
         let enough = limits::DEFAULT_PAGE_ITEMS + 1;
-        let owed = index.tiers_owing_abort.groups().copied().take(enough);
+        let owed_from =
+            |start| index.aborts_in_order.range(&(), (start, Name::default())..).next().map(|(start, _)| *start);
+        let owed =
+            std::iter::successors(owed_from(Position::ZERO), |start| owed_from(Position(start.0.checked_add(1)?)))
+                .take(enough);
         let unsettled: BTreeSet<Position> = state.open_alters().take(enough).chain(owed).collect();
         let not_understood = index.ddl_queues.all(&Queue::NotUnderstood).copied();
         Status {

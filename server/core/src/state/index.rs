@@ -60,6 +60,8 @@ pub(crate) struct Indexes {
     pub pending_starts: Grouped<(Name, Queue), Position>,
     pub owed_aborts: Grouped<(Name, Queue), Position>,
     pub tiers_owing_abort: Grouped<Position, Name>,
+    /// The same pairs, in the order of the ALTERs.
+    pub aborts_in_order: Grouped<(), (Position, Name)>,
     pub aborted: Grouped<Name, Position>,
     /// The hold of each pending start and abort, and its ALTER.
     pub alter_holds: Grouped<Name, (Position, Position)>,
@@ -156,6 +158,7 @@ impl Indexed for TierAlter {
             Stage::Asked | Stage::StartReleased(_) => (&mut indexes.pending_starts, Work::Start),
             Stage::AbortOwed { .. } | Stage::AbortReleased(_) => {
                 indexes.tiers_owing_abort.edit(edit, start, tier.clone());
+                indexes.aborts_in_order.edit(edit, (), (start, tier.clone()));
                 (&mut indexes.owed_aborts, Work::Abort)
             }
         };

@@ -7,15 +7,13 @@
 mod grouped;
 mod index;
 mod integrity;
+mod originals;
 mod reach;
 mod records;
 mod runs;
 mod tables;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::Deref,
-};
+use std::ops::Deref;
 
 pub(crate) use grouped::{Edit, Grouped};
 pub(crate) use index::{Indexes, Place, Work};
@@ -25,6 +23,7 @@ pub(crate) use records::*;
 pub use tables::DamagedRecord;
 pub(crate) use tables::{Entry, Record, Tables};
 
+use self::{originals::Originals, tables::Now};
 use crate::{Change, ChangeSet, Error, Name, Position, Signal, validate};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -49,20 +48,15 @@ impl Deref for State {
 
 impl State {
     pub(crate) fn put<R: Record>(&mut self, key: R::Key, record: R) {
-        if R::table(self).get(&key) != Some(&record) {
-            self.write(R::entry(key, Some(record)));
-        }
+        self.write(R::entry(key, Some(record)));
     }
 
     pub(crate) fn delete<R: Record>(&mut self, key: R::Key) {
-        if R::table(self).contains_key(&key) {
-            self.write(R::entry(key, None));
-        }
+        self.write(R::entry(key, None));
     }
 
     fn write(&mut self, entry: Entry) {
-        let replaced = self.tables.swap(entry, &mut self.index);
-        self.journal.push(replaced);
+        self.journal.extend(self.tables.swap(entry, &mut self.index));
     }
 
     pub(crate) fn delete_all_but_audit_log(&mut self) {
@@ -77,8 +71,7 @@ impl State {
 
     /// Whether the running command's writes have a net effect.
     pub(crate) fn has_changed(&self) -> bool {
-        let mut written = BTreeSet::new();
-        self.journal.iter().any(|before| written.insert(before.encode_key()) && !self.tables.holds(before))
+        Originals::of(&self.journal).iter().any(|(_, original)| !self.tables.holds(original))
     }
 
     pub(crate) fn roll_back(&mut self) {
@@ -97,31 +90,34 @@ impl State {
 
     /// Ends the running command, and returns its net effect.
     pub(crate) fn commit(&mut self) -> (ChangeSet, Vec<Signal>) {
-        let mut originals = BTreeMap::new();
-        for entry in std::mem::take(&mut self.journal) {
-            originals.entry(entry.encode_key()).or_insert(entry);
-        }
-        let (mut changes, mut signals) = (ChangeSet::default(), Vec::new());
-        for (key, original) in originals {
-            if !self.tables.holds(&original) {
-                let value = self.tables.encode_value_at(&original);
-                let with_key = |value_bytes: Option<usize>| value_bytes.map_or(0, |bytes| (key.len() + bytes) as u64);
-                self.stored_bytes += with_key(value.as_ref().map(Vec::len));
-                self.stored_bytes -= with_key(original.value_bytes());
-                changes.push(&key, value.as_deref());
-                signals.extend(self.signal_for(&original));
-            }
+        let journal = std::mem::take(&mut self.journal);
+        let (mut changes, mut signals, mut encoded) = (ChangeSet::default(), Vec::new(), Vec::new());
+        for (key, original) in Originals::of(&journal).iter() {
+            encoded.clear();
+            let value = match self.tables.encode_if_changed(original, &mut encoded) {
+                Now::Unchanged => continue,
+                Now::Stored => Some(&encoded[..]),
+                Now::Deleted => None,
+            };
+            self.count_bytes(Change { key, value }, original);
+            changes.push(key, value);
+            signals.extend(self.signal_for(original));
         }
         signals.dedup();
         (changes, signals)
     }
 
-    pub(crate) fn restore(&mut self, Change { key, value }: Change) -> Result<(), DamagedRecord> {
-        let replaced = self.tables.swap(Entry::decode(key, value)?, &mut self.index);
+    pub(crate) fn restore(&mut self, change: Change) -> Result<(), DamagedRecord> {
+        if let Some(replaced) = self.tables.swap(Entry::decode(change.key, change.value)?, &mut self.index) {
+            self.count_bytes(change, &replaced);
+        }
+        Ok(())
+    }
+
+    fn count_bytes(&mut self, Change { key, value }: Change, replaced: &Entry) {
         let with_key = |value_bytes: Option<usize>| value_bytes.map_or(0, |bytes| (key.len() + bytes) as u64);
         self.stored_bytes += with_key(value.map(<[u8]>::len));
         self.stored_bytes = self.stored_bytes.saturating_sub(with_key(replaced.value_bytes()));
-        Ok(())
     }
 
     pub(crate) fn stored_bytes(&self) -> u64 {

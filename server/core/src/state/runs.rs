@@ -47,9 +47,15 @@ impl State {
     ) -> impl DoubleEndedIterator<Item = (u64, &'a R)> + use<'a, R> {
         let (first, last) = range.into_inner();
         let table = R::table(self);
-        let reaching_in = table.range((lane.clone(), 0)..(lane.clone(), first)).next_back();
-        let inside = table.range((lane.clone(), first)..=(lane.clone(), last));
-        reaching_in.filter(|(_, run)| run.last() >= first).into_iter().chain(inside).map(|(key, run)| (key.1, run))
+        // One search finds the last of them, which is most often the only one.
+        let latest = table.range(..=(lane.clone(), last)).next_back();
+        let latest = latest.filter(|((of, _), run)| of == lane && run.last() >= first);
+        let earlier = latest.filter(|((_, start), _)| *start > first).map(|(latest, _)| {
+            let reaching_in = table.range((lane.clone(), 0)..(lane.clone(), first)).next_back();
+            let inside = table.range(&(lane.clone(), first)..latest);
+            reaching_in.filter(|(_, run)| run.last() >= first).into_iter().chain(inside)
+        });
+        earlier.into_iter().flatten().chain(latest).map(|(key, run)| (key.1, run))
     }
 
     pub(crate) fn add_run<R: Run>(&mut self, lane: &R::Lane, first: u64, run: R) {
@@ -57,7 +63,9 @@ impl State {
         let with_neighbours = first.saturating_sub(1)..=last.saturating_add(1);
         let joined: Vec<_> = self.runs_touching::<R>(lane, with_neighbours).map(|(at, run)| (at, run.last())).collect();
         for (other_first, other_last) in joined {
-            self.delete::<R>((lane.clone(), other_first));
+            if other_first > first {
+                self.delete::<R>((lane.clone(), other_first));
+            }
             (first, last) = (first.min(other_first), last.max(other_last));
         }
         self.put((lane.clone(), first), run.ending_at(last));

@@ -1,7 +1,7 @@
 //! One ordered map for each kind of record, and the encoding of their keys and values.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, btree_map},
     ops::Bound::{Excluded, Unbounded},
     sync::Arc,
 };
@@ -41,6 +41,13 @@ pub(crate) trait Record: Sized + PartialEq {
     fn entry(key: Self::Key, record: Option<Self>) -> Entry;
 }
 
+/// What has become of a record.
+pub(super) enum Now {
+    Unchanged,
+    Stored,
+    Deleted,
+}
+
 macro_rules! tables {
     ($($tag:literal $table:ident: $key:ty => $record:ident,)*) => {
         #[derive(Debug, Clone, Default, PartialEq)]
@@ -68,8 +75,8 @@ macro_rules! tables {
         })*
 
         impl Tables {
-            /// Stores an entry, and returns the one that it replaced.
-            pub(super) fn swap(&mut self, entry: Entry, indexes: &mut Indexes) -> Entry {
+            /// Stores an entry, and returns the one that it replaced, unless they are equal.
+            pub(super) fn swap(&mut self, entry: Entry, indexes: &mut Indexes) -> Option<Entry> {
                 match entry {
                     $(Entry::$record(key, record) => swap(&mut self.$table, key, record, indexes),)*
                 }
@@ -81,10 +88,17 @@ macro_rules! tables {
                 }
             }
 
-            /// The record that is stored now under the entry's key.
-            pub(super) fn encode_value_at(&self, entry: &Entry) -> Option<Vec<u8>> {
+            /// Appends the record that is stored now under the entry's key, and says how it relates to the entry's.
+            pub(super) fn encode_if_changed(&self, entry: &Entry, bytes: &mut Vec<u8>) -> Now {
                 match entry {
-                    $(Entry::$record(key, _) => self.$table.get(key).map(encode),)*
+                    $(Entry::$record(key, before) => match self.$table.get(key) {
+                        now if now == before.as_ref() => Now::Unchanged,
+                        Some(record) => {
+                            encode_onto(record, bytes);
+                            Now::Stored
+                        }
+                        None => Now::Deleted,
+                    },)*
                 }
             }
 
@@ -108,9 +122,9 @@ macro_rules! tables {
 
         impl Entry {
             /// No key is the beginning of another, so a store may append to them.
-            pub(super) fn encode_key(&self) -> Vec<u8> {
+            pub(super) fn encode_key_onto(&self, bytes: &mut Vec<u8>) {
                 match self {
-                    $(Self::$record(key, _) => encode(&($tag, key)),)*
+                    $(Self::$record(key, _) => encode_onto(&($tag, key), bytes),)*
                 }
             }
 
@@ -163,22 +177,40 @@ tables! {
     26u8 held_locks: u64 => LockClaim,
 }
 
-fn swap<R: Indexed>(table: &mut BTreeMap<R::Key, R>, key: R::Key, record: Option<R>, indexes: &mut Indexes) -> Entry {
-    if let Some(old) = table.get(&key) {
-        old.index(&key, Edit::Remove, indexes);
-    }
-    let old = match record {
-        Some(new) => {
-            new.index(&key, Edit::Add, indexes);
-            table.insert(key.clone(), new)
+fn swap<R: Indexed>(
+    table: &mut BTreeMap<R::Key, R>,
+    key: R::Key,
+    record: Option<R>,
+    indexes: &mut Indexes,
+) -> Option<Entry> {
+    let old = match (table.entry(key.clone()), record) {
+        (btree_map::Entry::Vacant(_), None) => return None,
+        (btree_map::Entry::Occupied(old), Some(new)) if *old.get() == new => return None,
+        (btree_map::Entry::Vacant(place), Some(new)) => {
+            place.insert(new).index(&key, Edit::Add, indexes);
+            None
         }
-        None => table.remove(&key),
+        (btree_map::Entry::Occupied(mut old), Some(new)) => {
+            old.get().index(&key, Edit::Remove, indexes);
+            new.index(&key, Edit::Add, indexes);
+            Some(old.insert(new))
+        }
+        (btree_map::Entry::Occupied(old), None) => {
+            old.get().index(&key, Edit::Remove, indexes);
+            Some(old.remove())
+        }
     };
-    R::entry(key, old)
+    Some(R::entry(key, old))
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("records hold only types that postcard can encode")
+    let mut bytes = Vec::new();
+    encode_onto(value, &mut bytes);
+    bytes
+}
+
+fn encode_onto(value: &impl Serialize, bytes: &mut Vec<u8>) {
+    postcard::to_io(value, bytes).expect("records hold only types that postcard can encode");
 }
 
 fn encoded_bytes(value: &impl Serialize) -> usize {

@@ -50,11 +50,13 @@ pub struct World {
 }
 
 /// Gives the states that the run reached, and a checksum of all that it wrote.
+#[allow(dead_code, reason = "the cluster's tests do not use it")]
 pub fn run(seed: u64) -> (BTreeSet<&'static str>, u32) {
     World::new(seed, None).run()
 }
 
 /// The same agents and judge on a real coordinator, whose own faults take the place of restarts and restores.
+#[allow(dead_code, reason = "the core's tests do not use it")]
 pub fn run_on(seed: u64, remote: Box<dyn Remote>) -> BTreeSet<&'static str> {
     let mut world = World::new(seed, Some(remote));
     world.rates = Rates { restart: 0.0, compaction: 0.0, restore: 0.0, lost_tail: 0.0, ..world.rates };
