@@ -30,8 +30,9 @@ async fn damage_is_refused() {
     };
 
     let (mut random, mut refused) = (fastrand::Rng::with_seed(1), 0);
-    for (round, (path, bytes)) in (0..rounds).flat_map(|round| sound.iter().map(move |file| (round, file))) {
-        // Much of these files is zeros that nothing reads.
+    // Much of these files is zeros that nothing reads, and a journal that has not had its turn holds nothing else.
+    let written: Vec<_> = sound.iter().filter(|(_, bytes)| bytes.iter().any(|byte| *byte != 0)).collect();
+    for (round, (path, bytes)) in (0..rounds).flat_map(|round| written.iter().map(move |file| (round, file))) {
         let at = std::iter::repeat_with(|| random.usize(..bytes.len())).find(|at| bytes[*at] != 0).unwrap();
         let mut damaged = bytes.clone();
         match round % 3 {
@@ -56,6 +57,6 @@ async fn damage_is_refused() {
     put_back(&mut gate);
     gate.restart().await;
     ledger.verify(&gate).await;
-    println!("{refused} of {} were refused, and the others held all that was acknowledged", rounds * sound.len());
+    println!("{refused} of {} were refused, and the others held all that was acknowledged", rounds * written.len());
     assert!(refused >= rounds);
 }
