@@ -5,7 +5,7 @@ use clap::{Parser, ValueEnum, value_parser};
 use ddlgate_core::limits;
 use tracing_subscriber::{EnvFilter, filter::ParseError};
 
-use crate::{access, admission::Admission, cluster, coordinator::Setup, tools::Tool};
+use crate::{access, admission::Admission, cluster, coordinator::Setup, store::Records, tools::Tool};
 
 /// The ddlgate coordinator: it orders schema changes for replication and CDC pipelines.
 #[derive(Debug, Parser)]
@@ -70,8 +70,9 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn setup(&self) -> Setup {
+    pub fn setup(&self, records: Arc<Records>) -> Setup {
         Setup {
+            records,
             admission: Arc::new(Admission::new(self.max_calls, self.max_waits, self.max_watches)),
             quota_bytes: self.quota.as_u64(),
             retention: self.retention.0,

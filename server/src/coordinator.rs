@@ -34,6 +34,7 @@ use crate::{
     commit::{Abandoned, CommitLog, Ticket},
     locks::Locks,
     monitor::{self, Monitor},
+    store::Records,
     waiters::Waiters,
     watch::{Subscription, Watchers},
 };
@@ -68,6 +69,7 @@ impl From<Abandoned> for Refusal {
 #[derive(Clone)]
 pub struct Setup {
     pub admission: Arc<Admission>,
+    pub records: Arc<Records>,
     pub quota_bytes: u64,
     /// `None`: for ever.
     pub retention: Option<Duration>,
@@ -118,7 +120,7 @@ impl Slot {
 impl Coordinator {
     /// Its work in the background goes on until it is stopped.
     pub fn start(feeds: Vec<(Name, Feed)>, log: Arc<CommitLog>, setup: Setup) -> Arc<Self> {
-        let Setup { admission, quota_bytes, retention, is_monitored } = setup;
+        let Setup { admission, records, quota_bytes, retention, is_monitored } = setup;
         let stored_bytes = AtomicU64::new(feeds.iter().map(|(_, feed)| feed.stored_bytes()).sum());
         let held_locks =
             feeds.iter().flat_map(|(name, feed)| feed.held_locks().map(|lock| (name.clone(), lock.clone())));
@@ -132,7 +134,7 @@ impl Coordinator {
         tokio::spawn(async move {
             tokio::select! {
                 _ = coordinator.until_stopping() => {}
-                () = coordinator.clone().keep_compacting(retention) => {}
+                () = coordinator.clone().keep_compacting(retention, &records) => {}
                 () = monitor::keep_sampling(coordinator.clone()), if is_monitored => {}
             }
         });
@@ -301,11 +303,12 @@ impl Coordinator {
         let (result, seen) = (act(&mut live), live.last_change);
         drop(live);
         // A write confirms the leader by itself.
-        self.log.until_durable(if seen == before { self.confirming(seen) } else { seen }).await?;
+        self.log.sync(if seen == before { self.confirming(seen) } else { seen }).await?;
         result
     }
 
-    /// Has no await, so a caller that hangs up cannot come between the decision and the queue.
+    /// Has no await, so a caller that hangs up cannot come between the decision and the queue. It runs within
+    /// [`Self::on_slot`], which asks for the sync.
     fn run<C: Command>(&self, slot: &Slot, live: &mut LiveFeed, command: &C) -> Result<C::Reply, Refusal> {
         if self.log.is_full_for(live.last_change) {
             return Err(Refusal::Overloaded("the disk is behind"));
@@ -323,7 +326,7 @@ impl Coordinator {
             // It wraps around, and so subtracts if the feed shrank.
             self.stored_bytes.fetch_add(live.feed.stored_bytes().wrapping_sub(bytes_before), Relaxed);
             live.backups.tell(&outcome.changes);
-            live.last_change = self.log.append(in_feed(&slot.name, &outcome.changes), live.last_change);
+            live.last_change = self.log.append_lazily(in_feed(&slot.name, &outcome.changes), live.last_change);
             slot.waiters.wake(&outcome.signals);
             slot.watchers.tell(&outcome.reach);
         }

@@ -27,13 +27,13 @@ pub enum Role {
 
 impl Host {
     pub async fn open(config: &Config) -> Result<(Self, Writer), Box<dyn Error>> {
-        let (settings, setup) = (config.cluster.settings(&config.access)?, config.setup());
+        let settings = config.cluster.settings(&config.access)?;
         let in_directory = |problem: store::Error| problem.of(&config.data_dir);
         let store = Store::open(&config.data_dir).map_err(in_directory)?;
-        let records = store.records.clone();
+        let (records, setup) = (store.records.clone(), config.setup(store.records.clone()));
         let (log, writer) = CommitLog::start(store)?;
         let role = match settings {
-            Some(settings) => match Node::open(settings, log.clone(), records, setup.clone()).await {
+            Some(settings) => match Node::open(settings, log.clone(), setup.clone()).await {
                 Ok(node) => Role::Node(node),
                 Err(OpenError::Store(problem)) => return Err(in_directory(problem).into()),
                 Err(other) => return Err(other.into()),

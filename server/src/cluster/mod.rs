@@ -57,7 +57,7 @@ use crate::{
     clock::new_incarnation,
     commit::CommitLog,
     coordinator::{Coordinator, Refusal, Setup},
-    store::{self, Database, Records},
+    store::{self, Database},
 };
 
 pub struct Node {
@@ -102,12 +102,8 @@ pub fn ensure_in_no_cluster(database: &Database) -> Result<(), store::Error> {
 }
 
 impl Node {
-    pub async fn open(
-        settings: Settings,
-        commits: Arc<CommitLog>,
-        records: Arc<Records>,
-        setup: Setup,
-    ) -> Result<Arc<Self>, OpenError> {
+    pub async fn open(settings: Settings, commits: Arc<CommitLog>, setup: Setup) -> Result<Arc<Self>, OpenError> {
+        let records = setup.records.clone();
         let new_disk = || Disk::new(commits.clone(), records.clone());
         let (identity, log, machine, spool) = records.read(|database| {
             let machine = Machine::load(database, new_disk())?;

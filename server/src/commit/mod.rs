@@ -1,4 +1,7 @@
 //! Group commit. One thread writes, and all that arrives during a sync shares the next one.
+//!
+//! On a fast disk, waking that thread and being woken by it takes longer than the sync. So a call that has the disk to
+//! itself borrows the store, and writes on its own thread.
 
 mod queue;
 
@@ -6,12 +9,15 @@ use std::{
     io,
     sync::{Arc, Condvar, Mutex, MutexGuard},
     thread::{self, JoinHandle},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use ddlgate_core::{ChangeSet, limits};
 use prometheus_client::metrics::histogram::Histogram;
-use tokio::sync::{Notify, watch};
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, watch},
+};
 
 use self::queue::Queue;
 pub use self::queue::Ticket;
@@ -19,6 +25,13 @@ use crate::{
     metrics::latency_histogram,
     store::{Group, Store, stop_for},
 };
+
+/// After a slower sync no call writes on its own thread, which other calls may be waiting for.
+const QUICK_SYNC: Duration = Duration::from_millis(1);
+/// A call that writes on its own thread keeps the calls behind it from showing up, so one in this many lets them.
+const WRITES_PER_YIELD: u32 = 16;
+/// How long such a call can keep the runtime from reading its sockets, if the disk stalls.
+const LONGEST_LOAN: Duration = Duration::from_millis(100);
 
 pub struct CommitLog {
     waiting: Mutex<Waiting>,
@@ -46,6 +59,10 @@ pub struct Abandoned;
 #[derive(Default)]
 struct Waiting {
     queue: Queue,
+    /// `None` while a group is being written.
+    store: Option<Store>,
+    /// How many groups in a row were one small change set, were synced quickly, and saw nothing come meanwhile.
+    quiet_writes: u32,
     /// Waking the writer is a system call, which is spared while it is busy.
     is_writer_idle: bool,
     is_closed: bool,
@@ -73,20 +90,17 @@ impl CommitLog {
 
     pub fn start(store: Store) -> io::Result<(Arc<Self>, Writer)> {
         let log = Self::new(Taker::Disk(Condvar::new()));
-        let writing = log.clone();
-        let thread = thread::Builder::new().name("commit".into()).spawn(move || writing.write_until_closed(store))?;
+        log.waiting().store = Some(store);
+        let (writing, runtime) = (log.clone(), Handle::current());
+        let thread =
+            thread::Builder::new().name("commit".into()).spawn(move || writing.write_until_closed(&runtime))?;
         Ok((log.clone(), Writer { log, thread }))
     }
 
     /// From here on the changes will be stored, whether or not anyone waits for them, and not before `after`.
     pub fn append(&self, changes: ChangeSet, after: Ticket) -> Ticket {
-        let mut waiting = self.waiting();
-        let ticket = waiting.queue.push(changes, after);
-        let is_writer_idle = std::mem::take(&mut waiting.is_writer_idle);
-        drop(waiting);
-        if is_writer_idle {
-            self.wake_taker();
-        }
+        let ticket = self.append_lazily(changes, after);
+        self.wake_taker();
         ticket
     }
 
@@ -95,7 +109,33 @@ impl CommitLog {
         self.waiting().queue.push(changes, after)
     }
 
+    /// Asks for the sync of what was appended lazily, and waits for it.
+    pub async fn sync(&self, ticket: Ticket) -> Result<(), Abandoned> {
+        if self.durable.borrow().through.covers(ticket) {
+            return Ok(());
+        }
+        let for_the_rest = WakeTakerOnDrop(self);
+        if self.waiting().quiet_writes % WRITES_PER_YIELD == 1 {
+            tokio::task::yield_now().await;
+        }
+        self.write_if_alone();
+        drop(for_the_rest);
+        self.until_durable(ticket).await
+    }
+
+    fn write_if_alone(&self) {
+        let waiting = self.waiting();
+        if waiting.quiet_writes > 0 && waiting.store.is_some() && waiting.queue.holds_one_small_set() {
+            self.write_next(waiting);
+        }
+    }
+
     fn wake_taker(&self) {
+        let mut waiting = self.waiting();
+        if (waiting.queue.is_empty() && !waiting.is_closed) || !std::mem::take(&mut waiting.is_writer_idle) {
+            return;
+        }
+        drop(waiting);
         match &self.taker {
             Taker::Disk(has_work) => has_work.notify_one(),
             Taker::Cluster(has_work) => has_work.notify_one(),
@@ -143,25 +183,54 @@ impl CommitLog {
         self.waiting.lock().expect("a panic ends the process")
     }
 
-    fn write_until_closed(&self, mut store: Store) {
-        while let Some((group, ticket)) = self.next_group() {
-            let began = Instant::now();
-            store.write(group).unwrap_or_else(|error| stop_for(&error));
-            self.declare_durable(ticket);
-            self.sync_seconds.observe(began.elapsed().as_secs_f64());
-        }
-        store.close().unwrap_or_else(|error| stop_for(&error));
-    }
-
-    /// `None` once the log is closed and drained.
-    fn next_group(&self) -> Option<(Group, Ticket)> {
+    fn write_until_closed(&self, runtime: &Handle) {
+        let Taker::Disk(has_work) = &self.taker else { unreachable!("the leader takes the groups for a cluster") };
         let is_idle = |waiting: &mut Waiting| {
-            waiting.is_writer_idle = waiting.queue.is_empty() && !waiting.is_closed;
+            waiting.is_writer_idle = waiting.store.is_none() || (waiting.queue.is_empty() && !waiting.is_closed);
             waiting.is_writer_idle
         };
-        let Taker::Disk(has_work) = &self.taker else { unreachable!("the leader takes the groups for a cluster") };
-        let mut waiting = has_work.wait_while(self.waiting(), is_idle).expect("a panic ends the process");
-        (!waiting.queue.is_empty()).then(|| waiting.queue.take())
+        loop {
+            let waited = has_work.wait_timeout_while(self.waiting(), LONGEST_LOAN, is_idle);
+            let (mut waiting, wait) = waited.expect("a panic ends the process");
+            if wait.timed_out() {
+                if waiting.store.is_none() {
+                    // Any task wakes another of the runtime's threads, which then takes over the sockets.
+                    runtime.spawn(async {});
+                }
+                continue;
+            }
+            let is_drained = waiting.queue.is_empty();
+            if let Some(store) = waiting.store.take_if(|_| is_drained) {
+                drop(waiting);
+                return store.close().unwrap_or_else(|error| stop_for(&error));
+            }
+            self.write_next(waiting);
+        }
+    }
+
+    fn write_next(&self, mut waiting: MutexGuard<'_, Waiting>) {
+        let mut store = waiting.store.take().expect("no other group is being written");
+        let (was_alone, (group, ticket)) = (waiting.queue.holds_one_small_set(), waiting.queue.take());
+        drop(waiting);
+        let began = Instant::now();
+        store.write(group).unwrap_or_else(|error| stop_for(&error));
+        let took = began.elapsed();
+        self.declare_durable(ticket);
+        self.sync_seconds.observe(took.as_secs_f64());
+        // Only now, so that tickets become durable in their order.
+        let mut waiting = self.waiting();
+        let is_quiet = was_alone && took < QUICK_SYNC && waiting.queue.is_empty();
+        waiting.quiet_writes = if is_quiet { waiting.quiet_writes.wrapping_add(1) } else { 0 };
+        waiting.store = Some(store);
+    }
+}
+
+/// A caller may hang up at any await.
+struct WakeTakerOnDrop<'a>(&'a CommitLog);
+
+impl Drop for WakeTakerOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.wake_taker();
     }
 }
 

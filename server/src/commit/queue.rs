@@ -9,6 +9,9 @@ use ddlgate_core::ChangeSet;
 
 use crate::store::{Group, PART_BYTES, Part};
 
+/// A page, which a disk writes as fast as it does less.
+const SMALL_BYTES: usize = 4 << 10;
+
 /// How many change sets have got through each lane, or must have. Zero is on disk from the start.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Ticket {
@@ -49,6 +52,10 @@ impl Queue {
 
     pub fn is_empty(&self) -> bool {
         self.quick.is_empty() && self.slow.is_empty()
+    }
+
+    pub fn holds_one_small_set(&self) -> bool {
+        self.quick.len() == 1 && self.slow.is_empty() && self.bytes <= SMALL_BYTES
     }
 
     /// The next group, and the ticket that it makes durable.

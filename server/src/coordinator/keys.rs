@@ -1,10 +1,13 @@
 //! How the feeds share one store.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::mpsc, thread};
 
 use ddlgate_core::{Change, ChangeSet, Feed, FeedCopy, Name};
 
-use crate::store::{Database, Error, OWN_KEYS};
+use crate::store::{Database, Error};
+
+const PIECE_BYTES: usize = 256 << 10;
+const PIECES_AHEAD: usize = 64;
 
 /// A stored key is the feed's name, with its length, and then the core's key.
 pub fn key_prefix(feed: &str) -> Vec<u8> {
@@ -22,10 +25,27 @@ pub(super) fn in_feed(feed: &str, changes: &ChangeSet) -> ChangeSet {
 pub struct FeedCopies(BTreeMap<Name, FeedCopy>);
 
 impl FeedCopies {
+    /// Reading the records and indexing them take about as long, so each has a thread.
     pub fn load(database: &Database) -> Result<Self, Error> {
-        let mut copies = Self::default();
-        database.scan(&[], |record| if record.key.starts_with(&[OWN_KEYS]) { Ok(()) } else { copies.apply(record) })?;
-        Ok(copies)
+        let (to_index, pieces) = mpsc::sync_channel::<ChangeSet>(PIECES_AHEAD);
+        let indexing = thread::Builder::new().name("load".into()).spawn(move || {
+            let mut copies = Self::default();
+            pieces
+                .iter()
+                .try_for_each(|piece| piece.iter().try_for_each(|record| copies.apply(record)))
+                .map(|()| copies)
+        })?;
+        let mut piece = ChangeSet::default();
+        // A piece cannot be sent once the other thread has met damage, which it reports.
+        database.scan_feeds(|key, value| {
+            piece.push(key, Some(value));
+            if piece.as_bytes().len() >= PIECE_BYTES {
+                let _ = to_index.send(std::mem::take(&mut piece));
+            }
+        })?;
+        let _ = to_index.send(piece);
+        drop(to_index);
+        indexing.join().expect("a panic ends the process")
     }
 
     pub fn apply(&mut self, change: Change) -> Result<(), Error> {

@@ -33,7 +33,7 @@ use tonic::{service::Routes, transport::Server};
 use tonic_health::ServingStatus;
 use tower::{ServiceBuilder, ServiceExt, limit::GlobalConcurrencyLimitLayer};
 use tower_http::trace::{DefaultOnFailure, TraceLayer};
-use tracing::Level;
+use tracing::{Level, Span};
 
 pub use self::consumer::reason_name;
 use self::{cluster::ClusterApi, divert::Divert};
@@ -123,7 +123,7 @@ pub async fn serve(
     };
 
     let tracing = TraceLayer::new_for_grpc()
-        .make_span_with(|request: &http::Request<_>| tracing::info_span!("call", method = request.uri().path()))
+        .make_span_with(|request: &http::Request<_>| span_of(request.uri().path()))
         // A refusal is the caller's news, not a fault of the server.
         .on_failure(DefaultOnFailure::new().level(Level::DEBUG));
     let layers = ServiceBuilder::new()
@@ -163,6 +163,14 @@ pub async fn serve(
     tokio::select! {
         served = server => Ok(served?),
         () = stop_and_drain => Ok(()),
+    }
+}
+
+/// A span is a good part of the cost of the most frequent calls, which log nothing as they succeed.
+fn span_of(method: &str) -> Span {
+    match ["/CheckKeys", "/MarkApplied", "/AdvanceWatermark"].iter().any(|frequent| method.ends_with(frequent)) {
+        true => tracing::debug_span!("call", method),
+        false => tracing::info_span!("call", method),
     }
 }
 

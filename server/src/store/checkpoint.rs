@@ -61,17 +61,19 @@ impl Records {
         };
         if !groups.is_empty() {
             tracing::debug!("a checkpoint begins");
-            let mut changes = ChangeSet::default();
-            for group in groups {
-                changes.append(assembler.add(&group)?);
-            }
-            database.store(&changes, finished_frames..=frames)?;
+            let sets = groups.into_iter().map(|group| assembler.add(&group)).collect::<Result<Vec<_>, _>>()?;
+            database.store(sets.iter().flat_map(ChangeSet::iter), finished_frames..=frames)?;
             tracing::debug!("the checkpoint is done");
         }
         *has_failed = false;
         self.backlog().stored_frames = finished_frames;
         self.backlog_changed.notify_all();
         read(database)
+    }
+
+    /// Whether a checkpoint runs, or would have to wait for a reader.
+    pub fn is_busy(&self) -> bool {
+        self.stored.try_lock().is_err()
     }
 
     pub(super) fn add(&self, group: Group, leaves_unfinished: bool) {

@@ -18,7 +18,7 @@ use std::{
     path::PathBuf,
 };
 
-use ddlgate_core::{Change, ChangeSet};
+use ddlgate_core::Change;
 use uuid::Uuid;
 
 use super::{Error, OWN_KEYS, directory::Directory, watchdog::Watchdog};
@@ -107,9 +107,13 @@ impl Database {
 
     /// Stores the last change of each key. Of `frames`, the first is then stored whole, and the others in part. If it
     /// is cut off, it can be run again on the same changes or on more.
-    pub(super) fn store(&mut self, changes: &ChangeSet, frames: RangeInclusive<u64>) -> Result<(), Error> {
+    pub(super) fn store<'a>(
+        &mut self,
+        changes: impl Iterator<Item = Change<'a>>,
+        frames: RangeInclusive<u64>,
+    ) -> Result<(), Error> {
         self.summary.frames_begun = *frames.end();
-        let latest: foldhash::HashMap<_, _> = changes.iter().map(|change| (change.key, change.value)).collect();
+        let latest: foldhash::HashMap<_, _> = changes.map(|change| (change.key, change.value)).collect();
         let mut latest: Vec<_> = latest.into_iter().collect();
         latest.sort_unstable_by_key(|(key, _)| *key);
         let mut batch = Batch::default();

@@ -47,7 +47,10 @@ async fn measure(tables: u64, tiers: u64) -> (u64, Duration, Ratios) {
     let ratios = costs(&gate, [&small, &large]).await;
     let backup = async {
         let mut backup = gate.client.backup().await.unwrap();
-        while backup.next_piece().await.unwrap().is_some() {}
+        while backup.next_piece().await.unwrap().is_some() {
+            // The other feed's client has the same thread.
+            tokio::task::yield_now().await;
+        }
     };
     quiet.beside("a backup", backup).await;
 

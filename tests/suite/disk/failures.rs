@@ -1,11 +1,13 @@
 //! A disk that fills up or fails a sync ends the server with a message, and loses nothing that was acknowledged.
 
-use std::fs;
+use std::{fs, time::Duration};
 
+use ddlgate_client::{Client, Dialect, FeedOptions};
 use ddlgate_tests::*;
+use tokio::time::timeout;
 
 use super::ledger::Ledger;
-use crate::raw::Raw;
+use crate::raw::{self, Raw};
 
 async fn write_until_it_stops(gate: &mut Gate, ledger: &Ledger, cause: &str) {
     ledger.write(&Raw::to(gate), u64::MAX, u64::MAX).await;
@@ -45,23 +47,42 @@ async fn a_full_disk_loses_nothing() {
     shell(&format!("umount '{directory}'"));
 }
 
+async fn restart_with_fault(gate: &mut Gate, file: &str, call: &str, fault: &str) {
+    let (path, fault) = (gate.data_dir().join(file), format!("inject={call}:{fault}"));
+    let strace =
+        [tool("strace").to_str().unwrap(), "-D", "-f", "--seccomp-bpf", "-qq", "-o", "/dev/null"].map(String::from);
+    let filter = ["-P", path.to_str().unwrap(), "-e", &format!("trace={call}"), "-e", &fault].map(String::from);
+    gate.server.ask_to_stop();
+    gate.server.exit_status().await;
+    gate.launcher = strace.into_iter().chain(filter).collect();
+    gate.restart().await;
+}
+
 #[tokio::test]
 async fn a_failed_sync_loses_nothing() {
     let mut gate = Gate::start().await;
     let ledger = Ledger::create(&gate.client).await;
     // The counts are of each thread's calls, and high enough for the start to pass.
     for (file, call, count) in [("journal.0", "fdatasync", 20), ("journal.1", "pwrite64", 9), ("db", "fdatasync", 12)] {
-        let (path, fault) = (gate.data_dir().join(file), format!("inject={call}:error=EIO:when={count}"));
-        let strace =
-            [tool("strace").to_str().unwrap(), "-D", "-f", "--seccomp-bpf", "-qq", "-o", "/dev/null"].map(String::from);
-        let filter = ["-P", path.to_str().unwrap(), "-e", &format!("trace={call}"), "-e", &fault].map(String::from);
-        gate.server.ask_to_stop();
-        gate.server.exit_status().await;
-        gate.launcher = strace.into_iter().chain(filter).collect();
-        gate.restart().await;
+        restart_with_fault(&mut gate, file, call, &format!("error=EIO:when={count}")).await;
         write_until_it_stops(&mut gate, &ledger, "Input/output error").await;
         gate.launcher.clear();
         gate.restart().await;
         ledger.verify(&gate).await;
     }
+}
+
+/// A lone writer syncs on a thread of the runtime, which may be the one that reads the sockets.
+#[tokio::test]
+async fn a_sync_that_hangs_holds_up_no_read_of_another_feed() {
+    let mut gate = Gate::start().await;
+    raw::set_up(&gate).await;
+    gate.client.create_feed("other", &FeedOptions::new(Dialect::Mysql)).await.unwrap();
+    restart_with_fault(&mut gate, "journal.0", "fdatasync", "delay_enter=600s:when=50").await;
+    let (raw, mut watermark) = (Raw::to(&gate), 1);
+    while timeout(Duration::from_secs(3), raw.advance(watermark)).await.is_ok() {
+        watermark += 1;
+    }
+    let status = timeout(Duration::from_secs(60), Client::new([&gate.address]).unwrap().status("other")).await;
+    assert_eq!(status.expect("the read waits for the disk").unwrap().stable_watermark, 0);
 }

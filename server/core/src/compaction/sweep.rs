@@ -11,7 +11,9 @@ use crate::{
     catalog::{Database, Import, Imported, Version},
     claims::{Claims, Object, Scope},
     limits,
-    state::{Alter, AppliedFiles, Ddl, FileLane, HighestMark, Rollback, RowLane, Ruling, Stage, State, TierAlter},
+    state::{
+        Alter, AppliedFiles, Ddl, FileLane, HighestMark, LaneNames, Rollback, RowLane, Ruling, Stage, State, TierAlter,
+    },
 };
 
 impl State {
@@ -94,9 +96,9 @@ impl State {
         self.delete::<LastChange>(Object::Table(table.clone()));
         let marks_of = |(tier, consumer): &(Name, Name)| {
             let first =
-                RowLane { tier: tier.clone(), consumer: consumer.clone(), table: table.clone(), lane: "".into() };
-            let from_first = self.highest_marks.range(Arc::new(first.clone())..);
-            from_first.take_while(move |(lane, _)| RowLane { lane: "".into(), ..RowLane::clone(lane) } == first)
+                LaneNames { tier: tier.clone(), consumer: consumer.clone(), table: table.clone(), lane: "".into() };
+            let from_first = self.highest_marks.range(RowLane::from(first.clone())..);
+            from_first.take_while(move |(lane, _)| LaneNames { lane: "".into(), ..LaneNames::clone(lane) } == first)
         };
         let marks = self.consumers.keys().flat_map(marks_of).filter(|(_, mark)| mark.0 <= dropped_at);
         for lane in marks.map(|(lane, _)| lane.clone()).collect::<Vec<_>>() {

@@ -37,6 +37,8 @@ impl State {
     /// The first stable DDL in any of the queues that the tier has not applied.
     pub(super) fn first_unapplied(&self, tier: &Name, queues: &[Queue]) -> Option<DdlId> {
         let floor = self.floor(tier);
+        // Most of the time a tier has applied them all.
+        self.ddls.last_key_value().filter(|(last, _)| **last > floor)?;
         let firsts = queues.iter().filter_map(|queue| self.next_in_queue(queue, self.cursor(tier, queue, floor)));
         firsts.min().filter(|id| id.position <= self.stable_watermark())
     }

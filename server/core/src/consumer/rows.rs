@@ -6,7 +6,7 @@ use super::{Caller, Marked};
 use crate::{
     Blocker, DdlId, Decision, Position, RowsKey, TableName, Verdict,
     claims::Queue,
-    state::{HighestMark, PendingRows, RowLane, Spelling, State},
+    state::{HighestMark, LaneNames, PendingRows, RowLane, Spelling, State},
 };
 
 pub(super) fn spelling(declared: &TableName, folded: &TableName) -> Spelling {
@@ -14,9 +14,9 @@ pub(super) fn spelling(declared: &TableName, folded: &TableName) -> Spelling {
 }
 
 impl State {
-    pub(crate) fn row_lane(&self, caller: &Caller, rows: &RowsKey) -> Arc<RowLane> {
+    pub(crate) fn row_lane(&self, caller: &Caller, rows: &RowsKey) -> RowLane {
         let table = self.header().fold_table(&rows.table);
-        Arc::new(RowLane {
+        RowLane::from(LaneNames {
             tier: caller.tier.clone(),
             consumer: caller.consumer.clone(),
             table,
@@ -99,12 +99,12 @@ impl State {
         Ok(())
     }
 
-    pub(crate) fn record_rows_applied(&mut self, lane: Arc<RowLane>, first: Position, last: Position) {
+    pub(crate) fn record_rows_applied(&mut self, lane: RowLane, first: Position, last: Position) {
         self.remove_from_runs::<PendingRows>(&lane, first.0..=last.0);
         self.raise_highest_mark(lane, last);
     }
 
-    pub(crate) fn raise_highest_mark(&mut self, lane: Arc<RowLane>, position: Position) {
+    pub(crate) fn raise_highest_mark(&mut self, lane: RowLane, position: Position) {
         if self.highest_marks.get(&lane).is_none_or(|highest| highest.0 < position) {
             self.put(lane, HighestMark(position));
         }

@@ -1,12 +1,10 @@
 //! Adding and retiring producers and consumers.
 
-use std::sync::Arc;
-
 use crate::{
     DdlId, Epoch, Error, Name, Timestamp, limits,
     state::{
-        Consumer, DdlProgress, HighestMark, Holder, PendingFile, PendingRows, Producer, RowLane, Stage, State,
-        TierAlter,
+        Consumer, DdlProgress, HighestMark, Holder, LaneNames, PendingFile, PendingRows, Producer, RowLane, Stage,
+        State, TierAlter,
     },
     validate,
 };
@@ -112,7 +110,7 @@ impl State {
             files.into_iter().for_each(|((lane, sequence), _)| self.record_file_applied(lane, sequence));
             return Ok(count);
         }
-        let inherited = |lane: &RowLane| Arc::new(RowLane { consumer: successor.clone(), ..lane.clone() });
+        let inherited = |lane: &LaneNames| RowLane::from(LaneNames { consumer: successor.clone(), ..lane.clone() });
         for ((lane, first), run) in rows {
             self.add_run(&inherited(&lane), first, run);
         }

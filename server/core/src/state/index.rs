@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     grouped::{Edit, Grouped},
     records::*,
+    row_lane::RowLane,
     tables::Record,
 };
 use crate::{
@@ -27,7 +28,7 @@ pub(crate) struct Place {
 /// In the order that holds at one position. A file comes last, since its rows lie after its version.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Work {
-    Rows(Arc<RowLane>),
+    Rows(RowLane),
     Ddl { ordinal: u32 },
     Start,
     Abort,

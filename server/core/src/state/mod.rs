@@ -10,6 +10,7 @@ mod integrity;
 mod originals;
 mod reach;
 mod records;
+mod row_lane;
 mod runs;
 mod tables;
 
@@ -20,6 +21,7 @@ pub(crate) use index::{Indexes, Place, Work};
 pub use reach::Reach;
 pub use records::Hold;
 pub(crate) use records::*;
+pub(crate) use row_lane::{LaneNames, RowLane};
 pub use tables::DamagedRecord;
 pub(crate) use tables::{Entry, Record, Tables};
 

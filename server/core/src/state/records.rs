@@ -3,7 +3,7 @@
 //! These types, and all that they hold, are the disk format: fields and variants are encoded by their order. A
 //! change to any of them needs a new format version in `ddlgate-migrations`.
 
-use std::{cmp::Ordering, sync::Arc};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -191,31 +191,6 @@ impl Stage {
             Self::AbortOwed { owner } => owner.as_ref(),
             Self::Asked | Self::Aborted => None,
         }
-    }
-}
-
-/// The rows of one table that one consumer applies in order.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct RowLane {
-    pub tier: Name,
-    pub consumer: Name,
-    pub table: TableName,
-    pub lane: Name,
-}
-
-/// The order of the fields. Neighbours share most of their names, and equality is much the cheaper test.
-impl Ord for RowLane {
-    fn cmp(&self, other: &Self) -> Ordering {
-        let names =
-            [self, other].map(|one| [&one.tier, &one.consumer, &one.table.database, &one.table.name, &one.lane]);
-        let first_difference = std::iter::zip(names[0], names[1]).find(|(ours, theirs)| ours != theirs);
-        first_difference.map_or(Ordering::Equal, |(ours, theirs)| ours.cmp(theirs))
-    }
-}
-
-impl PartialOrd for RowLane {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
     }
 }
 

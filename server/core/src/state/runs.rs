@@ -15,7 +15,7 @@ pub(crate) trait Run: Record<Key = (Self::Lane, u64)> + Clone {
 }
 
 impl Run for PendingRows {
-    type Lane = Arc<RowLane>;
+    type Lane = RowLane;
 
     fn last(&self) -> u64 {
         self.last.0

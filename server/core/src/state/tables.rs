@@ -12,6 +12,7 @@ use super::{
     grouped::Edit,
     index::{Indexed, Indexes},
     records::*,
+    row_lane::RowLane,
 };
 use crate::{
     AuditEntry, DdlId, Name, Position, TableName,
@@ -160,8 +161,8 @@ tables! {
     9u8 ddl_progress: (Name, DdlId) => DdlProgress,
     10u8 cursors: (Name, Queue) => Cursor,
     11u8 tier_alters: (Position, Name) => TierAlter,
-    12u8 pending_rows: (Arc<RowLane>, u64) => PendingRows,
-    13u8 highest_marks: Arc<RowLane> => HighestMark,
+    12u8 pending_rows: (RowLane, u64) => PendingRows,
+    13u8 highest_marks: RowLane => HighestMark,
     14u8 pending_files: (Arc<FileLane>, u64) => PendingFile,
     15u8 applied_files: (Arc<FileLane>, u64) => AppliedFiles,
     16u8 versions: (TableName, Position) => Version,
