@@ -16,7 +16,6 @@ use crate::{
 
 pub const IN_FLIGHT: usize = 64;
 const BATCH: u64 = 128;
-const BATCH_LANES: usize = 8;
 const SIDES: [&str; 3] = ["ddlgate", "etcd", "echo"];
 const TIER: &str = "lake";
 
@@ -104,8 +103,8 @@ impl Servers {
 
     /// Each lane is a tier's consumer: one call declares rows of 128 tables and hears SAFE, and the next marks them.
     async fn batch(&self) -> [Turn; 2] {
-        let (feed, calls) = (self.feed_with_tier("batch", FAR).await, [(); BATCH_LANES].map(|()| Counter::default()));
-        for lane in 0..BATCH_LANES {
+        let (feed, calls) = (self.feed_with_tier("batch", FAR).await, [(); IN_FLIGHT].map(|()| Counter::default()));
+        for lane in 0..IN_FLIGHT {
             feed.create_tier(&lane.to_string(), 0).await;
         }
         let write = async |side, lane: usize| {
@@ -123,7 +122,7 @@ impl Servers {
             }
             None
         };
-        self.alternate("batch_keys", BATCH_LANES, write).await
+        self.alternate("batch_keys", IN_FLIGHT, write).await
     }
 
     /// From the write on one connection until its news on another.

@@ -4,7 +4,7 @@ use std::{fs, time::Duration};
 
 use ddlgate_client::{Client, Dialect, FeedOptions};
 use ddlgate_tests::*;
-use tokio::time::timeout;
+use tokio::time::sleep;
 
 use super::ledger::Ledger;
 use crate::raw::{self, Raw};
@@ -78,11 +78,18 @@ async fn a_sync_that_hangs_holds_up_no_read_of_another_feed() {
     let mut gate = Gate::start().await;
     raw::set_up(&gate).await;
     gate.client.create_feed("other", &FeedOptions::new(Dialect::Mysql)).await.unwrap();
-    restart_with_fault(&mut gate, "journal.0", "fdatasync", "delay_enter=600s:when=50").await;
-    let (raw, mut watermark) = (Raw::to(&gate), 1);
-    while timeout(Duration::from_secs(3), raw.advance(watermark)).await.is_ok() {
-        watermark += 1;
+    restart_with_fault(&mut gate, "journal.0", "fdatasync", "delay_enter=8s:when=50").await;
+    let raw = Raw::to(&gate);
+    for watermark in 1..200 {
+        let read_beside_it = async {
+            sleep(Duration::from_secs(2)).await;
+            Client::new([&gate.address]).unwrap().status("other").await.unwrap()
+        };
+        tokio::select! {
+            biased;
+            () = raw.advance(watermark) => {}
+            status = read_beside_it => return assert_eq!(status.stable_watermark, 0),
+        }
     }
-    let status = timeout(Duration::from_secs(60), Client::new([&gate.address]).unwrap().status("other")).await;
-    assert_eq!(status.expect("the read waits for the disk").unwrap().stable_watermark, 0);
+    panic!("no read overtook the sync");
 }
