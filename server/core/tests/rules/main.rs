@@ -6,6 +6,7 @@ mod epochs;
 mod format;
 mod player;
 mod properties;
+mod records;
 mod sharing;
 
 use std::fs;

@@ -34,6 +34,11 @@ impl Player {
                 self.locks.queue.leave(ticket);
                 self.run(claim.release()).map(|()| Vec::new())
             }
+            "stored-locks" => Ok(vec![self.feed().held_locks().count().to_string()]),
+            "same" => {
+                let [one, other] = [0, 1].map(|n| &self.locks.callers[step.argument(n)].1);
+                Ok(vec![one.is_same_attempt(other).to_string()])
+            }
             _ => Ok(vec![holders(&self.locks.queue.list())]),
         }
     }

@@ -4,6 +4,7 @@
 //! `VERB ARGUMENT… OPTION=VALUE… [: TEXT]`, where the text is SQL, run in database `d`, or a list of keys.
 
 mod catalog;
+mod effects;
 mod locks;
 mod print;
 mod repairs;
@@ -24,6 +25,8 @@ pub struct Player {
     epochs: HashMap<String, Vec<Epoch>>,
     /// Whether the last call changed a record.
     wrote: bool,
+    /// What the last command told the server, beside its reply.
+    effects: Vec<String>,
     locks: locks::Locks,
     fullness: Option<Fullness>,
 }
@@ -51,7 +54,10 @@ impl Player {
     pub fn call(&mut self, call: &str) -> Vec<String> {
         self.wrote = false;
         let step = Step::parse(call);
-        let mut answer = self.answer(&step).unwrap_or_else(|error| vec![print::refusal(&error)]);
+        let mut answer = self.answer(&step).unwrap_or_else(|error| vec![print::refusal(&error, &step)]);
+        if step.has("show-effects") {
+            answer.append(&mut self.effects);
+        }
         if step.has("show-writes") {
             answer.push(if self.wrote { "wrote" } else { "wrote nothing" }.into());
         }
@@ -66,7 +72,9 @@ impl Player {
     /// and so a command that wrote nothing changed nothing.
     pub fn execute<C: Command>(&mut self, command: &C) -> Result<Outcome<C::Reply>, Error> {
         let feed = self.feed.as_mut().expect("a transcript begins with `feed`");
+        let is_brief = feed.is_brief(command);
         let result = feed.execute_when(self.fullness.unwrap_or(Fullness::HasRoom), command);
+        self.effects = result.iter().flat_map(|outcome| effects::of(is_brief, command.agent(), outcome)).collect();
         self.store(result.as_ref().map_or(&ChangeSet::default(), |outcome| &outcome.changes));
         result
     }
@@ -82,6 +90,8 @@ impl Player {
         }
         assert!(Feed::load(self.records.iter().rev()).unwrap() == *self.feed(), "the records do not give the state");
         self.feed().ensure_consistent().unwrap();
+        let bytes = self.records.iter().map(|(key, value)| (key.len() + value.len()) as u64);
+        assert_eq!(self.feed().stored_bytes(), bytes.sum());
     }
 
     fn run<C: Command>(&mut self, command: C) -> Result<C::Reply, Error> {
@@ -120,6 +130,8 @@ impl Player {
             keys,
             seen_through: step.position("seen"),
             dry_run: step.has("dry"),
+            will_wait: step.has("show-awaited"),
+            resumed: step.has("resumed"),
             ..Default::default()
         }
     }
@@ -182,7 +194,9 @@ impl Player {
             }
             "check" => {
                 let checked = self.run(self.check_of(step))?;
-                Ok(checked.decisions.iter().map(|decision| print::decision(decision, step)).collect())
+                let awaited =
+                    step.has("show-awaited").then(|| format!("awaits {}", effects::signals(&checked.awaited)));
+                Ok(checked.decisions.iter().map(|decision| print::decision(decision, step)).chain(awaited).collect())
             }
             "mark" => {
                 let checkpoint = self.run(MarkApplied { consumer: self.consumer(step), keys: step.keys() })?;
@@ -215,7 +229,9 @@ impl Player {
             }
             "clear" => Ok(print::clearance(&self.feed().tier_state(&step.argument(0).into())?.clearance)),
             "status" => Ok(print::status(&self.feed().status())),
-            "lock" | "grant" | "finish" | "unlock" | "locks" => self.answer_on_locks(step),
+            "vitals" => Ok(effects::vitals(self.feed())),
+            "watch" => Ok(vec![effects::tier_state(&self.feed().tier_state(&step.argument(0).into())?)]),
+            "lock" | "grant" | "finish" | "unlock" | "locks" | "stored-locks" | "same" => self.answer_on_locks(step),
             _ => self.answer_on_repairs(step),
         }
     }

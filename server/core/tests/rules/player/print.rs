@@ -7,7 +7,7 @@ use ddlgate_core::*;
 use super::step::Step;
 
 /// `PartlySafe { .. }` is `PARTLY_SAFE`.
-fn variant(value: &impl Debug) -> String {
+pub fn variant(value: &impl Debug) -> String {
     let debug = format!("{value:?}");
     let letters = debug.chars().take_while(char::is_ascii_alphabetic).enumerate();
     letters
@@ -21,8 +21,9 @@ pub fn list(items: impl Iterator<Item = String>) -> String {
     Some(items.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty()).unwrap_or("none".into())
 }
 
-pub fn refusal(error: &Error) -> String {
+pub fn refusal(error: &Error, step: &Step) -> String {
     match error {
+        _ if step.has("show-message") => error.to_string(),
         Error::InvalidField { field, .. } | Error::LimitExceeded { field, .. } => {
             format!("refused {} {field}", variant(error))
         }
