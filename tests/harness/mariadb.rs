@@ -107,6 +107,11 @@ impl MariaDb {
         self.process = None;
     }
 
+    /// Its log, if it has ended without being told to.
+    pub fn crash_log(&mut self) -> Option<String> {
+        self.process.as_mut().and_then(|process| (!process.is_running()).then(|| process.log()))
+    }
+
     /// `STOP` makes it hang with its connections open, until `CONT`.
     pub fn signal(&self, name: &str) {
         self.process.as_ref().unwrap().signal(name);
@@ -159,10 +164,13 @@ impl MariaDb {
     }
 
     pub async fn rows(&self, sql: &str) -> Vec<Row> {
-        let mut session = self.connect().await;
-        let rows = session.query(sql).await.unwrap();
-        session.disconnect().await.unwrap();
-        rows
+        self.try_rows(sql).await.unwrap()
+    }
+
+    pub async fn try_rows(&self, sql: &str) -> mysql_async::Result<Vec<Row>> {
+        let mut session = self.try_connect().await?;
+        let rows = session.query(sql).await?;
+        session.disconnect().await.map(|()| rows)
     }
 
     pub async fn value(&self, sql: &str) -> String {

@@ -66,6 +66,10 @@ impl Agent {
     }
 }
 
+fn guard_of(replica: &MariaDb) -> String {
+    format!("{}'s guard", replica.name)
+}
+
 pub struct Programs {
     agents: RefCell<Vec<Agent>>,
     folder: TempDir,
@@ -83,7 +87,7 @@ impl Programs {
         ];
         for replica in &chain.replicas {
             let (name, url) = (replica.name, replica.url("guard"));
-            lines.push((format!("{name}'s guard"), format!("agent replica --tier {name} --replica {url}")));
+            lines.push((guard_of(replica), format!("agent replica --tier {name} --replica {url}")));
         }
         let folder = TempDir::new().unwrap();
         let agent = |(name, words): (String, String)| {
@@ -158,9 +162,13 @@ impl Programs {
         gate.restart().await;
     }
 
+    pub fn is_releasing(&self, replica: &MariaDb) -> bool {
+        self.agents.borrow().iter().any(|agent| agent.name == guard_of(replica) && agent.is_releasing)
+    }
+
     /// Whether the replica's guard has asked for its kill since the last time.
     pub fn take_advice_to_kill(&self, replica: &MariaDb) -> bool {
-        let name = format!("{}'s guard", replica.name);
+        let name = guard_of(replica);
         let mut agents = self.agents.borrow_mut();
         std::mem::take(&mut agents.iter_mut().find(|agent| agent.name == name).unwrap().advises_a_kill)
     }

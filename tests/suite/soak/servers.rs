@@ -13,7 +13,8 @@ use super::{
 };
 
 const REPLICAS: usize = 3;
-const STUCK: &str = "command = 'Slave_worker' AND state LIKE '%metadata lock' AND time_ms > 500";
+const STUCK: &str = "SELECT id FROM information_schema.processlist \
+    WHERE command = 'Slave_worker' AND state LIKE '%metadata lock' AND time_ms > 500";
 const HEALS_WITHIN: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -193,9 +194,10 @@ impl<'a> Servers<'a> {
             let (began, mut was_stuck) = (Instant::now(), false);
             loop {
                 self.programs.look_after(self.run);
-                let server = &self.chain.replicas[replica];
-                let has_arrived = server.value(&format!("SELECT MASTER_GTID_WAIT('{end}', 0.2)")).await == "0";
-                let is_stuck = !has_arrived && !server.threads(STUCK).await.is_empty();
+                self.restart_crashed_replicas().await;
+                let arrived = format!("SELECT 1 FROM DUAL WHERE MASTER_GTID_WAIT('{end}', 0.2) = 0");
+                let has_arrived = self.finds(replica, &arrived).await;
+                let is_stuck = !has_arrived && self.finds(replica, STUCK).await;
                 was_stuck |= is_stuck;
                 if has_arrived || is_stuck {
                     self.follow_advice(replica).await;
@@ -208,6 +210,24 @@ impl<'a> Servers<'a> {
                 }
             }
             self.run.count("replica stuck behind an orphan", was_stuck.into());
+        }
+    }
+
+    /// A replica that is just crashing finds nothing.
+    async fn finds(&self, replica: usize, sql: &str) -> bool {
+        self.chain.replicas[replica].try_rows(sql).await.is_ok_and(|rows| !rows.is_empty())
+    }
+
+    /// Once MariaDB has freed the copy of an ALTER, that ALTER's thread can crash it. A guard must not be the cause.
+    async fn restart_crashed_replicas(&mut self) {
+        for server in &mut self.chain.replicas {
+            let Some(log) = server.crash_log() else { continue };
+            self.programs.look_after(self.run);
+            assert!(log.lines().any(|line| line.starts_with("Query (") && line.contains("ALTER TABLE")), "{log}");
+            assert!(!self.programs.is_releasing(server), "its guard has crashed {}: {log}", server.name);
+            self.run.reach("replica crashed by itself in an orphan");
+            self.programs.take_advice_to_kill(server);
+            server.start().await;
         }
     }
 
