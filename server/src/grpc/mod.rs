@@ -169,7 +169,8 @@ pub async fn serve(
 /// A span is a good part of the cost of the most frequent calls, which log nothing as they succeed.
 fn span_of(method: &str) -> Span {
     match ["/CheckKeys", "/MarkApplied", "/AdvanceWatermark"].iter().any(|frequent| method.ends_with(frequent)) {
-        true => tracing::debug_span!("call", method),
+        // So that the filter which logs each call also names it.
+        true => tracing::debug_span!(target: "tower_http", "call", method),
         false => tracing::info_span!("call", method),
     }
 }

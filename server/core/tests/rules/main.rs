@@ -4,10 +4,12 @@ mod clearance;
 mod compaction;
 mod epochs;
 mod format;
+mod limits;
 mod player;
 mod properties;
 mod records;
 mod sharing;
+mod twins;
 
 use std::fs;
 

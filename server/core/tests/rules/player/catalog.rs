@@ -2,7 +2,7 @@
 
 use ddlgate_core::{schema::Value, *};
 
-use super::{Player, pages, print, step::Step};
+use super::{Player, pages, print, repairs::repair, step::Step};
 
 impl Player {
     pub(super) fn answer_on_catalog(&mut self, step: &Step) -> Result<Vec<String>, Error> {
@@ -13,7 +13,11 @@ impl Player {
                 let producer = self.producer(step);
                 self.run(ImportSchema { producer, position: position(), statements: statements() }).map(|()| Vec::new())
             }
-            "set-schema" => self.run(SetSchema { position: position(), statements: statements() }).map(|_| Vec::new()),
+            "set-schema" => {
+                let set = SetSchema { position: position(), statements: statements() };
+                self.run(repair(step, set)).map(|_| Vec::new())
+            }
+            "beginning" => Ok(vec![self.feed().status().initial_watermark.to_string()]),
             "schema" => Ok(vec![schema(&self.feed().schema(&step.table(), at)?, step)]),
             "project" => {
                 let projection = self.feed().projection(&step.table(), step.position("from"), at)?;

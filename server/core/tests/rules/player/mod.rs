@@ -91,7 +91,7 @@ impl Player {
         assert!(Feed::load(self.records.iter().rev()).unwrap() == *self.feed(), "the records do not give the state");
         self.feed().ensure_consistent().unwrap();
         let bytes = self.records.iter().map(|(key, value)| (key.len() + value.len()) as u64);
-        assert_eq!(self.feed().stored_bytes(), bytes.sum());
+        assert_eq!(self.feed().stored_bytes(), bytes.sum::<u64>());
     }
 
     fn run<C: Command>(&mut self, command: C) -> Result<C::Reply, Error> {
@@ -196,7 +196,10 @@ impl Player {
                 let checked = self.run(self.check_of(step))?;
                 let awaited =
                     step.has("show-awaited").then(|| format!("awaits {}", effects::signals(&checked.awaited)));
-                Ok(checked.decisions.iter().map(|decision| print::decision(decision, step)).chain(awaited).collect())
+                let blockers = checked.decisions.iter().flat_map(|decision| &decision.blockers);
+                let messages = blockers.filter(|_| step.has("show-message")).map(Blocker::to_string);
+                let decisions = checked.decisions.iter().map(|decision| print::decision(decision, step));
+                Ok(decisions.chain(messages).chain(awaited).collect())
             }
             "mark" => {
                 let checkpoint = self.run(MarkApplied { consumer: self.consumer(step), keys: step.keys() })?;

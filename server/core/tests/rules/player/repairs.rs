@@ -57,7 +57,9 @@ impl Player {
             "audit" => {
                 let entry =
                     |(number, entry): &(u64, AuditEntry)| format!("{number} {} by {}", entry.action, entry.operator);
-                pages(step, |paging| self.feed().list_audit_entries(&paging), entry)
+                let summary = |(_, entry): &(u64, AuditEntry)| format!("{}: {}", entry.action, entry.summary);
+                let print = |one: &_| if step.has("summaries") { summary(one) } else { entry(one) };
+                pages(step, |paging| self.feed().list_audit_entries(&paging), print)
             }
             "sweep" => {
                 let retention = step.option("keep").map(|_| Duration::from_secs(step.position("keep").0));
@@ -78,7 +80,7 @@ impl Player {
     }
 }
 
-fn repair<A>(step: &Step, action: A) -> Repair<A> {
+pub fn repair<A>(step: &Step, action: A) -> Repair<A> {
     let reason = step.option("reason").unwrap_or("why").into();
     Repair { action, operator: "me".into(), reason, dry_run: step.has("dry"), now: Timestamp::default() }
 }
