@@ -83,6 +83,17 @@ pub fn median_by<T>(mut items: Vec<T>, figure: impl Fn(&T) -> f64) -> T {
     items.swap_remove(items.len() / 2)
 }
 
+/// A checkpoint that still runs would be charged to the calls.
+pub async fn until_idle(server: u32) {
+    loop {
+        let before = cpu_time(&[server]);
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        if cpu_time(&[server]) - before <= 5 * TICK {
+            return;
+        }
+    }
+}
+
 fn cpu_time(processes: &[u32]) -> Duration {
     let ticks_of = |process| {
         let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();

@@ -14,7 +14,7 @@ use crate::{
     Ratios,
     calls::IN_FLIGHT,
     feed::{Counter, FAR, Feed, rows},
-    measure::{Turn, print_heading},
+    measure::{Turn, print_heading, until_idle},
 };
 
 /// The tier that has applied every DDL. The others have applied none.
@@ -23,6 +23,8 @@ const BEHIND: &str = "1";
 const DDLS_PER_TABLE: u64 = 10;
 const KEYS_PER_TABLE: u64 = 10;
 const WAITERS: u64 = 10_000;
+/// For 10,000 calls to begin or to end.
+const SETTLE: Duration = Duration::from_secs(2);
 
 pub async fn compare() -> Ratios {
     let (tenth_bytes, tenth_start, _) = measure(10_000, 10).await;
@@ -44,6 +46,7 @@ async fn measure(tables: u64, tiers: u64) -> (u64, Duration, Ratios) {
     // A status lists every tier, so the small feed has as many.
     let small = Filled::new(&gate, "small", 100, tiers, None).await;
     let large = Filled::new(&gate, "large", tables, tiers, Some(&quiet)).await;
+    until_idle(gate.server.id()).await;
     let ratios = costs(&gate, [&small, &large]).await;
     let backup = async {
         let mut backup = gate.client.backup().await.unwrap();
@@ -192,7 +195,7 @@ async fn costs(gate: &Gate, feeds: [&Filled; 2]) -> Ratios {
         }));
         tokio::select! {
             _ = waiters, if side == 1 => unreachable!("no wait ends"),
-            turn = async { sleep(Duration::from_secs(2)).await; commits().await } => turn,
+            turn = async { sleep(SETTLE).await; commits().await } => turn,
         }
     };
     let [alone, beside] = Turn::alternate("beside_waiters", ["none", "10,000"], take).await;
@@ -208,6 +211,7 @@ struct Quiet {
 
 impl Quiet {
     async fn beside(&self, what: &str, work: impl Future<Output = ()>) {
+        sleep(SETTLE).await;
         let (began, is_over) = (Instant::now(), Cell::new(false));
         let write = async {
             let mut longest = Duration::ZERO;

@@ -15,6 +15,12 @@ fn ddl(position: usize, statement: Statement) -> RegisterDdl {
     RegisterDdl { producer: ProducerId::default(), id, statement, also_changes: Vec::new() }
 }
 
+fn advance(feed: &mut Feed, watermark: u64) {
+    let (resume_token, source_position, producer) = Default::default();
+    feed.execute(&AdvanceWatermark { producer, watermark: Position(watermark), resume_token, source_position })
+        .unwrap();
+}
+
 fn of_bytes(bytes: usize) -> Statement {
     let sql = format!("TRUNCATE t{}", " ".repeat(bytes - "TRUNCATE t".len()));
     Statement { sql, database: "d".into(), ..Statement::default() }
@@ -48,8 +54,7 @@ fn limits_are_exact_for_the_statements_in_a_reply_and_in_a_page() {
     let half_a_page = PAGE_BYTES / 2 - 1;
     (1..=2).for_each(|position| drop(feed.execute(&ddl(position, of_bytes(half_a_page))).unwrap()));
     feed.execute(&ddl(3, of_bytes(half_a_page + 1))).unwrap();
-    let (resume_token, source_position, producer) = Default::default();
-    feed.execute(&AdvanceWatermark { producer, watermark: Position(3), resume_token, source_position }).unwrap();
+    advance(&mut feed, 3);
 
     let listed_from = |from| feed.list_ddls(&ListDdls { from: Position(from), ..Default::default() }).unwrap();
     assert_eq!([1, 2].map(|from| listed_from(from).items.len()), [2, 1]);
@@ -94,4 +99,39 @@ fn limits_keep_a_large_command_off_the_threads_that_others_wait_for() {
     let check = Player::default().check(&format!("check x: {}", vec!["ddl 1"; 1_000].join(", ")));
     let mark = MarkApplied { consumer: check.consumer.clone(), keys: check.keys.clone() };
     assert!(!feed.is_brief(&check) && !feed.is_brief(&mark) && !feed.is_brief(&ddl(1, of_bytes(100_000))));
+}
+
+#[test]
+fn limits_cut_a_page_of_keys_by_the_bytes_of_their_names() {
+    let (mut feed, name) = (feed_after("feed mysql; tier x"), "n".repeat(NAME_BYTES));
+    let keys = Vec::from_iter((1..2_000).map(|n| format!("rows {name}.{name} {0} {0} {name}", 2 * n)));
+    feed.execute(&Player::default().check(&format!("check x: {}", keys.join(", ")))).unwrap();
+    let paging = Paging { size: PAGE_ITEMS, after: None };
+    let page = feed.list_pending_keys(&ListPendingKeys { tier: "x".into(), consumer: "".into(), paging }).unwrap();
+    assert_eq!(page.items.len(), PAGE_BYTES / (3 * NAME_BYTES));
+}
+
+#[test]
+fn limits_cut_the_alters_of_a_status_and_say_that_more_follow() {
+    let mut feed = feed_after("feed mariadb");
+    for n in 1..=DEFAULT_PAGE_ITEMS + 1 {
+        let RegisterDdl { producer, id, .. } = ddl(n, Statement::default());
+        let statement = Statement { sql: format!("ALTER TABLE d.t{n} FORCE"), ..Statement::default() }.into();
+        feed.execute(&StartAlter { producer, position: id.position, statement, origin_server: "1".into() }).unwrap();
+    }
+    advance(&mut feed, u64::MAX);
+    let page = feed.status().unsettled_alters;
+    assert_eq!((page.items.len(), page.next.is_some()), (DEFAULT_PAGE_ITEMS, true));
+}
+
+#[test]
+fn limits_make_a_feed_forget_its_oldest_request() {
+    let mut feed = feed_after("feed mysql");
+    let claim = |feed: &Feed, n: usize| {
+        let (statement, (also_changes, holder, id, attempt)) = (of_bytes(10).into(), Default::default());
+        let request = LockRequest { id, statement, also_changes, request_id: n.to_string().into(), holder, attempt };
+        feed.claim_lock(&request).unwrap().unwrap()
+    };
+    (0..=REMEMBERED_REQUESTS).for_each(|n| drop(feed.execute(&claim(&feed, n)).unwrap()));
+    assert_eq!([1, 0].map(|n| feed.execute(&claim(&feed, n)).unwrap().reply.unwrap().in_doubt), [true, false]);
 }

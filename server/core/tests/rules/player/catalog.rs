@@ -19,6 +19,10 @@ impl Player {
             }
             "beginning" => Ok(vec![self.feed().status().initial_watermark.to_string()]),
             "schema" => Ok(vec![schema(&self.feed().schema(&step.table(), at)?, step)]),
+            "unknown-since" => match self.feed().schema(&step.table(), at) {
+                Err(Error::SchemaUnknown { why, .. }) => Ok(why.split(',').take(1).map(String::from).collect()),
+                other => other.map(|_| Vec::new()),
+            },
             "project" => {
                 let projection = self.feed().projection(&step.table(), step.position("from"), at)?;
                 Ok(vec![print::list(projection.columns.iter().map(|(name, source)| match source {
