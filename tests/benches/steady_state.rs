@@ -12,7 +12,7 @@ const FEEDS: u64 = 8;
 
 #[tokio::main]
 async fn main() {
-    let seconds = env::var("DDLGATE_BENCH_SECONDS").map_or(30, |text| text.parse().unwrap());
+    let seconds = env::var("DDLGATE_BENCH_SECONDS").map_or(60, |text| text.parse().unwrap());
     let gate = Gate::start_with(&["--retention", "5s"]).await;
     for feed in 0..FEEDS {
         gate.run(&format!("feed create f{feed} --dialect mysql"));

@@ -2,7 +2,7 @@
 
 use super::Action;
 use crate::{
-    Command, DdlId, Error, Name, Position, Statement, Timestamp,
+    Command, DdlId, Error, Name, Position, Statement, TierMode, Timestamp,
     feed::sealed::Run,
     state::{Doubt, Header, Producer, State, Tier},
 };
@@ -31,6 +31,10 @@ impl Run<Position> for Restore {
         let through = last_ddl.max(state.alters.keys().next_back().copied()).unwrap_or_default();
         for (name, tier) in state.tiers.clone() {
             state.fence_consumers(&name, self.now, |consumer| consumer);
+            // Since the backup it may have gone back, and begun an orphan again. The report of that is lost.
+            if tier.mode == TierMode::Replica {
+                state.owe_every_orphans_abort(&name);
+            }
             state.put(name, Tier { doubt: Some(Doubt { through, executed_until: self.now }), ..tier });
         }
         Ok(state.stable_watermark())

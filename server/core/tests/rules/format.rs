@@ -49,8 +49,7 @@ crash 30 on=3
 join x/a
 check x/a seen=20: ddl 2, ddl 3, ddl 4, start 8, start 9, start 25, rows T 5 9 l, file T 1 1, file T 1 2
 mark x/a: ddl 3, ddl 4, start 8, rows t 5 6 l, file t 1 1
-check r seen=20: abort 5, abort 6
-mark r: abort 5
+check r seen=20
 policy x on
 skip x 11
 replace x 13: DROP TABLE y
@@ -58,7 +57,10 @@ ddl 21 by=p: TRUNCATE z
 watermark 21 by=p
 approve x 21
 sweep keep=1 now=1
-restore now=2";
+restore now=2
+join r
+check r: abort 5, abort 6
+mark r: abort 5";
 
 #[test]
 fn the_current_format_matches_its_frozen_fixture() {

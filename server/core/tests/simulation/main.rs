@@ -36,6 +36,14 @@ fn the_simulation_breaks_no_guarantee() {
     }
 }
 
+/// Long runs found these. A change to what the model draws makes them ordinary seeds.
+#[test]
+fn the_simulation_passes_the_seeds_that_once_failed() {
+    for seed in [5_883, 52_753] {
+        assert!(model::run(seed).0.contains("restored replica"));
+    }
+}
+
 #[test]
 fn a_seed_of_the_simulation_replays_exactly() {
     let runs = || (0..10).map(model::run).collect::<Vec<_>>();
