@@ -75,6 +75,8 @@ async fn limits_are_exact_for_keys() {
         listed.extend(page.keys);
         request.page_token = page.next_page_token;
     }
+    // They are all at one position, where their order means nothing.
+    listed.sort_by_cached_key(prost::Message::encode_to_vec);
     assert!(listed == keys(limits::KEYS_PER_CALL));
 
     // So do the most keys with ordinary names, although each has two blockers.
