@@ -102,18 +102,11 @@ struct LiveFeed {
     feed: Feed,
     last_change: Ticket,
     backups: Followers,
-    /// By the call that has the lock.
-    has_woken_waiters: bool,
 }
 
 impl Slot {
     fn new(name: Name, feed: Feed, created: Ticket, admission: &Admission) -> Arc<Self> {
-        let live = Mutex::new(LiveFeed {
-            feed,
-            last_change: created,
-            backups: Followers::default(),
-            has_woken_waiters: false,
-        });
+        let live = Mutex::new(LiveFeed { feed, last_change: created, backups: Followers::default() });
         let (waiters, watchers, monitor, locks) = Default::default();
         let calls = Semaphore::new(admission.calls_per_feed);
         Arc::new(Self { name, live, calls, waiters, watchers, monitor, locks })
@@ -308,14 +301,9 @@ impl Coordinator {
         let mut live = slot.live.lock().await;
         let before = live.last_change;
         let (result, seen) = (act(&mut live), live.last_change);
-        let has_woken_waiters = std::mem::take(&mut live.has_woken_waiters);
         drop(live);
         // A write confirms the leader by itself.
         self.log.sync(if seen == before { self.confirming(seen) } else { seen }).await?;
-        if has_woken_waiters {
-            // Their replies go first, since work waits for those.
-            tokio::task::yield_now().await;
-        }
         result
     }
 
@@ -339,7 +327,7 @@ impl Coordinator {
             self.stored_bytes.fetch_add(live.feed.stored_bytes().wrapping_sub(bytes_before), Relaxed);
             live.backups.tell(&outcome.changes);
             live.last_change = self.log.append_lazily(in_feed(&slot.name, &outcome.changes), live.last_change);
-            live.has_woken_waiters = slot.waiters.wake(&outcome.signals);
+            slot.waiters.wake(&outcome.signals);
             slot.watchers.tell(&outcome.reach);
         }
         if let Some(agent) = self.agent_of(command) {
