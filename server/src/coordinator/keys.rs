@@ -25,7 +25,7 @@ pub(super) fn in_feed(feed: &str, changes: &ChangeSet) -> ChangeSet {
 pub struct FeedCopies(BTreeMap<Name, FeedCopy>);
 
 impl FeedCopies {
-    /// Reading the records and indexing them take about as long, so each has a thread.
+    /// One thread reads the records while another indexes them.
     pub fn load(database: &Database) -> Result<Self, Error> {
         let (to_index, pieces) = mpsc::sync_channel::<ChangeSet>(PIECES_AHEAD);
         let indexing = thread::Builder::new().name("load".into()).spawn(move || {

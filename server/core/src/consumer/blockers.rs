@@ -54,6 +54,7 @@ impl State {
     }
 
     pub(super) fn owed_abort(&self, tier: &Name, queues: &[Queue]) -> Option<Blocker> {
+        // Most of the time no tier owes one.
         self.index().aborts_in_order.first(&())?;
         let start = *queues.iter().filter_map(|queue| self.index().owed_aborts.first(&in_tier(tier, queue))).min()?;
         Some(Blocker::AbortOwed { start, owner: self.owner_of_alter(tier, start).cloned() })

@@ -87,7 +87,7 @@ impl State {
 
     fn alter_view(&self, start: Position) -> (AlterView, usize) {
         let alter = &self.alters[&start];
-        let tiers_owing_abort: Vec<Name> = self.index().tiers_owing_abort.all(&start).cloned().collect();
+        let tiers_owing_abort: Vec<Name> = self.index().tiers_owing_abort(start).cloned().collect();
         let bytes = alter.statement.bytes() + tiers_owing_abort.iter().map(Name::len).sum::<usize>();
         let (origin_server, statement) = (alter.origin_server.clone(), alter.statement.clone());
         (AlterView { start, origin_server, statement, state: alter.state, tiers_owing_abort }, bytes)

@@ -44,7 +44,7 @@ impl State {
         }
         let sql = alter.statement.preview();
         self.orphan(start, self.stable_watermark());
-        let tiers = listed(self.index().tiers_owing_abort.all(&start));
+        let tiers = listed(self.index().tiers_owing_abort(start));
         Ok(format!("The ALTER at {start} ({sql}) is an orphan. Tiers that owe its abort: {tiers}."))
     }
 }

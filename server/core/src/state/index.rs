@@ -60,8 +60,7 @@ pub(crate) struct Indexes {
 
     pub pending_starts: Grouped<(Name, Queue), Position>,
     pub owed_aborts: Grouped<(Name, Queue), Position>,
-    pub tiers_owing_abort: Grouped<Position, Name>,
-    /// The same pairs, in the order of the ALTERs.
+    /// Each ALTER's start with a tier that owes its abort.
     pub aborts_in_order: Grouped<(), (Position, Name)>,
     pub aborted: Grouped<Name, Position>,
     /// The hold of each pending start and abort, and its ALTER.
@@ -82,6 +81,13 @@ pub(crate) struct Indexes {
     pub part_runs: BTreeMap<(u64, u32), u32>,
 
     pub granted_requests: Grouped<(), (u64, Name)>,
+}
+
+impl Indexes {
+    pub fn tiers_owing_abort(&self, start: Position) -> impl Iterator<Item = &Name> {
+        let from_first = self.aborts_in_order.range(&(), (start, Name::default())..);
+        from_first.take_while(move |(of, _)| *of == start).map(|(_, tier)| tier)
+    }
 }
 
 pub(crate) trait Indexed: Record {
@@ -158,7 +164,6 @@ impl Indexed for TierAlter {
             Stage::Aborted => return indexes.aborted.edit(edit, tier.clone(), start),
             Stage::Asked | Stage::StartReleased(_) => (&mut indexes.pending_starts, Work::Start),
             Stage::AbortOwed { .. } | Stage::AbortReleased(_) => {
-                indexes.tiers_owing_abort.edit(edit, start, tier.clone());
                 indexes.aborts_in_order.edit(edit, (), (start, tier.clone()));
                 (&mut indexes.owed_aborts, Work::Abort)
             }
