@@ -64,10 +64,7 @@ mark r: abort 5";
 
 #[test]
 fn the_current_format_matches_its_frozen_fixture() {
-    let mut player = Player::default();
-    for call in CALLS.lines() {
-        assert!(!player.call(call).concat().contains("refused"), "{call}");
-    }
+    let player = Player::after(CALLS.lines());
     let kinds: BTreeSet<u8> = player.records.keys().map(|key| key[0]).collect();
     assert!(kinds.iter().copied().eq(1..=26), "{kinds:?}");
 

@@ -5,9 +5,7 @@ use ddlgate_core::{limits::*, *};
 use crate::player::Player;
 
 fn feed_after(calls: &str) -> Feed {
-    let mut player = Player::default();
-    calls.split("; ").for_each(|call| assert!(!player.call(call).concat().contains("refused"), "{call}"));
-    player.feed().clone()
+    Player::after(calls.split("; ")).feed().clone()
 }
 
 fn ddl(position: usize, statement: Statement) -> RegisterDdl {

@@ -21,9 +21,7 @@ fn a_change_set_is_read_back_only_if_it_is_whole() {
 }
 
 fn records_after(calls: &str) -> BTreeMap<Vec<u8>, Vec<u8>> {
-    let mut player = Player::default();
-    calls.split("; ").for_each(|call| assert!(!player.call(call).concat().contains("refused"), "{call}"));
-    player.records
+    Player::after(calls.split("; ")).records
 }
 
 fn inconsistency(records: BTreeMap<Vec<u8>, Vec<u8>>) -> &'static str {

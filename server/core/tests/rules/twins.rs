@@ -9,10 +9,7 @@ use crate::player::Player;
 const HEADER_AGENTS_AND_AUDIT: [u8; 5] = [1, 2, 3, 4, 23];
 
 fn records_after(calls: &[&str]) -> BTreeMap<String, String> {
-    let mut player = Player::default();
-    for call in calls.iter().flat_map(|calls| calls.split("; ")) {
-        assert!(!player.call(call).concat().contains("refused"), "{call}");
-    }
+    let player = Player::after(calls.iter().flat_map(|calls| calls.split("; ")));
     let compared = player.records.iter().filter(|(key, _)| !HEADER_AGENTS_AND_AUDIT.contains(&key[0]));
     compared.map(|(key, value)| (key.escape_ascii().to_string(), value.escape_ascii().to_string())).collect()
 }

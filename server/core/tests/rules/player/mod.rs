@@ -32,6 +32,13 @@ pub struct Player {
 }
 
 impl Player {
+    /// None of the calls may be refused.
+    pub fn after<'a>(calls: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut player = Self::default();
+        calls.into_iter().for_each(|call| assert!(!player.call(call).concat().contains("refused"), "{call}"));
+        player
+    }
+
     /// Returns a line for each call whose answer is not the one written down.
     pub fn play(&mut self, transcript: &str) -> Vec<String> {
         let mut mistakes = Vec::new();
