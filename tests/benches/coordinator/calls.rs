@@ -14,6 +14,7 @@ use crate::{
     measure::{Turn, print_heading},
 };
 
+pub const RATIOS: [&str; 5] = ["write_1", "write_64", "read_64", "batch_keys", "wake"];
 pub const IN_FLIGHT: usize = 64;
 const BATCH: u64 = 128;
 const SIDES: [&str; 3] = ["ddlgate", "etcd", "echo"];
@@ -31,25 +32,26 @@ struct Servers {
     count: Counter,
 }
 
-pub async fn compare() -> Ratios {
+pub async fn compare(wanted: &[&str]) -> Ratios {
     let (gate, etcd, echo) = (Gate::start().await, Etcd::start(1).await.remove(0), Echo::start().await);
     print_heading(&format!("One node, beside etcd {}", etcd.version().await));
     let servers = Servers { gate, etcd, echo, count: Counter::default() };
-    let write_1 = servers.write("write_1", 1).await;
-    let write_64 = servers.write("write_64", IN_FLIGHT).await;
-    let read_64 = servers.read().await;
-    let batch = servers.batch().await;
-    let wake = servers.wake().await;
-    let ratio = |turns: &[Turn], other: usize| turns[0].calls_per_second / turns[other].calls_per_second;
-    vec![
-        ("write_1", ratio(&write_1, 1)),
-        ("write_64", ratio(&write_64, 1)),
-        ("read_64", ratio(&read_64, 1)),
-        ("batch_keys", ratio(&batch, 1)),
-        ("wake", wake[1].p50.div_duration_f64(wake[0].p50)),
-        ("write_64_of_echo", ratio(&write_64, 2)),
-        ("read_64_of_echo", ratio(&read_64, 2)),
-    ]
+    let rate = |turns: &[Turn], other: usize| turns[0].calls_per_second / turns[other].calls_per_second;
+    let with_echo = |name, of_echo, turns: [Turn; 3]| vec![(name, rate(&turns, 1)), (of_echo, rate(&turns, 2))];
+    let mut ratios = Ratios::new();
+    for name in RATIOS.into_iter().filter(|name| wanted.contains(name)) {
+        ratios.extend(match name {
+            "write_1" => vec![(name, rate(&servers.write(name, 1).await, 1))],
+            "write_64" => with_echo(name, "write_64_of_echo", servers.write(name, IN_FLIGHT).await),
+            "read_64" => with_echo(name, "read_64_of_echo", servers.read().await),
+            "batch_keys" => vec![(name, rate(&servers.batch().await, 1))],
+            _ => {
+                let [ours, etcds] = servers.wake().await;
+                vec![(name, etcds.p50.div_duration_f64(ours.p50))]
+            }
+        });
+    }
+    ratios
 }
 
 impl Servers {

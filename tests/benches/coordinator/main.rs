@@ -28,8 +28,9 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let wants_json = parts.extract_if(.., |word| word == "--json").count() > 0;
-    if let Some(unknown) = parts.iter().find(|part| !["calls", "cluster", "size"].contains(&part.as_str())) {
-        eprintln!("error: {unknown:?} is not known; usage: tests/bench [--json] [calls] [cluster] [size]");
+    let known = [&["calls", "cluster", "size"][..], &calls::RATIOS].concat();
+    if let Some(unknown) = parts.iter().find(|part| !known.contains(&part.as_str())) {
+        eprintln!("error: {unknown:?} is not known; usage: tests/bench [--json] [{}]", known.join("] ["));
         return ExitCode::from(2);
     }
     if parts.is_empty() {
@@ -41,9 +42,10 @@ fn main() -> ExitCode {
     let mut ratios = Ratios::new();
     for part in parts {
         ratios.extend(match part.as_str() {
-            "calls" => runtime.block_on(calls::compare()),
+            "calls" => runtime.block_on(calls::compare(&calls::RATIOS)),
             "cluster" => runtime.block_on(cluster::compare()),
-            _ => runtime.block_on(size::compare()),
+            "size" => runtime.block_on(size::compare()),
+            ratio => runtime.block_on(calls::compare(&[ratio])),
         });
     }
     println!("\nRatios; higher is better for ddlgate");

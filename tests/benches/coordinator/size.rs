@@ -47,7 +47,7 @@ async fn measure(tables: u64, tiers: u64) -> (u64, Duration, Ratios) {
     let small = Filled::new(&gate, "small", 100, tiers, None).await;
     let large = Filled::new(&gate, "large", tables, tiers, Some(&quiet)).await;
     until_idle(gate.server.id()).await;
-    let ratios = costs(&gate, [&small, &large]).await;
+    let (ratios, settled_bytes) = costs(&gate, [&small, &large]).await;
     let backup = async {
         let mut backup = gate.client.backup().await.unwrap();
         while backup.next_piece().await.unwrap().is_some() {
@@ -63,8 +63,9 @@ async fn measure(tables: u64, tiers: u64) -> (u64, Duration, Ratios) {
     gate.restart().await;
     let stored_bytes = gate.client.status("large").await.unwrap().stored_bytes;
     let start = began.elapsed();
-    let [stored, peak, resident] = [stored_bytes, peak_bytes, gate.server.resident_bytes()].map(|bytes| bytes >> 20);
-    println!("Records {stored} MiB, peak memory {peak} MiB. A start after kill -9: {start:.2?}, and {resident} MiB");
+    let [stored, peak, settled] = [stored_bytes, peak_bytes, settled_bytes].map(|bytes| bytes >> 20);
+    println!("Records {stored} MiB. Memory {settled} MiB, and {peak} MiB at its peak");
+    println!("A start after kill -9: {start:.2?}, with a peak of {} MiB", gate.server.peak_mib());
 
     let (quiet, feed) = (Quiet { feed: Feed::at(&gate.address, "quiet"), ..quiet }, Feed::at(&gate.address, "large"));
     let drop_database = async {
@@ -156,7 +157,8 @@ impl Filled {
     }
 }
 
-async fn costs(gate: &Gate, feeds: [&Filled; 2]) -> Ratios {
+/// Also returns the server's memory after the calls, and before the waiters.
+async fn costs(gate: &Gate, feeds: [&Filled; 2]) -> (Ratios, u64) {
     print_heading(&format!("Beside a feed of {} tables, with {IN_FLIGHT} calls in flight", feeds[0].tables));
     let (server, mut ratios) = ([gate.server.id()], Ratios::new());
     for what in ["large_verdict", "large_mark", "large_status", "large_schema"] {
@@ -174,7 +176,7 @@ async fn costs(gate: &Gate, feeds: [&Filled; 2]) -> Ratios {
         ratios.push((what, small.cpu_per_call.div_duration_f64(large.cpu_per_call)));
     }
 
-    let [_, large] = feeds;
+    let (settled_bytes, [_, large]) = (gate.server.resident_bytes(), feeds);
     let commits = async || {
         let commit = async |_| {
             large.mark(BEHIND, large.tables).await;
@@ -200,7 +202,7 @@ async fn costs(gate: &Gate, feeds: [&Filled; 2]) -> Ratios {
     };
     let [alone, beside] = Turn::alternate("beside_waiters", ["none", "10,000"], take).await;
     ratios.push(("beside_waiters", alone.cpu_per_call.div_duration_f64(beside.cpu_per_call)));
-    ratios
+    (ratios, settled_bytes)
 }
 
 /// Another feed, whose producer makes one durable call after the other.
