@@ -16,6 +16,11 @@ pub struct ChangeSet(Vec<u8>);
 const DELETED: u32 = u32::MAX;
 
 impl ChangeSet {
+    /// So that most sets of so many changes need not grow.
+    pub(crate) fn with_room_for(changes: usize) -> Self {
+        Self(Vec::with_capacity(64 * changes))
+    }
+
     /// `None` unless the bytes are whole changes.
     pub fn from_bytes(bytes: Vec<u8>) -> Option<Self> {
         let mut rest = &bytes[..];
@@ -40,11 +45,18 @@ impl ChangeSet {
     /// Adds a change with `prefix` before its key.
     pub fn push_under(&mut self, prefix: &[u8], Change { key, value }: Change) {
         let length = |bytes: usize| u32::try_from(bytes).expect("no record nears 4 GiB");
-        self.0.extend_from_slice(&length(prefix.len() + key.len()).to_le_bytes());
-        self.0.extend_from_slice(&value.map_or(DELETED, |value| length(value.len())).to_le_bytes());
-        for bytes in [prefix, key, value.unwrap_or_default()] {
+        let lengths = [length(prefix.len() + key.len()), value.map_or(DELETED, |value| length(value.len()))];
+        self.0.extend_from_slice(lengths.map(u32::to_le_bytes).as_flattened());
+        for bytes in [prefix, key, value.unwrap_or_default()].into_iter().filter(|bytes| !bytes.is_empty()) {
             self.0.extend_from_slice(bytes);
         }
+    }
+
+    /// The same changes, with `prefix` before each key.
+    pub fn under(&self, prefix: &[u8]) -> Self {
+        let mut set = Self(Vec::with_capacity(self.0.len() + prefix.len() * self.iter().count()));
+        self.iter().for_each(|change| set.push_under(prefix, change));
+        set
     }
 
     pub fn append(&mut self, later: Self) {

@@ -77,7 +77,7 @@ impl Scope {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Claims {
     changes: Vec<Object>,
     reads: Vec<Object>,
@@ -126,6 +126,8 @@ impl Claims {
         let reads: BTreeSet<Object> = self.reads.drain(..).chain(databases).collect();
         self.reads = reads.into_iter().filter(|object| !changes.contains(object)).collect();
         self.changes = changes.into_iter().collect();
+        self.reads.shrink_to_fit();
+        self.changes.shrink_to_fit();
     }
 
     pub fn reading(&self, objects: Vec<Object>) -> Self {

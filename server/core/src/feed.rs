@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use crate::{Change, ChangeSet, DamagedRecord, Error, FeedSettings, Fullness, Name, Reach, Signal, state::State};
 
 /// The most keys, and the most bytes of SQL, of a command that is brief.
@@ -8,6 +10,22 @@ pub(crate) const BRIEF_SQL_BYTES: usize = 16 << 10;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Feed {
     pub(crate) state: State,
+}
+
+/// The keys and values that a feed's changes left, in any order and each key once.
+#[derive(Debug, Default)]
+pub struct FeedRecords(BTreeMap<u8, ChangeSet>);
+
+impl FeedRecords {
+    pub fn add(&mut self, key: &[u8], value: &[u8]) {
+        // No kind is zero.
+        self.0.entry(key.first().copied().unwrap_or(0)).or_default().push(key, Some(value));
+    }
+
+    /// Much quicker than to apply them one by one.
+    pub fn into_copy(self) -> Result<FeedCopy, DamagedRecord> {
+        State::load(self.0).map(FeedCopy)
+    }
 }
 
 /// A feed that is being loaded, or that follows the changes of another. It decides nothing.
@@ -88,11 +106,9 @@ impl Feed {
 
     /// Rebuilds a feed from the keys and values that its changes left, in any order.
     pub fn load<Bytes: AsRef<[u8]>>(records: impl IntoIterator<Item = (Bytes, Bytes)>) -> Result<Self, DamagedRecord> {
-        let mut copy = FeedCopy::default();
-        for (key, value) in records {
-            copy.apply(Change { key: key.as_ref(), value: Some(value.as_ref()) })?;
-        }
-        copy.into_feed()
+        let mut all = FeedRecords::default();
+        records.into_iter().for_each(|(key, value)| all.add(key.as_ref(), value.as_ref()));
+        all.into_copy()?.into_feed()
     }
 
     /// For records from outside. It looks at every one, which a start is spared: the store has checksums.

@@ -36,7 +36,7 @@ pub use consumer::{
 pub use ddlgate_sql::schema::{self, TableName};
 pub use decision::{Blocker, Decision, Verdict};
 pub use error::Error;
-pub use feed::{Agent, Command, Feed, FeedCopy, Outcome};
+pub use feed::{Agent, Command, Feed, FeedCopy, FeedRecords, Outcome};
 pub use key::{FileKey, Key, Name, RowsKey};
 pub use lock::{FinishDdl, Grant, LockClaim, LockQueue, LockRequest, LockTicket, LockView, ReleaseLock};
 pub use position::{DdlId, Epoch, Position, Timestamp};
@@ -54,6 +54,6 @@ pub use repair::{
     Action, AuditEntry, Fix, Leaving, Repair, Repaired, ReportLostTail, ResetTier, Restore, Rewind, RewindPoint,
     Rewound,
 };
-pub use state::{DamagedRecord, Hold, Reach};
+pub use state::{DamagedRecord, Hold, Reach, TierTable};
 pub use statement::Statement;
 pub use wake::{Signal, Topic};

@@ -1,9 +1,9 @@
 //! Which changes can end which waits.
 
 use crate::{
-    Blocker, DdlId, Decision, Key, Name, Position, TableName,
+    Blocker, DdlId, Decision, FileKey, Key, Name, Position, RowsKey,
     consumer::Caller,
-    state::{Entry, State},
+    state::{Entry, State, TierTable},
 };
 
 /// A part of a feed's state that a wait can depend on.
@@ -31,10 +31,7 @@ pub enum Topic {
         tier: Name,
         start: Position,
     },
-    Table {
-        tier: Name,
-        table: TableName,
-    },
+    Table(TierTable),
 }
 
 /// From a command: the topic changed, and stands at `level`. For a wait: look again once the topic has a signal
@@ -69,12 +66,8 @@ impl State {
             Entry::Alter(start, _) => Topic::Alter { start: *start }.into(),
             Entry::TierAlter((start, tier), _) => Topic::TierAlter { tier: tier.clone(), start: *start }.into(),
             Entry::DdlProgress((tier, id), _) => Topic::Ddl { tier: tier.clone(), id: *id }.into(),
-            Entry::PendingRows((lane, _), _) => {
-                Topic::Table { tier: lane.tier.clone(), table: lane.table.clone() }.into()
-            }
-            Entry::PendingFile((lane, _), _) => {
-                Topic::Table { tier: lane.tier.clone(), table: lane.table.clone() }.into()
-            }
+            Entry::PendingRows((lane, _), _) => Topic::Table(TierTable::of(lane)).into(),
+            Entry::PendingFile((lane, _), _) => Topic::Table(TierTable::new(&lane.tier, &lane.table)).into(),
             _ => return None,
         })
     }
@@ -110,8 +103,9 @@ impl State {
         let tier = tier.clone();
         match key {
             Key::Ddl(id) => Topic::Ddl { tier, id: *id },
-            Key::Rows(rows) => Topic::Table { tier, table: self.header().fold_table(&rows.table) },
-            Key::File(file) => Topic::Table { tier, table: self.header().fold_table(&file.table) },
+            Key::Rows(RowsKey { table, .. }) | Key::File(FileKey { table, .. }) => {
+                Topic::Table(TierTable::new(&tier, &self.header().fold_table(table)))
+            }
             Key::AlterStart(start) | Key::AlterAbort(start) => Topic::TierAlter { tier, start: *start },
         }
     }

@@ -1,13 +1,10 @@
 //! How the feeds share one store.
 
-use std::{collections::BTreeMap, sync::mpsc, thread};
+use std::collections::BTreeMap;
 
-use ddlgate_core::{Change, ChangeSet, Feed, FeedCopy, Name};
+use ddlgate_core::{Change, ChangeSet, DamagedRecord, Feed, FeedCopy, FeedRecords, Name};
 
 use crate::store::{Database, Error};
-
-const PIECE_BYTES: usize = 256 << 10;
-const PIECES_AHEAD: usize = 64;
 
 /// A stored key is the feed's name, with its length, and then the core's key.
 pub fn key_prefix(feed: &str) -> Vec<u8> {
@@ -15,9 +12,7 @@ pub fn key_prefix(feed: &str) -> Vec<u8> {
 }
 
 pub(super) fn in_feed(feed: &str, changes: &ChangeSet) -> ChangeSet {
-    let (prefix, mut stored) = (key_prefix(feed), ChangeSet::default());
-    changes.iter().for_each(|change| stored.push_under(&prefix, change));
-    stored
+    changes.under(&key_prefix(feed))
 }
 
 /// All feeds, as stored records and changes make them.
@@ -25,37 +20,19 @@ pub(super) fn in_feed(feed: &str, changes: &ChangeSet) -> ChangeSet {
 pub struct FeedCopies(BTreeMap<Name, FeedCopy>);
 
 impl FeedCopies {
-    /// One thread reads the records while another indexes them.
     pub fn load(database: &Database) -> Result<Self, Error> {
-        let (to_index, pieces) = mpsc::sync_channel::<ChangeSet>(PIECES_AHEAD);
-        let indexing = thread::Builder::new().name("load".into()).spawn(move || {
-            let mut copies = Self::default();
-            pieces
-                .iter()
-                .try_for_each(|piece| piece.iter().try_for_each(|record| copies.apply(record)))
-                .map(|()| copies)
+        let (mut feeds, mut nameless) = (BTreeMap::<Name, FeedRecords>::new(), None);
+        database.scan_feeds(|key, value| match split(key) {
+            Ok((name, key)) => feeds.entry(name.into()).or_default().add(key, value),
+            Err(error) => nameless = Some(error),
         })?;
-        let mut piece = ChangeSet::default();
-        // A piece cannot be sent once the other thread has met damage, which it reports.
-        database.scan_feeds(|key, value| {
-            piece.push(key, Some(value));
-            if piece.as_bytes().len() >= PIECE_BYTES {
-                let _ = to_index.send(std::mem::take(&mut piece));
-            }
-        })?;
-        let _ = to_index.send(piece);
-        drop(to_index);
-        indexing.join().expect("a panic ends the process")
+        nameless.map_or(Ok(()), Err)?;
+        convert(feeds, FeedRecords::into_copy).map(Self)
     }
 
     pub fn apply(&mut self, change: Change) -> Result<(), Error> {
-        let named = postcard::take_from_bytes::<&str>(change.key).ok().filter(|(name, _)| !name.is_empty());
-        let (name, key) = named.ok_or_else(|| Error::Damaged("a record names no feed".into()))?;
-        let copy = match self.0.get_mut(name) {
-            Some(copy) => copy,
-            None => self.0.entry(name.into()).or_default(),
-        };
-        copy.apply(Change { key, ..change }).map_err(|damage| damaged(name, damage))
+        let (name, key) = split(change.key)?;
+        self.0.entry(name.into()).or_default().apply(Change { key, ..change }).map_err(|damage| damaged(name, damage))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -63,14 +40,27 @@ impl FeedCopies {
     }
 
     pub fn into_feeds(self) -> Result<Vec<(Name, Feed)>, Error> {
-        let finish = |(name, copy): (Name, FeedCopy)| match copy.into_feed() {
-            Ok(feed) => Ok((name, feed)),
-            Err(damage) => Err(damaged(&name, damage)),
-        };
-        self.0.into_iter().map(finish).collect()
+        convert(self.0, FeedCopy::into_feed)
     }
 }
 
-fn damaged(feed: &str, damage: ddlgate_core::DamagedRecord) -> Error {
+/// The feed's name, and the core's key.
+fn split(key: &[u8]) -> Result<(&str, &[u8]), Error> {
+    let named = postcard::take_from_bytes::<&str>(key).ok().filter(|(name, _)| !name.is_empty());
+    named.ok_or_else(|| Error::Damaged("a record names no feed".into()))
+}
+
+fn convert<From, To, Feeds: FromIterator<(Name, To)>>(
+    feeds: BTreeMap<Name, From>,
+    convert: impl Fn(From) -> Result<To, DamagedRecord>,
+) -> Result<Feeds, Error> {
+    let named = |(name, feed): (Name, From)| match convert(feed) {
+        Ok(converted) => Ok((name, converted)),
+        Err(damage) => Err(damaged(&name, damage)),
+    };
+    feeds.into_iter().map(named).collect()
+}
+
+fn damaged(feed: &str, damage: DamagedRecord) -> Error {
     Error::Damaged(format!("in feed {feed:?}, {damage}"))
 }

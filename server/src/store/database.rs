@@ -4,14 +4,14 @@
 //! go to files that it never syncs. So: one writer, one tree, one batch at a time, large segments, small values,
 //! and an `fdatasync` of our own after every flush.
 //!
-//! A record's first chunk is under `r/` and its key, after a byte that says whether another follows. Further chunks are
-//! under `c/`, the key and their number.
+//! A record's first chunk is in a page, after a byte that says whether another follows. A page is under `r/` and its
+//! last key. Further chunks are under `c/`, the key and their number.
 //!
 //! sled skips what is damaged in its log, and opens with the rest. So each batch also stores the sum of all entries'
 //! checksums, and a start adds them up again.
 
 use std::{
-    collections::HashMap,
+    borrow::Cow,
     fs::{self, File, OpenOptions},
     io,
     ops::RangeInclusive,
@@ -19,14 +19,22 @@ use std::{
 };
 
 use ddlgate_core::Change;
+use sled::IVec;
 use uuid::Uuid;
 
-use super::{Error, OWN_KEYS, directory::Directory, watchdog::Watchdog};
+use super::{
+    Error, OWN_KEYS,
+    directory::Directory,
+    page::{Cursor, Page},
+    watchdog::Watchdog,
+};
 
 pub const LOG_FILE: &str = "db";
 
 /// The size of one sled batch, which sled holds in memory until it is whole.
 const BATCH_BYTES: usize = 1 << 20;
+/// Of the changes that go into one page at once. All that becomes of a page must be in one batch.
+const MERGE_BYTES: usize = 256 << 10;
 /// Cannot change once a directory exists.
 const SEGMENT_BYTES: usize = 4 << 20;
 const CACHE_BYTES: u64 = 16 << 20;
@@ -35,7 +43,7 @@ const CHUNK_BYTES: usize = 16 << 10;
 /// About what sled adds to each entry in its log.
 const ENTRY_OVERHEAD_BYTES: usize = 32;
 
-const FIRST_CHUNKS: &[u8] = b"r/";
+const PAGES: &[u8] = b"r/";
 const FURTHER_CHUNKS: &[u8] = b"c/";
 const SUMMARY_KEY: &[u8] = b"summary";
 
@@ -45,7 +53,7 @@ pub struct Database {
     /// Our own handle to sled's log, for the sync that sled leaves out.
     log_file: File,
     /// The records that have more than one chunk. A batch that was cut off can leave gaps among those.
-    chunk_counts: HashMap<Vec<u8>, u32>,
+    chunk_counts: foldhash::HashMap<Vec<u8>, u32>,
     pub(super) summary: Summary,
     // After the database, which flushes as it is dropped.
     watchdog: Watchdog,
@@ -79,7 +87,7 @@ impl Database {
         let watchdog = Watchdog::start(config.clone())?;
         let summary = Summary { store: Uuid::new_v4(), frames: 0, frames_begun: 0, checksum: 0 };
         let (path, db) = (directory.path().into(), config.open()?);
-        let mut database = Self { path, db, log_file, chunk_counts: HashMap::new(), summary, watchdog };
+        let mut database = Self { path, db, log_file, chunk_counts: Default::default(), summary, watchdog };
         if !directory.is_new {
             database.load_and_verify()?;
         }
@@ -114,39 +122,86 @@ impl Database {
     ) -> Result<(), Error> {
         self.summary.frames_begun = *frames.end();
         let latest: foldhash::HashMap<_, _> = changes.map(|change| (change.key, change.value)).collect();
-        let mut latest: Vec<_> = latest.into_iter().collect();
-        latest.sort_unstable_by_key(|(key, _)| *key);
-        let mut batch = Batch::default();
-        for (key, value) in latest {
-            let mut chunks = value.unwrap_or_default().chunks(CHUNK_BYTES);
-            let (first, count) = (chunks.next().unwrap_or_default(), 1 + chunks.len() as u32);
-            let first = value.map(|_| [&[u8::from(count > 1)], first].concat());
-            self.write(&mut batch, [FIRST_CHUNKS, key].concat(), first)?;
-            for number in 1..count.max(self.chunk_counts.remove(key).unwrap_or(1)) {
-                let chunk = chunks.next().map(|chunk| [&[u8::from(number + 1 < count)], chunk].concat());
-                self.write(&mut batch, further_key(key, number), chunk)?;
+        let mut latest: Vec<_> = latest.into_iter().map(|(key, value)| Change { key, value }).collect();
+        latest.sort_unstable_by_key(|change| change.key);
+        let (mut batch, mut rest) = (Batch::default(), &latest[..]);
+        while let Some(first) = rest.first() {
+            let page = self.pages_from(first.key).next().transpose()?;
+            let is_in_page = |change: &Change| page.as_ref().is_none_or(|(key, _)| change.key <= &key[PAGES.len()..]);
+            let mut bytes = 0;
+            let fits = |change: &&Change| {
+                let has_room = bytes < MERGE_BYTES;
+                bytes += change.key.len() + change.value.map_or(0, |value| value.len().min(CHUNK_BYTES));
+                has_room && is_in_page(change)
+            };
+            let (changes, later) = rest.split_at(rest.iter().take_while(fits).count());
+            let page_is_needed_again = later.first().is_some_and(is_in_page);
+            for change in changes {
+                self.write_further_chunks(&mut batch, *change)?;
             }
-            if count > 1 {
-                self.chunk_counts.insert(key.to_vec(), count);
+            self.write_page(&mut batch, page, changes)?;
+            if batch.bytes >= BATCH_BYTES || (page_is_needed_again && batch.bytes > 0) {
+                self.commit(std::mem::take(&mut batch))?;
             }
+            rest = later;
         }
         self.summary.frames = *frames.start();
         self.commit(batch)
     }
 
-    fn write(&mut self, batch: &mut Batch, key: Vec<u8>, value: Option<Vec<u8>>) -> Result<(), Error> {
-        let old = self.db.get(&key)?;
-        if old.as_deref() == value.as_deref() {
-            return Ok(());
+    /// The first is the one in which the key belongs.
+    fn pages_from(&self, key: &[u8]) -> impl Iterator<Item = sled::Result<(IVec, IVec)>> + use<> {
+        let is_page =
+            |entry: &sled::Result<(IVec, IVec)>| entry.as_ref().map_or(true, |(key, _)| key.starts_with(PAGES));
+        self.db.range([PAGES, key].concat()..).take_while(is_page)
+    }
+
+    fn write_page(
+        &mut self,
+        batch: &mut Batch,
+        mut old: Option<(IVec, IVec)>,
+        changes: &[Change],
+    ) -> Result<(), Error> {
+        let first_chunks = changes.iter().map(|change| (change.key, change.value.and_then(|value| chunk(value, 0))));
+        for page in Page::merge(old.as_ref().map_or(&[], |(_, bytes)| bytes), first_chunks)? {
+            let key = [PAGES, &page.last_key].concat();
+            let replaced = old.take_if(|(old_key, _)| *old_key == key);
+            self.write(batch, &key, replaced.as_ref().map(|(_, bytes)| &bytes[..]), Some(page.bytes));
         }
-        let (added, removed) = (checksum(&key, value.as_deref()), checksum(&key, old.as_deref()));
+        if let Some((key, bytes)) = old {
+            self.write(batch, &key, Some(&bytes), None);
+        }
+        Ok(())
+    }
+
+    fn write_further_chunks(&mut self, batch: &mut Batch, Change { key, value }: Change) -> Result<(), Error> {
+        let value = value.unwrap_or_default();
+        let count = value.len().div_ceil(CHUNK_BYTES) as u32;
+        for number in 1..count.max(self.chunk_counts.remove(key).unwrap_or(1)) {
+            let entry_key = further_key(key, number);
+            let old = self.db.get(&entry_key)?;
+            self.write(batch, &entry_key, old.as_deref(), chunk(value, number));
+            if batch.bytes >= BATCH_BYTES {
+                self.commit(std::mem::take(batch))?;
+            }
+        }
+        if count > 1 {
+            self.chunk_counts.insert(key.to_vec(), count);
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, batch: &mut Batch, key: &[u8], old: Option<&[u8]>, value: Option<Vec<u8>>) {
+        if old == value.as_deref() {
+            return;
+        }
+        let (added, removed) = (checksum(key, value.as_deref()), checksum(key, old));
         self.summary.checksum = self.summary.checksum.wrapping_add(added).wrapping_sub(removed);
         batch.bytes += key.len() + value.as_ref().map_or(0, Vec::len) + ENTRY_OVERHEAD_BYTES;
         match value {
             Some(value) => batch.writes.insert(key, value),
             None => batch.writes.remove(key),
         }
-        if batch.bytes >= BATCH_BYTES { self.commit(std::mem::take(batch)) } else { Ok(()) }
     }
 
     fn commit(&mut self, mut batch: Batch) -> Result<(), Error> {
@@ -158,22 +213,32 @@ impl Database {
 
     /// Visits the records whose keys begin with `prefix`, in the order of their keys.
     pub fn scan(&self, prefix: &[u8], mut visit: impl FnMut(Change) -> Result<(), Error>) -> Result<(), Error> {
-        let mut value = Vec::new();
-        for entry in self.db.scan_prefix([FIRST_CHUNKS, prefix].concat()) {
-            let (entry_key, mut chunk) = entry?;
-            let key = &entry_key[FIRST_CHUNKS.len()..];
-            value.clear();
-            for number in 1.. {
-                let (&more, bytes) = chunk.split_first().ok_or_else(torn)?;
-                value.extend_from_slice(bytes);
-                if more == 0 {
-                    break;
+        for page in self.pages_from(prefix) {
+            let (_, bytes) = page?;
+            let mut cursor = Cursor::new(&bytes)?;
+            while let Some((key, first_chunk)) = cursor.record() {
+                if key.starts_with(prefix) {
+                    visit(Change { key, value: Some(&self.whole_value(key, first_chunk)?) })?;
+                } else if key > prefix {
+                    return Ok(());
                 }
-                chunk = self.db.get(further_key(key, number))?.ok_or_else(torn)?;
+                cursor.advance()?;
             }
-            visit(Change { key, value: Some(&value) })?;
         }
         Ok(())
+    }
+
+    fn whole_value<'a>(&self, key: &[u8], first_chunk: &'a [u8]) -> Result<Cow<'a, [u8]>, Error> {
+        let (&first_flag, bytes) = first_chunk.split_first().ok_or_else(torn)?;
+        let (mut value, mut more, mut number) = (Cow::Borrowed(bytes), first_flag, 0);
+        while more != 0 {
+            number += 1;
+            let chunk = self.db.get(further_key(key, number))?.ok_or_else(torn)?;
+            let (&flag, bytes) = chunk.split_first().ok_or_else(torn)?;
+            value.to_mut().extend_from_slice(bytes);
+            more = flag;
+        }
+        Ok(value)
     }
 
     /// Visits the key and the value of every feed's records.
@@ -204,6 +269,12 @@ impl Summary {
         let (store, frames, frames_begun, checksum) = postcard::from_bytes(bytes).ok()?;
         Some(Self { store: Uuid::from_bytes(store), frames, frames_begun, checksum })
     }
+}
+
+/// `None` past the value's end. An empty value has one.
+fn chunk(value: &[u8], number: u32) -> Option<Vec<u8>> {
+    let rest = value.get(number as usize * CHUNK_BYTES..).filter(|rest| number == 0 || !rest.is_empty())?;
+    Some([&[u8::from(rest.len() > CHUNK_BYTES)], &rest[..rest.len().min(CHUNK_BYTES)]].concat())
 }
 
 fn further_key(key: &[u8], number: u32) -> Vec<u8> {

@@ -11,6 +11,7 @@ mod error;
 mod group;
 mod journal;
 mod marker;
+mod page;
 #[cfg(test)]
 pub mod tests;
 mod upgrade;

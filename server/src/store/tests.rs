@@ -69,6 +69,35 @@ fn records_of_any_size_can_grow_shrink_and_go() {
 }
 
 #[test]
+fn pages_split_and_go_without_losing_a_record_or_keeping_one() {
+    let (mut rng, (dir, mut store)) = (fastrand::Rng::with_seed(1), store_with(&[]));
+    let mut expected = ddlgate_migrations::Records::new();
+    for (edits, share_of_puts) in
+        [(20_000, 1.0), (3, 0.5), (300, 0.5), (5_000, 0.3), (10, 1.0), (60_000, 0.0), (9, 1.0)]
+    {
+        let edit = |_| {
+            let key = format!("{}/{:04}", rng.alphabetic().to_ascii_lowercase().min('c'), rng.u32(..8_000));
+            let bytes = if rng.u8(..) == 0 { rng.usize(..40_000) } else { rng.usize(..40) };
+            if rng.f32() < share_of_puts { put(&key, bytes) } else { delete(&key) }
+        };
+        let edits: Vec<Edit> = (0..edits).map(edit).collect();
+        store.commit(&set(&edits)).unwrap();
+        for (key, value) in edits.clone() {
+            match value {
+                Some(value) => expected.insert(key, value),
+                None => expected.remove(&key),
+            };
+        }
+        assert!(contents(&store).unwrap() == expected);
+        for (key, _) in edits.iter().take(100) {
+            assert!(store.records.read(|database| database.get(key)).unwrap().as_ref() == expected.get(key));
+        }
+    }
+    drop(store);
+    assert!(contents(&reopen(&dir).unwrap()).unwrap() == expected);
+}
+
+#[test]
 fn large_values_stay_out_of_sleds_unsynced_blob_files() {
     let edits: Vec<Edit> = (0..12).map(|n| put(&format!("{n:03}"), 1 << 20)).collect();
     let (dir, mut store) = store_with(&edits);

@@ -12,7 +12,7 @@ use super::{
     editor::{Editor, FormerUids},
 };
 use crate::{
-    DdlId, Name, Position, Statement,
+    DdlId, Name, Position, Statement, TableName,
     claims::{Claims, Object, Queue, SQL_LIMITS},
     schema::{Catalog, Relation},
     state::{Alter, Ddl, State},
@@ -59,7 +59,9 @@ impl State {
 
     pub(crate) fn forget_schemas_above(&mut self, position: Position) -> FormerUids {
         let newest_first = self.index().versions_in_order.range(&(), ..).rev();
-        let above = newest_first.take_while(|(since, _)| *since > position).map(|(since, name)| (name.clone(), *since));
+        let above = newest_first
+            .take_while(|(since, _)| *since > position)
+            .map(|(since, name)| (TableName::clone(name), *since));
         let above: Vec<_> =
             above.map(|key| (key.clone(), self.versions[&key].table().map(|table| table.uid))).collect();
         let begins_at = |uid, since| self.index().table_versions.first(&uid).is_some_and(|(first, _)| *first == since);
@@ -117,7 +119,7 @@ impl State {
     }
 
     fn apply_ddl(&mut self, at: DdlId, former_uids: &mut FormerUids) {
-        let Ddl { statement, claims, .. } = self.ddls[&at].clone();
+        let (statement, claims) = (self.ddls[&at].statement.unpack(), self.ddls[&at].claims.clone());
         let (session, execution) = (statement.session(self.header().dialect), statement.execution());
         let mut editor = Editor { state: self, at, is_import: false, former_uids };
         let is_applied = claims.text_is_understood

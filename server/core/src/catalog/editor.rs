@@ -90,7 +90,8 @@ impl Editor<'_> {
             // The first cause is the one to cure.
             (Relation::Unknown { .. }, Some(unknown @ Shape::Unknown { .. })) if !self.is_import => unknown.clone(),
             (Relation::Unknown { why }, old) => {
-                Shape::Unknown { since: self.at.position, why, last_known: old.and_then(Shape::last_known).cloned() }
+                let last_known = old.and_then(Shape::last_known).cloned().map(Box::new);
+                Shape::Unknown { since: self.at.position, why, last_known }
             }
         };
         let uid = old.map_or_else(|| self.new_uid(name), |old| old.uid);

@@ -125,10 +125,10 @@ impl State {
         let mut import = same.cloned().unwrap_or_else(|| {
             let arrival = self.header().last_import + 1;
             self.put((), Header { last_import: arrival, ..self.header().clone() });
-            Import { statement: statement.clone(), arrival, registrants: Vec::new() }
+            Import { statement: statement.clone(), arrival, registrants: Arc::default() }
         });
         if !import.registrants.contains(registrant) {
-            import.registrants.push(registrant.clone());
+            Arc::make_mut(&mut import.registrants).push(registrant.clone());
         }
         self.put(key, import);
     }

@@ -54,7 +54,7 @@ pub(crate) enum Shape {
         since: Position,
         why: Name,
         /// An import takes its columns' ids from here.
-        last_known: Option<Definition>,
+        last_known: Option<Box<Definition>>,
     },
 }
 
@@ -62,7 +62,7 @@ impl Shape {
     pub fn last_known(&self) -> Option<&Definition> {
         match self {
             Self::Known(definition) => Some(definition),
-            Self::Unknown { last_known, .. } => last_known.as_ref(),
+            Self::Unknown { last_known, .. } => last_known.as_deref(),
         }
     }
 }

@@ -19,6 +19,7 @@ use crate::{
 
 /// History outlives its retention by at most this share of it.
 const MILESTONES_PER_RETENTION: u32 = 64;
+const BRIEF_FEED_BYTES: u64 = 1 << 20;
 
 /// In the header. Like the records below, it is part of the disk format.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -64,8 +65,9 @@ impl Command for CompactionStep {
 }
 
 impl Run<bool> for CompactionStep {
-    fn is_brief(&self, _: &State) -> bool {
-        true
+    /// A step may be the one that shrinks an index, or gives memory back.
+    fn is_brief(&self, state: &State) -> bool {
+        state.stored_bytes() < BRIEF_FEED_BYTES
     }
 
     fn run(&self, state: &mut State) -> Result<bool, Error> {

@@ -1,7 +1,7 @@
 //! Deleting the records behind the horizon. The work follows what goes, not what stays.
 
 use std::{
-    ops::Bound::{Excluded, Unbounded},
+    ops::Bound::{Excluded, Included, Unbounded},
     sync::Arc,
 };
 
@@ -12,7 +12,7 @@ use crate::{
     claims::{Claims, Object, Scope},
     limits,
     state::{
-        Alter, AppliedFiles, Ddl, FileLane, HighestMark, LaneNames, Rollback, RowLane, Ruling, Stage, State, TierAlter,
+        Alter, AppliedFiles, Ddl, FileLane, HighestMark, Rollback, RowLane, Ruling, Stage, State, Table, TierAlter,
     },
 };
 
@@ -30,7 +30,7 @@ impl State {
     /// DDLs go first: while one is there, it still tells which files it made stale.
     fn sweep_one(&mut self) -> bool {
         let horizon = self.horizon();
-        let swept = self.header().compaction.swept.clone().map_or(Unbounded, Excluded);
+        let swept = self.header().compaction.swept.clone().map_or(Unbounded, |(at, name)| Excluded((at, name.into())));
         if let Some(&id) = self.ddls.keys().next().filter(|id| id.position <= horizon) {
             self.sweep_ddl(id);
         } else if let Some(&key) = self.rollbacks.keys().next().filter(|(at, _)| *at <= horizon) {
@@ -45,7 +45,7 @@ impl State {
             let next = self.index().versions_in_order.range(&(), (swept, Unbounded)).next();
             let Some((since, name)) = next.filter(|(since, _)| *since <= horizon).cloned() else { return false };
             self.sweep_versions_before(&name, since);
-            self.revise_compaction(|compaction| compaction.swept = Some((since, name)));
+            self.revise_compaction(|compaction| compaction.swept = Some((since, TableName::clone(&name))));
         }
         true
     }
@@ -66,7 +66,7 @@ impl State {
         }
         for trigger in claims.changed_triggers() {
             // Its stored claims hold the table even if it is the DROP.
-            let named = Claims::of(&statement, &[], self.header());
+            let named = Claims::of(&statement.unpack(), &[], self.header());
             match named.is_ok_and(|named| named.read_tables().next().is_some()) {
                 true => {
                     let tables = claims.read_tables().cloned().collect();
@@ -94,13 +94,11 @@ impl State {
         self.revise_compaction(|all| all.forgotten_through = all.forgotten_through.max(dropped_at));
         let Scope::Table(table) = scope else { return };
         self.delete::<LastChange>(Object::Table(table.clone()));
-        let marks_of = |(tier, consumer): &(Name, Name)| {
-            let first =
-                LaneNames { tier: tier.clone(), consumer: consumer.clone(), table: table.clone(), lane: "".into() };
-            let from_first = self.highest_marks.range(RowLane::from(first.clone())..);
-            from_first.take_while(move |(lane, _)| LaneNames { lane: "".into(), ..LaneNames::clone(lane) } == first)
+        let marks_of = |tier| {
+            let from_first = self.highest_marks.beginning_at(Included(RowLane::lowest_of(tier, table)));
+            from_first.take_while(move |(lane, _)| lane.is_of(tier, table))
         };
-        let marks = self.consumers.keys().flat_map(marks_of).filter(|(_, mark)| mark.0 <= dropped_at);
+        let marks = self.tiers.keys().flat_map(marks_of).filter(|(_, mark)| mark.0 <= dropped_at);
         for lane in marks.map(|(lane, _)| lane.clone()).collect::<Vec<_>>() {
             self.delete::<HighestMark>(lane);
         }

@@ -65,22 +65,23 @@ impl State {
         // could last for ever.
         let keeps_version = place.work == Work::Start || claims.not_understood;
         let index = self.index();
-        let earlier_in = |group| {
-            let rows = index.rows.first(&group).filter(|rows| *rows < place);
+        let earlier_in = |scope| {
+            let rows = self.oldest_rows(tier, &scope).filter(|rows| rows < place);
+            let group = (tier.clone(), scope);
             let file = if keeps_version {
                 index.files_by_hold.first(&group).filter(|(hold, _)| *hold < place.position).map(|(_, file)| file)
             } else {
                 index.files_by_version.first(&group).filter(|file| *file < place)
             };
-            rows.into_iter().chain(file)
+            rows.into_iter().chain(file.cloned())
         };
-        let oldest = claims.changed_scopes().into_iter().flat_map(|scope| earlier_in((tier.clone(), scope))).min()?;
+        let oldest = claims.changed_scopes().into_iter().flat_map(earlier_in).min()?;
         let owner = match &oldest.work {
             Work::Rows(lane) => &lane.consumer,
             Work::File(lane, sequence) => &self.pending_files[&(lane.clone(), *sequence)].owner,
             other => unreachable!("{other:?} is indexed as rows"),
         };
-        Some(Blocker::EarlierRows { key: self.key_at(oldest), owner: owner.clone() })
+        Some(Blocker::EarlierRows { key: self.key_at(&oldest), owner: owner.clone() })
     }
 
     /// The consumer that was released the DDL, or the start that it commits.

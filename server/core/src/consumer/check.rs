@@ -5,7 +5,7 @@ use crate::{
     Agent, Command, Decision, Error, Fullness, Key, Name, Position, Signal, TierMode, Verdict,
     feed::{BRIEF_KEYS, sealed::Run},
     limits,
-    state::{Consumer, State},
+    state::{Consumer, RowLane, State},
     validate,
 };
 
@@ -56,11 +56,12 @@ impl Run<Checked> for CheckKeys {
             }
         }
 
+        let asked: Vec<_> = self.keys.iter().map(|key| state.asked(&caller, key)).collect();
         if self.dry_run || !self.resumed {
-            self.keys.iter().for_each(|key| state.declare(&caller, key));
+            asked.iter().for_each(|key| state.declare(&caller, key));
             state.report_progress(&mut caller, self.seen_through, &self.source_position);
         }
-        let decisions = state.decide_all(&caller, &self.keys)?;
+        let decisions = state.decide_all(&mut caller, &asked)?;
 
         let all_wait = !decisions.is_empty() && decisions.iter().all(|decision| decision.verdict == Verdict::Wait);
         let awaited = if self.will_wait && all_wait {
@@ -84,10 +85,27 @@ impl Run<Checked> for CheckKeys {
     }
 }
 
+/// A key, with what each step would otherwise work out again.
+pub(super) struct Asked<'a> {
+    key: &'a Key,
+    /// Of rows.
+    lane: Option<RowLane>,
+}
+
+impl Asked<'_> {
+    fn lane(&self) -> &RowLane {
+        self.lane.as_ref().expect("rows have a lane")
+    }
+}
+
 impl State {
-    fn declare(&mut self, caller: &Caller, key: &Key) {
-        match key {
-            Key::Rows(rows) => self.declare_rows(caller, rows),
+    pub(super) fn asked<'a>(&self, caller: &Caller, key: &'a Key) -> Asked<'a> {
+        Asked { key, lane: if let Key::Rows(rows) = key { Some(self.row_lane(caller, rows)) } else { None } }
+    }
+
+    fn declare(&mut self, caller: &Caller, asked: &Asked) {
+        match asked.key {
+            Key::Rows(rows) => self.declare_rows(caller, asked.lane(), rows),
             Key::File(file) => self.declare_file(caller, file),
             Key::AlterStart(start) => self.declare_start(caller, *start),
             // The feed decides when these are pending.
@@ -110,15 +128,17 @@ impl State {
         self.put(caller.record_key(), consumer);
     }
 
-    fn decide_all(&mut self, caller: &Caller, keys: &[Key]) -> Result<Vec<Decision>, Error> {
+    fn decide_all(&mut self, caller: &mut Caller, keys: &[Asked]) -> Result<Vec<Decision>, Error> {
         let (mut decisions, mut statement_bytes) = (Vec::with_capacity(keys.len()), 0);
         // A statement may claim thousands of tables, so a call that names it again and again judges it once.
         let mut on_statements: BTreeMap<&Key, Decision> = BTreeMap::new();
-        for (n, key) in keys.iter().enumerate() {
-            let decision = match key {
-                Key::Rows(_) | Key::File(_) => self.decide(caller, key),
-                _ => on_statements.entry(key).or_insert_with(|| self.decide(caller, key)).clone(),
-            };
+        for (n, asked @ &Asked { key, .. }) in keys.iter().enumerate() {
+            decisions.push(match key {
+                Key::Rows(_) | Key::File(_) => self.judge(caller, asked),
+                _ => on_statements.entry(key).or_insert_with(|| self.decide(caller, asked)).clone(),
+            });
+            let decision: &Decision = &decisions[n];
+            self.follow_floor(caller, key);
             if let (Key::Rows(rows), Verdict::Stale) = (key, decision.verdict)
                 && self.may_have_forgotten_rows_at(rows.first)
             {
@@ -127,18 +147,17 @@ impl State {
             statement_bytes += decision.statement.as_ref().map_or(0, |statement| statement.bytes());
             let unit = "bytes of statements in the reply";
             validate::at_most("keys", statement_bytes, limits::REPLY_STATEMENT_BYTES, unit, "ask about fewer DDLs")?;
-            decisions.push(decision);
         }
         Ok(decisions)
     }
 
-    pub(super) fn judge(&self, caller: &Caller, key: &Key) -> Decision {
-        if let Some(decision) = self.judge_held(caller) {
+    pub(super) fn judge(&self, caller: &Caller, asked: &Asked) -> Decision {
+        if let Some(decision) = caller.judge_held() {
             return decision;
         }
-        match key {
+        match asked.key {
             Key::Ddl(id) => self.judge_ddl(caller, *id),
-            Key::Rows(rows) => self.judge_rows(caller, rows),
+            Key::Rows(rows) => self.judge_rows(caller, asked.lane(), rows),
             Key::File(file) => self.judge_file(caller, file),
             Key::AlterStart(start) => self.judge_start(caller, *start),
             Key::AlterAbort(start) => self.judge_abort(caller, *start),
@@ -146,10 +165,10 @@ impl State {
     }
 
     /// Judges a key. What must run only once belongs to the first consumer that hears SAFE.
-    fn decide(&mut self, caller: &Caller, key: &Key) -> Decision {
-        let mut decision = self.judge(caller, key);
+    fn decide(&mut self, caller: &Caller, asked: &Asked) -> Decision {
+        let mut decision = self.judge(caller, asked);
         if decision.verdict == Verdict::Safe {
-            match *key {
+            match *asked.key {
                 Key::Ddl(id) => decision.verdict = self.release_ddl(caller, id),
                 Key::AlterStart(start) => decision.verdict = self.release_start(caller, start),
                 Key::AlterAbort(start) => self.release_abort(caller, start),

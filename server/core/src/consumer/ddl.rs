@@ -19,7 +19,7 @@ impl State {
             ddl.commits.and_then(|start| self.early_start_owner(&caller.tier, start)).is_some();
         let statement = match self.rulings.get(&(caller.tier.clone(), id)) {
             Some(Ruling::Replaced(replacement)) => replacement,
-            _ => &ddl.statement,
+            _ => &ddl.statement.unpack(),
         };
         Decision { finishes_started_alter, ..decision.about(statement) }
     }
@@ -39,7 +39,7 @@ impl State {
             self.record_applied(&caller.tier, id);
             return Verdict::Skip;
         }
-        let holder = self.holder_of(caller, id.position, &self.ddls[&id].statement);
+        let holder = self.holder_of(caller, id.position, &self.ddls[&id].statement.unpack());
         let verdict = caller.judge_released(Key::Ddl(id), &holder).verdict;
         self.put(key, DdlProgress::Released(holder));
         verdict

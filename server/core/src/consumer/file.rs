@@ -53,7 +53,7 @@ impl State {
     /// What holds back both the release and the mark of a file.
     fn file_blockers(&self, caller: &Caller, file: &FileKey, lane: &Arc<FileLane>) -> Vec<Blocker> {
         let mut blockers = self.lagging_producers(file.version);
-        let next_ddl = self.first_unapplied(&caller.tier, &Queue::changing(&lane.table));
+        let next_ddl = self.next_ddl_of(caller, &lane.table);
         let earlier = next_ddl.filter(|ddl| ddl.position <= file.version);
         blockers.extend(earlier.map(|ddl| self.earlier_ddl(&caller.tier, ddl)));
         let owner = self.pending_files.get(&(lane.clone(), file.sequence)).map(|pending| &pending.owner);

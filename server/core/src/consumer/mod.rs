@@ -16,9 +16,10 @@ pub use obstacle::Obstacle;
 pub use source::{ReportSource, Servers};
 
 use crate::{
-    Agent, Blocker, Command, Decision, Epoch, Error, Key, Name, Position, Statement, TierMode, Timestamp, Verdict,
+    Agent, Blocker, Command, DdlId, Decision, Epoch, Error, Hold, Key, Name, Position, Statement, TierMode, Timestamp,
+    Verdict,
     feed::{BRIEF_KEYS, sealed::Run},
-    state::{Consumer, Holder, State},
+    state::{Consumer, Holder, State, Tier},
     validate,
 };
 
@@ -43,6 +44,9 @@ pub(crate) struct Caller {
     pub mode: TierMode,
     pub epoch: Epoch,
     pub seen_through: Position,
+    pub hold: Option<Hold>,
+    /// The tier's. It moves when a DDL is applied, and a call may have thousands of other keys.
+    pub floor: DdlId,
 }
 
 impl Caller {
@@ -74,6 +78,11 @@ impl Caller {
         owner.filter(|owner| **owner != self.consumer).map(|owner| Blocker::OtherOwner { key, owner: owner.clone() })
     }
 
+    /// The decision on every key of a tier that is held.
+    fn judge_held(&self) -> Option<Decision> {
+        self.hold.map(|hold| Decision::wait_for(Blocker::TierHeld(hold)))
+    }
+
     /// The decision on a key that was released before. Its conditions are not looked at again: it may be running.
     fn judge_released(&self, key: Key, holder: &Holder) -> Decision {
         match self.other_owner(key, Some(&holder.consumer)) {
@@ -86,11 +95,11 @@ impl Caller {
 
 impl State {
     pub(crate) fn caller(&self, tier: &Name, consumer: &Name) -> Result<Caller, Error> {
-        let mode = self.tier(tier)?.mode;
+        let &Tier { mode, hold, .. } = self.tier(tier)?;
         let consumer = validate::agent_name("consumer", consumer, self.consumers_of(tier).map(|(name, _)| name))?;
         match self.consumers.get(&(tier.clone(), consumer.clone())) {
             Some(&Consumer { epoch, seen_through, .. }) => {
-                Ok(Caller { tier: tier.clone(), consumer, mode, epoch, seen_through })
+                Ok(Caller { tier: tier.clone(), consumer, mode, epoch, seen_through, hold, floor: self.floor(tier) })
             }
             None => Err(Error::AgentNotFound { role: "consumer", name: consumer }),
         }
@@ -104,9 +113,11 @@ impl State {
         }
     }
 
-    /// The decision on every key of a tier that is held.
-    fn judge_held(&self, caller: &Caller) -> Option<Decision> {
-        self.tiers[&caller.tier].hold.map(|hold| Decision::wait_for(Blocker::TierHeld(hold)))
+    /// To be called after each key that is released or marked.
+    fn follow_floor(&self, caller: &mut Caller, key: &Key) {
+        if !matches!(key, Key::Rows(_) | Key::File(_)) {
+            caller.floor = self.floor(&caller.tier);
+        }
     }
 }
 
@@ -160,10 +171,10 @@ impl Run<Position> for MarkApplied {
 
     fn run(&self, state: &mut State) -> Result<Position, Error> {
         validate::keys(&self.keys)?;
-        let caller = state.caller(&self.consumer.tier, &self.consumer.name)?;
+        let mut caller = state.caller(&self.consumer.tier, &self.consumer.name)?;
         caller.ensure_epoch(self.consumer.epoch)?;
         caller.ensure_tier_takes(&self.keys)?;
-        if let (Some(key), Some(decision)) = (self.keys.first(), state.judge_held(&caller)) {
+        if let (Some(key), Some(decision)) = (self.keys.first(), caller.judge_held()) {
             return Err(not_released(key, &decision));
         }
         for key in &self.keys {
@@ -176,6 +187,7 @@ impl Run<Position> for MarkApplied {
                 Key::AlterAbort(start) => state.mark_abort(&caller, *start),
             }
             .map_err(|decision| not_released(key, &decision))?;
+            state.follow_floor(&mut caller, key);
         }
         Ok(state.checkpoint(&caller.tier))
     }

@@ -7,8 +7,9 @@
 
 use std::ops::Bound::{Excluded, Unbounded};
 
+use super::Caller;
 use crate::{
-    DdlId, Name, Position, TierMode,
+    DdlId, Name, Position, TableName, TierMode,
     claims::{Queue, Scope},
     state::{Cursor, DdlProgress, Ruling, State},
 };
@@ -36,9 +37,17 @@ impl State {
 
     /// The first stable DDL in any of the queues that the tier has not applied.
     pub(super) fn first_unapplied(&self, tier: &Name, queues: &[Queue]) -> Option<DdlId> {
-        let floor = self.floor(tier);
+        self.first_unapplied_above(self.floor(tier), tier, queues)
+    }
+
+    /// The first of them that may change a table.
+    pub(super) fn next_ddl_of(&self, caller: &Caller, table: &TableName) -> Option<DdlId> {
         // Most of the time a tier has applied them all.
-        self.ddls.last_key_value().filter(|(last, _)| **last > floor)?;
+        self.ddls.last_key_value().filter(|(last, _)| **last > caller.floor)?;
+        self.first_unapplied_above(caller.floor, &caller.tier, &Queue::changing(table))
+    }
+
+    fn first_unapplied_above(&self, floor: DdlId, tier: &Name, queues: &[Queue]) -> Option<DdlId> {
         let firsts = queues.iter().filter_map(|queue| self.next_in_queue(queue, self.cursor(tier, queue, floor)));
         firsts.min().filter(|id| id.position <= self.stable_watermark())
     }
@@ -99,7 +108,7 @@ impl State {
             Some(self.stable_watermark()),
             self.tiers[tier].hold.map(|hold| hold.rewound_to),
             self.first_unapplied(tier, &[Queue::All]).map(|id| id.position.previous()),
-            index.rows.first(&everything).map(|place| place.position.previous()),
+            self.oldest_rows(tier, &Scope::Everything).map(|place| place.position.previous()),
             index.files_by_hold.first(&everything).map(|(hold, _)| *hold),
             index.alter_holds.first(tier).map(|(hold, _)| *hold),
         ];

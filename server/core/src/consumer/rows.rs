@@ -6,7 +6,7 @@ use super::{Caller, Marked};
 use crate::{
     Blocker, DdlId, Decision, Position, RowsKey, TableName, Verdict,
     claims::Queue,
-    state::{HighestMark, LaneNames, PendingRows, RowLane, Spelling, State},
+    state::{HighestMark, LaneNames, PendingRows, RowLane, Spelling, State, Table},
 };
 
 pub(super) fn spelling(declared: &TableName, folded: &TableName) -> Spelling {
@@ -20,23 +20,21 @@ impl State {
             tier: caller.tier.clone(),
             consumer: caller.consumer.clone(),
             table,
-            lane: rows.lane.clone(),
+            lane: rows.lane.as_str().into(),
         })
     }
 
     /// Rows at or below the consumer's `seen_through` were promised to be declared or applied already.
-    pub(super) fn declare_rows(&mut self, caller: &Caller, rows: &RowsKey) {
+    pub(super) fn declare_rows(&mut self, caller: &Caller, lane: &RowLane, rows: &RowsKey) {
         if rows.last > caller.seen_through {
-            let lane = self.row_lane(caller, rows);
             let pending = PendingRows { last: rows.last, spelling: spelling(&rows.table, &lane.table) };
-            self.add_run(&lane, rows.first.0.max(caller.seen_through.0 + 1), pending);
+            self.add_run(lane, rows.first.0.max(caller.seen_through.0 + 1), pending);
         }
     }
 
-    pub(super) fn judge_rows(&self, caller: &Caller, rows: &RowsKey) -> Decision {
-        let lane = self.row_lane(caller, rows);
+    pub(super) fn judge_rows(&self, caller: &Caller, lane: &RowLane, rows: &RowsKey) -> Decision {
         let queues = Queue::changing(&lane.table);
-        let next_ddl = self.first_unapplied(&caller.tier, &queues);
+        let next_ddl = self.next_ddl_of(caller, &lane.table);
         let owed_abort = self.owed_abort(&caller.tier, &queues);
         let clear_through = match owed_abort {
             Some(_) => Position::ZERO,
@@ -44,10 +42,10 @@ impl State {
         };
 
         let mut stretches = self
-            .runs_touching::<PendingRows>(&lane, rows.first.0..=rows.last.0)
-            .map(|(first, run)| (rows.first.max(Position(first)), rows.last.min(run.last)));
+            .runs_touching::<PendingRows>(lane, rows.first.0..=rows.last.0)
+            .map(|((_, first), run)| (rows.first.max(Position(*first)), rows.last.min(run.last)));
         let Some((first, first_stretch_end)) = stretches.next() else {
-            let marked = self.highest_marks.get(&lane).is_some_and(|highest| rows.first <= highest.0);
+            let marked = self.highest_marks.get(lane).is_some_and(|highest| rows.first <= highest.0);
             let verdict = if marked { Verdict::AlreadyApplied } else { Verdict::Stale };
             return Decision { clear_through, ..verdict.into() };
         };
@@ -90,7 +88,7 @@ impl State {
     pub(super) fn mark_rows(&mut self, caller: &Caller, rows: &RowsKey) -> Marked {
         let lane = self.row_lane(caller, rows);
         let mut blockers = self.lagging_producers(rows.last);
-        let next_ddl = self.first_unapplied(&caller.tier, &Queue::changing(&lane.table));
+        let next_ddl = self.next_ddl_of(caller, &lane.table);
         blockers.extend(next_ddl.filter(|ddl| ddl.position < rows.last).map(|ddl| self.earlier_ddl(&caller.tier, ddl)));
         if !blockers.is_empty() {
             return Err(Decision::safe_unless(blockers).into());
@@ -105,8 +103,10 @@ impl State {
     }
 
     pub(crate) fn raise_highest_mark(&mut self, lane: RowLane, position: Position) {
-        if self.highest_marks.get(&lane).is_none_or(|highest| highest.0 < position) {
-            self.put(lane, HighestMark(position));
+        match self.highest_marks.near(&lane).get_key_value(&lane) {
+            Some((_, highest)) if highest.0 >= position => {}
+            Some((stored_lane, _)) => self.put(stored_lane.clone(), HighestMark(position)),
+            None => self.put(lane, HighestMark(position)),
         }
     }
 }

@@ -4,7 +4,10 @@ mod crash;
 mod register;
 mod stabilize;
 
-use std::ops::Bound::{Excluded, Unbounded};
+use std::{
+    ops::Bound::{Excluded, Unbounded},
+    sync::Arc,
+};
 
 pub use crash::{CrashReported, ReportCrash};
 pub use register::{CommitAlter, RegisterDdl, RollbackAlter, StartAlter};
@@ -15,7 +18,7 @@ use crate::{
     catalog::Import,
     feed::sealed::Run,
     limits,
-    state::{Alter, Ddl, Producer, Rollback, State},
+    state::{Alter, Ddl, Producer, Rollback, State, Table},
     validate,
 };
 
@@ -54,8 +57,8 @@ impl State {
 
     fn withdraw<R: Registered>(&mut self, producer: &Name, keys: Vec<R::Key>) {
         for key in keys {
-            let mut record = R::table(self)[&key].clone();
-            record.registrants().retain(|name| name != producer);
+            let mut record = R::table(self).near(&key)[&key].clone();
+            Arc::make_mut(record.registrants()).retain(|name| name != producer);
             if record.registrants().is_empty() { self.delete::<R>(key) } else { self.put(key, record) }
         }
     }

@@ -8,7 +8,7 @@ use crate::{
     catalog::Import,
     claims::Claims,
     feed::{BRIEF_KEYS, BRIEF_SQL_BYTES, sealed::Run},
-    state::{Alter, Ddl, Record, Registrants, Rollback, State},
+    state::{Alter, Ddl, PackedStatement, Record, Registrants, Rollback, State},
     validate,
 };
 
@@ -84,7 +84,7 @@ impl Registration {
     fn vouch_for<R: Registered>(&self, state: &mut State, key: R::Key, mut record: R) {
         if self.position > state.stable_watermark() {
             if !record.registrants().contains(&self.producer) {
-                record.registrants().push(self.producer.clone());
+                Arc::make_mut(record.registrants()).push(self.producer.clone());
             }
             state.put(key, record);
         }
@@ -100,13 +100,15 @@ impl Registration {
         commits: Option<Position>,
     ) -> Result<bool, Error> {
         let id = DdlId { position: self.position, ordinal };
-        let Some(mut ddl) = state.ddls.get(&id).filter(|ddl| ddl.statement.is_repeated_by(statement)).cloned() else {
+        let Some(mut ddl) = state.ddls.get(&id).filter(|ddl| ddl.statement.unpack().is_repeated_by(statement)).cloned()
+        else {
             let claims = Arc::new(Claims::of(statement, also_changes, state.header())?);
             if state.ddls.contains_key(&id) {
                 return Err(self.conflict("already holds another DDL with this ordinal"));
             }
             self.ensure_above_watermark()?;
-            self.vouch_for(state, id, Ddl { statement: statement.clone(), claims, commits, registrants: Vec::new() });
+            let statement = PackedStatement::of(statement);
+            self.vouch_for(state, id, Ddl { statement, claims, commits, registrants: Registrants::default() });
             return Ok(false);
         };
         if commits.is_some() && commits != ddl.commits {
@@ -195,7 +197,7 @@ impl Run<()> for StartAlter {
             origin_server: self.origin_server.clone(),
             state: AlterState::Open,
             orphaned_at: None,
-            registrants: Vec::new(),
+            registrants: Registrants::default(),
         };
         registration.vouch_for(state, self.position, alter);
         registration.ensure_phases_agree(state, self.position)
@@ -249,7 +251,7 @@ impl Run<()> for RollbackAlter {
             return Ok(());
         }
         registration.ensure_above_watermark()?;
-        registration.vouch_for(state, key, Rollback { registrants: Vec::new() });
+        registration.vouch_for(state, key, Rollback { registrants: Registrants::default() });
         registration.ensure_phases_agree(state, self.start)
     }
 }

@@ -60,7 +60,7 @@ impl State {
         let mut ddls = ddls.take_while(|(id, _)| id.position <= through).map(|(_, ddl)| ddl);
         ddls.by_ref()
             .take(FEW_DDLS)
-            .all(|ddl| ddl.statement.sql.len() <= BRIEF_SQL_BYTES && !ddl.claims.drops_a_database())
+            .all(|ddl| ddl.statement.unpack().sql.len() <= BRIEF_SQL_BYTES && !ddl.claims.drops_a_database())
             && ddls.next().is_none()
             && self.imports_above(after).next().is_none()
     }

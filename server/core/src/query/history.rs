@@ -98,8 +98,9 @@ impl State {
         let stable = self.stable_watermark();
         paging.fill(ids.take_while(|id| id.position <= stable), |&id| {
             let ddl = &self.ddls[&id];
-            let (statement, not_understood) = (ddl.statement.clone(), ddl.claims.not_understood);
-            (DdlView { id, statement, commits: ddl.commits, not_understood }, ddl.statement.bytes())
+            let (statement, not_understood) = (ddl.statement.unpack(), ddl.claims.not_understood);
+            let bytes = statement.bytes();
+            (DdlView { id, statement, commits: ddl.commits, not_understood }, bytes)
         })
     }
 }

@@ -27,6 +27,8 @@ impl Feed {
         let enough = query.paging.most_items() + 1;
 
         let mut places: Vec<Place> = state.pending_ddls(&caller, &start).take(enough).collect();
+        let after = if let Excluded(place) = &start { Some(place) } else { None };
+        places.extend(state.index().rows.of_consumer(&caller.tier, &caller.consumer, after).take(enough));
         for owner in [None, Some(caller.consumer.clone())] {
             let owned =
                 state.index().pending_by_owner.range(&(caller.tier.clone(), owner), (start.as_ref(), Unbounded));
@@ -75,9 +77,9 @@ impl State {
             Work::Start => Key::AlterStart(position),
             Work::Abort => Key::AlterAbort(position),
             Work::Rows(lane) => {
-                let run = &self.pending_rows[&(lane.clone(), position.0)];
+                let run = self.pending_rows.get(&(lane.clone(), position.0)).expect("what is indexed is stored");
                 let table = spelled(&run.spelling, &lane.table);
-                Key::Rows(RowsKey { table, first: position, last: run.last, lane: lane.lane.clone() })
+                Key::Rows(RowsKey { table, first: position, last: run.last, lane: Name::new(&lane.lane) })
             }
             &Work::File(ref lane, sequence) => {
                 let table = spelled(&self.pending_files[&(lane.clone(), sequence)].spelling, &lane.table);

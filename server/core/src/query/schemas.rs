@@ -83,13 +83,13 @@ impl Feed {
             return Err(Error::invalid("written_schema_version", "is above position; a row cannot be made older"));
         }
         let wanted = state.schema(name, position)?;
-        let mut versions = state.index().table_versions.range(&wanted.uid, ..(written, TableName::default()));
-        let at_written = state.index().table_versions.range(&wanted.uid, (written, TableName::default())..).next();
+        let mut versions = state.index().table_versions.range(&wanted.uid, ..(written, Arc::default()));
+        let at_written = state.index().table_versions.range(&wanted.uid, (written, Arc::default())..).next();
         let Some((_, name_then)) = at_written.filter(|(since, _)| *since == written).or(versions.next_back()) else {
             state.ensure_state_kept("written_schema_version", written)?;
             return Err(Error::TableNotFound { table: wanted.name, position: written, is_younger: true });
         };
-        let then = state.schema(name_then.clone(), written)?;
+        let then = state.schema(TableName::clone(name_then), written)?;
         let fields: BTreeMap<u32, u32> = then.table.columns.iter().map(|column| column.id).zip(0..).collect();
         let sources =
             wanted.table.columns.iter().map(|column| match (fields.get(&column.id), &column.origin_default) {
@@ -120,8 +120,8 @@ impl Feed {
     /// Oldest first.
     pub fn list_versions(&self, subject: &Subject, paging: &Paging) -> Result<Page<VersionView>, Error> {
         let state = &self.state;
-        let start = paging.start::<(Position, TableName)>(Unbounded)?;
-        let ids: Box<dyn Iterator<Item = (Position, TableName)>> = match subject {
+        let start = paging.start::<(Position, Arc<TableName>)>(Unbounded)?;
+        let ids: Box<dyn Iterator<Item = (Position, Arc<TableName>)>> = match subject {
             Subject::Uid(uid) => Box::new(state.index().table_versions.range(uid, (start, Unbounded)).cloned()),
             Subject::Name(name) => {
                 let name = state.folded(name)?;
@@ -129,8 +129,9 @@ impl Feed {
                     Unbounded => Included((name.clone(), Position::ZERO)),
                     after => after.map(|(position, _)| (name.clone(), position)),
                 };
-                let keys = state.versions.range((start, Unbounded)).map(|((name, since), _)| (*since, name.clone()));
-                Box::new(keys.take_while(move |(_, of)| *of == name))
+                let keys =
+                    state.versions.range((start, Unbounded)).map(|((name, since), _)| (*since, Arc::new(name.clone())));
+                Box::new(keys.take_while(move |(_, of)| **of == name))
             }
         };
         Ok(paging.fill(ids, |(since, name)| sized(state.version_with_cause(name, *since))))
@@ -186,7 +187,7 @@ impl State {
         let import = self.imports.get(&(since, Imported::Table(name.clone()))).map(|import| &import.statement);
         let here = DdlId::first_at(since)..=DdlId::last_at(since);
         let last_in = |queue: Queue| self.index().ddl_queues.range(&queue, here.clone()).next_back().copied();
-        let ddl = Queue::naming(name).into_iter().filter_map(last_in).max().map(|id| &self.ddls[&id].statement);
-        VersionView { statement: import.or(ddl).cloned(), imported: import.is_some(), ..self.version_view(name, since) }
+        let ddl = Queue::naming(name).into_iter().filter_map(last_in).max().map(|id| self.ddls[&id].statement.unpack());
+        VersionView { statement: import.cloned().or(ddl), imported: import.is_some(), ..self.version_view(name, since) }
     }
 }

@@ -44,7 +44,7 @@ impl Feed {
         let tiers = state.tiers.keys().map(|tier| {
             let everything = (tier.clone(), Scope::Everything);
             TierVitals {
-                pending_batches: index.rows.count(&everything) + index.files_by_hold.count(&everything),
+                pending_batches: index.rows.count(tier) + index.files_by_hold.count(&everything),
                 stale_files: index.stale_files.count(tier),
                 obstacle: state.obstacle(tier),
                 awaiting_approval: state.awaiting_approval(tier),
@@ -76,6 +76,6 @@ impl State {
         let discarding = self.index().discarding_ddls.range(&(), (Excluded(self.floor(tier)), Unbounded));
         let stable = discarding.take(limits::COUNTED_APPROVALS).take_while(|id| id.position <= self.stable_watermark());
         let awaiting = stable.map(|id| (*id, &self.ddls[id])).filter(|(id, ddl)| self.awaits_approval(tier, *id, ddl));
-        awaiting.map(|(id, ddl)| (id, ddl.statement.clone())).collect()
+        awaiting.map(|(id, ddl)| (id, ddl.statement.unpack())).collect()
     }
 }

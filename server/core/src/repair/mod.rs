@@ -23,7 +23,7 @@ pub use rewind::{ReportLostTail, Rewind, RewindPoint, Rewound};
 
 use crate::{
     Name, Timestamp,
-    state::{Consumer, Record, State},
+    state::{Consumer, Record, State, Table},
 };
 
 const ITEMS_NAMED: usize = 5;
@@ -41,14 +41,14 @@ fn listed(mut items: impl Iterator<Item = impl Display>) -> String {
 impl State {
     /// A scan, which only an operator's commands can afford in a large table.
     pub(crate) fn delete_where<R: Record>(&mut self, is_void: impl Fn(&R::Key, &R) -> bool) {
-        let void = R::table(self).iter().filter(|(key, record)| is_void(key, record));
+        let void = R::table(self).records().filter(|(key, record)| is_void(key, record));
         for key in void.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.delete::<R>(key);
         }
     }
 
     fn take_where<R: Record + Clone>(&mut self, is_wanted: impl Fn(&R::Key, &R) -> bool) -> Vec<(R::Key, R)> {
-        let wanted = R::table(self).iter().filter(|(key, record)| is_wanted(key, record));
+        let wanted = R::table(self).records().filter(|(key, record)| is_wanted(key, record));
         let taken: Vec<_> = wanted.map(|(key, record)| (key.clone(), record.clone())).collect();
         taken.iter().for_each(|(key, _)| self.delete::<R>(key.clone()));
         taken
@@ -56,7 +56,7 @@ impl State {
 
     /// Replaces each record for which `revise` gives another, and counts them.
     fn revise<R: Record>(&mut self, revise: impl Fn(&R::Key, &R) -> Option<R>) -> usize {
-        let revised = R::table(self).iter().filter_map(|(key, record)| Some((key.clone(), revise(key, record)?)));
+        let revised = R::table(self).records().filter_map(|(key, record)| Some((key.clone(), revise(key, record)?)));
         let revised: Vec<_> = revised.collect();
         let count = revised.len();
         revised.into_iter().for_each(|(key, record)| self.put(key, record));

@@ -9,7 +9,9 @@ use crate::{
     compaction::Milestone,
     feed::sealed::Run,
     limits,
-    state::{Alter, Consumer, Ddl, DeferredCrash, Header, Hold, LastRewind, Producer, Rollback, Stage, State, Tier},
+    state::{
+        Alter, Consumer, Ddl, DeferredCrash, Header, Hold, LastRewind, Producer, Rollback, Stage, State, Table, Tier,
+    },
     validate,
 };
 
@@ -156,7 +158,7 @@ impl State {
     fn tiers_past(&self, position: Position) -> BTreeMap<Name, Position> {
         let stable = self.stable_watermark();
         let seen = self.consumers.iter().map(|((tier, _), consumer)| (tier, consumer.seen_through));
-        let marked = self.highest_marks.iter().map(|(lane, mark)| (&lane.tier, mark.0));
+        let marked = self.highest_marks.records().map(|(lane, mark)| (&lane.tier, mark.0));
         let with_files =
             self.applied_files.keys().chain(self.pending_files.keys()).map(|(lane, _)| (&lane.tier, stable));
         let started = self.tier_alters.iter().filter(|(_, one)| one.stage != Stage::Asked);

@@ -35,7 +35,7 @@ impl State {
     ) -> Result<String, Error> {
         self.gated_tier(tier)?;
         let ddl = self.stable_ddl(id)?;
-        let subject = format!("{} ({})", Key::Ddl(id), ddl.statement.preview());
+        let subject = format!("{} ({})", Key::Ddl(id), ddl.statement.unpack().preview());
         if self.progress_of(tier, id) == Some(&DdlProgress::Applied) {
             return Ok(format!("Tier {tier:?} is past {subject}."));
         }
@@ -63,7 +63,7 @@ impl State {
     /// The replacement is ordered as the original is, so it may change nothing else.
     pub(super) fn replace_ddl(&mut self, tier: &Name, id: DdlId, sql: &str) -> Result<String, Error> {
         self.rule_on(tier, id, |state, ddl, subject| {
-            let statement = Statement { sql: sql.into(), ..Statement::clone(&ddl.statement) };
+            let statement = Statement { sql: sql.into(), ..Statement::clone(&ddl.statement.unpack()) };
             let claims = statement.validate().and_then(|()| Claims::of(&statement, &[], state.header()));
             let claims = claims.map_err(|error| error.of_field("sql"))?;
             if !claims.not_understood && !ddl.claims.covers(&claims) {

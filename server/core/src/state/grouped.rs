@@ -13,6 +13,12 @@ pub(crate) enum Edit {
 /// Room that an index keeps, so that batches which come and go do not resize it each time.
 const SPARE_GROUPS: usize = 2048;
 
+pub(super) fn shrink_if_sparse<Key: Hash + Eq, Value>(map: &mut foldhash::HashMap<Key, Value>) {
+    if map.len().max(SPARE_GROUPS) < map.capacity() / 4 {
+        map.shrink_to(SPARE_GROUPS);
+    }
+}
+
 /// An ordered set of items for each group. The groups cannot be listed, so their random order reaches no reply.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Grouped<Group: Hash + Eq, Item>(foldhash::HashMap<Group, Items<Item>>);
@@ -22,6 +28,20 @@ pub(crate) struct Grouped<Group: Hash + Eq, Item>(foldhash::HashMap<Group, Items
 enum Items<Item> {
     One(Item),
     Several(BTreeSet<Item>),
+}
+
+impl<Item: Ord> Items<Item> {
+    fn add(&mut self, item: Item) {
+        match self {
+            Self::Several(set) => drop(set.insert(item)),
+            Self::One(only) if *only == item => {}
+            Self::One(_) => {
+                if let Self::One(first) = std::mem::replace(self, Self::Several(BTreeSet::new())) {
+                    *self = Self::Several([first, item].into());
+                }
+            }
+        }
+    }
 }
 
 impl<Group: Hash + Eq, Item> Default for Grouped<Group, Item> {
@@ -38,22 +58,25 @@ impl<Group: Hash + Eq, Item: Ord> Grouped<Group, Item> {
         }
     }
 
+    /// The same, but it clones only what it keeps.
+    pub fn edit_by_reference(&mut self, edit: Edit, group: &Group, item: &Item)
+    where
+        Group: Clone,
+        Item: Clone,
+    {
+        match edit {
+            Edit::Add => match self.0.get_mut(group) {
+                Some(items) => items.add(item.clone()),
+                None => self.add(group.clone(), item.clone()),
+            },
+            Edit::Remove => self.remove(group, item),
+        }
+    }
+
     fn add(&mut self, group: Group, item: Item) {
-        let items = match self.0.entry(group) {
-            Entry::Vacant(place) => {
-                place.insert(Items::One(item));
-                return;
-            }
-            Entry::Occupied(items) => items.into_mut(),
-        };
-        match items {
-            Items::Several(set) => drop(set.insert(item)),
-            Items::One(only) if *only == item => {}
-            Items::One(_) => {
-                if let Items::One(first) = std::mem::replace(items, Items::Several(BTreeSet::new())) {
-                    *items = Items::Several([first, item].into());
-                }
-            }
+        match self.0.entry(group) {
+            Entry::Vacant(place) => _ = place.insert(Items::One(item)),
+            Entry::Occupied(items) => items.into_mut().add(item),
         }
     }
 
@@ -68,9 +91,7 @@ impl<Group: Hash + Eq, Item: Ord> Grouped<Group, Item> {
             }
             Items::One(only) if only == item => {
                 self.0.remove(group);
-                if self.0.len().max(SPARE_GROUPS) < self.0.capacity() / 4 {
-                    self.0.shrink_to(SPARE_GROUPS);
-                }
+                shrink_if_sparse(&mut self.0);
             }
             Items::One(_) => {}
         }
@@ -88,6 +109,19 @@ impl<Group: Hash + Eq, Item: Ord> Grouped<Group, Item> {
     pub fn first(&self, group: &Group) -> Option<&Item> {
         let (only, set) = self.parts(group);
         only.or_else(|| set?.first())
+    }
+
+    /// Of all groups, at each of which it looks.
+    pub fn least(&self) -> Option<&Item> {
+        let firsts = self.0.values().filter_map(|items| match items {
+            Items::One(item) => Some(item),
+            Items::Several(set) => set.first(),
+        });
+        firsts.min()
+    }
+
+    pub fn groups(&self) -> usize {
+        self.0.len()
     }
 
     pub fn count(&self, group: &Group) -> usize {

@@ -6,14 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     grouped::{Edit, Grouped},
+    interned::Interned,
     records::*,
+    row_index::RowIndex,
     row_lane::RowLane,
-    tables::Record,
+    tables::Keyed,
 };
 use crate::{
     AlterState, AuditEntry, DdlId, Name, Position, TableName,
     catalog::{Database, Import, Part, Reference, Version},
-    claims::{Queue, Scope},
+    claims::{Claims, Queue, Scope},
     compaction::{LastChange, Milestone},
     lock::{GrantedRequest, LockClaim},
 };
@@ -66,21 +68,26 @@ pub(crate) struct Indexes {
     /// The hold of each pending start and abort, and its ALTER.
     pub alter_holds: Grouped<Name, (Position, Position)>,
 
-    pub rows: Grouped<(Name, Scope), Place>,
+    pub rows: RowIndex,
     pub files_by_version: Grouped<(Name, Scope), Place>,
     pub files_by_hold: Grouped<(Name, Scope), (Position, Place)>,
     pub stale_files: Grouped<Name, Place>,
-    /// Every pending key but DDLs, by its owner if it has one.
+    /// Every pending key but DDLs and rows, by its owner if it has one.
     pub pending_by_owner: Grouped<(Name, Option<Name>), Place>,
 
     /// By the table's uid.
-    pub table_versions: Grouped<u64, (Position, TableName)>,
-    pub versions_in_order: Grouped<(), (Position, TableName)>,
+    pub table_versions: Grouped<u64, (Position, Arc<TableName>)>,
+    pub versions_in_order: Grouped<(), (Position, Arc<TableName>)>,
     pub part_ids: BTreeMap<Part, u64>,
     /// How many versions hold each run of parts.
     pub part_runs: BTreeMap<(u64, u32), u32>,
 
     pub granted_requests: Grouped<(), (u64, Name)>,
+
+    // What many DDLs and versions have in common.
+    claims: Interned<Claims>,
+    registrants: Interned<Vec<Name>>,
+    table_names: Interned<TableName>,
 }
 
 impl Indexes {
@@ -90,9 +97,14 @@ impl Indexes {
     }
 }
 
-pub(crate) trait Indexed: Record {
+pub(crate) trait Indexed: Keyed + Sized {
     /// Adds or removes all of the record's index entries.
     fn index(&self, _key: &Self::Key, _edit: Edit, _indexes: &mut Indexes) {}
+
+    /// An equal record, which takes no memory for what others hold already.
+    fn shared(self, _indexes: &Indexes) -> Self {
+        self
+    }
 }
 
 impl Indexed for Header {}
@@ -134,6 +146,14 @@ impl Indexed for Ddl {
         if let Some(start) = self.commits {
             indexes.commits.edit(edit, start, id);
         }
+        indexes.claims.count(edit, &self.claims);
+        indexes.registrants.count(edit, &self.registrants);
+    }
+
+    fn shared(self, indexes: &Indexes) -> Self {
+        let claims = indexes.claims.get(&self.claims).unwrap_or(self.claims);
+        let registrants = indexes.registrants.get(&self.registrants).unwrap_or(self.registrants);
+        Self { claims, registrants, ..self }
     }
 }
 
@@ -182,11 +202,7 @@ impl Indexed for TierAlter {
 
 impl Indexed for PendingRows {
     fn index(&self, (lane, first): &Self::Key, edit: Edit, indexes: &mut Indexes) {
-        let place = Place { position: Position(*first), work: Work::Rows(lane.clone()) };
-        for scope in Scope::containing(&lane.table) {
-            indexes.rows.edit(edit, (lane.tier.clone(), scope), place.clone());
-        }
-        indexes.pending_by_owner.edit(edit, (lane.tier.clone(), Some(lane.consumer.clone())), place);
+        indexes.rows.edit(edit, lane, Position(*first));
     }
 }
 
@@ -208,10 +224,12 @@ impl Indexed for PendingFile {
 
 impl Indexed for Version {
     fn index(&self, (name, since): &Self::Key, edit: Edit, indexes: &mut Indexes) {
+        let name = indexes.table_names.get(name).unwrap_or_else(|| Arc::new(name.clone()));
+        indexes.table_names.count(edit, &name);
         if let Some(table) = self.table() {
             indexes.table_versions.edit(edit, table.uid, (*since, name.clone()));
         }
-        indexes.versions_in_order.edit(edit, (), (*since, name.clone()));
+        indexes.versions_in_order.edit(edit, (), (*since, name));
         for run in self.definition().into_iter().flat_map(|definition| definition.parts.iter()) {
             let holders = indexes.part_runs.entry(*run).or_default();
             match edit {

@@ -1,6 +1,6 @@
 //! What the rules take for granted of the records. Commands keep it so; a file from outside may not.
 
-use super::{DamagedRecord, Stage, State};
+use super::{DamagedRecord, Stage, State, Table};
 use crate::catalog::Definition;
 
 /// No feed counts this far, so what is below it can be raised without a check.
@@ -14,7 +14,7 @@ impl State {
         let mut begun = self.tier_alters.iter().filter(|(_, one)| one.stage != Stage::Asked);
         ensure(begun.all(|((start, _), _)| self.alters.contains_key(start)), "a tier has begun an unknown ALTER")?;
 
-        let rows = self.pending_rows.iter().map(|((_, first), run)| *first..=run.last.0);
+        let rows = self.pending_rows.records().map(|((_, first), run)| *first..=run.last.0);
         let files = self.applied_files.iter().map(|((_, first), run)| *first..=run.last);
         ensure(rows.chain(files).all(|run| !run.is_empty()), "a range ends before it begins")?;
         ensure(self.counters().all(|count| count < MOST_COUNTED), "a counter is out of range")?;
@@ -26,8 +26,8 @@ impl State {
         (self.consumers.keys().map(|(tier, _)| tier))
             .chain(self.ddl_progress.keys().chain(self.rulings.keys()).map(|(tier, _)| tier))
             .chain(self.tier_alters.keys().map(|(_, tier)| tier))
-            .chain(self.pending_rows.keys().map(|(lane, _)| &lane.tier))
-            .chain(self.highest_marks.keys().map(|lane| &lane.tier))
+            .chain(self.pending_rows.records().map(|((lane, _), _)| &lane.tier))
+            .chain(self.highest_marks.records().map(|(lane, _)| &lane.tier))
             .chain(self.pending_files.keys().chain(self.applied_files.keys()).map(|(lane, _)| &lane.tier))
     }
 

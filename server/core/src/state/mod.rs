@@ -4,29 +4,42 @@
 //! refusals, dry runs and the change set. An index entry depends on one record alone, so writing, undoing and
 //! loading all keep the indexes right by the same code.
 
+mod encoding;
 mod grouped;
 mod index;
 mod integrity;
+mod interned;
+mod lane_map;
 mod originals;
+mod packed_statement;
 mod reach;
 mod records;
+mod row_index;
 mod row_lane;
 mod runs;
+mod table;
 mod tables;
+mod tier_table;
 
-use std::ops::Deref;
+use std::{collections::BTreeMap, ops::Deref};
 
 pub(crate) use grouped::{Edit, Grouped};
 pub(crate) use index::{Indexes, Place, Work};
+pub(crate) use packed_statement::PackedStatement;
 pub use reach::Reach;
 pub use records::Hold;
 pub(crate) use records::*;
 pub(crate) use row_lane::{LaneNames, RowLane};
+pub(crate) use table::Table;
 pub use tables::DamagedRecord;
 pub(crate) use tables::{Entry, Record, Tables};
+pub use tier_table::TierTable;
 
 use self::{originals::Originals, tables::Now};
 use crate::{Change, ChangeSet, Error, Name, Position, Signal, validate};
+
+/// The room that the journal keeps between commands.
+const SPARE_JOURNAL_ENTRIES: usize = 512;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct State {
@@ -49,21 +62,32 @@ impl Deref for State {
 }
 
 impl State {
+    /// Takes the records of each kind under the first byte of their keys.
+    pub(crate) fn load(kinds: BTreeMap<u8, ChangeSet>) -> Result<Self, DamagedRecord> {
+        let mut state = Self::default();
+        state.tables = Tables::load(kinds, &mut state.index, &mut state.stored_bytes)?;
+        Ok(state)
+    }
+
     pub(crate) fn put<R: Record>(&mut self, key: R::Key, record: R) {
-        self.write(R::entry(key, Some(record)));
+        self.write(key, Some(record));
     }
 
     pub(crate) fn delete<R: Record>(&mut self, key: R::Key) {
-        self.write(R::entry(key, None));
+        self.write::<R>(key, None);
     }
 
-    fn write(&mut self, entry: Entry) {
-        self.journal.extend(self.tables.swap(entry, &mut self.index));
+    fn write<R: Record>(&mut self, key: R::Key, record: Option<R>) {
+        if let Some((key, replaced)) = tables::swap(&mut self.tables, key, record, &mut self.index) {
+            self.journal.push(R::entry(key, replaced));
+        }
     }
 
     pub(crate) fn delete_all_but_audit_log(&mut self) {
         let deletions = self.tables.deletions().filter(|entry| !matches!(entry, Entry::AuditEntry(..)));
-        deletions.collect::<Vec<_>>().into_iter().for_each(|entry| self.write(entry));
+        for deletion in deletions.collect::<Vec<_>>() {
+            self.journal.extend(self.tables.swap(deletion, &mut self.index));
+        }
     }
 
     /// Of the running command.
@@ -92,8 +116,9 @@ impl State {
 
     /// Ends the running command, and returns its net effect.
     pub(crate) fn commit(&mut self) -> (ChangeSet, Vec<Signal>) {
-        let journal = std::mem::take(&mut self.journal);
-        let (mut changes, mut signals, mut encoded) = (ChangeSet::default(), Vec::new(), Vec::new());
+        let mut journal = std::mem::take(&mut self.journal);
+        let (mut changes, mut encoded) = (ChangeSet::with_room_for(journal.len()), Vec::new());
+        let mut signals = Vec::with_capacity(journal.len().min(SPARE_JOURNAL_ENTRIES));
         for (key, original) in Originals::of(&journal).iter() {
             encoded.clear();
             let value = match self.tables.encode_if_changed(original, &mut encoded) {
@@ -106,6 +131,9 @@ impl State {
             signals.extend(self.signal_for(original));
         }
         signals.dedup();
+        journal.clear();
+        journal.shrink_to(SPARE_JOURNAL_ENTRIES);
+        self.journal = journal;
         (changes, signals)
     }
 

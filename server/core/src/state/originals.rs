@@ -2,7 +2,10 @@ use std::ops::Range;
 
 use super::Entry;
 
-/// What each key that a command wrote held before it, in the order of the encoded keys.
+/// Room for most keys.
+const KEY_BYTES: usize = 64;
+
+/// What each key that a command wrote held before it, in the order of their first writes.
 pub(super) struct Originals<'a> {
     keys: Vec<u8>,
     entries: Vec<(Range<usize>, &'a Entry)>,
@@ -10,16 +13,17 @@ pub(super) struct Originals<'a> {
 
 impl<'a> Originals<'a> {
     pub fn of(journal: &'a [Entry]) -> Self {
-        let mut keys = Vec::new();
+        let mut keys = Vec::with_capacity(KEY_BYTES * journal.len());
         let with_key = |entry: &'a Entry| {
             let start = keys.len();
             entry.encode_key_onto(&mut keys);
             (start..keys.len(), entry)
         };
         let mut entries: Vec<_> = journal.iter().map(with_key).collect();
-        // Stable, so that the oldest entry of a key is the one that stays.
-        entries.sort_by_key(|(key, _)| &keys[key.clone()]);
-        entries.dedup_by_key(|(key, _)| &keys[key.clone()]);
+        if entries.len() > 1 {
+            let mut seen = foldhash::HashSet::with_capacity_and_hasher(entries.len(), Default::default());
+            entries.retain(|(key, _)| seen.insert(&keys[key.clone()]));
+        }
         Self { keys, entries }
     }
 

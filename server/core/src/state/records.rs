@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::PackedStatement;
 use crate::{
     AlterState, DdlId, Dialect, Epoch, Name, Position, Servers, Statement, TableName, TierMode, Timestamp,
     claims::{Claims, lower_case},
@@ -104,12 +105,12 @@ pub(crate) struct Consumer {
 }
 
 /// The producers that registered something. It is forgotten when the last of them takes it back.
-pub(crate) type Registrants = Vec<Name>;
+pub(crate) type Registrants = Arc<Vec<Name>>;
 
 /// The claims are stored beside the text, so that a newer parser cannot change history.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ddl {
-    pub statement: Arc<Statement>,
+    pub statement: PackedStatement,
     pub claims: Arc<Claims>,
     /// The start of the two-phase ALTER that this DDL commits.
     pub commits: Option<Position>,

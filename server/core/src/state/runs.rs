@@ -4,7 +4,7 @@
 
 use std::{ops::RangeInclusive, sync::Arc};
 
-use super::{AppliedFiles, FileLane, PendingRows, Record, RowLane, State};
+use super::{AppliedFiles, FileLane, PendingRows, Record, RowLane, State, Table};
 use crate::Position;
 
 pub(crate) trait Run: Record<Key = (Self::Lane, u64)> + Clone {
@@ -39,30 +39,31 @@ impl Run for AppliedFiles {
 }
 
 impl State {
-    /// The runs that share a number with the range, whole, each with its first number.
-    pub(crate) fn runs_touching<'a, R: Run + 'a>(
+    /// The runs that share a number with the range, whole.
+    pub(crate) fn runs_touching<'a, R: Run>(
         &'a self,
         lane: &R::Lane,
         range: RangeInclusive<u64>,
-    ) -> impl DoubleEndedIterator<Item = (u64, &'a R)> + use<'a, R> {
+    ) -> impl DoubleEndedIterator<Item = (&'a R::Key, &'a R)> + use<'a, R> {
         let (first, last) = range.into_inner();
-        let table = R::table(self);
+        let end = (lane.clone(), last);
+        let table = R::table(self).near(&end);
         // One search finds the last of them, which is most often the only one.
-        let latest = table.range(..=(lane.clone(), last)).next_back();
+        let latest = table.range(..=end).next_back();
         let latest = latest.filter(|((of, _), run)| of == lane && run.last() >= first);
         let earlier = latest.filter(|((_, start), _)| *start > first).map(|(latest, _)| {
             let reaching_in = table.range((lane.clone(), 0)..(lane.clone(), first)).next_back();
             let inside = table.range(&(lane.clone(), first)..latest);
             reaching_in.filter(|(_, run)| run.last() >= first).into_iter().chain(inside)
         });
-        earlier.into_iter().flatten().chain(latest).map(|(key, run)| (key.1, run))
+        earlier.into_iter().flatten().chain(latest)
     }
 
     pub(crate) fn add_run<R: Run>(&mut self, lane: &R::Lane, first: u64, run: R) {
         let (mut first, mut last) = (first, run.last());
         let with_neighbours = first.saturating_sub(1)..=last.saturating_add(1);
-        let joined: Vec<_> = self.runs_touching::<R>(lane, with_neighbours).map(|(at, run)| (at, run.last())).collect();
-        for (other_first, other_last) in joined {
+        let joined = self.runs_touching::<R>(lane, with_neighbours).map(|((_, at), run)| (*at, run.last()));
+        for (other_first, other_last) in joined.collect::<Vec<_>>() {
             if other_first > first {
                 self.delete::<R>((lane.clone(), other_first));
             }
@@ -72,14 +73,20 @@ impl State {
     }
 
     pub(crate) fn remove_from_runs<R: Run>(&mut self, lane: &R::Lane, range: RangeInclusive<u64>) {
-        let cut: Vec<_> = self.runs_touching::<R>(lane, range.clone()).map(|(at, run)| (at, run.clone())).collect();
-        for (first, run) in cut {
-            self.delete::<R>((lane.clone(), first));
+        let last_in = |state: &Self| {
+            let (key, run) = state.runs_touching::<R>(lane, range.clone()).next_back()?;
+            Some((key.clone(), run.clone()))
+        };
+        while let Some(((stored_lane, first), run)) = last_in(self) {
+            self.delete::<R>((stored_lane, first));
             if first < *range.start() {
                 self.put((lane.clone(), first), run.ending_at(range.start() - 1));
             }
             if run.last() > *range.end() {
                 self.put((lane.clone(), range.end() + 1), run);
+            }
+            if first <= *range.start() {
+                return;
             }
         }
     }

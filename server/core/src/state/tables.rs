@@ -1,4 +1,4 @@
-//! One ordered map for each kind of record, and the encoding of their keys and values.
+//! One ordered map for each kind of record.
 
 use std::{
     collections::{BTreeMap, btree_map},
@@ -6,16 +6,19 @@ use std::{
     sync::Arc,
 };
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
 use super::{
+    encoding::{decode, encode, encode_onto, encoded_bytes},
     grouped::Edit,
     index::{Indexed, Indexes},
+    lane_map::LaneMap,
     records::*,
     row_lane::RowLane,
+    table::Table,
 };
 use crate::{
-    AuditEntry, DdlId, Name, Position, TableName,
+    AuditEntry, ChangeSet, DdlId, Name, Position, TableName,
     catalog::{Database, Import, Imported, Part, Reference, Version},
     claims::{Object, Queue},
     compaction::{LastChange, Milestone},
@@ -35,10 +38,15 @@ pub enum DamagedRecord {
     Inconsistent(&'static str),
 }
 
-pub(crate) trait Record: Sized + PartialEq {
+pub(crate) trait Keyed {
     type Key: Ord + Clone;
+}
 
-    fn table(tables: &Tables) -> &BTreeMap<Self::Key, Self>;
+pub(crate) trait Record: Indexed + PartialEq + 'static {
+    type Table: Table<Self::Key, Self> + FromIterator<(Self::Key, Self)>;
+
+    fn table(tables: &Tables) -> &Self::Table;
+    fn table_mut(tables: &mut Tables) -> &mut Self::Table;
     fn entry(key: Self::Key, record: Option<Self>) -> Entry;
 }
 
@@ -50,10 +58,10 @@ pub(super) enum Now {
 }
 
 macro_rules! tables {
-    ($($tag:literal $table:ident: $key:ty => $record:ident,)*) => {
+    ($($tag:literal $table:ident: $map:ident<$key:ty, $record:ident>,)*) => {
         #[derive(Debug, Clone, Default, PartialEq)]
         pub struct Tables {
-            $(pub(crate) $table: BTreeMap<$key, $record>,)*
+            $(pub(crate) $table: $map<$key, $record>,)*
         }
 
         /// A key of any table, with its record or without one.
@@ -63,11 +71,19 @@ macro_rules! tables {
             $($record($key, Option<$record>),)*
         }
 
-        $(impl Record for $record {
+        $(impl Keyed for $record {
             type Key = $key;
+        }
 
-            fn table(tables: &Tables) -> &BTreeMap<$key, Self> {
+        impl Record for $record {
+            type Table = $map<$key, Self>;
+
+            fn table(tables: &Tables) -> &$map<$key, Self> {
                 &tables.$table
+            }
+
+            fn table_mut(tables: &mut Tables) -> &mut $map<$key, Self> {
+                &mut tables.$table
             }
 
             fn entry(key: $key, record: Option<Self>) -> Entry {
@@ -76,10 +92,25 @@ macro_rules! tables {
         })*
 
         impl Tables {
+            /// Takes the records of each kind under the first byte of their keys, and adds their size to `bytes`.
+            pub(super) fn load(
+                mut kinds: BTreeMap<u8, ChangeSet>,
+                indexes: &mut Indexes,
+                bytes: &mut u64,
+            ) -> Result<Self, DamagedRecord> {
+                let tables = Self {
+                    $($table: load::<$record>(&kinds.remove(&$tag).unwrap_or_default(), indexes, bytes)
+                        .ok_or(DamagedRecord::Undecodable(stringify!($record)))?,)*
+                };
+                if kinds.is_empty() { Ok(tables) } else { Err(DamagedRecord::UnknownKind) }
+            }
+
             /// Stores an entry, and returns the one that it replaced, unless they are equal.
             pub(super) fn swap(&mut self, entry: Entry, indexes: &mut Indexes) -> Option<Entry> {
                 match entry {
-                    $(Entry::$record(key, record) => swap(&mut self.$table, key, record, indexes),)*
+                    $(Entry::$record(key, record) => {
+                        swap::<$record>(self, key, record, indexes).map(|(key, old)| Entry::$record(key, old))
+                    })*
                 }
             }
 
@@ -105,7 +136,7 @@ macro_rules! tables {
 
             /// Every key, as an entry that deletes it.
             pub(super) fn deletions(&self) -> impl Iterator<Item = Entry> {
-                std::iter::empty()$(.chain(self.$table.keys().map(|key| Entry::$record(key.clone(), None))))*
+                std::iter::empty()$(.chain(self.$table.records().map(|(key, _)| Entry::$record(key.clone(), None))))*
             }
 
             /// By kind, and then by key. `after` is empty, or a key that this gave.
@@ -114,7 +145,7 @@ macro_rules! tables {
                 let mut kinds: Vec<Box<dyn Iterator<Item = _>>> = Vec::new();
                 $(if $tag >= kind {
                     let start = if $tag == kind { decode::<$key>(key).map_or(Unbounded, Excluded) } else { Unbounded };
-                    let records = self.$table.range((start, Unbounded));
+                    let records = self.$table.beginning_at(start);
                     kinds.push(Box::new(records.map(|(key, record)| (encode(&($tag, key)), encode(record)))));
                 })*
                 kinds.into_iter().flatten()
@@ -150,74 +181,84 @@ macro_rules! tables {
 }
 
 tables! {
-    1u8 headers: () => Header,
-    2u8 producers: Name => Producer,
-    3u8 tiers: Name => Tier,
-    4u8 consumers: (Name, Name) => Consumer,
-    5u8 ddls: DdlId => Ddl,
-    6u8 alters: Position => Alter,
-    7u8 rollbacks: (Position, Position) => Rollback,
-    8u8 deferred_crashes: (Position, Name) => DeferredCrash,
-    9u8 ddl_progress: (Name, DdlId) => DdlProgress,
-    10u8 cursors: (Name, Queue) => Cursor,
-    11u8 tier_alters: (Position, Name) => TierAlter,
-    12u8 pending_rows: (RowLane, u64) => PendingRows,
-    13u8 highest_marks: RowLane => HighestMark,
-    14u8 pending_files: (Arc<FileLane>, u64) => PendingFile,
-    15u8 applied_files: (Arc<FileLane>, u64) => AppliedFiles,
-    16u8 versions: (TableName, Position) => Version,
-    17u8 parts: u64 => Part,
-    18u8 databases: (Name, Position) => Database,
-    19u8 references: (TableName, TableName) => Reference,
-    20u8 imports: (Position, Imported) => Import,
-    21u8 granted_requests: Name => GrantedRequest,
-    22u8 rulings: (Name, DdlId) => Ruling,
-    23u8 audit_log: u64 => AuditEntry,
-    24u8 milestones: Position => Milestone,
-    25u8 last_changes: Object => LastChange,
-    26u8 held_locks: u64 => LockClaim,
+    1u8 headers: BTreeMap<(), Header>,
+    2u8 producers: BTreeMap<Name, Producer>,
+    3u8 tiers: BTreeMap<Name, Tier>,
+    4u8 consumers: BTreeMap<(Name, Name), Consumer>,
+    5u8 ddls: BTreeMap<DdlId, Ddl>,
+    6u8 alters: BTreeMap<Position, Alter>,
+    7u8 rollbacks: BTreeMap<(Position, Position), Rollback>,
+    8u8 deferred_crashes: BTreeMap<(Position, Name), DeferredCrash>,
+    9u8 ddl_progress: BTreeMap<(Name, DdlId), DdlProgress>,
+    10u8 cursors: BTreeMap<(Name, Queue), Cursor>,
+    11u8 tier_alters: BTreeMap<(Position, Name), TierAlter>,
+    12u8 pending_rows: LaneMap<(RowLane, u64), PendingRows>,
+    13u8 highest_marks: LaneMap<RowLane, HighestMark>,
+    14u8 pending_files: BTreeMap<(Arc<FileLane>, u64), PendingFile>,
+    15u8 applied_files: BTreeMap<(Arc<FileLane>, u64), AppliedFiles>,
+    16u8 versions: BTreeMap<(TableName, Position), Version>,
+    17u8 parts: BTreeMap<u64, Part>,
+    18u8 databases: BTreeMap<(Name, Position), Database>,
+    19u8 references: BTreeMap<(TableName, TableName), Reference>,
+    20u8 imports: BTreeMap<(Position, Imported), Import>,
+    21u8 granted_requests: BTreeMap<Name, GrantedRequest>,
+    22u8 rulings: BTreeMap<(Name, DdlId), Ruling>,
+    23u8 audit_log: BTreeMap<u64, AuditEntry>,
+    24u8 milestones: BTreeMap<Position, Milestone>,
+    25u8 last_changes: BTreeMap<Object, LastChange>,
+    26u8 held_locks: BTreeMap<u64, LockClaim>,
 }
 
-fn swap<R: Indexed>(
-    table: &mut BTreeMap<R::Key, R>,
+/// Returns the key with the record that it had, unless that is equal.
+pub(super) fn swap<R: Record>(
+    tables: &mut Tables,
     key: R::Key,
     record: Option<R>,
     indexes: &mut Indexes,
-) -> Option<Entry> {
-    let old = match (table.entry(key.clone()), record) {
-        (btree_map::Entry::Vacant(_), None) => return None,
-        (btree_map::Entry::Occupied(old), Some(new)) if *old.get() == new => return None,
+) -> Option<(R::Key, Option<R>)> {
+    // The stored key shares its names with the indexes, and so is the quickest to compare with theirs.
+    R::table_mut(tables).edit(key, |place| match (place, record) {
+        (btree_map::Entry::Vacant(_), None) => None,
+        (btree_map::Entry::Occupied(old), Some(new)) if *old.get() == new => None,
         (btree_map::Entry::Vacant(place), Some(new)) => {
-            place.insert(new).index(&key, Edit::Add, indexes);
-            None
+            let key = place.key().clone();
+            place.insert(new.shared(indexes)).index(&key, Edit::Add, indexes);
+            Some((key, None))
         }
         (btree_map::Entry::Occupied(mut old), Some(new)) => {
-            old.get().index(&key, Edit::Remove, indexes);
-            new.index(&key, Edit::Add, indexes);
-            Some(old.insert(new))
+            let new = new.shared(indexes);
+            old.get().index(old.key(), Edit::Remove, indexes);
+            new.index(old.key(), Edit::Add, indexes);
+            Some((old.key().clone(), Some(old.insert(new))))
         }
         (btree_map::Entry::Occupied(old), None) => {
-            old.get().index(&key, Edit::Remove, indexes);
-            Some(old.remove())
+            let (key, old) = old.remove_entry();
+            old.index(&key, Edit::Remove, indexes);
+            Some((key, Some(old)))
         }
-    };
-    Some(R::entry(key, old))
+    })
 }
 
-fn encode(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    encode_onto(value, &mut bytes);
-    bytes
-}
-
-fn encode_onto(value: &impl Serialize, bytes: &mut Vec<u8>) {
-    postcard::to_io(value, bytes).expect("records hold only types that postcard can encode");
-}
-
-fn encoded_bytes(value: &impl Serialize) -> usize {
-    postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default()).expect("it was encoded before")
-}
-
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
-    postcard::take_from_bytes(bytes).ok().and_then(|(value, rest)| rest.is_empty().then_some(value))
+/// Sorted first, records go into full nodes and to the ends of most indexes, however many they are.
+fn load<R>(records: &ChangeSet, indexes: &mut Indexes, bytes: &mut u64) -> Option<R::Table>
+where
+    R: Record<Key: DeserializeOwned> + DeserializeOwned,
+{
+    // Lists that grew would leave as much memory behind as they take.
+    let mut keyed = Vec::with_capacity(records.iter().count());
+    for record in records.iter() {
+        keyed.push((decode::<R::Key>(&record.key[1..])?, record));
+    }
+    keyed.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
+    if keyed.windows(2).any(|pair| pair[0].0 == pair[1].0) {
+        return None;
+    }
+    let mut decoded = Vec::with_capacity(keyed.len());
+    for (key, stored) in keyed {
+        let record = decode::<R>(stored.value?)?.shared(indexes);
+        record.index(&key, Edit::Add, indexes);
+        *bytes += (stored.key.len() + stored.value?.len()) as u64;
+        decoded.push((key, record));
+    }
+    Some(decoded.into_iter().collect())
 }

@@ -78,6 +78,14 @@ fn the_current_format_matches_its_frozen_fixture() {
 }
 
 #[test]
+fn a_key_that_comes_twice_is_refused() {
+    let player = Player::after(CALLS.lines());
+    for record in &player.records {
+        assert!(matches!(Feed::load(player.records.iter().chain([record])), Err(DamagedRecord::Undecodable(_))));
+    }
+}
+
+#[test]
 fn damaged_records_are_refused() {
     let mut player = Player::default();
     player.call("feed mysql");

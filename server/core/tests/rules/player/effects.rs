@@ -21,7 +21,7 @@ pub fn signals(signals: &[Signal]) -> String {
             Topic::StableWatermark | Topic::SeenThrough { .. } => format!(" {level}"),
             Topic::Alter { start } | Topic::TierAlter { start, .. } => format!(" {start}"),
             Topic::Ddl { id, .. } => format!(" {}", id.position),
-            Topic::Table { table, .. } => format!(" {table}"),
+            Topic::Table(table) => format!(" {}", table.names().1),
             Topic::Repair | Topic::Epoch { .. } => String::new(),
         };
         variant(topic) + &place
