@@ -19,7 +19,7 @@ use ddlgate_core::{
     Outcome, Page, Paging, validate,
 };
 use tokio::{
-    sync::{Mutex, Semaphore, SemaphorePermit, watch},
+    sync::{Mutex, MutexGuard, Semaphore, SemaphorePermit, watch},
     task::block_in_place,
     time::{Instant, sleep_until},
 };
@@ -32,6 +32,7 @@ use self::{backup::Followers, keys::in_feed};
 use crate::{
     admission::Admission,
     commit::{Abandoned, CommitLog, Ticket},
+    connection_task,
     locks::Locks,
     monitor::{self, Monitor},
     store::Records,
@@ -102,14 +103,25 @@ struct LiveFeed {
     feed: Feed,
     last_change: Ticket,
     backups: Followers,
+    /// By the running command.
+    has_woken: bool,
 }
 
 impl Slot {
     fn new(name: Name, feed: Feed, created: Ticket, admission: &Admission) -> Arc<Self> {
-        let live = Mutex::new(LiveFeed { feed, last_change: created, backups: Followers::default() });
+        let live = Mutex::new(LiveFeed { feed, last_change: created, backups: Followers::default(), has_woken: false });
         let (waiters, watchers, monitor, locks) = Default::default();
         let calls = Semaphore::new(admission.calls_per_feed);
         Arc::new(Self { name, live, calls, waiters, watchers, monitor, locks })
+    }
+
+    /// A command that may take long must not hold up the other calls of its connection.
+    async fn lock_for(&self, command: &impl Command) -> MutexGuard<'_, LiveFeed> {
+        let live = self.live.lock().await;
+        if !live.feed.is_brief(command) {
+            connection_task::leave().await;
+        }
+        live
     }
 
     fn admit(&self) -> Result<SemaphorePermit<'_>, Refusal> {
@@ -202,7 +214,7 @@ impl Coordinator {
             }
         };
         let command = CreateFeed { settings: settings.clone(), incarnation };
-        self.on_slot(&slot, |live| self.run(&slot, live, &command)).await
+        self.settle(slot.lock_for(&command).await, |live| self.run(&slot, live, &command)).await
     }
 
     pub async fn list_feeds(&self, paging: &Paging, is_shown: impl Fn(&str) -> bool) -> Result<Page<Name>, Refusal> {
@@ -214,7 +226,7 @@ impl Coordinator {
         };
         let mut items = Vec::new();
         for slot in page.items {
-            if !self.on_slot(&slot, |live| Ok(live.feed.is_deleted())).await? {
+            if !self.settle(slot.live.lock().await, |live| Ok(live.feed.is_deleted())).await? {
                 items.push(slot.name.clone());
             }
         }
@@ -223,31 +235,32 @@ impl Coordinator {
     }
 
     pub async fn list_audit_entries(&self, feed: &str, paging: &Paging) -> Result<Page<(u64, AuditEntry)>, Refusal> {
-        self.on_slot(&*self.slot(feed)?, |live| Ok(live.feed.list_audit_entries(paging)?)).await
+        self.settle(self.slot(feed)?.live.lock().await, |live| Ok(live.feed.list_audit_entries(paging)?)).await
     }
 
     pub async fn read<T>(&self, feed: &str, query: impl FnOnce(&Feed) -> Result<T, Error>) -> Result<T, Refusal> {
         let slot = self.slot(feed)?;
         let _place = slot.admit()?;
-        self.on_feed(&slot, |live| Ok(query(&live.feed)?)).await
+        self.on_feed(&slot, slot.live.lock().await, |live| Ok(query(&live.feed)?)).await
     }
 
     /// The same for what is no new call, and so is never shed.
     pub async fn look<T>(&self, feed: &str, query: impl FnOnce(&Feed) -> Result<T, Error>) -> Result<T, Refusal> {
-        self.on_feed(&*self.slot(feed)?, |live| Ok(query(&live.feed)?)).await
+        let slot = self.slot(feed)?;
+        self.on_feed(&slot, slot.live.lock().await, |live| Ok(query(&live.feed)?)).await
     }
 
     pub async fn execute<C: Command>(&self, feed: &str, command: &C) -> Result<C::Reply, Refusal> {
         self.ensure_running()?;
         let slot = self.slot(feed)?;
         let _place = slot.admit()?;
-        self.on_feed(&slot, |live| self.run(&slot, live, command)).await
+        self.on_feed(&slot, slot.lock_for(command).await, |live| self.run(&slot, live, command)).await
     }
 
     /// Runs the check again after each change that may end its wait, since hearing SAFE takes ownership.
-    pub async fn check_keys(&self, feed: &str, mut check: CheckKeys, wait: Duration) -> Result<Checked, Refusal> {
+    pub async fn check_keys(&self, feed: &str, check: &mut CheckKeys, wait: Duration) -> Result<Checked, Refusal> {
         if wait.is_zero() {
-            return self.execute(feed, &check).await;
+            return self.execute(feed, check).await;
         }
         self.ensure_running()?;
         let slot = self.slot(feed)?;
@@ -257,12 +270,12 @@ impl Coordinator {
             check.will_wait = Instant::now() < deadline;
             let run_and_enlist = |live: &mut LiveFeed| {
                 let before = live.last_change;
-                let mut checked = self.run(&slot, live, &check)?;
+                let mut checked = self.run(&slot, live, check)?;
                 // Still under the feed's lock, so that no change can slip in between.
                 let awaited = std::mem::take(&mut checked.awaited);
                 Ok((checked, (!awaited.is_empty()).then(|| slot.waiters.add(awaited)), live.last_change != before))
             };
-            let (checked, waiter, wrote) = self.on_feed(&slot, run_and_enlist).await?;
+            let (checked, waiter, wrote) = self.on_feed(&slot, slot.lock_for(check).await, run_and_enlist).await?;
             drop(place.take());
             let Some(waiter) = waiter else { return Ok(checked) };
             waiting_room = waiting_room.or_else(|| self.admission.begin_waiting());
@@ -270,7 +283,7 @@ impl Coordinator {
                 // What it reported may be what the others wait for, so that stands, and then it cannot be refused.
                 return if wrote { Ok(checked) } else { Err(Refusal::Overloaded("--max-waits calls are waiting")) };
             }
-            let _present = self.agent_of(&check).map(|agent| slot.monitor.attendance.begin_waiting(agent));
+            let _present = self.agent_of(check).map(|agent| slot.monitor.attendance.begin_waiting(agent));
             tokio::select! {
                 () = waiter.woken() => {}
                 () = sleep_until(deadline) => {}
@@ -283,32 +296,36 @@ impl Coordinator {
     async fn on_feed<T>(
         &self,
         slot: &Slot,
+        live: MutexGuard<'_, LiveFeed>,
         act: impl FnOnce(&mut LiveFeed) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
         let unless_deleted = |live: &mut LiveFeed| match live.feed.is_deleted() {
             true => Err(Error::FeedNotFound(slot.name.clone()).into()),
             false => act(live),
         };
-        self.on_slot(slot, unless_deleted).await
+        self.settle(live, unless_deleted).await
     }
 
     /// A refusal waits for the disk too: it may rest on a change that a crash would take back.
-    async fn on_slot<T>(
+    async fn settle<T>(
         &self,
-        slot: &Slot,
+        mut live: MutexGuard<'_, LiveFeed>,
         act: impl FnOnce(&mut LiveFeed) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        let mut live = slot.live.lock().await;
         let before = live.last_change;
-        let (result, seen) = (act(&mut live), live.last_change);
+        let (result, seen, has_woken) = (act(&mut live), live.last_change, std::mem::take(&mut live.has_woken));
         drop(live);
         // A write confirms the leader by itself.
         self.log.sync(if seen == before { self.confirming(seen) } else { seen }).await?;
+        if has_woken {
+            // The waiters' work stands still until they hear, and this caller's does not.
+            tokio::task::yield_now().await;
+        }
         result
     }
 
     /// Has no await, so a caller that hangs up cannot come between the decision and the queue. It runs within
-    /// [`Self::on_slot`], which asks for the sync.
+    /// [`Self::settle`], which asks for the sync.
     fn run<C: Command>(&self, slot: &Slot, live: &mut LiveFeed, command: &C) -> Result<C::Reply, Refusal> {
         if self.log.is_full_for(live.last_change) {
             return Err(Refusal::Overloaded("the disk is behind"));
@@ -327,7 +344,7 @@ impl Coordinator {
             self.stored_bytes.fetch_add(live.feed.stored_bytes().wrapping_sub(bytes_before), Relaxed);
             live.backups.tell(&outcome.changes);
             live.last_change = self.log.append_lazily(in_feed(&slot.name, &outcome.changes), live.last_change);
-            slot.waiters.wake(&outcome.signals);
+            live.has_woken = slot.waiters.wake(&outcome.signals);
             slot.watchers.tell(&outcome.reach);
         }
         if let Some(agent) = self.agent_of(command) {

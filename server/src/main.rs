@@ -6,6 +6,7 @@ mod clock;
 mod cluster;
 mod commit;
 mod config;
+mod connection_task;
 mod coordinator;
 mod grpc;
 mod host;

@@ -38,8 +38,10 @@ impl Waiters {
         Waiter { waiters: self, id, woken }
     }
 
-    pub fn wake(&self, signals: &[Signal]) {
+    /// Returns whether it woke any.
+    pub fn wake(&self, signals: &[Signal]) -> bool {
         let mut registry = self.registry();
+        let before = registry.by_id.len();
         for signal in signals {
             while let Some(&(level, id)) = registry.by_topic.get(&signal.topic).and_then(BTreeSet::first)
                 && level <= signal.level
@@ -49,6 +51,7 @@ impl Waiters {
                 let _ = wake.send(());
             }
         }
+        registry.by_id.len() < before
     }
 
     fn registry(&self) -> MutexGuard<'_, Registry> {
@@ -99,9 +102,9 @@ mod tests {
         let mut far = waiters.add(vec![watermark(11)]);
         let mut elsewhere = waiters.add(vec![alter]);
 
-        waiters.wake(&[watermark(9)]);
+        assert!(!waiters.wake(&[watermark(9)]));
         assert!(near.woken.try_recv().is_err());
-        waiters.wake(&[watermark(10)]);
+        assert!(waiters.wake(&[watermark(10)]));
         assert!(near.woken.try_recv().is_ok());
         assert!(far.woken.try_recv().is_err());
         assert!(elsewhere.woken.try_recv().is_err());

@@ -24,7 +24,6 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
-use tonic::transport::server::Connected;
 
 use super::{Access, subject::subject_of, tls::Tls};
 use crate::admission::Reader;
@@ -114,14 +113,6 @@ async fn until_distrusted(mut tls: watch::Receiver<Tls>, chain: Vec<CertificateD
 impl Connection {
     fn ensure_not_evicted(&self, cx: &Context) -> io::Result<()> {
         if self.peer.reader.is_evicted(cx) { Err(io::ErrorKind::ConnectionAborted.into()) } else { Ok(()) }
-    }
-}
-
-impl Connected for Connection {
-    type ConnectInfo = Peer;
-
-    fn connect_info(&self) -> Peer {
-        self.peer.clone()
     }
 }
 

@@ -28,7 +28,7 @@ use tokio::{
 
 pub use self::{
     args::Args,
-    connections::Peer,
+    connections::{Connection, Peer},
     layer::{AccessLayer, until},
     tokens::NewToken,
 };

@@ -22,6 +22,7 @@ use tokio::{
 use self::queue::Queue;
 pub use self::queue::Ticket;
 use crate::{
+    connection_task,
     metrics::latency_histogram,
     store::{Group, Store, stop_for},
 };
@@ -32,6 +33,8 @@ const QUICK_SYNC: Duration = Duration::from_millis(1);
 const WRITES_PER_YIELD: u32 = 16;
 /// How long such a call can keep the runtime from reading its sockets, if the disk stalls.
 const LONGEST_LOAN: Duration = Duration::from_millis(100);
+/// A sync takes as much CPU as a large call. With so many calls still to run, the thread has work while a later one lasts.
+const BACKLOG_TO_GATHER: usize = 8;
 
 pub struct CommitLog {
     waiting: Mutex<Waiting>,
@@ -63,6 +66,8 @@ struct Waiting {
     store: Option<Store>,
     /// How many groups in a row were one small change set, were synced quickly, and saw nothing come meanwhile.
     quiet_writes: u32,
+    /// Whether anyone has asked for something that is still queued.
+    is_due: bool,
     /// Waking the writer is a system call, which is spared while it is busy.
     is_writer_idle: bool,
     is_closed: bool,
@@ -100,7 +105,7 @@ impl CommitLog {
     /// From here on the changes will be stored, whether or not anyone waits for them, and not before `after`.
     pub fn append(&self, changes: ChangeSet, after: Ticket) -> Ticket {
         let ticket = self.append_lazily(changes, after);
-        self.wake_taker();
+        self.ask_for(ticket);
         ticket
     }
 
@@ -114,12 +119,12 @@ impl CommitLog {
         if self.durable.borrow().through.covers(ticket) {
             return Ok(());
         }
-        let for_the_rest = WakeTakerOnDrop(self);
-        if self.waiting().quiet_writes % WRITES_PER_YIELD == 1 {
+        let asking = AskOnDrop(self, ticket);
+        if self.waiting().lets_others_join() {
             tokio::task::yield_now().await;
         }
         self.write_if_alone();
-        drop(for_the_rest);
+        drop(asking);
         self.until_durable(ticket).await
     }
 
@@ -130,9 +135,11 @@ impl CommitLog {
         }
     }
 
-    fn wake_taker(&self) {
+    /// Also wakes the taker for what others asked for while the store was lent.
+    fn ask_for(&self, ticket: Ticket) {
         let mut waiting = self.waiting();
-        if (waiting.queue.is_empty() && !waiting.is_closed) || !std::mem::take(&mut waiting.is_writer_idle) {
+        waiting.is_due |= !waiting.queue.has_given(ticket);
+        if !(waiting.is_due || waiting.is_closed) || !std::mem::take(&mut waiting.is_writer_idle) {
             return;
         }
         drop(waiting);
@@ -164,7 +171,7 @@ impl CommitLog {
                 let mut waiting = self.waiting();
                 waiting.is_writer_idle = waiting.queue.is_empty();
                 if !waiting.is_writer_idle {
-                    return waiting.queue.take();
+                    return waiting.take();
                 }
             }
             has_work.notified().await;
@@ -186,7 +193,7 @@ impl CommitLog {
     fn write_until_closed(&self, runtime: &Handle) {
         let Taker::Disk(has_work) = &self.taker else { unreachable!("the leader takes the groups for a cluster") };
         let is_idle = |waiting: &mut Waiting| {
-            waiting.is_writer_idle = waiting.store.is_none() || (waiting.queue.is_empty() && !waiting.is_closed);
+            waiting.is_writer_idle = waiting.store.is_none() || !(waiting.is_due || waiting.is_closed);
             waiting.is_writer_idle
         };
         loop {
@@ -197,6 +204,7 @@ impl CommitLog {
                     // Any task wakes another of the runtime's threads, which then takes over the sockets.
                     runtime.spawn(async {});
                 }
+                waiting.is_due = !waiting.queue.is_empty();
                 continue;
             }
             let is_drained = waiting.queue.is_empty();
@@ -210,7 +218,7 @@ impl CommitLog {
 
     fn write_next(&self, mut waiting: MutexGuard<'_, Waiting>) {
         let mut store = waiting.store.take().expect("no other group is being written");
-        let (was_alone, (group, ticket)) = (waiting.queue.holds_one_small_set(), waiting.queue.take());
+        let (was_alone, (group, ticket)) = (waiting.queue.holds_one_small_set(), waiting.take());
         drop(waiting);
         let began = Instant::now();
         store.write(group).unwrap_or_else(|error| stop_for(&error));
@@ -225,12 +233,25 @@ impl CommitLog {
     }
 }
 
-/// A caller may hang up at any await.
-struct WakeTakerOnDrop<'a>(&'a CommitLog);
+impl Waiting {
+    fn lets_others_join(&self) -> bool {
+        let gathers = connection_task::backlog() >= BACKLOG_TO_GATHER && self.queue.ends_with_a_large_set();
+        gathers || self.quiet_writes % WRITES_PER_YIELD == 1
+    }
 
-impl Drop for WakeTakerOnDrop<'_> {
+    fn take(&mut self) -> (Group, Ticket) {
+        let taken = self.queue.take();
+        self.is_due = !self.queue.is_empty();
+        taken
+    }
+}
+
+/// A caller may hang up at any await.
+struct AskOnDrop<'a>(&'a CommitLog, Ticket);
+
+impl Drop for AskOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.wake_taker();
+        self.0.ask_for(self.1);
     }
 }
 
@@ -238,7 +259,7 @@ impl Writer {
     /// Writes what is queued, and closes the store.
     pub fn finish(self) {
         self.log.waiting().is_closed = true;
-        self.log.wake_taker();
+        self.log.ask_for(Ticket::default());
         self.thread.join().expect("a panic ends the process");
     }
 }

@@ -54,6 +54,14 @@ impl Queue {
         self.quick.is_empty() && self.slow.is_empty()
     }
 
+    pub fn has_given(&self, ticket: Ticket) -> bool {
+        self.taken.covers(ticket)
+    }
+
+    pub fn ends_with_a_large_set(&self) -> bool {
+        self.quick.back().is_some_and(|changes| changes.as_bytes().len() > SMALL_BYTES / 4)
+    }
+
     pub fn holds_one_small_set(&self) -> bool {
         self.quick.len() == 1 && self.slow.is_empty() && self.bytes <= SMALL_BYTES
     }

@@ -77,7 +77,7 @@ impl Backup {
                     self.phase.read_on(live, has_room_after);
                     Ok(())
                 };
-                self.coordinator.on_slot(slot, read).await?;
+                self.coordinator.settle(slot.live.lock().await, read).await?;
                 tokio::task::yield_now().await;
             }
             if writer.piece_bytes() >= PIECE_BYTES {

@@ -1,27 +1,64 @@
-use std::time::Duration;
+//! `ConsumerService`. It is not the generated one, since its keys have a codec of their own.
+
+use std::{
+    convert::Infallible,
+    task::{Context, Poll},
+    time::Duration,
+};
 
 use ddlgate_core::{
-    Blocker, CheckKeys, ConsumerId, Decision, Epoch, Error, JoinConsumer, MarkApplied, Position, ReportSource, Servers,
-    Verdict, limits,
+    CheckKeys, ConsumerId, Epoch, Error, JoinConsumer, MarkApplied, Position, ReportSource, Servers, Verdict, limits,
 };
-use ddlgate_proto::v1::{self as wire, consumer_service_server::ConsumerService};
-use tonic::{Request, Response};
+use ddlgate_proto::v1::{self as wire, consumer_service_server::SERVICE_NAME};
+use futures_util::future::{BoxFuture, FutureExt};
+use prost::Message;
+use tonic::{Response, Status, body::Body, server::NamedService};
+use tower::Service;
 
 use super::{
     Api, Reply,
-    convert::{key_out, keys_in, now, rows_out, statement_out},
+    convert::now,
     errors::refuse,
+    rows_codec::{WithKeys, encode_checked},
+    unary::unary,
 };
 use crate::metrics::MayHaveWaited;
+
+#[derive(Clone)]
+pub struct ConsumerServer(pub(super) Api);
+
+impl NamedService for ConsumerServer {
+    const NAME: &str = SERVICE_NAME;
+}
+
+impl Service<http::Request<Body>> for ConsumerServer {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let api = self.0.clone();
+        match request.uri().path().strip_prefix("/ddlgate.v1.ConsumerService/") {
+            Some("CheckKeys") => unary(api, request, WithKeys::decode, Api::check_keys),
+            Some("MarkApplied") => unary(api, request, WithKeys::decode, Api::mark_applied),
+            Some("JoinConsumer") => unary(api, request, |bytes| Message::decode(bytes), Api::join_consumer),
+            Some("ReportSource") => unary(api, request, |bytes| Message::decode(bytes), Api::report_source),
+            _ => async { Ok(Status::unimplemented("").into_http()) }.boxed(),
+        }
+    }
+}
 
 fn consumer_id(tier: String, name: String, epoch: u64) -> ConsumerId {
     ConsumerId { tier: tier.into(), name: name.into(), epoch: Epoch(epoch) }
 }
 
-#[tonic::async_trait]
-impl ConsumerService for Api {
-    async fn join_consumer(&self, request: Request<wire::JoinConsumerRequest>) -> Reply<wire::JoinConsumerResponse> {
-        let wire::JoinConsumerRequest { feed, tier, consumer } = request.into_inner();
+impl Api {
+    async fn join_consumer(self, request: wire::JoinConsumerRequest) -> Reply<Vec<u8>> {
+        let wire::JoinConsumerRequest { feed, tier, consumer } = request;
         let command = JoinConsumer { tier: tier.into(), consumer: consumer.into(), now: now() };
         let joined = self.0.execute(&feed, &command).await?;
         tracing::info!(?feed, tier = ?command.tier, consumer = ?command.consumer, "consumer joined");
@@ -30,58 +67,52 @@ impl ConsumerService for Api {
             seen_through: joined.seen_through.0,
             incarnation: joined.incarnation.into(),
         };
-        Ok(response.into())
+        Ok(response.encode_to_vec().into())
     }
 
-    async fn check_keys(&self, request: Request<wire::CheckKeysRequest>) -> Reply<wire::CheckKeysResponse> {
-        let request = request.into_inner();
+    async fn check_keys(self, mut with_keys: WithKeys<wire::CheckKeysRequest>) -> Reply<Vec<u8>> {
+        let (keys, request) = (with_keys.take_keys(), with_keys.request);
         let wait = wait_in(request.wait.unwrap_or_default()).map_err(refuse)?;
-        let command = CheckKeys {
+        let mut command = CheckKeys {
             consumer: consumer_id(request.tier, request.consumer, request.epoch),
-            keys: keys_in(&request.keys).map_err(refuse)?,
+            keys: keys.map_err(refuse)?,
             seen_through: Position(request.seen_through),
             source_position: request.source_position.into(),
             dry_run: request.dry_run,
             ..CheckKeys::default()
         };
-        let tier = command.consumer.tier.clone();
-        let checked = self.0.check_keys(&request.feed, command, wait).await?;
+        let checked = self.0.check_keys(&request.feed, &mut command, wait).await?;
         let stale = checked.decisions.iter().filter(|decision| decision.verdict == Verdict::Stale).count();
         if stale > 0
             && !request.dry_run
             && let Some(monitor) = self.0.monitor(&request.feed)
         {
-            monitor.attendance.count_stale_verdicts(&tier, stale);
+            monitor.attendance.count_stale_verdicts(&command.consumer.tier, stale);
         }
-        let decisions = (request.keys.into_iter().zip(checked.decisions).enumerate())
-            .map(|(n, (key, decision))| decision_out(key, decision, n < limits::EXPLAINED_DECISIONS))
-            .collect();
-        let mut response =
-            Response::new(wire::CheckKeysResponse { decisions, stable_watermark: checked.stable_watermark.0 });
+        let mut response = Response::new(encode_checked(&command.keys, &checked.decisions, checked.stable_watermark));
         if !wait.is_zero() {
             response.extensions_mut().insert(MayHaveWaited);
         }
         Ok(response)
     }
 
-    async fn mark_applied(&self, request: Request<wire::MarkAppliedRequest>) -> Reply<wire::MarkAppliedResponse> {
-        let request = request.into_inner();
+    async fn mark_applied(self, mut with_keys: WithKeys<wire::MarkAppliedRequest>) -> Reply<Vec<u8>> {
+        let (keys, request) = (with_keys.take_keys(), with_keys.request);
         let command = MarkApplied {
             consumer: consumer_id(request.tier, request.consumer, request.epoch),
-            keys: keys_in(&request.keys).map_err(refuse)?,
+            keys: keys.map_err(refuse)?,
         };
         let checkpoint = self.0.execute(&request.feed, &command).await?;
-        Ok(wire::MarkAppliedResponse { checkpoint: checkpoint.0 }.into())
+        Ok(wire::MarkAppliedResponse { checkpoint: checkpoint.0 }.encode_to_vec().into())
     }
 
-    async fn report_source(&self, request: Request<wire::ReportSourceRequest>) -> Reply<wire::ReportSourceResponse> {
-        let request = request.into_inner();
+    async fn report_source(self, request: wire::ReportSourceRequest) -> Reply<Vec<u8>> {
         let command = ReportSource {
             consumer: consumer_id(request.tier, request.consumer, request.epoch),
             servers: Servers { own: request.server.into(), source: request.source_server.into() },
         };
         self.0.execute(&request.feed, &command).await?;
-        Ok(wire::ReportSourceResponse {}.into())
+        Ok(wire::ReportSourceResponse {}.encode_to_vec().into())
     }
 }
 
@@ -95,55 +126,4 @@ fn wait_in(wait: prost_types::Duration) -> Result<Duration, Error> {
         return Err(Error::LimitExceeded { field, limit, unit: "seconds", advice: "wait in several calls" });
     }
     Ok(wait)
-}
-
-fn decision_out(key: wire::Key, decision: Decision, with_messages: bool) -> wire::Decision {
-    let verdict = match decision.verdict {
-        Verdict::Safe => wire::Verdict::Safe,
-        Verdict::PartlySafe => wire::Verdict::PartlySafe,
-        Verdict::Wait => wire::Verdict::Wait,
-        Verdict::AlreadyApplied => wire::Verdict::AlreadyApplied,
-        Verdict::Stale => wire::Verdict::Stale,
-        Verdict::Skip => wire::Verdict::Skip,
-        Verdict::InDoubt => wire::Verdict::InDoubt,
-        Verdict::UnknownKey => wire::Verdict::UnknownKey,
-    };
-    wire::Decision {
-        key: Some(key),
-        verdict: verdict.into(),
-        blockers: decision.blockers.iter().map(|blocker| blocker_out(blocker, with_messages)).collect(),
-        apply: decision.apply.map(rows_out),
-        clear_through: decision.clear_through.0,
-        statement: decision.statement.as_deref().map(statement_out),
-        finishes_started_alter: decision.finishes_started_alter,
-        schema_version: decision.schema_version.0,
-    }
-}
-
-/// As the API spells it, without the name of its type.
-pub fn reason_name(blocker: &Blocker) -> &'static str {
-    reason_out(blocker).as_str_name().trim_start_matches("BLOCKER_REASON_")
-}
-
-fn reason_out(blocker: &Blocker) -> wire::BlockerReason {
-    match blocker {
-        Blocker::Watermark { .. } => wire::BlockerReason::Watermark,
-        Blocker::ConsumerBehind { .. } | Blocker::ReplicaBehind { .. } => wire::BlockerReason::ConsumerBehind,
-        Blocker::EarlierDdl { .. } => wire::BlockerReason::EarlierDdl,
-        Blocker::EarlierRows { .. } => wire::BlockerReason::EarlierRows,
-        Blocker::AbortOwed { .. } => wire::BlockerReason::AbortOwed,
-        Blocker::OtherOwner { .. } => wire::BlockerReason::OtherOwner,
-        Blocker::AlterOpen { .. } => wire::BlockerReason::AlterOpen,
-        Blocker::TierHeld(_) => wire::BlockerReason::TierHeld,
-        Blocker::ApprovalNeeded(_) => wire::BlockerReason::ApprovalNeeded,
-    }
-}
-
-fn blocker_out(blocker: &Blocker, with_message: bool) -> wire::Blocker {
-    wire::Blocker {
-        reason: reason_out(blocker).into(),
-        agent: blocker.agent().map(ToString::to_string).unwrap_or_default(),
-        key: blocker.key().map(key_out),
-        message: if with_message { blocker.to_string() } else { String::new() },
-    }
 }

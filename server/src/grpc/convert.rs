@@ -84,12 +84,6 @@ pub fn statement_out(statement: &Statement) -> wire::Statement {
     }
 }
 
-pub fn keys_in(keys: &[wire::Key]) -> Result<Vec<Key>, Error> {
-    validate::key_count(keys.len())?;
-    let no_kind = |n| Error::invalid(format!("keys[{n}]"), "has no kind that this server knows; set one");
-    keys.iter().enumerate().map(|(n, key)| key.kind.as_ref().and_then(key_in).ok_or_else(|| no_kind(n))).collect()
-}
-
 /// A missing one is at position zero, which the core refuses.
 pub fn ddl_id_in(ddl: Option<wire::DdlKey>) -> DdlId {
     let wire::DdlKey { position, ordinal } = ddl.unwrap_or_default();
@@ -98,20 +92,17 @@ pub fn ddl_id_in(ddl: Option<wire::DdlKey>) -> DdlId {
 
 /// A missing table becomes an empty one, which the core refuses by name.
 pub fn key_in(kind: &Kind) -> Option<Key> {
-    let table_in = |table: &Option<wire::TableName>| match table {
-        Some(table) => TableName { database: Name::new(&table.database), name: Name::new(&table.name) },
-        None => TableName::default(),
-    };
+    let named = |table: &Option<wire::TableName>| table_in(table.clone().unwrap_or_default());
     Some(match kind {
         Kind::Ddl(ddl) => Key::Ddl(ddl_id_in(Some(*ddl))),
         Kind::Rows(rows) => Key::Rows(RowsKey {
-            table: table_in(&rows.table),
+            table: named(&rows.table),
             first: Position(rows.first_position),
             last: Position(rows.last_position),
             lane: Name::new(&rows.lane),
         }),
         Kind::File(file) => Key::File(FileKey {
-            table: table_in(&file.table),
+            table: named(&file.table),
             version: Position(file.schema_version),
             lane: Name::new(&file.lane),
             sequence: file.sequence,

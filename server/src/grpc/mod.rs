@@ -4,6 +4,7 @@ mod admin;
 mod cluster;
 mod consumer;
 mod convert;
+mod decisions;
 mod divert;
 mod errors;
 mod lock;
@@ -11,32 +12,40 @@ mod paging;
 mod producer;
 mod query;
 mod repair;
+mod rows_codec;
 mod schemas;
+mod transport;
+mod unary;
 mod watch;
 
-use std::{convert::Infallible, error::Error, sync::Arc, time::Duration};
+use std::{error::Error, sync::Arc, time::Duration};
 
 use ddlgate_core::limits;
 use ddlgate_proto::v1::{
     admin_service_server::{self, AdminServiceServer},
     cluster_service_server::{self, ClusterServiceServer},
-    consumer_service_server::{self, ConsumerServiceServer},
+    consumer_service_server,
     lock_service_server::{self, LockServiceServer},
     peer_service_server::{self, PeerServiceServer},
     producer_service_server::{self, ProducerServiceServer},
     query_service_server::{self, QueryServiceServer},
     repair_service_server::{self, RepairServiceServer},
 };
-use futures_util::{FutureExt, StreamExt, future::Either};
+use futures_util::{FutureExt, future::Either};
 use tokio::{net::TcpListener, sync::Notify};
-use tonic::{service::Routes, transport::Server};
+use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tower::{ServiceBuilder, ServiceExt, limit::GlobalConcurrencyLimitLayer};
 use tower_http::trace::{DefaultOnFailure, TraceLayer};
 use tracing::{Level, Span};
 
-pub use self::consumer::reason_name;
-use self::{cluster::ClusterApi, divert::Divert};
+pub use self::decisions::reason_name;
+use self::{
+    cluster::ClusterApi,
+    consumer::ConsumerServer,
+    divert::Divert,
+    transport::{Transport, is_frequent},
+};
 use crate::{
     access::{Access, AccessLayer},
     cluster::{Node, PeerApi, is_for_the_leader},
@@ -73,7 +82,7 @@ pub fn feed_routes(coordinator: Arc<Coordinator>, node: Option<Arc<Node>>) -> Ro
     Routes::new(ClusterServiceServer::new(ClusterApi(node)))
         .add_service(AdminServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(ProducerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
-        .add_service(ConsumerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
+        .add_service(ConsumerServer(api.clone()))
         .add_service(LockServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(RepairServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(QueryServiceServer::new(api).max_decoding_message_size(limits::REQUEST_BYTES))
@@ -136,19 +145,17 @@ pub async fn serve(
         .layer(GlobalConcurrencyLimitLayer::with_semaphore(host.setup.admission.calls.clone()))
         .layer(Divert::layer(to_the_leader));
 
-    let keepalive = Some(Duration::from_secs(config.keepalive_seconds));
-    let draining = Notify::new();
-    let server = Server::builder()
-        .http2_keepalive_interval(keepalive)
-        .http2_keepalive_timeout(keepalive)
-        // Above the call limit, so that a flood on one connection hears OVERLOADED instead of queuing in silence.
-        .max_concurrent_streams(config.max_calls + config.max_waits + config.max_watches + 1_024)
-        .layer(layers)
-        .add_routes(routes)
+    let routes = routes
         .add_service(health_service)
         .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
-        .serve_with_incoming_shutdown(access.accept(listener).map(Ok::<_, Infallible>), draining.notified());
+        .add_service(reflection().build_v1alpha()?);
+    let transport = Transport {
+        keepalive: Duration::from_secs(config.keepalive_seconds),
+        // Above the call limit, so that a flood on one connection hears OVERLOADED instead of queuing in silence.
+        streams_per_connection: config.max_calls + config.max_waits + config.max_watches + 1_024,
+    };
+    let draining = Notify::new();
+    let server = transport.serve(access.accept(listener), layers.service(routes.prepare()), draining.notified());
 
     let stop_and_drain = async {
         tokio::select! {
@@ -161,14 +168,14 @@ pub async fn serve(
         tokio::time::sleep(GRACE).await;
     };
     tokio::select! {
-        served = server => Ok(served?),
+        () = server => Ok(()),
         () = stop_and_drain => Ok(()),
     }
 }
 
 /// A span is a good part of the cost of the most frequent calls, which log nothing as they succeed.
 fn span_of(method: &str) -> Span {
-    match ["/CheckKeys", "/MarkApplied", "/AdvanceWatermark"].iter().any(|frequent| method.ends_with(frequent)) {
+    match is_frequent(method) {
         // So that the filter which logs each call also names it.
         true => tracing::debug_span!(target: "tower_http", "call", method),
         false => tracing::info_span!("call", method),
