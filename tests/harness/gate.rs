@@ -8,7 +8,7 @@ use std::{
 use ddlgate_client::{AlterState, Client, proto::GetStatusResponse};
 use tempfile::TempDir;
 
-use crate::{MariaDb, Process, free_port, program, until};
+use crate::{MariaDb, Process, free_port, process::launched, program, until};
 
 /// The feed of the agents that a gate starts.
 pub const FEED: &str = "main";
@@ -163,11 +163,7 @@ impl Gate {
 }
 
 fn server_command(launcher: &[String], address: &str, data_dir: &Path) -> Command {
-    let mut command = program("ddlgate-server");
-    if let Some((first, rest)) = launcher.split_first() {
-        let server = std::mem::replace(&mut command, Command::new(first));
-        command.args(rest).arg(server.get_program());
-    }
+    let mut command = launched(launcher, program("ddlgate-server"));
     command.args(["--listen", address, "--data-dir"]).arg(data_dir);
     command
 }

@@ -26,7 +26,7 @@ pub use flavor::Flavor;
 pub use gate::{FEED, Gate, PASSWORD};
 pub use mariadb::MariaDb;
 pub use namespaces::{is_in_own_namespaces, shell};
-pub use process::{Process, free_port, memory_bytes, program, tool};
+pub use process::{Process, free_port, memory_bytes, program, tool, with_fault};
 pub use tail::{Log, Tailed, changes};
 
 /// Only there to end a test that hangs. No test measures time against it.

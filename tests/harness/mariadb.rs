@@ -4,7 +4,7 @@ use mysql_async::{Conn, OptsBuilder, Row, prelude::Queryable};
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
-use crate::{Flavor, PASSWORD, Process, flavor::copy_data, free_port, until};
+use crate::{Flavor, PASSWORD, Process, flavor::copy_data, free_port, process::launched, until};
 
 /// The server only heeds `--user` when it is started as root, which it otherwise refuses.
 const AS_WHOEVER_RUNS_US: &str = "--user=root";
@@ -17,6 +17,8 @@ pub struct MariaDb {
     pub time_zone: String,
     /// Of its next start.
     pub flags: Vec<String>,
+    /// Of its next start: a command that runs the server's, and keeps its process id.
+    pub launcher: Vec<String>,
     process: Option<Process>,
     folder: TempDir,
     pub flavor: Flavor,
@@ -58,6 +60,7 @@ impl MariaDb {
             name,
             port: free_port(),
             time_zone: "UTC".into(),
+            launcher: Vec::new(),
             process: None,
             flavor,
             flags,
@@ -86,7 +89,7 @@ impl MariaDb {
             self.name as u8 - b'A' + 1,
             self.flavor.settings(),
         );
-        let mut server = Command::new(self.flavor.server());
+        let mut server = launched(&self.launcher, Command::new(self.flavor.server()));
         server.args(settings.split(' ')).args(&self.flags).env("TZ", &self.time_zone);
         server.args([
             format!("--datadir={folder}/data"),

@@ -50,6 +50,21 @@ pub fn tool(name: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("{name} is not installed; run tests/run, which installs it"))
 }
 
+/// The program of `command`, run by the launcher if there is one.
+pub(crate) fn launched(launcher: &[String], command: Command) -> Command {
+    let Some((first, rest)) = launcher.split_first() else { return command };
+    let mut launched = Command::new(first);
+    launched.args(rest).arg(command.get_program());
+    launched
+}
+
+/// A launcher under which a system call on a path fails or is slow. The fault is in strace's words.
+pub fn with_fault(path: &Path, call: &str, fault: &str) -> Vec<String> {
+    let (strace, calls, fault) = (tool("strace"), format!("trace={call}"), format!("inject={call}:{fault}"));
+    let quietly = [strace.to_str().unwrap(), "-D", "-f", "--seccomp-bpf", "-qq", "-o", "/dev/null"];
+    quietly.into_iter().chain(["-P", path.to_str().unwrap(), "-e", &calls, "-e", &fault]).map(String::from).collect()
+}
+
 /// Below the range of outgoing connections, so that none takes the port while its server restarts.
 pub fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);

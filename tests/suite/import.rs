@@ -213,6 +213,33 @@ mod mariadb {
         }
     }
 
+    /// InnoDB shows the new name in the child before the log has the statement, and the child is not locked.
+    #[tokio::test]
+    async fn a_child_is_not_imported_while_its_parent_is_being_renamed() {
+        let (mut source, gate) = (MariaDb::install(&[]), Gate::start().await);
+        source.launcher = with_fault("./d/slow.frm".as_ref(), "/^rename", "delay_enter=10s");
+        source.start().await;
+        source.create_agent_users().await;
+        source
+            .run(
+                "CREATE DATABASE d; CREATE TABLE d.old (id INT PRIMARY KEY); CREATE TABLE d.slow (a INT) ENGINE=MEMORY",
+            )
+            .await;
+        source
+            .run("CREATE TABLE d.child (p INT, FOREIGN KEY (p) REFERENCES d.old (id)); CREATE TABLE d.z (z INT)")
+            .await;
+        let rename = source.spawn("RENAME TABLE d.old TO d.new, d.slow TO d.late").await;
+        until("the parent to be renamed", async || source.data_dir().join("d/new.frm").exists()).await;
+
+        let producer = gate.producer(&source, "").await;
+        assert!(rename.await.unwrap());
+        until_known(&gate, "d.new").await;
+        assert_contains(&gate.verified(&source).await, &["4 tables match"]);
+        let beginning = gate.client.status(FEED).await.unwrap().initial_watermark;
+        let first = shapes(&gate, FEED, beginning).await;
+        assert!(first.contains_key("d.new") || !first.contains_key("d.child"), "{first:?}\n{}", producer.log());
+    }
+
     #[tokio::test]
     async fn a_label_that_shows_as_a_question_mark_is_looked_up_or_left_unknown() {
         let (source, gate) = start(Flavor::MariaDb).await;

@@ -48,13 +48,9 @@ async fn a_full_disk_loses_nothing() {
 }
 
 async fn restart_with_fault(gate: &mut Gate, file: &str, call: &str, fault: &str) {
-    let (path, fault) = (gate.data_dir().join(file), format!("inject={call}:{fault}"));
-    let strace =
-        [tool("strace").to_str().unwrap(), "-D", "-f", "--seccomp-bpf", "-qq", "-o", "/dev/null"].map(String::from);
-    let filter = ["-P", path.to_str().unwrap(), "-e", &format!("trace={call}"), "-e", &fault].map(String::from);
     gate.server.ask_to_stop();
     gate.server.exit_status().await;
-    gate.launcher = strace.into_iter().chain(filter).collect();
+    gate.launcher = with_fault(&gate.data_dir().join(file), call, fault);
     gate.restart().await;
 }
 

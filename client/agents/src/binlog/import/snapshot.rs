@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use ddlgate_client::Table;
 use tokio::time::Instant;
 
 use super::{
@@ -24,7 +25,7 @@ use crate::{
         source::{Source, Stream},
     },
     database::for_parser,
-    dictionary::Dictionary,
+    dictionary::{Dictionary, Shown},
     error::Result,
 };
 
@@ -173,23 +174,37 @@ impl Snapshot {
         let after = self.end_of_log().await?.position();
         let mut all_found = Vec::new();
         for name in names {
-            all_found.push(definition::read(&mut self.dictionary, name).await?);
+            let found = definition::read(&mut self.dictionary, name).await?;
+            let parents = match &found {
+                Some(Found::Definition(sql)) => self.touches.parents_in(&name.0, sql),
+                _ => Vec::new(),
+            };
+            all_found.push(found.map(|found| (found, parents)));
+        }
+        let held =
+            self.held_among(all_found.iter().flatten().flat_map(|(_, parents)| parents).cloned().collect()).await?;
+        for found in &mut all_found {
+            found.take_if(|(_, parents)| parents.iter().any(|parent| held.contains(parent)));
         }
         let end = self.end_of_log().await?;
         let locked = all_found.iter().filter(|found| found.is_none()).count();
         for (name, found) in names.iter().zip(all_found) {
-            let reading = found.map(|found| {
-                let parents = if let Found::Definition(sql) = &found {
-                    self.touches.parents_in(&name.0, sql)
-                } else {
-                    Vec::new()
-                };
-                Reading { after, through: end.position(), found, parents }
-            });
+            let reading = found.map(|(found, parents)| Reading { after, through: end.position(), found, parents });
             // Most names have one reading, and a vector that is left to itself makes room for four.
             self.readings.entry(name.clone()).or_insert_with(|| Vec::with_capacity(1)).extend(reading);
         }
         Ok((end, locked))
+    }
+
+    /// A child shows a rename of or in its parent before the log has it, and only the parent is locked until then.
+    async fn held_among(&mut self, parents: BTreeSet<Name>) -> Result<BTreeSet<Name>> {
+        let mut held = BTreeSet::new();
+        for parent in parents {
+            if self.dictionary.show_table(&Table::new(&parent.0, &parent.1)).await? == Shown::Locked {
+                held.insert(parent);
+            }
+        }
+        Ok(held)
     }
 
     async fn end_of_log(&mut self) -> Result<GtidPosition> {
