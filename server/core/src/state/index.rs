@@ -91,6 +91,12 @@ pub(crate) struct Indexes {
 }
 
 impl Indexes {
+    /// Takes all indexes in which DDLs stand from the other.
+    pub(super) fn with_ddls_of(self, other: Self) -> Self {
+        let Self { ddl_queues, discarding_ddls, commits, claims, registrants, .. } = other;
+        Self { ddl_queues, discarding_ddls, commits, claims, registrants, ..self }
+    }
+
     pub fn tiers_owing_abort(&self, start: Position) -> impl Iterator<Item = &Name> {
         let from_first = self.aborts_in_order.range(&(), (start, Name::default())..);
         from_first.take_while(move |(of, _)| *of == start).map(|(_, tier)| tier)

@@ -10,6 +10,7 @@ mod index;
 mod integrity;
 mod interned;
 mod lane_map;
+mod load;
 mod originals;
 mod packed_statement;
 mod reach;
@@ -21,7 +22,7 @@ mod table;
 mod tables;
 mod tier_table;
 
-use std::{collections::BTreeMap, ops::Deref};
+use std::ops::Deref;
 
 pub(crate) use grouped::{Edit, Grouped};
 pub(crate) use index::{Indexes, Place, Work};
@@ -62,13 +63,6 @@ impl Deref for State {
 }
 
 impl State {
-    /// Takes the records of each kind under the first byte of their keys.
-    pub(crate) fn load(kinds: BTreeMap<u8, ChangeSet>) -> Result<Self, DamagedRecord> {
-        let mut state = Self::default();
-        state.tables = Tables::load(kinds, &mut state.index, &mut state.stored_bytes)?;
-        Ok(state)
-    }
-
     pub(crate) fn put<R: Record>(&mut self, key: R::Key, record: R) {
         self.write(key, Some(record));
     }

@@ -6,13 +6,12 @@ use std::{
     sync::Arc,
 };
 
-use serde::de::DeserializeOwned;
-
 use super::{
     encoding::{decode, encode, encode_onto, encoded_bytes},
     grouped::Edit,
     index::{Indexed, Indexes},
     lane_map::LaneMap,
+    load::load_table,
     records::*,
     row_lane::RowLane,
     table::Table,
@@ -39,6 +38,8 @@ pub enum DamagedRecord {
 }
 
 pub(crate) trait Keyed {
+    /// The first byte of its stored keys.
+    const KIND: u8;
     type Key: Ord + Clone;
 }
 
@@ -72,6 +73,7 @@ macro_rules! tables {
         }
 
         $(impl Keyed for $record {
+            const KIND: u8 = $tag;
             type Key = $key;
         }
 
@@ -99,7 +101,7 @@ macro_rules! tables {
                 bytes: &mut u64,
             ) -> Result<Self, DamagedRecord> {
                 let tables = Self {
-                    $($table: load::<$record>(&kinds.remove(&$tag).unwrap_or_default(), indexes, bytes)
+                    $($table: load_table::<$record>(&kinds.remove(&$tag).unwrap_or_default(), indexes, bytes)
                         .ok_or(DamagedRecord::Undecodable(stringify!($record)))?,)*
                 };
                 if kinds.is_empty() { Ok(tables) } else { Err(DamagedRecord::UnknownKind) }
@@ -237,28 +239,4 @@ pub(super) fn swap<R: Record>(
             Some((key, Some(old)))
         }
     })
-}
-
-/// Sorted first, records go into full nodes and to the ends of most indexes, however many they are.
-fn load<R>(records: &ChangeSet, indexes: &mut Indexes, bytes: &mut u64) -> Option<R::Table>
-where
-    R: Record<Key: DeserializeOwned> + DeserializeOwned,
-{
-    // Lists that grew would leave as much memory behind as they take.
-    let mut keyed = Vec::with_capacity(records.iter().count());
-    for record in records.iter() {
-        keyed.push((decode::<R::Key>(&record.key[1..])?, record));
-    }
-    keyed.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
-    if keyed.windows(2).any(|pair| pair[0].0 == pair[1].0) {
-        return None;
-    }
-    let mut decoded = Vec::with_capacity(keyed.len());
-    for (key, stored) in keyed {
-        let record = decode::<R>(stored.value?)?.shared(indexes);
-        record.index(&key, Edit::Add, indexes);
-        *bytes += (stored.key.len() + stored.value?.len()) as u64;
-        decoded.push((key, record));
-    }
-    Some(decoded.into_iter().collect())
 }

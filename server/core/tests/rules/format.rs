@@ -78,6 +78,14 @@ fn the_current_format_matches_its_frozen_fixture() {
 }
 
 #[test]
+fn a_feed_with_megabytes_of_ddls_is_loaded_as_it_was() {
+    let long = |position| format!("ddl {position}: CREATE TABLE t{position} (a INT) /* {} */", "x".repeat(400_000));
+    let calls = ["feed mysql".into(), long(1), long(2), long(3), "watermark 2".into()];
+    let player = Player::after(calls.iter().map(String::as_str));
+    assert!(Feed::load(&player.records).unwrap() == *player.feed());
+}
+
+#[test]
 fn a_key_that_comes_twice_is_refused() {
     let player = Player::after(CALLS.lines());
     for record in &player.records {
