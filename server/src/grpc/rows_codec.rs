@@ -41,12 +41,13 @@ impl HasKeys for wire::MarkAppliedRequest {
 pub struct WithKeys<Request> {
     pub request: Request,
     keys: Vec<Key>,
-    first_of_no_kind: Option<usize>,
+    /// The places of those whose kind is not known.
+    of_no_kind: Vec<usize>,
 }
 
 impl<Request: HasKeys> WithKeys<Request> {
     pub fn decode(mut bytes: &[u8]) -> Result<Self, DecodeError> {
-        let (mut request, mut first_of_no_kind) = (Request::default(), None);
+        let (mut request, mut of_no_kind) = (Request::default(), Vec::new());
         let mut keys = Vec::with_capacity((bytes.len() / SHORT_KEY_BYTES).min(limits::KEYS_PER_CALL));
         while !bytes.is_empty() {
             let mut rest = bytes;
@@ -58,17 +59,18 @@ impl<Request: HasKeys> WithKeys<Request> {
             let (number, kind) = prost::encoding::decode_key(&mut bytes)?;
             request.merge_field(number, kind, &mut bytes, DecodeContext::default())?;
             if let Some(key) = request.keys().pop() {
-                let key = key.kind.as_ref().and_then(key_in);
-                first_of_no_kind = first_of_no_kind.or(key.is_none().then_some(keys.len()));
-                keys.extend(key);
+                match key.kind.as_ref().and_then(key_in) {
+                    Some(key) => keys.push(key),
+                    None => of_no_kind.push(keys.len() + of_no_kind.len()),
+                }
             }
         }
-        Ok(Self { request, keys, first_of_no_kind })
+        Ok(Self { request, keys, of_no_kind })
     }
 
     pub fn take_keys(&mut self) -> Result<Vec<Key>, Error> {
-        validate::key_count(self.keys.len())?;
-        match self.first_of_no_kind {
+        validate::key_count(self.keys.len() + self.of_no_kind.len())?;
+        match self.of_no_kind.first() {
             Some(n) => Err(Error::invalid(format!("keys[{n}]"), "has no kind that this server knows; set one")),
             None => Ok(std::mem::take(&mut self.keys)),
         }

@@ -65,7 +65,7 @@ async fn measure(tables: u64, tiers: u64) -> (u64, Duration, Ratios) {
     let start = began.elapsed();
     let [stored, peak, settled] = [stored_bytes, peak_bytes, settled_bytes].map(|bytes| bytes >> 20);
     println!("Records {stored} MiB. Memory {settled} MiB, and {peak} MiB at its peak");
-    println!("A start after kill -9: {start:.2?}, with a peak of {} MiB", gate.server.peak_mib());
+    println!("A start after kill -9: {start:.2?}, with a peak of {:.0} MiB", gate.server.peak_mib());
 
     let (quiet, feed) = (Quiet { feed: Feed::at(&gate.address, "quiet"), ..quiet }, Feed::at(&gate.address, "large"));
     let drop_database = async {
