@@ -3,6 +3,7 @@
 mod backup;
 mod compactor;
 mod keys;
+mod slot;
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
@@ -19,7 +20,7 @@ use ddlgate_core::{
     Outcome, Page, Paging, validate,
 };
 use tokio::{
-    sync::{Mutex, MutexGuard, Semaphore, SemaphorePermit, watch},
+    sync::{MutexGuard, watch},
     task::block_in_place,
     time::{Instant, sleep_until},
 };
@@ -28,16 +29,17 @@ pub use self::{
     backup::Backup,
     keys::{FeedCopies, key_prefix},
 };
-use self::{backup::Followers, keys::in_feed};
+use self::{
+    keys::in_feed,
+    slot::{LiveFeed, Slot},
+};
 use crate::{
     admission::Admission,
     commit::{Abandoned, CommitLog, Ticket},
-    connection_task,
     locks::Locks,
     monitor::{self, Monitor},
     store::Records,
-    waiters::Waiters,
-    watch::{Subscription, Watchers},
+    watch::Subscription,
 };
 
 /// Why a call got no reply.
@@ -86,47 +88,6 @@ pub struct Coordinator {
     stopping: watch::Sender<bool>,
     quota_bytes: u64,
     stored_bytes: AtomicU64,
-}
-
-struct Slot {
-    name: Name,
-    /// Asynchronous, so that calls queued behind a long command hold no thread that another feed needs.
-    live: Mutex<LiveFeed>,
-    calls: Semaphore,
-    waiters: Waiters,
-    watchers: Watchers,
-    monitor: Arc<Monitor>,
-    locks: Locks,
-}
-
-struct LiveFeed {
-    feed: Feed,
-    last_change: Ticket,
-    backups: Followers,
-    /// By the running command.
-    has_woken: bool,
-}
-
-impl Slot {
-    fn new(name: Name, feed: Feed, created: Ticket, admission: &Admission) -> Arc<Self> {
-        let live = Mutex::new(LiveFeed { feed, last_change: created, backups: Followers::default(), has_woken: false });
-        let (waiters, watchers, monitor, locks) = Default::default();
-        let calls = Semaphore::new(admission.calls_per_feed);
-        Arc::new(Self { name, live, calls, waiters, watchers, monitor, locks })
-    }
-
-    /// A command that may take long must not hold up the other calls of its connection.
-    async fn lock_for(&self, command: &impl Command) -> MutexGuard<'_, LiveFeed> {
-        let live = self.live.lock().await;
-        if !live.feed.is_brief(command) {
-            connection_task::leave().await;
-        }
-        live
-    }
-
-    fn admit(&self) -> Result<SemaphorePermit<'_>, Refusal> {
-        self.calls.try_acquire().map_err(|_| Refusal::Overloaded("this feed has its share of --max-calls in progress"))
-    }
 }
 
 impl Coordinator {

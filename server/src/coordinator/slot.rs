@@ -1,0 +1,53 @@
+//! A feed as the coordinator holds it: behind its lock, with those who wait for it or watch it.
+
+use std::sync::Arc;
+
+use ddlgate_core::{Command, Feed, Name};
+use tokio::sync::{Mutex, MutexGuard, Semaphore, SemaphorePermit};
+
+use super::{Refusal, backup::Followers};
+use crate::{
+    admission::Admission, commit::Ticket, connection_task, locks::Locks, monitor::Monitor, waiters::Waiters,
+    watch::Watchers,
+};
+
+pub(super) struct Slot {
+    pub name: Name,
+    /// Asynchronous, so that calls queued behind a long command hold no thread that another feed needs.
+    pub live: Mutex<LiveFeed>,
+    calls: Semaphore,
+    pub waiters: Waiters,
+    pub watchers: Watchers,
+    pub monitor: Arc<Monitor>,
+    pub locks: Locks,
+}
+
+pub(super) struct LiveFeed {
+    pub feed: Feed,
+    pub last_change: Ticket,
+    pub backups: Followers,
+    /// By the running command.
+    pub has_woken: bool,
+}
+
+impl Slot {
+    pub fn new(name: Name, feed: Feed, created: Ticket, admission: &Admission) -> Arc<Self> {
+        let live = Mutex::new(LiveFeed { feed, last_change: created, backups: Followers::default(), has_woken: false });
+        let (waiters, watchers, monitor, locks) = Default::default();
+        let calls = Semaphore::new(admission.calls_per_feed);
+        Arc::new(Self { name, live, calls, waiters, watchers, monitor, locks })
+    }
+
+    /// A command that may take long must not hold up the other calls of its connection.
+    pub async fn lock_for(&self, command: &impl Command) -> MutexGuard<'_, LiveFeed> {
+        let live = self.live.lock().await;
+        if !live.feed.is_brief(command) {
+            connection_task::leave().await;
+        }
+        live
+    }
+
+    pub fn admit(&self) -> Result<SemaphorePermit<'_>, Refusal> {
+        self.calls.try_acquire().map_err(|_| Refusal::Overloaded("this feed has its share of --max-calls in progress"))
+    }
+}
