@@ -48,7 +48,7 @@ fn records_that_do_not_fit_together_are_refused() {
     }
 
     let mut reversed = sound.clone();
-    reversed.iter_mut().filter(|(key, _)| key[0] == 12).for_each(|(_, last)| last[0] = 4);
+    reversed.iter_mut().filter(|(key, _)| key[0] == 12).for_each(|(_, last)| last[1] = 4);
     assert_eq!(inconsistency(reversed), "a range ends before it begins");
 
     let part = sound.iter().find(|(key, _)| key[0] == 17).unwrap().1.clone();
