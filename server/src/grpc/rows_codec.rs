@@ -261,7 +261,7 @@ mod tests {
             let (keys, stable_watermark) = (keys(rng), position(rng));
             let decision = |key: &Key| Decision {
                 blockers: Vec::from_iter(
-                    (rng.u8(..4) == 0).then(|| Blocker::AbortOwed { start: Position(1), owner: None }),
+                    (rng.u8(..4) == 0).then_some(Blocker::AbortOwed { start: Position(1), owner: None }),
                 ),
                 apply: match key {
                     Key::Rows(whole) if rng.bool() => Some(whole.clone()),
