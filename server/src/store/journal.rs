@@ -5,12 +5,13 @@
 //! own: damage shows as a gap in the numbers, and not as the journal's end.
 
 use std::{
-    fs::{self, File, OpenOptions},
-    io,
+    fs::{File, OpenOptions},
+    io::{self, Read},
     os::unix::fs::FileExt,
     path::Path,
 };
 
+use rustix::fs::{Advice, fadvise};
 use uuid::Uuid;
 
 use super::{Error, Group, directory::Directory};
@@ -19,6 +20,9 @@ pub const FILES: [&str; 2] = ["journal.0", "journal.1"];
 /// A file is filled with zeros ahead of its frames, so that a sync has no size or extent to commit.
 pub const TURN_BYTES: u64 = 4 << 20;
 const GROWTH_BYTES: u64 = 1 << 20;
+/// Linux caches a file in pieces as large as the writes or the read-ahead that brought it in, and each append and sync
+/// walks all blocks of its piece. So the zeros are written by pages, and nothing is read ahead.
+const PAGE_BYTES: usize = 4 << 10;
 const HEADER_BYTES: usize = 32;
 
 pub struct Journal {
@@ -43,7 +47,7 @@ impl Journal {
     pub fn read(directory: &Directory, store: Uuid, stored: u64) -> Result<Vec<Group>, Error> {
         let mut frames = Vec::new();
         for name in FILES.iter().filter(|_| !directory.is_new) {
-            let bytes = fs::read(directory.path().join(name))?;
+            let bytes = read_by_pages(&directory.path().join(name))?;
             if (bytes.len() as u64) < TURN_BYTES {
                 return Err(Error::Lost(format!("the file {name:?} is cut short")));
             }
@@ -98,9 +102,9 @@ impl JournalFile {
     }
 
     fn allocate(&mut self, bytes: u64) -> io::Result<()> {
-        while self.allocated < bytes {
-            self.file.write_all_at(&vec![0; GROWTH_BYTES as usize], self.allocated)?;
-            self.allocated += GROWTH_BYTES;
+        while self.allocated < bytes.next_multiple_of(GROWTH_BYTES) {
+            self.file.write_all_at(&[0; PAGE_BYTES], self.allocated)?;
+            self.allocated += PAGE_BYTES as u64;
         }
         Ok(())
     }
@@ -112,6 +116,14 @@ impl JournalFile {
         self.written = end;
         self.file.sync_data()
     }
+}
+
+fn read_by_pages(path: &Path) -> io::Result<Vec<u8>> {
+    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    // It is only a hint.
+    let _ = fadvise(&file, 0, None, Advice::Random);
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// Takes what follows the store's id. `None` for a frame that is torn, or not after `stored`.

@@ -14,13 +14,22 @@ pub(crate) struct RowLane {
     names: Arc<LaneNames>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct LaneNames {
     pub tier: Name,
     pub table: TableName,
     /// Most often empty. As a `Name` it would make these take a third line of the cache.
     pub lane: Box<str>,
     pub consumer: Name,
+}
+
+impl PartialEq for LaneNames {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { tier, table, lane, consumer } = self;
+        // An empty box points at no memory, and glibc's masked load from there takes some CPUs hundreds of cycles.
+        let is_same_lane = if lane.is_empty() { other.lane.is_empty() } else { *lane == other.lane };
+        is_same_lane && *table == other.table && *tier == other.tier && *consumer == other.consumer
+    }
 }
 
 impl From<LaneNames> for RowLane {
