@@ -11,6 +11,19 @@ use crate::measure::{channel, unary};
 /// A watermark above all work.
 pub const FAR: u64 = 1 << 50;
 
+/// Of a `CheckKeysResponse`. As with etcd's replies, only what is looked at is decoded.
+#[derive(Message)]
+struct Verdicts {
+    #[prost(message, repeated, tag = 1)]
+    decisions: Vec<VerdictOnly>,
+}
+
+#[derive(Message)]
+struct VerdictOnly {
+    #[prost(enumeration = "Verdict", tag = 2)]
+    verdict: i32,
+}
+
 pub struct Feed {
     pub name: String,
     channel: Channel,
@@ -60,13 +73,13 @@ impl Feed {
     pub async fn check(&self, tier: &str, keys: Vec<Key>, seen_through: u64, wait: Duration) -> Vec<Verdict> {
         let (feed, tier, wait) = (self.name.clone(), tier.into(), wait.try_into().ok());
         let request = CheckKeysRequest { feed, tier, keys, seen_through, wait, ..Default::default() };
-        let reply: CheckKeysResponse = self.call("/ddlgate.v1.ConsumerService/CheckKeys", request).await;
-        reply.decisions.iter().map(Decision::verdict).collect()
+        let reply: Verdicts = self.call("/ddlgate.v1.ConsumerService/CheckKeys", request).await;
+        reply.decisions.iter().map(VerdictOnly::verdict).collect()
     }
 
     pub async fn declare(&self, tier: &str, keys: Vec<Key>, seen_through: u64, expected: Verdict) {
-        let verdicts = self.check(tier, keys, seen_through, Duration::ZERO).await;
-        assert!(verdicts.iter().all(|verdict| *verdict == expected), "{verdicts:?}");
+        let (count, verdicts) = (keys.len(), self.check(tier, keys, seen_through, Duration::ZERO).await);
+        assert!(verdicts.len() == count && verdicts.iter().all(|verdict| *verdict == expected), "{verdicts:?}");
     }
 
     pub async fn mark(&self, tier: &str, keys: Vec<Key>) {
