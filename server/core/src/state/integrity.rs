@@ -1,7 +1,7 @@
 //! What the rules take for granted of the records. Commands keep it so; a file from outside may not.
 
 use super::{DamagedRecord, Stage, State, Table};
-use crate::catalog::Definition;
+use crate::{AlterState, Position, catalog::Definition};
 
 /// No feed counts this far, so what is below it can be raised without a check.
 const MOST_COUNTED: u64 = 1 << 63;
@@ -11,8 +11,17 @@ impl State {
         let ensure = |holds: bool, what| if holds { Ok(()) } else { Err(DamagedRecord::Inconsistent(what)) };
         ensure(self.tiers.keys().all(|tier| self.consumers_of(tier).next().is_some()), "a tier has no consumer")?;
         ensure(self.tiers_named().all(|tier| self.tiers.contains_key(tier)), "a record is of no tier")?;
-        let mut begun = self.tier_alters.iter().filter(|(_, one)| one.stage != Stage::Asked);
-        ensure(begun.all(|((start, _), _)| self.alters.contains_key(start)), "a tier has begun an unknown ALTER")?;
+        ensure(self.begun_alters().all(|start| self.alters.contains_key(&start)), "a tier has begun an unknown ALTER")?;
+        // A producer that joins takes back what is not stable, so nothing may rest on that.
+        let ended = self.alters.iter().filter(|(_, one)| one.state != AlterState::Open || one.orphaned_at.is_some());
+        let mut in_effect = ended.map(|(start, _)| *start).chain(self.begun_alters());
+        ensure(
+            in_effect.all(|start| start <= self.stable_watermark()),
+            "an ALTER has taken effect, and is not stable",
+        )?;
+        let commits = self.ddls.iter().filter_map(|(id, ddl)| Some((id.position, ddl.commits?)));
+        let mut ends = commits.chain(self.rollbacks.keys().copied());
+        ensure(ends.all(|(end, start)| start < end), "an ALTER ends before it starts")?;
 
         let rows = self.pending_rows.records().map(|((_, first), run)| *first..=run.last.0);
         let files = self.applied_files.iter().map(|((_, first), run)| *first..=run.last);
@@ -20,6 +29,10 @@ impl State {
         ensure(self.counters().all(|count| count < MOST_COUNTED), "a counter is out of range")?;
         let mut definitions = self.versions.values().filter_map(|version| version.definition());
         ensure(definitions.all(|definition| self.is_whole(definition)), "a table's definition lacks a part")
+    }
+
+    fn begun_alters(&self) -> impl Iterator<Item = Position> {
+        self.tier_alters.iter().filter(|(_, one)| one.stage != Stage::Asked).map(|((start, _), _)| *start)
     }
 
     fn tiers_named(&self) -> impl Iterator<Item = &crate::Name> {

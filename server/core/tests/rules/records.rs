@@ -57,6 +57,28 @@ fn records_that_do_not_fit_together_are_refused() {
 }
 
 #[test]
+fn an_alter_that_is_ahead_of_the_watermark_or_of_its_own_end_is_refused() {
+    let started = "feed mariadb; tier x; start 2: ALTER TABLE u FORCE";
+    let producers = records_after(started).into_iter().filter(|(key, _)| key[0] == 2).collect::<Vec<_>>();
+    for effect in ["watermark 9; check x seen=9: start 2", "watermark 9; crash 5", "rollback 3 of=2; watermark 9"] {
+        let mut records = records_after(&format!("{started}; {effect}"));
+        records.extend(producers.clone());
+        assert_eq!(inconsistency(records), "an ALTER has taken effect, and is not stable", "{effect}");
+    }
+
+    // The third byte of either key is the end's position.
+    for (end, kind) in [("commit 3 of=2: ALTER TABLE u FORCE", 5), ("rollback 3 of=2", 7)] {
+        let moved = records_after(&format!("{started}; {end}")).into_iter().map(|(mut key, value)| {
+            if key[0] == kind {
+                key[2] = 1;
+            }
+            (key, value)
+        });
+        assert_eq!(inconsistency(moved.collect()), "an ALTER ends before it starts");
+    }
+}
+
+#[test]
 fn a_backup_can_go_on_after_any_record() {
     let records = records_after("feed mysql; tier x; tier y; check x: rows t 1 1, rows u 1 1, file t 0 1");
     let feed = Feed::load(&records).unwrap();
