@@ -223,10 +223,11 @@ impl<'a> Servers<'a> {
         for server in &mut self.chain.replicas {
             let Some(log) = server.crash_log() else { continue };
             self.programs.look_after(self.run);
-            assert!(log.lines().any(|line| line.starts_with("Query (") && line.contains("ALTER TABLE")), "{log}");
+            // The report of a crash may break off before it names the statement.
+            let names_an_alter = log.lines().any(|line| line.starts_with("Query (") && line.contains("ALTER TABLE"));
+            assert!(self.programs.take_advice_to_kill(server) || names_an_alter, "{log}");
             assert!(!self.programs.is_releasing(server), "its guard has crashed {}: {log}", server.name);
             self.run.reach("replica crashed by itself in an orphan");
-            self.programs.take_advice_to_kill(server);
             server.start().await;
         }
     }
