@@ -204,9 +204,15 @@ async fn a_source_that_will_not_do_is_named() {
     let log = Process::spawn(&mut gate.cli(&wrong_password)).failure().await;
     assert!(log.contains("check the user, the password") && !log.contains("wr0ng"), "{log}");
 
+    // Two logs that are begun in one second start alike.
+    let reset = "SET timestamp = 1700000000; RESET MASTER";
+    source.run(reset).await;
     source.run("CREATE DATABASE d").await;
-    drop(gate.producer(&source, "").await);
-    source.run("RESET MASTER").await;
+    let producer = gate.producer(&source, "").await;
+    // For it to store where the file begins.
+    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    drop(producer);
+    source.run(reset).await;
     assert_contains(&gate.spawn_producer(&source, "").failure().await, &["lost transactions, was reset"]);
 
     let without_log = MariaDb::new(&["--skip-log-bin"]).await;

@@ -46,6 +46,8 @@ pub(super) async fn admit(options: &Options, server: &Server, bookmark: &Bookmar
 
     if let Some(landmark) = trail.landmark.filter(|_| trail.source == Some(server.id)) {
         match landmark.seek(&mut source).await? {
+            // A log that is reset in the second in which it was begun starts with the very same bytes.
+            Sought::Found if server.lineage.end.position() == 0 && at.position() > 0 => {}
             Sought::Found => return ensure_forward(options, &source, at).map(|()| Admission::GoesOn),
             Sought::CutOff(end) if by_offsets => return Ok(Admission::Lost { kept: end, by_crash: true }),
             Sought::CutOff(end) => {
