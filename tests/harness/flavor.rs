@@ -12,7 +12,11 @@ use crate::tool;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Flavor {
+    /// The system's own, which on Debian 12 is 10.11.
     MariaDb,
+    /// 11.8.
+    MariaDb11,
+    /// 8.4, or the one that `DDLGATE_TEST_MYSQLD` names.
     MySql,
 }
 
@@ -21,9 +25,16 @@ const MYSQL_FILES: &str = "--character-set-server=utf8mb4 --collation-server=utf
                            --innodb-redo-log-capacity=8M --innodb-doublewrite=OFF";
 
 impl Flavor {
+    pub const ALL: [Self; 3] = [Self::MariaDb, Self::MariaDb11, Self::MySql];
+
+    pub fn is_mariadb(self) -> bool {
+        self != Self::MySql
+    }
+
     pub(crate) fn server(self) -> PathBuf {
         match self {
             Self::MariaDb => tool("mariadbd"),
+            Self::MariaDb11 => tool("mariadbd-11.8"),
             Self::MySql => {
                 let named = env::var_os("DDLGATE_TEST_MYSQLD").map_or_else(|| tool("mysqld-8.4"), PathBuf::from);
                 // It looks for its error messages beside the path that it is called by.
@@ -34,7 +45,7 @@ impl Flavor {
 
     pub(crate) fn settings(self) -> String {
         match self {
-            Self::MariaDb => "--binlog-format=ROW --log-slave-updates --gtid-strict-mode=ON \
+            Self::MariaDb | Self::MariaDb11 => "--binlog-format=ROW --log-slave-updates --gtid-strict-mode=ON \
                               --binlog-alter-two-phase=ON --slave-parallel-threads=4 --innodb-log-file-size=8M"
                 .into(),
             Self::MySql => format!(
@@ -48,24 +59,26 @@ impl Flavor {
     pub(crate) fn install(self, data_dir: &Path, flags: &[&str]) {
         let name_case: Vec<&str> =
             flags.iter().copied().filter(|flag| flag.starts_with("--lower-case-table-names")).collect();
-        if self == Self::MySql {
-            return copy_data(&self.template(&name_case), data_dir);
-        }
-        let settings = "--skip-test-db --auth-root-authentication-method=normal --innodb-log-file-size=8M";
-        initialize(&tool("mariadb-install-db"), settings, &name_case, data_dir);
+        copy_data(&self.template(&name_case), data_dir);
     }
 
-    /// MySQL takes seconds to make a data directory, so one is kept among the build's files.
+    /// A server takes seconds to make a data directory, so one is kept among the build's files.
     fn template(self, flags: &[&str]) -> PathBuf {
-        let (server, settings) = (self.server(), format!("--user=root --initialize-insecure {MYSQL_FILES}"));
+        let for_mariadb = "--skip-test-db --auth-root-authentication-method=normal --innodb-log-file-size=8M";
+        let (program, settings) = match self {
+            Self::MariaDb => (tool("mariadb-install-db"), for_mariadb.into()),
+            Self::MariaDb11 => (tool("mariadb-install-db-11.8"), for_mariadb.into()),
+            Self::MySql => (self.server(), format!("--user=root --initialize-insecure {MYSQL_FILES}")),
+        };
+        let server = self.server();
         let mut key = DefaultHasher::new();
         (&server, fs::metadata(&server).unwrap().modified().unwrap(), &settings, flags).hash(&mut key);
-        let template = env::current_exe().unwrap().with_file_name(format!("mysql-{:x}", key.finish()));
+        let template = env::current_exe().unwrap().with_file_name(format!("data-{:x}", key.finish()));
         let lock = File::create(template.with_extension("lock")).unwrap();
         lock.lock().unwrap();
         if !template.exists() {
             let scratch = tempfile::tempdir_in(template.parent().unwrap()).unwrap();
-            initialize(&server, &settings, flags, &scratch.path().join("data"));
+            initialize(&program, &settings, flags, &scratch.path().join("data"));
             fs::rename(scratch.path().join("data"), &template).unwrap();
         }
         template
@@ -96,4 +109,28 @@ macro_rules! on_flavor {
             super::$test($flavor).await;
         }
     )+};
+}
+
+/// The same on both versions of MariaDB, in a module for each.
+#[macro_export]
+macro_rules! on_each_mariadb {
+    ($($test:ident),+ $(,)?) => {
+        mod mariadb_10 {
+            $crate::on_flavor!($crate::Flavor::MariaDb, $($test),+);
+        }
+        mod mariadb_11 {
+            $crate::on_flavor!($crate::Flavor::MariaDb11, $($test),+);
+        }
+    };
+}
+
+/// The same on MySQL too.
+#[macro_export]
+macro_rules! on_every_flavor {
+    ($($test:ident),+ $(,)?) => {
+        $crate::on_each_mariadb!($($test),+);
+        mod mysql_source {
+            $crate::on_flavor!($crate::Flavor::MySql, $($test),+);
+        }
+    };
 }

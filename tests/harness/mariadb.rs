@@ -9,7 +9,7 @@ use crate::{Flavor, PASSWORD, Process, flavor::copy_data, free_port, process::la
 /// The server only heeds `--user` when it is started as root, which it otherwise refuses.
 const AS_WHOEVER_RUNS_US: &str = "--user=root";
 
-/// A MariaDB server, or with [`Flavor::MySql`] a MySQL: 8.4 with GTIDs, or the one that `DDLGATE_TEST_MYSQLD` names.
+/// A MariaDB server, or with [`Flavor::MySql`] a MySQL with GTIDs.
 pub struct MariaDb {
     pub name: char,
     pub port: u16,
@@ -190,7 +190,7 @@ impl MariaDb {
     pub async fn replicate_from(&self, source: &Self) {
         let port = source.port;
         self.run(&match self.flavor {
-            Flavor::MariaDb => format!(
+            Flavor::MariaDb | Flavor::MariaDb11 => format!(
                 "CHANGE MASTER TO master_host = '127.0.0.1', master_port = {port}, master_user = 'root', \
                  master_use_gtid = slave_pos, master_connect_retry = 1; START SLAVE"
             ),
@@ -204,7 +204,7 @@ impl MariaDb {
 
     /// As a producer spells it: GTIDs, or on a MySQL without them `FILE:OFFSET`.
     pub async fn end_of_log(&self) -> String {
-        if self.flavor == Flavor::MariaDb {
+        if self.flavor.is_mariadb() {
             return self.value("SELECT @@gtid_binlog_pos").await;
         }
         if self.value("SELECT @@gtid_mode").await == "ON" {
@@ -235,7 +235,9 @@ impl MariaDb {
     pub async fn has_applied_all_of(&self, primary: &Self) -> bool {
         let end = primary.end_of_log().await;
         match self.flavor {
-            Flavor::MariaDb => self.value(&format!("SELECT MASTER_GTID_WAIT('{end}', 0)")).await == "0",
+            Flavor::MariaDb | Flavor::MariaDb11 => {
+                self.value(&format!("SELECT MASTER_GTID_WAIT('{end}', 0)")).await == "0"
+            }
             Flavor::MySql => self.value(&format!("SELECT GTID_SUBSET('{end}', @@global.gtid_executed)")).await == "1",
         }
     }

@@ -8,13 +8,22 @@ use crate::{FEED, Flavor, Gate, MariaDb, PASSWORD, Process};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Log {
     MariaDb,
+    MariaDb11,
     MySql,
     MySqlWithoutGtids,
 }
 
 impl Log {
     pub fn either<T>(self, on_mariadb: T, on_mysql: T) -> T {
-        if self == Self::MariaDb { on_mariadb } else { on_mysql }
+        if self.flavor().is_mariadb() { on_mariadb } else { on_mysql }
+    }
+
+    pub fn flavor(self) -> Flavor {
+        match self {
+            Self::MariaDb => Flavor::MariaDb,
+            Self::MariaDb11 => Flavor::MariaDb11,
+            Self::MySql | Self::MySqlWithoutGtids => Flavor::MySql,
+        }
     }
 
     pub async fn server(self) -> MariaDb {
@@ -22,7 +31,7 @@ impl Log {
             Self::MySqlWithoutGtids => &["--gtid-mode=OFF", "--enforce-gtid-consistency=OFF"],
             _ => &[],
         };
-        MariaDb::new_as(self.either(Flavor::MariaDb, Flavor::MySql), flags).await
+        MariaDb::new_as(self.flavor(), flags).await
     }
 }
 

@@ -50,3 +50,8 @@ async fn mariadbs_client_sets_are_read() {
 async fn a_mysql_sources_client_sets_are_read() {
     every_set_that_a_client_can_use_gives_the_servers_own_names(Flavor::MySql).await;
 }
+
+#[tokio::test]
+async fn mariadb_11s_client_sets_are_read() {
+    every_set_that_a_client_can_use_gives_the_servers_own_names(Flavor::MariaDb11).await;
+}

@@ -185,6 +185,17 @@ mod mysql {
     );
 }
 
+mod mariadb_11 {
+    use super::*;
+
+    on_flavor!(
+        Flavor::MariaDb11,
+        the_tables_that_predate_a_feed_are_imported,
+        an_import_holds_at_its_position_while_ddls_run,
+        without_the_grant_it_runs_and_says_what_it_lacks,
+    );
+}
+
 mod mariadb {
     use super::*;
 

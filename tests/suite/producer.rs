@@ -12,6 +12,14 @@ use ddlgate_client::{
 use ddlgate_tests::*;
 use mysql_async::prelude::Queryable;
 
+on_each_mariadb!(
+    a_statement_comes_with_its_session,
+    every_kind_of_transaction_moves_the_watermark_and_only_ddls_are_registered,
+    the_ddl_of_a_create_select_goes_one_below_its_rows,
+    it_waits_for_its_source_and_resumes_after_kill_9_whatever_from_says,
+    a_ddl_that_failed_halfway_is_registered_as_what_it_did,
+);
+
 async fn ddls(gate: &Gate) -> Vec<(u64, Statement)> {
     let ddls = gate.client.ddls(FEED, 0).await.unwrap();
     ddls.into_iter().map(|ddl| (ddl.position, ddl.statement.unwrap().into())).collect()
@@ -42,9 +50,8 @@ async fn the_recorded_logs_give_one_rolled_back_one_committed_and_two_orphaned_a
     assert_eq!(texts(&gate).await.last().unwrap(), "170 alter table d.t add column f int, algorithm=copy");
 }
 
-#[tokio::test]
-async fn a_statement_comes_with_its_session() {
-    let (source, gate) = (MariaDb::new(&[]).await, Gate::start().await);
+async fn a_statement_comes_with_its_session(flavor: Flavor) {
+    let (source, gate) = (MariaDb::new_as(flavor, &[]).await, Gate::start().await);
     let _producer = gate.producer(&source, "").await;
     source.run("CREATE DATABASE d").await;
     let mut session = source.connect().await;
@@ -72,14 +79,13 @@ async fn a_statement_comes_with_its_session() {
     assert_eq!(texts(&gate).await[3..], ["60 CREATE TABLE d.café (a INT)", "70 CREATE TABLE d.表 (a INT)"]);
 }
 
-#[tokio::test]
-async fn every_kind_of_transaction_moves_the_watermark_and_only_ddls_are_registered() {
+async fn every_kind_of_transaction_moves_the_watermark_and_only_ddls_are_registered(flavor: Flavor) {
     let variants: [&[&str]; 2] = [
         &["--log-bin-compress", "--log-bin-compress-min-len=10"],
         &["--binlog-format=STATEMENT", "--binlog-checksum=NONE"],
     ];
     for flags in variants {
-        let (source, gate) = (MariaDb::new(flags).await, Gate::start_with(&["--log", "debug"]).await);
+        let (source, gate) = (MariaDb::new_as(flavor, flags).await, Gate::start_with(&["--log", "debug"]).await);
         let producer = gate.producer(&source, "--log debug").await;
         let rows = source.data_dir().join("rows.txt").display().to_string();
         fs::write(&rows, "7\tseven\n").unwrap();
@@ -111,9 +117,8 @@ async fn every_kind_of_transaction_moves_the_watermark_and_only_ddls_are_registe
     }
 }
 
-#[tokio::test]
-async fn the_ddl_of_a_create_select_goes_one_below_its_rows() {
-    let (source, gate) = (MariaDb::new(&["--max-allowed-packet=20M"]).await, Gate::start().await);
+async fn the_ddl_of_a_create_select_goes_one_below_its_rows(flavor: Flavor) {
+    let (source, gate) = (MariaDb::new_as(flavor, &["--max-allowed-packet=20M"]).await, Gate::start().await);
     let _producer = gate.producer(&source, "").await;
     source.run("CREATE DATABASE d; CREATE TABLE d.t SELECT REPEAT('x', 19000000) AS v").await;
     // This event holds the row twice, and so is larger than any packet that the server takes.
@@ -122,9 +127,8 @@ async fn the_ddl_of_a_create_select_goes_one_below_its_rows() {
     assert_eq!(ddls(&gate).await.iter().map(|(position, _)| *position).collect::<Vec<_>>(), [10, 19]);
 }
 
-#[tokio::test]
-async fn it_waits_for_its_source_and_resumes_after_kill_9_whatever_from_says() {
-    let (mut source, gate) = (MariaDb::new(&[]).await, Gate::start().await);
+async fn it_waits_for_its_source_and_resumes_after_kill_9_whatever_from_says(flavor: Flavor) {
+    let (mut source, gate) = (MariaDb::new_as(flavor, &[]).await, Gate::start().await);
     source.shut_down().await;
     let producer = gate.spawn_producer(&source, "");
     producer.until_logged("no connection to").await;
@@ -228,9 +232,8 @@ async fn a_login_plugin_that_the_driver_lacks_is_named_as_the_cause() {
     assert_contains(&producer.log(), &["login plugin", "mysql_native_password"]);
 }
 
-#[tokio::test]
-async fn a_ddl_that_failed_halfway_is_registered_as_what_it_did() {
-    let (source, gate) = (MariaDb::new(&[]).await, Gate::start().await);
+async fn a_ddl_that_failed_halfway_is_registered_as_what_it_did(flavor: Flavor) {
+    let (source, gate) = (MariaDb::new_as(flavor, &[]).await, Gate::start().await);
     let _producer = gate.producer(&source, "").await;
     source
         .run("CREATE DATABASE d; USE d; CREATE TABLE t (a INT); CREATE TABLE u (a INT); CREATE TABLE w (a INT)")

@@ -116,6 +116,17 @@ mod mysql {
     );
 }
 
+mod mariadb_11 {
+    use super::*;
+
+    on_flavor!(
+        Flavor::MariaDb11,
+        every_change_outside_the_log_is_named,
+        a_server_is_compared_at_its_own_position,
+        running_ddls_are_no_difference_and_hide_none,
+    );
+}
+
 mod mariadb {
     use super::*;
 

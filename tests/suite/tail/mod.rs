@@ -4,6 +4,7 @@
 macro_rules! on_every_log {
     ($($test:ident),+ $(,)?) => {
         on_every_log!(mariadb, MariaDb: $($test),+);
+        on_every_log!(mariadb_11, MariaDb11: $($test),+);
         on_every_log!(mysql_source, MySql: $($test),+);
         on_every_log!(mysql_source_without_gtids, MySqlWithoutGtids: $($test),+);
     };

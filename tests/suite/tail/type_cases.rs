@@ -91,7 +91,7 @@ impl Cases {
     }
 
     pub fn strings(&mut self) {
-        let is_mariadb = self.log == Log::MariaDb;
+        let is_mariadb = self.log.flavor().is_mariadb();
         let bytes = |random: &mut Rng| {
             let length = random.usize(..600) >> random.u32(..8);
             format!("x'{}'", hex::encode(std::iter::repeat_with(|| random.u8(..)).take(length).collect::<Vec<_>>()))
