@@ -45,6 +45,12 @@ impl Client {
         }
     }
 
+    /// The tables whose columns are unknown at the stable watermark.
+    pub async fn unknown_tables(&self, feed: &str) -> Result<Vec<proto::UnknownTable>> {
+        let request = proto::ListUnknownTablesRequest { feed: feed.into(), ..Default::default() };
+        all_pages!(self, list_unknown_tables, request, tables)
+    }
+
     /// The versions of every table that had this name, oldest first.
     pub async fn table_history(&self, feed: &str, table: &Table) -> Result<Vec<proto::TableVersion>> {
         self.versions(feed, Subject::Table(table.to_wire())).await

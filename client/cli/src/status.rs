@@ -10,6 +10,7 @@ use crate::{
     Result, cluster,
     output::{Report, preview, short_name, statement_of, table},
     positions::Positions,
+    schema::{name_json, name_of},
 };
 
 #[derive(clap::Args)]
@@ -101,9 +102,22 @@ fn lines(feed: &str, status: &GetStatusResponse) -> Vec<String> {
         unclear.map(|(at, statement)| [positions.show(at, &statement.source_position), preview(&statement.sql)]);
     lines.extend(table(["DDL NOT UNDERSTOOD", "STATEMENT (IT HOLDS BACK EVERY TABLE)"], unclear));
 
+    lines.extend(unknown_tables(status, &positions));
+
     lines.extend(history(status, &positions).into_iter().flat_map(|line| [String::new(), line]));
     if status.truncated {
         lines.extend([String::new(), "Only the oldest are shown; ListAlters and ListDdls have the rest.".into()]);
+    }
+    lines
+}
+
+fn unknown_tables(status: &GetStatusResponse, positions: &Positions) -> Vec<String> {
+    let rows = status.unknown_tables.iter();
+    let rows = rows.map(|one| [name_of(&one.table), positions.show(one.since_position, ""), one.cause.clone()]);
+    let mut lines = table(["UNKNOWN TABLE", "SINCE", "CAUSE"], rows);
+    let unlisted = status.unknown_table_count.saturating_sub(status.unknown_tables.len() as u64);
+    if unlisted > 0 {
+        lines.push(format!("… and {unlisted} more, which `ddlgate schema show` lists."));
     }
     lines
 }
@@ -190,6 +204,9 @@ fn to_json(feed: &str, status: &GetStatusResponse) -> Value {
     let unclear = status.ddls_not_understood.iter().map(|ddl| {
         json!({ "position": ddl.position.to_string(), "ordinal": ddl.ordinal, "sql": statement_of(&ddl.statement).sql })
     });
+    let unknown = status.unknown_tables.iter().map(|one| {
+        json!({ "table": name_json(&one.table), "since_position": one.since_position.to_string(), "cause": one.cause })
+    });
     let (open, owed): (Vec<_>, Vec<_>) =
         status.unsettled_alters.iter().partition(|one| one.state() == AlterState::Open);
     json!({
@@ -204,6 +221,8 @@ fn to_json(feed: &str, status: &GetStatusResponse) -> Value {
         "owed_aborts": alters_json(owed),
         "deferred_crashes": Value::from_iter(crashes),
         "ddls_not_understood": Value::from_iter(unclear),
+        "unknown_tables": Value::from_iter(unknown),
+        "unknown_table_count": status.unknown_table_count,
         "compacted_through": status.compacted_through.to_string(),
         "history_pinned_by": status.history_pin.as_ref().map(|pin| match pin {
             HistoryPin::PinningTier(tier) => json!({ "tier": tier }),

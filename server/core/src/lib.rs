@@ -47,7 +47,7 @@ pub use producer::{
 pub use query::{
     AgentStatus, AlterState, AlterView, Clearance, CrashReport, DdlView, ListAlters, ListDdls, ListPendingKeys,
     ListTables, Page, Paging, Projection, SchemaView, Source, Standing, Status, Subject, TierState, TierStatus,
-    TierVitals, VersionView, Vitals,
+    TierVitals, UnknownTable, VersionView, Vitals,
 };
 pub use quota::Fullness;
 pub use repair::{

@@ -46,6 +46,8 @@ pub const PAGE_BYTES: usize = MIB;
 pub const AGENTS_PER_REASON: usize = 8;
 /// The decisions of one reply whose blockers carry a sentence. The rest keep reason, agent and key.
 pub const EXPLAINED_DECISIONS: usize = 1_000;
+/// The unknown tables that a feed's status names.
+pub const LISTED_UNKNOWN_TABLES: usize = 100;
 /// The tables that a tier's watch lists as held.
 pub const HELD_TABLES: usize = 256;
 /// The DDLs, from a tier's oldest pending one on, through which its watch looks for held tables.

@@ -36,7 +36,7 @@ impl Need {
             ("QueryService", "ListFeeds") => Self::AnyToken,
             ("QueryService", "GetStatus" | "Watch" | "ListDdls" | "ListAlters" | "ListPendingKeys") => Self::Read,
             ("QueryService", "GetSchema" | "GetProjection" | "ListTables" | "ListTableVersions") => Self::Read,
-            ("QueryService", "ListAuditEntries") => Self::Read,
+            ("QueryService", "ListUnknownTables" | "ListAuditEntries") => Self::Read,
 
             ("ProducerService", "JoinProducer" | "RegisterDdl" | "AdvanceWatermark" | "ImportSchema") => Self::Produce,
             ("ProducerService", "StartAlter" | "CommitAlter" | "RollbackAlter") => Self::Produce,

@@ -12,7 +12,7 @@ use super::{
     convert::{alters_out, key_out, statement_out, table_in},
     errors::refuse,
     paging::Pager,
-    schemas::{projection_out, schema_out, version_out},
+    schemas::{projection_out, schema_out, unknown_tables_out, version_out},
 };
 use crate::access::Principal;
 
@@ -100,6 +100,18 @@ impl QueryService for Api {
         Ok(wire::ListTablesResponse { tables, next_page_token: pager.token(page.next), position: position.0 }.into())
     }
 
+    async fn list_unknown_tables(
+        &self,
+        request: Request<wire::ListUnknownTablesRequest>,
+    ) -> Reply<wire::ListUnknownTablesResponse> {
+        let request = request.into_inner();
+        let pager = Pager::new(("unknown tables", &request.feed));
+        let paging = pager.paging(request.page_size, &request.page_token).map_err(refuse)?;
+        let (page, position) = self.0.read(&request.feed, |feed| feed.list_unknown_tables(&paging)).await?;
+        let (tables, next_page_token) = (unknown_tables_out(page.items), pager.token(page.next));
+        Ok(wire::ListUnknownTablesResponse { tables, next_page_token, position: position.0 }.into())
+    }
+
     async fn list_table_versions(
         &self,
         request: Request<wire::ListTableVersionsRequest>,
@@ -176,6 +188,8 @@ pub(super) fn status_out(status: Status) -> wire::GetStatusResponse {
         unsettled_alters: alters_out(&status.unsettled_alters),
         deferred_crashes: deferred_crashes.collect(),
         ddls_not_understood: ddls_out(&status.ddls_not_understood),
+        unknown_tables: unknown_tables_out(status.unknown_tables),
+        unknown_table_count: status.unknown_table_count as u64,
         compacted_through: status.compacted_through.0,
         history_pin: status.history_pin.map(|pin| match pin {
             Pin::Tier(tier) => HistoryPin::PinningTier(tier.into()),

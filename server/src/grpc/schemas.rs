@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ddlgate_core::{
-    Name, Projection, SchemaView, Source, VersionView,
+    Name, Projection, SchemaView, Source, UnknownTable, VersionView,
     schema::{Column, ForeignKey, Generation, Index, IndexKind, IndexPart, Value},
 };
 use ddlgate_proto::v1::{self as wire, projected_column, value::Kind};
@@ -131,4 +131,13 @@ pub fn version_out(view: VersionView) -> wire::TableVersion {
         statement: view.statement.as_deref().map(statement_out),
         imported: view.imported,
     }
+}
+
+pub fn unknown_tables_out(tables: Vec<UnknownTable>) -> Vec<wire::UnknownTable> {
+    let unknown_table_out = |UnknownTable { name, since, cause }| wire::UnknownTable {
+        table: table_out(name),
+        since_position: since.0,
+        cause: cause.into(),
+    };
+    tables.into_iter().map(unknown_table_out).collect()
 }

@@ -29,6 +29,9 @@ const OF_FEEDS: &[Gauge<FeedHealth>] = &[
     ("ddls_not_understood", "Stable DDLs whose tables are not known", |feed| {
         feed.status.ddls_not_understood.items.len() as f64
     }),
+    ("unknown_tables", "Tables whose columns are unknown at the stable watermark", |feed| {
+        feed.status.unknown_table_count as f64
+    }),
     ("feed_stored_bytes", "What the feed's records count against the quota", |feed| feed.status.stored_bytes as f64),
     ("silent_producers", "Producers that have not called for a minute", |feed| silent(&feed.producers_silent_for)),
     ("producer_silence_seconds", "The longest time for which one of the producers has not called", |feed| {

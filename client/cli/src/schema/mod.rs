@@ -8,7 +8,7 @@ mod show;
 use clap::Subcommand;
 use ddlgate_client::{Client, proto::GetStatusResponse};
 
-pub use self::show::version_json;
+pub use self::show::{name_json, name_of, version_json};
 use crate::{Result, output::Report, positions};
 
 #[derive(Subcommand)]

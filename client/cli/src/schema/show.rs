@@ -153,7 +153,7 @@ fn joined<const N: usize>(words: [String; N]) -> String {
     words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
-fn name_json(name: &Option<proto::TableName>) -> Value {
+pub fn name_json(name: &Option<proto::TableName>) -> Value {
     let table = table_of(name);
     json!({ "database": table.database, "name": table.name })
 }

@@ -6,6 +6,7 @@ mod pending;
 mod schemas;
 mod status;
 mod tier_state;
+mod unknown;
 mod vitals;
 
 pub use history::{AlterState, AlterView, DdlView, ListAlters, ListDdls};
@@ -14,4 +15,5 @@ pub use pending::ListPendingKeys;
 pub use schemas::{ListTables, Projection, SchemaView, Source, Subject, VersionView};
 pub use status::{AgentStatus, CrashReport, Status, TierStatus};
 pub use tier_state::{Clearance, TierState};
+pub use unknown::UnknownTable;
 pub use vitals::{Standing, TierVitals, Vitals};

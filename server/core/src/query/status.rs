@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use super::{AlterView, DdlView, Page, Paging};
+use super::{AlterView, DdlView, Page, Paging, UnknownTable};
 use crate::{Dialect, Feed, Hold, Name, Pin, Position, Servers, TierMode, claims::Queue, limits, state::State};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -18,6 +18,9 @@ pub struct Status {
     pub unsettled_alters: Page<AlterView>,
     pub deferred_crashes: Vec<CrashReport>,
     pub ddls_not_understood: Page<DdlView>,
+    /// The first of them.
+    pub unknown_tables: Vec<UnknownTable>,
+    pub unknown_table_count: usize,
     pub compacted_through: Position,
     pub history_pin: Option<Pin>,
     pub stored_bytes: u64,
@@ -80,6 +83,8 @@ impl Feed {
                 .map(|(last_position, origin_server)| CrashReport { origin_server, last_position })
                 .collect(),
             ddls_not_understood: state.page_of_ddls(&Paging::default(), not_understood),
+            unknown_tables: state.first_unknown_tables(),
+            unknown_table_count: state.count_unknown_tables(),
             compacted_through: state.horizon(),
             history_pin: state.history_pin().1,
             stored_bytes: state.stored_bytes(),

@@ -5,12 +5,13 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    current_tables::{CurrentTables, Versions},
     grouped::{Edit, Grouped},
     interned::Interned,
     records::*,
     row_index::RowIndex,
     row_lane::RowLane,
-    tables::Keyed,
+    tables::{Keyed, Tables},
 };
 use crate::{
     AlterState, AuditEntry, DdlId, Name, Position, TableName,
@@ -78,6 +79,7 @@ pub(crate) struct Indexes {
     /// By the table's uid.
     pub table_versions: Grouped<u64, (Position, Arc<TableName>)>,
     pub versions_in_order: Grouped<(), (Position, Arc<TableName>)>,
+    pub current_tables: CurrentTables,
     pub part_ids: BTreeMap<Part, u64>,
     /// How many versions hold each run of parts.
     pub part_runs: BTreeMap<(u64, u32), u32>,
@@ -97,6 +99,15 @@ impl Indexes {
         Self { ddl_queues, discarding_ddls, commits, claims, registrants, ..self }
     }
 
+    /// Ends the loading of the versions.
+    pub(super) fn find_current_tables(&mut self, versions: &Versions) {
+        self.current_tables = CurrentTables::of(versions, |name| self.shared_name(name));
+    }
+
+    fn shared_name(&self, name: &TableName) -> Arc<TableName> {
+        self.table_names.get(name).unwrap_or_else(|| Arc::new(name.clone()))
+    }
+
     pub fn tiers_owing_abort(&self, start: Position) -> impl Iterator<Item = &Name> {
         let from_first = self.aborts_in_order.range(&(), (start, Name::default())..);
         from_first.take_while(move |(of, _)| *of == start).map(|(_, tier)| tier)
@@ -106,6 +117,10 @@ impl Indexes {
 pub(crate) trait Indexed: Keyed + Sized {
     /// Adds or removes all of the record's index entries.
     fn index(&self, _key: &Self::Key, _edit: Edit, _indexes: &mut Indexes) {}
+
+    /// Adds or removes the index entries that depend on the key's neighbours too. They are removed before a write, and
+    /// added after it.
+    fn index_neighbourhood(_key: &Self::Key, _tables: &Tables, _edit: Edit, _indexes: &mut Indexes) {}
 
     /// An equal record, which takes no memory for what others hold already.
     fn shared(self, _indexes: &Indexes) -> Self {
@@ -229,8 +244,15 @@ impl Indexed for PendingFile {
 }
 
 impl Indexed for Version {
+    fn index_neighbourhood((name, _): &Self::Key, tables: &Tables, edit: Edit, indexes: &mut Indexes) {
+        let last = tables.versions.range(..=(name.clone(), Position(u64::MAX))).next_back();
+        if let Some((_, version)) = last.filter(|((of, _), _)| of == name) {
+            indexes.current_tables.edit(edit, indexes.shared_name(name), version);
+        }
+    }
+
     fn index(&self, (name, since): &Self::Key, edit: Edit, indexes: &mut Indexes) {
-        let name = indexes.table_names.get(name).unwrap_or_else(|| Arc::new(name.clone()));
+        let name = indexes.shared_name(name);
         indexes.table_names.count(edit, &name);
         if let Some(table) = self.table() {
             indexes.table_versions.edit(edit, table.uid, (*since, name.clone()));

@@ -16,6 +16,7 @@ impl State {
         let load = |kinds| {
             let mut state = Self::default();
             state.tables = Tables::load(kinds, &mut state.index, &mut state.stored_bytes)?;
+            state.index.find_current_tables(&state.tables.versions);
             Ok(state)
         };
         // The DDLs are about half of the work, and share no index with other records.

@@ -4,6 +4,7 @@
 //! refusals, dry runs and the change set. An index entry depends on one record alone, so writing, undoing and
 //! loading all keep the indexes right by the same code.
 
+mod current_tables;
 mod encoding;
 mod grouped;
 mod index;
@@ -24,6 +25,7 @@ mod tier_table;
 
 use std::ops::Deref;
 
+pub(crate) use current_tables::CurrentTable;
 pub(crate) use grouped::{Edit, Grouped};
 pub(crate) use index::{Indexes, Place, Work};
 pub(crate) use packed_statement::PackedStatement;

@@ -218,25 +218,28 @@ pub(super) fn swap<R: Record>(
     record: Option<R>,
     indexes: &mut Indexes,
 ) -> Option<(R::Key, Option<R>)> {
+    R::index_neighbourhood(&key, tables, Edit::Remove, indexes);
     // The stored key shares its names with the indexes, and so is the quickest to compare with theirs.
-    R::table_mut(tables).edit(key, |place| match (place, record) {
-        (btree_map::Entry::Vacant(_), None) => None,
-        (btree_map::Entry::Occupied(old), Some(new)) if *old.get() == new => None,
+    let (key, replaced) = R::table_mut(tables).edit(key, |place| match (place, record) {
+        (btree_map::Entry::Vacant(place), None) => (place.into_key(), None),
+        (btree_map::Entry::Occupied(old), Some(new)) if *old.get() == new => (old.key().clone(), None),
         (btree_map::Entry::Vacant(place), Some(new)) => {
             let key = place.key().clone();
             place.insert(new.shared(indexes)).index(&key, Edit::Add, indexes);
-            Some((key, None))
+            (key, Some(None))
         }
         (btree_map::Entry::Occupied(mut old), Some(new)) => {
             let new = new.shared(indexes);
             old.get().index(old.key(), Edit::Remove, indexes);
             new.index(old.key(), Edit::Add, indexes);
-            Some((old.key().clone(), Some(old.insert(new))))
+            (old.key().clone(), Some(Some(old.insert(new))))
         }
         (btree_map::Entry::Occupied(old), None) => {
             let (key, old) = old.remove_entry();
             old.index(&key, Edit::Remove, indexes);
-            Some((key, Some(old)))
+            (key, Some(Some(old)))
         }
-    })
+    });
+    R::index_neighbourhood(&key, tables, Edit::Add, indexes);
+    Some((key, replaced?))
 }

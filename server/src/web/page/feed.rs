@@ -170,13 +170,17 @@ fn statements(feed: &FeedHealth) -> Markup {
         let about = html! { "Server " (text(&crash.origin_server)) " crashed after " (position(crash.last_position, "")) ", which the watermark has not reached." };
         item(Tone::Warning, "Deferred crash", about, None)
     });
-    let items: Vec<Markup> = alter_items.chain(unclear_items).chain(crash_items).collect();
-    let is_cut = items.len() < alters.len() + unclear.len() + crashes.len();
+    let unknown_items = status.unknown_tables.iter().take(ITEMS_LISTED).map(|table| {
+        let about = html! { code { (text(&table.name.to_string())) } " since " (position(table.since, "")) ": " (text(&table.cause)) "." };
+        item(Tone::Warning, "Unknown table", about, None)
+    });
+    let items: Vec<Markup> = alter_items.chain(unclear_items).chain(crash_items).chain(unknown_items).collect();
+    let is_cut = items.len() < alters.len() + unclear.len() + crashes.len() + status.unknown_table_count;
     html! {
         @if !items.is_empty() {
             ul.statements {
                 @for item in items { (item) }
-                @if is_cut { li { span {} span.quiet { "Only the oldest are shown; " code { "ddlgate status" } " has more." } } }
+                @if is_cut { li { span {} span.quiet { "Only the first are shown; " code { "ddlgate status" } " has more." } } }
             }
         }
     }

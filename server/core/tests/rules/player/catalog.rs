@@ -36,6 +36,11 @@ impl Player {
                     |paging| self.feed().list_tables(&ListTables { database: step.name("of"), position: at, paging });
                 pages(step, |paging| list(paging).map(|(page, _)| page), version)
             }
+            "unknown" => {
+                let list = |paging| self.feed().list_unknown_tables(&paging).map(|(page, _)| page);
+                let lines = pages(step, list, |table| format!("{} since {}", table.name, table.since))?;
+                Ok(lines.into_iter().chain([format!("{} in all", self.feed().status().unknown_table_count)]).collect())
+            }
             "history" => {
                 let subject = step.argument(0).parse().map_or_else(|_| Subject::Name(step.table()), Subject::Uid);
                 pages(step, |paging| self.feed().list_versions(&subject, &paging), version)

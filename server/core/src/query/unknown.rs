@@ -1,0 +1,57 @@
+//! The tables whose columns are unknown at the stable watermark.
+
+use std::ops::Bound::{self, Unbounded};
+
+use super::{Page, Paging};
+use crate::{
+    DdlId, Error, Feed, Name, Position, TableName,
+    catalog::Shape,
+    claims::Queue,
+    limits,
+    state::{CurrentTable, State},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct UnknownTable {
+    pub name: TableName,
+    pub since: Position,
+    pub cause: Name,
+}
+
+impl Feed {
+    /// With the stable watermark. The work follows the page, however many tables are known.
+    pub fn list_unknown_tables(&self, paging: &Paging) -> Result<(Page<UnknownTable>, Position), Error> {
+        Ok((self.state.page_of_unknown_tables(paging, paging.start(Unbounded)?), self.state.stable_watermark()))
+    }
+}
+
+impl State {
+    pub(super) fn first_unknown_tables(&self) -> Vec<UnknownTable> {
+        self.page_of_unknown_tables(&Paging { size: limits::LISTED_UNKNOWN_TABLES, after: None }, Unbounded).items
+    }
+
+    pub(super) fn count_unknown_tables(&self) -> usize {
+        self.index().current_tables.count_unknown(self.last_doubt())
+    }
+
+    /// The last stable statement that may have changed any table.
+    fn last_doubt(&self) -> Option<DdlId> {
+        let stable = ..=DdlId::last_at(self.stable_watermark());
+        self.index().ddl_queues.range(&Queue::NotUnderstood, stable).next_back().copied()
+    }
+
+    fn page_of_unknown_tables(&self, paging: &Paging, start: Bound<CurrentTable>) -> Page<UnknownTable> {
+        paging.fill(self.index().current_tables.unknown(self.last_doubt(), start), |(_, name)| {
+            let table = self.table_at(name, Position(u64::MAX)).expect("only tables are indexed");
+            let (since, cause) = match &table.shape {
+                Shape::Unknown { since, why, .. } => (*since, why.clone()),
+                Shape::Known(definition) => {
+                    let doubt = self.first_doubt(definition).expect("the last doubt is later than its definition");
+                    (doubt.position, Name::new_static("a statement was not understood at all, and may have changed it"))
+                }
+            };
+            let bytes = name.database.len() + name.name.len() + cause.len();
+            (UnknownTable { name: TableName::clone(name), since, cause }, bytes)
+        })
+    }
+}
