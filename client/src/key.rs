@@ -13,6 +13,12 @@ impl Table {
     }
 }
 
+/// A name in lower case, as a feed that ignores case has it. The servers lower it letter by letter, so unlike with
+/// [`str::to_lowercase`] a capital sigma at the end does not become a final one.
+pub fn fold_case(name: &str) -> String {
+    name.chars().filter_map(|letter| letter.to_lowercase().next()).collect()
+}
+
 /// A piece of work that a consumer asks about.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -39,7 +39,7 @@ pub use ddlgate_proto::{
 };
 pub use decision::{Blocker, Decision};
 pub use error::{Error, Result};
-pub use key::{File, Key, Rows, Table};
+pub use key::{File, Key, Rows, Table, fold_case};
 pub use lock::{DdlLock, LockRequest};
 pub use plan_cache::PlanCache;
 pub use producer::Producer;

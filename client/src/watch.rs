@@ -52,9 +52,7 @@ impl TierState {
         if self.held_tables.is_empty() {
             return self.clear_through;
         }
-        // Letter by letter, as the coordinator does it.
-        let lower_case = |name: &str| name.chars().filter_map(|letter| letter.to_lowercase().next()).collect();
-        let fold = |name: &str| -> String { if self.ignore_name_case { lower_case(name) } else { name.into() } };
+        let fold = |name: &str| -> String { if self.ignore_name_case { crate::fold_case(name) } else { name.into() } };
         let database = fold(&table.database);
         let names = [Table::new(database.clone(), fold(&table.name)), Table::new(database, "")];
         names.iter().filter_map(|name| self.held_tables.get(name).copied()).fold(self.clear_through, u64::min)

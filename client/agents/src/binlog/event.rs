@@ -1,8 +1,5 @@
 //! Binlog events, short of their rows.
 
-use ddlgate_sql::Dialect;
-use mysql_common::binlog::consts::EventFlags;
-
 pub(crate) use super::{bytes::Bytes, framing::RawEvent};
 use super::{framing::Opening, query::Query};
 use crate::{
@@ -22,6 +19,8 @@ pub enum Unreadable {
     UnknownColumnType(u8),
     #[error("an ENUM or SET has a member that its schema lacks")]
     UnknownMember,
+    #[error("a value is not valid text in the character set that its schema gives it")]
+    InvalidText,
     #[error("an event fails its checksum")]
     Checksum,
     #[error("the source logged an incident, which means that changes are missing from its log")]
@@ -74,6 +73,8 @@ pub(crate) enum Event<'a> {
 pub(crate) enum Content {
     TableMap,
     Rows,
+    /// A piece of a rows event that was too large to send, from MariaDB 12.3 on.
+    Fragment,
     /// A LOAD DATA that is logged as a statement.
     LoadData,
     /// The values and data that a statement needs, or its text as a comment.
@@ -126,6 +127,7 @@ pub(crate) mod kind {
     pub const GTID_LIST: u8 = 163;
     pub const START_ENCRYPTION: u8 = 164;
     pub const COMPRESSED_QUERY: u8 = 165;
+    pub const PARTIAL_ROW_DATA: u8 = 172;
 
     /// INTVAR, RAND and USER_VAR.
     pub const STATEMENT_VALUES: [u8; 3] = [5, 13, 14];
@@ -166,6 +168,7 @@ impl<'a> Event<'a> {
             kind::INCIDENT => return Err(Unreadable::Incident),
             kind::EXECUTE_LOAD_QUERY => Self::Content(Content::LoadData),
             kind::TABLE_MAP => Self::Content(Content::TableMap),
+            kind::PARTIAL_ROW_DATA => Self::Content(Content::Fragment),
             // The events of a compressed transaction follow it one by one.
             kind::ANNOTATE_ROWS | kind::ROWS_QUERY | kind::VIEW_CHANGE | kind::TRANSACTION_PAYLOAD => {
                 Self::Content(Content::Context)
@@ -174,9 +177,7 @@ impl<'a> Event<'a> {
             _ if kind::STATEMENT_VALUES.contains(&kind) || kind::LOAD_DATA.contains(&kind) => {
                 Self::Content(Content::Context)
             }
-            _ if raw.dialect == Dialect::MySql && header.flags().contains(EventFlags::LOG_EVENT_IGNORABLE_F) => {
-                Self::Housekeeping
-            }
+            _ if raw.is_ignorable() => Self::Housekeeping,
             _ => return Err(Unreadable::UnknownType(kind)),
         })
     }

@@ -89,6 +89,7 @@ impl Framing {
         self.follow_offset(event)?;
         let kind = event.header().event_type_raw();
         let precedes_a_statement = kind::STATEMENT_VALUES.contains(&kind)
+            || event.is_ignorable() && !kind::BETWEEN_TRANSACTIONS.contains(&kind)
             || matches!(kind, kind::TRANSACTION_PAYLOAD | kind::HEARTBEAT | kind::HEARTBEAT_V2);
         if let Some(index) = self.held_from.take_if(|_| !precedes_a_statement)
             && kind == kind::QUERY

@@ -55,6 +55,11 @@ impl Unpacked {
         self.checksum
     }
 
+    /// A reader that does not know its type may pass over it.
+    pub fn is_ignorable(&self) -> bool {
+        self.header.flags().contains(EventFlags::LOG_EVENT_IGNORABLE_F)
+    }
+
     /// The server makes these up as it sends, not always under the checksum setting of the file at hand.
     pub fn is_made_up(&self) -> bool {
         match self.header.event_type_raw() {

@@ -12,12 +12,18 @@ use crate::Database;
 const CHARSETS: [(&str, usize); 5] = [("utf8mb4", 4), ("utf16", 4), ("ucs2", 2), ("utf32", 4), ("gb18030", 4)];
 
 /// Where several types are stored alike, the table's id and the column's place choose.
-pub(crate) fn fields_to_fit(map: &TableMap) -> Option<Vec<Field>> {
+pub(crate) fn fields_to_fit(map: &mut TableMap) -> Option<Vec<Field>> {
+    map.signs.forget();
+    map.columns.iter_mut().for_each(|logged| (logged.labels, logged.shape) = (None, None));
     let columns = map.columns.iter().enumerate().map(|(place, logged)| {
         let choice = (map.id as usize).wrapping_add(place);
         let (charset, character_bytes) = CHARSETS[choice / 2 % CHARSETS.len()];
         let r#type = type_of(logged.stored, choice, character_bytes);
-        let members = if let Stored::Enum { bytes: 2 } = logged.stored { 256 } else { 8 };
+        let members = match logged.stored {
+            Stored::Enum { bytes: 2 } => 256,
+            Stored::Set { bytes } => 8 * bytes,
+            _ => 8,
+        };
         let is_row_end = place == 0 && choice >> 8 & 1 == 1;
         Column {
             name: logged.name.clone().unwrap_or_else(|| format!("c{place}")),
@@ -25,14 +31,17 @@ pub(crate) fn fields_to_fit(map: &TableMap) -> Option<Vec<Field>> {
             labels: vec!["m".into(); if ["enum", "set"].contains(&&*r#type) { members } else { 0 }],
             r#type,
             charset: charset.into(),
-            unsigned: logged.is_unsigned.unwrap_or(choice % 2 == 1),
+            unsigned: choice % 2 == 1,
             json: choice % 4 == 2,
             generation: if is_row_end { Generation::RowEnd.into() } else { 0 },
             ..Default::default()
         }
     });
     let schema = TableSchema { columns: columns.collect(), ..Default::default() };
-    let mut alphabets = Alphabets::new(Database::new("mysql://nobody@127.0.0.1:1", None).expect("the URL is valid"));
+    let mut alphabets = Alphabets::new(
+        Database::new("mysql://nobody@127.0.0.1:1", None).expect("the URL is valid"),
+        Default::default(),
+    );
     let characters = [((1, 0x41), 'A'), ((2, 0xB0A1), '啊')].into();
     alphabets
         .known
@@ -66,7 +75,9 @@ fn type_of(stored: Stored, choice: usize, character_bytes: usize) -> String {
             format!("varchar({})", bytes / character_bytes)
         }
         Stored::VarChar { bytes, .. } => format!("varbinary({bytes})"),
-        Stored::Blob { .. } => if is_text { "text" } else { "blob" }.into(),
+        Stored::Blob { length_bytes, .. } => {
+            ["", "tiny", "", "medium", "long"][length_bytes].to_owned() + if is_text { "text" } else { "blob" }
+        }
         Stored::Geometry { .. } => "geometry".into(),
         Stored::Json { .. } => "json".into(),
         Stored::Vector { .. } => "vector".into(),

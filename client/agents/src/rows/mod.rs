@@ -7,6 +7,7 @@ pub(crate) mod fuzzing;
 mod geometry;
 mod json;
 mod json_edit;
+mod metadata;
 mod plan;
 mod table_map;
 mod temporal;
@@ -16,7 +17,7 @@ mod text;
 mod value;
 
 pub(crate) use self::{
-    plan::{Field, Plan},
+    plan::{Field, Plan, contradiction},
     table_map::TableMap,
     text::{Alphabet, Alphabets, tabulate},
     value::Value,

@@ -2,18 +2,44 @@
 
 use std::sync::Arc;
 
-use ddlgate_client::proto::{Column, Generation, TableSchema};
+use ddlgate_client::{
+    fold_case,
+    proto::{Column, Generation, TableSchema},
+};
 
 use super::{
     table_map::{Logged, Stored, TableMap},
     text::{Alphabet, Alphabets},
     value::{Format, Meaning},
 };
-use crate::error::Result;
+use crate::{charsets::Charsets, error::Result};
+
+/// By the numbers that a table map gives them. MySQL has a name of its own for the last.
+const GEOMETRIES: [&str; 8] = [
+    "geometry",
+    "point",
+    "linestring",
+    "polygon",
+    "multipoint",
+    "multilinestring",
+    "multipolygon",
+    "geometrycollection",
+];
+
+/// A phrase that says how a table map contradicts a schema, by all that the map offers. What either leaves open, such
+/// as a character set that the catalog does not know, is no contradiction.
+pub(crate) async fn contradiction(
+    map: &TableMap,
+    schema: &TableSchema,
+    alphabets: &mut Alphabets,
+) -> Result<Option<String>> {
+    Ok(Plan::new(schema, alphabets).await?.fields(map).err())
+}
 
 /// What one version of a schema adds to a table map.
 pub(crate) struct Plan {
     columns: Vec<Declared>,
+    charsets: Charsets,
 }
 
 struct Declared {
@@ -40,23 +66,27 @@ impl Plan {
         let mut columns = Vec::new();
         for (index, column) in schema.columns.iter().chain(&schema.hidden_columns).enumerate() {
             let mut column = column.clone();
-            let is_text = is_text(&column.data_type);
+            let has_text = is_text(&column.data_type) || !column.labels.is_empty() && column.charset != "binary";
             let parenthesis = column.r#type.split(['(', ')']).nth(1).unwrap_or_default();
             columns.push(Declared {
                 label: (index < schema.columns.len()).then(|| serde_json::json!(column.name).to_string().into()),
                 members: std::mem::take(&mut column.labels).into(),
                 sizes: parenthesis.split(',').map_while(|size| size.parse().ok()).collect(),
-                alphabet: if is_text { alphabets.get(&column.charset).await? } else { None },
+                alphabet: if has_text { alphabets.get(&column.charset).await? } else { None },
                 column,
             });
         }
-        Ok(Self { columns })
+        Ok(Self { columns, charsets: alphabets.charsets.clone() })
     }
 
-    /// A column that inherits its character set from a database that the feed does not know.
-    pub fn column_without_charset(&self) -> Option<&str> {
-        let mut columns = self.columns.iter().map(|declared| &declared.column);
-        columns.find(|column| is_text(&column.data_type) && column.charset.is_empty()).map(|column| &*column.name)
+    /// A phrase that names a column whose text cannot be read. The [`Self::fields`] of such a plan are not for printing.
+    pub fn unreadable_text(&self) -> Option<String> {
+        let lacks_alphabet = |declared: &&Declared| is_text(&declared.column.data_type) && declared.alphabet.is_none();
+        let Column { name, charset, .. } = &self.columns.iter().find(lacks_alphabet)?.column;
+        Some(match charset.is_empty() {
+            true => format!("the character set of its column {name:?} is unknown"),
+            false => format!("its column {name:?} has the character set {charset:?}, which cannot be read"),
+        })
     }
 
     /// Fails with a phrase that says why rows of this map cannot be read with the schema.
@@ -67,29 +97,74 @@ impl Plan {
             let note = if hidden > 0 { format!(", of which {hidden} are hidden") } else { String::new() };
             return Err(format!("its rows have {logged} columns, but its schema has {known}{note}"));
         }
-        self.columns.iter().zip(&map.columns).map(|(declared, logged)| declared.field(logged)).collect()
+        let fields =
+            self.columns.iter().zip(&map.columns).map(|(declared, logged)| declared.field(logged, &self.charsets));
+        let fields = fields.collect::<std::result::Result<_, _>>()?;
+        match map.signs.first_other(&map.columns, |index| self.columns[index].column.unsigned) {
+            Some(index) => Err(self.columns[index].but("differ in signedness")),
+            None => Ok(fields),
+        }
     }
 }
 
 impl Declared {
-    fn field(&self, logged: &Logged) -> std::result::Result<Field, String> {
-        let (Column { name, r#type, charset, data_type, .. }, stored) = (&self.column, logged.stored);
-        let is_another = |other: &&String| self.label.is_some() && other.to_lowercase() != name.to_lowercase();
+    fn field(&self, logged: &Logged, charsets: &Charsets) -> std::result::Result<Field, String> {
+        let (name, stored) = (&self.column.name, logged.stored);
+        let is_another =
+            |other: &&String| self.label.is_some() && *other != name && fold_case(other) != fold_case(name);
         if let Some(other) = logged.name.as_ref().filter(is_another) {
             return Err(format!("its schema has the column {name:?} where its rows have {other:?}"));
         }
-        if matches!(stored, Stored::Integer { .. }) && logged.is_unsigned == Some(!self.column.unsigned) {
-            return Err(format!("its schema has the column {name:?} as {type:.80}, but its rows differ in signedness"));
+        let meaning = self.meaning(stored).ok_or_else(|| self.but(&format!("have {stored:?} there")))?;
+        let charset = logged.collation.and_then(|id| charsets.collation(id)).map(|collation| &*collation.charset);
+        if let Some(other) = charset.filter(|charset| !self.may_have_charset(charset)) {
+            return Err(self.but(&format!("have the character set {other}")));
         }
-        if self.alphabet.is_none() && is_text(data_type) {
-            return Err(format!("its column {name:?} has the character set {charset:?}, which cannot be read"));
+        if let Some(difference) = logged.labels.as_ref().and_then(|labels| self.other_label(labels)) {
+            return Err(self.but(&difference));
         }
-        let meaning = self.meaning(stored).ok_or_else(|| {
-            let charset = if self.alphabet.is_some() { format!(" in {charset}") } else { String::new() };
-            format!("its schema has the column {name:?} as {type:.80}{charset}, but its rows have {stored:?} there")
-        })?;
+        if let Some(difference) = logged.shape.and_then(|shape| self.other_shape(stored, shape)) {
+            return Err(self.but(&difference));
+        }
         let is_row_end = self.column.generation() == Generation::RowEnd;
         Ok(Field { label: self.label.clone(), is_row_end, format: Format { stored, meaning } })
+    }
+
+    fn but(&self, its_rows: &str) -> String {
+        let Column { name, r#type, charset, .. } = &self.column;
+        let charset = if self.alphabet.is_some() { format!(" in {charset}") } else { String::new() };
+        format!("its schema has the column {name:?} as {type:.80}{charset}, but its rows {its_rows}")
+    }
+
+    /// Older servers call utf8mb3 utf8.
+    fn may_have_charset(&self, logged: &str) -> bool {
+        match (self.column.charset.as_str(), logged) {
+            _ if !is_text(&self.column.data_type) && self.members.is_empty() => logged == "binary",
+            ("", _) | ("utf8" | "utf8mb3", "utf8" | "utf8mb3") => true,
+            (own, _) => own == logged,
+        }
+    }
+
+    /// A label that is no text in its character set has no one spelling, and so agrees with any.
+    fn other_label(&self, logged: &[Vec<u8>]) -> Option<String> {
+        if logged.len() != self.members.len() {
+            return Some(format!("have {} labels", logged.len()));
+        }
+        logged.iter().zip(&*self.members).find_map(|(bytes, own)| {
+            let label = match &self.alphabet {
+                Some(alphabet) => alphabet.decode_valid(bytes.into())?,
+                None => str::from_utf8(bytes).ok().filter(|_| self.column.charset == "binary")?.into(),
+            };
+            (label != **own).then(|| format!("have the label {label:?} in the place of {own:?}"))
+        })
+    }
+
+    fn other_shape(&self, stored: Stored, shape: usize) -> Option<String> {
+        if matches!(stored, Stored::Vector { .. }) {
+            return self.sizes.first().filter(|own| **own != shape).map(|_| format!("have {shape} dimensions"));
+        }
+        let own = self.column.data_type.replace("geomcollection", "geometrycollection");
+        GEOMETRIES.get(shape).filter(|logged| **logged != own).map(|logged| format!("have a {logged}"))
     }
 
     /// `None` if a column of this type is not stored so.
@@ -98,7 +173,8 @@ impl Declared {
         let plain = |fits: bool| fits.then_some(Meaning::Plain);
         let integer = |fits: bool| fits.then_some(if self.column.unsigned { Meaning::Plain } else { Meaning::Signed });
         let members = |fits: bool| fits.then(|| Meaning::Members(self.members.clone()));
-        let text = |alphabet| Meaning::Text { alphabet, is_json: self.column.json };
+        let is_json = self.column.json;
+        let text = || self.alphabet.clone().map_or(Meaning::Plain, |alphabet| Meaning::Text { alphabet, is_json });
         match (self.column.data_type.as_str(), stored) {
             ("tinyint", Stored::Integer { bytes }) => integer(bytes == 1),
             ("smallint", Stored::Integer { bytes }) => integer(bytes == 2),
@@ -117,21 +193,25 @@ impl Declared {
                 digits.is_none_or(|digits| digits == declared).then_some(Meaning::Digits(declared))
             }
             ("enum", Stored::Enum { bytes }) => members(bytes == if self.members.len() < 256 { 1 } else { 2 }),
-            ("set", Stored::Set { bytes }) => members(self.members.len() <= 8 * bytes),
-            ("char", Stored::Char { bytes }) | ("varchar", Stored::VarChar { bytes, .. }) => {
-                let alphabet = self.alphabet.clone()?;
-                (size(0, 1).checked_mul(alphabet.most_bytes()) == Some(bytes)).then(|| text(alphabet))
+            ("set", Stored::Set { bytes }) => {
+                let needed = self.members.len().div_ceil(8);
+                members(bytes == if needed > 4 { 8 } else { needed })
             }
-            ("tinytext" | "text" | "mediumtext" | "longtext" | "xmltype", Stored::Blob { .. }) => {
-                self.alphabet.clone().map(text)
+            ("char", Stored::Char { bytes }) | ("varchar", Stored::VarChar { bytes, .. }) => {
+                let fits = |alphabet: &Arc<Alphabet>| size(0, 1).checked_mul(alphabet.most_bytes()) == Some(bytes);
+                self.alphabet.as_ref().is_none_or(fits).then(text)
+            }
+            ("xmltype", Stored::Blob { .. }) => Some(text()),
+            (name, Stored::Blob { length_bytes, .. }) => {
+                let size = ["tiny", "", "medium", "long"].get(length_bytes.checked_sub(1)?)?;
+                matches!(name.strip_prefix(size)?, "text" | "blob").then(text)
             }
             ("binary", Stored::Char { bytes }) | ("varbinary", Stored::VarChar { bytes, .. }) => {
                 plain(bytes == size(0, 1))
             }
-            ("tinyblob" | "blob" | "mediumblob" | "longblob", Stored::Blob { .. }) | ("json", Stored::Json { .. }) => {
-                plain(true)
-            }
-            ("vector", Stored::VarChar { .. } | Stored::Vector { .. }) => Some(Meaning::Vector),
+            ("json", Stored::Json { .. }) => plain(true),
+            ("vector", Stored::VarChar { bytes, .. }) => (size(0, bytes / 4) == bytes / 4).then_some(Meaning::Vector),
+            ("vector", Stored::Vector { .. }) => Some(Meaning::Vector),
             ("uuid", Stored::Char { bytes: 16 }) => Some(Meaning::Uuid),
             ("inet4", Stored::Char { bytes: 4 }) => Some(Meaning::Inet4),
             ("inet6", Stored::Char { bytes: 16 }) => Some(Meaning::Inet6),

@@ -1,21 +1,31 @@
 //! Table map events: which table an id stands for in the rows that follow, and how its columns are stored.
 
 use ddlgate_client::Table;
+use ddlgate_sql::Dialect;
 
-use super::Result;
+use super::{
+    Result,
+    metadata::{self, Signs},
+};
 use crate::binlog::{Unreadable, event::Bytes};
 
 pub(crate) struct TableMap {
     pub id: u64,
     pub table: Table,
     pub(super) columns: Vec<Logged>,
+    pub(super) signs: Signs,
 }
 
 /// `binlog_row_metadata` may add to how a column is stored. That serves only to notice a wrong schema.
 pub(super) struct Logged {
     pub stored: Stored,
     pub name: Option<String>,
-    pub is_unsigned: Option<bool>,
+    /// The id of a string's, an ENUM's or a SET's collation.
+    pub collation: Option<u16>,
+    /// In the column's character set.
+    pub labels: Option<Vec<Vec<u8>>>,
+    /// The number of a geometry's type, or the dimensions of a vector.
+    pub shape: Option<usize>,
 }
 
 /// All that the log says of a column when `binlog_row_metadata` is NO_LOG.
@@ -75,16 +85,18 @@ pub(super) enum Stored {
 }
 
 impl TableMap {
-    pub fn decode(body: &[u8]) -> Result<Self> {
+    pub fn decode(body: &[u8], dialect: Dialect) -> Result<Self> {
         let mut body = Bytes(body);
         let (id, table) = Self::identity(&mut body)?;
         let (types, mut metadata) = (packed_bytes(&mut body)?, Bytes(packed_bytes(&mut body)?));
-        let column =
-            |code: &u8| Ok(Logged { stored: Stored::decode(*code, &mut metadata)?, name: None, is_unsigned: None });
+        let column = |code: &u8| {
+            let stored = Stored::decode(*code, &mut metadata)?;
+            Ok(Logged { stored, name: None, collation: None, labels: None, shape: None })
+        };
         let mut columns = types.iter().map(column).collect::<Result<Vec<_>>>()?;
         let _nullable = body.take(columns.len().div_ceil(8))?;
-        add_optional_metadata(&mut columns, body)?;
-        Ok(Self { id, table, columns })
+        let signs = metadata::read(&mut columns, body, dialect)?;
+        Ok(Self { id, table, columns, signs })
     }
 
     /// The id and the name, which can be read even if a column cannot.
@@ -96,28 +108,6 @@ impl TableMap {
         };
         Ok((id, Table::new(name()?, name()?)))
     }
-}
-
-fn add_optional_metadata(columns: &mut [Logged], mut fields: Bytes) -> Result<()> {
-    const SIGNEDNESS: u8 = 1;
-    const NAMES: u8 = 4;
-    while let Ok(kind) = fields.u8() {
-        let mut field = Bytes(packed_bytes(&mut fields)?);
-        if kind == NAMES {
-            for column in &mut *columns {
-                column.name = Some(String::from_utf8_lossy(packed_bytes(&mut field)?).into());
-            }
-        } else if kind == SIGNEDNESS {
-            use Stored::*;
-            // There is a bit for each number, but releases disagree on whether these two are numbers.
-            let sure = columns.iter_mut().take_while(|column| !matches!(column.stored, Year | Bit { .. }));
-            let numbers = sure.filter(|one| matches!(one.stored, Integer { .. } | Decimal { .. } | Float | Double));
-            for (index, column) in numbers.enumerate() {
-                column.is_unsigned = field.0.get(index / 8).map(|byte| byte << (index % 8) >= 0x80);
-            }
-        }
-    }
-    Ok(())
 }
 
 impl Stored {

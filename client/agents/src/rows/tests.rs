@@ -36,19 +36,19 @@ async fn damaged_events_give_errors_or_rows_and_never_panic() {
         r#type: r#type.into(),
         data_type: r#type.split('(').next().unwrap().into(),
         charset: "utf8mb4".into(),
-        labels: vec!["a".into(), "b".into()],
+        labels: vec!["a".into(); if ["enum", "set"].contains(&r#type) { 2 } else { 0 }],
         ..Default::default()
     };
     let schema = TableSchema { columns: COLUMNS.iter().map(column).collect(), ..Default::default() };
     let never_asked = Database::new("mysql://nobody@127.0.0.1:1", None).unwrap();
-    let plan = Plan::new(&schema, &mut Alphabets::new(never_asked)).await.unwrap();
+    let plan = Plan::new(&schema, &mut Alphabets::new(never_asked, Default::default())).await.unwrap();
     let (count, metadata) = (COLUMNS.len() as u8, COLUMNS.map(|column| column.2).concat());
     let types = COLUMNS.map(|column| column.1);
     let map = [&[0; 8][..], b"\x01d\0\x01t\0", &[count], &types, &[metadata.len() as u8], &metadata, &[0, 0, 1, 1, 0]]
         .concat();
     let event = [&[0; 8][..], &[count, 0xFF, 0xFF, 0, 0], &COLUMNS.map(|column| column.3).concat()].concat();
     let count_rows = |map: &[u8], event: &[u8]| {
-        let fields = plan.fields(&TableMap::decode(map).ok()?).ok()?;
+        let fields = plan.fields(&TableMap::decode(map, ddlgate_sql::Dialect::MySql).ok()?).ok()?;
         RowsEvent::decode(23, event).ok()?.changes(&fields).try_fold(0, |count, change| change.ok().map(|_| count + 1))
     };
     assert_eq!(count_rows(&map, &event), Some(1));

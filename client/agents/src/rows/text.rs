@@ -7,7 +7,9 @@ use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use encoding_rs::{Encoding, GB18030, UTF_16BE, UTF_16LE};
 
-use crate::{Database, binlog::event::Bytes, database::Session, error::Result, numbers::numbers_below};
+use crate::{
+    Database, binlog::event::Bytes, charsets::Charsets, database::Session, error::Result, numbers::numbers_below,
+};
 
 pub(crate) enum Alphabet {
     Utf8 {
@@ -33,27 +35,49 @@ impl Alphabet {
         }
     }
 
+    /// What is not valid becomes `?` or U+FFFD.
     pub fn decode<'a>(&self, bytes: Cow<'a, [u8]>) -> Cow<'a, str> {
+        self.read(bytes).0
+    }
+
+    /// `None` if no column of this character set can hold these bytes.
+    pub fn decode_valid<'a>(&self, bytes: Cow<'a, [u8]>) -> Option<Cow<'a, str>> {
+        let (text, is_valid) = self.read(bytes);
+        is_valid.then_some(text)
+    }
+
+    fn read<'a>(&self, bytes: Cow<'a, [u8]>) -> (Cow<'a, str>, bool) {
         match self {
-            Self::Utf8 { .. } => utf8(bytes),
-            Self::Utf16(encoding) => encoding.decode_without_bom_handling(&bytes).0.into_owned().into(),
+            Self::Utf8 { most_bytes } => {
+                let fits = *most_bytes == 4 || bytes.iter().all(|byte| *byte < 0xF0);
+                let (text, is_valid) = utf8(bytes);
+                (text, is_valid && fits)
+            }
+            Self::Utf16(encoding) => {
+                let (text, has_errors) = encoding.decode_without_bom_handling(&bytes);
+                (text.into_owned().into(), !has_errors)
+            }
             Self::CodePoints(width) => {
-                let character = |code| char::from_u32(Bytes(code).big_endian(*width).ok()? as u32);
-                bytes.chunks(*width).map(|code| character(code).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+                let points =
+                    || bytes.chunks(*width).map(|code| Bytes(code).big_endian(*width).unwrap_or(u64::MAX) as u32);
+                let text = points().map(|point| char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER)).collect();
+                (text, points().all(|point| point <= char::MAX.into()))
             }
             Self::Table { keeps_ascii: true, .. } if bytes.is_ascii() => utf8(bytes),
             Self::Table { characters, most_bytes, .. } => {
-                let (mut rest, mut text) = (&bytes[..], String::with_capacity(bytes.len()));
+                let (mut rest, mut text, mut is_valid) = (&bytes[..], String::with_capacity(bytes.len()), true);
                 while !rest.is_empty() {
                     let at = |length| Some((length, *characters.get(&(length, Bytes(rest).big_endian(length).ok()?))?));
-                    let (length, character) = (1..=*most_bytes).rev().find_map(at).unwrap_or_else(|| match rest {
-                        [0x81..=0xFE, b'0'..=b'9', _, _, ..] if *most_bytes == 4 => (4, long_gb18030(&rest[..4])),
-                        _ => (1, '?'),
+                    let found = (1..=*most_bytes).rev().find_map(at).or_else(|| match rest {
+                        [0x81..=0xFE, b'0'..=b'9', _, _, ..] if *most_bytes == 4 => Some((4, long_gb18030(&rest[..4]))),
+                        _ => None,
                     });
+                    let (length, character) = found.unwrap_or((1, '?'));
+                    is_valid &= found.is_some();
                     text.push(character);
                     rest = &rest[length..];
                 }
-                text.into()
+                (text.into(), is_valid)
             }
         }
     }
@@ -65,10 +89,23 @@ fn long_gb18030(code: &[u8]) -> char {
     text.and_then(|text| text.chars().next()).unwrap_or('?')
 }
 
-fn utf8(bytes: Cow<'_, [u8]>) -> Cow<'_, str> {
-    match bytes {
-        Cow::Borrowed(bytes) => String::from_utf8_lossy(bytes),
-        Cow::Owned(bytes) => String::from_utf8_lossy(&bytes).into_owned().into(),
+/// The servers take a lone surrogate for valid.
+fn utf8(bytes: Cow<'_, [u8]>) -> (Cow<'_, str>, bool) {
+    let mut bytes = match bytes {
+        Cow::Borrowed(bytes) => match str::from_utf8(bytes) {
+            Ok(text) => return (text.into(), true),
+            Err(_) => bytes.to_vec(),
+        },
+        Cow::Owned(bytes) => bytes,
+    };
+    for start in 0..bytes.len() {
+        if let [0xED, 0xA0..=0xBF, 0x80..=0xBF, ..] = bytes[start..] {
+            char::REPLACEMENT_CHARACTER.encode_utf8(&mut bytes[start..]);
+        }
+    }
+    match String::from_utf8(bytes) {
+        Ok(text) => (text.into(), true),
+        Err(invalid) => (String::from_utf8_lossy(invalid.as_bytes()).into_owned().into(), false),
     }
 }
 
@@ -76,11 +113,13 @@ fn utf8(bytes: Cow<'_, [u8]>) -> Cow<'_, str> {
 pub(crate) struct Alphabets {
     /// The server to ask.
     pub source: Database,
+    /// Its collations.
+    pub charsets: Charsets,
     pub(super) known: HashMap<String, Arc<Alphabet>>,
 }
 
 impl Alphabets {
-    pub fn new(source: Database) -> Self {
+    pub fn new(source: Database, charsets: Charsets) -> Self {
         let unicode = [
             ("utf8mb4", Alphabet::Utf8 { most_bytes: 4 }),
             ("utf8mb3", Alphabet::Utf8 { most_bytes: 3 }),
@@ -90,7 +129,7 @@ impl Alphabets {
             ("ucs2", Alphabet::CodePoints(2)),
             ("utf32", Alphabet::CodePoints(4)),
         ];
-        Self { source, known: unicode.map(|(name, alphabet)| (name.to_owned(), Arc::new(alphabet))).into() }
+        Self { source, charsets, known: unicode.map(|(name, alphabet)| (name.to_owned(), Arc::new(alphabet))).into() }
     }
 
     /// `None` if the source does not have it, or its codes are too many to list.

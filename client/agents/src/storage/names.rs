@@ -1,13 +1,9 @@
 //! Names of tables, which in TiDB ignore letter case.
 
 use ddlgate_client::Table;
+pub(super) use ddlgate_client::fold_case as fold;
 
 use crate::database::quoted;
-
-/// As the coordinator folds a name.
-pub(super) fn fold(name: &str) -> String {
-    name.chars().filter_map(|letter| letter.to_lowercase().next()).collect()
-}
 
 pub(super) fn folded(table: &Table) -> Table {
     Table::new(fold(&table.database), fold(&table.name))

@@ -6,7 +6,7 @@ use ddlgate_client::{BlockerReason, Client, Consumer, Key, Reason, Verdict};
 use tokio::time::{Instant, timeout};
 
 use super::{Options, order::Order, tier, transactions::Ended};
-use crate::{Error, GtidPosition, error::Result, shell};
+use crate::{Error, GtidPosition, database::for_parser, error::Result, shell};
 
 const WARN_AFTER: Duration = Duration::from_secs(5);
 const WARN_EVERY: Duration = Duration::from_secs(30);
@@ -19,6 +19,7 @@ pub(super) struct Feed {
     tier: String,
     needs_approval: bool,
     pub consumer: Consumer,
+    pub dialect: ddlgate_sql::Dialect,
     pub ignores_name_case: bool,
     /// The feed has no history below this.
     pub beginning: u64,
@@ -35,6 +36,7 @@ pub(super) struct Feed {
 impl Feed {
     pub async fn join(client: Client, options: &Options, passed: Option<u64>) -> Result<Self> {
         let (consumer, status) = tier::join(&client, options, passed).await?;
+        let dialect = for_parser(status.dialect());
         let own = status.tiers.into_iter().find(|one| one.tier == options.tier).unwrap_or_default();
         let began_after = consumer.seen_through();
         let gtids = own.consumers.first().and_then(|one| one.source_position.parse::<GtidPosition>().ok());
@@ -44,6 +46,7 @@ impl Feed {
             tier: options.tier.clone(),
             needs_approval: false,
             consumer,
+            dialect,
             ignores_name_case: status.ignore_name_case,
             beginning: 0,
             began_after,

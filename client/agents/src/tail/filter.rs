@@ -1,6 +1,6 @@
 //! Which tables are printed.
 
-use ddlgate_client::Table;
+use ddlgate_client::{Table, fold_case};
 use wildmatch::WildMatch;
 
 const SYSTEM_DATABASES: [&str; 4] = ["mysql", "sys", "information_schema", "performance_schema"];
@@ -35,7 +35,7 @@ impl Filter {
         if ignores_case {
             for Pattern { database, table } in self.include.iter_mut().chain(&mut self.exclude) {
                 for part in [database, table] {
-                    *part = WildMatch::new(&part.to_string().to_lowercase());
+                    *part = WildMatch::new(&fold_case(&part.to_string()));
                 }
             }
         }
@@ -43,7 +43,7 @@ impl Filter {
     }
 
     pub(super) fn admits(&self, table: &Table) -> bool {
-        let folded = self.ignores_case.then(|| Table::new(table.database.to_lowercase(), table.name.to_lowercase()));
+        let folded = self.ignores_case.then(|| Table::new(fold_case(&table.database), fold_case(&table.name)));
         let Table { database, name } = folded.as_ref().unwrap_or(table);
         let matches = |pattern: &Pattern| pattern.database.matches(database) && pattern.table.matches(name);
         let is_included = if SYSTEM_DATABASES.contains(&database.as_str()) {

@@ -117,7 +117,7 @@ impl<'a> Tail<'a> {
         // A failover or a crash may have lost the end that was aimed at.
         let is_ahead = |end: &GtidPosition| self.feed.read.iter().chain([&opened.end]).any(|log| log.contains_all(end));
         self.end = self.end.take().filter(is_ahead).or(Some(opened.end));
-        self.printer.alphabets.source = witness.database.clone();
+        (self.printer.alphabets.source, self.printer.alphabets.charsets) = (witness.database.clone(), opened.charsets);
         let filter = self.options.filter.clone().ignoring_case(self.feed.ignores_name_case);
         self.transactions.get_or_insert_with(|| Transactions::new(opened.after, passed, filter)).forget_unfinished();
         self.look_due = Instant::now() + LOOK_EVERY;

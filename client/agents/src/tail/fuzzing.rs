@@ -29,8 +29,8 @@ impl Lines {
         for record in work.events.records().expect("a spool can be read") {
             let Record { kind, seconds, body } = record.expect("a spool gives back what it took");
             if kind == kind::TABLE_MAP {
-                let map = TableMap::decode(&body).ok()?;
-                tables.insert(map.id, (rows::fuzzing::fields_to_fit(&map)?, map.table));
+                let mut map = TableMap::decode(&body, event.dialect).ok()?;
+                tables.insert(map.id, (rows::fuzzing::fields_to_fit(&mut map)?, map.table));
                 continue;
             }
             let event = RowsEvent::decode(kind, &body).ok()?;

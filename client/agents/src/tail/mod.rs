@@ -3,6 +3,7 @@
 mod feed;
 mod filter;
 mod follow;
+mod fragments;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
 mod line;

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, num::NonZeroUsize};
 
 use ddlgate_client::{Client, PlanCache, Reason, Table};
+use ddlgate_sql::Dialect;
 
 use super::{
     Options,
@@ -25,6 +26,7 @@ const PLANS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 pub(super) struct Printer {
     client: Client,
     feed: String,
+    dialect: Dialect,
     pub feed_begins: u64,
     skip_statements: bool,
     plans: PlanCache<Plan>,
@@ -47,10 +49,11 @@ impl Printer {
         Self {
             client: feed.client.clone(),
             feed: options.feed.clone(),
+            dialect: feed.dialect,
             feed_begins: feed.beginning,
             skip_statements: options.skip_statements,
             plans,
-            alphabets: Alphabets::new(options.source.clone()),
+            alphabets: Alphabets::new(options.source.clone(), Default::default()),
         }
     }
 
@@ -145,11 +148,11 @@ impl Printer {
     }
 
     async fn fields(&mut self, table_map: &[u8], place: Place) -> Result<(Table, Vec<Field>)> {
-        let map = TableMap::decode(table_map).map_err(|problem| place.unreadable(&problem))?;
+        let map = TableMap::decode(table_map, self.dialect).map_err(|problem| place.unreadable(&problem))?;
         let make = async |schema: &_| Plan::new(schema, &mut self.alphabets).await;
         let unknown = match self.plans.plan(&self.client, map.id, &map.table, place.schemas_at, make).await {
-            Ok(plan) => match plan.column_without_charset() {
-                Some(column) => format!("the character set of its column {column:?} is unknown"),
+            Ok(plan) => match plan.unreadable_text() {
+                Some(problem) => problem,
                 None => {
                     let fields = plan.fields(&map).map_err(|problem| self.misfit(&map.table, place, &problem))?;
                     return Ok((map.table, fields));

@@ -27,9 +27,8 @@ impl Spool {
         self.length
     }
 
-    /// The event's own header keeps its size in 32 bits too.
     pub fn push(&mut self, kind: u8, seconds: u32, body: &[u8]) -> io::Result<()> {
-        let record = [&[kind][..], &seconds.to_le_bytes(), &(body.len() as u32).to_le_bytes(), body].concat();
+        let record = [&[kind][..], &seconds.to_le_bytes(), &(body.len() as u64).to_le_bytes(), body].concat();
         self.length += record.len() as u64;
         self.file.write_all(&record)
     }
@@ -49,10 +48,10 @@ impl Spool {
 }
 
 fn read_record(from: &mut impl Read) -> io::Result<Record> {
-    let mut head = [0; 9];
+    let mut head = [0; 13];
     from.read_exact(&mut head)?;
     let [kind, s0, s1, s2, s3, length @ ..] = head;
-    let mut body = vec![0; u32::from_le_bytes(length) as usize];
+    let mut body = vec![0; u64::from_le_bytes(length) as usize];
     from.read_exact(&mut body)?;
     Ok(Record { kind, seconds: u32::from_le_bytes([s0, s1, s2, s3]), body })
 }

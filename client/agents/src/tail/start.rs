@@ -7,6 +7,7 @@ use crate::{
         self,
         source::{Source, Stream},
     },
+    charsets::Charsets,
     error::Result,
     failover::landmark::unless_unavailable,
 };
@@ -29,6 +30,7 @@ pub(super) struct Opened {
     pub after: GtidPosition,
     /// Where the log ends now.
     pub end: GtidPosition,
+    pub charsets: Charsets,
 }
 
 /// `read` is how far the producer has read.
@@ -81,9 +83,9 @@ impl Log {
     /// `None` if the source does not have that place in its log.
     async fn try_after(&self, after: &GtidPosition) -> Result<Option<Opened>> {
         let source = self.connect().await?;
-        let end = source.end.clone();
+        let (end, charsets) = (source.end.clone(), source.charsets.clone());
         let stream = unless_unavailable(source.stream_after(after).await)?;
-        Ok(stream.map(|stream| Opened { stream, after: after.clone(), end }))
+        Ok(stream.map(|stream| Opened { stream, after: after.clone(), end, charsets }))
     }
 
     async fn after(&self, after: &GtidPosition) -> Result<Opened> {

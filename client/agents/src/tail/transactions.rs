@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use ddlgate_sql::TableUse;
 
-use super::{Filter, spool::Spool};
+use super::{Filter, fragments::Fragments, spool::Spool};
 use crate::{
     Error, GtidPosition,
     binlog::{
@@ -34,6 +34,7 @@ struct Group {
     /// The length of the spool at each savepoint.
     savepoints: HashMap<String, u64>,
     filtered_out: HashSet<u64>,
+    fragments: Fragments,
     changes_a_real_table: bool,
 }
 
@@ -125,6 +126,11 @@ impl Transactions {
             (Event::GroupBegins(header), None) => self.group = Some(Group::new(header, &self.at)?),
             (Event::GroupBegins(_), Some(_)) => return Err(Unreadable::OVERLAPPING_GROUPS.into()),
             (_, None) => return Err(Unreadable::OUTSIDE_A_GROUP.into()),
+            (event, Some(group))
+                if !group.fragments.is_empty() && !matches!(event, Event::Content(Content::Fragment)) =>
+            {
+                return Err(Fragments::INCOMPLETE.into());
+            }
             (Event::Prepares, Some(_)) => return Ok(Some(Ending::Prepare)),
             (Event::Commits { xid }, Some(_)) => return Ok(Some(Ending::Commit { xid })),
             (Event::Query(query), Some(group)) => return group.take_query(&query),
@@ -167,8 +173,8 @@ impl Group {
         let mut after = at.clone();
         after.raise_to(header.gtid)?;
         let work = Work { events: Spool::new(), logged_at: after.position(), has_statements: false };
-        let (savepoints, filtered_out) = Default::default();
-        Ok(Self { header, after, work, savepoints, filtered_out, changes_a_real_table: false })
+        let (savepoints, filtered_out, fragments) = Default::default();
+        Ok(Self { header, after, work, savepoints, filtered_out, fragments, changes_a_real_table: false })
     }
 
     fn take_content(&mut self, content: Content, raw: &RawEvent, filter: &Filter) -> std::result::Result<(), Failure> {
@@ -178,13 +184,21 @@ impl Group {
                 (id, _) => drop(self.filtered_out.insert(id)),
             },
             Content::Rows => {}
+            Content::Fragment => {
+                let Some((kind, body)) = self.fragments.push(raw.data())? else { return Ok(()) };
+                return self.keep(kind, raw, &body);
+            }
             Content::LoadData | Content::Context => {
                 self.work.has_statements |= matches!(content, Content::LoadData);
                 return Ok(());
             }
         }
-        if !self.filtered_out.contains(&rows::table_id(raw.data())?) {
-            self.work.events.push(raw.header().event_type_raw(), raw.header().timestamp(), raw.data())?;
+        self.keep(raw.header().event_type_raw(), raw, raw.data())
+    }
+
+    fn keep(&mut self, kind: u8, raw: &RawEvent, body: &[u8]) -> std::result::Result<(), Failure> {
+        if !self.filtered_out.contains(&rows::table_id(body)?) {
+            self.work.events.push(kind, raw.header().timestamp(), body)?;
         }
         Ok(())
     }

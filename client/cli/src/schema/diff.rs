@@ -51,7 +51,7 @@ pub async fn run(client: &Client, args: Args) -> Result<Report> {
         }
     }
     if let Some(text) = &args.table {
-        let fold = |name: String| if status.ignore_name_case { name.to_lowercase() } else { name };
+        let fold = |name: String| if status.ignore_name_case { ddlgate_client::fold_case(&name) } else { name };
         let Table { database, name } = keys::table(text)?;
         let wanted = Table::new(fold(database), fold(name));
         pairs.retain(|_, pair| pair.iter().flatten().any(|version| table_of(&version.table) == wanted));
