@@ -32,6 +32,7 @@ mod python;
 mod raw;
 mod repair;
 mod schemas;
+mod scripts;
 mod serving;
 mod sessions;
 mod soak;

@@ -23,5 +23,5 @@ mod images;
 mod process;
 mod schemas;
 mod stops;
-mod type_cases;
+pub mod type_cases;
 mod types;

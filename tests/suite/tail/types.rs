@@ -15,14 +15,15 @@ use super::type_cases::{
 on_every_log!(every_type_is_printed_as_it_is_selected, every_character_set_is_printed_as_it_is_selected);
 
 impl Printed {
-    fn select(self, log: Log) -> &'static str {
+    pub fn select(self, column: &str, flavor: Flavor) -> String {
         match self {
-            Exact => "v + 0",
-            Float | Double => "CAST(v AS DOUBLE)",
-            Text | Members | Json => "v",
-            Base64 => r"REPLACE(TO_BASE64(v), '\n', '')",
-            Geometry => log.either("ST_AsText(v)", "ST_AsText(v, 'axis-order=long-lat')"),
-            Vector => "HEX(v)",
+            Exact => format!("{column} + 0"),
+            Float | Double => format!("CAST({column} AS DOUBLE)"),
+            Text | Members | Json => column.into(),
+            Base64 => format!(r"REPLACE(TO_BASE64({column}), '\n', '')"),
+            Geometry if flavor.is_mariadb() => format!("ST_AsText({column})"),
+            Geometry => format!("ST_AsText({column}, 'axis-order=long-lat')"),
+            Vector => format!("HEX({column})"),
         }
     }
 
@@ -71,7 +72,7 @@ async fn compare(tailed: &Tailed, log: Log, add_cases: impl FnOnce(&mut Cases)) 
         let rows: Vec<_> = values.iter().enumerate().map(|(id, value)| format!("({id}, {value})")).collect();
         let fill = format!("SET time_zone = '-03:30'; INSERT INTO t{n} (id, v) VALUES {}", rows.join(","));
         session.query_drop(format!("{table}; {fill}; SET time_zone = '+00:00'")).await.expect(column);
-        let select = format!("SELECT {} FROM t{n} ORDER BY id", printed.select(log));
+        let select = format!("SELECT {} FROM t{n} ORDER BY id", printed.select("v", log.flavor()));
         selected.push(session.query::<Option<String>, _>(select).await.unwrap());
     }
 

@@ -73,7 +73,8 @@ impl Alphabet {
                         _ => None,
                     });
                     let (length, character) = found.unwrap_or((1, '?'));
-                    is_valid &= found.is_some();
+                    // MySQL stores any byte in an ascii column, although it converts none beyond 127.
+                    is_valid &= found.is_some() || *most_bytes == 1;
                     text.push(character);
                     rest = &rest[length..];
                 }
