@@ -7,8 +7,8 @@ const MIB: usize = 1 << 20;
 
 /// The SQL text of one statement.
 pub const STATEMENT_BYTES: usize = MIB;
-/// Parentheses within one statement.
-pub const NESTING_LEVELS: usize = 200;
+/// Parentheses within one statement. The servers' own parsers give up before 33,000.
+pub const NESTING_LEVELS: usize = 100_000;
 /// Any name: of a feed, tier, agent, server, database, table, lane or time zone.
 pub const NAME_BYTES: usize = 256;
 /// A statement's `sql_mode`, and the value of each of its variables.

@@ -10,7 +10,7 @@ use crate::parser::head::{Head, Object};
 
 pub(crate) type Identifier<'a> = Cow<'a, str>;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Name<'a> {
     pub database: Option<Identifier<'a>>,
     pub name: Identifier<'a>,

@@ -20,6 +20,7 @@ mod cursor;
 mod error;
 mod lexer;
 mod parser;
+mod readings;
 mod resolve;
 pub mod schema;
 pub mod script;
@@ -40,8 +41,7 @@ use session::Syntax;
 /// This is no syntax check. A clause that is not known is passed over, and a statement that is not known claims
 /// [`everything`](Claims::everything).
 pub fn claims(sql: &str, session: &Session, limits: &Limits) -> Result<Claims, Error> {
-    let statement = parser::parse(Cursor::new(sql, Syntax::of(session)), limits)?;
-    resolve::claims_of(&statement, session, limits)
+    Ok(readings::Readings::of(sql, session, limits)?.claims())
 }
 
 /// False exactly when [`claims()`] gives [`Error::NotDdl`] or [`Error::Empty`].
@@ -64,5 +64,5 @@ pub fn is_definition(sql: &str, session: &Session) -> bool {
 
 /// Whether the statement may throw away rows or columns. True of one that is not understood.
 pub fn discards_data(sql: &str, session: &Session) -> bool {
-    parser::discards::discards_data(Cursor::new(sql, Syntax::of(session)))
+    readings::syntaxes(sql, session).into_iter().any(|syntax| parser::discards::discards_data(Cursor::new(sql, syntax)))
 }

@@ -11,14 +11,29 @@ pub(crate) fn claims_of(statement: &Statement, session: &Session, limits: &Limit
         Resolver { claims: Claims::default(), session_database: session.database, name_bytes: limits.name_bytes };
     resolver.statement(statement)?;
 
-    let mut claims = resolver.claims;
-    sort_and_dedup(&mut claims.changes);
-    sort_and_dedup(&mut claims.reads);
-    claims.reads.retain(|name| claims.changes.binary_search(name).is_err());
-    Ok(claims)
+    Ok(tidied(resolver.claims))
 }
 
-fn sort_and_dedup(names: &mut Vec<ObjectName>) {
+/// Of two readings of one statement, both of which are understood.
+pub(crate) fn union(mut claims: Claims, other: Claims) -> Claims {
+    claims.changes.extend(other.changes);
+    claims.reads.extend(other.reads);
+    claims.changed_databases.extend(other.changed_databases);
+    claims.dropped_databases.extend(other.dropped_databases);
+    claims.runs_beside_alter |= other.runs_beside_alter;
+    tidied(claims)
+}
+
+fn tidied(mut claims: Claims) -> Claims {
+    sort_and_dedup(&mut claims.changes);
+    sort_and_dedup(&mut claims.reads);
+    sort_and_dedup(&mut claims.changed_databases);
+    sort_and_dedup(&mut claims.dropped_databases);
+    claims.reads.retain(|name| claims.changes.binary_search(name).is_err());
+    claims
+}
+
+fn sort_and_dedup<T: Ord>(names: &mut Vec<T>) {
     names.sort_unstable();
     names.dedup();
 }

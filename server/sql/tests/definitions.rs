@@ -16,7 +16,8 @@ fn scripts_leave_their_expected_tables() {
         for session in case.sessions() {
             let mut catalog = Memory::default();
             for line in case.sql.lines() {
-                match line.strip_prefix("SET ").and_then(|setting| setting.split_once('=')) {
+                let setting = line.strip_prefix("SET ").filter(|setting| !setting.starts_with("STATEMENT "));
+                match setting.and_then(|setting| setting.split_once('=')) {
                     Some((name, value)) => drop(catalog.variables.insert(name.into(), value.into())),
                     None => catalog.apply(line, &session).unwrap(),
                 }

@@ -1,5 +1,7 @@
 //! Literals as information_schema prints them, and what it loses of them.
 
+use ddlgate_sql::schema::binary_label;
+
 /// The string literal with which `text` begins, and what follows it.
 pub(crate) fn leading_string(text: &str) -> Option<(String, &str)> {
     let mut letters = text.strip_prefix('\'')?.chars();
@@ -36,7 +38,7 @@ pub(super) fn bits(text: &str, column_type: &str) -> Option<Vec<u8>> {
 /// The members of `enum('a','b')` or `set(…)`.
 pub(super) fn labels(column_type: &str) -> Vec<String> {
     let mut rest = column_type.split_once('(').map_or("", |(_, list)| list);
-    let as_text = |(bytes, rest): (Vec<u8>, _)| (String::from_utf8_lossy(&bytes).into_owned(), rest);
+    let as_text = |(bytes, rest): (Vec<u8>, _)| (binary_label(&bytes), rest);
     let mut labels = Vec::new();
     while let Some((label, after)) = leading_string(rest).or_else(|| leading_hex(rest).map(as_text)) {
         labels.push(label);

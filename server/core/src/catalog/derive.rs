@@ -1,14 +1,16 @@
 //! Giving DDLs and imports their effect on the catalog, in the order of the feed.
 
 use std::{
-    ops::Bound::{Excluded, Unbounded},
+    collections::BTreeSet,
+    ops::Bound::{Excluded, Included, Unbounded},
     sync::Arc,
 };
 
 use ddlgate_sql as sql;
 
 use super::{
-    Database, Imported, Version,
+    Database, END, Import, Imported, Version,
+    dependents::tables_in,
     editor::{Editor, FormerUids},
 };
 use crate::{
@@ -24,6 +26,12 @@ enum Step {
     Ddl { ordinal: u32 },
     Import { is_table: bool, arrival: u64, what: Imported },
     Start,
+}
+
+impl Step {
+    fn import(what: &Imported, import: &Import) -> Self {
+        Self::Import { is_table: matches!(what, Imported::Table(_)), arrival: import.arrival, what: what.clone() }
+    }
 }
 
 impl State {
@@ -57,13 +65,51 @@ impl State {
         result
     }
 
+    /// The same for a correction that consists of these imports. It derives again only what they can reach, so its
+    /// cost does not grow with the DDLs of other tables.
+    pub(super) fn correct_by_imports<T>(
+        &mut self,
+        position: Position,
+        imports: &[(Imported, &Arc<Statement>)],
+        correct: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let tables = imports.iter().try_fold(Vec::new(), |mut tables, (what, statement)| {
+            match what {
+                Imported::Table(_) => tables.extend(tables_in(&Claims::of(statement, &[], self.header()).ok()?)),
+                // An import leaves a database alone whose character set is known.
+                Imported::Database(name) => {
+                    self.database_at(name, position).filter(|it| !it.charset.is_empty()).map(drop)?
+                }
+            }
+            Some(tables)
+        });
+        let Some(found) = tables.and_then(|tables| self.dependents_of(tables, position)) else {
+            return self.correct_history(position, correct);
+        };
+        let above = |name: &TableName| (Excluded((name.clone(), position)), Included((name.clone(), END)));
+        let versions = found.names.iter().flat_map(|name| self.versions.range(above(name)).rev());
+        let mut former_uids = self.forget_versions(versions.map(|(key, _)| key.clone()).collect());
+        let result = correct(self);
+        let ddls = found.ddls.iter().map(|id| (id.position, Step::Ddl { ordinal: id.ordinal }));
+        let imports = found.imports.iter().map(|key| (key.0, Step::import(&key.1, &self.imports[key])));
+        for (position, step) in ddls.chain(imports).collect::<BTreeSet<_>>() {
+            self.take_step(position, &step, &mut former_uids);
+        }
+        result
+    }
+
     pub(crate) fn forget_schemas_above(&mut self, position: Position) -> FormerUids {
+        for key in self.databases.keys().filter(|(_, since)| *since > position).cloned().collect::<Vec<_>>() {
+            self.delete::<Database>(key);
+        }
         let newest_first = self.index().versions_in_order.range(&(), ..).rev();
-        let above = newest_first
-            .take_while(|(since, _)| *since > position)
-            .map(|(since, name)| (TableName::clone(name), *since));
+        let above = newest_first.take_while(|(since, _)| *since > position);
+        self.forget_versions(above.map(|(since, name)| (TableName::clone(name), *since)).collect())
+    }
+
+    fn forget_versions(&mut self, keys: Vec<(TableName, Position)>) -> FormerUids {
         let above: Vec<_> =
-            above.map(|key| (key.clone(), self.versions[&key].table().map(|table| table.uid))).collect();
+            keys.into_iter().map(|key| (key.clone(), self.versions[&key].table().map(|table| table.uid))).collect();
         let begins_at = |uid, since| self.index().table_versions.first(&uid).is_some_and(|(first, _)| *first == since);
         let former_uids = above
             .iter()
@@ -72,9 +118,6 @@ impl State {
         for (key, _) in above {
             self.change_versions(&key.0, |state| state.delete::<Version>(key.clone()));
         }
-        for key in self.databases.keys().filter(|(_, since)| *since > position).cloned().collect::<Vec<_>>() {
-            self.delete::<Database>(key);
-        }
         former_uids
     }
 
@@ -82,10 +125,8 @@ impl State {
         let ddls = self.ddls.range((Excluded(DdlId::last_at(after)), Unbounded));
         let ddls = ddls.map(|(id, _)| (id.position, Step::Ddl { ordinal: id.ordinal }));
         let starts = self.alters.range((Excluded(after), Unbounded)).map(|(start, _)| (*start, Step::Start));
-        let imports = self.imports_above(after).map(|((position, what), import)| {
-            let is_table = matches!(what, Imported::Table(_));
-            (*position, Step::Import { is_table, arrival: import.arrival, what: what.clone() })
-        });
+        let imports =
+            self.imports_above(after).map(|((position, what), import)| (*position, Step::import(what, import)));
         let is_due = |(position, _): &(Position, Step)| *position <= through;
         let mut steps: Vec<_> =
             ddls.take_while(is_due).chain(starts.take_while(is_due)).chain(imports.take_while(is_due)).collect();

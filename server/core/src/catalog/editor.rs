@@ -1,18 +1,22 @@
 //! The catalog as one statement sees and changes it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{Database, END, Reference, Shape, TableState, Version};
 use crate::{
-    DdlId, Name, Position, TableName,
-    schema::{Catalog, Collation, Relation, Table},
+    DdlId, Dialect, Name, Position, TableName,
+    claims::{Object, Queue, SQL_LIMITS},
+    schema::{self, Catalog, Collation, Relation, Table},
     state::{Header, State},
 };
 
 /// The uids that tables had before their history was derived again, by the name and position at which each began.
 pub(super) type FormerUids = BTreeMap<(TableName, Position), u64>;
 
-/// Nothing above its position may have a version.
+/// No name that its statement reads or changes may have a version above its position.
 pub(super) struct Editor<'a> {
     pub state: &'a mut State,
     pub at: DdlId,
@@ -26,6 +30,12 @@ impl State {
     pub(crate) fn parents_of(&self, name: &TableName) -> BTreeSet<TableName> {
         let definition = self.table_at(name, END).and_then(|table| table.shape.last_known());
         definition.map(|definition| self.parents_in(definition)).unwrap_or_default()
+    }
+
+    /// The tables whose latest known version has a foreign key to this one.
+    pub(super) fn children_of(&self, parent: &TableName) -> Vec<TableName> {
+        let references = self.references.range((parent.clone(), TableName::default())..).map(|(key, _)| key);
+        references.take_while(|(of, _)| of == parent).map(|(_, child)| child.clone()).collect()
     }
 
     /// Keeps the references in step with whatever `change` does to the versions of a name.
@@ -101,6 +111,32 @@ impl Editor<'_> {
     fn described_at(&self, name: &TableName) -> Option<DdlId> {
         Some(self.table(name)?.shape.last_known()?.described_at)
     }
+
+    /// The DDLs of a queue that come before this statement.
+    fn earlier_in(&self, queue: &Queue) -> impl DoubleEndedIterator<Item = DdlId> + use<'_> {
+        self.state.index().ddl_queues.range(queue, ..self.at).copied()
+    }
+
+    /// TiDB's FLASHBACK stands in the same queue and leaves tables, so there only the database's versions count.
+    fn last_drop_of(&self, database: &Name) -> Option<DdlId> {
+        if self.state.header().dialect != Dialect::TiDb {
+            return self.earlier_in(&Queue::DropsDatabase(database.clone())).next_back();
+        }
+        let mut versions = self.state.database_versions(database, self.at.position);
+        versions.find(|(_, collation)| collation.is_none()).map(|(position, _)| DdlId::first_at(position))
+    }
+
+    /// Of a database that was never dropped, only the first DDL can be the one that made it.
+    fn creation_of(&self, database: &Name) -> Option<DdlId> {
+        let first = self.earlier_in(&Queue::Changes(Object::Database(database.clone()))).next()?;
+        let statement = self.state.ddls[&first].statement.unpack();
+        let session = statement.session(self.state.header().dialect);
+        schema::creates_database(&statement.sql, &session, &statement.execution(), &SQL_LIMITS).then_some(first)
+    }
+
+    fn is_all_understood_since(&self, since: DdlId) -> bool {
+        self.earlier_in(&Queue::NotUnderstood).next_back().is_none_or(|last| last < since)
+    }
 }
 
 impl Catalog for Editor<'_> {
@@ -119,10 +155,19 @@ impl Catalog for Editor<'_> {
         }
     }
 
+    fn knows_as_free(&self, name: &TableName) -> bool {
+        let database = self.state.header().fold(&name.database);
+        let seen_since = self.state.version_at(&self.fold(name), END).map(|(since, _)| DdlId::first_at(since));
+        let emptied_at = || self.last_drop_of(&database).or_else(|| self.creation_of(&database));
+        seen_since.or_else(emptied_at).is_some_and(|since| self.is_all_understood_since(since))
+    }
+
+    fn knows_database_as_free(&self, name: &str) -> bool {
+        self.last_drop_of(&self.state.header().fold(name)).is_some_and(|since| self.is_all_understood_since(since))
+    }
+
     fn children_of(&self, parent: &TableName) -> Vec<TableName> {
-        let parent = self.fold(parent);
-        let references = self.state.references.range((parent.clone(), TableName::default())..).map(|(key, _)| key);
-        references.take_while(|(of, _)| *of == parent).map(|(_, child)| child.clone()).collect()
+        self.state.children_of(&self.fold(parent))
     }
 
     fn create(&mut self, name: &TableName, relation: Relation, like: Option<&TableName>) {
@@ -161,7 +206,7 @@ impl Catalog for Editor<'_> {
     }
 
     fn database(&self, name: &str) -> Option<Collation> {
-        self.state.database_at(&self.state.header().fold(name), END).cloned()
+        self.state.database_at(&self.state.header().fold(name), self.at.position).cloned()
     }
 
     fn set_database(&mut self, name: &str, collation: Collation) {
@@ -170,7 +215,10 @@ impl Catalog for Editor<'_> {
 
     fn drop_database(&mut self, name: &str) {
         let name = self.state.header().fold(name);
-        for table in self.state.names_in(&name) {
+        // The names that it had before its last drop are gone already, however many they were.
+        let since = self.last_drop_of(&name).map_or(Position::ZERO, |ddl| ddl.position);
+        let versions = self.state.index().versions_by_database.range(&name, (since, Arc::default())..);
+        for table in versions.map(|(_, table)| table.clone()).collect::<BTreeSet<_>>() {
             self.drop(&table);
         }
         self.state.put((name, self.at.position), Database(None));

@@ -81,9 +81,9 @@ impl Run<Position> for SetSchema {
         state.ensure_state_kept("position", position)?;
         if position <= stable {
             let fill_in = |state: &mut State| {
-                described.into_iter().try_for_each(|(what, statement)| state.fill_in(position, what, statement))
+                described.iter().try_for_each(|(what, statement)| state.fill_in(position, what.clone(), statement))
             };
-            return state.correct_history(position, fill_in).map(|()| position);
+            return state.correct_by_imports(position, &described, fill_in).map(|()| position);
         }
         for (what, statement) in described {
             state.is_new_import(position, &what, statement)?;

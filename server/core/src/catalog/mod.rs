@@ -4,6 +4,7 @@
 //! history, and the grammar is no part of the disk format.
 
 mod definition;
+mod dependents;
 mod derive;
 mod editor;
 mod import;

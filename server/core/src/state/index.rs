@@ -80,6 +80,8 @@ pub(crate) struct Indexes {
     pub table_versions: Grouped<u64, (Position, Arc<TableName>)>,
     pub versions_in_order: Grouped<(), (Position, Arc<TableName>)>,
     pub current_tables: CurrentTables,
+    /// Only those in which the name stands for something.
+    pub versions_by_database: Grouped<Name, (Position, Arc<TableName>)>,
     pub part_ids: BTreeMap<Part, u64>,
     /// How many versions hold each run of parts.
     pub part_runs: BTreeMap<(u64, u32), u32>,
@@ -256,6 +258,9 @@ impl Indexed for Version {
         indexes.table_names.count(edit, &name);
         if let Some(table) = self.table() {
             indexes.table_versions.edit(edit, table.uid, (*since, name.clone()));
+        }
+        if self.exists() {
+            indexes.versions_by_database.edit_by_reference(edit, &name.database, &(*since, name.clone()));
         }
         indexes.versions_in_order.edit(edit, (), (*since, name));
         for run in self.definition().into_iter().flat_map(|definition| definition.parts.iter()) {

@@ -3,9 +3,8 @@
 
 use super::head::{self, Object, Verb};
 use super::names;
-use crate::Session;
 use crate::cursor::Cursor;
-use crate::session::Syntax;
+use crate::{Session, readings};
 
 /// A database and a name in it, without quotes.
 pub type QualifiedName = (String, String);
@@ -33,7 +32,10 @@ pub enum TableUse {
 
 /// `None` for every other statement.
 pub fn table_use(sql: &str, session: &Session) -> Option<TableUse> {
-    let cursor = &mut Cursor::new(sql, Syntax::of(session));
+    readings::syntaxes(sql, session).into_iter().find_map(|syntax| read(&mut Cursor::new(sql, syntax), session))
+}
+
+fn read(cursor: &mut Cursor, session: &Session) -> Option<TableUse> {
     let name = |cursor: &mut Cursor| {
         let name = names::name(cursor)?;
         Some((name.database.as_deref().unwrap_or(session.database).to_owned(), name.name.into_owned()))

@@ -10,6 +10,13 @@ pub trait Catalog {
 
     fn relation(&self, name: &TableName) -> Option<Relation>;
 
+    /// Whether a name without a relation is sure to be free on the server too, and not that of a table which is older
+    /// than the feed.
+    fn knows_as_free(&self, name: &TableName) -> bool;
+
+    /// The same for a database that is not known.
+    fn knows_database_as_free(&self, name: &str) -> bool;
+
     /// The tables with a foreign key whose parent has this name, itself included.
     fn children_of(&self, parent: &TableName) -> Vec<TableName>;
 

@@ -95,6 +95,17 @@ pub(super) fn of_connection(context: &Context) -> &'static str {
     context.variable("collation_connection").and_then(charset_of).unwrap_or("utf8mb4")
 }
 
+/// That in which the statement's text was sent.
+pub(super) fn of_client(context: &Context) -> &'static str {
+    context.variable("character_set_client").and_then(charset_of).unwrap_or_else(|| of_connection(context))
+}
+
+/// A label of an ENUM or SET whose character set is `binary`. A byte that is no UTF-8 shows as a question mark, as it
+/// does when MariaDB converts the value to text.
+pub fn binary_label(bytes: &[u8]) -> String {
+    bytes.utf8_chunks().map(|chunk| chunk.valid().to_owned() + &"?".repeat(chunk.invalid().len())).collect()
+}
+
 pub(super) fn of_server(context: &Context) -> Collation {
     let written = Written { collation: context.variable("collation_server").map(Into::into), ..Written::default() };
     let assumed = Collation { charset: "utf8mb4".into(), name: "".into() };
@@ -108,6 +119,8 @@ pub(super) fn resolve(written: &Written, inherited: &Collation, context: &Contex
     }
     let collation = written.collation.as_deref().filter(|&name| name != "default");
     let charset: SmolStr = match (collation.and_then(charset_of), written.charset.as_deref()) {
+        (Some(_), _) if collation.is_some_and(|name| name.starts_with("utf8_")) => context.utf8.into(),
+        (None, Some("utf8")) => context.utf8.into(),
         (Some(charset), _) => charset.into(),
         (None, None | Some("default")) => inherited.charset.clone(),
         (None, Some(name)) => find(name).ok_or("it names a character set that is not known")?.0.into(),
@@ -157,7 +170,5 @@ pub(super) fn reread(label: &str, from: &str, to: &str, context: &Context) -> Op
         return Some(text.into());
     }
     // MariaDB shows a question mark for each byte that is no UTF-8.
-    let marked = bytes.utf8_chunks().map(|chunk| chunk.valid().to_owned() + &"?".repeat(chunk.invalid().len()));
-    let text: String = marked.collect();
-    (context.is_mariadb() && to.starts_with("utf8") && !from.starts_with("utf8")).then(|| text.into())
+    (context.is_mariadb() && to.starts_with("utf8") && !from.starts_with("utf8")).then(|| binary_label(&bytes).into())
 }

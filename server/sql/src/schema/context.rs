@@ -15,6 +15,8 @@ pub(super) struct Context<'a> {
     pub empty_string_is_null: bool,
     /// A date whose month or day is zero becomes the zero date.
     pub zeroes_partial_dates: bool,
+    /// What the name `utf8` stands for.
+    pub utf8: &'static str,
 }
 
 impl<'a> Context<'a> {
@@ -34,6 +36,9 @@ impl<'a> Context<'a> {
             (None, Dialect::MariaDb) => version < 101_000,
             (None, Dialect::MySql) => version < 80_000,
         };
+        // MariaDB has the flag from 10.6.1 on, and no longer sets it by default from 13.1 on.
+        let has_flag = |modes: &str| modes.split(',').any(|mode| mode.trim().eq_ignore_ascii_case("UTF8_IS_UTF8MB3"));
+        let is_utf8mb3 = !mariadb || version < 100_601 || variable("old_mode").map_or(version < 130_100, has_flag);
         let has = |mode| session.has_mode(mode);
         Self {
             session,
@@ -43,6 +48,7 @@ impl<'a> Context<'a> {
             implicit_timestamps,
             rounds_fractions: if mariadb { has("TIME_ROUND_FRACTIONAL") } else { !has("TIME_TRUNCATE_FRACTIONAL") },
             zeroes_partial_dates: has("NO_ZERO_IN_DATE") || has("TRADITIONAL"),
+            utf8: if is_utf8mb3 { "utf8mb3" } else { "utf8mb4" },
             empty_string_is_null: mariadb && has("EMPTY_STRING_IS_NULL"),
         }
     }
@@ -57,6 +63,12 @@ impl<'a> Context<'a> {
 
     pub fn is_off(&self, name: &str) -> bool {
         self.variable(name).is_some_and(means_off)
+    }
+
+    /// Whether the log shows that a CREATE with IF NOT EXISTS had something to do. MySQL 8 gives only such a one an
+    /// XID, and TiDB has no job for any other.
+    pub fn has_surely_created(&self) -> bool {
+        self.is_tidb() || self.variable("ddl_xid").is_some()
     }
 
     pub fn is_mariadb(&self) -> bool {

@@ -13,8 +13,13 @@ pub(super) fn run(statement: &Statement, context: &Context, catalog: &mut impl C
             if *or_replace && !imports {
                 catalog.drop_database(name);
             }
-            if imports || !*if_not_exists || catalog.database(name).is_none() {
+            let is_known = catalog.database(name).is_some();
+            let is_new = || !is_known && (context.has_surely_created() || catalog.knows_database_as_free(name));
+            if imports || !*if_not_exists || is_new() {
                 catalog.set_database(name, collation(options, &charset::of_server(context), context));
+            } else if !is_known {
+                // The servers log the statement even if the database was there, with whatever character set.
+                catalog.set_database(name, Collation::default());
             }
         }
         Statement::AlterDatabase { name, options } => {

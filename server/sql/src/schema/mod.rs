@@ -16,12 +16,15 @@ mod value;
 use std::collections::BTreeMap;
 
 pub use catalog::Catalog;
+pub use charset::binary_label;
 pub use model::*;
 use smol_str::SmolStr;
 
+use crate::ast::Statement;
 use crate::cursor::Cursor;
+use crate::readings::Readings;
 use crate::session::Syntax;
-use crate::{Error, Limits, Session, parser, resolve};
+use crate::{Error, Limits, Namespace, Session, parser};
 use context::Context;
 use statements::Runner;
 
@@ -63,10 +66,27 @@ pub fn import(
     run(sql, &Context::new(session, execution), limits, catalog, true)
 }
 
+/// Whether the statement is a CREATE DATABASE that is sure to have left an empty database.
+pub fn creates_database(sql: &str, session: &Session, execution: &Execution, limits: &Limits) -> bool {
+    match parser::parse(Cursor::new(sql, Syntax::of(session)), limits) {
+        Ok(Statement::CreateDatabase { if_not_exists, .. }) => {
+            !if_not_exists || Context::new(session, execution).has_surely_created()
+        }
+        _ => false,
+    }
+}
+
 fn run(sql: &str, context: &Context, limits: &Limits, catalog: &mut impl Catalog, imports: bool) -> Result<(), Error> {
-    let statement = parser::parse(Cursor::new(sql, Syntax::of(context.session)), limits)?;
     // This refuses a name that is too long or has no database, before anything has changed.
-    resolve::claims_of(&statement, context.session, limits)?;
-    Runner { context, catalog, imports }.run(&statement);
+    let readings = Readings::of(sql, context.session, limits)?;
+    if let Some(statement) = readings.agreed() {
+        Runner { context, catalog, imports }.run(statement);
+        return Ok(());
+    }
+    for table in readings.claims().changes.iter().filter(|object| object.namespace == Namespace::Table) {
+        let name = TableName { database: table.database.as_str().into(), name: table.name.as_str().into() };
+        let why = "its statement has SET STATEMENT sql_mode, and the log lacks the mode by which it was read".into();
+        catalog.alter(&name, Relation::Unknown { why });
+    }
     Ok(())
 }

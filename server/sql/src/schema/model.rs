@@ -51,7 +51,7 @@ pub struct Options {
     pub collation: Collation,
     pub system_versioned: bool,
     pub sequence: bool,
-    /// In lower case. Empty: InnoDB.
+    /// In lower case, and empty for InnoDB. Marks that begin with a slash may follow, as in `/partitioned`.
     pub engine: Name,
     pub period: Option<Period>,
 }

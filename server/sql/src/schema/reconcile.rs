@@ -27,7 +27,7 @@ pub(super) fn with_known(table: &mut Table, known: &Table, context: &Context) {
             *column = shared(new, old);
         }
     }
-    // SHOW CREATE TABLE does not tell which indexes the server made for a foreign key.
+    // The log tells better than SHOW CREATE TABLE which indexes the server made for a foreign key.
     let indexes: HashMap<_, _> = known.indexes.iter().map(|index| (&index.name, index)).collect();
     for index in &mut table.indexes {
         if let Some(&old) = indexes.get(&index.name).filter(|old| old.parts == index.parts) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use super::context::Context;
-use super::table::{self, fold};
+use super::table::{self, Storage, fold};
 use super::{Catalog, ForeignKey, IndexKind, IndexPart, Relation, Table, TableName};
 
 pub(super) fn as_stored(name: &TableName, catalog: &impl Catalog) -> TableName {
@@ -51,7 +51,7 @@ pub(super) fn rename_table(old: &TableName, new: &TableName, context: &Context, 
 
 /// The engine renames a parent in its children's keys, so a table of an engine without foreign keys leaves them behind.
 fn leads_children(parent: &TableName, catalog: &impl Catalog) -> bool {
-    !matches!(catalog.relation(parent), Some(Relation::Table(table)) if !table::keeps_foreign_keys(&table.options))
+    !matches!(catalog.relation(parent), Some(Relation::Table(table)) if !Storage::of(&table.options).keeps_foreign_keys())
 }
 
 /// `renamed` has new names by folded old ones.

@@ -1,7 +1,7 @@
 //! What each kind of statement does to the catalog.
 
 use super::context::Context;
-use super::table::{self, Setting};
+use super::table::{self, Setting, Storage};
 use super::{Catalog, Relation, Table, TableName, databases, reconcile, references, sequence};
 use crate::ast::{AlterClause, AlterTable, CreateTable, Name, Statement, TableDefinition};
 use crate::cursor::Cursor;
@@ -88,13 +88,22 @@ impl<C: Catalog> Runner<'_, C> {
             session_collation: &self.catalog.database(self.context.session.database).unwrap_or_default(),
             ignores_name_case: self.catalog.ignores_name_case(),
             has_rows,
+            describes: self.imports,
         })
     }
 
     fn create_table(&mut self, create: &CreateTable) {
         let name = self.resolve(&create.name);
-        if create.if_not_exists && !self.imports && self.catalog.relation(&name).is_some() {
-            return;
+        if create.if_not_exists && !self.imports {
+            if self.catalog.relation(&name).is_some() && !(self.context.is_mysql() && self.context.has_surely_created())
+            {
+                return;
+            }
+            // MySQL logs the statement even if the table was there, and then its text need not fit that table.
+            if self.context.is_mysql() && !self.context.has_surely_created() && !self.catalog.knows_as_free(&name) {
+                let why = "its CREATE has IF NOT EXISTS, and the table may be older than the feed".into();
+                return self.catalog.create(&name, Relation::Unknown { why }, None);
+            }
         }
         match &create.definition {
             TableDefinition::Like { source, tail } => {
@@ -176,7 +185,7 @@ impl<C: Catalog> Runner<'_, C> {
     /// InnoDB does it as an ALTER without clauses, which is not always without effect.
     fn optimize(&mut self, name: &TableName) {
         let Some(Relation::Table(table)) = self.catalog.relation(name) else { return };
-        if table.options.engine.is_empty() && !table.options.sequence && !self.context.is_tidb() {
+        if Storage::of(&table.options).is_innodb() && !table.options.sequence && !self.context.is_tidb() {
             self.edit(name, name, Ok(Edits { redefines: true, ..Edits::default() }));
         }
     }

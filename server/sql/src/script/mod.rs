@@ -7,13 +7,14 @@ pub use split::{Piece, Script};
 pub use crate::parser::script::{Assigned, Command, command, completed};
 use crate::{Dialect, Session, session::Syntax};
 
-/// A CREATE TABLE as MariaDB prints it, where the default of a binary column is raw bytes. Such a literal becomes
-/// `x'…'`. None if anything else is not UTF-8.
+/// A CREATE TABLE as MariaDB prints it, where the default or a label of a binary column is raw bytes. Such a literal
+/// becomes `x'…'`. None if anything else is not UTF-8.
 pub fn text_with_hex_literals(mut sql: &[u8]) -> Option<String> {
     if let Ok(text) = str::from_utf8(sql) {
         return Some(text.into());
     }
     let syntax = Syntax::of(&Session { dialect: Dialect::MariaDb, database: "", sql_mode: "" });
+    let is_binary_table = String::from_utf8_lossy(sql).contains("CHARSET=binary");
     let mut text = Vec::new();
     while !sql.is_empty() {
         let unit = sql.split_off(..split::unit_len(sql, syntax)?)?;
@@ -21,8 +22,16 @@ pub fn text_with_hex_literals(mut sql: &[u8]) -> Option<String> {
         let is_binary = |line: &[u8]| {
             ["binary", "blob"].iter().any(|kind| String::from_utf8_lossy(line).to_lowercase().contains(kind))
         };
+        // The character set of an ENUM or a SET comes after its labels, or is the table's.
+        let has_binary_labels = || {
+            let rest = String::from_utf8_lossy(sql.split(|byte| *byte == b'\n').next().unwrap_or_default());
+            ["` enum(", "` set("].iter().any(|kind| String::from_utf8_lossy(line()).contains(kind))
+                && rest.split_once(") CHARACTER SET ").map_or(is_binary_table, |(_, name)| name.starts_with("binary"))
+        };
         match unit {
-            [b'\'', inner @ .., b'\''] if str::from_utf8(inner).is_err() && is_binary(line()) => {
+            [b'\'', inner @ .., b'\'']
+                if str::from_utf8(inner).is_err() && (is_binary(line()) || has_binary_labels()) =>
+            {
                 let digits: String = unescaped(inner).map(|byte| format!("{byte:02x}")).collect();
                 let gap = if text.last().is_some_and(u8::is_ascii_alphanumeric) { " " } else { "" };
                 text.extend(format!("{gap}x'{digits}'").bytes());

@@ -33,6 +33,14 @@ impl Catalog for Memory {
         self.relations.get(name).cloned()
     }
 
+    fn knows_as_free(&self, name: &TableName) -> bool {
+        self.database(&name.database).is_some_and(|collation| !collation.charset.is_empty())
+    }
+
+    fn knows_database_as_free(&self, _name: &str) -> bool {
+        false
+    }
+
     fn children_of(&self, parent: &TableName) -> Vec<TableName> {
         let is_child = |table: Table| table.foreign_keys.iter().any(|key| key.parent == *parent);
         self.relations.keys().filter(|name| self.last_known(name).is_some_and(is_child)).cloned().collect()

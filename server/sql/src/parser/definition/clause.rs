@@ -72,8 +72,10 @@ pub(super) fn parse<'a>(cursor: &mut Cursor<'a>, edits: &mut Edits<'a>) -> Optio
 /// It follows the last clause without a comma.
 fn partitioning(cursor: &mut Cursor, edits: &mut Edits) -> Option<Ending> {
     edits.redefines |= !cursor.at_end();
-    if !cursor.eat_one_of(&["REMOVE PARTITIONING", "UPGRADE PARTITIONING"]) {
-        options::partitioning(cursor)?;
+    if cursor.eat_words("REMOVE PARTITIONING") {
+        edits.partitioned = Some(false);
+    } else if !cursor.eat_words("UPGRADE PARTITIONING") {
+        options::partitioning(cursor, edits)?;
     }
     Some(Ending::Complete)
 }

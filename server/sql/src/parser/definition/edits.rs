@@ -8,7 +8,7 @@ use super::Expression;
 use crate::ast::Name;
 use crate::schema::{DataType, Generation, IndexKind, IndexPart, Period};
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Edits<'a> {
     /// ADD, CHANGE and MODIFY.
     pub columns: Vec<ColumnEdit>,
@@ -21,6 +21,9 @@ pub(crate) struct Edits<'a> {
     pub encoding: Encoding,
     pub convert_to: Option<Encoding>,
     pub engine: Option<SmolStr>,
+    /// Whether its ROW_FORMAT is one in which InnoDB takes less of a column into a key.
+    pub short_keys: Option<bool>,
+    pub partitioned: Option<bool>,
     pub system_versioned: Option<bool>,
     pub sequence: Option<bool>,
     /// The server writes the table's definition anew, even if none of the above is left to do. It does not for a mere
@@ -28,7 +31,7 @@ pub(crate) struct Edits<'a> {
     pub redefines: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct ColumnEdit {
     pub column: ColumnSpec,
     /// The old name, for CHANGE and MODIFY.
@@ -38,13 +41,13 @@ pub(crate) struct ColumnEdit {
     pub optional: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Place {
     First,
     After(SmolStr),
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct ColumnSpec {
     pub name: SmolStr,
     pub spec: TypeSpec,
@@ -62,7 +65,7 @@ pub(crate) struct ColumnSpec {
 }
 
 /// A type with its aliases resolved, but without the defaults that depend on the table or the server.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct TypeSpec {
     pub data_type: DataType,
     /// As written, since their meaning depends on the character set.
@@ -81,21 +84,21 @@ pub(crate) struct Encoding {
 }
 
 /// ALTER COLUMN or RENAME COLUMN.
-#[derive(Debug)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Tweak {
     pub column: SmolStr,
     pub optional: bool,
     pub change: Change,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Change {
     Name(SmolStr),
     Default(Option<Expression>),
     Invisible(bool),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Dropped {
     pub part: Part,
     pub name: SmolStr,
@@ -112,7 +115,7 @@ pub(crate) enum Part {
     Period,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Key<'a> {
     pub kind: IndexKind,
     pub name: Option<SmolStr>,
@@ -136,7 +139,7 @@ impl Key<'_> {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Reference<'a> {
     pub parent: Name<'a>,
     /// Empty if they are left out.
@@ -147,7 +150,7 @@ pub(crate) struct Reference<'a> {
     pub inline: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct RenamedKey {
     pub old: SmolStr,
     pub new: SmolStr,

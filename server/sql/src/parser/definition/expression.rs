@@ -7,14 +7,14 @@ use crate::cursor::Cursor;
 use crate::lexer::Kind;
 use crate::parser::names;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Expression {
     pub text: SmolStr,
     /// Set if the statement and its session fix the value.
     pub constant: Option<Constant>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Constant {
     Null,
     /// With its sign.

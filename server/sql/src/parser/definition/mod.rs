@@ -42,10 +42,11 @@ pub(crate) fn create_table<'a>(elements: &[Passage<'a>], tail: &Passage<'a>) -> 
         return Err("it was created from a query, and the log does not list its columns".into());
     }
     whole(&tail.tokens, |cursor| {
-        while options::table_option(cursor, &mut edits)? {
+        // MySQL marks the CREATE that it writes for a CREATE TABLE … SELECT with these words, among the options.
+        while cursor.eat_words("START TRANSACTION") || options::table_option(cursor, &mut edits)? {
             cursor.eat_symbol(b',');
         }
-        options::partitioning(cursor)?;
+        options::partitioning(cursor, &mut edits)?;
         while cursor.eat_one_of(&["START TRANSACTION", "ON COMMIT DELETE ROWS", "ON COMMIT PRESERVE ROWS"]) {}
         Some(())
     })?;

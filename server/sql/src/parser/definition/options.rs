@@ -11,7 +11,7 @@ const IDLE_TABLE_OPTIONS: &[&str] = &[
     "AUTO_INCREMENT", "AUTOEXTEND_SIZE", "AVG_ROW_LENGTH", "CHECKSUM", "TABLE_CHECKSUM", "COMMENT", "COMPRESSION",
     "CONNECTION", "DATA DIRECTORY", "INDEX DIRECTORY", "DELAY_KEY_WRITE", "ENCRYPTION", "ENCRYPTION_KEY_ID",
     "ENGINE_ATTRIBUTE", "INSERT_METHOD", "KEY_BLOCK_SIZE", "MAX_ROWS", "MIN_ROWS", "PACK_KEYS", "PASSWORD",
-    "ROW_FORMAT", "SECONDARY_ENGINE", "SECONDARY_ENGINE_ATTRIBUTE", "STATS_AUTO_RECALC", "STATS_PERSISTENT",
+    "SECONDARY_ENGINE", "SECONDARY_ENGINE_ATTRIBUTE", "STATS_AUTO_RECALC", "STATS_PERSISTENT",
     "STATS_SAMPLE_PAGES", "TABLESPACE", "STORAGE", "UNION",
     // MariaDB.
     "PAGE_CHECKSUM", "TRANSACTIONAL",
@@ -39,6 +39,10 @@ pub(super) fn table_option(cursor: &mut Cursor, edits: &mut Edits) -> Option<boo
     } else if cursor.eat_one_of(&["ENGINE", "STORAGE ENGINE"]) {
         cursor.eat_symbol(b'=');
         edits.engine = Some(lower_name(cursor)?);
+    } else if cursor.eat("ROW_FORMAT") {
+        cursor.eat_symbol(b'=');
+        edits.short_keys = Some(cursor.is_any(&["COMPACT", "REDUNDANT"]));
+        skip_value(cursor)?;
     } else if cursor.eat_words("WITH SYSTEM VERSIONING") {
         edits.system_versioned = Some(true);
     } else if cursor.eat("SEQUENCE") {
@@ -108,10 +112,11 @@ pub(super) fn method(cursor: &mut Cursor) -> Option<()> {
 }
 
 /// Passes PARTITION BY and what belongs to it, if it stands here.
-pub(super) fn partitioning(cursor: &mut Cursor) -> Option<()> {
+pub(super) fn partitioning(cursor: &mut Cursor, edits: &mut Edits) -> Option<()> {
     if !cursor.eat_words("PARTITION BY") {
         return Some(());
     }
+    edits.partitioned = Some(true);
     if cursor.eat("SYSTEM_TIME") {
         // Its interval and its start are free expressions.
         cursor.take_until(|_| false);

@@ -4,15 +4,17 @@
 //! columns take their places one by one, and AFTER goes by the new names.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use smol_str::SmolStr;
 
 use super::column::Draft;
 use super::order::{FRONT, Order};
-use super::{fold, has_already, lacks};
+use super::{Storage, fold, has_already, lacks};
+use crate::Dialect;
 use crate::parser::definition::{ColumnEdit, Edits, Part, Place, Tweak, Why};
 use crate::schema::context::Context;
-use crate::schema::{Collation, Generation, Options, Table};
+use crate::schema::{Collation, Column, Generation, IndexKind, IndexPart, Options, Table};
 
 pub(super) fn arrange<'a>(
     old: &'a Table,
@@ -85,7 +87,30 @@ pub(super) fn arrange<'a>(
     if let Some(tweak) = edits.tweaks.iter().find(|tweak| tweaks.contains_key(&fold(&tweak.column))) {
         return Err(lacks("column", &tweak.column));
     }
-    Some(list.order.into_vec()).filter(|drafts| !drafts.is_empty()).ok_or("the log does not list its columns".into())
+    let mut drafts = list.order.into_vec();
+    if let Some(key) = generated_key(old, options, context)
+        && changes.get(&fold(&key.name)).is_none_or(|&number| edits.columns[number].place.is_none())
+        && let Some(at) = drafts.iter().position(|draft| draft.old == Some(key) && draft.renaming().is_none())
+    {
+        drafts[..=at].rotate_right(1);
+    }
+    Some(drafts).filter(|drafts| !drafts.is_empty()).ok_or("the log does not list its columns".into())
+}
+
+/// MySQL takes any primary key of this shape for one that it generated, and keeps its column in front of all others.
+fn generated_key<'a>(old: &'a Table, new: &Options, context: &Context) -> Option<&'a Arc<Column>> {
+    let column = old.columns.first().filter(|column| fold(&column.name) == "my_row_id")?;
+    let primary = old.indexes.iter().find(|index| index.kind == IndexKind::Primary)?;
+    let can_have_one = |options| {
+        let storage = Storage::of(options);
+        storage.is_innodb() && !storage.partitioned
+    };
+    let has_shape = column.data_type.name == "bigint"
+        && column.data_type.unsigned
+        && column.auto_increment
+        && primary.parts.iter().map(IndexPart::column).eq([Some(&column.name)]);
+    (has_shape && context.since(Dialect::MySql, 80_030) && can_have_one(&old.options) && can_have_one(new))
+        .then_some(column)
 }
 
 struct List<'a> {

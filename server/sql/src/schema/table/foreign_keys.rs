@@ -6,19 +6,14 @@ use std::sync::Arc;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::column::Draft;
-use super::{Setting, fold, follow, has_already, lacks, shared};
+use super::{Setting, Storage, fold, follow, has_already, lacks, shared};
 use crate::Dialect;
 use crate::parser::definition::{Edits, Part, Why};
 use crate::schema::context::Context;
 use crate::schema::{ForeignKey, IndexPart, Options, Table, TableName};
 
-/// Other engines read a foreign key and keep only its index.
-pub(in crate::schema) fn keeps_foreign_keys(options: &Options) -> bool {
-    matches!(options.engine.as_str(), "" | "ndb" | "ndbcluster")
-}
-
 /// The server's own names consist of this and a number.
-fn stem(table: &str, context: &Context) -> SmolStr {
+pub(super) fn stem(table: &str, context: &Context) -> SmolStr {
     match context.dialect {
         Dialect::TiDb => "fk_".into(),
         _ if context.since(Dialect::MariaDb, 120_100) => "".into(),
@@ -35,7 +30,7 @@ pub(super) fn next(
     drafts: &[Draft],
     setting: &Setting,
 ) -> Result<(Vec<Arc<ForeignKey>>, usize), Why> {
-    if !keeps_foreign_keys(options) {
+    if !Storage::of(options).keeps_foreign_keys() {
         return Ok((Vec::new(), 0));
     }
     let mut taken: HashSet<_> = old.foreign_keys.iter().map(|key| fold(&key.name)).collect();

@@ -1,12 +1,12 @@
 //! A table's indexes: what becomes of the old ones, and what the new ones are called.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use smol_str::{SmolStr, format_smolstr};
 
 use super::column::Draft;
-use super::{fold, has_already, key_length, lacks, optional, shared};
+use super::{Setting, fold, foreign_keys, has_already, key_length, lacks, optional, shared};
 use crate::Dialect;
 use crate::parser::definition::{Edits, Key, Part, Why};
 use crate::schema::context::Context;
@@ -192,4 +192,23 @@ pub(super) fn finish(mut indexes: Vec<Index>, old: &Table, columns: &[Arc<Column
     });
     let old: HashMap<_, _> = old.indexes.iter().map(|index| (&index.name, index)).collect();
     indexes.into_iter().map(|index| (old.get(&index.name).copied(), index)).map(|(old, new)| shared(new, old)).collect()
+}
+
+/// SHOW CREATE TABLE does not tell which indexes the server made for a foreign key. Such an index has the key's
+/// columns, and the key's name or, if the server made that up, the name of its first column.
+pub(super) fn mark_generated(table: &mut Table, setting: &Setting) {
+    let stem = fold(&foreign_keys::stem(&setting.name.name, setting.context));
+    let mut generated = BTreeSet::new();
+    for key in table.foreign_keys.iter().filter(|_| !setting.context.is_tidb()) {
+        let name = fold(&key.name);
+        let is_made_up = name.strip_prefix(&*stem).is_some_and(|number| number.parse::<u32>().is_ok());
+        let name = key.columns.first().filter(|_| is_made_up).map_or(name, |column| fold(column));
+        let whole = |name: &SmolStr| IndexPart::Column { name: name.clone(), prefix_length: None };
+        generated.insert((name, key.columns.iter().map(whole).collect::<Vec<_>>()));
+    }
+    for index in table.indexes.iter_mut().filter(|index| index.kind == IndexKind::Plain && !generated.is_empty()) {
+        if generated.contains(&(fold(&index.name), index.parts.clone())) {
+            Arc::make_mut(index).generated = true;
+        }
+    }
 }

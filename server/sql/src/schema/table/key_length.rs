@@ -1,7 +1,7 @@
 //! The length of keys, on which their prefixes and MariaDB's hidden hashes depend.
 
-use super::fold;
 use super::indexes::Columns;
+use super::{Storage, fold};
 use crate::Dialect;
 use crate::parser::definition::Why;
 use crate::schema::context::Context;
@@ -10,21 +10,23 @@ use crate::schema::{DataType, Index, IndexKind, IndexPart, Options, charset};
 
 /// A unique key that is too long for the engine is hashed, and a plain one is cut to a prefix.
 pub(super) fn fit(index: &mut Index, columns: &Columns, options: &Options, context: &Context) -> Result<(), Why> {
-    let limit: u64 = match options.engine.as_str() {
-        "myisam" | "mrg_myisam" | "merge" => 1000,
-        "aria" => 2300,
-        _ => 3072,
-    };
+    let storage = Storage::of(options);
+    let (limit, part_limit) = (storage.longest_key(), storage.longest_key_part());
     let hashes = index.kind == IndexKind::Unique && context.since(Dialect::MariaDb, 100_400);
-    index.hashed &= hashes && options.engine != "memory";
+    index.hashed &= hashes && storage.engine != "memory";
+    let makes_spatial = context.since(Dialect::MySql, 80_000);
     // The length of the key if unknown character sets are the narrowest, and if they are the widest.
     let mut totals = [0_u64; 2];
     for part in &mut index.parts {
         let IndexPart::Column { name, prefix_length } = part else { continue };
         let Some(draft) = columns.get(&fold(name)) else { continue };
         let (data_type, charset) = (&draft.column.data_type, &draft.column.collation.charset);
-        if data_type.family() == Family::Geometry && index.kind == IndexKind::Plain && context.is_mysql() {
+        if data_type.family() == Family::Geometry && index.kind == IndexKind::Plain && makes_spatial {
             index.kind = IndexKind::Spatial;
+        }
+        // An ordered key takes a whole POINT, and shows its size as a prefix.
+        if data_type.name == "point" && index.kind != IndexKind::Spatial {
+            *prefix_length = u32::try_from(units(data_type)).ok();
         }
         let is_text = data_type.family() == Family::Text;
         let width = if is_text { charset::width(charset).map(u64::from) } else { Some(1) };
@@ -37,7 +39,7 @@ pub(super) fn fit(index: &mut Index, columns: &Columns, options: &Options, conte
         if let Some(width) = width.filter(|_| data_type.is_string() && (is_plain || prefix_length.is_some())) {
             // MariaDB takes the capacity of a TEXT for characters here.
             let capacity = data_type.capacity().map(|bytes| if context.is_mariadb() { bytes } else { bytes / width });
-            let longest = capacity.unwrap_or(u64::MAX).min(if is_plain { limit / width } else { u64::MAX });
+            let longest = capacity.unwrap_or(u64::MAX).min(if is_plain { part_limit / width } else { u64::MAX });
             if length > longest {
                 (length, *prefix_length) = (longest, u32::try_from(longest).ok());
             }

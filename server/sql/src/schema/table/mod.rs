@@ -9,6 +9,7 @@ mod indexes;
 mod key_length;
 mod optional;
 mod order;
+mod storage;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,11 +18,11 @@ use smol_str::{SmolStr, StrExt, format_smolstr};
 
 use super::context::Context;
 use super::{Collation, IndexKind, IndexPart, Options, Period, Table, TableName, charset};
-use crate::Dialect;
 use crate::parser::definition::{Edits, Part, Why};
 use column::Draft;
 pub(super) use column::inherited_origin;
-pub(super) use foreign_keys::{follow_rename, keeps_foreign_keys};
+pub(super) use foreign_keys::follow_rename;
+pub(super) use storage::Storage;
 
 /// Where a statement finds the table.
 pub(super) struct Setting<'a> {
@@ -36,6 +37,8 @@ pub(super) struct Setting<'a> {
     pub ignores_name_case: bool,
     /// The table has rows already, which an added column has to fill.
     pub has_rows: bool,
+    /// The statement is an import, which says what the table is and not what somebody asked for.
+    pub describes: bool,
 }
 
 pub(super) struct Outcome {
@@ -70,8 +73,13 @@ pub(super) fn shared<T: PartialEq>(new: T, old: Option<&Arc<T>>) -> Arc<T> {
 }
 
 pub(super) fn create(edits: Edits, setting: &Setting) -> Result<Table, Why> {
-    let options = Options { collation: setting.inherited.clone(), ..Options::default() };
-    Ok(alter(&Table { options: Arc::new(options), ..Table::default() }, edits, setting)?.table)
+    let engine = Storage::by_default(setting.context).stored();
+    let options = Options { collation: setting.inherited.clone(), engine, ..Options::default() };
+    let mut table = alter(&Table { options: Arc::new(options), ..Table::default() }, edits, setting)?.table;
+    if setting.describes {
+        indexes::mark_generated(&mut table, setting);
+    }
+    Ok(table)
 }
 
 /// What LIKE makes: a table without rows and foreign keys, whose keys are fitted anew.
@@ -86,12 +94,24 @@ pub(super) fn like(mut source: Table, setting: &Setting) -> Result<Table, Why> {
     Ok(alter(&source, Edits { redefines: true, ..Edits::default() }, &Setting { context, ..*setting })?.table)
 }
 
-pub(super) fn alter(old: &Table, mut edits: Edits, setting: &Setting) -> Result<Outcome, Why> {
+pub(super) fn alter(old: &Table, edits: Edits, setting: &Setting) -> Result<Outcome, Why> {
+    let (storage, substitute) = Storage::of(&old.options).after(&edits, setting);
+    let substituted = substitute.map(|substitute| alter_in(&substitute, old, edits.clone(), setting)).transpose()?;
+    let outcome = alter_in(&storage, old, edits, setting)?;
+    let is_alike = |other: Outcome| Table { options: outcome.table.options.clone(), ..other.table } == outcome.table;
+    match substituted.is_none_or(is_alike) {
+        true => Ok(outcome),
+        false => Err("its keys depend on whether the server has the engine that it names".into()),
+    }
+}
+
+fn alter_in(storage: &Storage, old: &Table, mut edits: Edits, setting: &Setting) -> Result<Outcome, Why> {
     let context = setting.context;
     optional::settle(old, &mut edits, context);
     let default = if context.is_mysql() { setting.session_collation } else { setting.inherited };
     let converted = edits.convert_to.as_ref().map(|to| charset::resolve(to, default, context)).transpose()?;
     let mut options = options(old, &edits, converted.as_ref(), setting)?;
+    options.engine = storage.stored();
     let mut drafts = columns::arrange(old, &edits, &options, converted.as_ref(), context)?;
     let renamed_columns: HashMap<_, _> = drafts.iter().filter_map(Draft::renaming).collect();
     options.period = period(old, &edits, &renamed_columns);
@@ -122,21 +142,6 @@ fn options(old: &Table, edits: &Edits, converted: Option<&Collation>, setting: &
         None => converted.unwrap_or(&options.collation),
     };
     options.collation = charset::resolve(&edits.encoding, inherited, setting.context)?;
-    // A server that lacks the engine either refuses the statement or passes over the clause.
-    let has_engine = |engine: &&str| match setting.context.dialect {
-        Dialect::MariaDb => true,
-        Dialect::MySql => !matches!(*engine, "aria" | "maria"),
-        Dialect::TiDb => false,
-    };
-    if let Some(engine) = edits.engine.as_deref().filter(has_engine) {
-        options.engine = match engine {
-            "innodb" | "innobase" => "",
-            "heap" => "memory",
-            "maria" => "aria",
-            other => other,
-        }
-        .into();
-    }
     let by_column = old.columns.is_empty() && edits.columns.iter().any(|edit| edit.column.versioned);
     options.system_versioned = edits.system_versioned.unwrap_or(options.system_versioned || by_column);
     options.sequence = edits.sequence.unwrap_or(options.sequence);

@@ -116,35 +116,58 @@ fn evaluate(expression: &Expression, column: &Column, context: &Context) -> Stor
 
 /// The text of an ENUM's or a SET's member.
 pub(super) fn label(constant: &Constant, charset: &str, context: &Context) -> Option<String> {
+    if let Constant::String { text, introducer: None } = constant
+        && is_too_wide_for_client(text, context)
+    {
+        // Its bytes stay as they are until the first conversion, which makes a question mark of each.
+        if charset == "binary" && charset::of_connection(context) == "utf8mb3" {
+            return Some(text.clone());
+        }
+        let text = text.replace(|letter: char| letter.len_utf8() == 4, "????");
+        return label(&Constant::String { text, introducer: None }, charset, context);
+    }
     match datum(constant, context)? {
         Datum::Text { text, charset: source } if charset == "binary" => {
-            String::from_utf8(charset::encode(&source, &text)?).ok()
+            Some(charset::binary_label(&charset::encode(&source, &text)?))
         }
+        Datum::Bytes { bytes, .. } if charset == "binary" => Some(charset::binary_label(&bytes)),
         Datum::Text { text, .. } => Some(string::within_charset(text, charset)?),
         Datum::Bytes { bytes, .. } => charset::decode(charset, &bytes),
         _ => None,
     }
 }
 
+/// Whether a client that says utf8mb3 has sent a character of four bytes.
+fn is_too_wide_for_client(text: &str, context: &Context) -> bool {
+    charset::of_client(context) == "utf8mb3"
+        && charset::of_connection(context) != "binary"
+        && text.chars().any(|letter| letter.len_utf8() == 4)
+}
+
 fn datum(constant: &Constant, context: &Context) -> Option<Datum> {
-    let introduced = |bytes: Vec<u8>, charset: &smol_str::SmolStr| match charset.as_str() {
+    let introduced = |bytes: Vec<u8>, charset: &str| match if charset == "utf8" { context.utf8 } else { charset } {
         "binary" => Some(Datum::Bytes { bytes, numeric: false }),
-        _ => Some(Datum::Text { text: charset::decode(charset, &bytes)?, charset: charset.clone() }),
+        charset => Some(Datum::Text { text: charset::decode(charset, &bytes)?, charset: charset.into() }),
     };
-    let connection = charset::of_connection(context);
+    let (client, connection) = (charset::of_client(context), charset::of_connection(context));
+    let as_sent = |text: &str| charset::encode(if client == "utf8mb3" { "utf8mb4" } else { client }, text);
     match constant {
         Constant::Number(digits) => number::literal(digits),
-        Constant::String { text, introducer: None } if connection == "binary" => {
-            Some(Datum::Bytes { bytes: text.clone().into(), numeric: false })
+        // The server converts nothing from or to binary.
+        Constant::String { text, introducer: None } if connection == "binary" || client == "binary" => {
+            introduced(as_sent(text)?, connection)
         }
+        Constant::String { text, introducer: None } if is_too_wide_for_client(text, context) => None,
         Constant::String { text, introducer: None } => {
-            Some(Datum::Text { text: text.clone(), charset: connection.into() })
+            let text =
+                if client == connection { text.clone() } else { string::within_charset(text.clone(), connection)? };
+            Some(Datum::Text { text, charset: connection.into() })
         }
         // TiDB prints every string with an introducer, whatever the bytes were.
         Constant::String { text, introducer: Some(charset) } if context.is_tidb() && charset != "binary" => {
             Some(Datum::Text { text: text.clone(), charset: "utf8mb4".into() })
         }
-        Constant::String { text, introducer: Some(charset) } => introduced(charset::encode(connection, text)?, charset),
+        Constant::String { text, introducer: Some(charset) } => introduced(as_sent(text)?, charset),
         Constant::Bytes { bytes, introducer: Some(charset), .. } => introduced(bytes.clone(), charset),
         Constant::Bytes { bytes, numeric, .. } => Some(Datum::Bytes { bytes: bytes.clone(), numeric: *numeric }),
         Constant::EmptyJson(text) => Some(Datum::Text { text: (*text).into(), charset: "utf8mb4".into() }),
