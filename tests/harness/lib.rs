@@ -12,6 +12,7 @@ mod gate;
 mod mariadb;
 mod namespaces;
 mod process;
+mod proxy;
 mod tail;
 mod verify;
 
@@ -27,6 +28,7 @@ pub use gate::{FEED, Gate, PASSWORD};
 pub use mariadb::MariaDb;
 pub use namespaces::{is_in_own_namespaces, shell};
 pub use process::{Process, free_port, memory_bytes, program, tool, with_fault};
+pub use proxy::{Outage, Proxy, error_packet};
 pub use tail::{Log, Tailed, changes};
 
 /// Only there to end a test that hangs. No test measures time against it.

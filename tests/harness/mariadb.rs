@@ -91,6 +91,14 @@ impl MariaDb {
         );
         let mut server = launched(&self.launcher, Command::new(self.flavor.server()));
         server.args(settings.split(' ')).args(&self.flags).env("TZ", &self.time_zone);
+        // It would take seconds to generate a key of its own, which the flag --ssl asks for.
+        if self.flavor == Flavor::MariaDb11 && !self.flags.iter().any(|flag| flag.starts_with("--ssl")) {
+            let made = rcgen::generate_simple_self_signed([]).unwrap();
+            for (name, pem) in [("cert", made.cert.pem()), ("key", made.signing_key.serialize_pem())] {
+                fs::write(format!("{folder}/{name}.pem"), pem).unwrap();
+                server.arg(format!("--ssl-{name}={folder}/{name}.pem"));
+            }
+        }
         server.args([
             format!("--datadir={folder}/data"),
             format!("--tmpdir={folder}"),

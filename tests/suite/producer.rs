@@ -223,15 +223,6 @@ async fn a_source_that_will_not_do_is_named() {
     assert_contains(&gate.spawn_producer(&without_log, "").failure().await, &["keeps no binary log"]);
 }
 
-#[tokio::test]
-async fn a_login_plugin_that_the_driver_lacks_is_named_as_the_cause() {
-    let (source, gate) = (MariaDb::new(&["--plugin-load-add=auth_ed25519"]).await, Gate::start().await);
-    source.run(&format!("ALTER USER producer IDENTIFIED VIA ed25519 USING PASSWORD('{PASSWORD}')")).await;
-    let mut producer = gate.spawn_producer(&source, "");
-    assert_eq!(producer.exit_status().await.code(), Some(1));
-    assert_contains(&producer.log(), &["login plugin", "mysql_native_password"]);
-}
-
 async fn a_ddl_that_failed_halfway_is_registered_as_what_it_did(flavor: Flavor) {
     let (source, gate) = (MariaDb::new_as(flavor, &[]).await, Gate::start().await);
     let _producer = gate.producer(&source, "").await;

@@ -41,20 +41,26 @@ async fn certificates_are_verified(flavor: Flavor) {
     };
     let (plain, known) = (server.url("plain"), server.url("known"));
     // MySQL's first login sends the password under the server's RSA key, and later ones hit its cache.
-    assert_contains(&attempt(plain.clone()), &["Done"]);
+    assert_contains(&attempt(format!("{plain}?ssl-mode=DISABLED")), &["Done"]);
 
     server.run("SET GLOBAL require_secure_transport = ON").await;
     let trusting = format!("ssl-ca={at}/server-ca.pem");
     for (url, answer) in [
-        (plain.clone(), "ssl-mode="),
+        (plain.clone(), "Done"),
+        (format!("{plain}?ssl-mode=DISABLED"), "ssl-mode="),
+        (format!("{plain}?require_ssl=true"), "TLS failed"),
         (format!("{plain}?ssl-mode=required"), "Done"),
         (format!("{plain}?{trusting}"), "Done"),
         (format!("{plain}?ssl-mode=VERIFY_IDENTITY"), "TLS failed"),
         (format!("{plain}?ssl-ca={at}/client-ca.pem"), "TLS failed"),
         (format!("{}?{trusting}", plain.replace("127.0.0.1", "localhost")), "not valid for name"),
         (format!("{plain}?ssl-ca={at}/missing.pem"), "cannot read the URL's ssl-ca"),
-        (format!("{plain}?ssl-ca={at}/server.key"), "TLS failed"),
-        (format!("{plain}?ssl-mode=PREFERRED"), "ssl-mode must be"),
+        (format!("{plain}?ssl-ca={at}/server.key"), "holds no certificate"),
+        (format!("{plain}?ssl-mode=on"), "ssl-mode must be"),
+        (format!("{plain}?ssl-mode=PREFERRED&{trusting}"), "would ignore a file"),
+        (format!("{plain}?ssl-mode=VERIFY_CA"), "needs ssl-ca"),
+        (format!("{}?ssl-mode=VERIFY_CA&{trusting}", plain.replace("127.0.0.1", "localhost")), "Done"),
+        (format!("{plain}?ssl-mode=VERIFY_CA&ssl-ca={at}/client-ca.pem"), "TLS failed"),
         (format!("{known}?{trusting}"), "error 1045"),
         (format!("{known}?{trusting}&ssl-cert={at}/client.pem&ssl-key={at}/client.key"), "Done"),
     ] {

@@ -1,18 +1,17 @@
 //! Connecting to a MariaDB or MySQL server.
 
-use std::{fmt, panic::AssertUnwindSafe, time::Duration};
+use std::{fmt, time::Duration};
 
 use ddlgate_client::Dialect;
-use futures_util::FutureExt;
 use mysql_async::{Conn, Opts, OptsBuilder, Value, prelude::*};
 use tokio::time::{Instant, sleep, timeout};
 use url::Url;
 
 use crate::{
     Error, GtidPosition,
-    error::{PLUGIN_ADVICE, Result},
-    tls,
-    wire::Wire,
+    error::Result,
+    tls::{self, Mode, Tls},
+    wire::{self, Login, Wire},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -28,6 +27,7 @@ const PACKET_BYTES: usize = 1 << 30;
 #[derive(Clone)]
 pub struct Database {
     opts: Opts,
+    tls: Tls,
 }
 
 impl Database {
@@ -41,15 +41,20 @@ impl Database {
             Error::InvalidUrl(format!("the database URL cannot be read; give {form}"))
         };
         let mut url = Url::parse(&url).map_err(|_| invalid())?;
-        let tls = tls::take_from(&mut url)?;
+        let tls = tls::Settings::take_from(&mut url);
         let opts = Opts::from_url(url.as_str()).ok().filter(|opts| opts.user().is_some()).ok_or_else(invalid)?;
-        let tls = tls.or(opts.ssl_opts().cloned());
+        // The driver's own parameters, such as require_ssl, must not be passed over in silence.
+        let tls = tls.load(match opts.ssl_opts() {
+            None => Mode::Preferred,
+            Some(asked) if asked.accept_invalid_certs() => Mode::Required,
+            Some(_) => Mode::VerifyIdentity,
+        })?;
         let password = opts.pass().map(str::to_owned).or(password);
         let keepalive = opts.tcp_keepalive().or(Some(PROBE_AFTER));
         // By default the driver moves to the socket that the server names, which here may be another server's.
         let opts =
             OptsBuilder::from_opts(opts).pass(password).prefer_socket(false).max_allowed_packet(Some(PACKET_BYTES));
-        Ok(Self { opts: opts.ssl_opts(tls).tcp_keepalive(keepalive).into() })
+        Ok(Self { opts: opts.tcp_keepalive(keepalive).into(), tls })
     }
 
     /// Refuses MySQL.
@@ -63,12 +68,14 @@ impl Database {
     }
 
     pub(crate) async fn connect_for_log(&self) -> Result<Wire> {
-        Wire::connect(&self.opts).await
+        Wire::connect(&self.opts, &self.tls).await
     }
 
     /// Takes MySQL too, and says which server and version it is.
     pub(crate) async fn connect_to_any(&self) -> Result<(Session, Dialect, String)> {
-        let mut session = Session(self.log_in().await?, Dialect::Unspecified);
+        let login = timeout(CONNECT_TIMEOUT, wire::connect_driver(&self.opts, &self.tls)).await;
+        let (connection, login) = login.map_err(|_| no_answer(CONNECT_TIMEOUT))??;
+        let mut session = Session(connection, Dialect::Unspecified, login);
         let version: String = session.one("SELECT VERSION()").await?;
         let (dialect, time_limit) = match version.contains("MariaDB") {
             true => (Dialect::Mariadb, "max_statement_time"),
@@ -80,14 +87,6 @@ impl Database {
         let limits = format!("{time_limit} = 0, sql_select_limit = {}", u64::MAX);
         session.run(&format!("SET NAMES utf8mb4, autocommit = 1, sql_mode = '', {limits}")).await?;
         Ok((session, dialect, version))
-    }
-
-    /// The driver panics at MariaDB's ed25519 and PARSEC, which it is built without, and at a password too long for RSA.
-    async fn log_in(&self) -> Result<Conn> {
-        let login = AssertUnwindSafe(within(CONNECT_TIMEOUT, Conn::new(self.opts.clone()))).catch_unwind();
-        login.await.unwrap_or_else(|_| {
-            Err(Error::Unsuitable(format!("the user's login plugin or password is not supported; {PLUGIN_ADVICE}")))
-        })
     }
 }
 
@@ -107,7 +106,7 @@ impl fmt::Debug for Database {
 }
 
 /// A connection whose queries time out, so that a silent peer counts as a lost one.
-pub(crate) struct Session(pub Conn, Dialect);
+pub(crate) struct Session(pub Conn, Dialect, Login);
 
 impl Session {
     pub async fn rows<T: FromRow + Send + 'static>(&mut self, sql: &str) -> Result<Vec<T>> {
@@ -145,7 +144,7 @@ impl Session {
         match self.one::<String>("SELECT @@global.gtid_mode").await?.as_str() {
             "ON" => return self.gtid_position("gtid_executed").await,
             "ON_PERMISSIVE" => {
-                let cure = "finish the change to ON or OFF, and start a new feed if the old one counted the other way";
+                let cure = "finish the change to ON or OFF, whichever the feed counts in";
                 return Err(Error::Unsuitable(format!("the server has gtid_mode=ON_PERMISSIVE; {cure}")));
             }
             _ => {}
@@ -160,6 +159,10 @@ impl Session {
 
     pub fn dialect(&self) -> Dialect {
         self.1
+    }
+
+    pub fn login(&self) -> &Login {
+        &self.2
     }
 
     pub async fn ignores_name_case(&mut self) -> Result<bool> {
@@ -185,6 +188,12 @@ pub(crate) fn literal(text: &str) -> String {
     Value::from(text).as_sql(false)
 }
 
+/// A column of a row from a SHOW statement. `None` if it is NULL or missing.
+pub(crate) fn text_in(row: &mysql_async::Row, column: &str) -> Option<String> {
+    let bytes: Vec<u8> = row.get_opt(column)?.ok()?;
+    Some(String::from_utf8_lossy(&bytes).into())
+}
+
 pub(crate) fn unexpected_answer(sql: &str) -> Error {
     Error::Unsuitable(format!(
         "the server's answer to {sql:?} has an unexpected shape; check that it is MySQL or MariaDB"
@@ -192,10 +201,11 @@ pub(crate) fn unexpected_answer(sql: &str) -> Error {
 }
 
 pub(crate) async fn within<T>(limit: Duration, request: impl Future<Output = mysql_async::Result<T>>) -> Result<T> {
-    match timeout(limit, request).await {
-        Ok(result) => Ok(result?),
-        Err(_) => Err(Error::Disconnected(format!("no answer within {} s", limit.as_secs()))),
-    }
+    Ok(timeout(limit, request).await.map_err(|_| no_answer(limit))??)
+}
+
+fn no_answer(limit: Duration) -> Error {
+    Error::Disconnected(format!("no answer within {} s", limit.as_secs()))
 }
 
 /// Runs `work` again whenever it loses the database, however long that stays away.

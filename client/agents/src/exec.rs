@@ -90,7 +90,10 @@ pub async fn run(
             let unrecorded = |error| Error::Unrecorded { request_id: options.request_id.clone(), error };
             lock.finish(true).await.map_err(unrecorded).map(|()| Outcome::Ran(grant))
         }
-        Err(mysql_async::Error::Server(refusal)) if session.run("DO 0").await.is_ok() => {
+        // A proxy that has lost the server in the statement can answer the next one from another.
+        Err(mysql_async::Error::Server(refusal))
+            if !crate::outage::is_from_a_proxy(refusal.code) && session.run("DO 0").await.is_ok() =>
+        {
             lock.finish(false).await?;
             Err(Error::NotRun(format!(
                 "the server refused the statement with error {}: {}",

@@ -16,6 +16,7 @@ mod failover;
 pub mod fuzzing;
 mod gtid;
 mod numbers;
+mod outage;
 pub mod replica;
 mod rows;
 mod setup;

@@ -91,13 +91,13 @@ pub(crate) async fn links(session: &mut Session) -> Result<Vec<Link>> {
         ("SHOW SLAVE STATUS", ["Channel_Name", "Master_Server_Id", "Slave_IO_Running"])
     };
     let link = |row: &Row| {
-        let text = |column| row.get_opt::<String, _>(column)?.ok();
-        let state = match text(state)?.as_str() {
+        let text = |column| crate::database::text_in(row, column).unwrap_or_default();
+        let state = match text(state).as_str() {
             "Yes" => LinkState::Connected,
             "No" => LinkState::Stopped,
             _ => LinkState::Retrying,
         };
-        Some(Link { name: text(name)?, source_id: row.get_opt(id)?.ok()?, state })
+        Link { name: text(name), source_id: text(id).parse().unwrap_or_default(), state }
     };
-    session.rows::<Row>(sql).await?.iter().map(link).collect::<Option<_>>().ok_or_else(|| unexpected_answer(sql))
+    Ok(session.rows::<Row>(sql).await?.iter().map(link).collect())
 }

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::{Options, ROUND, connections, seat::Seat};
 use crate::{
     Error, GtidPosition,
-    database::{Session, unexpected_answer},
+    database::{Session, text_in},
     error::Result,
     gtid::GtidSet,
 };
@@ -75,11 +75,10 @@ async fn by_offsets(session: &mut Session, options: &Options) -> Result<GtidPosi
         false => ("Relay_Master_Log_File", "Exec_Master_Log_Pos"),
     };
     let channel = |row: &Row| {
-        let text = |column| row.get_opt::<String, _>(column)?.ok();
-        Some((text("Channel_Name")?, format!("{}:{}", text(file)?, text(offset)?)))
+        let text = |column| text_in(row, column).unwrap_or_default();
+        (text("Channel_Name"), format!("{}:{}", text(file), text(offset)))
     };
-    let all: Option<Vec<(String, String)>> = session.rows::<Row>(sql).await?.iter().map(channel).collect();
-    let mut all = all.ok_or_else(|| unexpected_answer(sql))?;
+    let mut all: Vec<(String, String)> = session.rows::<Row>(sql).await?.iter().map(channel).collect();
     let own = connections::take_own(&mut all, |(name, _)| name, options.connection.as_deref())?;
     if own.is_none() && !all.is_empty() {
         return Err(connections::name_one("the replica has no such channel", all.iter().map(|(name, _)| name)));

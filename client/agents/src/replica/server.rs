@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use ddlgate_client::proto::GetStatusResponse;
-use mysql_async::{Row, prelude::FromValue};
+use mysql_async::Row;
 
 use super::{Options, connections};
 use crate::{
     Error, GtidPosition,
-    database::{Session, unexpected_answer},
+    database::{Session, text_in, unexpected_answer},
     error::Result,
     gtid::DomainGtid,
 };
@@ -154,8 +154,9 @@ impl Replica {
     }
 
     pub async fn threads(&mut self) -> Result<Threads> {
-        const THREADS: &str = "SELECT id, query_id, command, COALESCE(state, ''), COALESCE(db, ''), \
-            COALESCE(info_binary, ''), time_ms + 0e0 FROM information_schema.processlist \
+        const THREADS: &str = "SELECT id, COALESCE(query_id, 0), COALESCE(command, ''), COALESCE(state, ''), \
+            COALESCE(db, ''), COALESCE(info_binary, ''), COALESCE(time_ms, 0) + 0e0 \
+            FROM information_schema.processlist \
             WHERE command = 'Slave_worker' OR info RLIKE '^[[:space:]]*STOP[[:space:]]+(ALL|SLAVE|REPLICA)'";
         let mut threads = Threads::default();
         for row in self.session.rows(THREADS).await? {
@@ -183,23 +184,65 @@ impl Replica {
     }
 }
 
+/// MariaDB gives NULL for the applier's state at moments, and a server need not have every column. A field that could
+/// rule out a stop of the applier is taken to do so if it is not known. `None`: this is no status of a replica.
 fn applier(status: &Row) -> Option<Applier> {
-    fn column<T: FromValue>(status: &Row, name: &str) -> Option<T> {
-        status.get_opt(name)?.ok()
-    }
-    let text = |name| column::<String>(status, name);
+    let text = |name: &str| text_in(status, name);
+    let number = |name: &str| text(name)?.parse::<u64>().ok();
+    let is = |name: &str, value: &str| text(name).is_some_and(|text| text == value);
+    let are_equal = |one: &str, other: &str| text(one).is_some_and(|one| is(other, &one));
+    status.columns_ref().iter().find(|column| column.name_ref() == b"Slave_SQL_Running")?;
     Some(Applier {
-        connection_name: text("Connection_name")?,
-        is_running: text("Slave_SQL_Running")? == "Yes",
-        error_code: column(status, "Last_SQL_Errno")?,
-        is_backed_up: text("Slave_SQL_Running_State")?.contains("worker thread"),
-        has_until: text("Until_Condition")? != "None",
-        // Older servers do not have this column.
-        rewrites_databases: text("Replicate_Rewrite_DB").is_none_or(|rules| !rules.is_empty()),
-        receiver_is_stopped: text("Slave_IO_Running")? == "No",
-        has_seen_non_transactional: column::<u64>(status, "Slave_Non_Transactional_Groups")? > 0,
-        received: if text("Using_Gtid")? == "No" { None } else { text("Gtid_IO_Pos")?.parse().ok() },
-        has_run_its_relay_log: text("Master_Log_File")? == text("Relay_Master_Log_File")?
-            && column::<u64>(status, "Read_Master_Log_Pos")? == column::<u64>(status, "Exec_Master_Log_Pos")?,
+        connection_name: text("Connection_name").unwrap_or_default(),
+        is_running: is("Slave_SQL_Running", "Yes"),
+        error_code: number("Last_SQL_Errno").and_then(|code| code.try_into().ok()).unwrap_or_default(),
+        is_backed_up: text("Slave_SQL_Running_State").is_some_and(|state| state.contains("worker thread")),
+        has_until: !is("Until_Condition", "None"),
+        rewrites_databases: !is("Replicate_Rewrite_DB", ""),
+        receiver_is_stopped: text("Slave_IO_Running").is_none_or(|state| state == "No"),
+        has_seen_non_transactional: number("Slave_Non_Transactional_Groups") != Some(0),
+        received: text("Gtid_IO_Pos").filter(|_| !is("Using_Gtid", "No")).and_then(|gtids| gtids.parse().ok()),
+        has_run_its_relay_log: are_equal("Master_Log_File", "Relay_Master_Log_File")
+            && are_equal("Read_Master_Log_Pos", "Exec_Master_Log_Pos"),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use mysql_async::{Column, Value, consts::ColumnType};
+
+    use super::*;
+
+    const STATUS: [(&str, &str); 14] = [
+        ("Connection_name", ""),
+        ("Slave_SQL_Running", "Yes"),
+        ("Slave_SQL_Running_State", "Slave has read all relay log; waiting for more updates"),
+        ("Slave_IO_Running", "Yes"),
+        ("Last_SQL_Errno", "0"),
+        ("Until_Condition", "None"),
+        ("Replicate_Rewrite_DB", ""),
+        ("Slave_Non_Transactional_Groups", "0"),
+        ("Using_Gtid", "Slave_Pos"),
+        ("Gtid_IO_Pos", "0-1-5"),
+        ("Master_Log_File", "bin.000001"),
+        ("Relay_Master_Log_File", "bin.000001"),
+        ("Read_Master_Log_Pos", "4"),
+        ("Exec_Master_Log_Pos", "4"),
+    ];
+
+    fn with_null_in(null: &str) -> Applier {
+        let columns = STATUS.map(|(name, _)| Column::new(ColumnType::MYSQL_TYPE_VAR_STRING).with_name(name.as_bytes()));
+        let values = STATUS.map(|(name, value)| if name == null { Value::NULL } else { value.into() });
+        applier(&mysql_common::row::new_row(values.into(), columns.into())).unwrap()
+    }
+
+    #[test]
+    fn any_field_of_the_status_may_be_null() {
+        for (name, _) in STATUS {
+            let applier = with_null_in(name);
+            assert_eq!(applier.has_run_its_relay_log, !name.contains("Master_Log"), "{name}");
+            let objection = Snapshot { applier: Some(applier), ..Snapshot::default() }.objection_to_release();
+            assert_eq!(objection.is_some(), ["Slave_SQL_Running", "Until_Condition"].contains(&name), "{name}");
+        }
+    }
 }

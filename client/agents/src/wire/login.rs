@@ -1,109 +1,181 @@
-//! Logging in with the settings that the driver has used already.
+//! Opening a connection: the server's greeting, TLS, and the request to log in.
 
+use bytes::Bytes;
 use mysql_async::{Opts, consts::CapabilityFlags};
 use mysql_common::{
     collations::CollationId,
-    crypto,
+    constants::MariadbCapabilities,
     io::ParseBuf,
-    packets::{AuthPlugin, AuthSwitchRequest, HandshakePacket, HandshakeResponse, SslRequest},
+    packets::{AuthPlugin, HandshakePacket, HandshakeResponse, SslRequest},
 };
+use rustls::pki_types::ServerName;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpStream, UnixStream};
 
-use super::{MESSAGE_BYTES, OK, SILENCE, Wire, serialized, tls, unexpected};
+use super::{MESSAGE_BYTES, SILENCE, Wire, plugins::Account, serialized};
 use crate::{
     Error,
     database::within,
-    error::{PLUGIN_ADVICE, Result},
+    error::{Result, code},
+    tls::{Mode, Tls},
 };
 
-const NONCE_BYTES: usize = 20;
-const SWITCH_PLUGIN: u8 = 0xFE;
-/// The messages of `caching_sha2_password`.
-const FROM_PLUGIN: u8 = 0x01;
-const SEND_PUBLIC_KEY: u8 = 0x02;
-const FOUND_IN_CACHE: u8 = 0x03;
-const SEND_PASSWORD: u8 = 0x04;
+const PROTOCOL_VERSION: u8 = 10;
+/// From the end of a greeting's version to the length of its nonce.
+const TO_NONCE_LENGTH: usize = 21;
+
+/// How a connection was made.
+#[derive(Debug, Clone)]
+pub(crate) struct Login {
+    pub channel: Channel,
+    /// The client's side of the plugin that checked the password.
+    pub plugin: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Channel {
+    Socket,
+    Plain { tls_was_offered: bool },
+    Tls { is_verified: bool },
+}
+
+/// What a client asks for, beyond what the login itself takes.
+#[derive(Default)]
+pub(super) struct Wishes<'a> {
+    pub capabilities: CapabilityFlags,
+    pub of_mariadb: MariadbCapabilities,
+    pub database: Option<&'a [u8]>,
+}
 
 impl Wire {
-    pub async fn connect(opts: &Opts) -> Result<Self> {
-        let host = opts.ip_or_hostname().trim_matches(['[', ']']);
+    pub async fn connect(opts: &Opts, tls: &Tls) -> Result<Self> {
+        let (wire, greeting) = Self::open(opts).await?;
+        Ok(wire.log_in(&greeting, opts, tls, Wishes::default()).await?.0)
+    }
+
+    /// Returns the greeting too.
+    pub(super) async fn open(opts: &Opts) -> Result<(Self, Bytes)> {
         let connect = async {
-            Ok(match opts.socket() {
-                Some(path) => Self::new(UnixStream::connect(path).await?, 0),
-                None => Self::new(TcpStream::connect((host, opts.tcp_port())).await?, 0),
-            })
+            if let Some(path) = opts.socket() {
+                return Ok(Self::new(UnixStream::connect(path).await?, 0));
+            }
+            let stream = TcpStream::connect((host(opts), opts.tcp_port())).await?;
+            stream.set_nodelay(opts.tcp_nodelay())?;
+            if let Some(silence) = opts.tcp_keepalive() {
+                SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(silence))?;
+            }
+            Ok(Self::new(stream, 0))
         };
         let mut wire = within(SILENCE, connect).await?;
-        let greeting = wire.read().await?;
-        let greeting: HandshakePacket = ParseBuf(&greeting).parse(()).map_err(|_| unexpected())?;
+        let greeting = wire.read().await.map_err(|error| match error {
+            // Nothing is known of the user yet, so any other error is about the server's own state, or a proxy's.
+            Error::Database { code, message, .. } if code != code::HOST_NOT_ALLOWED => {
+                Error::Disconnected(format!("error {code} in the place of a greeting: {}", message.escape_debug()))
+            }
+            other => other,
+        })?;
+        parse_greeting(&greeting)?;
+        Ok((wire, greeting))
+    }
 
-        let mut capabilities = greeting.capabilities()
-            & (CapabilityFlags::CLIENT_PROTOCOL_41
-                | CapabilityFlags::CLIENT_LONG_PASSWORD
-                | CapabilityFlags::CLIENT_SECURE_CONNECTION
-                | CapabilityFlags::CLIENT_PLUGIN_AUTH
-                | CapabilityFlags::CLIENT_PLUGIN_AUTH_LENENC_CLIENT_DATA);
-        if let Some(settings) = opts.ssl_opts().filter(|_| opts.socket().is_none()) {
+    /// Returns the server's OK packet too.
+    pub(super) async fn log_in(
+        mut self,
+        greeting: &[u8],
+        opts: &Opts,
+        tls: &Tls,
+        wishes: Wishes<'_>,
+    ) -> Result<(Self, Login, Bytes)> {
+        let greeting = parse_greeting(greeting)?;
+        let for_login = CapabilityFlags::CLIENT_PROTOCOL_41
+            | CapabilityFlags::CLIENT_LONG_PASSWORD
+            | CapabilityFlags::CLIENT_SECURE_CONNECTION
+            | CapabilityFlags::CLIENT_PLUGIN_AUTH;
+        let mut capabilities = greeting.capabilities() & (for_login | wishes.capabilities);
+        let channel = choose_channel(opts, tls.mode, greeting.capabilities().contains(CapabilityFlags::CLIENT_SSL))?;
+        if let Channel::Tls { .. } = channel {
             capabilities |= CapabilityFlags::CLIENT_SSL;
             let request = SslRequest::new(capabilities, MESSAGE_BYTES as u32, CollationId::UTF8MB4_GENERAL_CI as u8);
-            wire.write(&serialized(&request)).await?;
-            let secured = within(SILENCE, async { Ok(tls::secure(wire.socket, host, settings).await?) }).await?;
-            wire = Self::new(secured, wire.sequence);
+            self.write(&serialized(&request.with_mariadb_capabilities(wishes.of_mariadb))).await?;
+            let name = server_name(opts, tls.mode)?;
+            let secured = within(SILENCE, async { Ok(tls.connector.connect(name, self.socket).await?) }).await?;
+            self = Self::new(secured, self.sequence);
         }
 
+        // If the user has another plugin, the server asks to switch.
         let sha2 = greeting.auth_plugin().filter(|plugin| *plugin == AuthPlugin::CachingSha2Password);
-        let (plugin, nonce) = (sha2.unwrap_or(AuthPlugin::MysqlNativePassword), greeting.nonce());
-        let (proof, user) = (proof(&plugin, &nonce, opts)?, opts.user().map(str::as_bytes));
+        let (plugin, nonce) = (sha2.unwrap_or(AuthPlugin::MysqlNativePassword).into_owned(), greeting.nonce());
         // The version only picks the collation.
-        let (version, database) = ((8, 0, 0), None::<&[u8]>);
         let response = HandshakeResponse::new(
-            Some(proof),
-            version,
-            user,
-            database,
-            Some(plugin),
+            plugin.gen_data(opts.pass(), &nonce).as_ref().map(serialized),
+            (8, 0, 0),
+            opts.user().map(str::as_bytes),
+            wishes.database,
+            Some(plugin.clone()),
             capabilities,
             None,
             MESSAGE_BYTES as u32,
         );
-        wire.write(&serialized(&response)).await?;
-        wire.finish_login(opts, nonce).await.map(|()| wire)
-    }
-
-    async fn finish_login(&mut self, opts: &Opts, mut nonce: Vec<u8>) -> Result<()> {
-        let mut answer = self.read().await?;
-        if answer.first() == Some(&SWITCH_PLUGIN) {
-            let switch: AuthSwitchRequest = ParseBuf(&answer).parse(()).map_err(|_| unexpected())?;
-            nonce = switch.plugin_data().to_vec();
-            nonce.resize(NONCE_BYTES, 0);
-            self.write(&proof(&switch.auth_plugin(), &nonce, opts)?).await?;
-            answer = self.read().await?;
-        }
-        match *answer {
-            [OK, ..] => return Ok(()),
-            [FROM_PLUGIN, FOUND_IN_CACHE] => {}
-            [FROM_PLUGIN, SEND_PASSWORD] => {
-                let mut password = [opts.pass().unwrap_or_default().as_bytes(), &[0]].concat();
-                if opts.ssl_opts().is_none() && opts.socket().is_none() {
-                    self.write(&[SEND_PUBLIC_KEY]).await?;
-                    let key = self.read().await?;
-                    password.iter_mut().zip(nonce.iter().cycle()).for_each(|(byte, mask)| *byte ^= mask);
-                    password = crypto::encrypt(&password, key.get(1..).ok_or_else(unexpected)?);
-                }
-                self.write(&password).await?;
-            }
-            _ => return Err(unexpected()),
-        }
-        self.expect_ok().await
+        self.write(&serialized(&response.with_mariadb_ext_capabilities(wishes.of_mariadb))).await?;
+        let (plugin, ok) = self.prove_password(&Account { opts, channel }, plugin, nonce).await?;
+        Ok((self, Login { channel, plugin }, ok))
     }
 }
 
-fn proof(plugin: &AuthPlugin, nonce: &[u8], opts: &Opts) -> Result<Vec<u8>> {
-    let is_allowed = matches!(plugin, AuthPlugin::MysqlNativePassword | AuthPlugin::CachingSha2Password)
-        || *plugin == AuthPlugin::MysqlClearPassword && opts.enable_cleartext_plugin();
-    if !is_allowed {
-        let name = String::from_utf8_lossy(plugin.as_bytes());
-        return Err(Error::Unsuitable(format!("the server asks for the login plugin {name:?}; {PLUGIN_ADVICE}")));
+fn host(opts: &Opts) -> &str {
+    opts.ip_or_hostname().trim_matches(['[', ']'])
+}
+
+/// A resolver knows names that no certificate can hold, such as `db.1`. Unless the name is checked, any will do.
+fn server_name(opts: &Opts, mode: Mode) -> Result<ServerName<'static>> {
+    match ServerName::try_from(host(opts).to_owned()) {
+        Ok(name) => Ok(name),
+        Err(_) if mode < Mode::VerifyIdentity => Ok(std::net::Ipv4Addr::UNSPECIFIED.into()),
+        Err(_) => Err(Error::InvalidUrl("no certificate can name the URL's host; use ssl-mode=VERIFY_CA".into())),
     }
-    Ok(plugin.gen_data(opts.pass(), nonce).as_ref().map(serialized).unwrap_or_default())
+}
+
+fn choose_channel(opts: &Opts, mode: Mode, tls_was_offered: bool) -> Result<Channel> {
+    match mode {
+        _ if opts.socket().is_some() => Ok(Channel::Socket),
+        Mode::Disabled => Ok(Channel::Plain { tls_was_offered }),
+        _ if tls_was_offered => Ok(Channel::Tls { is_verified: mode >= Mode::VerifyCa }),
+        Mode::Preferred => Ok(Channel::Plain { tls_was_offered }),
+        _ => Err(Error::Unsuitable(
+            "TLS failed: the server does not offer it; give it a certificate, or leave out the URL's ssl- settings"
+                .into(),
+        )),
+    }
+}
+
+/// The library's parser panics at digits that are not ASCII in the version, and at a nonce of 128 bytes or more.
+fn parse_greeting(packet: &[u8]) -> Result<HandshakePacket<'_>> {
+    let parse = || {
+        let end = memchr::memchr(0, packet)?;
+        let numbers = packet[..end].split(|byte| byte.is_ascii_alphabetic()).next()?;
+        let is_sound = packet[0] == PROTOCOL_VERSION && numbers.is_ascii() && *packet.get(end + TO_NONCE_LENGTH)? < 128;
+        is_sound.then(|| ParseBuf(packet).parse(()).ok())?
+    };
+    parse().ok_or_else(|| Error::Disconnected("what answers there does not greet as MySQL or MariaDB does".into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_greeting_is_read_or_waited_out() {
+        let greeting = b"\x0a8.4.2\0\x09\0\0\0abcdefgh\0\xff\xff\xff\x02\0\xff\xdf\x15\0\0\0\0\0\0\0\0\0\0\
+                         ijklmnopqrst\0caching_sha2_password\0";
+        assert_eq!(parse_greeting(greeting).unwrap().nonce(), b"abcdefghijklmnopqrst");
+        for at in 0..greeting.len() {
+            for byte in 0..=u8::MAX {
+                let mut damaged = greeting.to_vec();
+                damaged[at] = byte;
+                for packet in [&damaged[..], &damaged[..at]] {
+                    assert!(matches!(parse_greeting(packet), Ok(_) | Err(Error::Disconnected(_))));
+                }
+            }
+        }
+    }
 }

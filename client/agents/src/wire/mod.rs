@@ -1,12 +1,13 @@
-//! A connection that hands over the packets of a binary log as they come.
+//! A connection to a server, as packets. It makes every login, and reads the binary log.
 //!
-//! The driver's own stream inflates a compressed transaction whole, in memory, however large it is, and offers no way
-//! to the packets. All other requests go through the driver.
+//! The driver's own stream of events inflates a compressed transaction whole, in memory, however large it is, and offers
+//! no way to the packets. All other requests go through the driver, to which [`connect_driver`] lends a connection.
 
+mod driver;
 mod login;
-mod tls;
+mod plugins;
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use mysql_async::{ServerError, Value, consts::Command};
@@ -16,6 +17,10 @@ use tokio::{
     time::timeout,
 };
 
+pub(crate) use self::{
+    driver::connect_driver,
+    login::{Channel, Login},
+};
 use crate::{Error, database::within, error::Result};
 
 /// The server sends nothing while it looks for the start position in a large file.
@@ -52,6 +57,11 @@ impl Wire {
             sequence,
             max_silence: SILENCE,
         }
+    }
+
+    /// Returns what has been received and not read, too.
+    fn into_socket(self) -> (Box<dyn Socket>, Vec<u8>) {
+        (self.socket, self.received.to_vec())
     }
 
     pub async fn set(&mut self, variable: &'static str, value: impl Into<Value>) -> Result<()> {
@@ -167,7 +177,7 @@ fn silent(limit: Duration) -> Error {
 }
 
 fn unexpected() -> Error {
-    mysql_async::Error::from(io::Error::new(io::ErrorKind::InvalidData, "an unexpected packet")).into()
+    Error::Disconnected("the server, or a proxy before it, sent a packet that does not fit the protocol".into())
 }
 
 #[cfg(test)]
