@@ -92,3 +92,24 @@ async fn a_dump_at_its_own_position_cures_the_later_history_and_a_stale_one_is_r
     }
     assert_contains(&gate.run(&format!("schema show --feed {FEED} d.known")), &["🙂"]);
 }
+
+#[tokio::test]
+async fn the_folder_of_a_real_mydumper_gives_the_servers_tables_at_its_position() {
+    let (source, gate) = (MariaDb::new(&["--default-time-zone=+05:30"]).await, Gate::start().await);
+    source.run(SCHEMA).await;
+    // Debian 12's mydumper takes a sequence for a table.
+    source.run("DROP SEQUENCE d.s; CREATE DATABASE `d.t`; CREATE TABLE `d.t`.`u.v` (a TEXT)").await;
+    let end = source.end_of_log().await;
+    for (feed, options) in [("plain", "--no-data"), ("packed", "--compress --triggers --routines")] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut mydumper = Command::new(tool("mydumper"));
+        mydumper.args(["--defaults-file=/dev/null", "--user=root", "--host=127.0.0.1", "--regex=^(d|e e)"]);
+        mydumper.arg(format!("--port={}", source.port)).args(options.split(' ')).arg("--outputdir").arg(folder.path());
+        Process::spawn(&mut mydumper).success().await;
+
+        gate.run(&format!("feed create {feed} --dialect mariadb --initial-watermark {end}"));
+        let import = Process::spawn(gate.cli(&format!("schema import --feed {feed}")).arg(folder.path()));
+        assert_contains(&import.success().await, &["3 databases, 4 tables, 1 view", "the dump's own position"]);
+        assert_contains(&Process::spawn(&mut gate.verify(feed, &source, "")).success().await, &["4 tables match"]);
+    }
+}

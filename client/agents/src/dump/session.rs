@@ -8,7 +8,10 @@ use ddlgate_sql::{
     script::{self, Assigned, Command},
 };
 
-use super::Error;
+use super::{
+    Error,
+    comments::{Comments, Note},
+};
 use crate::{charsets, create_text, database::for_parser};
 
 /// A dump saves settings under these names, and puts them back after a table or at its very end.
@@ -16,9 +19,13 @@ const SAVED_SETTINGS: [&str; 4] = ["@old_sql_mode", "@old_character_set_client",
 const POSITION_VARIABLES: [&str; 2] = ["gtid_slave_pos", "gtid_purged"];
 
 pub(super) struct DumpSession {
-    dialect: ddlgate_sql::Dialect,
-    pub database: String,
+    pub feed_dialect: Dialect,
+    database: String,
     is_database_given: bool,
+    has_seen_use: bool,
+    comments: Comments,
+    /// The database and the name that a comment has given for the next table.
+    announced: Option<(String, String)>,
     /// System and user variables.
     variables: BTreeMap<String, String>,
     to_put_back: BTreeSet<String>,
@@ -31,9 +38,12 @@ pub(super) struct DumpSession {
 impl DumpSession {
     pub fn new(dialect: Dialect, database: Option<&str>) -> Self {
         Self {
-            dialect: for_parser(dialect),
+            feed_dialect: dialect,
             database: database.unwrap_or_default().into(),
             is_database_given: database.is_some(),
+            has_seen_use: false,
+            comments: Comments::default(),
+            announced: None,
             variables: BTreeMap::new(),
             to_put_back: BTreeSet::new(),
             awaits_footer: false,
@@ -43,7 +53,11 @@ impl DumpSession {
     }
 
     pub fn for_parser(&self) -> Session<'_> {
-        Session { dialect: self.dialect, database: &self.database, sql_mode: self.variable("sql_mode") }
+        Session {
+            dialect: for_parser(self.feed_dialect),
+            database: &self.database,
+            sql_mode: self.variable("sql_mode"),
+        }
     }
 
     pub fn awaits_ending(&self) -> bool {
@@ -77,6 +91,21 @@ impl DumpSession {
         }
     }
 
+    pub fn use_database(&mut self, name: String) {
+        (self.database, self.has_seen_use) = (name, true);
+    }
+
+    /// Changes to the database that a comment has given for this table, unless something surer has named one.
+    pub fn enter_database_of(&mut self, table: &str) -> bool {
+        let is_open = !self.is_database_given && !self.has_seen_use;
+        let announced = self.announced.take().filter(|(_, name)| is_open && name == table);
+        announced.map(|(database, _)| self.database = database).is_some()
+    }
+
+    pub fn assume_utc(&mut self) {
+        self.variables.insert("time_zone".into(), "+00:00".into());
+    }
+
     pub fn assume_ansi_quotes(&mut self) {
         self.variables.entry("sql_mode".into()).or_default().push_str(",ANSI_QUOTES");
     }
@@ -84,22 +113,25 @@ impl DumpSession {
     /// The header names the database and the server's version, and the position may be a statement in a comment.
     pub fn note_comment(&mut self, comment: &str) -> Result<(), Error> {
         let text = comment.trim_start_matches(['-', '#', '/', '*']).trim_end_matches(['*', '/']).trim();
-        if text.starts_with("MySQL dump ") || text.starts_with("MariaDB dump ") {
-            if std::mem::replace(&mut self.awaits_footer, true) {
-                return Err(Error::NoEnding);
-            }
-        } else if text.starts_with("Connecting to ") && text.ends_with("...") {
-            return Err(Error::Verbose);
-        } else if text.starts_with("Dump completed") {
-            self.awaits_footer = false;
-        } else if let Some(version) = text.strip_prefix("Server version") {
-            self.variables.insert("version".into(), version.trim_start_matches([':', ' ', '\t']).into());
-        } else if let Some(name) = database_in_header(text).filter(|_| !self.is_database_given) {
-            self.database = name;
-        } else if let Command::Set(assignments) = script::command(text, &self.for_parser()) {
-            for (name, value) in assignments {
-                if let Assigned::Literal(value) = value {
-                    self.note_position(&name, &value);
+        let mut comments = std::mem::take(&mut self.comments);
+        let note = comments.read(text, &self.for_parser());
+        self.comments = comments;
+        match note {
+            Some(Note::Beginning) if self.awaits_footer => return Err(Error::NoEnding),
+            Some(Note::Beginning) => self.awaits_footer = true,
+            Some(Note::Ending) => self.awaits_footer = false,
+            Some(Note::Verbose) => return Err(Error::Verbose),
+            Some(Note::Version(version)) => drop(self.variables.insert("version".into(), version)),
+            Some(Note::Database(_)) if self.is_database_given => {}
+            Some(Note::Database(name)) => self.database = name,
+            Some(Note::Table(database, name)) => self.announced = Some((database, name)),
+            None => {
+                if let Command::Set(assignments) = script::command(text, &self.for_parser()) {
+                    for (name, value) in assignments {
+                        if let Assigned::Literal(value) = value {
+                            self.note_position(&name, &value);
+                        }
+                    }
                 }
             }
         }
@@ -148,12 +180,4 @@ impl DumpSession {
     fn variable(&self, name: &str) -> &str {
         self.variables.get(name).map_or("", String::as_str)
     }
-}
-
-/// `Host: db1    Database: shop` from mysqldump, or just its second half from others, who may quote the name.
-fn database_in_header(text: &str) -> Option<String> {
-    let (before, name) = text.split_once("Database:")?;
-    let name = name.trim();
-    let unquoted = name.strip_prefix('`').and_then(|name| name.strip_suffix('`')).map(|name| name.replace("``", "`"));
-    (before.is_empty() || before.starts_with("Host:")).then(|| unquoted.unwrap_or_else(|| name.into()))
 }

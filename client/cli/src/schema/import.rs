@@ -42,7 +42,7 @@ pub struct Args {
     /// Only print the statements, and check that the coordinator would take them
     #[arg(long)]
     dry_run: bool,
-    /// The output of mysqldump --no-data or the like, plain or gzipped, or - for standard input
+    /// The output of mysqldump --no-data or the like, the folder of MySQL Shell or mydumper, or - for standard input
     file: PathBuf,
 }
 
@@ -98,6 +98,9 @@ pub async fn run(client: &Client, args: Args) -> Result<Report> {
 }
 
 fn read(args: &Args, status: &GetStatusResponse) -> std::result::Result<Dump, dump::Error> {
+    if args.file.is_dir() {
+        return dump::read_folder(&args.file, status.dialect(), args.database.as_deref());
+    }
     let input: Box<dyn io::Read> =
         if args.file == Path::new("-") { Box::new(io::stdin().lock()) } else { Box::new(File::open(&args.file)?) };
     dump::read(input, status.dialect(), args.database.as_deref())
@@ -117,7 +120,7 @@ fn choose_position(args: &Args, dump: &Dump, status: &GetStatusResponse) -> Resu
             Ok(position) => (position, "the dump's own position"),
             Err(error) => return Err(format!("the dump's own position will not do: {error}, with --position").into()),
         },
-        (None, _) => return Err("the file joins dumps of several positions; import them one by one".into()),
+        (None, _) => return Err("it joins dumps of several positions; import them one by one".into()),
     };
     let beginning = status.initial_watermark;
     if position < beginning {

@@ -4,6 +4,8 @@ use flate2::{Compression, write::GzEncoder};
 
 use super::*;
 
+mod folders;
+
 fn mysql(text: impl AsRef<[u8]>) -> Result<Dump, Error> {
     read(text.as_ref(), Dialect::Mysql, None)
 }
@@ -13,7 +15,7 @@ fn names(dump: &Dump) -> Vec<String> {
 }
 
 /// Written by MySQL 8.4's `mysqldump --databases --routines --events --source-data=2`, with rows and with `2>&1`.
-const MYSQL: &[u8] = include_bytes!("../../testdata/mysqldump.sql");
+const MYSQL: &[u8] = include_bytes!("../../../testdata/mysqldump.sql");
 
 #[test]
 fn mysqls_dump_gives_its_definitions_and_both_forms_of_its_position() {
@@ -48,6 +50,7 @@ fn every_way_of_saving_a_dump_gives_the_same_statements() {
         &powershell,
         &utf16(u16::to_be_bytes),
         &gzip(&powershell),
+        &zstd::encode_all(MYSQL, 1).unwrap(),
         &[gzip(first_half), gzip(second_half)].concat(),
     ] {
         assert_eq!(statements(saved), statements(MYSQL));
@@ -121,7 +124,7 @@ fn what_would_be_misread_is_refused_with_its_line() {
         assert!(error.contains(cause), "{error}");
     }
     assert!(matches!(mysql("CREATE TABLE t (a INT);"), Err(Error::NoDatabase(1))));
-    assert!(matches!(mysql("<?xml version=\"1.0\"?>"), Err(Error::Foreign(1))));
+    assert!(matches!(mysql("<?xml version=\"1.0\"?>"), Err(Error::Unended(1))));
     assert!(matches!(mysql(""), Err(Error::Empty)));
 }
 
@@ -135,4 +138,51 @@ fn a_tools_harmless_messages_are_passed_over() {
           SET NAMES latin1; USE d; CREATE TABLE caf\xE9 (a INT);",
     );
     assert_eq!(names(&dump.unwrap()), ["Table d.café"]);
+}
+
+#[test]
+fn each_tools_comments_name_the_database() {
+    let php = |lines: &str| format!("-- phpMyAdmin SQL Dump\n-- version 5.2.1\n{lines}\n-- Tabelle: `t`\n");
+    for header in [
+        "-- MySQLShell dump 2.0.1\n-- Host: localhost    Database: my shop    Table: t\n".into(),
+        "/*\n Navicat Premium Dump SQL\n\n Source Server : a\n Source Schema         : my shop\r\n*/\n".into(),
+        "/*\nNavicat MySQL Data Transfer\nSource Database       : my shop\n*/\n".into(),
+        "/*\nSQLyog Community v13\nMySQL - 8.0.30 : Database - my shop\n*********\n*/\n".into(),
+        "-- other.u definition\n-- `my shop`.t definition\n\n".into(),
+        "-- Dumping structure for table my shop.t\nDROP TABLE IF EXISTS t;\n".into(),
+        "# Database: my shop\n".into(),
+        php("-- Datenbank: `my shop`"),
+        php("-- Hôte : 127.0.0.1\n-- Base de données : `my shop`"),
+        php("-- 数据库： `my shop`"),
+    ] {
+        let text = format!("{header}CREATE TABLE `t` (a INT);");
+        assert_eq!(names(&mysql(&text).expect(&header)), ["Table my shop.t"]);
+        assert_eq!(names(&read(text.as_bytes(), Dialect::Mysql, Some("d")).unwrap()), ["Table d.t"]);
+    }
+    let translated = php("-- Version du serveur : 10.4.32-MariaDB\n-- Version de PHP : 8.2.12\n-- Base : `d`");
+    assert!(mysql(translated + "CREATE TABLE t (a INT);").unwrap().doubts[0].contains("10.4.32-MariaDB"));
+
+    let two = "-- a.t definition\nCREATE TABLE t (a INT);\n-- b.v source\nCREATE VIEW v AS SELECT 1;";
+    assert_eq!(names(&mysql(two).unwrap()), ["Table a.t", "View b.v"]);
+    assert_eq!(names(&mysql(format!("USE d;\n{two}")).unwrap()), ["Table d.t", "View d.v"]);
+    for comment in ["-- users.id definition", "-- Note: `d`"] {
+        assert!(matches!(mysql(format!("{comment}\nCREATE TABLE t (a INT);")), Err(Error::NoDatabase(2))));
+    }
+}
+
+#[test]
+fn a_stand_in_after_its_view_is_no_table() {
+    let dump = mysql("USE d; CREATE VIEW v AS SELECT 1; CREATE TABLE IF NOT EXISTS `v`(\n`a` int\n) ENGINE=MEMORY;");
+    assert_eq!(names(&dump.unwrap()), ["View d.v"]);
+}
+
+#[test]
+fn another_packing_is_named() {
+    let tar = [&[b'a'; 100][..], &[0; 157], b"ustar\0"].concat();
+    for (bytes, name) in
+        [(&b"\xfd7zXZ\0\0"[..], "xz"), (b"BZh91AY", "bzip2"), (&zstd::encode_all(&*tar, 1).unwrap(), "tar")]
+    {
+        assert!(matches!(mysql(bytes), Err(Error::Packed(found)) if found == name));
+    }
+    assert!(mysql(format!("{:257}ustar\nCREATE TABLE d.t (a INT);", "--")).is_ok());
 }
