@@ -60,3 +60,52 @@ async fn it_goes_on_past_a_server_without_a_log_a_wrong_user_and_a_closed_port()
     assert_eq!(amiss, ["FAILURE log_bin", "FAILURE login", "FAILURE login"]);
     assert!(!text.contains(PASSWORD));
 }
+
+#[tokio::test]
+async fn it_names_what_is_amiss_on_mariadb_11() {
+    names_what_is_amiss(Flavor::MariaDb11, "mariadb").await;
+}
+
+#[tokio::test]
+async fn it_knows_what_hides_a_ddl_or_purges_a_log() {
+    let (gate, server) = (Gate::start().await, MariaDb::new_as(Flavor::MariaDb11, &["--binlog-do-db=d"]).await);
+    let source = format!("--source {}", server.url("producer"));
+    let (amiss, text) = examine(&gate, &source);
+    assert_eq!(amiss, ["FAILURE binlog_filters"]);
+    assert_contains(&text, &["binlog_do_db=d", "in use; to verify", "mysql_native_password", "taken for utf8mb3"]);
+
+    server.run("SET GLOBAL binlog_row_metadata = FULL, max_binlog_total_size = 1 << 30, old_mode = ''").await;
+    server.run("SET GLOBAL enforce_storage_engine = InnoDB").await;
+    let (amiss, text) = examine(&gate, &source);
+    let expected = "warning log_size_limit, warning slave_connections_needed_for_purge, warning binlog_filters, \
+        warning enforce_storage_engine";
+    assert_eq!(amiss.join(", "), expected, "{text}");
+    assert_contains(&text, &["taken for utf8mb4", "names and labels against the catalog"]);
+}
+
+#[tokio::test]
+async fn it_reads_the_retention_of_rds_and_compares_several_sources() {
+    let flags = ["--server-id=2", "--default-storage-engine=MyISAM"];
+    let (gate, one, other) = tokio::join!(Gate::start(), MariaDb::new(&[]), MariaDb::new(&flags));
+    let sources = format!("--source {} --source {}", one.url("producer"), other.url("producer"));
+    one.run(
+        "CREATE TABLE mysql.rds_configuration (name VARCHAR(100), value VARCHAR(100)); \
+         INSERT INTO mysql.rds_configuration VALUES ('binlog retention hours', NULL); \
+         GRANT SELECT ON mysql.rds_configuration TO producer",
+    )
+    .await;
+    let (amiss, text) = examine(&gate, &sources);
+    assert_eq!(amiss, ["warning log_retention", "warning same_settings"]);
+    assert_contains(&text, &["rds_set_configuration", "default_storage_engine is"]);
+    one.run("UPDATE mysql.rds_configuration SET value = 72").await;
+    assert_contains(&examine(&gate, &sources).1, &["3 days"]);
+}
+
+#[tokio::test]
+async fn it_knows_the_invisible_keys_of_a_mysql_source() {
+    let flags = ["--sql-generate-invisible-primary-key=ON", "--show-gipk-in-create-table-and-information-schema=OFF"];
+    let (gate, server) = (Gate::start().await, MariaDb::new_as(Flavor::MySql, &flags).await);
+    let (amiss, text) = examine(&gate, &format!("--source {}", server.url("producer")));
+    assert_eq!(amiss, ["warning generated_keys"]);
+    assert_contains(&text, &["begins with the column my_row_id", "caching_sha2_password"]);
+}

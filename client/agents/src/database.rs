@@ -57,6 +57,11 @@ impl Database {
         Ok(Self { opts: opts.tcp_keepalive(keepalive).into(), tls })
     }
 
+    pub(crate) fn is_on_loopback(&self) -> bool {
+        let host = self.opts.ip_or_hostname().trim_matches(['[', ']']);
+        host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+    }
+
     /// Refuses MySQL.
     pub(crate) async fn connect(&self) -> Result<Session> {
         match self.connect_to_any().await? {

@@ -39,9 +39,10 @@ pub async fn run(client: &Client, args: Args, as_json: bool) -> Result<ExitCode>
     let findings = doctor::run(client, &options).await;
 
     let mut lines = Vec::new();
+    let width = findings.iter().map(|one| one.check.len()).max().unwrap_or_default();
     for of_one in findings.chunk_by(|one, next| one.subject == next.subject) {
         lines.push(of_one[0].subject.clone());
-        lines.extend(of_one.iter().map(|one| format!("  {:8} {:20} {}", word_for(one), one.check, one.message)));
+        lines.extend(of_one.iter().map(|one| format!("  {:8} {:width$} {}", word_for(one), one.check, one.message)));
     }
     let count = |level| findings.iter().filter(|one| one.level == level).count();
     let (failures, warnings) = (count(Level::Failure), count(Level::Warning));

@@ -2,6 +2,9 @@
 //!
 //! A privilege is checked by the agents' own code, so the two cannot disagree.
 
+mod login;
+mod retention;
+mod schemas;
 mod settings;
 
 use ddlgate_client::{Client, Dialect, Reason, proto::GetStatusResponse};
@@ -50,6 +53,7 @@ pub struct Finding {
     pub message: String,
 }
 
+#[derive(Default)]
 struct Findings {
     subject: String,
     all: Vec<Finding>,
@@ -58,6 +62,11 @@ struct Findings {
 impl Findings {
     fn add(&mut self, check: &'static str, level: Level, message: impl Into<String>) {
         self.all.push(Finding { subject: self.subject.clone(), check, level, message: message.into() });
+    }
+
+    #[cfg(test)]
+    fn amiss(&self) -> Vec<&'static str> {
+        self.all.iter().filter(|one| one.level != Level::Fine).map(|one| one.check).collect()
     }
 
     fn unless_failed<T>(&mut self, check: &'static str, result: Result<T>) -> Option<T> {
@@ -77,12 +86,13 @@ pub async fn run(client: &Client, options: &Options) -> Vec<Finding> {
         Some(name) => look_at_feed(client, name, &mut findings).await,
         None => None,
     };
-    let mut ids = Vec::new();
+    let (mut ids, mut first_source) = (Vec::new(), None);
     let servers = options.sources.iter().map(|one| (one, true)).chain(options.replicas.iter().map(|one| (one, false)));
     for (database, is_source) in servers {
         findings.subject = database.to_string();
-        let Some(settings) = findings.unless_failed("login", Settings::of(database).await) else { continue };
+        let Some((settings, login)) = findings.unless_failed("login", Settings::of(database).await) else { continue };
         findings.add("login", Level::Fine, format!("version {}", settings.get("version")));
+        login::judge(&login, database.is_on_loopback(), &mut findings);
         let id = settings.get("server_id").to_owned();
         if let Some((_, other)) = ids.iter().find(|(known, other)| *known == id && *other != findings.subject) {
             findings.add("server_id", Level::Failure, format!("{other} has {id} too; give each server its own"));
@@ -99,8 +109,14 @@ pub async fn run(client: &Client, options: &Options) -> Vec<Finding> {
             let checked = replica::admit(&guard).await;
             findings.expect("guard_privileges", checked, "the user can guard the replica");
             settings.judge_replica(&mut findings);
-        } else if settings.judge_source(options.sources.len() > 1, &mut findings) {
+            continue;
+        }
+        if settings.judge_source(options.sources.len() > 1, &mut findings) {
             try_source(database, options.sources.len() > 1, feed.as_ref(), &mut findings).await;
+        }
+        match &first_source {
+            Some(first) => schemas::compare(&settings, first, &mut findings),
+            None => first_source = Some((findings.subject.clone(), settings)),
         }
     }
     findings.all
@@ -138,7 +154,8 @@ async fn try_source(
     match findings.unless_failed("schema_privileges", sees_tables.await) {
         Some(true) => findings.add("schema_privileges", Level::Fine, "the user can see every table's definition"),
         Some(false) => {
-            let message = format!("the import and verify may miss tables; run {} for the user", dictionary::GRANT);
+            let problem = "the import and verify may miss tables, and an unknown table cannot heal itself";
+            let message = format!("{problem}; run {} for the user", dictionary::GRANT);
             findings.add("schema_privileges", Level::Warning, message);
         }
         None => {}

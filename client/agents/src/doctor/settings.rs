@@ -5,16 +5,18 @@ use std::collections::HashMap;
 use ddlgate_client::{Dialect, proto::GetStatusResponse};
 use mysql_async::Row;
 
-use super::{Findings, Level, name_of};
-use crate::{Database, error::Result};
-
-const DAY_SECONDS: f64 = 86_400.0;
+use super::{
+    Findings, Level, name_of,
+    retention::{self, OnRds},
+    schemas::{self, Filters},
+};
+use crate::{Database, database::text_in, error::Result, wire::Login};
 
 /// A variable, the value that it should have, and what happens otherwise. A server that lacks it is not judged.
 type Advice = (&'static str, &'static str, &'static str);
 
 const FOR_SOURCES: &[Advice] = &[
-    ("binlog_format", "ROW", "tail stops at rows that are logged as statements"),
+    ("binlog_format", "ROW", "tail stops at a write that is logged as a statement and can touch its tables"),
     ("binlog_row_image", "FULL", "tail prints only the columns that are logged"),
     ("binlog_checksum", "CRC32", "a damaged event can pass unnoticed"),
     ("sync_binlog", "1", "a crash of the machine can lose events that the feed has, which takes a rewind"),
@@ -25,11 +27,12 @@ pub(super) struct Settings {
     dialect: Dialect,
     variables: HashMap<String, String>,
     /// `None` if the user may not see them.
-    filters: Option<String>,
+    pub filters: Option<Filters>,
+    pub on_rds: Option<OnRds>,
 }
 
 impl Settings {
-    pub async fn of(database: &Database) -> Result<Self> {
+    pub async fn of(database: &Database) -> Result<(Self, Login)> {
         let (mut session, dialect, _) = database.connect_to_any().await?;
         // A path among them need not be UTF-8.
         let variables = session.rows::<(String, Option<Vec<u8>>)>("SHOW GLOBAL VARIABLES").await?.into_iter();
@@ -37,20 +40,32 @@ impl Settings {
             variables.map(|(name, value)| (name, String::from_utf8_lossy(&value.unwrap_or_default()).into()));
         let is_new = dialect == Dialect::Mysql && session.0.server_version() >= (8, 2, 0);
         let status = session.rows::<Row>(if is_new { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" }).await;
-        let filters = status.ok().and_then(|mut rows| rows.pop()).map(|row| {
-            let lists = ["Binlog_Do_DB", "Binlog_Ignore_DB"].map(|name| (name, row.get_opt::<String, _>(name)));
-            let set =
-                lists.into_iter().filter_map(|(name, list)| Some((name, list?.ok().filter(|list| !list.is_empty())?)));
-            set.map(|(name, list)| format!("{}={list}", name.to_lowercase())).collect::<Vec<_>>().join(" and ")
-        });
-        Ok(Self { dialect, variables: variables.collect(), filters })
+        let mut settings = Self { dialect, variables: variables.collect(), filters: None, on_rds: None };
+        settings.filters = match status.ok().and_then(|mut rows| rows.pop()) {
+            Some(row) => {
+                let list = |column| text_in(&row, column).unwrap_or_default();
+                Some(Filters { only: list("Binlog_Do_DB"), ignored: list("Binlog_Ignore_DB") })
+            }
+            // From 11.2, MariaDB shows them to anyone.
+            None => settings.has("binlog_do_db").then(|| Filters {
+                only: settings.get("binlog_do_db").into(),
+                ignored: settings.get("binlog_ignore_db").into(),
+            }),
+        };
+        let is_rds = settings.get("basedir").starts_with("/rdsdbbin") || settings.has("aurora_version");
+        settings.on_rds = OnRds::of(&mut session, is_rds).await;
+        Ok((settings, session.login().clone()))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.variables.contains_key(name)
     }
 
     pub fn get(&self, name: &str) -> &str {
         self.variables.get(name).map_or("", String::as_str)
     }
 
-    fn want(&self, (name, wanted, otherwise): Advice, level: Level, findings: &mut Findings) -> bool {
+    pub fn want(&self, (name, wanted, otherwise): Advice, level: Level, findings: &mut Findings) -> bool {
         match self.get(name) {
             "" => return true,
             value if value == wanted => findings.add(name, Level::Fine, value),
@@ -69,37 +84,30 @@ impl Settings {
         }
         let level = if is_one_of_several { Level::Failure } else { Level::Warning };
         self.want(("gtid_mode", "ON", "the feed cannot follow a failover"), level, findings);
-        if is_one_of_several {
-            let name =
-                if self.get("log_replica_updates").is_empty() { "log_slave_updates" } else { "log_replica_updates" };
-            self.want((name, "ON", "its log lacks what it applied before its promotion"), level, findings);
+        let relays = if self.has("log_replica_updates") { "log_replica_updates" } else { "log_slave_updates" };
+        if self.get("wsrep_on") == "ON" {
+            self.want((relays, "ON", "its log lacks what the other Galera nodes write"), Level::Failure, findings);
+        } else if is_one_of_several {
+            self.want((relays, "ON", "its log lacks what it applied before its promotion"), level, findings);
         }
-        self.judge_retention(findings);
-        match self.filters.as_deref() {
-            Some("") => findings.add("binlog_filters", Level::Fine, "none"),
-            Some(filters) => {
-                let problem = "leaves DDLs out of the log by their session's database, so schemas can go wrong";
-                findings.add("binlog_filters", Level::Warning, format!("{filters} {problem}; filter on the replicas"));
-            }
-            None => findings.add("binlog_filters", Level::Fine, "not checked, since that takes REPLICATION CLIENT"),
+        retention::judge(self, findings);
+        schemas::judge(self, findings);
+        const FRAGMENTS: &str = "binlog_row_event_fragment_threshold";
+        if self.has(FRAGMENTS) {
+            let message = format!("{}; tail joins the pieces of a larger rows event", self.get(FRAGMENTS));
+            findings.add(FRAGMENTS, Level::Fine, message);
         }
-        true
-    }
-
-    fn judge_retention(&self, findings: &mut Findings) {
-        let number = |name| self.get(name).parse::<f64>().ok().filter(|number| *number > 0.0);
-        let seconds =
-            number("binlog_expire_logs_seconds").or(number("expire_logs_days").map(|days| days * DAY_SECONDS));
-        match seconds.filter(|_| self.get("binlog_expire_logs_auto_purge") != "OFF") {
-            None => findings.add("log_retention", Level::Fine, "logs do not expire"),
-            Some(seconds) if seconds >= DAY_SECONDS => {
-                findings.add("log_retention", Level::Fine, format!("{:.0} days", seconds / DAY_SECONDS));
-            }
-            Some(seconds) => {
-                let problem = "an agent that is down for longer cannot go on; raise binlog_expire_logs_seconds";
-                findings.add("log_retention", Level::Warning, format!("logs expire after {seconds} s, and {problem}"));
-            }
+        if self.get("binlog_storage_engine").is_empty() {
+            return true;
         }
+        let problem =
+            "the log is kept in a storage engine, whose stream does not show where a file begins or a server crashed";
+        findings.add(
+            "binlog_storage_engine",
+            Level::Failure,
+            format!("{problem}; start the server without this option"),
+        );
+        false
     }
 
     pub fn judge_replica(&self, findings: &mut Findings) {
@@ -116,10 +124,33 @@ impl Settings {
             let message = format!("the server is {own}, and the feed is for {of_feed}; give it a feed of its own");
             findings.add("feed_settings", Level::Failure, message);
         } else if feed.ignore_name_case != ignores_case {
-            let message = "its lower_case_table_names does not fit the feed's ignore_name_case; start a new feed";
+            let message = "its lower_case_table_names does not fit the feed's ignore_name_case; check --feed, or \
+                           use a server that is set as the feed's first source was";
             findings.add("feed_settings", Level::Warning, message);
         } else {
             findings.add("feed_settings", Level::Fine, "the dialect and the case of names are the feed's");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The servers that the suite runs have none of these.
+    #[test]
+    fn the_settings_of_mariadb_12_galera_percona_and_rds_are_judged() {
+        let amiss = |variables: &[(&str, &str)], on_rds| {
+            let variables = variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+            let mut findings = Findings::default();
+            Settings { dialect: Dialect::Mariadb, variables, filters: None, on_rds }.judge_source(false, &mut findings);
+            findings.amiss()
+        };
+        let defaults = [("binlog_storage_engine", ""), ("binlog_row_event_fragment_threshold", "1073741824")];
+        assert_eq!(amiss(&defaults, Some(OnRds::Hours(24.0))), [""; 0]);
+        assert_eq!(amiss(&[("binlog_storage_engine", "innodb")], None), ["binlog_storage_engine"]);
+        assert_eq!(amiss(&[("wsrep_on", "ON"), ("log_slave_updates", "OFF")], None), ["log_slave_updates"]);
+        assert_eq!(amiss(&[("binlog_space_limit", "1000")], None), ["log_size_limit"]);
+        assert_eq!(amiss(&[], Some(OnRds::Hidden)), ["log_retention"]);
     }
 }

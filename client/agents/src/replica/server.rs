@@ -113,7 +113,12 @@ impl Replica {
         if missing.is_empty() {
             return Ok(());
         }
-        Err(Error::Unsuitable(format!("the guard's user lacks a privilege; run GRANT {missing} ON *.* for it")))
+        // Amazon RDS grants the other two to nobody.
+        let otherwise =
+            if is_held("PROCESS") { ", or where that is not allowed, give the guard --observe" } else { "" };
+        Err(Error::Unsuitable(format!(
+            "the guard's user lacks a privilege; run GRANT {missing} ON *.* for it{otherwise}"
+        )))
     }
 
     async fn applied(&mut self) -> Result<GtidPosition> {

@@ -1,0 +1,82 @@
+//! The settings of a source that decide how much its log tells of its tables.
+
+use super::{Findings, Level, Settings};
+
+/// They change what a DDL means, and the log does not have them.
+const UNLOGGED: [&str; 4] = ["default_storage_engine", "enforce_storage_engine", "old_mode", "lower_case_table_names"];
+const SYSTEM_DATABASES: [&str; 4] = ["mysql", "sys", "information_schema", "performance_schema"];
+
+/// The databases of `binlog_do_db` and `binlog_ignore_db`, with commas between.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Filters {
+    pub only: String,
+    pub ignored: String,
+}
+
+pub(super) fn judge(settings: &Settings, findings: &mut Findings) {
+    judge_filters(settings, findings);
+    let mut note = |name: &'static str, meaning: &str| {
+        if settings.has(name) {
+            let value = Some(settings.get(name)).filter(|value| !value.is_empty()).unwrap_or("empty");
+            findings.add(name, Level::Fine, format!("{value}, so {meaning}"));
+        }
+    };
+    note(
+        "binlog_row_metadata",
+        match settings.get("binlog_row_metadata") {
+            "FULL" => "tail checks the columns' types, character sets, names and labels against the catalog",
+            "MINIMAL" => "tail checks the columns' types and character sets; with FULL, their names and labels too",
+            _ => "tail checks only the columns' types; with FULL, their character sets, names and labels too",
+        },
+    );
+    let is_mb3 = settings.get("old_mode").split(',').any(|flag| flag == "UTF8_IS_UTF8MB3");
+    note("old_mode", if is_mb3 { "utf8 in a DDL is taken for utf8mb3" } else { "utf8 in a DDL is taken for utf8mb4" });
+    note("default_storage_engine", "a table that names no engine is taken to have that one");
+    if settings.get("sql_generate_invisible_primary_key") == "ON" {
+        note(
+            "sql_generate_invisible_primary_key",
+            "a new table without a primary key begins with the column my_row_id",
+        );
+    }
+
+    const SHOWS_KEYS: &str = "show_gipk_in_create_table_and_information_schema";
+    if settings.get(SHOWS_KEYS) == "OFF" {
+        let problem = "so a dump lacks the column my_row_id, which the rows have";
+        findings.add("generated_keys", Level::Warning, format!("{SHOWS_KEYS} is OFF, {problem}; set it to ON"));
+    }
+    let engine = settings.get("enforce_storage_engine");
+    if !engine.is_empty() {
+        let problem = "so a table can get another engine than its DDL names, and with it other keys";
+        let message = format!("it is {engine}, {problem}; unset it, or run verify after DDLs");
+        findings.add("enforce_storage_engine", Level::Warning, message);
+    }
+}
+
+/// A filter goes by a statement's default database, but by a row's own. So it can hide an ALTER and log the table's rows.
+fn judge_filters(settings: &Settings, findings: &mut Findings) {
+    let Some(Filters { only, ignored }) = &settings.filters else {
+        return findings.add("binlog_filters", Level::Fine, "not checked, since that takes REPLICATION CLIENT");
+    };
+    let set = [("binlog_do_db", only), ("binlog_ignore_db", ignored)].into_iter().filter(|(_, list)| !list.is_empty());
+    let set = set.map(|(name, list)| format!("{name}={list}")).collect::<Vec<_>>().join(" and ");
+    let problem = "leaves a DDL out of the log by its session's database, even if its table's rows are logged";
+    let hides_little = only.is_empty() && ignored.split(',').all(|name| SYSTEM_DATABASES.contains(&name));
+    let (level, message) = if set.is_empty() {
+        (Level::Fine, "none".into())
+    } else if hides_little || settings.get("binlog_row_metadata") == "FULL" {
+        (Level::Warning, format!("{set} {problem}; filter on the replicas instead"))
+    } else {
+        let cure =
+            "filter on the replicas instead, or set binlog_row_metadata=FULL, with which rows show such a change";
+        (Level::Failure, format!("{set} {problem}, so the producer refuses this source; {cure}"))
+    };
+    findings.add("binlog_filters", level, message);
+}
+
+/// After a failover, the producer reads the first server's DDLs with the settings of the second.
+pub(super) fn compare(settings: &Settings, (other_name, other): &(String, Settings), findings: &mut Findings) {
+    for name in UNLOGGED.into_iter().filter(|name| settings.get(name) != other.get(name)) {
+        let both = format!("{name} is {:?} here, and {:?} on {other_name}", settings.get(name), other.get(name));
+        findings.add("same_settings", Level::Warning, format!("{both}, so a DDL can mean two things; make them agree"));
+    }
+}
