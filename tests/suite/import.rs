@@ -259,7 +259,7 @@ mod mariadb {
             .run(&format!("SET NAMES utf8mb4; CREATE DATABASE d CHARSET utf8mb4; CREATE TABLE d.t ({columns})"))
             .await;
         let producer = gate.producer(&source, "").await;
-        assert_contains(&producer.log(), &["skipped the schema of d.t", "grant SELECT on the table"]);
+        assert_contains(&producer.log(), &["skipped the schema of d.t", "grant SELECT on its database"]);
         drop(producer);
         source.run("GRANT SELECT ON d.t TO producer").await;
         let _producer = gate.producer(&source, "").await;

@@ -11,6 +11,7 @@ mod cluster;
 mod compaction;
 mod completions;
 mod data_directory;
+mod derivation;
 mod differential;
 mod disk;
 mod docs;

@@ -5,7 +5,7 @@ use ddlgate_client::Statement;
 use crate::{database::quoted, verify::literals::leading_string};
 
 /// These hold characters that SHOW CREATE TABLE prints as question marks.
-const WIDE_CHARSETS: [&str; 4] = ["utf8mb4", "utf16", "utf32", "binary"];
+const WIDE_CHARSETS: [&str; 5] = ["utf8mb4", "utf16", "utf32", "gb18030", "binary"];
 
 /// `version` is the server's, or empty.
 pub(crate) fn to_import(database: &str, sql: &str, version: &str) -> Statement {

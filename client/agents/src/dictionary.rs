@@ -23,6 +23,7 @@ const NO_SUCH_DATABASE: u16 = 1049;
 const TABLE_DENIED: u16 = 1142;
 const COLUMN_DENIED: u16 = 1143;
 const NO_SUCH_TABLE: u16 = 1146;
+const NO_SUCH_VARIABLE: u16 = 1193;
 const DEADLOCK: u16 = 1213;
 
 /// What the server says about one name.
@@ -52,6 +53,11 @@ impl Dictionary {
         let (mut session, dialect, version) = database.connect_to_any().await?;
         // A TIMESTAMP default is printed in the session's zone.
         session.run("SET time_zone = '+00:00', lock_wait_timeout = 1, sql_quote_show_create = 1").await?;
+        // MySQL can be told to hide the primary keys that it generates, although they are in every row of its log.
+        match session.run("SET show_gipk_in_create_table_and_information_schema = ON").await {
+            Ok(()) | Err(Error::Database { code: NO_SUCH_VARIABLE, .. }) => {}
+            Err(other) => return Err(other),
+        }
         let ignores_name_case = session.ignores_name_case().await?;
         Ok(Self { session, dialect, version, ignores_name_case })
     }

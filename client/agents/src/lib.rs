@@ -15,6 +15,7 @@ mod failover;
 #[doc(hidden)]
 pub mod fuzzing;
 mod gtid;
+mod labels;
 mod numbers;
 mod outage;
 pub mod replica;

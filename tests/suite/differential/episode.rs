@@ -14,7 +14,7 @@ use mysql_async::{Opts, OptsBuilder, prelude::Queryable};
 use super::{
     faults,
     generator::{DATABASES, Generator, Grammar},
-    rows::{OldRow, Rows, check_hashes, sql_name},
+    rows::{OldRow, Rows, sql_name},
     upstream::Upstream,
 };
 
@@ -161,7 +161,6 @@ impl<'a> Bench<'a> {
         if let Some(difference) = compare(&schema, &live).first() {
             return Err(difference.to_string());
         }
-        check_hashes(&schema, live.dialect, definition)?;
         let old_row = self.old_rows.remove(&schema.table_uid);
         let old_row = self.rows.check(self.client, table, &schema, old_row, &mut self.tally).await?;
         self.old_rows.extend(old_row.map(|row| (schema.table_uid, row)));

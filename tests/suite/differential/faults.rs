@@ -24,7 +24,7 @@ const OF_MARIADB: &[Fault] = &[
     // After a refused RENAME INDEX, the index of a foreign key no longer gives way to a longer one.
     (&["CREATE INDEX"], &[": index ", "the catalog has none, the server has KEY ("]),
     // OPTIMIZE fails with no error where partitioning allows a unique key only as a hash.
-    (&["OPTIMIZE"], &["the catalog has 0 hidden hashes, the server 1"]),
+    (&["OPTIMIZE"], &["hidden hashes: the catalog has 0, the server has 1"]),
     (&[], &[REFUSED_AND_DONE]),
     // The copy of a partitioned table with a hashed key.
     (&["LIKE"], &[UNREADABLE]),

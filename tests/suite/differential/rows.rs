@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use ddlgate_client::{
-    Client, Dialect, Field, Table,
+    Client, Field, Table,
     proto::{Column, Generation, TableSchema, value::Kind},
 };
 use ddlgate_tests::FEED;
@@ -155,13 +155,4 @@ impl Rows {
 fn keeps_values(before: &Column, after: &Column) -> bool {
     let traits = |column: &Column| (column.r#type.clone(), column.charset.clone(), column.nullable, column.generation);
     traits(before) == traits(after) && after.generation() == Generation::Unspecified && !after.auto_increment
-}
-
-/// This finds a wrong hidden column at the statement that caused it, which a table map at the episode's end cannot.
-pub fn check_hashes(schema: &TableSchema, dialect: Dialect, definition: &str) -> Result<(), String> {
-    let hashed = definition.split(",  ").filter(|line| line.starts_with("UNIQUE") && line.contains("USING HASH"));
-    let has_hashes = dialect == Dialect::Mariadb && !definition.contains("ENGINE=MEMORY");
-    let theirs = if has_hashes { hashed.count() } else { 0 };
-    let ours = schema.hidden_columns.iter().filter(|column| column.generation() == Generation::Virtual).count();
-    (ours == theirs).then_some(()).ok_or(format!("the catalog has {ours} hidden hashes, the server {theirs}"))
 }

@@ -2,10 +2,7 @@
 
 use std::collections::HashMap;
 
-use ddlgate_client::{
-    Dialect,
-    proto::{Column, ForeignKey, Generation, Index, IndexKind, TableSchema, value::Kind},
-};
+use ddlgate_client::proto::{Column, ForeignKey, Generation, Index, IndexKind, TableSchema, value::Kind};
 
 use super::{
     Aspect, Difference, LiveTable, defaults,
@@ -18,7 +15,14 @@ pub fn compare(catalog: &TableSchema, live: &LiveTable) -> Vec<Difference> {
     let mut found = Differences::default();
     let server = &live.schema;
     found.columns(catalog, live);
+    if !live.can_be_opened {
+        return found.0;
+    }
     found.indexes(catalog, server);
+    if let Some(theirs) = live.hidden_hashes {
+        let ours = catalog.hidden_columns.iter().filter(|column| column.generation() == Generation::Virtual).count();
+        found.unless_equal(Aspect::HiddenHashes, "", [ours, theirs].map(|count| Some(count.to_string())));
+    }
     found.foreign_keys(catalog, live);
     found.flag(Aspect::SystemVersioning, "", [catalog.system_versioned, server.system_versioned], ["on", "off"]);
     found.flag(Aspect::Sequence, "", [catalog.sequence, server.sequence], ["a sequence", "a table"]);
@@ -62,7 +66,7 @@ impl Differences {
             match pair {
                 [Some(ours), Some(theirs)] => {
                     shared.push(name.to_lowercase());
-                    self.column(live.dialect, ours, theirs);
+                    self.column(live, ours, theirs);
                 }
                 _ => self.add(Aspect::Column, name, pair.map(|column| Some(column?.r#type.clone()))),
             }
@@ -75,17 +79,17 @@ impl Differences {
         self.unless_equal_but_for_case(Aspect::ColumnOrder, "", sides.map(|columns| Some(order(columns))));
     }
 
-    fn column(&mut self, dialect: Dialect, ours: &Column, theirs: &Column) {
+    fn column(&mut self, live: &LiveTable, ours: &Column, theirs: &Column) {
         let (name, both) = (&ours.name, [ours, theirs]);
         self.unless_equal(Aspect::Spelling, name, both.map(|column| Some(column.name.clone())));
-        if types_agree(ours, theirs) {
+        if types_agree(ours, theirs, live.has_real_labels) {
             self.encoding(name, both.map(|column| &column.charset), both.map(|column| &column.collation));
         } else {
             self.add(Aspect::Type, name, both.map(|column| Some(column.r#type.clone())));
         }
         self.flag(Aspect::Nullability, name, both.map(|column| column.nullable), ["NULL", "NOT NULL"]);
         // The servers show some default for a generated column, which nothing reads.
-        if ours.generation() == Generation::Unspecified && !defaults::agree(dialect, ours, theirs) {
+        if ours.generation() == Generation::Unspecified && !defaults::agree(live.dialect, ours, theirs) {
             self.add(Aspect::Default, name, both.map(|column| defaults::of(column).map(value_text)));
         }
         if ours.on_update.is_empty() != theirs.on_update.is_empty() {
@@ -153,11 +157,12 @@ fn paired<'a, T>(
     pairs
 }
 
-fn types_agree(ours: &Column, theirs: &Column) -> bool {
+fn types_agree(ours: &Column, theirs: &Column, has_real_labels: bool) -> bool {
     if !matches!(theirs.data_type.as_str(), "enum" | "set") {
         return bare_type(&ours.r#type) == bare_type(&theirs.r#type);
     }
     let label_agrees = |(label, shown): (&String, &String)| match encoding_name(&theirs.charset).as_str() {
+        _ if has_real_labels => label == shown,
         "" => bytes_may_show_as(label.as_bytes(), shown),
         _ => text_may_show_as(label, shown),
     };

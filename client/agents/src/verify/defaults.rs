@@ -42,6 +42,10 @@ pub(super) fn of(column: &Column) -> Option<&Kind> {
 pub(super) fn agree(dialect: Dialect, catalog: &Column, live: &Column) -> bool {
     match (of(catalog), of(live)) {
         (None, None) => true,
+        // MariaDB works out some constant expressions at once, and shows none if that gave NULL.
+        (Some(Kind::Expression(sql)), None) if dialect == Dialect::Mariadb => {
+            may_be_folded(sql) && ["null", "version"].iter().any(|word| sql.to_ascii_lowercase().contains(word))
+        }
         (Some(Kind::Expression(sql)), None) | (None, Some(Kind::Expression(sql))) => {
             sql.trim_matches(['(', ')', ' ']).eq_ignore_ascii_case("null")
         }
@@ -50,9 +54,7 @@ pub(super) fn agree(dialect: Dialect, catalog: &Column, live: &Column) -> bool {
         (Some(Kind::Expression(ours)), Some(Kind::Expression(theirs))) => {
             clock_precision(ours).is_some() == clock_precision(theirs).is_some()
         }
-        (Some(Kind::Expression(sql)), _) | (_, Some(Kind::Expression(sql))) => {
-            clock_precision(sql).is_none() && !sql.to_ascii_lowercase().replace("pi()", "").contains("()")
-        }
+        (Some(Kind::Expression(sql)), _) | (_, Some(Kind::Expression(sql))) => may_be_folded(sql),
         (Some(Kind::Text(ours)), Some(Kind::Text(theirs))) => texts_agree(dialect, live, ours, theirs),
         (Some(ours), Some(Kind::Text(theirs))) => {
             bytes_may_show_as(bytes_of(ours), theirs)
@@ -66,6 +68,13 @@ pub(super) fn agree(dialect: Dialect, catalog: &Column, live: &Column) -> bool {
                 || matches!(ours, Kind::Text(_)) && !matches!(live.charset.as_str(), "" | "utf8mb3" | "utf8mb4")
         }
     }
+}
+
+/// A function without arguments gives another value each time, unless it is one of a few.
+fn may_be_folded(sql: &str) -> bool {
+    let bare = sql.to_ascii_lowercase().replace(' ', "");
+    let others = ["pi()", "version()"].iter().fold(bare, |sql, constant| sql.replace(constant, "0"));
+    clock_precision(sql).is_none() && !others.contains("()")
 }
 
 fn texts_agree(dialect: Dialect, live: &Column, ours: &str, theirs: &str) -> bool {

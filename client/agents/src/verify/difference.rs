@@ -35,6 +35,8 @@ pub enum Aspect {
     ForeignKey,
     SystemVersioning,
     Sequence,
+    /// The number of hidden columns through which MariaDB enforces long unique keys.
+    HiddenHashes,
 }
 
 impl Aspect {
@@ -58,7 +60,14 @@ impl Aspect {
             Self::ForeignKey => "foreign_key",
             Self::SystemVersioning => "system_versioning",
             Self::Sequence => "sequence",
+            Self::HiddenHashes => "hidden_hashes",
         }
+    }
+
+    /// Whether a row of the log may be read wrongly by a schema that is wrong in this.
+    pub fn bears_on_rows(self) -> bool {
+        use Aspect::*;
+        matches!(self, Column | ColumnOrder | Spelling | Type | Charset | SystemVersioning | HiddenHashes)
     }
 }
 

@@ -3,18 +3,23 @@
 use std::collections::BTreeMap;
 
 use ddlgate_client::{
-    Dialect,
+    Dialect, Table,
     proto::{Column, ForeignKey, Generation, Index, IndexKind, IndexPart, TableName, TableSchema, Value},
 };
+use ddlgate_sql::schema::binary_label;
 use mysql_async::prelude::FromRow;
 
 use super::{defaults, literals};
 use crate::{
     Database, Error,
-    database::literal,
-    dictionary::{Dictionary, LISTING_TIME},
+    database::{literal, quoted},
+    dictionary::{Dictionary, LISTING_TIME, Shown},
     error::Result,
+    labels::ShownLabels,
 };
+
+/// MariaDB makes a subquery of a longer list, and then opens every table of the database.
+const NAMES_PER_LIST: usize = 500;
 
 /// A table as information_schema shows it, which is not always what it is. [`compare`](super::compare) allows for that.
 #[derive(Debug, Clone, PartialEq)]
@@ -27,6 +32,12 @@ pub struct LiveTable {
     pub ignores_name_case: bool,
     /// MariaDB hides the actions of foreign keys from a user who has only SELECT.
     pub shows_key_actions: bool,
+    /// If not, as with a MERGE table that lacks a member, the server shows only its columns.
+    pub can_be_opened: bool,
+    /// A question mark in a label is one, and stands for no other character.
+    pub has_real_labels: bool,
+    /// How many of its unique keys MariaDB enforces through a hidden column. None if its engine has hashes of its own.
+    pub hidden_hashes: Option<usize>,
 }
 
 pub struct LiveServer {
@@ -57,7 +68,9 @@ impl LiveServer {
             // MariaDB then opens that one file, and does not list the directory.
             [name] => format!("AND table_name = {}", literal(name)),
             _ => {
-                format!("AND table_name IN ({})", names.iter().map(|name| literal(name)).collect::<Vec<_>>().join(","))
+                let list = |names: &[&str]| names.iter().map(|name| literal(name)).collect::<Vec<_>>().join(",");
+                let lists = names.chunks(NAMES_PER_LIST).map(|names| format!("table_name IN ({})", list(names)));
+                format!("AND ({})", lists.collect::<Vec<_>>().join(" OR "))
             }
         };
         let mut tables = self.read(&Scope { database, condition }).await?;
@@ -70,28 +83,68 @@ impl LiveServer {
 
     async fn read(&mut self, scope: &Scope<'_>) -> Result<Tables> {
         let mut tables = self.read_headers(scope).await?;
+        if tables.is_empty() {
+            return Ok(tables);
+        }
         self.read_columns(scope, &mut tables).await?;
         self.read_indexes(scope, &mut tables).await?;
+        // The server leaves out the keys of a table that it cannot open, and only warns of that.
+        let has_warned = self.dictionary.session.one::<u64>("SELECT @@warning_count").await? > 0;
         self.read_foreign_keys(scope, &mut tables).await?;
+        for (name, table) in &mut tables {
+            let name = Table::new(scope.database, name);
+            if has_warned && table.schema.indexes.is_empty() {
+                table.can_be_opened = !matches!(self.dictionary.show_table(&name).await?, Shown::Broken(_));
+            }
+            table.has_real_labels = self.read_real_labels(&name, &mut table.schema.columns).await?;
+        }
         Ok(tables)
     }
 
-    async fn read_headers(&mut self, scope: &Scope<'_>) -> Result<Tables> {
-        let sql = scope.select("table_type, table_collation", "tables WHERE table_schema");
-        let rows: Vec<(String, String, Text)> = self.rows(&sql).await?;
-        let Dictionary { dialect, ignores_name_case, .. } = self.dictionary;
-        let tables = rows.into_iter().filter(|(_, kind, _)| !kind.ends_with("VIEW")).map(|(name, kind, collation)| {
-            let collation = collation.unwrap_or_default();
-            let schema = TableSchema {
-                table: Some(TableName { database: scope.database.into(), name: name.clone() }),
-                charset: collation.split('_').next().unwrap_or_default().into(),
-                collation,
-                system_versioned: kind == "SYSTEM VERSIONED",
-                sequence: kind == "SEQUENCE",
-                ..Default::default()
+    /// False if some are not to be had, as for a user without the privileges.
+    async fn read_real_labels(&mut self, table: &Table, columns: &mut [Column]) -> Result<bool> {
+        for column in columns.iter_mut().filter(|column| column.labels.iter().any(|label| label.contains('?'))) {
+            let (quoted_column, is_set) = (&quoted(&column.name), column.data_type == "set");
+            let shown = ShownLabels { table, quoted_column, is_set, labels: &column.labels };
+            column.labels = match self.dictionary.real_labels(&shown).await {
+                Ok(Some(labels)) => labels.iter().map(|label| binary_label(label)).collect(),
+                Ok(None) | Err(Error::Database { .. }) => return Ok(false),
+                Err(other) => return Err(other),
             };
-            (name, LiveTable { schema, dialect, ignores_name_case, shows_key_actions: true })
-        });
+            let labels: Vec<_> = column.labels.iter().map(|label| literal(label)).collect();
+            column.r#type = format!("{}({})", column.data_type, labels.join(","));
+        }
+        Ok(true)
+    }
+
+    async fn read_headers(&mut self, scope: &Scope<'_>) -> Result<Tables> {
+        let sql = scope.select("table_type, table_collation, engine", "tables WHERE table_schema");
+        let rows: Vec<(String, String, Text, Text)> = self.rows(&sql).await?;
+        let Dictionary { dialect, ignores_name_case, .. } = self.dictionary;
+        let tables =
+            rows.into_iter().filter(|(_, kind, ..)| !kind.ends_with("VIEW")).map(|(name, kind, collation, engine)| {
+                let collation = collation.unwrap_or_default();
+                let schema = TableSchema {
+                    table: Some(TableName { database: scope.database.into(), name: name.clone() }),
+                    charset: collation.split('_').next().unwrap_or_default().into(),
+                    collation,
+                    system_versioned: kind == "SYSTEM VERSIONED",
+                    sequence: kind == "SEQUENCE",
+                    ..Default::default()
+                };
+                let hidden_hashes = (dialect == Dialect::Mariadb && engine.as_deref() != Some("MEMORY")).then_some(0);
+                let (shows_key_actions, can_be_opened, has_real_labels) = (true, true, false);
+                let table = LiveTable {
+                    schema,
+                    dialect,
+                    ignores_name_case,
+                    shows_key_actions,
+                    can_be_opened,
+                    has_real_labels,
+                    hidden_hashes,
+                };
+                (name, table)
+            });
         Ok(tables.collect())
     }
 
@@ -138,8 +191,8 @@ impl LiveServer {
         let fields = "index_name, seq_in_index, non_unique = 0, index_type, column_name, sub_part";
         let mut rows: Vec<IndexPartRow> = self.rows(&scope.select(fields, "statistics WHERE table_schema")).await?;
         rows.sort();
-        for (table, name, _, is_unique, method, column, prefix) in rows {
-            let Some(LiveTable { schema, .. }) = tables.get_mut(&table) else { continue };
+        for (table, name, place, is_unique, method, column, prefix) in rows {
+            let Some(LiveTable { schema, hidden_hashes, .. }) = tables.get_mut(&table) else { continue };
             let kind = match method.as_str() {
                 "FULLTEXT" => IndexKind::Fulltext,
                 "SPATIAL" | "RTREE" => IndexKind::Spatial,
@@ -148,6 +201,9 @@ impl LiveServer {
                 _ if is_unique => IndexKind::Unique,
                 _ => IndexKind::Plain,
             };
+            if let Some(count) = hidden_hashes.as_mut().filter(|_| is_unique && method == "HASH" && place == 1) {
+                *count += 1;
+            }
             let column = column.unwrap_or_default();
             if kind == IndexKind::Primary {
                 schema.primary_key.push(column.clone());

@@ -27,8 +27,10 @@ use crate::{
 
 /// Servers upgrade these by themselves, outside the log.
 const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
-/// It bounds the memory. Each query lists the database's whole directory, so far fewer would be slow.
+/// A database is read in parts, to save memory.
 const TABLES_PER_READING: usize = 5_000;
+/// Each query lists the database's whole directory, so the parts of a very large one are larger and not more.
+const READINGS_PER_DATABASE: usize = 8;
 const CALLS_AT_ONCE: usize = 32;
 /// A replica shows a DDL a moment before its position does, so a problem counts only once it has lasted.
 const SIGHTINGS: usize = 3;
@@ -131,7 +133,7 @@ impl Run<'_> {
     async fn read_again(&mut self, suspects: &mut Suspects) -> Result<()> {
         for (database, tables) in suspects.iter_mut() {
             let names: Vec<String> = tables.keys().cloned().collect();
-            for names in names.chunks(TABLES_PER_READING) {
+            for names in names.chunks(TABLES_PER_READING.max(names.len().div_ceil(READINGS_PER_DATABASE))) {
                 for (name, outcome) in names.iter().zip(self.read(database, names).await?) {
                     match (outcome, tables.remove(name)) {
                         (Outcome::Matches, _) => self.report.matching_tables += 1,
@@ -165,7 +167,7 @@ impl Run<'_> {
                 Some(live) if self.report.grant_needed.is_none() => Ok(Some(live)),
                 live => match self.server.dictionary.show_table(&table).await? {
                     Shown::Denied => Err(Problem::Hidden),
-                    Shown::Definition(_) if live.is_some() => Ok(live),
+                    Shown::Definition(_) | Shown::Broken(_) if live.is_some() => Ok(live),
                     Shown::Absent | Shown::View => Ok(None),
                     Shown::Broken(message) => Err(Problem::Unreadable(message)),
                     Shown::Definition(_) if self.server.dictionary.hides_columns_of(&table).await? => {

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use ddlgate_client::{Dialect, Table};
+use ddlgate_client::Table;
 use ddlgate_sql::script::text_with_hex_literals;
 
 use super::touches::Name;
 use crate::{
     Error,
     create_text::{DoubtfulColumn, doubtful_columns},
-    database::{literal, quoted},
+    database::literal,
     dictionary::{Dictionary, GRANT, Shown},
     error::{Result, code},
+    labels::{self, ShownLabels},
     verify::literals::{leading_string, text_may_show_as},
 };
 
@@ -48,14 +49,19 @@ pub(super) async fn read(dictionary: &mut Dictionary, (database, name): &Name) -
     };
     let mut sql = without_next_id(&shown);
     for column in doubtful_columns(&shown) {
-        if dictionary.dialect != Dialect::Mariadb {
-            return unreadable(format!("{DOUBT}; give its CREATE TABLE to `ddlgate schema import`"));
-        }
-        match with_real_labels(dictionary, &table, &column).await {
-            Ok(Some(line)) => sql = sql.replacen(column.line, &line, 1),
-            Ok(None) | Err(Error::Database { code: code::LOCK_WAIT_TIMEOUT, .. }) => return Ok(None),
+        let (quoted_column, is_set, labels) = (column.name, column.is_set, &column.labels);
+        match dictionary.real_labels(&ShownLabels { table: &table, quoted_column, is_set, labels }).await {
+            Ok(Some(labels)) => match with_real_labels(&column, &labels) {
+                Some(line) => sql = sql.replacen(column.line, &line, 1),
+                None => return Ok(None),
+            },
+            Ok(None) => return unreadable(format!("{DOUBT}; give its CREATE TABLE to `ddlgate schema import`")),
+            Err(Error::Database { code: code::LOCK_WAIT_TIMEOUT, .. }) => return Ok(None),
             Err(Error::Database { message, .. }) => {
-                return unreadable(format!("{DOUBT}; grant SELECT on the table ({message})"));
+                let cure = format!("grant {} on its database", labels::privileges(dictionary.dialect));
+                return unreadable(format!(
+                    "{DOUBT}; {cure}, or give its CREATE TABLE to `ddlgate schema import` ({message})"
+                ));
             }
             Err(other) => return Err(other),
         }
@@ -73,34 +79,21 @@ fn without_next_id(sql: &str) -> String {
     }
 }
 
-/// The column's line. A variable of the column's type shows a label as it is. None if the table changed meanwhile.
-async fn with_real_labels(
-    dictionary: &mut Dictionary,
-    table: &Table,
-    column: &DoubtfulColumn<'_>,
-) -> Result<Option<String>> {
-    let name = format!("{}.{}.{}", quoted(&table.database), quoted(&table.name), column.name);
-    let mut labels: Vec<Vec<u8>> = Vec::new();
-    for shown in &column.labels {
-        let mut real = shown.clone().into_bytes();
-        if shown.contains('?') {
-            let number = if column.is_set { 1_u64 << labels.len().min(63) } else { labels.len() as u64 + 1 };
-            let block = format!("BEGIN NOT ATOMIC DECLARE v TYPE OF {name}; SET v = {number}; SELECT v; END");
-            real = dictionary.session.one(&block).await?;
-            if str::from_utf8(&real).is_ok_and(|real| !text_may_show_as(real, shown)) {
-                return Ok(None);
-            }
-        }
-        labels.push(real);
+/// The column's line. None if the labels are not those that it shows, since the table has changed meanwhile.
+fn with_real_labels(column: &DoubtfulColumn<'_>, labels: &[Vec<u8>]) -> Option<String> {
+    let differs =
+        |(real, shown): (&Vec<u8>, &String)| str::from_utf8(real).is_ok_and(|real| !text_may_show_as(real, shown));
+    if labels.iter().zip(&column.labels).any(differs) {
+        return None;
     }
     let as_sql = |bytes: &[u8]| str::from_utf8(bytes).map_or_else(|_| format!("x'{}'", hex::encode(bytes)), literal);
     let (start, rest) = column.around_labels;
     let start = start.to_owned() + &labels.iter().map(|real| as_sql(real)).collect::<Vec<_>>().join(",");
     let default = rest.split_once(" DEFAULT ").and_then(|(before, value)| Some((before, leading_string(value)?)));
-    let Some((before, (shown, after))) = default else { return Ok(Some(start + rest)) };
+    let Some((before, (shown, after))) = default else { return Some(start + rest) };
     let real = |member: &str| {
         column.labels.iter().position(|shown| shown == member).map_or(member.into(), |n| labels[n].clone())
     };
     let members: Vec<Vec<u8>> = if column.is_set { shown.split(',').map(real).collect() } else { vec![real(&shown)] };
-    Ok(Some(format!("{start}{before} DEFAULT {}{after}", as_sql(&members.join(&b',')))))
+    Some(format!("{start}{before} DEFAULT {}{after}", as_sql(&members.join(&b','))))
 }
