@@ -33,6 +33,7 @@ mod outages;
 mod producer;
 mod python;
 mod raw;
+mod regression;
 mod repair;
 mod schemas;
 mod scripts;

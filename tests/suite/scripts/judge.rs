@@ -89,7 +89,7 @@ impl Contents {
     }
 }
 
-fn printed_as(column_type: &str) -> Printed {
+pub fn printed_as(column_type: &str) -> Printed {
     match column_type.split(['(', ' ']).next().unwrap() {
         "float" => Printed::Float,
         "double" => Printed::Double,

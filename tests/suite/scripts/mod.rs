@@ -1,6 +1,6 @@
 //! Plays each SQL file of `files` on real servers with the producer and `tail` attached. `README.md` has the format.
 
-mod judge;
+pub mod judge;
 mod play;
 mod script;
 
