@@ -17,6 +17,7 @@ mod credentials;
 mod decision;
 mod endpoint;
 mod error;
+mod gap;
 mod key;
 mod lock;
 mod plan_cache;
@@ -35,14 +36,15 @@ pub use consumer::{Consumer, ConsumerName};
 pub use credentials::{Credentials, Token};
 pub use ddlgate_proto::{
     Reason,
-    v1::{self as proto, AlterState, BlockerReason, Dialect, TierMode, Verdict},
+    v1::{self as proto, AlterState, BlockerReason, Dialect, GapKind, TierMode, Verdict},
 };
 pub use decision::{Blocker, Decision};
 pub use error::{Error, Result};
+pub use gap::Gap;
 pub use key::{File, Key, Rows, Table, fold_case};
 pub use lock::{DdlLock, LockRequest};
 pub use plan_cache::PlanCache;
-pub use producer::Producer;
+pub use producer::{Producer, SourceDefinition};
 pub use projection::{Field, Projection};
 pub use repair::{PendingWork, Repair, RewindPoint};
 pub use statement::Statement;

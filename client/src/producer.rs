@@ -1,9 +1,9 @@
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
 
 use ddlgate_proto::v1 as proto;
 use tokio::time::Instant;
 
-use crate::{Client, Error, Reason, Result, RewindPoint, Statement, Table, connection::call, schemas::in_calls};
+use crate::{Client, Error, Gap, Reason, Result, RewindPoint, Statement, Table, connection::call, schemas::in_calls};
 
 /// Well within the minute after which the coordinator counts an agent as silent.
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -23,11 +23,30 @@ pub struct Producer {
     last_advanced: Instant,
 }
 
+/// What a source showed for one name, for [`Producer::refresh_schema`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SourceDefinition {
+    /// A CREATE as for an import, or a `DROP TABLE` if the source has no such table.
+    pub statement: Statement,
+    /// It differs from what the catalog knows, and is to replace that. Otherwise it only fills in what is unknown.
+    pub replaces: bool,
+    /// If the replacement changes how rows are read: how, for a person. The feed then gets a gap on the table.
+    pub gap_cause: String,
+}
+
+impl SourceDefinition {
+    pub fn new(statement: Statement) -> Self {
+        Self { statement, replaces: false, gap_cause: String::new() }
+    }
+}
+
 /// Tells apart the reports at one position.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Report {
     Ddl { ordinal: u32 },
     Import,
+    UnknownTables,
     Start,
     Rollback { start_position: u64 },
     Crash { origin_server: String },
@@ -94,6 +113,43 @@ impl Producer {
         let request = request!(self, RegisterDdlRequest { position, ordinal, statement, also_changes });
         let sent = call!(self.client.connection, producer.register_ddl, request);
         Ok(confirm(&mut self.unconfirmed, position, Report::Ddl { ordinal }, sent).await?.already_registered)
+    }
+
+    /// Registers a change for which there is no statement to give. It takes the place of a DDL with this ordinal, even
+    /// of one that was refused. `source_position` is that DDL's, or empty.
+    pub async fn register_gap(&mut self, position: u64, ordinal: u32, gap: &Gap, source_position: &str) -> Result<()> {
+        let (gap, source_position) = (Some(gap.to_wire()), source_position.into());
+        let request = request!(self, RegisterGapRequest { position, ordinal, gap, source_position });
+        let sent = call!(self.client.connection, producer.register_gap, request);
+        confirm(&mut self.unconfirmed, position, Report::Ddl { ordinal }, sent).await.map(drop)
+    }
+
+    /// Says that these tables exist after the DDLs of a position, and that the log does not settle their schemas.
+    pub async fn report_unknown_tables(&mut self, position: u64, tables: &[Table], why: &str) -> Result<()> {
+        let (tables, why) = (tables.iter().map(Table::to_wire).collect(), why.into());
+        let request = request!(self, ReportUnknownTablesRequest { position, tables, why });
+        let sent = call!(self.client.connection, producer.report_unknown_tables, request);
+        confirm(&mut self.unconfirmed, position, Report::UnknownTables, sent).await.map(drop)
+    }
+
+    /// Mends the catalog with definitions that were read from the source while its log went from one stable position
+    /// to another. Replacements take effect at `position`, above the watermark. Returns the tables that a DDL changed
+    /// meanwhile, which have to be read again.
+    pub async fn refresh_schema(
+        &self,
+        read: RangeInclusive<u64>,
+        position: u64,
+        definitions: &[SourceDefinition],
+    ) -> Result<Vec<Table>> {
+        let to_wire = |one: &SourceDefinition| proto::SourceDefinition {
+            statement: Some(one.statement.to_wire()),
+            replaces: one.replaces,
+            gap_cause: one.gap_cause.clone(),
+        };
+        let ((read_after, read_through), definitions) = (read.into_inner(), definitions.iter().map(to_wire).collect());
+        let request = request!(self, RefreshSchemaRequest { read_after, read_through, position, definitions });
+        let reply = call!(self.client.connection, producer.refresh_schema, request).await?;
+        Ok(reply.changed_meanwhile.into_iter().map(|table| Table::new(table.database, table.name)).collect())
     }
 
     /// Describes databases and tables as they are after the DDLs of a position, by their CREATE statements. The position

@@ -136,6 +136,12 @@ impl Repair {
         .unwrap_or_default())
     }
 
+    /// Lets a producer that stopped at this watermark go on past what it cannot read. No tables mean all.
+    pub async fn pass_event(&self, producer: &str, watermark: u64, tables: &[Table]) -> Result<RepairResult> {
+        let (producer, tables) = (producer.to_owned(), tables.iter().map(Table::to_wire).collect::<Vec<_>>());
+        Ok(repair!(self.pass_event, PassEventRequest { producer, watermark, tables }).result.unwrap_or_default())
+    }
+
     /// It begins where the slowest one stands.
     pub async fn add_producer(&self, producer: &str) -> Result<RepairResult> {
         Ok(repair!(self.add_producer, AddProducerRequest { producer: producer.into() }).result.unwrap_or_default())

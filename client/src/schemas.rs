@@ -61,6 +61,11 @@ impl Client {
         self.versions(feed, Subject::TableUid(table_uid)).await
     }
 
+    /// The versions of all tables that begin above a position, oldest first.
+    pub async fn table_versions_after(&self, feed: &str, position: u64) -> Result<Vec<proto::TableVersion>> {
+        self.versions(feed, Subject::AfterPosition(position)).await
+    }
+
     async fn versions(&self, feed: &str, subject: Subject) -> Result<Vec<proto::TableVersion>> {
         let request =
             proto::ListTableVersionsRequest { feed: feed.into(), subject: Some(subject), ..Default::default() };

@@ -19,7 +19,7 @@ pub struct Stage<'a> {
 
 impl Upgrades {
     /// The steps of this release.
-    pub const RELEASED: Self = Self(&[]);
+    pub const RELEASED: Self = Self(&[to_format_2]);
 
     pub const fn newest(self) -> Format {
         Format(self.0.len() as u32 + 1)
@@ -51,4 +51,10 @@ impl Upgrades {
         }
         Ok(records)
     }
+}
+
+/// Format 2 adds kinds of record and variants, such as gaps, that format 1 cannot decode. The records of format 1 keep
+/// their bytes and their meaning, so the entries of a cluster's log stay valid too.
+fn to_format_2(records: &Records) -> Result<Records, String> {
+    Ok(records.clone())
 }

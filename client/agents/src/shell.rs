@@ -14,8 +14,16 @@ pub fn tier_reset(feed: &str, tier: &str, checkpoint: Option<u64>) -> String {
 }
 
 pub fn ddl_approve(feed: &str, tier: &str, position: u64, ordinal: u32) -> String {
+    ruling("approve", feed, tier, position, ordinal)
+}
+
+pub fn ddl_skip(feed: &str, tier: &str, position: u64, ordinal: u32) -> String {
+    ruling("skip", feed, tier, position, ordinal)
+}
+
+fn ruling(verb: &str, feed: &str, tier: &str, position: u64, ordinal: u32) -> String {
     let ordinal = if ordinal == 0 { String::new() } else { format!(" --ordinal {ordinal}") };
-    format!("ddlgate ddl approve {position}{ordinal} --feed {} --tier {} --reason checked", word(feed), word(tier))
+    format!("ddlgate ddl {verb} {position}{ordinal} --feed {} --tier {} --reason checked", word(feed), word(tier))
 }
 
 #[test]

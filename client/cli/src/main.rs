@@ -73,7 +73,7 @@ enum Verb {
     /// Create, reset and delete tiers, and set their policy
     #[command(subcommand)]
     Tier(admin::TierVerb),
-    /// Add and retire producers
+    /// Add and retire producers, and let one pass an event
     #[command(subcommand)]
     Producer(repair::agents::ProducerVerb),
     /// Add and retire a tier's consumers

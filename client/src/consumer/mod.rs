@@ -172,6 +172,14 @@ impl Consumer {
         call!(self.client.connection, consumer.report_source, request).await.map(drop)
     }
 
+    /// Marks a gap without an operator's skip. That is right only if the tier keeps none of the gap's tables.
+    pub async fn pass_gap(&mut self, position: u64, ordinal: u32) -> Result<()> {
+        let ConsumerName { feed, tier, consumer } = self.name.clone();
+        let (epoch, gap) = (self.joined.epoch, Some(proto::DdlKey { position, ordinal }));
+        let request = proto::PassGapRequest { feed, tier, consumer, epoch, gap };
+        call!(self.client.connection, consumer.pass_gap, request).await.map(drop)
+    }
+
     /// Records the keys as applied, and returns the tier's checkpoint. Each 10,000 are marked all or none.
     pub async fn mark(&mut self, keys: &[Key]) -> Result<u64> {
         let mut parts = keys.chunks(KEYS_PER_CALL);

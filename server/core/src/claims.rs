@@ -117,6 +117,13 @@ impl Claims {
         Ok(claims)
     }
 
+    /// `None` stands for any table. Nothing is known of the locks that it took, so it proves no ALTER dead.
+    pub fn of_gap(tables: Option<&[TableName]>, feed: &Header) -> Self {
+        let mut claims = Self { not_understood: tables.is_none(), runs_beside_alter: true, ..Self::default() };
+        claims.add_changes(tables.unwrap_or_default(), feed);
+        claims
+    }
+
     /// A statement whose tables the producer names is no longer one that could change anything.
     pub fn add_changes(&mut self, tables: &[TableName], feed: &Header) {
         self.not_understood &= tables.is_empty();

@@ -1,6 +1,6 @@
 use std::{fmt, sync::Arc};
 
-use crate::{DdlId, Hold, Key, Name, Position, RowsKey, Statement};
+use crate::{DdlId, GapCause, Hold, Key, Name, Position, RowsKey, Statement};
 
 /// What a consumer does with a key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -71,6 +71,7 @@ pub enum Blocker {
     AlterOpen { start: Position, origin_server: Name },
     TierHeld(Hold),
     ApprovalNeeded(DdlId),
+    Gap { id: DdlId, cause: Arc<GapCause> },
 }
 
 impl Blocker {
@@ -83,7 +84,7 @@ impl Blocker {
             | Self::EarlierRows { owner: agent, .. }
             | Self::OtherOwner { owner: agent, .. } => Some(agent),
             Self::EarlierDdl { owner, .. } | Self::AbortOwed { owner, .. } => owner.as_ref(),
-            Self::AlterOpen { .. } | Self::TierHeld(_) | Self::ApprovalNeeded(_) => None,
+            Self::AlterOpen { .. } | Self::TierHeld(_) | Self::ApprovalNeeded(_) | Self::Gap { .. } => None,
         }
     }
 
@@ -99,7 +100,8 @@ impl Blocker {
             | Self::ReplicaBehind { .. }
             | Self::AlterOpen { .. }
             | Self::TierHeld(_)
-            | Self::ApprovalNeeded(_) => None,
+            | Self::ApprovalNeeded(_)
+            | Self::Gap { .. } => None,
         }
     }
 }
@@ -131,6 +133,13 @@ impl fmt::Display for Blocker {
                 "The tier's policy holds {}, which may discard data. An operator must run `ddlgate ddl approve` or \
                  `ddlgate ddl skip` on it, with a --reason.",
                 Key::Ddl(*id)
+            ),
+            Self::Gap { id, cause } => write!(
+                f,
+                "The feed has a gap in the place of {}: {}. An operator must bring the tier's tables up to date, and run \
+                 `ddlgate ddl skip` on it, with a --reason.",
+                Key::Ddl(*id),
+                cause.text
             ),
             Self::TierHeld(Hold { rewound_to, reached }) => write!(
                 f,

@@ -13,6 +13,7 @@ mod consumer;
 mod decision;
 mod error;
 mod feed;
+mod gap;
 mod key;
 pub mod limits;
 mod lock;
@@ -27,7 +28,7 @@ pub mod validate;
 mod wake;
 
 pub use admin::{CreateFeed, CreateTier, Dialect, FeedSettings, TierMode};
-pub use catalog::{ImportSchema, SetSchema};
+pub use catalog::{ImportSchema, RefreshSchema, ReportUnknownTables, SetSchema, SourceDefinition};
 pub use changes::{Change, ChangeSet};
 pub use compaction::{CompactionStep, Pin};
 pub use consumer::{
@@ -37,12 +38,13 @@ pub use ddlgate_sql::schema::{self, TableName};
 pub use decision::{Blocker, Decision, Verdict};
 pub use error::Error;
 pub use feed::{Agent, Command, Feed, FeedCopy, FeedRecords, Outcome};
+pub use gap::{Gap, GapCause, GapKind, PassGap};
 pub use key::{FileKey, Key, Name, RowsKey};
 pub use lock::{FinishDdl, Grant, LockClaim, LockQueue, LockRequest, LockTicket, LockView, ReleaseLock};
 pub use position::{DdlId, Epoch, Position, Timestamp};
 pub use producer::{
-    AdvanceWatermark, CommitAlter, CrashReported, JoinProducer, JoinedProducer, ProducerId, RegisterDdl, ReportCrash,
-    RollbackAlter, StartAlter,
+    AdvanceWatermark, CommitAlter, CrashReported, JoinProducer, JoinedProducer, ProducerId, RegisterDdl, RegisterGap,
+    ReportCrash, RollbackAlter, StartAlter,
 };
 pub use query::{
     AgentStatus, AlterState, AlterView, Clearance, CrashReport, DdlView, ListAlters, ListDdls, ListPendingKeys,

@@ -16,7 +16,7 @@ pub const SQL_MODE_BYTES: usize = KIB;
 /// The session variables of one statement.
 pub const VARIABLES: usize = 32;
 /// A `resume_token` or `source_position`. A MySQL GTID set grows with every server that ever wrote.
-pub const BOOKMARK_BYTES: usize = 64 * KIB;
+pub const BOOKMARK_BYTES: usize = MIB;
 /// The keys of one call, the statements of one import, and the tables in one `also_changes`.
 pub const KEYS_PER_CALL: usize = 10_000;
 /// The producers of a feed, and the consumers of a tier.

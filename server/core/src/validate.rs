@@ -11,6 +11,14 @@ pub fn name(field: &str, name: &str) -> Result<(), Error> {
     optional_name(field, name)
 }
 
+/// Words for a person, which the feed stores.
+pub(crate) fn phrase(field: &str, phrase: &str) -> Result<(), Error> {
+    if phrase.is_empty() {
+        return Err(Error::invalid(field, REQUIRED));
+    }
+    text(field, phrase, limits::REASON_BYTES)
+}
+
 pub(crate) fn optional_name(field: &str, name: &str) -> Result<(), Error> {
     text(field, name, limits::NAME_BYTES)
 }

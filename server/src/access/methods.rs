@@ -40,9 +40,10 @@ impl Need {
 
             ("ProducerService", "JoinProducer" | "RegisterDdl" | "AdvanceWatermark" | "ImportSchema") => Self::Produce,
             ("ProducerService", "StartAlter" | "CommitAlter" | "RollbackAlter") => Self::Produce,
+            ("ProducerService", "RegisterGap" | "ReportUnknownTables" | "RefreshSchema") => Self::Produce,
             ("ProducerService", "ReportCrash" | "ReportLostTail") => Self::Produce,
 
-            ("ConsumerService", "JoinConsumer" | "MarkApplied" | "ReportSource") => Self::Consume,
+            ("ConsumerService", "JoinConsumer" | "MarkApplied" | "PassGap" | "ReportSource") => Self::Consume,
             ("ConsumerService", "CheckKeys") => Self::ConsumeOrDryRun,
 
             ("LockService", "ListLocks") => Self::Read,
@@ -57,7 +58,7 @@ impl Need {
             ("RepairService", "SetSchema") => Self::Produce,
             ("RepairService", "SkipDdl" | "ReplaceDdl" | "ApproveDdl" | "RevertDdl" | "DismissKey") => Self::Administer,
             ("RepairService", "NameDdlTables" | "AbortAlter" | "Rewind" | "Compact" | "DeleteFeed") => Self::Administer,
-            ("RepairService", "SetTierPolicy" | "ResetTier" | "DeleteTier") => Self::Administer,
+            ("RepairService", "SetTierPolicy" | "ResetTier" | "DeleteTier" | "PassEvent") => Self::Administer,
             ("RepairService", "AddProducer" | "RetireProducer" | "AddConsumer" | "RetireConsumer") => Self::Administer,
 
             ("ClusterService", "GetCluster") => Self::AnyToken,

@@ -7,7 +7,8 @@ use std::{
 };
 
 use ddlgate_core::{
-    CheckKeys, ConsumerId, Epoch, Error, JoinConsumer, MarkApplied, Position, ReportSource, Servers, Verdict, limits,
+    CheckKeys, ConsumerId, Epoch, Error, JoinConsumer, MarkApplied, PassGap, Position, ReportSource, Servers, Verdict,
+    limits,
 };
 use ddlgate_proto::v1::{self as wire, consumer_service_server::SERVICE_NAME};
 use futures_util::future::{BoxFuture, FutureExt};
@@ -17,7 +18,7 @@ use tower::Service;
 
 use super::{
     Api, Reply,
-    convert::now,
+    convert::{ddl_id_in, now},
     errors::refuse,
     rows_codec::{WithKeys, encode_checked},
     unary::unary,
@@ -46,6 +47,7 @@ impl Service<http::Request<Body>> for ConsumerServer {
             Some("CheckKeys") => unary(api, request, WithKeys::decode, Api::check_keys),
             Some("MarkApplied") => unary(api, request, WithKeys::decode, Api::mark_applied),
             Some("JoinConsumer") => unary(api, request, |bytes| Message::decode(bytes), Api::join_consumer),
+            Some("PassGap") => unary(api, request, |bytes| Message::decode(bytes), Api::pass_gap),
             Some("ReportSource") => unary(api, request, |bytes| Message::decode(bytes), Api::report_source),
             _ => async { Ok(Status::unimplemented("").into_http()) }.boxed(),
         }
@@ -104,6 +106,12 @@ impl Api {
         };
         let checkpoint = self.0.execute(&request.feed, &command).await?;
         Ok(wire::MarkAppliedResponse { checkpoint: checkpoint.0 }.encode_to_vec().into())
+    }
+
+    async fn pass_gap(self, request: wire::PassGapRequest) -> Reply<Vec<u8>> {
+        let consumer = consumer_id(request.tier, request.consumer, request.epoch);
+        self.0.execute(&request.feed, &PassGap { consumer, id: ddl_id_in(request.gap) }).await?;
+        Ok(wire::PassGapResponse {}.encode_to_vec().into())
     }
 
     async fn report_source(self, request: wire::ReportSourceRequest) -> Reply<Vec<u8>> {

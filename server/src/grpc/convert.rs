@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use ddlgate_core::{
-    AlterState, AlterView, DdlId, Error, FileKey, Key, Name, Page, Position, RewindPoint, Rewound, RowsKey, Statement,
-    TableName, Timestamp, validate,
+    AlterState, AlterView, DdlId, Error, FileKey, Gap, GapKind, Key, Name, Page, Position, RewindPoint, Rewound,
+    RowsKey, Statement, TableName, Timestamp, validate,
 };
 use ddlgate_proto::v1::{self as wire, key::Kind};
 
@@ -85,6 +85,27 @@ pub fn statement_out(statement: &Statement) -> wire::Statement {
 }
 
 /// A missing one is at position zero, which the core refuses.
+pub fn gap_in(gap: Option<wire::Gap>) -> Result<Gap, Error> {
+    let gap = gap.ok_or_else(|| Error::invalid("gap", validate::REQUIRED))?;
+    let kind = match gap.kind() {
+        wire::GapKind::PassedEvent => GapKind::PassedEvent,
+        wire::GapKind::StatementNotKept => GapKind::StatementNotKept,
+        wire::GapKind::SchemaContradicted => GapKind::SchemaContradicted,
+        _ => return Err(Error::invalid("gap.kind", validate::REQUIRED)),
+    };
+    Ok(Gap::new(kind, gap.cause, (!gap.all_tables).then(|| gap.tables.into_iter().map(table_in).collect())))
+}
+
+pub fn gap_out(Gap { cause, tables }: Gap) -> wire::Gap {
+    let kind = match cause.kind {
+        GapKind::PassedEvent => wire::GapKind::PassedEvent,
+        GapKind::StatementNotKept => wire::GapKind::StatementNotKept,
+        GapKind::SchemaContradicted => wire::GapKind::SchemaContradicted,
+    };
+    let (all_tables, tables) = (tables.is_none(), tables.into_iter().flatten().filter_map(table_out).collect());
+    wire::Gap { kind: kind.into(), cause: cause.text.to_string(), tables, all_tables }
+}
+
 pub fn ddl_id_in(ddl: Option<wire::DdlKey>) -> DdlId {
     let wire::DdlKey { position, ordinal } = ddl.unwrap_or_default();
     DdlId { position: Position(position), ordinal }

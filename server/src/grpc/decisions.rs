@@ -47,6 +47,7 @@ fn reason_out(blocker: &Blocker) -> wire::BlockerReason {
         Blocker::AlterOpen { .. } => wire::BlockerReason::AlterOpen,
         Blocker::TierHeld(_) => wire::BlockerReason::TierHeld,
         Blocker::ApprovalNeeded(_) => wire::BlockerReason::ApprovalNeeded,
+        Blocker::Gap { .. } => wire::BlockerReason::Gap,
     }
 }
 

@@ -1,13 +1,16 @@
 use ddlgate_core::{
-    AdvanceWatermark, CommitAlter, DdlId, Epoch, ImportSchema, JoinProducer, Position, ProducerId, RegisterDdl,
-    ReportCrash, ReportLostTail, RollbackAlter, StartAlter,
+    AdvanceWatermark, CommitAlter, DdlId, Epoch, ImportSchema, JoinProducer, Position, ProducerId, RefreshSchema,
+    RegisterDdl, RegisterGap, ReportCrash, ReportLostTail, ReportUnknownTables, RollbackAlter, SourceDefinition,
+    StartAlter,
 };
 use ddlgate_proto::v1::{self as wire, producer_service_server::ProducerService};
 use tonic::Request;
 
 use super::{
     Api, Reply,
-    convert::{alters_out, now, rewind_point_in, rewound_out, statement_in, statements_in, table_in},
+    convert::{
+        alters_out, gap_in, now, rewind_point_in, rewound_out, statement_in, statements_in, table_in, table_out,
+    },
     errors::refuse,
 };
 
@@ -40,6 +43,19 @@ impl ProducerService for Api {
         };
         let already_registered = self.0.execute(&request.feed, &command).await?;
         Ok(wire::RegisterDdlResponse { already_registered }.into())
+    }
+
+    async fn register_gap(&self, request: Request<wire::RegisterGapRequest>) -> Reply<wire::RegisterGapResponse> {
+        let request = request.into_inner();
+        let command = RegisterGap {
+            producer: producer_id(request.producer, request.epoch),
+            id: DdlId { position: Position(request.position), ordinal: request.ordinal },
+            gap: gap_in(request.gap).map_err(refuse)?,
+            source_position: request.source_position.into(),
+        };
+        self.0.execute(&request.feed, &command).await?;
+        tracing::warn!(feed = ?request.feed, position = request.position, kind = ?command.gap.cause.kind, "gap registered");
+        Ok(wire::RegisterGapResponse {}.into())
     }
 
     async fn start_alter(&self, request: Request<wire::StartAlterRequest>) -> Reply<wire::StartAlterResponse> {
@@ -102,6 +118,43 @@ impl ProducerService for Api {
         };
         self.0.execute(&request.feed, &command).await?;
         Ok(wire::ImportSchemaResponse {}.into())
+    }
+
+    async fn report_unknown_tables(
+        &self,
+        request: Request<wire::ReportUnknownTablesRequest>,
+    ) -> Reply<wire::ReportUnknownTablesResponse> {
+        let request = request.into_inner();
+        let command = ReportUnknownTables {
+            producer: producer_id(request.producer, request.epoch),
+            position: Position(request.position),
+            tables: request.tables.into_iter().map(table_in).collect(),
+            why: request.why.into(),
+        };
+        self.0.execute(&request.feed, &command).await?;
+        Ok(wire::ReportUnknownTablesResponse {}.into())
+    }
+
+    async fn refresh_schema(&self, request: Request<wire::RefreshSchemaRequest>) -> Reply<wire::RefreshSchemaResponse> {
+        let request = request.into_inner();
+        let definition_in = |wire::SourceDefinition { statement, replaces, gap_cause }| {
+            Ok(SourceDefinition { statement: statement_in(statement)?, replaces, gap_cause: gap_cause.into() })
+        };
+        let command = RefreshSchema {
+            producer: producer_id(request.producer, request.epoch),
+            read_after: Position(request.read_after),
+            read_through: Position(request.read_through),
+            position: Position(request.position),
+            definitions: request
+                .definitions
+                .into_iter()
+                .map(definition_in)
+                .collect::<Result<_, _>>()
+                .map_err(refuse)?,
+        };
+        let changed = self.0.execute(&request.feed, &command).await?;
+        Ok(wire::RefreshSchemaResponse { changed_meanwhile: changed.into_iter().filter_map(table_out).collect() }
+            .into())
     }
 
     async fn report_lost_tail(

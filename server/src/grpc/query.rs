@@ -9,7 +9,7 @@ use tonic::Request;
 
 use super::{
     Api, Reply,
-    convert::{alters_out, key_out, statement_out, table_in},
+    convert::{alters_out, gap_out, key_out, statement_out, table_in},
     errors::refuse,
     paging::Pager,
     schemas::{projection_out, schema_out, unknown_tables_out, version_out},
@@ -120,6 +120,7 @@ impl QueryService for Api {
         let subject = match request.subject {
             Some(list_table_versions_request::Subject::Table(table)) => Subject::Name(table_in(table)),
             Some(list_table_versions_request::Subject::TableUid(uid)) => Subject::Uid(uid),
+            Some(list_table_versions_request::Subject::AfterPosition(after)) => Subject::After(Position(after)),
             _ => return Err(refuse(Error::invalid("table", validate::REQUIRED))),
         };
         let pager = Pager::new(("versions", &request.feed, &subject));
@@ -157,6 +158,7 @@ fn ddls_out(page: &Page<DdlView>) -> Vec<wire::Ddl> {
         statement: Some(statement_out(&ddl.statement)),
         start_position: ddl.commits.unwrap_or_default().0,
         not_understood: ddl.not_understood,
+        gap: ddl.gap.clone().map(gap_out),
     };
     page.items.iter().map(ddl_out).collect()
 }

@@ -113,6 +113,16 @@ impl RepairService for Api {
         Ok(wire::DismissKeyResponse { result: self.repair(call, action).await?.0 }.into())
     }
 
+    async fn pass_event(&self, request: Request<wire::PassEventRequest>) -> Reply<wire::PassEventResponse> {
+        let (call, request) = open!(request);
+        let action = Fix::PassEvent {
+            producer: request.producer.into(),
+            watermark: Position(request.watermark),
+            tables: request.tables.into_iter().map(table_in).collect(),
+        };
+        Ok(wire::PassEventResponse { result: self.repair(call, action).await?.0 }.into())
+    }
+
     async fn add_producer(&self, request: Request<wire::AddProducerRequest>) -> Reply<wire::AddProducerResponse> {
         let (call, request) = open!(request);
         let action = Fix::AddProducer { producer: request.producer.into() };

@@ -234,7 +234,12 @@ fn a_lost_marker_is_written_again_but_cannot_hide_a_newer_format() {
     assert_holds(&dir, &[put("a", 5)]);
 
     let mut store = reopen(&dir).unwrap();
-    store.commit(&set(&[(upgrade::FORMAT_KEY.into(), Some(2u32.to_be_bytes().into()))])).unwrap();
+    store
+        .commit(&set(&[(
+            upgrade::FORMAT_KEY.into(),
+            Some((ddlgate_migrations::Format::CURRENT.0 + 1).to_be_bytes().into()),
+        )]))
+        .unwrap();
     store.close().unwrap();
     fs::remove_file(dir.path().join(marker::FILE)).unwrap();
     assert!(refusal(&dir).contains("newer release"));

@@ -81,6 +81,11 @@ impl Context<'_> {
                  `skip` to keep the data.",
                 shell::ddl_approve(self.feed, &self.tier.tier, position, ordinal)
             )),
+            (BlockerReason::Gap, &Key::Ddl { position, ordinal }) => Some(format!(
+                "{} The command is `{}`.",
+                blocker.message,
+                shell::ddl_skip(self.feed, &self.tier.tier, position, ordinal)
+            )),
             _ if blocker.key.is_some() => None,
             (BlockerReason::Watermark, _) => Some(self.producer_behind(agent)),
             (BlockerReason::ConsumerBehind, _) => Some(self.consumer_behind(agent)),

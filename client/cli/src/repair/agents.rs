@@ -4,7 +4,7 @@ use clap::{Args, Subcommand};
 use ddlgate_client::{Client, PendingWork};
 
 use super::Why;
-use crate::{Result, output::Report};
+use crate::{Result, keys, output::Report};
 
 #[derive(Subcommand)]
 pub enum ProducerVerb {
@@ -12,6 +12,23 @@ pub enum ProducerVerb {
     Add(Agent),
     /// Stop waiting for a producer. What it registered stays
     Retire(Agent),
+    /// Let a producer go on past an event that it cannot read. The feed gets a gap there
+    Pass {
+        /// The watermark at which it stopped, as its error gives it
+        #[arg(long, value_name = "NUMBER")]
+        watermark: u64,
+        /// Every table that the event may have changed [default: all]
+        #[arg(value_name = "DB.TABLE")]
+        tables: Vec<String>,
+        /// The feed
+        #[arg(long, env = "DDLGATE_FEED")]
+        feed: String,
+        /// Its name, if the feed has several producers
+        #[arg(long, env = "DDLGATE_PRODUCER", value_name = "NAME")]
+        producer: Option<String>,
+        #[command(flatten)]
+        why: Why,
+    },
 }
 
 #[derive(Subcommand)]
@@ -52,12 +69,18 @@ pub struct Consumer {
 }
 
 pub async fn producer(client: &Client, verb: ProducerVerb) -> Result<Report> {
-    let (ProducerVerb::Add(agent) | ProducerVerb::Retire(agent)) = &verb;
-    let repair = agent.why.repair(client, &agent.feed);
-    Ok(agent.why.report(match verb {
-        ProducerVerb::Add(_) => repair.add_producer(&agent.name).await?,
-        ProducerVerb::Retire(_) => repair.retire_producer(&agent.name).await?,
-    }))
+    Ok(match verb {
+        ProducerVerb::Add(Agent { name, feed, why }) => {
+            why.report(why.repair(client, &feed).add_producer(&name).await?)
+        }
+        ProducerVerb::Retire(Agent { name, feed, why }) => {
+            why.report(why.repair(client, &feed).retire_producer(&name).await?)
+        }
+        ProducerVerb::Pass { watermark, tables, feed, producer, why } => {
+            let tables: Vec<_> = tables.iter().map(|name| keys::table(name)).collect::<Result<_>>()?;
+            why.report(why.repair(client, &feed).pass_event(&producer.unwrap_or_default(), watermark, &tables).await?)
+        }
+    })
 }
 
 pub async fn consumer(client: &Client, verb: ConsumerVerb) -> Result<Report> {

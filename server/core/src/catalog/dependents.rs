@@ -7,7 +7,7 @@ use std::{
 
 use super::{END, Imported};
 use crate::{
-    DdlId, Position, TableName,
+    DdlId, Name, Position, TableName,
     claims::{Claims, Object, Queue},
     state::State,
 };
@@ -47,6 +47,11 @@ impl State {
             let versions = self.versions.range((Included((name.clone(), first)), Included((name.clone(), END))));
             for ((_, since), version) in versions {
                 open.extend(version.definition().into_iter().flat_map(|definition| self.parents_in(definition)));
+                let unknown = self.imports.range((*since, Imported::Unknown(name.clone(), Name::default()))..);
+                let is_of_name = |(at, what): &&(Position, Imported)| {
+                    at == since && *at > position && matches!(what, Imported::Unknown(table, _) if *table == name)
+                };
+                found.imports.extend(unknown.map(|(key, _)| key).take_while(is_of_name).cloned());
                 let key = (*since, Imported::Table(name.clone()));
                 if let Some(import) = self.imports.get(&key).filter(|_| *since > position) {
                     open.extend(tables_in(&Claims::of(&import.statement, &[], self.header()).ok()?));

@@ -30,7 +30,7 @@ enum Step {
 
 impl Step {
     fn import(what: &Imported, import: &Import) -> Self {
-        Self::Import { is_table: matches!(what, Imported::Table(_)), arrival: import.arrival, what: what.clone() }
+        Self::Import { is_table: !matches!(what, Imported::Database(_)), arrival: import.arrival, what: what.clone() }
     }
 }
 
@@ -75,6 +75,7 @@ impl State {
     ) -> T {
         let tables = imports.iter().try_fold(Vec::new(), |mut tables, (what, statement)| {
             match what {
+                Imported::Unknown(table, _) => tables.push(table.clone()),
                 Imported::Table(_) => tables.extend(tables_in(&Claims::of(statement, &[], self.header()).ok()?)),
                 // An import leaves a database alone whose character set is known.
                 Imported::Database(name) => {
@@ -162,11 +163,13 @@ impl State {
     fn apply_ddl(&mut self, at: DdlId, former_uids: &mut FormerUids) {
         let (statement, claims) = (self.ddls[&at].statement.unpack(), self.ddls[&at].claims.clone());
         let (session, execution) = (statement.session(self.header().dialect), statement.execution());
+        let unknown =
+            self.ddls[&at].gap().map_or_else(not_understood, |gap| Relation::Unknown { why: gap.cause.text.clone() });
         let mut editor = Editor { state: self, at, is_import: false, former_uids };
         let is_applied = claims.text_is_understood
             && sql::schema::apply(&statement.sql, &session, &execution, &SQL_LIMITS, &mut editor).is_ok();
         for table in claims.changed_tables() {
-            if is_applied { editor.touch(table) } else { editor.alter(table, not_understood()) }
+            if is_applied { editor.touch(table) } else { editor.alter(table, unknown.clone()) }
         }
     }
 
@@ -179,6 +182,17 @@ impl State {
     ) {
         let (session, execution) = (statement.session(self.header().dialect), statement.execution());
         let mut editor = Editor { state: self, at: DdlId::last_at(position), is_import: true, former_uids };
+        if let Imported::Unknown(table, why) = what {
+            // A table that an import has since given at an earlier position stays known.
+            if editor
+                .state
+                .version_at(table, position)
+                .is_none_or(|(since, one)| since == position || one.table().is_none())
+            {
+                editor.alter(table, Relation::Unknown { why: why.clone() });
+            }
+            return;
+        }
         let result = sql::schema::import(&statement.sql, &session, &execution, &SQL_LIMITS, &mut editor);
         if let (Err(_), Imported::Table(table)) = (result, what) {
             editor.alter(table, not_understood());

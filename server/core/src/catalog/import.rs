@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Stands among an import's registrants for an operator. No producer has this name, so no join takes the import back.
-const OPERATOR: Name = Name::new_static("");
+pub(super) const OPERATOR: Name = Name::new_static("");
 
 #[derive(Debug, Clone)]
 pub struct ImportSchema {
@@ -75,7 +75,7 @@ impl Run<Position> for SetSchema {
         let stable = state.stable_watermark();
         let position = if self.position == Position::ZERO { stable } else { self.position };
         if position < state.beginning() {
-            let problem = "is below the feed's initial watermark; give a later one, or start a new feed there";
+            let problem = "is below the feed's initial watermark; give a later one";
             return Err(Error::invalid("position", problem));
         }
         state.ensure_state_kept("position", position)?;
@@ -97,8 +97,9 @@ impl State {
     /// The initial watermark. A feed without one begins at its first import, if a producer made that before any DDL.
     pub(crate) fn beginning(&self) -> Position {
         let initial = self.header().initial_watermark;
-        let first = self.imports_above(Position::ZERO).next().filter(|((position, _), import)| {
-            initial.max(self.horizon()) == Position::ZERO
+        let first = self.imports_above(Position::ZERO).next().filter(|((position, what), import)| {
+            !matches!(what, Imported::Unknown(..))
+                && initial.max(self.horizon()) == Position::ZERO
                 && *position <= self.stable_watermark()
                 && !import.registrants.contains(&OPERATOR)
                 && self.ddls.keys().next().is_none_or(|ddl| ddl.position > *position)
@@ -119,7 +120,13 @@ impl State {
         }
     }
 
-    fn store_import(&mut self, position: Position, what: Imported, statement: &Arc<Statement>, registrant: &Name) {
+    pub(super) fn store_import(
+        &mut self,
+        position: Position,
+        what: Imported,
+        statement: &Arc<Statement>,
+        registrant: &Name,
+    ) {
         let key = (position, what);
         let same = self.imports.get(&key).filter(|import| import.statement.is_repeated_by(statement));
         let mut import = same.cloned().unwrap_or_else(|| {
@@ -137,7 +144,7 @@ impl State {
     fn fill_in(&mut self, position: Position, what: Imported, statement: &Arc<Statement>) -> Result<(), Error> {
         let known = |state: &Self| match &what {
             Imported::Table(name) => Some(state.table_of(state.known(state.table_at(name, position)?, position).ok()?)),
-            Imported::Database(_) => None,
+            Imported::Database(_) | Imported::Unknown(..) => None,
         };
         if matches!(&what, Imported::Database(name) if self.database_at(name, position).is_some_and(|known| !known.charset.is_empty()))
         {
@@ -197,7 +204,7 @@ fn describe_all<'a>(
     Ok(described)
 }
 
-fn describe(statement: &Statement, feed: &Header) -> Result<Option<Imported>, Error> {
+pub(super) fn describe(statement: &Statement, feed: &Header) -> Result<Option<Imported>, Error> {
     statement.validate()?;
     let claims = Claims::of(statement, &[], feed)?;
     if claims.not_understood || !sql::is_definition(&statement.sql, &statement.session(feed.dialect)) {
@@ -211,7 +218,7 @@ impl std::fmt::Display for Imported {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Database(name) => write!(f, "database {}", name.escape_debug()),
-            Self::Table(name) => name.fmt(f),
+            Self::Table(name) | Self::Unknown(name, _) => name.fmt(f),
         }
     }
 }

@@ -9,11 +9,13 @@ mod derive;
 mod editor;
 mod import;
 mod records;
+mod refresh;
 
 use std::ops::Bound::{self, Excluded, Included, Unbounded};
 
 pub use import::{ImportSchema, SetSchema};
 pub(crate) use records::*;
+pub use refresh::{RefreshSchema, ReportUnknownTables, SourceDefinition};
 
 use crate::{DdlId, Name, Position, TableName, claims::Queue, schema::Collation, state::State};
 
@@ -79,6 +81,9 @@ impl State {
         match &table.shape {
             Shape::Unknown { since, why, .. } => Err(format!("at position {since}, {why}")),
             Shape::Known(definition) => match self.first_doubt(definition).filter(|ddl| ddl.position <= position) {
+                Some(ddl) if self.ddls[&ddl].gap().is_some() => {
+                    Err(format!("the gap at position {} may have changed any table", ddl.position))
+                }
                 Some(ddl) => Err(format!("the statement at position {} was not understood at all", ddl.position)),
                 None => Ok(definition),
             },

@@ -99,6 +99,8 @@ pub(crate) struct Reference;
 pub(crate) enum Imported {
     Database(Name),
     Table(TableName),
+    /// That a table exists, and why its schema is not known. The import's statement is empty.
+    Unknown(TableName, Name),
 }
 
 /// Stored under its position and what it describes.

@@ -52,7 +52,7 @@ impl State {
 
     /// Leaves the DDL for another round if it ended more lanes than one step may delete.
     fn sweep_ddl(&mut self, id: DdlId) {
-        let Ddl { statement, claims, commits, .. } = self.ddls[&id].clone();
+        let (Ddl { statement, claims, .. }, commits) = (self.ddls[&id].clone(), self.ddls[&id].commits());
         for scope in claims.named_scopes() {
             match &scope {
                 Scope::Table(table) if self.exists_at_horizon(table) => {

@@ -89,7 +89,7 @@ impl State {
         match self.progress_of(tier, id) {
             Some(DdlProgress::Released(holder)) => Some(&holder.consumer),
             Some(DdlProgress::Applied) => None,
-            None => self.early_start_owner(tier, self.ddls[&id].commits?),
+            None => self.early_start_owner(tier, self.ddls[&id].commits()?),
         }
     }
 

@@ -1,13 +1,13 @@
-//! `ddl` keys, which include the commits of two-phase ALTERs.
+//! `ddl` keys, which include the commits of two-phase ALTERs, and gaps.
 
 use super::{Caller, Marked};
 use crate::{
     Blocker, DdlId, Decision, Key, Verdict,
-    state::{Ddl, DdlProgress, Ruling, State},
+    state::{Ddl, DdlKind, DdlProgress, Ruling, State},
 };
 
 impl State {
-    pub(super) fn judge_ddl(&self, caller: &Caller, id: DdlId) -> Decision {
+    pub(crate) fn judge_ddl(&self, caller: &Caller, id: DdlId) -> Decision {
         let Some(ddl) = self.ddls.get(&id) else { return self.judge_unregistered(caller, id.position) };
         let decision = match self.progress_of(&caller.tier, id) {
             Some(DdlProgress::Applied) if self.is_skipped(&caller.tier, id) => Verdict::Skip.into(),
@@ -16,9 +16,10 @@ impl State {
             None => self.judge_unreleased_ddl(caller, id, ddl),
         };
         let finishes_started_alter =
-            ddl.commits.and_then(|start| self.early_start_owner(&caller.tier, start)).is_some();
+            ddl.commits().and_then(|start| self.early_start_owner(&caller.tier, start)).is_some();
         let statement = match self.rulings.get(&(caller.tier.clone(), id)) {
             Some(Ruling::Replaced(replacement)) => replacement,
+            _ if matches!(ddl.kind, DdlKind::Gap(_)) => return decision,
             _ => &ddl.statement.unpack(),
         };
         Decision { finishes_started_alter, ..decision.about(statement) }
@@ -29,6 +30,11 @@ impl State {
         let mut blockers = self.statement_blockers(tier, &id.into(), &ddl.claims);
         blockers.extend(caller.other_owner(Key::Ddl(id), self.owner_of_ddl(tier, id)));
         blockers.extend(self.awaits_approval(tier, id, ddl).then_some(Blocker::ApprovalNeeded(id)));
+        if let DdlKind::Gap(cause) = &ddl.kind
+            && !self.rulings.contains_key(&(tier.clone(), id))
+        {
+            blockers.push(Blocker::Gap { id, cause: cause.clone() });
+        }
         Decision::safe_unless(blockers)
     }
 

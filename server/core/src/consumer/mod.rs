@@ -32,7 +32,7 @@ pub struct ConsumerId {
 }
 
 impl ConsumerId {
-    fn agent(&self) -> Agent {
+    pub(crate) fn agent(&self) -> Agent {
         Agent { tier: self.tier.clone(), name: self.name.clone() }
     }
 }
@@ -58,7 +58,7 @@ impl Caller {
         Holder { consumer: self.consumer.clone(), epoch: self.epoch }
     }
 
-    fn ensure_epoch(&self, epoch: Epoch) -> Result<(), Error> {
+    pub(crate) fn ensure_epoch(&self, epoch: Epoch) -> Result<(), Error> {
         if epoch == self.epoch { Ok(()) } else { Err(Error::Fenced { role: "consumer", name: self.consumer.clone() }) }
     }
 
@@ -79,7 +79,7 @@ impl Caller {
     }
 
     /// The decision on every key of a tier that is held.
-    fn judge_held(&self) -> Option<Decision> {
+    pub(crate) fn judge_held(&self) -> Option<Decision> {
         self.hold.map(|hold| Decision::wait_for(Blocker::TierHeld(hold)))
     }
 
@@ -196,7 +196,7 @@ impl Run<Position> for MarkApplied {
 /// A mark that is refused gives the decision that a check would.
 type Marked = Result<(), Box<Decision>>;
 
-fn not_released(key: &Key, decision: &Decision) -> Error {
+pub(crate) fn not_released(key: &Key, decision: &Decision) -> Error {
     let why = match (decision.blockers.first(), decision.verdict) {
         (Some(blocker), _) => blocker.to_string(),
         (None, Verdict::UnknownKey) => "nobody registered it; check the position".into(),

@@ -10,7 +10,7 @@ use std::{
 };
 
 pub use crash::{CrashReported, ReportCrash};
-pub use register::{CommitAlter, RegisterDdl, RollbackAlter, StartAlter};
+pub use register::{CommitAlter, RegisterDdl, RegisterGap, RollbackAlter, StartAlter};
 
 use self::register::Registered;
 use crate::{
@@ -30,7 +30,7 @@ pub struct ProducerId {
 }
 
 impl State {
-    fn producer(&self, name: &Name) -> Result<(Name, Producer), Error> {
+    pub(crate) fn producer(&self, name: &Name) -> Result<(Name, Producer), Error> {
         let name = validate::agent_name("producer", name, self.producers.keys())?;
         match self.producers.get(&name) {
             Some(producer) => Ok((name, producer.clone())),
@@ -41,6 +41,15 @@ impl State {
     pub(crate) fn current_producer(&self, id: &ProducerId) -> Result<(Name, Producer), Error> {
         let (name, producer) = self.producer(&id.name)?;
         if producer.epoch == id.epoch { Ok((name, producer)) } else { Err(Error::Fenced { role: "producer", name }) }
+    }
+
+    /// Stores a producer with its new watermark, and gives effect to what that makes stable.
+    pub(crate) fn raise_watermark(&mut self, name: Name, raised: Producer) {
+        let slowest_other = self.index().watermarks.all(&()).find(|(_, other)| *other != name);
+        self.stabilize_through(
+            slowest_other.map_or(raised.watermark, |(watermark, _)| raised.watermark.min(*watermark)),
+        );
+        self.put(name, raised);
     }
 
     /// Takes back what a producer registered above its watermark, since a failover may have lost it.
@@ -127,16 +136,13 @@ impl Run<Position> for AdvanceWatermark {
         // A first token may arrive for the initial watermark, but a bare repeat must not erase one.
         let is_new_token = self.watermark == producer.watermark && !self.resume_token.is_empty();
         if self.watermark > producer.watermark || is_new_token {
-            let slowest_other = state.index().watermarks.all(&()).find(|(_, other)| *other != name);
-            let stable = slowest_other.map_or(self.watermark, |(watermark, _)| self.watermark.min(*watermark));
-            state.stabilize_through(stable);
             let advanced = Producer {
                 epoch: producer.epoch,
                 watermark: self.watermark,
                 resume_token: self.resume_token.clone(),
                 source_position: self.source_position.clone(),
             };
-            state.put(name, advanced);
+            state.raise_watermark(name, advanced);
         }
         Ok(state.stable_watermark())
     }

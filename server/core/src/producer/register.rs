@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::ProducerId;
 use crate::{
-    AlterState, Command, DdlId, Error, Fullness, Name, Position, Statement, TableName,
+    AlterState, Command, DdlId, Error, Fullness, Gap, Name, Position, Statement, TableName,
     catalog::Import,
     claims::Claims,
     feed::{BRIEF_KEYS, BRIEF_SQL_BYTES, sealed::Run},
-    state::{Alter, Ddl, PackedStatement, Record, Registrants, Rollback, State},
+    limits,
+    state::{Alter, Ddl, DdlKind, PackedStatement, Record, Registrants, Rollback, State},
     validate,
 };
 
@@ -108,10 +109,11 @@ impl Registration {
             }
             self.ensure_above_watermark()?;
             let statement = PackedStatement::of(statement);
-            self.vouch_for(state, id, Ddl { statement, claims, commits, registrants: Registrants::default() });
+            let kind = commits.map_or(DdlKind::Plain, DdlKind::Commit);
+            self.vouch_for(state, id, Ddl { statement, claims, kind, registrants: Registrants::default() });
             return Ok(false);
         };
-        if commits.is_some() && commits != ddl.commits {
+        if commits.is_some() && commits != ddl.commits() {
             return Err(self.conflict("already holds this DDL, but not as the commit of this start"));
         }
         // Dropping a table that only the repeat names would let that table's rows overtake the DDL.
@@ -151,6 +153,38 @@ impl Run<bool> for RegisterDdl {
         validate::tables("also_changes", &self.also_changes)?;
         let registration = Registration::new(state, &self.producer, self.id.position)?;
         registration.register_ddl(state, self.id.ordinal, &self.statement, &self.also_changes, None)
+    }
+
+    fn stops_at(&self) -> Option<Fullness> {
+        Some(Fullness::Full)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct RegisterGap {
+    pub producer: ProducerId,
+    pub id: DdlId,
+    pub gap: Gap,
+    pub source_position: Name,
+}
+
+impl Command for RegisterGap {
+    type Reply = ();
+}
+
+impl Run<()> for RegisterGap {
+    fn run(&self, state: &mut State) -> Result<(), Error> {
+        self.gap.validate()?;
+        validate::text("source_position", &self.source_position, limits::BOOKMARK_BYTES)?;
+        let registration = Registration::new(state, &self.producer, self.id.position)?;
+        let new = state.record_of_gap(&self.gap, &self.source_position);
+        let record = match state.ddls.get(&self.id) {
+            None => registration.ensure_above_watermark().map(|()| new)?,
+            Some(known) if known.gap().is_some() && known.claims.covers(&new.claims) => known.clone(),
+            Some(_) => return Err(registration.conflict("already holds a DDL or another gap with this ordinal")),
+        };
+        registration.vouch_for(state, self.id, record);
+        Ok(())
     }
 
     fn stops_at(&self) -> Option<Fullness> {

@@ -38,7 +38,7 @@ impl State {
                 Event::Ddl { ordinal } => {
                     let ddl = &self.ddls[&DdlId { position, ordinal }];
                     let claims = ddl.claims.clone();
-                    if let Some(start) = ddl.commits {
+                    if let Some(start) = ddl.commits() {
                         self.end_alter(start, AlterState::Committed);
                     }
                     self.orphan_overtaken(&claims, position);

@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{Page, Paging};
-use crate::{DdlId, Error, Feed, Name, Position, Statement, state::State};
+use crate::{DdlId, Error, Feed, Gap, Name, Position, Statement, state::State};
 
 /// Where a two-phase ALTER stands at the stable watermark.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -36,6 +36,8 @@ pub struct DdlView {
     /// The start of the ALTER that it commits.
     pub commits: Option<Position>,
     pub not_understood: bool,
+    /// If it is one, its statement has no SQL.
+    pub gap: Option<Gap>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -99,8 +101,10 @@ impl State {
         paging.fill(ids.take_while(|id| id.position <= stable), |&id| {
             let ddl = &self.ddls[&id];
             let (statement, not_understood) = (ddl.statement.unpack(), ddl.claims.not_understood);
-            let bytes = statement.bytes();
-            (DdlView { id, statement, commits: ddl.commits, not_understood }, bytes)
+            let gap = ddl.gap();
+            let tables = gap.iter().flat_map(|gap| gap.tables.iter().flatten());
+            let bytes = statement.bytes() + tables.map(|table| table.database.len() + table.name.len()).sum::<usize>();
+            (DdlView { id, statement, commits: ddl.commits(), not_understood, gap }, bytes)
         })
     }
 }

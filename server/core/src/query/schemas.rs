@@ -66,6 +66,8 @@ pub enum Subject {
     Name(TableName),
     /// One table, under all its names.
     Uid(u64),
+    /// Every table, as far as its versions begin above a position.
+    After(Position),
 }
 
 /// A position of zero means the stable watermark.
@@ -123,6 +125,11 @@ impl Feed {
         let start = paging.start::<(Position, Arc<TableName>)>(Unbounded)?;
         let ids: Box<dyn Iterator<Item = (Position, Arc<TableName>)>> = match subject {
             Subject::Uid(uid) => Box::new(state.index().table_versions.range(uid, (start, Unbounded)).cloned()),
+            Subject::After(position) => {
+                let first = Included((Position(position.0.saturating_add(1)), Arc::default()));
+                let start = if start == Unbounded { first } else { start };
+                Box::new(state.index().versions_in_order.range(&(), (start, Unbounded)).cloned())
+            }
             Subject::Name(name) => {
                 let name = state.folded(name)?;
                 let start = match start {
@@ -187,7 +194,8 @@ impl State {
         let import = self.imports.get(&(since, Imported::Table(name.clone()))).map(|import| &import.statement);
         let here = DdlId::first_at(since)..=DdlId::last_at(since);
         let last_in = |queue: Queue| self.index().ddl_queues.range(&queue, here.clone()).next_back().copied();
-        let ddl = Queue::naming(name).into_iter().filter_map(last_in).max().map(|id| self.ddls[&id].statement.unpack());
+        let ddl = Queue::naming(name).into_iter().filter_map(last_in).max().map(|id| &self.ddls[&id]);
+        let ddl = ddl.filter(|ddl| ddl.gap().is_none()).map(|ddl| ddl.statement.unpack());
         VersionView { statement: import.cloned().or(ddl), imported: import.is_some(), ..self.version_view(name, since) }
     }
 }

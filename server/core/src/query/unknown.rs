@@ -47,7 +47,9 @@ impl State {
                 Shape::Unknown { since, why, .. } => (*since, why.clone()),
                 Shape::Known(definition) => {
                     let doubt = self.first_doubt(definition).expect("the last doubt is later than its definition");
-                    (doubt.position, Name::new_static("a statement was not understood at all, and may have changed it"))
+                    let not_understood =
+                        Name::new_static("a statement was not understood at all, and may have changed it");
+                    (doubt.position, self.ddls[&doubt].gap().map_or(not_understood, |gap| gap.cause.text.clone()))
                 }
             };
             let bytes = name.database.len() + name.name.len() + cause.len();

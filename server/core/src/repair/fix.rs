@@ -38,6 +38,12 @@ pub enum Fix {
         consumer: Name,
         key: Key,
     },
+    PassEvent {
+        producer: Name,
+        watermark: Position,
+        /// Empty: all.
+        tables: Vec<TableName>,
+    },
     AddProducer {
         producer: Name,
     },
@@ -74,6 +80,7 @@ impl Run<String> for Fix {
             Self::NameDdlTables { id, tables } => state.name_tables(*id, tables),
             Self::AbortAlter { start } => state.abort_alter(*start),
             Self::DismissKey { tier, consumer, key } => state.dismiss(tier, consumer, key),
+            Self::PassEvent { producer, watermark, tables } => state.pass_event(producer, *watermark, tables),
             Self::AddProducer { producer } => state.add_producer(producer),
             Self::RetireProducer { producer } => state.retire_producer(producer),
             Self::AddConsumer { tier, consumer } => state.add_consumer(tier, consumer),
@@ -96,6 +103,7 @@ impl Action for Fix {
             Self::NameDdlTables { .. } => "NameDdlTables",
             Self::AbortAlter { .. } => "AbortAlter",
             Self::DismissKey { .. } => "DismissKey",
+            Self::PassEvent { .. } => "PassEvent",
             Self::AddProducer { .. } => "AddProducer",
             Self::RetireProducer { .. } => "RetireProducer",
             Self::AddConsumer { .. } => "AddConsumer",

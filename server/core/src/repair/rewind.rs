@@ -210,7 +210,7 @@ impl State {
     fn alters_ended_above(&self, position: Position) -> Vec<Position> {
         let commits = self.ddls.iter().rev().take_while(|(id, _)| id.position > position);
         let rollbacks = self.rollbacks.keys().rev().take_while(|(at, _)| *at > position);
-        commits.filter_map(|(_, ddl)| ddl.commits).chain(rollbacks.map(|(_, start)| *start)).collect()
+        commits.filter_map(|(_, ddl)| ddl.commits()).chain(rollbacks.map(|(_, start)| *start)).collect()
     }
 
     /// An ALTER whose commit is void is open again. One that died stays dead, and where the rollback that said so is

@@ -10,7 +10,7 @@ use crate::{
 };
 
 impl State {
-    pub(super) fn gated_tier(&self, name: &Name) -> Result<Tier, Error> {
+    pub(crate) fn gated_tier(&self, name: &Name) -> Result<Tier, Error> {
         match self.tier(name)? {
             tier if tier.mode == TierMode::Gated => Ok(tier.clone()),
             _ => Err(Error::invalid("tier", "is a replica, which applies its source's log by itself; repair it there")),
@@ -35,7 +35,7 @@ impl State {
     ) -> Result<String, Error> {
         self.gated_tier(tier)?;
         let ddl = self.stable_ddl(id)?;
-        let subject = format!("{} ({})", Key::Ddl(id), ddl.statement.unpack().preview());
+        let subject = format!("{} ({})", Key::Ddl(id), ddl.preview());
         if self.progress_of(tier, id) == Some(&DdlProgress::Applied) {
             return Ok(format!("Tier {tier:?} is past {subject}."));
         }
@@ -80,7 +80,7 @@ impl State {
 
     /// The ALTER that the tier began early is not the one that it is to finish.
     fn call_off_start_of(&mut self, tier: &Name, ddl: &Ddl) -> &'static str {
-        match ddl.commits {
+        match ddl.commits() {
             Some(start) if self.call_off_early_start(tier, start) => " It first aborts the ALTER that it began.",
             _ => "",
         }

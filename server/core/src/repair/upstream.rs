@@ -19,7 +19,7 @@ impl State {
         let mut claims = Claims::clone(&ddl.claims);
         claims.add_changes(tables, self.header());
         claims.not_understood = false;
-        let subject = format!("{} ({})", Key::Ddl(id), ddl.statement.unpack().preview());
+        let subject = format!("{} ({})", Key::Ddl(id), ddl.preview());
         let summary = format!("Of {subject}, the tables are: {}.", listed(claims.changed_tables()));
         if claims == *ddl.claims {
             return Ok(summary);

@@ -166,7 +166,7 @@ impl Indexed for Ddl {
         if self.claims.discards_data {
             indexes.discarding_ddls.edit(edit, (), id);
         }
-        if let Some(start) = self.commits {
+        if let Some(start) = self.commits() {
             indexes.commits.edit(edit, start, id);
         }
         indexes.claims.count(edit, &self.claims);

@@ -19,7 +19,7 @@ impl State {
             in_effect.all(|start| start <= self.stable_watermark()),
             "an ALTER has taken effect, and is not stable",
         )?;
-        let commits = self.ddls.iter().filter_map(|(id, ddl)| Some((id.position, ddl.commits?)));
+        let commits = self.ddls.iter().filter_map(|(id, ddl)| Some((id.position, ddl.commits()?)));
         let mut ends = commits.chain(self.rollbacks.keys().copied());
         ensure(ends.all(|(end, start)| start < end), "an ALTER ends before it starts")?;
 

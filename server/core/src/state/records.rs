@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::PackedStatement;
 use crate::{
-    AlterState, DdlId, Dialect, Epoch, Name, Position, Servers, Statement, TableName, TierMode, Timestamp,
+    AlterState, DdlId, Dialect, Epoch, GapCause, Name, Position, Servers, Statement, TableName, TierMode, Timestamp,
     claims::{Claims, lower_case},
     compaction::Compaction,
 };
@@ -112,9 +112,27 @@ pub(crate) type Registrants = Arc<Vec<Name>>;
 pub(crate) struct Ddl {
     pub statement: PackedStatement,
     pub claims: Arc<Claims>,
-    /// The start of the two-phase ALTER that this DDL commits.
-    pub commits: Option<Position>,
+    pub kind: DdlKind,
     pub registrants: Registrants,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum DdlKind {
+    Plain,
+    /// Of the two-phase ALTER that started at this position.
+    Commit(Position),
+    /// Its statement has no SQL.
+    Gap(Arc<GapCause>),
+}
+
+impl Ddl {
+    /// The start of the two-phase ALTER that this DDL commits.
+    pub fn commits(&self) -> Option<Position> {
+        match self.kind {
+            DdlKind::Commit(start) => Some(start),
+            DdlKind::Plain | DdlKind::Gap(_) => None,
+        }
+    }
 }
 
 /// A two-phase ALTER, stored under the position of its start.

@@ -56,6 +56,11 @@ replace x 13: DROP TABLE y
 ddl 21 by=p: TRUNCATE z
 watermark 21 by=p
 approve x 21
+gap 22 by=p: g
+unsettled 22 by=p: h
+watermark 22 by=p
+refresh 22 22 by=p at=23 replacing=widened: CREATE TABLE k (a BIGINT)
+pass-event 22 by=p
 sweep keep=1 now=1
 restore now=2
 join r

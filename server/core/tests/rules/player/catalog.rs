@@ -13,6 +13,25 @@ impl Player {
                 let producer = self.producer(step);
                 self.run(ImportSchema { producer, position: position(), statements: statements() }).map(|()| Vec::new())
             }
+            "unsettled" => {
+                let (producer, why) = (self.producer(step), "the log does not say".into());
+                self.run(ReportUnknownTables { producer, position: position(), tables: step.tables(), why })?;
+                Ok(Vec::new())
+            }
+            // `replacing` alone replaces what is known, and with a value it makes a gap too.
+            "refresh" => {
+                let (gap_cause, read_through) = (step.name("replacing"), Position(step.argument(1).parse().unwrap()));
+                let replaces = step.has("replacing") || !gap_cause.is_empty();
+                let definition =
+                    |sql| SourceDefinition { statement: step.statement(sql), replaces, gap_cause: gap_cause.clone() };
+                let (producer, definitions) = (self.producer(step), step.text.split("; ").map(definition).collect());
+                let refresh =
+                    RefreshSchema { producer, read_after: position(), read_through, position: at, definitions };
+                Ok(self.run(refresh)?.iter().map(|table| format!("{table} changed meanwhile")).collect())
+            }
+            "versions-after" => {
+                pages(step, |paging| self.feed().list_versions(&Subject::After(position()), &paging), version)
+            }
             "set-schema" => {
                 let set = SetSchema { position: position(), statements: statements() };
                 self.run(repair(step, set)).map(|_| Vec::new())

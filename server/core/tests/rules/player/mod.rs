@@ -173,6 +173,17 @@ impl Player {
                 let is_repeat = self.run(RegisterDdl { producer, id, statement: statement(), also_changes })?;
                 Ok(is_repeat.then(|| "already registered".into()).into_iter().collect())
             }
+            "gap" => {
+                let tables = (!step.has("all")).then(|| step.tables());
+                let (id, gap) = (
+                    DdlId { position: at(0), ordinal: 0 },
+                    Gap::new(GapKind::StatementNotKept, "it is too long", tables),
+                );
+                self.run(RegisterGap { producer, id, gap, source_position: Name::default() }).map(nothing)
+            }
+            "pass-gap" => self
+                .run(PassGap { consumer: self.consumer(step), id: DdlId { position: at(1), ordinal: 0 } })
+                .map(nothing),
             "start" => {
                 let origin_server = step.option("on").unwrap_or("1").into();
                 self.run(StartAlter { producer, position: at(0), statement: statement(), origin_server }).map(nothing)

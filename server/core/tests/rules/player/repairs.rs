@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use ddlgate_core::*;
 
-use super::{
-    Player, pages, print,
-    step::{self, Step},
-};
+use super::{Player, pages, print, step::Step};
 
 fn seconds(count: Position) -> Timestamp {
     Timestamp { seconds: count.0 as i64, nanos: 0 }
@@ -96,7 +93,8 @@ fn fix(step: &Step) -> Option<Fix> {
         "approve" => Fix::ApproveDdl { tier: tier(), id: id(1) },
         "revert" => Fix::RevertDdl { tier: tier(), id: id(1) },
         "policy" => Fix::SetTierPolicy { tier: tier(), needs_approval: step.has("on") },
-        "name" => Fix::NameDdlTables { id: id(0), tables: step.text.split_terminator(", ").map(step::table).collect() },
+        "name" => Fix::NameDdlTables { id: id(0), tables: step.tables() },
+        "pass-event" => Fix::PassEvent { producer: step.name("by"), watermark: at(0), tables: step.tables() },
         "abort-alter" => Fix::AbortAlter { start: at(0) },
         "dismiss" => Fix::DismissKey { tier: tier(), consumer: consumer(), key: step.keys().remove(0) },
         "add-producer" => Fix::AddProducer { producer: step.argument(0).into() },

@@ -25,6 +25,10 @@ impl<'a> Step<'a> {
         table(self.argument(0))
     }
 
+    pub fn tables(&self) -> Vec<TableName> {
+        self.text.split_terminator(", ").map(table).collect()
+    }
+
     pub fn has(&self, flag: &str) -> bool {
         self.words.contains(&flag)
     }

@@ -105,6 +105,7 @@ impl Network {
             Blocker::AlterOpen { .. } => "ALTER_OPEN",
             Blocker::TierHeld(_) => "TIER_HELD",
             Blocker::ApprovalNeeded(_) => "APPROVAL_NEEDED",
+            Blocker::Gap { .. } => "GAP",
         }));
     }
 
