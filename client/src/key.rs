@@ -1,7 +1,7 @@
 use ddlgate_proto::v1::{self as proto, key::Kind};
 
 /// A table's name, not quoted.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Table {
     pub database: String,
     pub name: String,
@@ -10,6 +10,13 @@ pub struct Table {
 impl Table {
     pub fn new(database: impl Into<String>, name: impl Into<String>) -> Self {
         Self { database: database.into(), name: name.into() }
+    }
+}
+
+/// For people: `database.name`, with control characters escaped.
+impl std::fmt::Display for Table {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{}", self.database.escape_debug(), self.name.escape_debug())
     }
 }
 

@@ -183,25 +183,6 @@ async fn from_says_where_a_new_feed_begins() {
 }
 
 #[tokio::test]
-async fn an_event_that_cannot_be_read_or_registered_stops_it_every_time() {
-    let too_long = format!("CREATE TABLE d.t (a INT) /* {} */", "x".repeat(1 << 20));
-    let cases: [(&str, &[u8], &str); 2] =
-        [("sjis", b"CREATE TABLE d.t (a INT) /* \xFF */", "sjis"), ("utf8mb4", too_long.as_bytes(), "LIMIT_EXCEEDED")];
-    for (charset, sql, cause) in cases {
-        let (source, gate) = (MariaDb::new(&[]).await, Gate::start().await);
-        source.run("CREATE DATABASE d").await;
-        let mut session = source.connect().await;
-        session.query_drop(format!("SET NAMES {charset}")).await.unwrap();
-        session.query_drop(sql).await.unwrap();
-        source.run("CREATE DATABASE e").await;
-        for _ in 0..2 {
-            assert_contains(&gate.spawn_producer(&source, "--from earliest").failure().await, &[cause, "stays below"]);
-            assert_eq!(gate.status().await.stable_watermark, 10);
-        }
-    }
-}
-
-#[tokio::test]
 async fn a_source_that_will_not_do_is_named() {
     let (source, gate) = (MariaDb::new(&[]).await, Gate::start().await);
     let wrong_password = format!("agent binlog --feed f --source {}", source.url("producer:wr0ng"));

@@ -97,6 +97,17 @@ impl Charsets {
         decode_as(charset, text).or_else(|| text_with_hex_literals(text).filter(|_| may_hold_bytes)).ok_or(charset)
     }
 
+    /// With U+FFFD for what is not valid, and in a character set that no library has for all beyond ASCII.
+    pub fn decode_lossy(&self, collation: Option<u16>, text: &[u8]) -> String {
+        match ENCODINGS.iter().find(|(name, _)| *name == self.charset(collation)) {
+            Some((_, encoding)) => encoding.decode_without_bom_handling(text).0.into(),
+            None => text
+                .iter()
+                .map(|&byte| if byte.is_ascii() { byte.into() } else { char::REPLACEMENT_CHARACTER })
+                .collect(),
+        }
+    }
+
     /// The ids that the server does not list belong to its newer Unicode collations.
     fn charset(&self, collation: Option<u16>) -> &str {
         collation.and_then(|id| self.collation(id)).map_or("utf8mb4", |known| &known.charset)

@@ -36,13 +36,14 @@ pub enum Error {
 
     #[error(
         "cannot read the binary log after GTID position {after:?}: {problem}. Nothing was skipped, and the watermark \
-         stays below the event. Look at it with mariadb-binlog; to go on without it, start a new feed"
+         stays below the event. Look at it with mariadb-binlog"
     )]
     #[non_exhaustive]
     Unreadable { after: String, problem: Unreadable },
 
     #[error(
-        "the coordinator refused the event at {gtid}, and the watermark stays below it ({refusal}); to go on without it, start a new feed"
+        "the coordinator refused the event at {gtid}, and the watermark stays below it ({refusal}); if the feed has \
+         something else there, look at it with `ddlgate ddl list`, and void it with `ddlgate feed rewind`"
     )]
     #[non_exhaustive]
     EventRefused { gtid: String, refusal: ddlgate_client::Error },

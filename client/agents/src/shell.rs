@@ -21,6 +21,12 @@ pub fn ddl_skip(feed: &str, tier: &str, position: u64, ordinal: u32) -> String {
     ruling("skip", feed, tier, position, ordinal)
 }
 
+/// An empty name stands for the feed's only producer.
+pub fn producer_pass(feed: &str, producer: &str, watermark: u64) -> String {
+    let producer = if producer.is_empty() { String::new() } else { format!(" --producer {}", word(producer)) };
+    format!("ddlgate producer pass --feed {}{producer} --watermark {watermark} --reason unreadable", word(feed))
+}
+
 fn ruling(verb: &str, feed: &str, tier: &str, position: u64, ordinal: u32) -> String {
     let ordinal = if ordinal == 0 { String::new() } else { format!(" --ordinal {ordinal}") };
     format!("ddlgate ddl {verb} {position}{ordinal} --feed {} --tier {} --reason checked", word(feed), word(tier))

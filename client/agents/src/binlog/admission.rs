@@ -40,7 +40,7 @@ pub(super) async fn admit(options: &Options, server: &Server, bookmark: &Bookmar
     let another_log = |evidence: String| {
         Error::Unsuitable(format!(
             "the log of {database} is not the one that the feed has read: {evidence}. The server lost transactions, was \
-             reset, or belongs to another feed; check --source and --feed, or start a new feed"
+             reset, or belongs to another feed; check --source and --feed. If the feed's log is gone, start a new feed"
         ))
     };
 
@@ -107,7 +107,8 @@ fn ensure_forward(options: &Options, source: &Source, at: &GtidPosition) -> Resu
     let Some(gtid) = source.end.gtids().find(went_back) else { return Ok(()) };
     let problem = Unreadable::GtidOutOfOrder(gtid.to_string());
     Err(Error::Unsuitable(format!(
-        "the feed stands at {at}, and on {}, {problem}; then start a new feed",
+        "the feed stands at {at}, and on {}, {problem}. Once that domain has a higher number again, start the \
+         producer, which then says how to pass the transactions in between",
         options.source
     )))
 }

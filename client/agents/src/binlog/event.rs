@@ -25,8 +25,6 @@ pub enum Unreadable {
     Checksum,
     #[error("the source logged an incident, which means that changes are missing from its log")]
     Incident,
-    #[error("a DDL is not valid text in its character set {0:?}, or that set is not supported")]
-    Text(String),
     #[error(
         "GTID {0} comes again, or goes back in its domain, as when two servers write in one domain or a session sets \
          gtid_seq_no; give each writer a gtid_domain_id of its own, and set gtid_strict_mode=ON"
@@ -45,6 +43,11 @@ pub enum Unreadable {
 }
 
 impl Unreadable {
+    /// False where the log's positions no longer mean what the feed's do, so that nothing after it can be read either.
+    pub(crate) fn can_be_passed(&self) -> bool {
+        !matches!(self, Self::GtidMode | Self::FileTooLarge | Self::AnotherFile | Self::Position(_))
+    }
+
     pub(crate) const OUTSIDE_A_GROUP: Self = Self::Misplaced("a change has no GTID");
     pub(crate) const OVERLAPPING_GROUPS: Self = Self::Misplaced("a transaction begins before the last one has ended");
 }

@@ -3,26 +3,39 @@
 use std::time::Duration;
 
 use ddlgate_client::Client;
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, timeout, timeout_at},
+};
 
 use super::{
     Options,
     admission::{self, Admission},
     bookmark::Bookmark,
+    event::RawEvent,
     import::Importer,
     lost_tail,
-    reader::Reader,
+    passed::is_passed,
+    reader::{Entry, Reader},
+    refresh::{Batch, News, Refresher, Request},
     reporter::Reporter,
     source::{Source, Stream},
+    table_maps::MapChecker,
 };
 use crate::{
     Error, GtidPosition, POSITIONS_PER_TRANSACTION,
+    database::for_parser,
     error::Result,
     failover::{Lookout, Sources, landmark::unless_unavailable, lineage::Lineage, server::Server},
+    rows::Alphabets,
+    shell,
 };
 
 /// The watermark follows the log within this time, and costs one call for all that came meanwhile.
 const BATCH_TIME: Duration = Duration::from_millis(50);
+
+/// At the quota a refresh would wait for room, which the tiers can make only while the watermark moves.
+const REFRESHED_WITHIN: Duration = Duration::from_secs(10);
 
 pub(super) struct Follower<'a> {
     pub client: &'a Client,
@@ -31,9 +44,12 @@ pub(super) struct Follower<'a> {
     pub importer: Importer<'a>,
 }
 
-struct Reading {
+struct Reading<'a> {
     stream: Stream,
     reader: Reader,
+    maps: MapChecker<'a>,
+    news: mpsc::UnboundedSender<News>,
+    requests: mpsc::UnboundedReceiver<Request>,
     lookout: Lookout,
     /// Where the log ended when we connected. Imports wait until then, since the log may yet create the tables.
     backlog_end: GtidPosition,
@@ -52,7 +68,10 @@ impl Follower<'_> {
                 return lost_tail::settle(self.client, &mut self.reporter, options, server, loss).await;
             }
             let bookmark = self.reporter.resume_at().moved_to(server);
-            let (stream, reader, backlog_end) = resume(&bookmark, options).await?;
+            let (stream, mut reader, backlog_end, maps) = resume(self.client, &bookmark, options).await?;
+            if options.import_schemas {
+                reader.watch_table_maps();
+            }
             if bookmark != *self.reporter.resume_at() {
                 self.reporter.store(bookmark.clone()).await?;
             }
@@ -62,8 +81,14 @@ impl Follower<'_> {
                 Lineage::new(GtidPosition::default(), server.lineage.gtids().filter(|gtid| gtid.server != server.id));
             let alone_after = server.replicates_from_nothing().then_some((server.id, by_others.end));
             let lookout = self.sources.lookout(&chosen, bookmark.progress());
-            let mut reading = Reading { stream, reader, lookout, backlog_end, alone_after };
-            let ended = self.pump(&mut reading).await;
+            let ((news, for_refresher), (from_refresher, requests)) =
+                (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+            let refresher = Refresher::new(self.client, options, from_refresher).run(for_refresher);
+            let mut reading = Reading { stream, reader, maps, news, requests, lookout, backlog_end, alone_after };
+            let ended = tokio::select! {
+                ended = self.pump(&mut reading, options) => ended,
+                never = refresher => match never {},
+            };
             // What came before the trouble is sound, and a crash report within it takes effect only with the watermark.
             let sound = match (&ended, reading.reader.bookmark()) {
                 (Ok(()) | Err(Error::Disconnected(_) | Error::Unreadable { .. }), all) => Some(all),
@@ -73,7 +98,16 @@ impl Follower<'_> {
             if let Some(bookmark) = sound {
                 self.reporter.advance(bookmark).await?;
             }
-            ended?;
+            ended.map_err(|error| match error {
+                Error::Unreadable { after, problem } if problem.can_be_passed() => {
+                    let pass = shell::producer_pass(&options.feed, &options.producer, self.reporter.watermark());
+                    Error::Unsuitable(format!(
+                        "{}. To go on without it, run `{pass}`",
+                        Error::Unreadable { after, problem }
+                    ))
+                }
+                other => other,
+            })?;
             tracing::info!(from = %options.source, "another server has become the primary");
         }
     }
@@ -98,18 +132,29 @@ impl Follower<'_> {
     }
 
     /// Returns when another server is to be read.
-    async fn pump(&mut self, reading: &mut Reading) -> Result<()> {
-        let Reading { stream, reader, lookout, backlog_end, alone_after } = reading;
-        let (reporter, importer) = (&mut self.reporter, &mut self.importer);
-        let (mut batch_ends, mut lacks_landmark) = (None::<Instant>, reporter.resume_at().trail.landmark.is_none());
+    async fn pump(&mut self, reading: &mut Reading<'_>, options: &Options) -> Result<()> {
+        let mut lacks_landmark = self.reporter.resume_at().trail.landmark.is_none();
+        let (mut batch_ends, mut announced, mut waiting) = (None::<Instant>, None, None::<Batch>);
         loop {
+            let Reading { stream, reader, news, requests, lookout, backlog_end, alone_after, .. } = reading;
+            let (reporter, importer) = (&mut self.reporter, &mut self.importer);
             // No end of another server's ALTER can follow, in whichever domain this one writes.
             if let Some((id, _)) = alone_after.take_if(|(_, end)| reader.at().contains_all(end)) {
                 reporter.report_end_of_all_but(id, reader.at().position()).await?;
             }
             if importer.is_due(reporter) && reader.at().contains_all(backlog_end) {
-                importer.fill_gaps(reporter, &reader.bookmark()).await?;
+                importer.import_the_rest(reporter, &reader.bookmark()).await?;
                 reporter.advance_after_import(reader.bookmark()).await?;
+            }
+            if let Some(batch) = waiting.take_if(|batch| reader.at().contains_all(&batch.read_through)) {
+                reporter.advance(reader.bookmark()).await?;
+                let sent = reporter.refresh(batch.read_after..=reporter.watermark(), &batch.definitions);
+                let _ = batch.reply.send(timeout(REFRESHED_WITHIN, sent).await.unwrap_or(Ok(None)));
+            }
+            let stable_change = Some(reporter.last_change()).filter(|change| *change <= reporter.watermark());
+            if options.import_schemas && stable_change > announced && reader.at().contains_all(backlog_end) {
+                let _ = news.send(News::Changes { unchecked_after: reporter.unchecked_after() });
+                announced = stable_change;
             }
             let next = async {
                 match batch_ends {
@@ -121,6 +166,13 @@ impl Follower<'_> {
             let event = tokio::select! {
                 biased;
                 () = lookout.promotion() => return Ok(()),
+                Some(request) = requests.recv() => {
+                    match request {
+                        Request::Send(batch) => waiting = Some(batch),
+                        Request::CheckedThrough(position) => reporter.note_checked_through(position),
+                    }
+                    continue;
+                }
                 event = next => event?,
             };
             let Some(event) = event else {
@@ -129,11 +181,8 @@ impl Follower<'_> {
                 batch_ends = None;
                 continue;
             };
-            let entries =
-                reader.read(&event).map_err(|problem| Error::Unreadable { after: reader.at().to_string(), problem })?;
-            for entry in entries {
-                reporter.report_after(entry, || reader.bookmark().before_last()).await?;
-            }
+            self.take_in(&event, reading, &options.feed).await?;
+            let (reporter, reader) = (&mut self.reporter, &reading.reader);
             if lacks_landmark && let Some(landmark) = reader.landmark() {
                 let mut bookmark = reporter.resume_at().clone();
                 (bookmark.trail.landmark, lacks_landmark) = (Some(landmark), false);
@@ -146,19 +195,55 @@ impl Follower<'_> {
             }
         }
     }
+
+    /// Reports what one event completes.
+    async fn take_in(&mut self, event: &RawEvent, reading: &mut Reading<'_>, feed: &str) -> Result<()> {
+        let (Reading { reader, maps: checker, news, .. }, reporter) = (reading, &mut self.reporter);
+        let entries = match reader.read(event) {
+            Err(problem)
+                if problem.can_be_passed()
+                    && (reader.is_replaying() || is_passed(self.client, feed, reader.at()).await?) =>
+            {
+                tracing::warn!(after = %reader.at(), %problem, "passing an event that cannot be read");
+                reader.pass_unreadable(event).map(|()| Vec::new())
+            }
+            entries => entries,
+        };
+        for entry in entries.map_err(|problem| Error::Unreadable { after: reader.at().to_string(), problem })? {
+            let before = || reader.bookmark().before_last();
+            match entry {
+                Entry::TableMaps { position, maps } if position > reporter.watermark() + 1 => {
+                    if let Some(before) = (reporter.last_change() > reporter.watermark()).then(before).flatten() {
+                        reporter.advance(before).await?;
+                    }
+                    for table in checker.check(reporter, position, &maps).await? {
+                        let _ = news.send(News::LacksCharset(table));
+                    }
+                }
+                entry => reporter.report_after(entry, before).await?,
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Also says where the log ends at present.
-async fn resume(bookmark: &Bookmark, options: &Options) -> Result<(Stream, Reader, GtidPosition)> {
+async fn resume<'a>(
+    client: &'a Client,
+    bookmark: &Bookmark,
+    options: &'a Options,
+) -> Result<(Stream, Reader, GtidPosition, MapChecker<'a>)> {
     let open_after = async |position: &GtidPosition, is_last_try: bool| {
         let mut source = Source::connect(options).await?;
         let (reader, end) = (Reader::resume(&mut source, position, bookmark).await?, source.end.clone());
+        let alphabets = Alphabets::new(options.source.clone(), source.charsets.clone());
+        let maps = MapChecker { client, feed: &options.feed, dialect: for_parser(source.dialect), alphabets };
         let mut stream = match is_last_try {
             true => admission::stream_after(source, options, position).await?,
             false => source.stream_after(position).await?,
         };
         stream.set_max_silence(options.max_silence);
-        Ok((stream, reader, end))
+        Ok((stream, reader, end, maps))
     };
     if let Some(earlier) = &bookmark.replay_after
         && let Some(opened) = unless_unavailable(open_after(earlier, false).await)?

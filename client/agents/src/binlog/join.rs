@@ -5,6 +5,7 @@ use ddlgate_client::{Client, Reason, proto::GetStatusResponse};
 use super::{Options, StartAt, admission, import::Importer, lost_tail, reporter::Reporter, source::Source};
 use crate::{
     Error, GtidPosition, POSITIONS_PER_TRANSACTION,
+    database::for_parser,
     error::Result,
     failover::{Progress, Sources},
     setup::{ensure_feed, feed_options},
@@ -27,7 +28,10 @@ pub(super) async fn join(
     };
     let options = &Options { source, ..options.clone() };
     importer.options = options.clone();
-    let source = Source::connect(options).await?;
+    let mut source = Source::connect(options).await?;
+    if options.import_schemas {
+        source.ensure_logs_every_ddl().await?;
+    }
     let mut feed = feed_options(source.ignores_name_case);
     feed.dialect = source.dialect;
     let is_now = options.start_at == StartAt::Now;
@@ -47,7 +51,7 @@ pub(super) async fn join(
         return Err(Error::Unsuitable(format!("the source's table names ignore case, and the feed's do not; {cure}")));
     }
 
-    let mut reporter = Reporter::join(client, &options.feed, &options.producer).await?;
+    let mut reporter = Reporter::join(client, options, for_parser(source.dialect)).await?;
     if reporter.has_begun() {
         tracing::info!(at = %reporter.resume_at().at, "the feed resumes where it stands; --from is for a new feed");
         importer.resume(&reporter);

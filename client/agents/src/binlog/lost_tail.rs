@@ -22,9 +22,11 @@ pub(super) async fn settle(
     let cause = if by_crash { "lost the end of its log" } else { "has begun to write, and lacks the end of the feed" };
     let found =
         format!("{} {cause}: the feed stands at {at}, and it has only {:?} of that", options.source, kept.to_string());
-    let no_way_back = |why: &str| Error::LostTail(format!("{found}. {why}; start a new feed"));
     let Some(to) = (if by_crash { Some(kept.clone()) } else { trail.last_place_within(&at, &kept) }) else {
-        return Err(no_way_back("The order of the lost transactions is no longer known"));
+        return Err(Error::LostTail(format!(
+            "{found}. The order of the lost transactions is no longer known, so choose a position before all of them, \
+             and run `ddlgate feed rewind` to it"
+        )));
     };
 
     // Whatever the operator decides, the replicas need not hang meanwhile.
@@ -41,7 +43,8 @@ pub(super) async fn settle(
     point.spared_replicas = spared_replicas(&client.status(&options.feed).await?, &to, promoted);
     let result = match reporter.report_lost_tail(&point, options.auto_rewind).await {
         Err(refusal) if matches!(refusal.reason(), Some(Reason::InvalidField | Reason::Compacted)) => {
-            return Err(no_way_back("The loss goes back to before the history that the feed has"));
+            let why = "The log that the feed's whole history rests on is gone; start a new feed";
+            return Err(Error::LostTail(format!("{found}. {why}")));
         }
         result => result?,
     };
@@ -93,7 +96,8 @@ pub(super) async fn mistyped(
     );
     if feed.initial_watermark > end.position() {
         return Ok(Error::Unsuitable(format!(
-            "{found}; check --source, or start a new feed with a lower initial watermark"
+            "{found}; check --source. If the initial watermark was mistyped, the feed has no history yet: delete it, and \
+             let the producer create it"
         )));
     }
     let to = match read.filter(|read| read.position() > 0) {

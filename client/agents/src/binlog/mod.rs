@@ -3,6 +3,7 @@
 mod admission;
 mod bookmark;
 mod bytes;
+mod ddl;
 pub(crate) mod event;
 mod failed;
 mod follow;
@@ -12,13 +13,17 @@ pub(crate) mod fuzzing;
 mod import;
 mod join;
 mod lost_tail;
+pub(crate) mod passed;
 mod prefetch;
 pub(crate) mod query;
 mod reader;
+mod refresh;
 mod reporter;
+mod server_written;
 pub(crate) mod source;
 mod stream;
 mod system_zone;
+mod table_maps;
 mod temporary;
 #[cfg(test)]
 mod tests;
@@ -68,7 +73,7 @@ pub struct Options {
     pub start_at: StartAt,
     /// The id under which it reads. The source drops any other reader with the same one.
     pub server_id: u32,
-    /// Whether to import the tables that predate the feed. Healing needs none.
+    /// Whether to ask the source about the tables whose schemas the log does not settle. Healing needs none.
     pub import_schemas: bool,
     /// Rewind the feed when its source has lost a tail that no tier went past.
     pub auto_rewind: bool,

@@ -1,13 +1,17 @@
 //! Turns a stream of events into what a feed must know. Reading does no I/O.
 
-use ddlgate_client::Statement;
+use std::collections::BTreeMap;
+
+use ddlgate_sql::Dialect;
 
 use super::{
     bookmark::Bookmark,
-    event::{Event, GroupHeader, Phase, RawEvent, Unreadable},
+    ddl::Ddl,
+    event::{Content, Event, GroupHeader, Phase, RawEvent, Unreadable},
     query::Query,
     source::Source,
     system_zone::SystemZone,
+    table_maps::SeenMaps,
     temporary::TemporaryTables,
 };
 use crate::{
@@ -27,6 +31,8 @@ pub(super) enum Entry {
         origin: u32,
         change: Change,
     },
+    /// The transaction at this position has rows, with these table maps that are new.
+    TableMaps { position: u64, maps: Vec<Vec<u8>> },
     /// Whatever the server had open when its last run ended is dead. A clean stop leaves nothing open.
     Restart { server: u32, last_position: u64 },
     /// Another server has begun to write in its place, so none of its ALTERs can end any more.
@@ -35,9 +41,9 @@ pub(super) enum Entry {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Change {
-    Ddl { ordinal: u32, statement: Statement },
-    Start(Statement),
-    Commit { start_sequence: u64, statement: Statement },
+    Ddl { ordinal: u32, ddl: Ddl },
+    Start(Ddl),
+    Commit { start_sequence: u64, ddl: Ddl },
     Rollback { start_sequence: u64 },
 }
 
@@ -62,11 +68,18 @@ pub(super) struct Reader {
     /// What lies within this is read a second time, and `temporary` has it already.
     replay_through: GtidPosition,
     tracker: Tracker,
+    /// The source's settings that bear on a DDL and that its log lacks. A session may have had others.
+    defaults: BTreeMap<String, String>,
+    /// `None` where nobody wants table maps.
+    seen_maps: Option<SeenMaps>,
+    /// It passes over whatever it cannot read, until the next transaction or file that it can.
+    is_passing: bool,
 }
 
 struct Group {
     header: GroupHeader,
-    ddls: Vec<Statement>,
+    ddls: Vec<Ddl>,
+    maps: Vec<Vec<u8>>,
     /// The temporary tables as this group leaves them, if it has a DDL.
     temporary: Option<TemporaryTables>,
 }
@@ -88,6 +101,9 @@ impl Reader {
             temporary: TemporaryTables::default(),
             replay_through: GtidPosition::default(),
             tracker: Tracker::default(),
+            defaults: BTreeMap::new(),
+            seen_maps: None,
+            is_passing: false,
         }
     }
 
@@ -95,6 +111,7 @@ impl Reader {
     pub async fn resume(source: &mut Source, after: &GtidPosition, bookmark: &Bookmark) -> Result<Self, Error> {
         Ok(Self {
             zone: Some(source.system_zone().await?),
+            defaults: source.unlogged_defaults().await?,
             ignores_name_case: source.ignores_name_case,
             temporary: bookmark.temporary.clone(),
             replay_through: bookmark.at.clone(),
@@ -102,6 +119,27 @@ impl Reader {
             known_file: bookmark.at.as_offset().map(|at| at.file).zip(bookmark.file_origin),
             ..Self::new(after.clone(), source.charsets.clone())
         })
+    }
+
+    /// Makes it give [`Entry::TableMaps`].
+    pub fn watch_table_maps(&mut self) {
+        self.seen_maps = Some(SeenMaps::default());
+    }
+
+    /// Whether it has yet to reach the place from which it was resumed. The feed has all up to there.
+    pub fn is_replaying(&self) -> bool {
+        !self.at.contains_all(&self.replay_through)
+    }
+
+    /// Gives up the transaction at hand, after an event that it could not read. The transaction still counts.
+    pub fn pass_unreadable(&mut self, raw: &RawEvent) -> Result<(), Unreadable> {
+        self.is_passing = true;
+        if let Some(Group { header, .. }) = self.group.take() {
+            self.tracker.pass(&self.at, &header, raw);
+            self.pass(raw.name_of_ended(&header))?;
+        }
+        // The event itself may be sound, and have come too early.
+        self.read(raw).map(drop)
     }
 
     pub fn at(&self) -> &GtidPosition {
@@ -124,6 +162,13 @@ impl Reader {
 
     /// A group's entries come out when it ends, since only then is it sure to be whole.
     pub fn read(&mut self, raw: &RawEvent) -> Result<Vec<Entry>, Unreadable> {
+        match self.read_strictly(raw) {
+            Err(_) if self.is_passing => Ok(Vec::new()),
+            entries => entries,
+        }
+    }
+
+    fn read_strictly(&mut self, raw: &RawEvent) -> Result<Vec<Entry>, Unreadable> {
         self.tracker.see(raw);
         match Event::decode(raw)? {
             Event::FormatDescription { restarted, version } => {
@@ -160,6 +205,15 @@ impl Reader {
             Event::Query(query) => return self.read_query(&query, raw),
             Event::Commits { .. } | Event::Prepares => return self.end_group(raw),
             Event::Content(_) if self.group.is_none() => return Err(Unreadable::OUTSIDE_A_GROUP),
+            Event::Content(Content::TableMap) => {
+                if let (Some(group), Some(seen)) = (&mut self.group, &mut self.seen_maps)
+                    && group.ddls.is_empty()
+                    && !self.replay_through.contains(group.header.gtid)
+                    && seen.is_new(raw.data())
+                {
+                    group.maps.push(raw.data().to_vec());
+                }
+            }
             Event::Content(_) | Event::Housekeeping => {}
         }
         Ok(Vec::new())
@@ -175,7 +229,8 @@ impl Reader {
         if self.at.contains(header.gtid) {
             return Err(Unreadable::GtidOutOfOrder(header.gtid.to_string()));
         }
-        self.group = Some(Group { header, ddls: Vec::new(), temporary: None });
+        self.group = Some(Group { header, ddls: Vec::new(), maps: Vec::new(), temporary: None });
+        self.is_passing = false;
         Ok(())
     }
 
@@ -185,38 +240,43 @@ impl Reader {
         if query.ends_transaction() {
             return self.end_group(raw);
         }
-        if let Some(mut statement) = query.ddl(&self.charsets, &self.version)? {
+        if let Some(Ddl { mut statement, flaw }) = query.ddl(&self.charsets, &self.version, !group.header.standalone) {
+            statement.variables.extend(self.defaults.clone());
             let (gtid, origin) = (raw.name_of_ended(&group.header), group.header.origin);
             if let Some(zone) = self.zone.as_ref().filter(|zone| zone.was_in_force(origin, self.file_origin.1)) {
                 zone.resolve(&mut statement);
             }
             // Only a real table is altered in two phases.
             if group.header.phase.is_some() || self.replay_through.contains(gtid) {
-                group.ddls.push(statement);
+                group.ddls.push(Ddl { statement, flaw });
             } else {
                 let temporary = group.temporary.get_or_insert_with(|| self.temporary.clone());
                 let mut session = temporary.session(origin, query.thread, self.ignores_name_case);
-                group.ddls.extend(session.real_part(statement, raw.dialect, query.is_thread_specific));
+                let real = session.real_part(statement, raw.dialect, query.is_thread_specific);
+                group.ddls.extend(real.map(|statement| Ddl { statement, flaw }));
             }
         }
         if group.header.standalone { self.end_group(raw) } else { Ok(Vec::new()) }
     }
 
     fn end_group(&mut self, raw: &RawEvent) -> Result<Vec<Entry>, Unreadable> {
-        let Group { header, mut ddls, temporary } = self.group.take().ok_or(Unreadable::OUTSIDE_A_GROUP)?;
+        let Group { header, mut ddls, maps, temporary } = self.group.take().ok_or(Unreadable::OUTSIDE_A_GROUP)?;
         let last_position = self.at.position();
         let replaced =
             self.tracker.pass(&self.at, &header, raw).map(|server| Entry::Replaced { server, last_position });
         let (gtid, GroupHeader { origin, standalone, phase, .. }) = (raw.name_of_ended(&header), header);
-        for statement in &mut ddls {
-            statement.source_position = gtid.to_string();
+        for ddl in &mut ddls {
+            ddl.statement.source_position = gtid.to_string();
+            self.forget_maps_of(ddl, raw.dialect);
         }
+        // The DDL's own rows have no schema to be held against yet.
+        let maps = Some(maps).filter(|maps| !maps.is_empty() && ddls.is_empty());
         let mut only_ddl = || ddls.pop().ok_or(Unreadable::Misplaced("a phase of an ALTER has no statement"));
         let changes = match phase {
             Some(Phase::Start) => vec![Change::Start(only_ddl()?)],
-            Some(Phase::Commit { start_sequence }) => vec![Change::Commit { start_sequence, statement: only_ddl()? }],
+            Some(Phase::Commit { start_sequence }) => vec![Change::Commit { start_sequence, ddl: only_ddl()? }],
             Some(Phase::Rollback { start_sequence }) => vec![Change::Rollback { start_sequence }],
-            None => (0..).zip(ddls).map(|(ordinal, statement)| Change::Ddl { ordinal, statement }).collect(),
+            None => (0..).zip(ddls).map(|(ordinal, ddl)| Change::Ddl { ordinal, ddl }).collect(),
         };
         self.pass(gtid)?;
         // At one position rows come before DDLs, but the rows of a CREATE TABLE … SELECT need their table first.
@@ -227,7 +287,14 @@ impl Reader {
         Ok(replaced
             .into_iter()
             .chain(changes.into_iter().map(|change| Entry::Logged { position, gtid, origin, change }))
+            .chain(maps.map(|maps| Entry::TableMaps { position: self.at.position(), maps }))
             .collect())
+    }
+
+    fn forget_maps_of(&mut self, ddl: &Ddl, dialect: Dialect) {
+        if let Some(seen) = &mut self.seen_maps {
+            seen.forget(ddl.changed(dialect).tables.as_deref());
+        }
     }
 
     fn pass(&mut self, gtid: Gtid) -> Result<(), Unreadable> {

@@ -2,24 +2,32 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
+    ops::RangeInclusive,
     time::Duration,
 };
 
-use ddlgate_client::{AlterState, Client, Producer, Reason, RewindPoint, Statement, proto::RewindResult};
+use ddlgate_client::{
+    AlterState, Client, Gap, Producer, Reason, RewindPoint, SourceDefinition, Statement, Table, proto::RewindResult,
+};
+use ddlgate_sql::Dialect;
 use tokio::time::timeout;
 
 use super::{
+    Options,
     bookmark::Bookmark,
+    ddl::{Ddl, Flaw},
     reader::{Change, Entry},
 };
 use crate::{
-    Error, GtidPosition, POSITIONS_PER_TRANSACTION,
+    Error, GtidPosition, POSITIONS_PER_TRANSACTION, create_text,
     error::Result,
     gtid::{DomainGtid, Gtid},
 };
 
 /// Begins a resume token while there may be schemas left to import.
 const IMPORTING: &str = "importing ";
+/// Begins a resume token, with a position, while the DDLs above that have not been held against the source.
+const UNCHECKED: &str = "unchecked=";
 const REGISTERED_WITHIN: Duration = Duration::from_secs(1);
 
 pub(super) struct Reporter {
@@ -32,11 +40,17 @@ pub(super) struct Reporter {
     pub import_is_incomplete: bool,
     /// A join takes back an import that the watermark has not reached.
     last_import: u64,
+    dialect: Dialect,
+    imports_schemas: bool,
+    /// The position of the last report that changes the catalog.
+    last_change: u64,
+    /// The tables that changed above this have yet to be compared with the source's.
+    unchecked_after: Option<u64>,
 }
 
 impl Reporter {
-    pub async fn join(client: &Client, feed: &str, name: &str) -> Result<Self> {
-        let producer = client.join_producer(feed, name).await?;
+    pub async fn join(client: &Client, options: &Options, dialect: Dialect) -> Result<Self> {
+        let (feed, producer) = (&options.feed, client.join_producer(&options.feed, &options.producer).await?);
         let (mut starts, mut origins) = (HashMap::new(), BTreeSet::new());
         // A commit that follows a wrong crash report still counts, so orphans may end too.
         for state in [AlterState::Open, AlterState::Orphaned] {
@@ -50,12 +64,27 @@ impl Reporter {
             }
         }
         let token = producer.resume_token();
-        let foreign =
-            |_| Error::Unsuitable(format!("another kind of producer left the token {token:?}; start a new feed"));
+        let unchecked = token.strip_prefix(UNCHECKED).and_then(|rest| rest.split_once(' '));
+        let (unchecked_after, token) = unchecked.map_or((None, token), |(after, rest)| (after.parse().ok(), rest));
+        let foreign = |_| {
+            let cure = "check --feed and --producer, or give it a position of this source with `ddlgate feed rewind`";
+            Error::Unsuitable(format!("another kind of producer left the token {token:?}; {cure}"))
+        };
         let resume_at = token.trim_start_matches(IMPORTING).parse().map_err(foreign)?;
         // An operator's rewind leaves a bare position, and may have voided an import.
         let import_is_incomplete = !token.is_empty() && !token.starts_with("at=");
-        Ok(Self { resume_at, import_is_incomplete, origins, last_import: 0, producer, starts })
+        Ok(Self {
+            resume_at,
+            import_is_incomplete,
+            origins,
+            last_import: 0,
+            dialect,
+            imports_schemas: options.import_schemas,
+            last_change: producer.watermark(),
+            unchecked_after,
+            producer,
+            starts,
+        })
     }
 
     pub fn token_after_rewind(bookmark: &Bookmark) -> String {
@@ -121,7 +150,68 @@ impl Reporter {
 
     fn token(&self, bookmark: &Bookmark, watermark: u64) -> String {
         let prefix = if self.import_is_incomplete || watermark < self.last_import { IMPORTING } else { "" };
-        format!("{prefix}{bookmark}")
+        let unchecked = self.unchecked_after.map_or(String::new(), |after| format!("{UNCHECKED}{after} "));
+        format!("{unchecked}{prefix}{bookmark}")
+    }
+
+    pub fn last_change(&self) -> u64 {
+        self.last_change
+    }
+
+    pub fn unchecked_after(&self) -> Option<u64> {
+        self.unchecked_after
+    }
+
+    /// The tables that changed up to here have been compared with the source's. The next token says so.
+    pub fn note_checked_through(&mut self, position: u64) {
+        self.unchecked_after = (position < self.last_change).then_some(position);
+    }
+
+    fn note_change_at(&mut self, position: u64) {
+        self.last_change = self.last_change.max(position);
+        if self.imports_schemas {
+            self.unchecked_after.get_or_insert(position.saturating_sub(1));
+        }
+    }
+
+    /// Replacements go between the last transaction that is reported and the next. They wait if there is no room.
+    /// Returns the tables to read again.
+    pub async fn refresh(&mut self, read: RangeInclusive<u64>, all: &[SourceDefinition]) -> Result<Option<Vec<Table>>> {
+        let position = self.watermark() + 1;
+        let replaces = all.iter().any(|definition| definition.replaces);
+        // The last two positions are kept for an operator's gap and for the next transaction.
+        if replaces && position.saturating_sub(self.resume_at.at.position()) >= POSITIONS_PER_TRANSACTION - 2 {
+            return Ok(None);
+        }
+        let changed_meanwhile = self.producer.refresh_schema(read, position, all).await?;
+        if all.iter().filter(|definition| definition.replaces).count() > changed_meanwhile.len() {
+            self.last_import = self.last_import.max(position);
+            let (bookmark, token) = (&self.resume_at, self.token(&self.resume_at, position));
+            self.producer.advance_watermark_to(position, &token, &bookmark.at.to_string()).await?;
+        }
+        Ok(Some(changed_meanwhile))
+    }
+
+    pub async fn report_gap(
+        &mut self,
+        position: u64,
+        ordinal: u32,
+        gap: &Gap,
+        gtid: &str,
+    ) -> ddlgate_client::Result<()> {
+        self.producer.register_gap(position, ordinal, gap, gtid).await?;
+        self.note_change_at(position);
+        let tables = gap.tables.as_ref().map(|tables| Vec::from_iter(tables.iter().take(20).map(Table::to_string)));
+        tracing::warn!(position, cause = ?gap.cause, ?tables, "the feed has a gap; a tier that keeps these tables waits there");
+        Ok(())
+    }
+
+    pub async fn report_unknown(&mut self, position: u64, tables: &[Table], why: &str) -> ddlgate_client::Result<()> {
+        if !tables.is_empty() {
+            self.producer.report_unknown_tables(position, tables, why).await?;
+            self.note_change_at(position);
+        }
+        Ok(())
     }
 
     pub async fn store(&mut self, bookmark: Bookmark) -> Result<()> {
@@ -167,7 +257,7 @@ impl Reporter {
                 tracing::info!(server, last_position, "another server writes in this one's place");
                 self.report_end_of(server, last_position).await
             }
-            Entry::Replaced { .. } => Ok(()),
+            Entry::Replaced { .. } | Entry::TableMaps { .. } => Ok(()),
         }
     }
 
@@ -198,33 +288,79 @@ impl Reporter {
     async fn register(&mut self, position: u64, gtid: Gtid, origin: u32, change: Change) -> ddlgate_client::Result<()> {
         // Only MariaDB alters in two phases.
         let (domain, sequence) = gtid.in_domain().map_or((0, 0), |gtid| (gtid.domain, gtid.sequence));
-        let producer = &mut self.producer;
         match change {
-            Change::Ddl { ordinal, statement } => {
+            Change::Ddl { ordinal, ddl } => {
                 tracing::debug!(%gtid, "DDL");
-                producer.register_ddl_with(position, ordinal, &statement, &[]).await.map(drop)
+                self.register_ddl(position, ordinal, None, ddl).await
             }
-            Change::Start(statement) => {
+            Change::Start(Ddl { flaw: Some(Flaw::NotKept(cause)), .. }) => {
+                tracing::warn!(%gtid, cause, "an ALTER started that the feed cannot keep, so no guard can abort it");
+                Ok(())
+            }
+            Change::Start(Ddl { statement, .. }) => {
                 tracing::info!(%gtid, "ALTER started");
                 self.starts.insert((domain, sequence), position);
                 self.origins.insert(origin);
-                producer.start_alter(position, &statement, &origin.to_string()).await
+                self.producer.start_alter(position, &statement, &origin.to_string()).await
             }
-            Change::Commit { start_sequence, statement } => {
+            Change::Commit { start_sequence, ddl } => {
                 tracing::info!(%gtid, start_sequence, "ALTER committed");
-                match self.starts.remove(&(domain, start_sequence)) {
-                    Some(start) => producer.commit_alter(position, start, &statement).await,
-                    // It started before the feed did.
-                    None => producer.register_ddl(position, &statement).await.map(drop),
-                }
+                // There is none if it started before the feed did.
+                let start = self.starts.remove(&(domain, start_sequence));
+                self.register_ddl(position, 0, start, ddl).await
             }
             Change::Rollback { start_sequence } => {
                 tracing::info!(%gtid, start_sequence, "ALTER rolled back");
                 match self.starts.remove(&(domain, start_sequence)) {
-                    Some(start) => producer.rollback_alter(position, start).await,
+                    Some(start) => self.producer.rollback_alter(position, start).await,
                     None => Ok(()),
                 }
             }
         }
     }
+
+    /// A gap takes the place of a statement that the coordinator cannot keep.
+    async fn register_ddl(
+        &mut self,
+        at: u64,
+        ordinal: u32,
+        start: Option<u64>,
+        mut ddl: Ddl,
+    ) -> ddlgate_client::Result<()> {
+        let has_every_name = self.imports_schemas && !self.import_is_incomplete && self.last_import < at;
+        if has_every_name && ddl.statement.sql.to_ascii_uppercase().contains("EXISTS") {
+            ddl.statement.variables.insert("catalog_is_complete".into(), "ON".into());
+        }
+        let cause = match &ddl.flaw {
+            Some(Flaw::NotKept(cause)) => cause.clone(),
+            flaw => {
+                let registered = match start {
+                    Some(start) => self.producer.commit_alter(at, start, &ddl.statement).await,
+                    None => self.producer.register_ddl_with(at, ordinal, &ddl.statement, &[]).await.map(drop),
+                };
+                match (registered, flaw) {
+                    (Err(refusal), _) if is_about_the_statement(&refusal) => {
+                        format!("a DDL ran that the coordinator does not take ({refusal})")
+                    }
+                    (Ok(()), Some(Flaw::Unsettled(why))) => {
+                        self.note_change_at(at);
+                        return self
+                            .report_unknown(at, &ddl.changed(self.dialect).tables.unwrap_or_default(), why)
+                            .await;
+                    }
+                    (registered, _) => return registered.map(|()| self.note_change_at(at)),
+                }
+            }
+        };
+        let changed = ddl.changed(self.dialect);
+        self.report_gap(at, ordinal, &changed.gap(cause), &ddl.statement.source_position).await?;
+        // Of a view the catalog keeps only the name.
+        let view = changed.view.map(|view| Statement::new(create_text::view(&view.name)).in_database(view.database));
+        self.producer.import_schema(at, view.as_slice()).await
+    }
+}
+
+/// The same call would be refused again, and one with another statement would not.
+pub(super) fn is_about_the_statement(error: &ddlgate_client::Error) -> bool {
+    matches!(error.reason(), Some(Reason::InvalidField | Reason::NotDdl | Reason::LimitExceeded))
 }

@@ -1,5 +1,7 @@
 //! The connection to the primary, and where its binary log begins and ends.
 
+use std::collections::BTreeMap;
+
 use ddlgate_client::Dialect;
 use mysql_async::Row;
 
@@ -11,6 +13,7 @@ use crate::{
     database::{Session, for_parser, unexpected_answer},
     error::{Result, code},
     gtid::{FileOffset, GtidSet},
+    verify::SYSTEM_DATABASES,
     wire::Wire,
 };
 
@@ -48,6 +51,46 @@ impl Source {
         SystemZone::of(&mut self.session).await
     }
 
+    /// Those that differ from what the catalog assumes.
+    pub(super) async fn unlogged_defaults(&mut self) -> Result<BTreeMap<String, String>> {
+        let sql = "SHOW GLOBAL VARIABLES WHERE variable_name IN ('default_storage_engine', 'old_mode')";
+        let is_assumed = |(_, value): &(String, String)| value == "InnoDB" || value == "UTF8_IS_UTF8MB3";
+        Ok(self.session.rows(sql).await?.into_iter().filter(|setting| !is_assumed(setting)).collect())
+    }
+
+    /// Refuses a filter that keeps some of a table's DDLs out of the log and lets its rows in, unless the table maps
+    /// name every column. A user who may not see the filter is not held up.
+    pub(super) async fn ensure_logs_every_ddl(&mut self) -> Result<()> {
+        let is_new = self.dialect == Dialect::Mysql && self.session.0.server_version() >= (8, 2, 0);
+        let row = match self
+            .session
+            .rows::<Row>(if is_new { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" })
+            .await
+        {
+            Err(Error::Database { .. }) => None,
+            rows => rows?.pop(),
+        };
+        let list = |name: &str| row.as_ref().and_then(|row| row.get_opt::<String, _>(name)?.ok()).unwrap_or_default();
+        let ignores_more = list("Binlog_Ignore_DB").split_terminator(',').any(|name| !SYSTEM_DATABASES.contains(&name));
+        let filter = if list("Binlog_Do_DB").is_empty() {
+            ignores_more.then_some("binlog_ignore_db")
+        } else {
+            Some("binlog_do_db")
+        };
+        let Some(filter) = filter else { return Ok(()) };
+        let metadata =
+            self.session.rows::<(String, String)>("SHOW GLOBAL VARIABLES LIKE 'binlog_row_metadata'").await?;
+        if metadata.iter().any(|(_, value)| value == "FULL") {
+            return Ok(());
+        }
+        Err(Error::Unsuitable(format!(
+            "{} has {filter}, which logs a DDL by its session's default database and a row by its table's. So an ALTER \
+             can be missing from the log, and later rows be read with the wrong columns. Remove the filter, or set \
+             binlog_row_metadata=FULL; a feed that serves only to heal replicas can have --no-import instead",
+            self.database
+        )))
+    }
+
     pub fn reaches(&self, position: &GtidPosition) -> bool {
         self.sent.contains_all(position)
     }
@@ -59,7 +102,7 @@ impl Source {
         }
         Err(Error::Unsuitable(format!(
             "the source's log ends at {:?}, before {position}. It lost transactions, was reset, or is another server; \
-             check --source and --from, or start a new feed",
+             check --source and --from",
             self.end.to_string()
         )))
     }
@@ -133,7 +176,7 @@ impl Source {
         if position.as_offset().is_some() && *position != self.end && !stream.begins_between_transactions().await? {
             return Err(Error::Unsuitable(format!(
                 "{position} is not between two transactions in the source's log. It was reset, or is another server; \
-                 check --source and --from against SHOW BINLOG EVENTS, or start a new feed"
+                 check --source and --from against SHOW BINLOG EVENTS"
             )));
         }
         Ok(stream)

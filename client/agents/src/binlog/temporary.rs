@@ -6,10 +6,10 @@
 
 use std::{collections::VecDeque, fmt, num::ParseIntError, str::FromStr};
 
-use ddlgate_client::Statement;
+use ddlgate_client::{Statement, fold_case};
 use ddlgate_sql::{Dialect, QualifiedName, Session, TableUse, table_use};
 
-/// They are part of every resume token, which must stay below 64 KiB.
+/// They are part of every resume token, which is stored many times a second.
 const MOST: usize = 1_500;
 
 /// Oldest first.
@@ -46,7 +46,7 @@ pub(super) struct SessionTables<'a> {
 }
 
 impl SessionTables<'_> {
-    /// Takes in the session's next DDL, and gives what the feed may hear of it.
+    /// Takes in the session's next DDL, and gives the part of it that concerns real tables.
     pub fn real_part(
         &mut self,
         mut statement: Statement,
@@ -55,11 +55,15 @@ impl SessionTables<'_> {
     ) -> Option<Statement> {
         let session = Session { dialect, database: &statement.database, sql_mode: &statement.sql_mode };
         match table_use(&statement.sql, &session) {
-            Some(TableUse::CreatesTemporary(table)) => self.add(&table),
+            Some(TableUse::CreatesTemporary(table)) => {
+                self.add(&table);
+                return None;
+            }
             Some(TableUse::DropsTemporary(tables)) => {
                 for table in &tables {
                     self.remove(table);
                 }
+                return None;
             }
             Some(TableUse::Changes { table, new_name }) => {
                 let was_open = self.remove(&table);
@@ -96,7 +100,7 @@ impl SessionTables<'_> {
     }
 
     fn key(&self, table: &QualifiedName) -> Open {
-        let name = if self.ignores_name_case { quoted(table).to_lowercase() } else { quoted(table) };
+        let name = if self.ignores_name_case { fold_case(&quoted(table)) } else { quoted(table) };
         let mut checksum = flate2::Crc::new();
         checksum.update(name.as_bytes());
         Open { server: self.server, thread: self.thread, name_checksum: checksum.sum() }

@@ -5,6 +5,7 @@ use ddlgate_sql::Dialect;
 use super::{
     Unreadable,
     bookmark::Bookmark,
+    ddl::Ddl,
     framing::Framing,
     reader::{Change, Entry, Reader},
     unpack::Unpacker,
@@ -38,9 +39,10 @@ fn describe(entry: &Entry) -> String {
     match entry {
         Entry::Restart { server, last_position } => format!("server {server} restarted after {last_position}"),
         Entry::Replaced { server, last_position } => format!("server {server} replaced after {last_position}"),
+        Entry::TableMaps { position, .. } => format!("{position} table maps"),
         Entry::Logged { position, change, .. } => match change {
-            Change::Ddl { statement, .. } => format!("{position} {}", statement.sql),
-            Change::Start(statement) => format!("{position} start {}", statement.sql),
+            Change::Ddl { ddl, .. } => format!("{position} {}", ddl.statement.sql),
+            Change::Start(ddl) => format!("{position} start {}", ddl.statement.sql),
             Change::Commit { start_sequence, .. } => format!("{position} commit {start_sequence}"),
             Change::Rollback { start_sequence } => format!("{position} rollback {start_sequence}"),
         },
@@ -70,7 +72,10 @@ fn the_primarys_log_gives_its_phases_and_restarts_in_order() {
     assert_eq!(entries.iter().map(describe).collect::<Vec<_>>(), PRIMARY);
     assert_eq!(reader.bookmark().to_string(), "at=0-1-18 replay=0-1-17 trail=order=0/0-1-0,;time=1798188505");
 
-    let Some(Entry::Logged { change: Change::Ddl { statement: recovered, .. }, .. }) = entries.last() else { panic!() };
+    let Some(Entry::Logged { change: Change::Ddl { ddl: Ddl { statement: recovered, .. }, .. }, .. }) = entries.last()
+    else {
+        panic!()
+    };
     assert_eq!((recovered.source_position.as_str(), recovered.execute_time), ("0-1-17", None));
 }
 
@@ -106,7 +111,6 @@ fn an_event_that_cannot_be_read_stops_the_reader_before_it() {
         (with_changed_event(|event| event[TYPE] = 26, true), Unreadable::Incident),
         (with_changed_event(|event| event[TYPE] = 165, true), Unreadable::Malformed),
         (with_changed_event(|event| event[VARIABLES_LENGTH] = 255, true), Unreadable::Malformed),
-        (with_changed_event(|event| event[105] = 0xFF, true), Unreadable::Text("utf8mb4".into())),
     ];
     for (file, problem) in cases {
         let (reader, entries) = read(&[file]);

@@ -17,7 +17,7 @@ mod text;
 mod value;
 
 pub(crate) use self::{
-    plan::{Field, Plan, contradiction},
+    plan::{Field, Plan},
     table_map::TableMap,
     text::{Alphabet, Alphabets, tabulate},
     value::Value,

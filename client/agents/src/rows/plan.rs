@@ -26,16 +26,6 @@ const GEOMETRIES: [&str; 8] = [
     "geometrycollection",
 ];
 
-/// A phrase that says how a table map contradicts a schema, by all that the map offers. What either leaves open, such
-/// as a character set that the catalog does not know, is no contradiction.
-pub(crate) async fn contradiction(
-    map: &TableMap,
-    schema: &TableSchema,
-    alphabets: &mut Alphabets,
-) -> Result<Option<String>> {
-    Ok(Plan::new(schema, alphabets).await?.fields(map).err())
-}
-
 /// What one version of a schema adds to a table map.
 pub(crate) struct Plan {
     columns: Vec<Declared>,

@@ -14,6 +14,7 @@ pub use compare::compare;
 use ddlgate_client::Table;
 pub use difference::{Aspect, Difference};
 pub use live::{LiveServer, LiveTable};
+pub(crate) use rounds::SYSTEM_DATABASES;
 pub use rounds::run;
 
 use crate::{Database, GtidPosition};
@@ -25,13 +26,15 @@ pub struct Options {
     pub server: Database,
     /// Empty: all but the server's own.
     pub databases: Vec<String>,
+    /// If there are any, only these are compared. They are spelled as the catalog has them.
+    pub(crate) tables: Vec<Table>,
     /// The longest wait for the stable watermark, and for a table that DDLs keep busy.
     pub patience: Duration,
 }
 
 impl Options {
     pub fn new(feed: impl Into<String>, server: Database) -> Self {
-        Self { feed: feed.into(), server, databases: Vec::new(), patience: Duration::from_secs(30) }
+        Self { feed: feed.into(), server, databases: Vec::new(), tables: Vec::new(), patience: Duration::from_secs(30) }
     }
 }
 

@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// Servers upgrade these by themselves, outside the log.
-const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
+pub(crate) const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
 /// A database is read in parts, to save memory.
 const TABLES_PER_READING: usize = 5_000;
 /// Each query lists the database's whole directory, so the parts of a very large one are larger and not more.
@@ -54,7 +54,7 @@ pub async fn run(client: &Client, options: &Options) -> std::result::Result<Repo
         return Err(Error::Unsuitable(format!("{both}; check --feed, and give a server of that feed")));
     }
     let mut run = Run { client, options, server, feed, report: Report::default() };
-    let mut suspects = run.every_table().await?;
+    let mut suspects = if options.tables.is_empty() { run.every_table().await? } else { run.given_tables().await? };
     run.read_again(&mut suspects).await?;
     let (began, mut rounds) = (Instant::now(), 1);
     while !suspects.is_empty() && (rounds < SIGHTINGS || began.elapsed() < options.patience) {
@@ -80,6 +80,15 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
+    async fn given_tables(&mut self) -> Result<Suspects> {
+        self.report.grant_needed = (!self.server.dictionary.sees_all_of(None).await?).then_some(GRANT);
+        let mut suspects = Suspects::new();
+        for Table { database, name } in self.options.tables.iter().cloned() {
+            suspects.entry(database).or_default().insert(name, (Problem::Busy, 0));
+        }
+        Ok(suspects)
+    }
+
     /// The names that either side has.
     async fn every_table(&mut self) -> Result<Suspects> {
         let at = self.stable_position().await?;

@@ -71,6 +71,11 @@ impl<'a> Context<'a> {
         self.is_tidb() || self.variable("ddl_xid").is_some()
     }
 
+    /// The producer has imported every name that its source had, so a name that the catalog lacks was free.
+    pub fn has_every_name(&self) -> bool {
+        self.variable("catalog_is_complete").is_some()
+    }
+
     pub fn is_mariadb(&self) -> bool {
         self.dialect == Dialect::MariaDb
     }

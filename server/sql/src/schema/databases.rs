@@ -14,7 +14,12 @@ pub(super) fn run(statement: &Statement, context: &Context, catalog: &mut impl C
                 catalog.drop_database(name);
             }
             let is_known = catalog.database(name).is_some();
-            let is_new = || !is_known && (context.has_surely_created() || catalog.knows_database_as_free(name));
+            let is_new = || {
+                !is_known
+                    && (context.has_surely_created()
+                        || context.has_every_name()
+                        || catalog.knows_database_as_free(name))
+            };
             if imports || !*if_not_exists || is_new() {
                 catalog.set_database(name, collation(options, &charset::of_server(context), context));
             } else if !is_known {

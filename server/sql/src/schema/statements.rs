@@ -100,7 +100,10 @@ impl<C: Catalog> Runner<'_, C> {
                 return;
             }
             // MySQL logs the statement even if the table was there, and then its text need not fit that table.
-            if self.context.is_mysql() && !self.context.has_surely_created() && !self.catalog.knows_as_free(&name) {
+            let was_free = || {
+                self.context.has_surely_created() || self.context.has_every_name() || self.catalog.knows_as_free(&name)
+            };
+            if self.context.is_mysql() && !was_free() {
                 let why = "its CREATE has IF NOT EXISTS, and the table may be older than the feed".into();
                 return self.catalog.create(&name, Relation::Unknown { why }, None);
             }

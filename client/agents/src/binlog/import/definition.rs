@@ -19,7 +19,7 @@ use crate::{
 const DOUBT: &str = "a label of an ENUM or SET shows a \"?\", which may stand for a 4-byte character";
 
 #[derive(Debug, Clone)]
-pub(super) enum Found {
+pub(in crate::binlog) enum Found {
     /// The CREATE statement of a database, a table or a sequence.
     Definition(Arc<str>),
     View,
@@ -29,7 +29,7 @@ pub(super) enum Found {
 }
 
 /// None while a DDL holds the name.
-pub(super) async fn read(dictionary: &mut Dictionary, (database, name): &Name) -> Result<Option<Found>> {
+pub(in crate::binlog) async fn read(dictionary: &mut Dictionary, (database, name): &Name) -> Result<Option<Found>> {
     let table = Table::new(database, name);
     let shown = match name.is_empty() {
         true => dictionary.show_database(database).await?,

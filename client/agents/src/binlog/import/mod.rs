@@ -1,19 +1,23 @@
 //! Imports the schemas that a feed's log does not give, each at a position where it holds.
 
-mod definition;
+pub(super) mod definition;
 mod snapshot;
 mod touches;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use ddlgate_client::{Client, Reason, proto::TableState};
+use ddlgate_client::{Client, Reason, SourceDefinition, proto::TableState};
 use tokio::time::Instant;
 
 use self::{
     snapshot::{Definitions, Snapshot},
     touches::Name,
 };
-use super::{Options, bookmark::Bookmark, reporter::Reporter};
+use super::{
+    Options,
+    bookmark::Bookmark,
+    reporter::{Reporter, is_about_the_statement},
+};
 use crate::{
     Error, GtidPosition, POSITIONS_PER_TRANSACTION, create_text,
     dictionary::{Dictionary, GRANT},
@@ -86,7 +90,7 @@ impl<'a> Importer<'a> {
     }
 
     /// Imports at the source's present position what the catalog does not know. The reader stands at `read`.
-    pub async fn fill_gaps(&mut self, reporter: &mut Reporter, read: &Bookmark) -> Result<()> {
+    pub async fn import_the_rest(&mut self, reporter: &mut Reporter, read: &Bookmark) -> Result<()> {
         // Held just short of the reader, the watermark leaves room for an import where an idle source stands.
         reporter.advance_to_just_before(read).await?;
         let tables = self.client.tables(&self.options.feed, "", 0).await?.into_iter();
@@ -97,6 +101,7 @@ impl<'a> Importer<'a> {
         let Some((snapshot, at)) = self.snapshot(after.unwrap_or_else(|| read.at.clone()), known, true).await? else {
             return Ok(());
         };
+        self.fill_in(reporter, &snapshot).await?;
         let at = at.position();
         let mut definitions = snapshot.definitions_at(at);
         // The log says more of a table than the server shows.
@@ -112,6 +117,23 @@ impl<'a> Importer<'a> {
             return Ok(());
         }
         self.send(reporter, position, definitions).await
+    }
+
+    /// What holds at the watermark has held since its last DDL, and so serves the rows in between too.
+    async fn fill_in(&self, reporter: &mut Reporter, snapshot: &Snapshot) -> Result<()> {
+        let watermark = reporter.watermark();
+        let Definitions { server_version, statements, .. } = snapshot.definitions_at(watermark);
+        let definition = |((database, _), sql): &(Name, Arc<str>)| {
+            SourceDefinition::new(create_text::to_import(database, sql, &server_version))
+        };
+        for batch in statements.chunks(STATEMENTS_PER_BATCH) {
+            match reporter.refresh(watermark..=watermark, &Vec::from_iter(batch.iter().map(definition))).await {
+                // The import at the present position follows, and says what is wrong with a statement.
+                Err(Error::Coordinator(refusal)) if refusal.reason().is_some_and(|why| why != Reason::Fenced) => {}
+                sent => drop(sent?),
+            }
+        }
+        Ok(())
     }
 
     /// With the position that it settles at, or else `after`. None if there is nothing to be had.
@@ -213,10 +235,7 @@ impl<'a> Importer<'a> {
 }
 
 fn is_about_a_statement(error: &ddlgate_client::Error) -> bool {
-    matches!(
-        error.reason(),
-        Some(Reason::InvalidField | Reason::NotDdl | Reason::LimitExceeded | Reason::ConflictingDdl)
-    )
+    is_about_the_statement(error) || error.reason() == Some(Reason::ConflictingDdl)
 }
 
 fn show((database, table): &Name) -> String {
@@ -224,6 +243,6 @@ fn show((database, table): &Name) -> String {
 }
 
 /// A name, or a message that quotes one, must not fake a line of the log.
-fn printable(text: &str) -> String {
+pub(super) fn printable(text: &str) -> String {
     text.escape_debug().to_string().replace("\\\"", "\"").replace("\\'", "'")
 }

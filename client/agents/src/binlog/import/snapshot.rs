@@ -208,7 +208,14 @@ impl Snapshot {
     }
 
     async fn end_of_log(&mut self) -> Result<GtidPosition> {
-        self.dictionary.session.end_of_log().await
+        let mut end = self.dictionary.session.end_of_log().await?;
+        // A domain that the source has deleted still counts in the feed's positions.
+        for gtid in self.end.gtids() {
+            if !end.gtids().any(|last| last.domain == gtid.domain) {
+                end.raise_to(gtid).map_err(|invalid| Error::Unsuitable(invalid.to_string()))?;
+            }
+        }
+        Ok(end)
     }
 
     /// Takes in the DDLs up to the present end. The start of a two-phase ALTER changes nothing yet.
@@ -222,9 +229,9 @@ impl Snapshot {
             let entries = reader.read(&stream.next().await?);
             for entry in entries.map_err(|problem| Error::Unreadable { after: reader.at().to_string(), problem })? {
                 if let Entry::Logged { position, change, .. } = entry
-                    && let Change::Ddl { statement, .. } | Change::Commit { statement, .. } = change
+                    && let Change::Ddl { ddl, .. } | Change::Commit { ddl, .. } = change
                 {
-                    self.touches.note(position, &statement);
+                    self.touches.note(position, &ddl);
                 }
             }
             if reader.at().position() > self.end.position() {

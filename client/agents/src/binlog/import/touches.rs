@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ddlgate_client::Statement;
-use ddlgate_sql::{Claims, Dialect, Limits, Namespace, ObjectName, Session};
+use ddlgate_client::fold_case;
+use ddlgate_sql::{Claims, Dialect, Namespace, ObjectName, Session};
+
+use crate::binlog::ddl::{self, Ddl};
 
 /// A database and a table in it. The database itself has an empty table name, and so sorts before its tables.
-pub(super) type Name = (String, String);
+pub(in crate::binlog) type Name = (String, String);
 
-/// The coordinator enforces its own.
-const NO_LIMITS: Limits = Limits { nesting: usize::MAX, name_bytes: usize::MAX };
 /// The catalog gives these a version, but the definition stays as it is.
 const KEEP_THE_DEFINITION: [&str; 4] = ["TRUNCATE", "OPTIMIZE", "ANALYZE", "REPAIR"];
 
@@ -33,11 +33,11 @@ impl Touches {
     }
 
     pub fn name(&self, database: &str, table: &str) -> Name {
-        let fold = |name: &str| if self.ignores_name_case { name.to_lowercase() } else { name.to_owned() };
+        let fold = |name: &str| if self.ignores_name_case { fold_case(name) } else { name.to_owned() };
         (fold(database), fold(table))
     }
 
-    pub fn note(&mut self, position: u64, statement: &Statement) {
+    pub fn note(&mut self, position: u64, Ddl { statement, flaw }: &Ddl) {
         let sql = statement.sql.trim_start().to_ascii_uppercase();
         if KEEP_THE_DEFINITION.iter().any(|verb| sql.starts_with(verb)) {
             return;
@@ -47,8 +47,9 @@ impl Touches {
             return self.of_everything.push(position);
         };
         let may_rename = sql.contains("RENAME") || sql.contains("CHANGE");
-        let is_whole =
-            sql.starts_with("CREATE TABLE") && !["LIKE", "EXISTS", "SELECT"].iter().any(|word| sql.contains(word));
+        let is_whole = flaw.is_none()
+            && sql.starts_with("CREATE TABLE")
+            && !["LIKE", "EXISTS", "SELECT"].iter().any(|word| sql.contains(word));
         for name in self.tables_among(&claims.changes) {
             if may_rename {
                 self.renames.entry(name.clone()).or_default().push(position);
@@ -97,6 +98,6 @@ impl Touches {
     }
 
     fn claims_of(&self, sql: &str, database: &str, sql_mode: &str) -> Option<Claims> {
-        ddlgate_sql::claims(sql, &Session { dialect: self.dialect, database, sql_mode }, &NO_LIMITS).ok()
+        ddl::claims_of(sql, &Session { dialect: self.dialect, database, sql_mode })
     }
 }
