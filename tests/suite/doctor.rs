@@ -23,8 +23,11 @@ async fn names_what_is_amiss(flavor: Flavor, dialect: &str) {
     server.run(&format!("CREATE USER bare IDENTIFIED BY '{PASSWORD}'")).await;
     gate.run("feed create main --dialect tidb");
     let (amiss, text) = examine(&gate, &format!("--feed main --source {0} --replica {0}", server.url("bare")));
-    let expected = "FAILURE feed_settings, warning binlog_format, warning sync_binlog, warning log_retention, \
-        FAILURE log_privileges, warning schema_privileges, FAILURE feed_settings, FAILURE guard_privileges";
+    let purge = if flavor == Flavor::MariaDb11 { "warning slave_connections_needed_for_purge, " } else { "" };
+    let expected = format!(
+        "FAILURE feed_settings, warning binlog_format, warning sync_binlog, warning log_retention, {purge}\
+         FAILURE log_privileges, warning schema_privileges, FAILURE feed_settings, FAILURE guard_privileges"
+    );
     assert_eq!(amiss.join(", "), expected, "{text}");
     assert_contains(&text, &["REPLICATION SLAVE", "GRANT REFERENCES", "set it to ROW", "a feed of its own"]);
 

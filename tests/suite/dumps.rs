@@ -97,7 +97,8 @@ async fn a_dump_at_its_own_position_cures_the_later_history_and_a_stale_one_is_r
 async fn the_folder_of_a_real_mydumper_gives_the_servers_tables_at_its_position() {
     let (source, gate) = (MariaDb::new(&["--default-time-zone=+05:30"]).await, Gate::start().await);
     source.run(SCHEMA).await;
-    // Debian 12's mydumper takes a sequence for a table.
+    // Debian 12's mydumper takes a sequence for a table, and fails at a backtick in a name.
+    source.run("RENAME TABLE d.`名;``前` TO d.`名;前`").await;
     source.run("DROP SEQUENCE d.s; CREATE DATABASE `d.t`; CREATE TABLE `d.t`.`u.v` (a TEXT)").await;
     let end = source.end_of_log().await;
     for (feed, options) in [("plain", "--no-data"), ("packed", "--compress --triggers --routines")] {

@@ -28,7 +28,7 @@ pub(super) struct Comments {
 impl Comments {
     /// `text` is without the comment's marks.
     pub fn read(&mut self, text: &str, session: &Session) -> Option<Note> {
-        self.is_in_translated_header |= text == "phpMyAdmin SQL Dump";
+        self.is_in_translated_header |= text.starts_with("phpMyAdmin");
         if text.starts_with("MySQL dump ") || text.starts_with("MariaDB dump ") {
             Some(Note::Beginning)
         } else if text.starts_with("Connecting to ") && text.ends_with("...") {

@@ -31,6 +31,14 @@ pub(super) fn has_written(folder: &Folder) -> bool {
 pub(super) fn read(folder: &mut Folder) -> Result<(), Error> {
     if folder.has(METADATA) {
         let metadata = folder.text(METADATA)?;
+        if metadata.contains("Started dump at") && !metadata.contains("Finished dump at") {
+            return Err(Error::UnfinishedFolder("mydumper's metadata lacks its last line"));
+        }
+        let lines: Vec<&str> = metadata.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty()).collect();
+        if lines.is_empty() {
+            folder.dump.doubts.push("the file metadata is empty, so the dump's position is not known".into());
+        }
+        let metadata = lines.join("\n");
         note_position(&metadata, &mut folder.dump);
         note_missing_files(&metadata, folder);
     } else if folder.has(UNFINISHED_METADATA) {
@@ -90,8 +98,8 @@ fn take_stand_in_for_view(Definition { kind, name, statement }: &mut Definition)
 /// `[master]` or `[source]`, whose lines may be comments. A replica's other sections are of its own source's log.
 fn note_position(metadata: &str, dump: &mut Dump) {
     // A GTID set can go on in the next line.
-    let metadata = metadata.replace(",\r\n", ",").replace(",\n", ",");
-    let mut lines = metadata.lines().map(str::trim);
+    let metadata = metadata.replace(",\n", ",");
+    let mut lines = metadata.lines();
     lines.find(|line| ["SHOW MASTER STATUS:", "[master]", "[source]"].contains(line));
     let settings: HashMap<String, &str> = lines
         .take_while(|line| !line.starts_with('[') && !line.starts_with("SHOW "))
@@ -107,8 +115,7 @@ fn note_position(metadata: &str, dump: &mut Dump) {
 
 /// Later versions give each table a section. Options can leave out one table's definition, so this is only a warning.
 fn note_missing_files(metadata: &str, folder: &mut Folder) {
-    let tables =
-        metadata.lines().filter_map(|line| line.trim().strip_prefix("[`")?.strip_suffix("`]")?.split_once("`.`"));
+    let tables = metadata.lines().filter_map(|line| line.strip_prefix("[`")?.strip_suffix("`]")?.split_once("`.`"));
     for (database, name) in tables {
         let stem = format!("{database}.{name}");
         let has_file = [TABLE, VIEW, SEQUENCE].iter().any(|ending| folder.has(&format!("{stem}{ending}")));

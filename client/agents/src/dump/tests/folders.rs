@@ -35,7 +35,7 @@ fn mydumpers() -> Files {
         |sql: &str| format!("/*!40101 SET NAMES binary*/;\n/*!40103 SET TIME_ZONE='+00:00' */;\n{sql}").into_bytes();
     let stand_in = |name| file(&format!("CREATE TABLE IF NOT EXISTS `{name}`(\n`id` int\n) ENGINE=MEMORY;\n"));
     vec![
-        ("metadata", "# Started dump at: 2026-03-10 06:00:00\n".into()),
+        ("metadata", "# Started dump at: 2026-03-10 06:00:00\n# Finished dump at: 2026-03-10 06:00:01\n".into()),
         ("shop-schema-create.sql", file("CREATE DATABASE /*!32312 IF NOT EXISTS*/ `shop`;\n")),
         ("mydumper_0-schema-create.sql.zst", zstd::encode_all(&*file("CREATE DATABASE `a/b`;\n"), 1).unwrap()),
         ("mydumper_0.mydumper_1-schema.sql.zst", zstd::encode_all(&*file(&table("名.前")), 1).unwrap()),
@@ -61,6 +61,7 @@ fn mydumpers_folder_gives_the_real_names() {
     assert_refused(&without(&files, &["mydumper_0-schema-create.sql.zst"]), "lacks the file \"mydumper_0-schema");
     assert_refused(&with(&without(&files, &["metadata"]), "metadata.partial", ""), "still running or has failed");
     assert_refused(&with(&files, "shop.t-schema.sql", ""), "in the file \"shop.t-schema.sql\": it lacks");
+    assert_refused(&with(&files, "metadata", "Started dump at: 1\n"), "still running or has failed");
     let listing = folder(&with(&files, "metadata", "[`shop`.`t`]\nrows = 0\n[`shop`.`gone`]\n")).unwrap();
     assert!(listing.doubts.len() == 1 && listing.doubts[0].contains("shop.gone"));
 }
@@ -68,7 +69,7 @@ fn mydumpers_folder_gives_the_real_names() {
 #[test]
 fn each_form_of_mydumpers_metadata_gives_the_servers_own_position() {
     for metadata in [
-        "Started dump at: 1\nSHOW MASTER STATUS:\n\tLog: bin.000002\n\tPos: 7\n\tGTID:a:1-5,\nb:1\n\n\
+        "Started dump at: 1\nSHOW MASTER STATUS:\n\tLog: bin.000002\n\tPos: 7\n\tGTID:a:1-5, \nb:1\n\n\
          SHOW SLAVE STATUS:\n\tHost: h\n\tLog: other.000001\n\tPos: 4\n\tGTID:c:1\n\nFinished dump at: 2\n",
         "[master]\r\n# Channel_Name = ''\r\nFile = bin.000002\r\nPosition = 7\r\nExecuted_Gtid_Set = a:1-5,b:1\r\n",
         "[replication]\nSOURCE_LOG_POS = 4\n[source]\n# executed_gtid_set = \"a:1-5,b:1\"\n\
