@@ -53,14 +53,15 @@ pub(super) struct Framing {
     /// What MySQL has executed and no file holds. A file's own list lacks those that came with a backup.
     purged: GtidSet,
     has_seen_a_format: bool,
+    has_seen_a_group: bool,
     events: VecDeque<RawEvent>,
-    /// The index of the GTID event that is held back, with all that follows it.
+    /// The index of the event that is held back, with all that follows it.
     held_from: Option<usize>,
 }
 
 impl Framing {
     pub fn new(dialect: Dialect, offset: Option<FileOffset>, purged: GtidSet) -> Self {
-        Self { dialect, offset, purged, has_seen_a_format: false, events: VecDeque::new(), held_from: None }
+        Self { dialect, offset, purged, has_seen_a_format: false, has_seen_a_group: false, events: VecDeque::new(), held_from: None }
     }
 
     pub fn pop(&mut self) -> Option<RawEvent> {
@@ -73,7 +74,10 @@ impl Framing {
     /// What is wrong with an event comes out when it is decoded, after all that came before it.
     pub fn push(&mut self, event: Result<Unpacked, Unreadable>) {
         let opens = match &event {
-            Ok(_) if self.dialect == Dialect::MariaDb => Ok(None),
+            Ok(event) if self.dialect == Dialect::MariaDb => {
+                self.sift_incidents(event);
+                Ok(None)
+            }
             Ok(event) => self.take_in(event),
             Err(problem) => Err(problem.clone()),
         };
@@ -83,6 +87,18 @@ impl Framing {
         }
         let opens = opens.map(|opening| opening.map(Box::new));
         self.events.push_back(RawEvent { event, dialect: self.dialect, end: self.offset, opens });
+    }
+
+    /// MariaDB leaves out the transactions before the position that was asked for, and marks their end with a GTID list
+    /// that it makes up. An incident is part of no transaction, so it sends that all the same. One that comes before the
+    /// first transaction is therefore held back until the next event shows on which side of the position it lies.
+    fn sift_incidents(&mut self, event: &Unpacked) {
+        match event.header().event_type_raw() {
+            kind::INCIDENT if !self.has_seen_a_group => self.held_from = self.held_from.or(Some(self.events.len())),
+            kind::GTID_LIST if event.is_made_up() => self.events.truncate(self.held_from.take().unwrap_or(usize::MAX)),
+            kind::BINLOG_CHECKPOINT => {}
+            kind => (self.held_from, self.has_seen_a_group) = (None, self.has_seen_a_group || kind == kind::GTID),
+        }
     }
 
     fn take_in(&mut self, event: &Unpacked) -> Result<Option<Opening>, Unreadable> {
