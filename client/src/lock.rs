@@ -45,7 +45,7 @@ pub struct DdlLock {
 impl Client {
     /// Waits until no earlier request conflicts with this one. `None` if its request id has run already.
     ///
-    /// `on_wait` hears who is ahead whenever that changes. If the coordinator restarts, the request queues again.
+    /// `on_wait` hears who is ahead, and again as that changes. If the coordinator restarts, the request queues again.
     pub async fn lock_ddl(
         &self,
         feed: &str,

@@ -1,6 +1,7 @@
 //! A feed's DDL locks: who stands in the queue, telling them when it moves, and keeping a lock whose stream broke.
 
 use std::{
+    collections::BTreeMap,
     sync::{Arc, Mutex, MutexGuard, Weak},
     time::Duration,
 };
@@ -11,11 +12,18 @@ use tokio::{sync::watch, time::sleep};
 use crate::coordinator::{Coordinator, Refusal};
 
 const PAUSE_WHILE_OVERLOADED: Duration = Duration::from_millis(100);
+/// The least time between two reports to a caller that waits, for each request ahead of it. To tell everyone of every
+/// departure would take time in proportion to the square of the queue's length.
+const PAUSE_FOR_EACH_AHEAD: Duration = Duration::from_millis(100);
+/// The same for one with more ahead of it than a report names.
+const PAUSE_FAR_BEHIND: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Default)]
 pub struct Locks {
     /// The queue is its own signal: every departure marks it as changed.
     pub queue: watch::Sender<LockQueue>,
+    /// For each place, a channel that closes when it is given up.
+    departures: Arc<Mutex<BTreeMap<LockTicket, watch::Sender<()>>>>,
     /// The places that have had their turn.
     held: Arc<Mutex<Vec<Weak<Seat>>>>,
 }
@@ -60,6 +68,7 @@ impl Place {
         // An arrival concerns none of those who came before it.
         locks.queue.send_if_modified(|queue| {
             ticket = queue.enter(claim.clone());
+            locks.departures().extend(ticket.map(|ticket| (ticket, watch::Sender::new(()))));
             false
         });
         let ticket = ticket.ok_or(Refusal::Overloaded("the feed's queue of DDL locks is full"))?;
@@ -71,6 +80,7 @@ impl Place {
 impl Drop for Place {
     fn drop(&mut self) {
         self.locks.queue.send_modify(|queue| queue.leave(self.ticket));
+        self.locks.departures().remove(&self.ticket);
         // A coordinator that is stopping refuses this, and so the next one finds the lock held.
         if self.has_had_its_turn {
             let (coordinator, feed, release) = (self.coordinator.clone(), self.feed.clone(), self.claim.release());
@@ -132,6 +142,17 @@ impl Locks {
         }
     }
 
+    fn departures(&self) -> MutexGuard<'_, BTreeMap<LockTicket, watch::Sender<()>>> {
+        self.departures.lock().expect("a panic ends the process")
+    }
+
+    async fn until_departure_of(&self, ticket: LockTicket) {
+        let departure = self.departures().get(&ticket).map(watch::Sender::subscribe);
+        if let Some(mut departure) = departure {
+            let _ = departure.changed().await;
+        }
+    }
+
     /// Only a holder that resumes may take a place from a stream, which it knows to be broken.
     fn take_over(&self, claim: &LockClaim, resumes: bool) -> Option<Place> {
         let held: Vec<_> =
@@ -182,33 +203,43 @@ impl LockCall {
 
     async fn wait_in(&self, seat: &Arc<Seat>) -> Result<LockNews, Refusal> {
         let seen = |place: &Place| {
-            (
-                place.feed.clone(),
-                place.locks.queue.subscribe(),
-                place.ticket,
-                place.claim.clone(),
-                place.has_had_its_turn,
-            )
+            (place.feed.clone(), place.locks.clone(), place.ticket, place.claim.clone(), place.has_had_its_turn)
         };
-        let (feed, mut queue, ticket, claim, is_held) = seat.place().as_ref().map(seen).ok_or(Refusal::LockLost)?;
+        let (feed, locks, ticket, claim, is_held) = seat.place().as_ref().map(seen).ok_or(Refusal::LockLost)?;
         if !is_held {
-            loop {
-                let (ahead, truncated) = queue.borrow_and_update().ahead_of(ticket);
-                if ahead.is_empty() {
-                    break;
-                }
-                let news = LockNews::Queued { ahead, truncated };
-                if self.last_news.as_ref() != Some(&news) {
-                    return Ok(news);
-                }
-                tokio::select! {
-                    _ = queue.changed() => {}
-                    stopping = self.coordinator.until_stopping() => return Err(stopping),
-                }
+            if let Some(queued) = self.next_report(&locks, ticket).await? {
+                return Ok(queued);
             }
             seat.note_turn();
         }
         Ok(self.coordinator.execute(&feed, &claim).await?.map_or(LockNews::Done, LockNews::Granted))
+    }
+
+    /// `None` once it is the caller's turn, which no pause holds up.
+    async fn next_report(&self, locks: &Locks, ticket: LockTicket) -> Result<Option<LockNews>, Refusal> {
+        let pause = match &self.last_news {
+            Some(LockNews::Queued { truncated: true, .. }) => Some(PAUSE_FAR_BEHIND),
+            Some(LockNews::Queued { ahead, .. }) => Some(PAUSE_FOR_EACH_AHEAD * ahead.len() as u32),
+            _ => None,
+        };
+        let mut queue = locks.queue.subscribe();
+        // It may have moved since the last report.
+        queue.mark_changed();
+        loop {
+            let Some(last_ahead) = queue.borrow().last_ahead_of(ticket) else { return Ok(None) };
+            if let Some(pause) = pause {
+                tokio::select! {
+                    () = locks.until_departure_of(last_ahead) => {}
+                    _ = async { sleep(pause).await; queue.changed().await } => {}
+                    stopping = self.coordinator.until_stopping() => return Err(stopping),
+                }
+            }
+            let (ahead, truncated) = queue.borrow_and_update().ahead_of(ticket);
+            let news = (!ahead.is_empty()).then_some(LockNews::Queued { ahead, truncated });
+            if news.is_none() || news != self.last_news {
+                return Ok(news);
+            }
+        }
     }
 }
 

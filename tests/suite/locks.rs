@@ -147,3 +147,23 @@ async fn a_lock_lives_as_long_as_its_stream_and_the_queue_is_bounded() {
     held[0].lost().await;
     assert!(gate.server.exit_status().await.success());
 }
+
+#[tokio::test]
+async fn the_reports_to_a_queue_grow_no_faster_than_the_queue() {
+    const WAITERS: usize = 200;
+    let gate = Gate::start().await;
+    gate.client.create_feed(FEED, &FeedOptions::new(Dialect::Mariadb)).await.unwrap();
+    let first = lock(&gate, "TRUNCATE t", "").await.unwrap();
+    let take_turn = async |_| {
+        let (request, mut reports) = (LockRequest::new(Statement::new("TRUNCATE d.t")), 0);
+        gate.client.lock_ddl(FEED, &request, |_| reports += 1).await.unwrap();
+        reports
+    };
+    let release = async {
+        until_locks(&gate, 1 + WAITERS).await;
+        drop(first);
+    };
+    let (reports, ()) = tokio::join!(futures_util::future::join_all((0..WAITERS).map(take_turn)), release);
+    // A report of every departure would make 100 for each.
+    assert!((WAITERS..10 * WAITERS).contains(&reports.iter().sum()), "{reports:?}");
+}

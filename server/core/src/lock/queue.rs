@@ -16,7 +16,7 @@ pub struct LockTicket(u64);
 pub struct LockView {
     pub request_id: Name,
     pub holder: Name,
-    /// The beginning of the statement.
+    /// The beginning of the statement, without passwords.
     pub sql: Name,
     #[serde(skip)]
     pub held: bool,
@@ -68,13 +68,21 @@ impl LockQueue {
         (named, ahead.len() > limits::LOCKS_AHEAD)
     }
 
+    /// The newest request that this one waits for. Its turn cannot come before that has left.
+    pub fn last_ahead_of(&self, ticket: LockTicket) -> Option<LockTicket> {
+        let claim = &self.claims[&ticket];
+        let queues = claim.claims.conflicting_queues();
+        let by_claims = queues.iter().filter_map(|queue| self.by_queue.range(queue, ..ticket).next_back());
+        by_claims.chain(self.by_request.range(&claim.view.request_id, ..ticket).next_back()).max().copied()
+    }
+
     /// Oldest first.
     pub fn list(&self) -> Vec<LockView> {
         self.claims.keys().map(|ticket| self.view(*ticket)).collect()
     }
 
     fn view(&self, ticket: LockTicket) -> LockView {
-        LockView { held: self.conflicting(ticket, 1).is_empty(), ..self.claims[&ticket].view.clone() }
+        LockView { held: self.last_ahead_of(ticket).is_none(), ..self.claims[&ticket].view.clone() }
     }
 
     fn conflicting(&self, ticket: LockTicket, most_of_each_queue: usize) -> BTreeSet<LockTicket> {
