@@ -115,6 +115,10 @@ pub async fn serve(
 
     let peers = Arc::new(PeerApi(host.node()));
     let past_the_call_limit = move |request: http::Request<_>| {
+        // A probe that was shed would have a busy server killed.
+        if request.uri().path().starts_with("/grpc.health.v1.Health/") {
+            return Either::Left(health_service.clone().oneshot(request).map(|Ok(reply)| reply).boxed());
+        }
         if !request.uri().path().starts_with("/ddlgate.v1.PeerService/") {
             return Either::Right(request);
         }
@@ -145,10 +149,7 @@ pub async fn serve(
         .layer(GlobalConcurrencyLimitLayer::with_semaphore(host.setup.admission.calls.clone()))
         .layer(Divert::layer(to_the_leader));
 
-    let routes = routes
-        .add_service(health_service)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?);
+    let routes = routes.add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
     let transport = Transport {
         keepalive: Duration::from_secs(config.keepalive_seconds),
         // Above the call limit, so that a flood on one connection hears OVERLOADED instead of queuing in silence.

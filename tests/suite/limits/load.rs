@@ -161,3 +161,24 @@ async fn limits_refuse_a_request_that_would_swell_as_it_is_decoded() {
     assert_eq!(refused(limits::REQUEST_FIELDS).await, "LIMIT_EXCEEDED keys");
     assert_eq!(refused(limits::REQUEST_FIELDS + 1).await, "LIMIT_EXCEEDED the request");
 }
+
+#[tokio::test]
+async fn health_is_answered_while_other_calls_are_shed() {
+    let gate = Gate::start_with(&["--max-calls", "2"]).await;
+    let (raw, mut unfinished) = (Raw::to(&gate), JoinSet::new());
+    let impatient = gate.client.clone().with_patience(Duration::ZERO);
+    until("calls to be shed", async || {
+        // Its request never arrives.
+        let mut client = tonic::client::Grpc::new(raw.0.clone());
+        unfinished.spawn(async move {
+            client.ready().await.unwrap();
+            let request = tonic::Request::new(futures_util::stream::pending::<ListFeedsRequest>());
+            let codec = tonic_prost::ProstCodec::<_, ListFeedsResponse>::default();
+            client.client_streaming(request, "/ddlgate.v1.QueryService/ListFeeds".parse().unwrap(), codec).await
+        });
+        impatient.feeds().await.is_err_and(|error| error.to_string().contains("overloaded"))
+    })
+    .await;
+    let mut probe = program("ddlgate-server");
+    assert!(Process::spawn(probe.args(["--listen", &gate.address, "health"])).exit_status().await.success());
+}
