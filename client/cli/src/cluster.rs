@@ -1,5 +1,7 @@
 //! `ddlgate cluster`.
 
+use std::{convert::Infallible, time::Duration};
+
 use ddlgate_client::{
     Client,
     proto::{GetClusterResponse, Node},
@@ -8,8 +10,10 @@ use serde_json::json;
 
 use crate::{
     Result,
-    output::{Report, short_name, table},
+    output::{Report, printable, short_name, table},
 };
+
+const TELL_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -34,7 +38,10 @@ pub async fn run(client: &Client, verb: Verb) -> Result<Report> {
     let done = match verb {
         Verb::Status => None,
         Verb::Add { node: (id, address) } => {
-            client.add_node(id, &address).await?;
+            tokio::select! {
+                added = client.add_node(id, &address) => added?,
+                never = keep_telling_of(client, id) => match never {},
+            }
             Some((id, format!("Node {id} has caught up, and votes.")))
         }
         Verb::Remove { id } => {
@@ -46,6 +53,22 @@ pub async fn run(client: &Client, verb: Verb) -> Result<Report> {
         Some((id, line)) => Report { lines: vec![line], json: json!({ "node_id": id }) },
         None => report_on(&client.cluster().await?),
     })
+}
+
+/// Says on standard error how a node that is being added is doing.
+async fn keep_telling_of(client: &Client, id: u64) -> Infallible {
+    loop {
+        tokio::time::sleep(TELL_EVERY).await;
+        let Ok(cluster) = client.cluster().await else { continue };
+        let state = match cluster.nodes.iter().find(|node| node.id == id) {
+            _ if cluster.leader_id == 0 => "the cluster has no leader".into(),
+            None => "the leader has not taken it on yet".into(),
+            Some(node) if !node.reachable => format!("it is down: {}", node.problem),
+            Some(node) if node.last_index == 0 => "it has yet to get the cluster's state".into(),
+            Some(node) => format!("it is {} entries behind", node.lag.unwrap_or_default()),
+        };
+        eprintln!("{}", printable(&format!("waiting for node {id}: {state}")));
+    }
 }
 
 pub fn report_on(cluster: &GetClusterResponse) -> Report {

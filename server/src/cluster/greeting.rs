@@ -28,6 +28,8 @@ pub struct Greeting {
     pub last_entry: Option<LogId>,
     /// It knows of no leader that is alive, and of no election that is under way.
     pub would_vote: bool,
+    /// Why it is in no cluster yet.
+    pub waits_for: Option<String>,
 }
 
 pub type Greetings = BTreeMap<NodeId, Result<Greeting, String>>;
@@ -41,6 +43,7 @@ impl Node {
             node: self.settings.id,
             disk: self.disk_id.clone(),
             has_own_feeds: self.began_with_feeds && cluster.is_none(),
+            waits_for: self.waits_for.borrow().clone().filter(|_| cluster.is_none()),
             cluster,
             peers: self.settings.peers.keys().copied().collect(),
             members: self.machine.stored().members.clone(),

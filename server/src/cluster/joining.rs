@@ -40,6 +40,7 @@ impl Node {
                         tracing::warn!("not in a cluster yet: {}", why.escape_debug());
                         next_complaint = Instant::now() + COMPLAIN_EVERY;
                     }
+                    self.waits_for.send_replace(Some(why));
                     sleep(self.settings.heartbeat()).await;
                 }
             }

@@ -7,7 +7,7 @@ use openraft::{
     ChangeMembers, LogIdOptionExt,
     error::{ClientWriteError, RaftError},
 };
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{
     Node, NodeId,
@@ -15,6 +15,9 @@ use super::{
     types::{Member, Raft},
 };
 use crate::coordinator::Refusal;
+
+/// In election timeouts.
+const STUCK_AFTER: u32 = 8;
 
 impl Node {
     pub async fn add_member(&self, id: NodeId, address: String) -> Result<(), Refusal> {
@@ -52,18 +55,42 @@ impl Node {
             _ => self.change(raft, ChangeMembers::SetNodes([(id, member.clone())].into())).await?,
         }
         // A voter that is behind would hold up every write if another node failed.
+        self.until_caught_up(id, &member).await?;
+        self.change(raft, ChangeMembers::AddVoterIds([id].into())).await
+    }
+
+    /// It waits for as long as the node is at work, and gives up on one that has been failing for a while.
+    async fn until_caught_up(&self, id: NodeId, member: &Member) -> Result<(), Refusal> {
         let (own, end) = (self.greeting().cluster, self.log.last().index());
+        let (patience, mut failing_since) = (STUCK_AFTER * self.settings.election_timeout, None);
         loop {
-            match self.greet(id, &member.address).await {
-                Ok(now) if now.cluster == own && now.last_entry.index() >= end => break,
-                _ if self.members().membership().get_node(&id) != Some(&member) => {
-                    return unchanged("it was removed meanwhile".into());
+            let problem = match self.greet(id, &member.address).await {
+                Ok(now) if now.cluster == own && now.last_entry.index() >= end => return Ok(()),
+                _ if self.members().membership().get_node(&id) != Some(member) => {
+                    return Err(Refusal::ClusterUnchanged(format!(
+                        "node {id} was not added: it was removed meanwhile"
+                    )));
                 }
                 _ if self.coordinator().is_none() => return Err(Refusal::NoLeader),
-                _ => sleep(self.settings.heartbeat()).await,
+                Err(problem) => Some(format!("the leader cannot reach it at {}: {problem}", member.address)),
+                Ok(now) if now.disk != member.disk => Some("it was started again on another data directory".into()),
+                Ok(now) if now.cluster.is_none() => Some(format!(
+                    "it has not joined, which takes calls from it to its --peers; check those, --peer-token-file and \
+                     --peer-ca. It says: {}",
+                    now.waits_for.unwrap_or_default()
+                )),
+                Ok(now) if now.cluster != own => Some("it has joined another cluster".into()),
+                Ok(_) => self.send_failures().get(&id).map(|problem| format!("it does not get the log: {problem}")),
+            };
+            failing_since = problem.as_ref().and(failing_since.or_else(|| Some(Instant::now())));
+            if let Some(problem) = problem.filter(|_| failing_since.is_some_and(|since| since.elapsed() >= patience)) {
+                return Err(Refusal::ClusterUnchanged(format!(
+                    "node {id} does not catch up, since {problem}. It stays a learner, without a vote: mend that and \
+                     add it again, or run `ddlgate cluster remove {id}`"
+                )));
             }
+            sleep(self.settings.heartbeat()).await;
         }
-        self.change(raft, ChangeMembers::AddVoterIds([id].into())).await
     }
 
     pub async fn remove_member(&self, id: NodeId) -> Result<(), Refusal> {

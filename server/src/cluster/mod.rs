@@ -24,7 +24,7 @@ mod types;
 use std::{
     collections::BTreeMap,
     convert::Infallible,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, Mutex, MutexGuard, OnceLock},
     time::Duration,
 };
 
@@ -65,6 +65,8 @@ pub struct Node {
     disk_id: String,
     began_with_feeds: bool,
     joined: OnceLock<Joined>,
+    /// What kept it from joining when it last tried.
+    waits_for: watch::Sender<Option<String>>,
     /// It starts once the node has joined.
     raft: OnceLock<Raft>,
     log: Log,
@@ -75,6 +77,8 @@ pub struct Node {
     leadership: watch::Sender<Leadership>,
     /// From a leader, or in an election.
     last_word: Mutex<Option<Instant>>,
+    /// Why the last message to each node failed, if it did.
+    send_failures: Mutex<BTreeMap<NodeId, String>>,
     hang_ups: HangUps,
     setup: Setup,
 }
@@ -125,6 +129,7 @@ impl Node {
             disk_id: identity.disk,
             began_with_feeds: machine.has_feeds().await,
             joined: identity.cluster.map_or_else(OnceLock::new, OnceLock::from),
+            waits_for: watch::Sender::default(),
             raft: OnceLock::new(),
             log,
             machine,
@@ -132,6 +137,7 @@ impl Node {
             spool,
             leadership: watch::Sender::new(Leadership::new()),
             last_word: Mutex::default(),
+            send_failures: Mutex::default(),
             hang_ups: HangUps::default(),
             setup,
         }))
@@ -213,6 +219,10 @@ impl Node {
 
     fn addresses(&self) -> BTreeMap<NodeId, String> {
         self.members().nodes().map(|(id, member)| (*id, self.links.address_of(*id, &member.address).into())).collect()
+    }
+
+    fn send_failures(&self) -> MutexGuard<'_, BTreeMap<NodeId, String>> {
+        self.send_failures.lock().expect("a panic ends the process")
     }
 
     fn address_of(&self, id: NodeId) -> Option<String> {

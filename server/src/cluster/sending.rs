@@ -31,8 +31,10 @@ pub struct Network(pub Arc<Node>);
 
 pub struct Target {
     node: Arc<Node>,
+    id: NodeId,
     address: String,
     to: wire::Addressee,
+    has_begun_snapshot: bool,
     /// The lock only makes it `Sync`.
     unanswered: Mutex<Option<Append>>,
 }
@@ -52,7 +54,14 @@ impl RaftNetworkFactory<Types> for Network {
         let node = self.0.clone();
         let cluster_id = node.joined.get().map(|joined| joined.id.clone()).unwrap_or_default();
         let to = wire::Addressee { cluster_id, disk_id: member.disk.clone(), format: Format::CURRENT.0 };
-        Target { address: node.links.address_of(id, &member.address).into(), node, to, unanswered: Mutex::default() }
+        Target {
+            address: node.links.address_of(id, &member.address).into(),
+            node,
+            id,
+            to,
+            has_begun_snapshot: false,
+            unanswered: Mutex::default(),
+        }
     }
 }
 
@@ -62,20 +71,30 @@ impl Target {
     }
 
     fn read<Reply: DeserializeOwned>(&self, payload: Result<Vec<u8>, Status>) -> Result<Reply, Unreachable> {
-        let payload = payload.map_err(|status| unreachable(self.node.links.problem_of(&status)))?;
-        decode(&payload).ok_or_else(|| unreachable("its answer cannot be read"))
+        let payload = payload.map_err(|status| self.failure(self.node.links.problem_of(&status)))?;
+        self.node.send_failures().remove(&self.id);
+        decode(&payload).ok_or_else(|| self.failure("its answer cannot be read".into()))
     }
 
-    async fn send_snapshot(&self, vote: Vote, dump: Dump) -> Result<SnapshotResponse<NodeId>, Unreachable> {
+    fn failure(&self, problem: String) -> Unreachable {
+        self.node.send_failures().insert(self.id, problem.clone());
+        unreachable(problem)
+    }
+
+    async fn send_snapshot(&mut self, vote: Vote, dump: Dump) -> Result<SnapshotResponse<NodeId>, Unreachable> {
         // openraft tries a dead node again and again, and each dump reads the whole store.
         let greeting = self.node.links.greet(&self.address).await.map_err(unreachable)?;
         let is_addressee = greeting.disk == self.to.disk_id && greeting.cluster.as_ref() == Some(&self.to.cluster_id);
         let (true, Dump::Of(disk)) = (is_addressee, dump) else { return Err(unreachable("it has not joined")) };
 
+        // What failed before the node had joined must not count against a large snapshot, which takes long.
+        if !std::mem::replace(&mut self.has_begun_snapshot, true) {
+            self.node.send_failures().remove(&self.id);
+        }
         // It may be newer than openraft thinks, which only makes it send some entries that the node then has.
         let (applied, mut file) = Dump::to_file(&disk).await.map_err(|error| {
             tracing::warn!("cannot write a snapshot into the data directory: {error}");
-            unreachable(error)
+            self.failure(format!("the leader cannot write a snapshot into its own data directory: {error}"))
         })?;
         if applied.through.is_some_and(|through| through.leader_id > vote.leader_id) {
             return Err(unreachable("another node leads"));

@@ -129,3 +129,22 @@ async fn data_of_another_cluster_another_node_or_no_cluster_is_refused() {
     lone.restore(backup.path()).await;
     assert_holds_ddls(&lone.client, 2).await;
 }
+
+#[tokio::test]
+async fn an_add_that_is_stuck_says_why_and_can_be_run_again() {
+    let mut cluster = Cluster::start().await;
+    let address = format!("127.0.0.1:{}", free_port());
+    // The leader reaches the node, and the node reaches nobody.
+    let mistyped = vec!["--node-id=4".into(), format!("--peers=1=127.0.0.1:{},4={address}", free_port())];
+    let mut node = Gate::launch(&address, &[], mistyped).await;
+    let add = format!("cluster add 4={address}");
+    assert_contains(
+        &refusal_of(cluster.node(1), &add).await,
+        &["has not joined", "--peers", "node 1: Connection refused"],
+    );
+
+    cluster.addresses.insert(4, address);
+    node.flags = cluster.flags_of(4, &[]);
+    node.restart().await;
+    assert_contains(&cluster.node(1).run(&add), &["Node 4 has caught up"]);
+}
