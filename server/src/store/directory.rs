@@ -2,19 +2,25 @@
 
 use std::{
     ffi::OsString,
-    fs::{self, File, TryLockError},
+    fs::{self, File, Permissions, TryLockError},
     io,
-    os::unix::fs::MetadataExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
-use rustix::fs::{Advice, fadvise};
+use rustix::{
+    fs::{Advice, Mode, fadvise},
+    process::umask,
+};
 
 use super::{Error, database, journal, marker};
 
 /// One of these is there until a new directory is whole. Nothing in it has been acknowledged until then.
 const CREATING: &str = "ddlgate.creating";
 const RESTORING: &str = "ddlgate.restoring";
+/// Bits of a mode.
+const OF_OTHERS: u32 = 0o077;
+const STICKY: u32 = 0o1000;
 
 pub struct Directory {
     path: PathBuf,
@@ -31,6 +37,7 @@ impl Directory {
         if directory.has(RESTORING)? {
             return Err(Error::Unfilled);
         }
+        directory.make_private()?;
         if directory.has(CREATING)? || directory.own_files()?.is_empty() {
             return Ok(directory.begin(CREATING)?);
         }
@@ -53,10 +60,11 @@ impl Directory {
             "lost+found" | CREATING | RESTORING => true,
             _ => was_begun && is_own(name),
         };
-        match directory.names()?.into_iter().find(|name| !name.to_str().is_some_and(may_be_there)) {
-            Some(name) => Err(Error::NotEmpty(name)),
-            None => Ok(directory.begin(RESTORING)?),
+        if let Some(name) = directory.names()?.into_iter().find(|name| !name.to_str().is_some_and(may_be_there)) {
+            return Err(Error::NotEmpty(name));
         }
+        directory.make_private()?;
+        Ok(directory.begin(RESTORING)?)
     }
 
     pub fn declare_whole(&self) -> io::Result<()> {
@@ -106,6 +114,21 @@ impl Directory {
         Ok(Self { path: path.into(), handle, is_new: false })
     }
 
+    /// The files hold every statement, with the passwords in it.
+    fn make_private(&self) -> io::Result<()> {
+        // sled has no option for the mode of the files that it creates.
+        umask(Mode::RWXG | Mode::RWXO);
+        // One that is sticky, as /tmp is, is meant to be shared. A volume may belong to another user.
+        let is_shared = self.handle.metadata()?.mode() & STICKY != 0;
+        if !is_shared && shut_out_others(&self.path).is_ok() {
+            // Nobody else can reach these now, so one that belongs to another user may stay as it is.
+            self.own_files()?.iter().for_each(|path| drop(shut_out_others(path)));
+            return Ok(());
+        }
+        tracing::info!("the data directory is shared or belongs to another user, so only its files are made private");
+        self.own_files()?.iter().try_for_each(|path| shut_out_others(path))
+    }
+
     /// Clears what an earlier attempt left.
     fn begin(self, sign: &str) -> io::Result<Self> {
         for leftover in self.own_files()? {
@@ -136,6 +159,11 @@ impl Directory {
     fn names(&self) -> io::Result<Vec<OsString>> {
         fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name())).collect()
     }
+}
+
+fn shut_out_others(path: &Path) -> io::Result<()> {
+    let mode = fs::metadata(path)?.mode();
+    if mode & OF_OTHERS == 0 { Ok(()) } else { fs::set_permissions(path, Permissions::from_mode(mode & !OF_OTHERS)) }
 }
 
 fn is_own(name: &str) -> bool {
