@@ -87,6 +87,19 @@ macro_rules! call {
 }
 pub(crate) use call;
 
+/// The same for a call that must run at most once. All attempts have one id, by which the coordinator knows a repeat.
+macro_rules! call_once {
+    ($connection:expr, $service:ident.$method:ident, $request:expr) => {{
+        let id = fastrand::u64(..);
+        $connection.call($request, std::time::Duration::ZERO, move |to, request| async move {
+            let mut request = tonic::Request::new(request);
+            request.metadata_mut().insert(ddlgate_proto::CALL_ID_HEADER, id.into());
+            to.$service().$method(request).await
+        })
+    }};
+}
+pub(crate) use call_once;
+
 impl Connection {
     pub fn new(endpoints: impl Iterator<Item = String>, credentials: &Credentials) -> Result<Self> {
         let bearer = Bearer::new(credentials.token.as_ref())?;

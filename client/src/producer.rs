@@ -3,7 +3,11 @@ use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
 use ddlgate_proto::v1 as proto;
 use tokio::time::Instant;
 
-use crate::{Client, Error, Gap, Reason, Result, RewindPoint, Statement, Table, connection::call, schemas::in_calls};
+use crate::{
+    Client, Error, Gap, Reason, Result, RewindPoint, Statement, Table,
+    connection::{call, call_once},
+    schemas::in_calls,
+};
 
 /// Well within the minute after which the coordinator counts an agent as silent.
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -206,7 +210,7 @@ impl Producer {
             self,
             ReportLostTailRequest { position, resume_token, source_position, may_rewind, spared_replicas }
         );
-        Ok(call!(self.client.connection, producer.report_lost_tail, request).await?.result.unwrap_or_default())
+        Ok(call_once!(self.client.connection, producer.report_lost_tail, request).await?.result.unwrap_or_default())
     }
 
     /// Promises that everything at or below `watermark` is reported. Returns the feed's stable watermark.

@@ -2,7 +2,12 @@
 
 use ddlgate_proto::v1::{self as proto, DdlKey, RepairResult};
 
-use crate::{Client, Key, Result, Statement, Table, client::all_pages, connection::call, schemas::in_calls};
+use crate::{
+    Client, Key, Result, Statement, Table,
+    client::all_pages,
+    connection::{call, call_once},
+    schemas::in_calls,
+};
 
 /// Repairs one feed. What changes something goes into its audit log.
 #[derive(Debug, Clone)]
@@ -48,7 +53,7 @@ impl RewindPoint {
 macro_rules! repair {
     ($repair:ident.$method:ident, $request:ident { $($field:ident $(: $value:expr)?),* }) => {{
         let Repair { client, feed, reason, dry_run } = $repair.clone();
-        call!(client.connection, repair.$method, proto::$request { feed, reason, dry_run, $($field $(: $value)?),* }).await?
+        call_once!(client.connection, repair.$method, proto::$request { feed, reason, dry_run, $($field $(: $value)?),* }).await?
     }};
 }
 
@@ -161,7 +166,7 @@ impl Repair {
             .unwrap_or_default())
     }
 
-    /// A repeat is [`crate::Reason::TierNotFound`].
+    /// With its progress.
     pub async fn delete_tier(&self, tier: &str) -> Result<RepairResult> {
         Ok(repair!(self.delete_tier, DeleteTierRequest { tier: tier.into() }).result.unwrap_or_default())
     }

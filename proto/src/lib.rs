@@ -4,6 +4,10 @@
 
 mod reason;
 
+/// The metadata with which a repair or `ReportLostTail` runs at most once. Its value is the same for every repeat of a
+/// call, and for no other call.
+pub const CALL_ID_HEADER: &str = "ddlgate-call-id";
+
 pub use reason::{ERROR_DOMAIN, Reason};
 
 /// The package `ddlgate.v1`. Messages gain fields over time, so build them with `..Default::default()`.

@@ -17,7 +17,7 @@ use std::{
 
 use ddlgate_core::{
     Agent, AuditEntry, ChangeSet, CheckKeys, Checked, Command, CreateFeed, Error, Feed, FeedSettings, Fullness, Name,
-    Outcome, Page, Paging, validate,
+    Once, Outcome, Page, Paging, validate,
 };
 use tokio::{
     sync::{MutexGuard, watch},
@@ -216,6 +216,20 @@ impl Coordinator {
         let slot = self.slot(feed)?;
         let _place = slot.admit()?;
         self.on_feed(&slot, slot.lock_for(command).await, |live| self.run(&slot, live, command)).await
+    }
+
+    pub async fn execute_once<C: Command>(&self, feed: &str, once: &Once<C>) -> Result<C::Reply, Refusal> {
+        match self.execute(feed, once).await {
+            Err(Refusal::Rule(gone @ Error::FeedNotFound(_))) => {
+                let slot = self.slot(feed)?;
+                let if_repeat = |live: &mut LiveFeed| match live.feed.is_repeat(once) {
+                    true => self.run(&slot, live, once),
+                    false => Err(gone.into()),
+                };
+                self.settle(slot.live.lock().await, if_repeat).await
+            }
+            answer => answer,
+        }
     }
 
     /// Runs the check again after each change that may end its wait, since hearing SAFE takes ownership.

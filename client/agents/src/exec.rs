@@ -97,7 +97,8 @@ pub async fn run(
             lock.finish(false).await?;
             Err(Error::NotRun(format!(
                 "the server refused the statement with error {}: {}",
-                refusal.code, refusal.message
+                refusal.code,
+                crate::mask_passwords(&refusal.message)
             )))
         }
         Err(error) => Err(in_doubt(format!("the connection to {} broke ({error})", options.server))),

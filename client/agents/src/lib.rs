@@ -29,6 +29,7 @@ pub mod verify;
 mod wire;
 
 pub use database::Database;
+pub use ddlgate_sql::mask_passwords;
 pub use error::Error;
 pub use failover::spared_replicas;
 pub use gtid::{GtidPosition, InvalidGtid, POSITIONS_PER_TRANSACTION};

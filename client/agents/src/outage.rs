@@ -68,7 +68,7 @@ fn from_server(refusal: ServerError) -> Error {
         }
         _ => "see the server's error log",
     };
-    Error::Database { code: refusal.code, message: refusal.message, advice }
+    Error::Database { code: refusal.code, message: crate::mask_passwords(&refusal.message).into(), advice }
 }
 
 /// TLS ends an agent only where the two sides have understood each other and disagree. A hang-up or noise in the

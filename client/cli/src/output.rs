@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
+use ddlgate_agents::mask_passwords;
 use ddlgate_client::proto;
 use serde_json::Value;
 
@@ -57,8 +58,10 @@ pub fn preview(sql: &str) -> String {
     if letters.next().is_some() { beginning + "…" } else { beginning }
 }
 
+/// For people to read: its passwords are masked.
 pub fn statement_of(statement: &Option<proto::Statement>) -> proto::Statement {
-    statement.clone().unwrap_or_default()
+    let statement = statement.clone().unwrap_or_default();
+    proto::Statement { sql: mask_passwords(&statement.sql).into(), ..statement }
 }
 
 /// An enum value's name on the wire, without its type's: `ALTER_STATE_ROLLED_BACK` is `ROLLED_BACK`.

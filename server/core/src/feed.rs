@@ -73,7 +73,7 @@ pub struct Outcome<Reply> {
 }
 
 pub(crate) mod sealed {
-    use crate::{Error, Fullness, state::State};
+    use crate::{AuditEntry, Error, Fullness, state::State};
 
     pub trait Run<Reply> {
         /// May fail half-way: the journal undoes whatever it wrote.
@@ -86,6 +86,11 @@ pub(crate) mod sealed {
         /// Whether it is sure to take no more than a few milliseconds.
         fn is_brief(&self, _state: &State) -> bool {
             false
+        }
+
+        /// For a command that has run already, and made this entry. `None`: running it again does no harm.
+        fn reply_to_repeat(&self, _state: &State, _entry: &AuditEntry) -> Option<Reply> {
+            None
         }
 
         /// From when on it may bring no new work. `None`: the quota never stops it.

@@ -34,7 +34,10 @@ pub use compaction::{CompactionStep, Pin};
 pub use consumer::{
     CheckKeys, Checked, ConsumerId, JoinConsumer, JoinedConsumer, MarkApplied, Obstacle, ReportSource, Servers,
 };
-pub use ddlgate_sql::schema::{self, TableName};
+pub use ddlgate_sql::{
+    mask_passwords,
+    schema::{self, TableName},
+};
 pub use decision::{Blocker, Decision, Verdict};
 pub use error::Error;
 pub use feed::{Agent, Command, Feed, FeedCopy, FeedRecords, Outcome};
@@ -53,7 +56,7 @@ pub use query::{
 };
 pub use quota::Fullness;
 pub use repair::{
-    Action, AuditEntry, Fix, Leaving, Repair, Repaired, ReportLostTail, ResetTier, Restore, Rewind, RewindPoint,
+    Action, AuditEntry, Fix, Leaving, Once, Repair, Repaired, ReportLostTail, ResetTier, Restore, Rewind, RewindPoint,
     Rewound,
 };
 pub use state::{DamagedRecord, Hold, Reach, TierTable};

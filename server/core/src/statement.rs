@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use ddlgate_sql as sql;
 use serde::{Deserialize, Serialize};
@@ -59,9 +59,15 @@ impl Statement {
         self.sql == other.sql && self.database == other.database
     }
 
-    /// Its beginning, on one line.
+    /// Its SQL for people to read, without passwords.
+    pub fn masked_sql(&self) -> Cow<'_, str> {
+        sql::mask_passwords(&self.sql)
+    }
+
+    /// The beginning of that, on one line.
     pub(crate) fn preview(&self) -> String {
-        let mut letters = self.sql.split_whitespace().flat_map(|word| std::iter::once(' ').chain(word.chars())).skip(1);
+        let sql = self.masked_sql();
+        let mut letters = sql.split_whitespace().flat_map(|word| std::iter::once(' ').chain(word.chars())).skip(1);
         let beginning: String = letters.by_ref().take(limits::PREVIEW_SQL_CHARS).collect();
         if letters.next().is_some() { beginning + "…" } else { beginning }
     }

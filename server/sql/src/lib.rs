@@ -24,12 +24,14 @@ mod readings;
 mod resolve;
 pub mod schema;
 pub mod script;
+mod secrets;
 mod session;
 mod tokens;
 
 pub use claims::{Claims, Namespace, ObjectName};
 pub use error::Error;
 pub use parser::table_use::{QualifiedName, TableUse, table_use};
+pub use secrets::mask_passwords;
 pub use session::{Dialect, Limits, Session};
 pub use tokens::{Token, tokens};
 

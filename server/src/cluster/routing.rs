@@ -3,7 +3,7 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use bytes::{BufMut, Bytes};
-use ddlgate_proto::v1::CheckKeysRequest;
+use ddlgate_proto::{CALL_ID_HEADER, v1::CheckKeysRequest};
 use futures_util::FutureExt;
 use http::{HeaderValue, Request, Response, request::Parts};
 use http_body::Body as _;
@@ -39,10 +39,17 @@ pub fn is_for_the_leader(path: &str) -> bool {
     path.strip_prefix("/ddlgate.v1.").is_some_and(|method| !is_own(method))
 }
 
+fn is_audited(path: &str) -> bool {
+    path.starts_with("/ddlgate.v1.RepairService/") || path == "/ddlgate.v1.ProducerService/ReportLostTail"
+}
+
 impl Node {
-    /// Every call of the API may be repeated, so one whose leader was lost is made again.
+    /// A call whose leader was lost is made again. Those that could not simply be repeated get an id for that.
     pub async fn route(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
-        let (head, mut body) = request.into_parts();
+        let (mut head, mut body) = request.into_parts();
+        if is_audited(head.uri.path()) && head.headers.get(CALL_ID_HEADER).is_none_or(HeaderValue::is_empty) {
+            head.headers.insert(CALL_ID_HEADER, random_number().into());
+        }
         // The access layer hands on whole messages, and these methods take one.
         let first = match body.frame().await.transpose() {
             Ok(frame) => frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default(),

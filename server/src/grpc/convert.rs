@@ -6,9 +6,22 @@ use ddlgate_core::{
     AlterState, AlterView, DdlId, Error, FileKey, Gap, GapKind, Key, Name, Page, Position, RewindPoint, Rewound,
     RowsKey, Statement, TableName, Timestamp, validate,
 };
-use ddlgate_proto::v1::{self as wire, key::Kind};
+use ddlgate_proto::{
+    CALL_ID_HEADER,
+    v1::{self as wire, key::Kind},
+};
+use ring::digest::{SHA256, digest};
 
 pub use crate::clock::{new_incarnation, now};
+
+/// Empty if the caller gave none. It covers the message too, so that an id which is used again hides no other repair.
+pub fn call_id_of<M: prost::Message>(request: &tonic::Request<M>) -> Name {
+    let Some(id) = request.metadata().get(CALL_ID_HEADER).filter(|id| !id.is_empty()) else { return Name::default() };
+    // Unlike its path, the last part of the type's name is the method's, and so the same in every release.
+    let method = std::any::type_name::<M>().rsplit("::").next().unwrap_or_default();
+    let call = [method.as_bytes(), b"\0", id.as_bytes(), b"\0", &request.get_ref().encode_to_vec()].concat();
+    hex::encode(&digest(&SHA256, &call).as_ref()[..16]).into()
+}
 
 pub fn rewind_point_in(
     position: u64,

@@ -1,5 +1,5 @@
 use ddlgate_core::{
-    AdvanceWatermark, CommitAlter, DdlId, Epoch, ImportSchema, JoinProducer, Position, ProducerId, RefreshSchema,
+    AdvanceWatermark, CommitAlter, DdlId, Epoch, ImportSchema, JoinProducer, Once, Position, ProducerId, RefreshSchema,
     RegisterDdl, RegisterGap, ReportCrash, ReportLostTail, ReportUnknownTables, RollbackAlter, SourceDefinition,
     StartAlter,
 };
@@ -9,7 +9,8 @@ use tonic::Request;
 use super::{
     Api, Reply,
     convert::{
-        alters_out, gap_in, now, rewind_point_in, rewound_out, statement_in, statements_in, table_in, table_out,
+        alters_out, call_id_of, gap_in, now, rewind_point_in, rewound_out, statement_in, statements_in, table_in,
+        table_out,
     },
     errors::refuse,
 };
@@ -161,7 +162,7 @@ impl ProducerService for Api {
         &self,
         request: Request<wire::ReportLostTailRequest>,
     ) -> Reply<wire::ReportLostTailResponse> {
-        let request = request.into_inner();
+        let (id, request) = (call_id_of(&request), request.into_inner());
         let command = ReportLostTail {
             producer: producer_id(request.producer, request.epoch),
             to: rewind_point_in(
@@ -172,7 +173,7 @@ impl ProducerService for Api {
             ),
             may_rewind: request.may_rewind,
         };
-        let result = self.0.execute(&request.feed, &command).await?;
+        let result = self.0.execute_once(&request.feed, &Once { id, command }).await?;
         tracing::warn!(feed = ?request.feed, position = request.position, rewound = result.is_done, "lost tail reported");
         Ok(wire::ReportLostTailResponse { result: rewound_out(result) }.into())
     }

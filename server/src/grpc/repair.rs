@@ -1,18 +1,20 @@
 use ddlgate_core::{
-    Action, Error, Fix, Leaving, Name, Position, Repair, ResetTier, Rewind, Rewound, SetSchema, validate,
+    Action, Error, Fix, Leaving, Name, Once, Position, Repair, ResetTier, Rewind, Rewound, SetSchema, mask_passwords,
+    validate,
 };
 use ddlgate_proto::v1::{self as wire, repair_service_server::RepairService};
 use tonic::{Request, Status};
 
 use super::{
     Api, Reply,
-    convert::{ddl_id_in, key_in, now, rewind_point_in, rewound_out, statements_in, table_in},
+    convert::{call_id_of, ddl_id_in, key_in, now, rewind_point_in, rewound_out, statements_in, table_in},
     errors::refuse,
 };
 use crate::access::Principal;
 
 /// What every repair's request has.
 struct Call {
+    id: Name,
     feed: String,
     operator: Name,
     reason: String,
@@ -22,21 +24,21 @@ struct Call {
 /// Gives the [`Call`] and the rest of the message. It is a macro because the messages share no type.
 macro_rules! open {
     ($request:ident) => {{
-        let operator = Principal::of(&$request).to_string().into();
+        let (id, operator) = (call_id_of(&$request), Principal::of(&$request).to_string().into());
         let mut message = $request.into_inner();
         let (feed, reason) = (std::mem::take(&mut message.feed), std::mem::take(&mut message.reason));
-        (Call { feed, operator, reason, dry_run: message.dry_run }, message)
+        (Call { id, feed, operator, reason, dry_run: message.dry_run }, message)
     }};
 }
 
 impl Api {
     async fn repair<A: Action>(&self, call: Call, action: A) -> Result<(Option<wire::RepairResult>, A::Reply), Status> {
-        let Call { feed, operator, reason, dry_run } = call;
-        let repair = Repair { action, operator, reason, dry_run, now: now() };
-        let repaired = self.0.execute(&feed, &repair).await?;
+        let Call { id, feed, operator, reason, dry_run } = call;
+        let once = Once { id, command: Repair { action, operator, reason, dry_run, now: now() } };
+        let (repaired, repair) = (self.0.execute_once(&feed, &once).await?, &once.command);
         // The summary stays out of the log, since SQL can hold a secret.
         if repaired.changed && !dry_run {
-            tracing::warn!(?feed, action = repair.action.name(), operator = ?repair.operator, reason = ?repair.reason, "repaired");
+            tracing::warn!(?feed, action = repair.action.name(), operator = ?repair.operator, reason = ?mask_passwords(&repair.reason), "repaired");
         }
         Ok((Some(wire::RepairResult { changed: repaired.changed, summary: repaired.summary }), repaired.reply))
     }

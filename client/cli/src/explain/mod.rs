@@ -3,6 +3,7 @@
 mod causes;
 mod trace;
 
+use ddlgate_agents::mask_passwords;
 use ddlgate_client::{Client, ConsumerName, Key, Verdict};
 use serde_json::{Value, json};
 
@@ -98,7 +99,7 @@ fn step_lines(steps: &[Step], name_consumers: bool) -> Vec<String> {
             line += &format!(
                 " ({}{})",
                 own_form.map_or(String::new(), |text| format!("{text}: ")),
-                preview(&statement.sql)
+                preview(&mask_passwords(&statement.sql))
             );
         }
         if name_consumers {
@@ -126,7 +127,7 @@ fn step_json(Step { depth, consumer, decision }: &Step) -> Value {
         "depth": depth,
         "consumer": consumer,
         "key": keys::show(&decision.key),
-        "sql": decision.statement.as_ref().map(|statement| &statement.sql),
+        "sql": decision.statement.as_ref().map(|statement| mask_passwords(&statement.sql)),
         "verdict": short_name(decision.verdict.as_str_name()),
         "blockers": Value::from_iter(blockers),
     })

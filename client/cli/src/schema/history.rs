@@ -46,7 +46,7 @@ pub async fn run(client: &Client, args: Args) -> Result<Report> {
     let lines = output::table(["VERSION", "TABLE", "UID", "STATEMENT", "COLUMNS"], rows).split_off(1);
     let versions = versions.iter().map(|version| {
         let mut entry = version_json(version);
-        entry["sql"] = json!(version.statement.as_ref().map(|statement| &statement.sql));
+        entry["sql"] = json!(version.statement.is_some().then(|| statement_of(&version.statement).sql));
         entry["source_position"] = statement_of(&version.statement).source_position.into();
         entry["imported"] = version.imported.into();
         entry

@@ -108,7 +108,10 @@ fn read(args: &Args, status: &GetStatusResponse) -> std::result::Result<Dump, du
 
 fn as_script(statement: &Statement) -> Vec<String> {
     let heading = (!statement.database.is_empty()).then(|| format!("-- in {}", statement.database));
-    heading.into_iter().chain(format!("{};", statement.sql).lines().map(String::from)).collect()
+    heading
+        .into_iter()
+        .chain(format!("{};", ddlgate_agents::mask_passwords(&statement.sql)).lines().map(String::from))
+        .collect()
 }
 
 fn choose_position(args: &Args, dump: &Dump, status: &GetStatusResponse) -> Result<(u64, &'static str)> {

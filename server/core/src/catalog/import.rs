@@ -70,6 +70,15 @@ impl Command for SetSchema {
 }
 
 impl Run<Position> for SetSchema {
+    fn reply_to_repeat(&self, _: &State, _: &crate::AuditEntry) -> Option<Position> {
+        Some(self.position)
+    }
+
+    /// The repair of a single table goes on, since a tier may need it in order to drain.
+    fn stops_at(&self) -> Option<Fullness> {
+        (self.statements.len() > 1).then_some(Fullness::Overfull)
+    }
+
     fn run(&self, state: &mut State) -> Result<Position, Error> {
         let described = describe_all(&self.statements, state.header())?;
         let stable = state.stable_watermark();

@@ -74,7 +74,7 @@ impl Feed {
         let claims = self.state.with_unnamed_reads(&claims, DdlId::last_at(Position(u64::MAX)));
 
         let checksum = crc32fast::hash([&statement.database, "\0", &statement.sql].concat().as_bytes());
-        let sql = statement.sql.chars().take(limits::PREVIEW_SQL_CHARS).collect();
+        let sql = statement.masked_sql().chars().take(limits::PREVIEW_SQL_CHARS).collect();
         let claim =
             LockClaim { id, claims, view: LockView { request_id, holder, sql, held: false }, checksum, attempt };
         Ok((claim.progress(&self.state)? != Some(Progress::Ran)).then_some(claim))

@@ -2,9 +2,13 @@
 
 use std::ops::Bound::Unbounded;
 
+use ddlgate_sql::mask_passwords;
 use serde::{Deserialize, Serialize};
 
-use crate::{Command, Error, Feed, Name, Page, Paging, Timestamp, feed::sealed::Run, limits, state::State, validate};
+use super::CallId;
+use crate::{
+    Command, Error, Feed, Fullness, Name, Page, Paging, Timestamp, feed::sealed::Run, limits, state::State, validate,
+};
 
 /// Stored under its number. Part of the disk format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,6 +74,15 @@ impl<A: Action> Run<Repaired<A::Reply>> for Repair<A> {
     fn is_dry_run(&self) -> bool {
         self.dry_run
     }
+
+    fn reply_to_repeat(&self, state: &State, entry: &AuditEntry) -> Option<Repaired<A::Reply>> {
+        let reply = self.action.reply_to_repeat(state, entry)?;
+        Some(Repaired { changed: true, summary: entry.summary.clone(), reply })
+    }
+
+    fn stops_at(&self) -> Option<Fullness> {
+        self.action.stops_at()
+    }
 }
 
 impl State {
@@ -81,6 +94,7 @@ impl State {
         self.put(number, entry);
         if let Some(oldest) = number.checked_sub(limits::AUDIT_ENTRIES as u64) {
             self.delete::<AuditEntry>(oldest);
+            self.delete::<CallId>(oldest);
         }
     }
 }
@@ -92,7 +106,10 @@ impl Feed {
         let numbers = log.range((Unbounded, paging.start::<u64>(Unbounded)?)).rev().map(|(number, _)| *number);
         Ok(paging.fill(numbers, |number| {
             let entry = &log[number];
-            ((*number, entry.clone()), entry.operator.len() + entry.summary.len() + entry.reason.len())
+            // A stored summary may be older than the masking of statements, and a reason may quote one.
+            let [summary, reason] = [&entry.summary, &entry.reason].map(|text| mask_passwords(text).into_owned());
+            let bytes = entry.operator.len() + summary.len() + reason.len();
+            ((*number, AuditEntry { summary, reason, ..entry.clone() }), bytes)
         }))
     }
 }

@@ -1,6 +1,6 @@
 //! The repairs whose only reply is what they did.
 
-use super::{Action, Leaving};
+use super::{Action, AuditEntry, Leaving};
 use crate::{Command, DdlId, Error, Key, Name, Position, TableName, feed::sealed::Run, state::State};
 
 #[derive(Debug, Clone)]
@@ -70,6 +70,10 @@ impl Command for Fix {
 }
 
 impl Run<String> for Fix {
+    fn reply_to_repeat(&self, _: &State, entry: &AuditEntry) -> Option<String> {
+        Some(entry.summary.clone())
+    }
+
     fn run(&self, state: &mut State) -> Result<String, Error> {
         match self {
             Self::SkipDdl { tier, id } => state.skip_ddl(tier, *id),

@@ -1,6 +1,6 @@
 //! An operator's word on what a tier holds.
 
-use super::Action;
+use super::{Action, AuditEntry};
 use crate::{
     Command, Error, Name, Position, TierMode, Timestamp,
     feed::sealed::Run,
@@ -27,6 +27,10 @@ impl Command for ResetTier {
 }
 
 impl Run<Position> for ResetTier {
+    fn reply_to_repeat(&self, state: &State, _: &AuditEntry) -> Option<Position> {
+        Some(if state.tiers.contains_key(&self.tier) { state.checkpoint(&self.tier) } else { Position::ZERO })
+    }
+
     fn run(&self, state: &mut State) -> Result<Position, Error> {
         crate::validate::optional_name("request_id", &self.request_id)?;
         let (name, tier) = (&self.tier, state.tier(&self.tier)?.clone());

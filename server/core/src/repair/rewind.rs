@@ -60,8 +60,11 @@ impl Run<Rewound> for Rewind {
         if last_rewind != Some(LastRewind { of: self.incarnation.clone(), to: self.to.position }) {
             return Err(Error::OtherIncarnation);
         }
-        let held = state.tiers.iter().filter_map(|(name, tier)| Some((name.clone(), tier.hold?.reached)));
-        Ok(Rewound { is_done: true, incarnation, tiers_past: held.collect(), void_ddls: 0 })
+        Ok(state.rewound_before())
+    }
+
+    fn reply_to_repeat(&self, state: &State, _: &AuditEntry) -> Option<Rewound> {
+        Some(state.rewound_before())
     }
 }
 
@@ -110,9 +113,24 @@ impl Run<Rewound> for ReportLostTail {
         }
         Ok(rewound)
     }
+
+    fn reply_to_repeat(&self, state: &State, _: &AuditEntry) -> Option<Rewound> {
+        // It would not have rewound the feed if a tier had gone past.
+        Some(Rewound { tiers_past: BTreeMap::new(), ..state.rewound_before() })
+    }
 }
 
 impl State {
+    fn rewound_before(&self) -> Rewound {
+        let held = self.tiers.iter().filter_map(|(name, tier)| Some((name.clone(), tier.hold?.reached)));
+        Rewound {
+            is_done: true,
+            incarnation: self.header().incarnation.clone(),
+            tiers_past: held.collect(),
+            void_ddls: 0,
+        }
+    }
+
     fn rewind(
         &mut self,
         to: &RewindPoint,

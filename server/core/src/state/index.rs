@@ -19,6 +19,7 @@ use crate::{
     claims::{Claims, Queue, Scope},
     compaction::{LastChange, Milestone},
     lock::{GrantedRequest, LockClaim},
+    repair::CallId,
 };
 
 /// Where a pending key stands in the order of its feed.
@@ -142,6 +143,7 @@ impl Indexed for Reference {}
 impl Indexed for Import {}
 impl Indexed for Ruling {}
 impl Indexed for AuditEntry {}
+impl Indexed for CallId {}
 impl Indexed for Milestone {}
 impl Indexed for LastChange {}
 impl Indexed for LockClaim {}

@@ -80,7 +80,8 @@ impl State {
     }
 
     pub(crate) fn delete_all_but_audit_log(&mut self) {
-        let deletions = self.tables.deletions().filter(|entry| !matches!(entry, Entry::AuditEntry(..)));
+        let deletions =
+            self.tables.deletions().filter(|entry| !matches!(entry, Entry::AuditEntry(..) | Entry::CallId(..)));
         for deletion in deletions.collect::<Vec<_>>() {
             self.journal.extend(self.tables.swap(deletion, &mut self.index));
         }

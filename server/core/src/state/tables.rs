@@ -22,6 +22,7 @@ use crate::{
     claims::{Object, Queue},
     compaction::{LastChange, Milestone},
     lock::{GrantedRequest, LockClaim},
+    repair::CallId,
 };
 
 /// The stored records do not make up a feed.
@@ -209,6 +210,7 @@ tables! {
     24u8 milestones: BTreeMap<Position, Milestone>,
     25u8 last_changes: BTreeMap<Object, LastChange>,
     26u8 held_locks: BTreeMap<u64, LockClaim>,
+    27u8 call_ids: BTreeMap<u64, CallId>,
 }
 
 /// Returns the key with the record that it had, unless that is equal.

@@ -1,7 +1,7 @@
 //! Where words, numbers and quoted text end. Each function looks at the start of its text and gives a length in bytes.
 
 /// Every byte of a character outside ASCII counts, so no token ends inside a character.
-pub(super) fn is_word_byte(byte: u8) -> bool {
+pub(crate) fn is_word_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | 0x80..)
 }
 

@@ -89,7 +89,7 @@ pub fn notes(feed: &FeedHealth, tier: &TierHealth) -> Vec<Markup> {
     let is_explained = |id: &DdlId| obstacle.is_some_and(|obstacle| obstacle.key == Key::Ddl(*id));
     let awaiting = tier.vitals.awaiting_approval.iter().filter(|(id, _)| !is_explained(id));
     notes.extend(awaiting.take(NAMED).map(|(id, statement)| {
-        html! { "Awaits approval: " (Key::Ddl(*id)) ". " code { (text(&statement.sql)) } }
+        html! { "Awaits approval: " (Key::Ddl(*id)) ". " code { (text(&statement.masked_sql())) } }
     }));
     if tier.vitals.stale_files > 0 {
         notes.push(html! { "To review: " (count(tier.vitals.stale_files, "stale file")) "." });
@@ -101,7 +101,7 @@ fn of_obstacle(tier: &TierHealth, Obstacle { key, owner, decision }: &Obstacle) 
     let who = html! { @if let Some(owner) = owner { "consumer " q { (text(owner)) } } @else { "a consumer" } };
     let mut notes = vec![html! {
         "Pending for " (duration(tier.oldest_wait)) ": " (text(&key.to_string())) "."
-        @if let Some(statement) = &decision.statement { " " code { (text(&statement.sql)) } }
+        @if let Some(statement) = &decision.statement { " " code { (text(&statement.masked_sql())) } }
     }];
     let blockers = decision.blockers.iter().take(2 * NAMED);
     notes.extend(blockers.map(|one| html! { span.reason { (reason_name(one)) } " " (text(&one.to_string())) }));

@@ -145,7 +145,7 @@ fn statements(feed: &FeedHealth) -> Markup {
         html! {
             li {
                 span { span.pill.(tone.class()) { (word) } }
-                span { (about) @if let Some(statement) = statement { " " code { (text(&statement.sql)) } } }
+                span { (about) @if let Some(statement) = statement { " " code { (text(&statement.masked_sql())) } } }
             }
         }
     };
