@@ -78,6 +78,13 @@ groups:
         annotations:
           summary: "A DDL of {{ $labels.feed }} was not understood, so every table's schema is unknown after it"
 
+      - alert: DdlgateTablesUnknown
+        expr: ddlgate_unknown_tables > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The columns of {{ $value }} tables of {{ $labels.feed }} are unknown, so their rows cannot be read"
+
   - name: ddlgate-server
     rules:
       - alert: DdlgateDown
@@ -88,17 +95,17 @@ groups:
           summary: "The coordinator does not answer; unless it is one node of a cluster, no new work is released"
 
       - alert: DdlgateQuotaNear
-        expr: 0.8 < ddlgate_stored_bytes / ddlgate_quota_bytes < 1
+        expr: ddlgate_stored_bytes / ddlgate_quota_bytes > 0.8 unless on (instance) ddlgate_feed_quota_reached == 1
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: "The coordinator has used {{ $value | humanizePercentage }} of its quota"
 
       - alert: DdlgateQuotaReached
-        expr: ddlgate_stored_bytes >= ddlgate_quota_bytes
+        expr: ddlgate_feed_quota_reached == 1
         labels: { severity: critical }
         annotations:
-          summary: "The coordinator has reached its quota, and refuses new DDLs"
+          summary: "The coordinator refuses new DDLs of {{ $labels.feed }} for the quota"
 
       - alert: DdlgateSlowDisk
         expr: histogram_quantile(0.99, rate(ddlgate_sync_seconds_bucket[5m])) > 0.25

@@ -79,7 +79,7 @@ reasons! {
     WrongRole = "WRONG_ROLE", PermissionDenied;
     /// The history at this position is gone. Every tier was past it.
     Compacted = "COMPACTED", OutOfRange;
-    /// The coordinator's state has reached its quota, and it takes no new work.
+    /// The feed has taken all that it may of the coordinator's quota, and gets no new work.
     QuotaReached = "QUOTA_REACHED", ResourceExhausted;
     /// The coordinator is shedding load. Try again later.
     Overloaded = "OVERLOADED", ResourceExhausted;

@@ -5,7 +5,15 @@ use clap::{Parser, ValueEnum, value_parser};
 use ddlgate_core::limits;
 use tracing_subscriber::{EnvFilter, filter::ParseError};
 
-use crate::{access, admission::Admission, cluster, coordinator::Setup, store::Records, tools::Tool};
+use crate::{
+    access,
+    admission::Admission,
+    cluster,
+    coordinator::Setup,
+    memory::{self, Limit},
+    store::Records,
+    tools::Tool,
+};
 
 /// The ddlgate coordinator: it orders schema changes for replication and CDC pipelines.
 #[derive(Debug, Parser)]
@@ -23,13 +31,15 @@ pub struct Config {
     #[arg(long, global = true, env = "DDLGATE_DATA_DIR", default_value = "ddlgate-data", value_name = "DIR")]
     pub data_dir: PathBuf,
 
-    /// How long history is kept at least, such as "36h", or "forever". It is also kept until every tier is past it
+    /// How long history is kept unless the quota is reached, such as "36h", or "forever", which holds at the quota too.
+    /// It is always kept until every tier is past it
     #[arg(long, env = "DDLGATE_RETENTION", default_value = "7d", value_name = "DURATION", value_parser = retention)]
     pub retention: Retention,
 
-    /// The size of all records at which new work is refused as QUOTA_REACHED
-    #[arg(long, env = "DDLGATE_QUOTA", default_value = "1GiB", value_name = "SIZE")]
-    pub quota: ByteSize,
+    /// The size of the records at which old history is given up, and then new work is refused as QUOTA_REACHED
+    /// [default: about a thirtieth of the memory that the process may use]
+    #[arg(long, env = "DDLGATE_QUOTA", value_name = "SIZE")]
+    pub quota: Option<ByteSize>,
 
     /// Calls in progress, not counting those that wait. More are refused as OVERLOADED
     #[arg(long, env = "DDLGATE_MAX_CALLS", default_value_t = limits::DEFAULT_CALLS, value_name = "N")]
@@ -74,10 +84,24 @@ impl Config {
         Setup {
             records,
             admission: Arc::new(Admission::new(self.max_calls, self.max_waits, self.max_watches)),
-            quota_bytes: self.quota.as_u64(),
+            quota_bytes: self.quota_bytes(),
             retention: self.retention.0,
             is_monitored: self.http_listen.is_some(),
         }
+    }
+
+    fn quota_bytes(&self) -> u64 {
+        let Limit { bytes, source } = *memory::LIMIT;
+        let (memory, fitting) = (ByteSize(bytes), ByteSize(memory::LIMIT.quota_bytes()));
+        match self.quota {
+            None => tracing::info!("the quota is {fitting}, since the process may use {memory} ({source})"),
+            Some(quota) if quota > fitting => tracing::warn!(
+                "the process may use {memory} ({source}), and may run out of that below its --quota of {quota}; without \
+                 the flag the quota is {fitting}"
+            ),
+            Some(_) => {}
+        }
+        self.quota.unwrap_or(fitting).as_u64()
     }
 }
 

@@ -3,21 +3,19 @@
 mod backup;
 mod compactor;
 mod keys;
+mod quota;
 mod slot;
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     ops::Bound::Unbounded,
-    sync::{
-        Arc, RwLock, RwLockReadGuard,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, RwLock, RwLockReadGuard},
     time::Duration,
 };
 
 use ddlgate_core::{
-    Agent, AuditEntry, ChangeSet, CheckKeys, Checked, Command, CreateFeed, Error, Feed, FeedSettings, Fullness, Name,
-    Once, Outcome, Page, Paging, validate,
+    Agent, AuditEntry, ChangeSet, CheckKeys, Checked, Command, CreateFeed, Error, Feed, FeedSettings, Name, Once,
+    Outcome, Page, Paging, validate,
 };
 use tokio::{
     sync::{MutexGuard, watch},
@@ -28,9 +26,11 @@ use tokio::{
 pub use self::{
     backup::Backup,
     keys::{FeedCopies, key_prefix},
+    quota::QuotaStatus,
 };
 use self::{
     keys::in_feed,
+    quota::Quota,
     slot::{LiveFeed, Slot},
 };
 use crate::{
@@ -86,37 +86,38 @@ pub struct Coordinator {
     is_monitored: bool,
     pub admission: Arc<Admission>,
     stopping: watch::Sender<bool>,
-    quota_bytes: u64,
-    stored_bytes: AtomicU64,
+    quota: Quota,
 }
 
 impl Coordinator {
     /// Its work in the background goes on until it is stopped.
     pub fn start(feeds: Vec<(Name, Feed)>, log: Arc<CommitLog>, setup: Setup) -> Arc<Self> {
         let Setup { admission, records, quota_bytes, retention, is_monitored } = setup;
-        let stored_bytes = AtomicU64::new(feeds.iter().map(|(_, feed)| feed.stored_bytes()).sum());
+        let quota = Quota::new(quota_bytes, retention.is_some());
         let held_locks =
             feeds.iter().flat_map(|(name, feed)| feed.held_locks().map(|lock| (name.clone(), lock.clone())));
         let held_locks: Vec<_> = held_locks.collect();
-        let slots =
-            feeds.into_iter().map(|(name, feed)| (name.clone(), Slot::new(name, feed, Ticket::default(), &admission)));
+        let slots = feeds
+            .into_iter()
+            .map(|(name, feed)| (name.clone(), Slot::new(name, feed, Ticket::default(), &admission, &quota)));
         let (feeds, stopping) = (RwLock::new(slots.collect()), watch::Sender::new(false));
-        let started = Arc::new(Self { feeds, log, is_monitored, admission, stopping, quota_bytes, stored_bytes });
+        let started = Arc::new(Self { feeds, log, is_monitored, admission, stopping, quota });
         held_locks.into_iter().for_each(|(feed, claim)| Locks::keep(&started, &feed, claim));
         let coordinator = started.clone();
         tokio::spawn(async move {
             tokio::select! {
                 _ = coordinator.until_stopping() => {}
                 () = coordinator.clone().keep_compacting(retention, &records) => {}
+                () = coordinator.keep_making_room() => {}
                 () = monitor::keep_sampling(coordinator.clone()), if is_monitored => {}
             }
         });
         started
     }
 
-    /// Of all feeds' records.
-    pub fn stored_bytes(&self) -> u64 {
-        self.stored_bytes.load(Relaxed)
+    /// What all feeds count against the quota.
+    pub fn counted_bytes(&self) -> u64 {
+        self.quota.used_bytes()
     }
 
     /// Ends every wait, and refuses further commands.
@@ -163,15 +164,14 @@ impl Coordinator {
         validate::name("feed", name)?;
         self.ensure_running()?;
         let Outcome { reply: feed, changes, .. } = Feed::create(settings, incarnation.clone())?;
-        let has_room = self.fullness() == Fullness::HasRoom;
+        let has_room = self.slot(name).is_ok() || (self.make_room(None).await? && self.has_room(None));
         let slot = match self.feeds.write().expect("a panic ends the process").entry(name.into()) {
             Entry::Occupied(slot) => slot.get().clone(),
             Entry::Vacant(_) if !has_room => return Err(Error::QuotaReached.into()),
             Entry::Vacant(place) => {
                 tracing::info!(feed = ?name, dialect = ?settings.dialect, "creating feed");
-                self.stored_bytes.fetch_add(feed.stored_bytes(), Relaxed);
                 let created = self.log.append(in_feed(name, &changes), Ticket::default());
-                place.insert(Slot::new(name.into(), feed, created, &self.admission)).clone()
+                place.insert(Slot::new(name.into(), feed, created, &self.admission, &self.quota)).clone()
             }
         };
         let command = CreateFeed { settings: settings.clone(), incarnation };
@@ -215,7 +215,12 @@ impl Coordinator {
         self.ensure_running()?;
         let slot = self.slot(feed)?;
         let _place = slot.admit()?;
-        self.on_feed(&slot, slot.lock_for(command).await, |live| self.run(&slot, live, command)).await
+        loop {
+            match self.on_feed(&slot, slot.lock_for(command).await, |live| self.run(&slot, live, command)).await {
+                Err(Refusal::Rule(Error::QuotaReached)) if Box::pin(self.make_room(Some(&slot))).await? => {}
+                answer => return answer,
+            }
+        }
     }
 
     pub async fn execute_once<C: Command>(&self, feed: &str, once: &Once<C>) -> Result<C::Reply, Refusal> {
@@ -250,7 +255,10 @@ impl Coordinator {
                 let awaited = std::mem::take(&mut checked.awaited);
                 Ok((checked, (!awaited.is_empty()).then(|| slot.waiters.add(awaited)), live.last_change != before))
             };
-            let (checked, waiter, wrote) = self.on_feed(&slot, slot.lock_for(check).await, run_and_enlist).await?;
+            let (checked, waiter, wrote) = match self.on_feed(&slot, slot.lock_for(check).await, run_and_enlist).await {
+                Err(Refusal::Rule(Error::QuotaReached)) if Box::pin(self.make_room(Some(&slot))).await? => continue,
+                answer => answer?,
+            };
             drop(place.take());
             let Some(waiter) = waiter else { return Ok(checked) };
             waiting_room = waiting_room.or_else(|| self.admission.begin_waiting());
@@ -312,11 +320,9 @@ impl Coordinator {
     }
 
     fn run_here<C: Command>(&self, slot: &Slot, live: &mut LiveFeed, command: &C) -> Result<C::Reply, Error> {
-        let bytes_before = live.feed.stored_bytes();
-        let outcome = live.feed.execute_when(self.fullness(), command)?;
+        let outcome = live.feed.execute_when(self.quota.fullness(Some(&slot.account)), command)?;
         if !outcome.changes.is_empty() {
-            // It wraps around, and so subtracts if the feed shrank.
-            self.stored_bytes.fetch_add(live.feed.stored_bytes().wrapping_sub(bytes_before), Relaxed);
+            self.quota.count(&slot.account, live.feed.counted_bytes());
             live.backups.tell(&outcome.changes);
             live.last_change = self.log.append_lazily(in_feed(&slot.name, &outcome.changes), live.last_change);
             live.has_woken = slot.waiters.wake(&outcome.signals);
@@ -330,10 +336,6 @@ impl Coordinator {
 
     fn agent_of(&self, command: &impl Command) -> Option<Agent> {
         if self.is_monitored { command.agent() } else { None }
-    }
-
-    fn fullness(&self) -> Fullness {
-        Fullness::of(self.stored_bytes(), self.quota_bytes)
     }
 
     fn ensure_running(&self) -> Result<(), Refusal> {

@@ -11,6 +11,7 @@ mod coordinator;
 mod grpc;
 mod host;
 mod locks;
+mod memory;
 mod metrics;
 mod monitor;
 mod restore;

@@ -33,6 +33,7 @@ mod operations;
 mod outages;
 mod producer;
 mod python;
+mod quota;
 mod raw;
 mod refresh;
 mod regression;

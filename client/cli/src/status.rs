@@ -4,6 +4,7 @@ use ddlgate_client::{
     AlterState, Client,
     proto::{Alter, GetStatusResponse, TierStatus, get_status_response::HistoryPin},
 };
+use indicatif::BinaryBytes;
 use serde_json::{Value, json};
 
 use crate::{
@@ -68,6 +69,8 @@ fn lines(feed: &str, status: &GetStatusResponse) -> Vec<String> {
     let mut lines =
         vec![format!("Feed {feed} ({dialect}), stable watermark {}", positions.show(status.stable_watermark, ""))];
 
+    lines.extend(quota_reached(status));
+
     let producers = status.producers.iter();
     let producers = producers.map(|one| [one.producer.clone(), positions.show(one.watermark, &one.source_position)]);
     lines.extend(table(["PRODUCER", "WATERMARK"], producers));
@@ -120,6 +123,26 @@ fn unknown_tables(status: &GetStatusResponse, positions: &Positions) -> Vec<Stri
         lines.push(format!("… and {unlisted} more, which `ddlgate schema show` lists."));
     }
     lines
+}
+
+/// If the feed's new work is refused: that, and what would end it.
+pub fn quota_reached(status: &GetStatusResponse) -> Option<String> {
+    let cure = match &status.history_pin {
+        Some(HistoryPin::PinningTier(tier)) => {
+            format!("Tier {tier:?} pins its history: let that catch up or delete it")
+        }
+        Some(HistoryPin::PinningDdl(ddl)) => {
+            format!("The DDL at {} pins its history: name its tables with `ddlgate ddl tables`", ddl.position)
+        }
+        _ => "No tier pins its history: compact it, delete what is unused".into(),
+    };
+    let (takes, quota) = (BinaryBytes(status.stored_bytes), BinaryBytes(status.quota_bytes));
+    status.quota_reached.then(|| {
+        format!(
+            "The feed's new DDLs are refused: it takes {takes} of the quota of {quota}, which all feeds share. {cure}, or \
+             give the coordinator more memory or a higher --quota."
+        )
+    })
 }
 
 fn history(status: &GetStatusResponse, positions: &Positions) -> Option<String> {
@@ -230,6 +253,7 @@ fn to_json(feed: &str, status: &GetStatusResponse) -> Value {
             _ => json!({}),
         }),
         "stored_bytes": status.stored_bytes,
+        "quota_reached": status.quota_reached,
         "truncated": status.truncated,
     })
 }

@@ -143,6 +143,11 @@ impl Claims {
         Self { reads, ..self.clone() }
     }
 
+    /// Of its lists.
+    pub fn memory_bytes(&self) -> usize {
+        size_of_val(&self.changes[..]) + size_of_val(&self.reads[..]) + size_of_val(&self.dropped_databases[..])
+    }
+
     pub fn drops_a_database(&self) -> bool {
         !self.dropped_databases.is_empty()
     }

@@ -52,8 +52,8 @@ pub enum Error {
     )]
     Compacted { field: String, position: Position, through: Position },
     #[error(
-        "the coordinator's state has reached --quota, and takes no new work; let the tiers catch up and run \
-         `ddlgate feed compact`, delete what is unused, or raise the quota"
+        "the feed has taken all that it may of the coordinator's quota, and gets no new work; `ddlgate status` says \
+         what pins its history: let that tier catch up or delete it, or give the coordinator more memory or --quota"
     )]
     QuotaReached,
 }

@@ -37,9 +37,12 @@ impl FeedCopy {
         self.0.restore(change)
     }
 
-    pub fn into_feed(self) -> Result<Feed, DamagedRecord> {
-        let is_whole = !self.0.headers.is_empty() && !self.0.producers.is_empty();
-        if is_whole { Ok(Feed { state: self.0 }) } else { Err(DamagedRecord::Missing) }
+    pub fn into_feed(mut self) -> Result<Feed, DamagedRecord> {
+        if self.0.headers.is_empty() || self.0.producers.is_empty() {
+            return Err(DamagedRecord::Missing);
+        }
+        self.0.reserve_above_stable_watermark();
+        Ok(Feed { state: self.0 })
     }
 }
 

@@ -30,7 +30,7 @@ mod wake;
 pub use admin::{CreateFeed, CreateTier, Dialect, FeedSettings, TierMode};
 pub use catalog::{ImportSchema, RefreshSchema, ReportUnknownTables, SetSchema, SourceDefinition};
 pub use changes::{Change, ChangeSet};
-pub use compaction::{CompactionStep, Pin};
+pub use compaction::{CompactionStep, GiveUpHistory, Pin};
 pub use consumer::{
     CheckKeys, Checked, ConsumerId, JoinConsumer, JoinedConsumer, MarkApplied, Obstacle, ReportSource, Servers,
 };
@@ -54,7 +54,7 @@ pub use query::{
     ListTables, Page, Paging, Projection, SchemaView, Source, Standing, Status, Subject, TierState, TierStatus,
     TierVitals, UnknownTable, VersionView, Vitals,
 };
-pub use quota::Fullness;
+pub use quota::{Fullness, MEMORY_PER_COUNTED_BYTE, Share};
 pub use repair::{
     Action, AuditEntry, Fix, Leaving, Once, Repair, Repaired, ReportLostTail, ResetTier, Restore, Rewind, RewindPoint,
     Rewound,

@@ -1,23 +1,52 @@
 //! What a coordinator refuses as it fills up. All that lets the tiers drain must go on, or nothing could be compacted.
 
-use crate::state::State;
+use crate::{Feed, state::State};
+
+/// The memory that a feed may take for each byte that it counts against the quota.
+pub const MEMORY_PER_COUNTED_BYTE: u64 = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fullness {
     HasRoom,
-    /// No new statements, imports, feeds or tiers.
+    /// No new statements, imports or tiers.
     Full,
     /// No new rows or files either. The margin before that is for those that lie behind the stable watermark.
     Overfull,
 }
 
-impl Fullness {
-    pub fn of(stored_bytes: u64, quota_bytes: u64) -> Self {
-        match stored_bytes.checked_sub(quota_bytes) {
-            None => Self::HasRoom,
-            Some(excess) if excess < quota_bytes / 10 => Self::Full,
-            Some(_) => Self::Overfull,
+/// How one feed stands among those that share a quota.
+#[derive(Debug, Clone, Copy)]
+pub struct Share {
+    pub quota_bytes: u64,
+    pub own_bytes: u64,
+    /// The sum of the other feeds' bytes, each counted up to the quota.
+    pub others_bytes: u64,
+    /// With this one. Zero for a feed that is yet to be created, which has no share of its own.
+    pub feeds: usize,
+}
+
+impl Share {
+    /// A feed may take the quota, less four fifths of what the others take. So the largest is always the first to be
+    /// refused, and leaves room for the rest. Whatever they do, it may take an eighth of an equal part. Together the
+    /// feeds stay below one and a half times the quota.
+    pub fn fullness(self) -> Fullness {
+        let least = (self.quota_bytes / 8).checked_div(self.feeds as u64).unwrap_or(0);
+        let left = i128::from(self.quota_bytes) - i128::from(self.others_bytes) * 4 / 5;
+        let is_below = |left: i128, least: u64| i128::from(self.own_bytes) < left || self.own_bytes < least;
+        if is_below(left, least) {
+            Fullness::HasRoom
+        } else if is_below(left + i128::from(self.quota_bytes / 10), least + least / 10) {
+            Fullness::Full
+        } else {
+            Fullness::Overfull
         }
+    }
+}
+
+impl Feed {
+    /// What it counts against the quota: the size of its records, or a tenth of its memory if that is more.
+    pub fn counted_bytes(&self) -> u64 {
+        self.stored_bytes().max(self.state.memory_bytes() / MEMORY_PER_COUNTED_BYTE)
     }
 }
 

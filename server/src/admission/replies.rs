@@ -4,7 +4,7 @@
 use std::{
     pin::Pin,
     sync::{
-        Arc, Mutex, MutexGuard, Weak,
+        Arc, LazyLock, Mutex, MutexGuard, Weak,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     task::{Context, Poll, Waker},
@@ -16,9 +16,12 @@ use futures_util::task::AtomicWaker;
 use http_body::{Body as _, Frame};
 use tonic::{Status, body::Body};
 
+use crate::memory;
+
 /// About what an open stream takes beside its reply.
 const STREAM_BYTES: usize = 16 << 10;
 
+static MOST_UNREAD_BYTES: LazyLock<usize> = LazyLock::new(|| memory::LIMIT.for_buffers(limits::UNREAD_REPLIES_BYTES));
 static UNREAD_BYTES: AtomicUsize = AtomicUsize::new(0);
 static READERS: Mutex<Vec<Weak<Reader>>> = Mutex::new(Vec::new());
 
@@ -72,7 +75,7 @@ fn evict_slowest_readers() {
     let mut kept_bytes = 0;
     for (bytes, reader) in remaining {
         kept_bytes += bytes;
-        if kept_bytes > limits::UNREAD_REPLIES_BYTES && !reader.is_evicted.swap(true, Relaxed) {
+        if kept_bytes > *MOST_UNREAD_BYTES && !reader.is_evicted.swap(true, Relaxed) {
             tracing::warn!(unread_bytes = bytes, "closing a connection that does not read its replies");
             reader.connection.wake();
         }
@@ -105,7 +108,7 @@ impl Unread {
     fn new(data: Bytes, reader: Arc<Reader>) -> Self {
         let bytes = data.len() + STREAM_BYTES;
         reader.unread_bytes.fetch_add(bytes, Relaxed);
-        if UNREAD_BYTES.fetch_add(bytes, Relaxed) + bytes > limits::UNREAD_REPLIES_BYTES {
+        if UNREAD_BYTES.fetch_add(bytes, Relaxed) + bytes > *MOST_UNREAD_BYTES {
             evict_slowest_readers();
         }
         Self(data, reader)

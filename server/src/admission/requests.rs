@@ -1,6 +1,6 @@
 //! Reads requests message by message, within a budget of memory that all calls share.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use bytes::{Bytes, BytesMut};
 use ddlgate_core::{Error, limits};
@@ -11,12 +11,13 @@ use prost::encoding::{self, DecodeContext};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tonic::{Status, body::Body};
 
-use crate::coordinator::Refusal;
+use crate::{coordinator::Refusal, memory};
 
 /// Before each gRPC message: a byte that says whether it is compressed, and four for its length.
 pub const PREFIX_BYTES: usize = 5;
 
-static BUDGET: Semaphore = Semaphore::const_new(limits::LARGE_REQUESTS_BYTES);
+static BUDGET: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new(memory::LIMIT.for_buffers(limits::LARGE_REQUESTS_BYTES)));
 
 /// What a call has taken of the budget. It is given back when the call has dropped this and its request.
 #[derive(Clone, Default)]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use openraft::ServerState;
 use tokio::{
-    task::spawn_blocking,
+    task::{JoinHandle, spawn_blocking},
     time::{Instant, sleep, timeout},
 };
 use tonic::service::Routes;
@@ -30,9 +30,13 @@ impl Node {
                 _ = metrics.wait_for(|now| now.vote != vote || now.state != ServerState::Leader) => {}
                 () = self.reign(raft, vote.leader_id) => {}
             }
-            self.step_down();
+            let freeing = self.step_down();
             if self.leadership.borrow().is_stopping {
                 return std::future::pending().await;
+            }
+            // The memory may not hold the feeds twice.
+            if let Some(freeing) = freeing {
+                let _ = freeing.await;
             }
             self.machine.copy_feeds_again().await;
             sleep(self.settings.heartbeat() / 10).await;
@@ -55,7 +59,8 @@ impl Node {
         }
     }
 
-    fn step_down(&self) {
+    /// Gives the task that frees the feeds.
+    fn step_down(&self) -> Option<JoinHandle<()>> {
         let mut ended = None;
         self.leadership.send_if_modified(|leadership| {
             ended = leadership.reign.take();
@@ -64,13 +69,23 @@ impl Node {
             }
             ended.is_some()
         });
-        if let Some(reign) = ended {
-            tracing::warn!("no longer leading");
-            reign.coordinator.stop();
-            reign.coordinator.log.abandon();
+        let reign = ended?;
+        tracing::warn!("no longer leading");
+        reign.coordinator.stop();
+        reign.coordinator.log.abandon();
+        let (coordinator, patience) = (reign.coordinator.clone(), self.settings.election_timeout);
+        drop(reign);
+        Some(tokio::spawn(async move {
+            // The calls that are ending still hold it.
+            let is_last = async {
+                while Arc::strong_count(&coordinator) > 1 {
+                    sleep(patience / 100).await;
+                }
+            };
+            let _ = timeout(patience / 4, is_last).await;
             // Freeing a large state takes seconds.
-            spawn_blocking(move || drop(reign));
-        }
+            let _ = spawn_blocking(move || drop(coordinator)).await;
+        }))
     }
 
     /// Safety does not rest on this clock. It only ends the calls that would otherwise wait for ever.

@@ -22,7 +22,7 @@ use tokio::{
 use self::queue::Queue;
 pub use self::queue::Ticket;
 use crate::{
-    connection_task,
+    connection_task, memory,
     metrics::latency_histogram,
     store::{Group, Store, stop_for},
 };
@@ -152,7 +152,8 @@ impl CommitLog {
     /// Callers that hang up free their call slots, so those alone do not bound the queue. A feed that has nothing in it
     /// may always add one change set, or a flood on another would shut it out.
     pub fn is_full_for(&self, last_change: Ticket) -> bool {
-        !self.durable.borrow().through.covers(last_change) && self.waiting().queue.bytes > limits::UNSYNCED_BYTES
+        !self.durable.borrow().through.covers(last_change)
+            && self.waiting().queue.bytes > memory::LIMIT.for_buffers(limits::UNSYNCED_BYTES)
     }
 
     pub async fn until_durable(&self, ticket: Ticket) -> Result<(), Abandoned> {

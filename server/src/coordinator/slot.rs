@@ -5,7 +5,11 @@ use std::sync::Arc;
 use ddlgate_core::{Command, Feed, Name};
 use tokio::sync::{Mutex, MutexGuard, Semaphore, SemaphorePermit};
 
-use super::{Refusal, backup::Followers};
+use super::{
+    Refusal,
+    backup::Followers,
+    quota::{Account, Quota},
+};
 use crate::{
     admission::Admission, commit::Ticket, connection_task, locks::Locks, monitor::Monitor, waiters::Waiters,
     watch::Watchers,
@@ -16,6 +20,7 @@ pub(super) struct Slot {
     /// Asynchronous, so that calls queued behind a long command hold no thread that another feed needs.
     pub live: Mutex<LiveFeed>,
     calls: Semaphore,
+    pub account: Account,
     pub waiters: Waiters,
     pub watchers: Watchers,
     pub monitor: Arc<Monitor>,
@@ -31,11 +36,12 @@ pub(super) struct LiveFeed {
 }
 
 impl Slot {
-    pub fn new(name: Name, feed: Feed, created: Ticket, admission: &Admission) -> Arc<Self> {
+    pub fn new(name: Name, feed: Feed, created: Ticket, admission: &Admission, quota: &Quota) -> Arc<Self> {
+        let account = quota.open_account(feed.counted_bytes());
         let live = Mutex::new(LiveFeed { feed, last_change: created, backups: Followers::default(), has_woken: false });
         let (waiters, watchers, monitor, locks) = Default::default();
         let calls = Semaphore::new(admission.calls_per_feed);
-        Arc::new(Self { name, live, calls, waiters, watchers, monitor, locks })
+        Arc::new(Self { name, live, calls, account, waiters, watchers, monitor, locks })
     }
 
     /// A command that may take long must not hold up the other calls of its connection.

@@ -14,7 +14,7 @@ use super::{
     paging::Pager,
     schemas::{projection_out, schema_out, unknown_tables_out, version_out},
 };
-use crate::access::Principal;
+use crate::{access::Principal, coordinator::QuotaStatus};
 
 #[tonic::async_trait]
 impl QueryService for Api {
@@ -28,7 +28,8 @@ impl QueryService for Api {
     }
 
     async fn get_status(&self, request: Request<wire::GetStatusRequest>) -> Reply<wire::GetStatusResponse> {
-        Ok(status_out(self.0.read(&request.get_ref().feed, |feed| Ok(feed.status())).await?).into())
+        let feed = &request.get_ref().feed;
+        Ok(status_out(self.0.read(feed, |feed| Ok(feed.status())).await?, self.0.quota_status(feed)).into())
     }
 
     type WatchStream = super::watch::States;
@@ -163,7 +164,7 @@ fn ddls_out(page: &Page<DdlView>) -> Vec<wire::Ddl> {
     page.items.iter().map(ddl_out).collect()
 }
 
-pub(super) fn status_out(status: Status) -> wire::GetStatusResponse {
+pub(super) fn status_out(status: Status, quota: QuotaStatus) -> wire::GetStatusResponse {
     let dialect = match status.dialect {
         Dialect::MySql => wire::Dialect::Mysql,
         Dialect::MariaDb => wire::Dialect::Mariadb,
@@ -199,7 +200,9 @@ pub(super) fn status_out(status: Status) -> wire::GetStatusResponse {
                 HistoryPin::PinningDdl(wire::DdlKey { position: id.position.0, ordinal: id.ordinal })
             }
         }),
-        stored_bytes: status.stored_bytes,
+        stored_bytes: status.counted_bytes,
+        quota_bytes: quota.quota_bytes,
+        quota_reached: quota.is_reached,
         truncated: status.unsettled_alters.next.is_some() || status.ddls_not_understood.next.is_some(),
     }
 }

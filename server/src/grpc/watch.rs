@@ -20,7 +20,7 @@ impl Api {
 
 fn watched_out(watched: Watched) -> wire::WatchResponse {
     let state = match watched {
-        Watched::Feed(status) => State::Feed(status_out(*status)),
+        Watched::Feed(status, quota) => State::Feed(status_out(*status, quota)),
         Watched::Tier { state, work_revision } => State::Tier(tier_state_out(state, work_revision)),
     };
     wire::WatchResponse { state: Some(state) }

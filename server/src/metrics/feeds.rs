@@ -32,7 +32,8 @@ const OF_FEEDS: &[Gauge<FeedHealth>] = &[
     ("unknown_tables", "Tables whose columns are unknown at the stable watermark", |feed| {
         feed.status.unknown_table_count as f64
     }),
-    ("feed_stored_bytes", "What the feed's records count against the quota", |feed| feed.status.stored_bytes as f64),
+    ("feed_stored_bytes", "What the feed counts against the quota", |feed| feed.status.counted_bytes as f64),
+    ("feed_quota_reached", "1 while the feed's new work is refused for the quota", |feed| f64::from(feed.is_at_quota)),
     ("silent_producers", "Producers that have not called for a minute", |feed| silent(&feed.producers_silent_for)),
     ("producer_silence_seconds", "The longest time for which one of the producers has not called", |feed| {
         longest(&feed.producers_silent_for)

@@ -32,12 +32,16 @@ pub fn render(sight: Sight, sync_seconds: &Histogram, calls: &CallMetrics) -> St
     registry.register("sync_seconds", "Time to write and sync one batch of changes", sync_seconds.clone());
     let bytes = |count: u64| ConstGauge::new(count as f64);
     if let Some(stored_bytes) = stored_bytes {
-        registry.register("stored_bytes", "The size of all records", bytes(stored_bytes));
+        registry.register("stored_bytes", "What all feeds count against the quota", bytes(stored_bytes));
     }
     if let Some(cluster) = cluster {
         registry.register_collector(Box::new(cluster::Cluster(cluster)));
     }
-    registry.register("quota_bytes", "The size at which new work is refused", bytes(quota_bytes));
+    registry.register(
+        "quota_bytes",
+        "The size at which history is given up, and then new work refused",
+        bytes(quota_bytes),
+    );
     calls.register(&mut registry);
     registry.register_collector(Box::new(feeds::Feeds(feeds)));
     let mut text = String::new();

@@ -50,6 +50,7 @@ pub struct FeedHealth {
     pub name: Name,
     /// Without its tiers, which are below.
     pub status: Status,
+    pub is_at_quota: bool,
     pub open_alters: usize,
     pub oldest_alter_open_for: Duration,
     /// In the order of the status's producers.
@@ -118,6 +119,7 @@ impl Monitor {
         let first_sample = clocks.first_sample.unwrap_or(now);
         FeedHealth {
             name,
+            is_at_quota: false,
             open_alters,
             oldest_alter_open_for: age(clocks.oldest_open_alter.map(|(_, since)| since)),
             producers_silent_for: self.attendance.silences(&Name::default(), &status.producers, first_sample, now),

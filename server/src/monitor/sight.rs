@@ -25,14 +25,15 @@ impl Sight {
                 let health =
                     coordinator.look(&name, |feed| Ok(monitor.health(name.clone(), feed, Instant::now()))).await;
                 // It may have been deleted meanwhile.
-                feeds.extend(health.ok());
+                let is_at_quota = coordinator.quota_status(&name).is_reached;
+                feeds.extend(health.ok().map(|health| FeedHealth { is_at_quota, ..health }));
             }
         }
         let cluster = match host.node() {
             Some(node) => Some(node.status().await),
             None => None,
         };
-        let stored_bytes = coordinator.map(|coordinator| coordinator.stored_bytes());
+        let stored_bytes = coordinator.map(|coordinator| coordinator.counted_bytes());
         Self { feeds, stored_bytes, quota_bytes: host.setup.quota_bytes, cluster }
     }
 }

@@ -17,7 +17,7 @@ use tokio::{
 };
 
 use self::pace::Pace;
-use crate::coordinator::{Coordinator, Refusal};
+use crate::coordinator::{Coordinator, QuotaStatus, Refusal};
 
 /// Any change marks it as changed. Its value counts the changes that were not routine.
 type Bell = watch::Sender<u64>;
@@ -107,7 +107,7 @@ impl Drop for Subscription {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Watched {
-    Feed(Box<Status>),
+    Feed(Box<Status>, QuotaStatus),
     Tier { state: TierState, work_revision: u64 },
 }
 
@@ -177,7 +177,7 @@ impl WatchCall {
         let timed = |feed: &Feed| {
             let began = Instant::now();
             let seen = match tier {
-                None => Watched::Feed(feed.status().into()),
+                None => Watched::Feed(feed.status().into(), self.coordinator.quota_status(&self.feed)),
                 Some(tier) => Watched::Tier { state: feed.tier_state(tier)?, work_revision: 1 },
             };
             Ok((seen, began.elapsed()))

@@ -172,6 +172,7 @@ async fn approvals_and_the_quota_show_and_what_is_deleted_goes() {
         producer.register_ddl(position, &Statement::new(sql)).await.unwrap();
     }
     producer.advance_watermark(50, "").await.unwrap();
+    until("the quota to show", async || value(&scrape(&url).await, r#"feed_quota_reached{feed="main"}"#) == 1.0).await;
     let (metrics, lake) = (scrape(&url).await, r#"{feed="main",tier="lake"}"#);
     assert_eq!(["approvals_awaited", "pins_history"].map(|name| value(&metrics, &format!("{name}{lake}"))), [2.0, 1.0]);
     let sizes = ["stored_bytes", r#"feed_stored_bytes{feed="main"}"#, "quota_bytes"].map(|name| value(&metrics, name));

@@ -7,7 +7,7 @@ use ddlgate_client::{
 };
 
 use super::trace::Step;
-use crate::{keys, output::statement_of, positions::Positions};
+use crate::{keys, output::statement_of, positions::Positions, status::quota_reached};
 
 pub struct Context<'a> {
     pub feed: &'a str,
@@ -28,7 +28,7 @@ impl Context<'_> {
                 shell::tier_reset(self.feed, &self.tier.tier, None)
             )];
         }
-        let mut causes = Vec::new();
+        let mut causes = Vec::from_iter(quota_reached(self.status));
         for step in steps {
             causes.extend(self.of_verdict(step));
             causes.extend(step.decision.blockers.iter().filter_map(|blocker| self.of_blocker(step, blocker)));

@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Command, DdlId, Error, Key, Name, Position, TableName, Timestamp,
+    Command, DdlId, Error, Feed, Key, Name, Position, TableName, Timestamp,
     claims::{Object, Queue},
     feed::sealed::Run,
     state::{Header, State},
@@ -19,6 +19,9 @@ use crate::{
 
 /// History outlives its retention by at most this share of it.
 const MILESTONES_PER_RETENTION: u32 = 64;
+/// At the quota, the horizon moves by this share of the DDLs at a time, and by no more than so many.
+const STRIDES_PER_HISTORY: usize = 16;
+const LONGEST_STRIDE_DDLS: usize = 1_024;
 const BRIEF_FEED_BYTES: u64 = 1 << 20;
 
 /// In the header. Like the records below, it is part of the disk format.
@@ -78,7 +81,48 @@ impl Run<bool> for CompactionStep {
     }
 }
 
+/// A step of compaction that does not wait for the retention, since the quota is reached. The oldest history goes
+/// first, because the newest serves a rewind after a failover. Replies with whether anything was left to go.
+#[derive(Debug, Clone)]
+pub struct GiveUpHistory;
+
+impl Feed {
+    /// Whether [`GiveUpHistory`] may find something. This is quick, however large the feed.
+    pub fn has_history_to_give_up(&self) -> bool {
+        self.state.has_records_behind_horizon() || self.state.end_of_next_stride().is_some()
+    }
+}
+
+impl Command for GiveUpHistory {
+    type Reply = bool;
+}
+
+impl Run<bool> for GiveUpHistory {
+    fn run(&self, state: &mut State) -> Result<bool, Error> {
+        state.sweep();
+        if state.writes() == 0
+            && let Some(end) = state.end_of_next_stride()
+        {
+            state.raise_horizon_towards(end);
+            state.sweep();
+        }
+        Ok(state.writes() > 0)
+    }
+}
+
 impl State {
+    /// `None` if moving the horizon would free nothing.
+    fn end_of_next_stride(&self) -> Option<Position> {
+        let (pin, stride) = (self.history_pin().0, self.ddls.len() / STRIDES_PER_HISTORY);
+        let ddls = self.ddls.keys().map(|id| id.position).take(stride.clamp(1, LONGEST_STRIDE_DDLS));
+        let last_ddl = ddls.take_while(|position| *position <= pin).last();
+        let first_import = self.imports.keys().next().map(|(position, _)| *position);
+        let first_rollback = self.rollbacks.keys().next().map(|(position, _)| *position);
+        let end = [last_ddl, first_import].into_iter().flatten().min().or(first_rollback)?;
+        // An import may lie at the initial watermark, and the horizon only above that.
+        Some(end.max(Position(self.header().initial_watermark.0.saturating_add(1)))).filter(|end| *end <= pin)
+    }
+
     pub(crate) fn horizon(&self) -> Position {
         self.header().compaction.through
     }

@@ -30,7 +30,6 @@ impl State {
     /// DDLs go first: while one is there, it still tells which files it made stale.
     fn sweep_one(&mut self) -> bool {
         let horizon = self.horizon();
-        let swept = self.header().compaction.swept.clone().map_or(Unbounded, |(at, name)| Excluded((at, name.into())));
         if let Some(&id) = self.ddls.keys().next().filter(|id| id.position <= horizon) {
             self.sweep_ddl(id);
         } else if let Some(&key) = self.rollbacks.keys().next().filter(|(at, _)| *at <= horizon) {
@@ -42,12 +41,25 @@ impl State {
             }
             self.delete::<Import>(key);
         } else {
-            let next = self.index().versions_in_order.range(&(), (swept, Unbounded)).next();
-            let Some((since, name)) = next.filter(|(since, _)| *since <= horizon).cloned() else { return false };
+            let Some((since, name)) = self.next_version_to_sweep() else { return false };
             self.sweep_versions_before(&name, since);
             self.revise_compaction(|compaction| compaction.swept = Some((since, TableName::clone(&name))));
         }
         true
+    }
+
+    fn next_version_to_sweep(&self) -> Option<(Position, Arc<TableName>)> {
+        let swept = self.header().compaction.swept.clone().map_or(Unbounded, |(at, name)| Excluded((at, name.into())));
+        let next = self.index().versions_in_order.range(&(), (swept, Unbounded)).next();
+        next.filter(|(since, _)| *since <= self.horizon()).cloned()
+    }
+
+    pub(super) fn has_records_behind_horizon(&self) -> bool {
+        let first_ddl = self.ddls.keys().next().map(|id| id.position);
+        let first_rollback = self.rollbacks.keys().next().map(|(position, _)| *position);
+        let first_import = self.imports.keys().next().map(|(position, _)| *position);
+        [first_ddl, first_rollback, first_import].into_iter().flatten().any(|position| position <= self.horizon())
+            || self.next_version_to_sweep().is_some()
     }
 
     /// Leaves the DDL for another round if it ended more lanes than one step may delete.

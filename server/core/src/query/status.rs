@@ -23,7 +23,8 @@ pub struct Status {
     pub unknown_table_count: usize,
     pub compacted_through: Position,
     pub history_pin: Option<Pin>,
-    pub stored_bytes: u64,
+    /// Against the quota.
+    pub counted_bytes: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -87,7 +88,7 @@ impl Feed {
             unknown_table_count: state.count_unknown_tables(),
             compacted_through: state.horizon(),
             history_pin: state.history_pin().1,
-            stored_bytes: state.stored_bytes(),
+            counted_bytes: self.counted_bytes(),
         }
     }
 }

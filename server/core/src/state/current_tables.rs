@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use super::Edit;
+use super::{Edit, footprint::of_tree};
 use crate::{
     DdlId, Position, TableName,
     catalog::{Shape, Version},
@@ -36,6 +36,10 @@ impl CurrentTables {
             Edit::Add => self.0.insert((described_at, name)),
             Edit::Remove => self.0.remove(&(described_at, name)),
         };
+    }
+
+    pub(super) fn memory_bytes(&self) -> usize {
+        of_tree::<CurrentTable>(self.0.len())
     }
 
     /// Those without a definition, and then those whose definition is older than `doubt`.

@@ -4,6 +4,8 @@ use std::{
     ops::RangeBounds,
 };
 
+use super::footprint::{of_hash_table, of_tree};
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Edit {
     Add,
@@ -21,7 +23,11 @@ pub(super) fn shrink_if_sparse<Key: Hash + Eq, Value>(map: &mut foldhash::HashMa
 
 /// An ordered set of items for each group. The groups cannot be listed, so their random order reaches no reply.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Grouped<Group: Hash + Eq, Item>(foldhash::HashMap<Group, Items<Item>>);
+pub(crate) struct Grouped<Group: Hash + Eq, Item> {
+    groups: foldhash::HashMap<Group, Items<Item>>,
+    /// The memory of the groups that have several items.
+    bytes_of_sets: usize,
+}
 
 /// Most groups have one item, and a tree's first node has room for eleven.
 #[derive(Debug, Clone, PartialEq)]
@@ -31,7 +37,16 @@ enum Items<Item> {
 }
 
 impl<Item: Ord> Items<Item> {
-    fn add(&mut self, item: Item) {
+    fn memory_bytes(&self) -> usize {
+        match self {
+            Self::One(_) => 0,
+            Self::Several(set) => of_tree::<Item>(set.len()),
+        }
+    }
+
+    /// Returns the memory that this took.
+    fn add(&mut self, item: Item) -> usize {
+        let before = self.memory_bytes();
         match self {
             Self::Several(set) => drop(set.insert(item)),
             Self::One(only) if *only == item => {}
@@ -41,12 +56,13 @@ impl<Item: Ord> Items<Item> {
                 }
             }
         }
+        self.memory_bytes() - before
     }
 }
 
 impl<Group: Hash + Eq, Item> Default for Grouped<Group, Item> {
     fn default() -> Self {
-        Self(Default::default())
+        Self { groups: Default::default(), bytes_of_sets: 0 }
     }
 }
 
@@ -65,8 +81,8 @@ impl<Group: Hash + Eq, Item: Ord> Grouped<Group, Item> {
         Item: Clone,
     {
         match edit {
-            Edit::Add => match self.0.get_mut(group) {
-                Some(items) => items.add(item.clone()),
+            Edit::Add => match self.groups.get_mut(group) {
+                Some(items) => self.bytes_of_sets += items.add(item.clone()),
                 None => self.add(group.clone(), item.clone()),
             },
             Edit::Remove => self.remove(group, item),
@@ -74,24 +90,26 @@ impl<Group: Hash + Eq, Item: Ord> Grouped<Group, Item> {
     }
 
     fn add(&mut self, group: Group, item: Item) {
-        match self.0.entry(group) {
+        match self.groups.entry(group) {
             Entry::Vacant(place) => _ = place.insert(Items::One(item)),
-            Entry::Occupied(items) => items.into_mut().add(item),
+            Entry::Occupied(items) => self.bytes_of_sets += items.into_mut().add(item),
         }
     }
 
     fn remove(&mut self, group: &Group, item: &Item) {
-        let Some(items) = self.0.get_mut(group) else { return };
+        let Some(items) = self.groups.get_mut(group) else { return };
         match items {
             Items::Several(set) => {
+                self.bytes_of_sets -= of_tree::<Item>(set.len());
                 set.remove(item);
                 if set.len() == 1 {
                     *items = Items::One(set.pop_first().expect("it has one"));
                 }
+                self.bytes_of_sets += items.memory_bytes();
             }
             Items::One(only) if only == item => {
-                self.0.remove(group);
-                shrink_if_sparse(&mut self.0);
+                self.groups.remove(group);
+                shrink_if_sparse(&mut self.groups);
             }
             Items::One(_) => {}
         }
@@ -99,7 +117,7 @@ impl<Group: Hash + Eq, Item: Ord> Grouped<Group, Item> {
 
     /// The only item, or else the set.
     fn parts(&self, group: &Group) -> (Option<&Item>, Option<&BTreeSet<Item>>) {
-        match self.0.get(group) {
+        match self.groups.get(group) {
             Some(Items::One(item)) => (Some(item), None),
             Some(Items::Several(set)) => (None, Some(set)),
             None => (None, None),
@@ -113,15 +131,19 @@ impl<Group: Hash + Eq, Item: Ord> Grouped<Group, Item> {
 
     /// Of all groups, at each of which it looks.
     pub fn least(&self) -> Option<&Item> {
-        let firsts = self.0.values().filter_map(|items| match items {
+        let firsts = self.groups.values().filter_map(|items| match items {
             Items::One(item) => Some(item),
             Items::Several(set) => set.first(),
         });
         firsts.min()
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        of_hash_table::<(Group, Items<Item>)>(self.groups.len()) + self.bytes_of_sets
+    }
+
     pub fn groups(&self) -> usize {
-        self.0.len()
+        self.groups.len()
     }
 
     pub fn count(&self, group: &Group) -> usize {

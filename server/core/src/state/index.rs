@@ -6,11 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     current_tables::{CurrentTables, Versions},
+    footprint::{self, Tally},
     grouped::{Edit, Grouped},
     interned::Interned,
+    packed_statement::PackedStatement,
     records::*,
     row_index::RowIndex,
-    row_lane::RowLane,
+    row_lane::{LaneNames, RowLane},
     tables::{Keyed, Tables},
 };
 use crate::{
@@ -93,13 +95,56 @@ pub(crate) struct Indexes {
     claims: Interned<Claims>,
     registrants: Interned<Vec<Name>>,
     table_names: Interned<TableName>,
+
+    /// The memory of what the records point to, apart from text.
+    pointed_to: Tally,
 }
 
 impl Indexes {
     /// Takes all indexes in which DDLs stand from the other.
     pub(super) fn with_ddls_of(self, other: Self) -> Self {
-        let Self { ddl_queues, discarding_ddls, commits, claims, registrants, .. } = other;
-        Self { ddl_queues, discarding_ddls, commits, claims, registrants, ..self }
+        let Self { ddl_queues, discarding_ddls, commits, claims, registrants, pointed_to, .. } = other;
+        let pointed_to = Tally(pointed_to.0 + self.pointed_to.0);
+        Self { ddl_queues, discarding_ddls, commits, claims, registrants, pointed_to, ..self }
+    }
+
+    /// With what the records point to.
+    pub(super) fn memory_bytes(&self, tables: &Tables) -> usize {
+        let lanes = footprint::shared::<LaneNames>() * (tables.pending_rows.len() + tables.highest_marks.len());
+        let parts = [
+            self.watermarks.memory_bytes(),
+            self.seen_through.memory_bytes(),
+            self.ddl_queues.memory_bytes(),
+            self.discarding_ddls.memory_bytes(),
+            self.commits.memory_bytes(),
+            self.rollbacks.memory_bytes(),
+            self.alters_by_state.memory_bytes(),
+            self.open_alters.memory_bytes(),
+            self.ever_orphaned.memory_bytes(),
+            self.pending_starts.memory_bytes(),
+            self.owed_aborts.memory_bytes(),
+            self.aborts_in_order.memory_bytes(),
+            self.aborted.memory_bytes(),
+            self.alter_holds.memory_bytes(),
+            lanes + self.rows.memory_bytes(),
+            footprint::shared::<FileLane>() * (tables.pending_files.len() + tables.applied_files.len()),
+            self.files_by_version.memory_bytes(),
+            self.files_by_hold.memory_bytes(),
+            self.stale_files.memory_bytes(),
+            self.pending_by_owner.memory_bytes(),
+            self.table_versions.memory_bytes(),
+            self.versions_in_order.memory_bytes(),
+            self.current_tables.memory_bytes(),
+            self.versions_by_database.memory_bytes(),
+            footprint::of_tree::<(Part, u64)>(self.part_ids.len()),
+            footprint::of_tree::<((u64, u32), u32)>(self.part_runs.len()),
+            self.granted_requests.memory_bytes(),
+            self.claims.memory_bytes(),
+            self.registrants.memory_bytes(),
+            self.table_names.memory_bytes(),
+            self.pointed_to.0,
+        ];
+        parts.iter().sum()
     }
 
     /// Ends the loading of the versions.
@@ -140,7 +185,6 @@ impl Indexed for HighestMark {}
 impl Indexed for AppliedFiles {}
 impl Indexed for Database {}
 impl Indexed for Reference {}
-impl Indexed for Import {}
 impl Indexed for Ruling {}
 impl Indexed for AuditEntry {}
 impl Indexed for CallId {}
@@ -171,7 +215,12 @@ impl Indexed for Ddl {
         if let Some(start) = self.commits() {
             indexes.commits.edit(edit, start, id);
         }
-        indexes.claims.count(edit, &self.claims);
+        if indexes.claims.count(edit, &self.claims) {
+            indexes.pointed_to.edit(edit, self.claims.memory_bytes());
+        }
+        if let PackedStatement::Whole(statement) = &self.statement {
+            indexes.pointed_to.edit(edit, footprint::of_statement(statement));
+        }
         indexes.registrants.count(edit, &self.registrants);
     }
 
@@ -184,6 +233,8 @@ impl Indexed for Ddl {
 
 impl Indexed for Alter {
     fn index(&self, &start: &Position, edit: Edit, indexes: &mut Indexes) {
+        let claims = footprint::shared::<Claims>() + self.claims.memory_bytes();
+        indexes.pointed_to.edit(edit, footprint::of_statement(&self.statement) + claims);
         indexes.alters_by_state.edit(edit, self.state, start);
         if self.state == AlterState::Open {
             for scope in self.claims.changed_tables().flat_map(Scope::containing) {
@@ -204,6 +255,7 @@ impl Indexed for Rollback {
 
 impl Indexed for TierAlter {
     fn index(&self, &(start, ref tier): &Self::Key, edit: Edit, indexes: &mut Indexes) {
+        indexes.pointed_to.edit(edit, footprint::shared::<Claims>() + self.claims.memory_bytes());
         let (by_queue, work) = match self.stage {
             Stage::Started { .. } => return,
             Stage::Aborted => return indexes.aborted.edit(edit, tier.clone(), start),
@@ -266,6 +318,7 @@ impl Indexed for Version {
         }
         indexes.versions_in_order.edit(edit, (), (*since, name));
         for run in self.definition().into_iter().flat_map(|definition| definition.parts.iter()) {
+            indexes.pointed_to.edit(edit, size_of_val(run));
             let holders = indexes.part_runs.entry(*run).or_default();
             match edit {
                 Edit::Add => *holders += 1,
@@ -276,8 +329,16 @@ impl Indexed for Version {
     }
 }
 
+impl Indexed for Import {
+    fn index(&self, _: &Self::Key, edit: Edit, indexes: &mut Indexes) {
+        let registrants = footprint::shared::<Vec<Name>>() + footprint::of_list(&self.registrants);
+        indexes.pointed_to.edit(edit, footprint::of_statement(&self.statement) + registrants);
+    }
+}
+
 impl Indexed for Part {
     fn index(&self, &id: &u64, edit: Edit, indexes: &mut Indexes) {
+        indexes.pointed_to.edit(edit, footprint::of_part(self));
         match edit {
             Edit::Add => indexes.part_ids.insert(self.clone(), id),
             Edit::Remove => indexes.part_ids.remove(self),

@@ -1,6 +1,10 @@
 use std::{hash::Hash, sync::Arc};
 
-use super::{Edit, grouped::shrink_if_sparse};
+use super::{
+    Edit,
+    footprint::{of_hash_table, shared},
+    grouped::shrink_if_sparse,
+};
 
 /// One copy of each value that records or index entries hold, with the number of those.
 #[derive(Debug, Clone, PartialEq)]
@@ -17,8 +21,15 @@ impl<T: Hash + Eq> Interned<T> {
         self.0.get_key_value(value).map(|(shared, _)| shared.clone())
     }
 
-    pub fn count(&mut self, edit: Edit, value: &Arc<T>) {
+    /// Without what the values point to.
+    pub fn memory_bytes(&self) -> usize {
+        of_hash_table::<(Arc<T>, u32)>(self.0.len()) + shared::<T>() * self.0.len()
+    }
+
+    /// Returns whether this is the value's first holder, or was its last.
+    pub fn count(&mut self, edit: Edit, value: &Arc<T>) -> bool {
         let holders = self.0.entry(value.clone()).or_default();
+        let is_only = *holders == u32::from(matches!(edit, Edit::Remove));
         match edit {
             Edit::Add => *holders += 1,
             Edit::Remove if *holders > 1 => *holders -= 1,
@@ -27,5 +38,6 @@ impl<T: Hash + Eq> Interned<T> {
                 shrink_if_sparse(&mut self.0);
             }
         }
+        is_only
     }
 }

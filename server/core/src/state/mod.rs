@@ -6,10 +6,12 @@
 
 mod current_tables;
 mod encoding;
+mod footprint;
 mod grouped;
 mod index;
 mod integrity;
 mod interned;
+mod journal;
 mod lane_map;
 mod load;
 mod originals;
@@ -38,19 +40,21 @@ pub use tables::DamagedRecord;
 pub(crate) use tables::{Entry, Record, Tables};
 pub use tier_table::TierTable;
 
-use self::{originals::Originals, tables::Now};
+use self::{footprint::Reserved, journal::Journal, originals::Originals, tables::Now};
 use crate::{Change, ChangeSet, Error, Name, Position, Signal, validate};
 
-/// The room that the journal keeps between commands.
-const SPARE_JOURNAL_ENTRIES: usize = 512;
+/// Room for the signals of most commands.
+const USUAL_SIGNALS: usize = 512;
+/// The room that the journal keeps between commands follows the feed's size, or it could be most of a small feed.
+const BYTES_FOR_A_SPARE_ENTRY: u64 = 32;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct State {
     tables: Tables,
     index: Indexes,
-    /// What the running command's writes replaced, oldest first.
-    journal: Vec<Entry>,
+    journal: Journal,
     stored_bytes: u64,
+    reserved: Reserved,
 }
 
 /// How far the running command had got.
@@ -80,10 +84,13 @@ impl State {
     }
 
     pub(crate) fn delete_all_but_audit_log(&mut self) {
-        let deletions =
-            self.tables.deletions().filter(|entry| !matches!(entry, Entry::AuditEntry(..) | Entry::CallId(..)));
-        for deletion in deletions.collect::<Vec<_>>() {
-            self.journal.extend(self.tables.swap(deletion, &mut self.index));
+        let (all, mut deletions) = (self.tables.deletions(), Journal::default());
+        all.filter(|entry| !matches!(entry, Entry::AuditEntry(..) | Entry::CallId(..)))
+            .for_each(|entry| deletions.push(entry));
+        for deletion in deletions.into_entries() {
+            if let Some(deleted) = self.tables.swap(deletion, &mut self.index) {
+                self.journal.push(deleted);
+            }
         }
     }
 
@@ -106,7 +113,9 @@ impl State {
     }
 
     pub(crate) fn roll_back_to(&mut self, savepoint: Savepoint) {
-        for entry in self.journal.split_off(savepoint.0).into_iter().rev() {
+        while self.journal.len() > savepoint.0
+            && let Some(entry) = self.journal.pop()
+        {
             self.tables.swap(entry, &mut self.index);
         }
     }
@@ -115,7 +124,7 @@ impl State {
     pub(crate) fn commit(&mut self) -> (ChangeSet, Vec<Signal>) {
         let mut journal = std::mem::take(&mut self.journal);
         let (mut changes, mut encoded) = (ChangeSet::with_room_for(journal.len()), Vec::new());
-        let mut signals = Vec::with_capacity(journal.len().min(SPARE_JOURNAL_ENTRIES));
+        let mut signals = Vec::with_capacity(journal.len().min(USUAL_SIGNALS));
         for (key, original) in Originals::of(&journal).iter() {
             encoded.clear();
             let value = match self.tables.encode_if_changed(original, &mut encoded) {
@@ -124,12 +133,15 @@ impl State {
                 Now::Deleted => None,
             };
             self.count_bytes(Change { key, value }, original);
+            self.reserved.follow(original, &self.tables);
             changes.push(key, value);
             signals.extend(self.signal_for(original));
         }
+        if !changes.is_empty() {
+            self.reserve_above_stable_watermark();
+        }
         signals.dedup();
-        journal.clear();
-        journal.shrink_to(SPARE_JOURNAL_ENTRIES);
+        journal.clear((self.stored_bytes / BYTES_FOR_A_SPARE_ENTRY) as usize);
         self.journal = journal;
         (changes, signals)
     }

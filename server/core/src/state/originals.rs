@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use super::Entry;
+use super::{Entry, journal::Journal};
 
 /// Room for most keys.
 const KEY_BYTES: usize = 64;
@@ -12,14 +12,15 @@ pub(super) struct Originals<'a> {
 }
 
 impl<'a> Originals<'a> {
-    pub fn of(journal: &'a [Entry]) -> Self {
+    pub fn of(journal: &'a Journal) -> Self {
         let mut keys = Vec::with_capacity(KEY_BYTES * journal.len());
         let with_key = |entry: &'a Entry| {
             let start = keys.len();
             entry.encode_key_onto(&mut keys);
             (start..keys.len(), entry)
         };
-        let mut entries: Vec<_> = journal.iter().map(with_key).collect();
+        let mut entries = Vec::with_capacity(journal.len());
+        entries.extend(journal.iter().map(with_key));
         if entries.len() > 1 {
             let mut seen = foldhash::HashSet::with_capacity_and_hasher(entries.len(), Default::default());
             entries.retain(|(key, _)| seen.insert(&keys[key.clone()]));

@@ -13,7 +13,11 @@ type Run = (Position, RowLane);
 
 /// By tier.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct RowIndex(foldhash::HashMap<Name, TierRows>);
+pub(crate) struct RowIndex {
+    tiers: foldhash::HashMap<Name, TierRows>,
+    /// Of all tiers. To add it up would cost every command a step for each of them.
+    memory_bytes: usize,
+}
 
 #[derive(Debug, Clone, Default, PartialEq)]
 struct TierRows {
@@ -24,12 +28,23 @@ struct TierRows {
     by_table: Grouped<TierTable, Run>,
 }
 
+impl TierRows {
+    fn memory_bytes(&self) -> usize {
+        self.by_consumer.memory_bytes() + self.by_database.memory_bytes() + self.by_table.memory_bytes()
+    }
+}
+
 impl RowIndex {
+    pub fn memory_bytes(&self) -> usize {
+        self.memory_bytes
+    }
+
     pub fn edit(&mut self, edit: Edit, lane: &RowLane, first: Position) {
-        let rows = match self.0.get_mut(&lane.tier) {
+        let rows = match self.tiers.get_mut(&lane.tier) {
             Some(rows) => rows,
-            None => self.0.entry(lane.tier.clone()).or_default(),
+            None => self.tiers.entry(lane.tier.clone()).or_default(),
         };
+        self.memory_bytes -= rows.memory_bytes();
         let run = (first, lane.clone());
         rows.by_consumer.edit_by_reference(edit, &lane.consumer, &run);
         rows.by_database.edit_by_reference(edit, &lane.table.database, &run);
@@ -40,18 +55,19 @@ impl RowIndex {
             Edit::Add => rows.count += 1,
             Edit::Remove => rows.count -= 1,
         }
+        self.memory_bytes += rows.memory_bytes();
         if rows.count == 0 {
-            self.0.remove(&lane.tier);
+            self.tiers.remove(&lane.tier);
         }
     }
 
     pub fn count(&self, tier: &Name) -> usize {
-        self.0.get(tier).map_or(0, |rows| rows.count)
+        self.tiers.get(tier).map_or(0, |rows| rows.count)
     }
 
     /// Oldest first.
     pub fn of_consumer(&self, tier: &Name, consumer: &Name, after: Option<&Place>) -> impl Iterator<Item = Place> {
-        let runs = self.0.get(tier).zip(after.map_or(Some(Unbounded), start_after));
+        let runs = self.tiers.get(tier).zip(after.map_or(Some(Unbounded), start_after));
         runs.into_iter().flat_map(|(rows, start)| rows.by_consumer.range(consumer, (start, Unbounded))).map(place)
     }
 }
@@ -59,7 +75,7 @@ impl RowIndex {
 impl State {
     /// The first of a tier's pending runs in a set of tables.
     pub(crate) fn oldest_rows(&self, tier: &Name, scope: &Scope) -> Option<Place> {
-        let rows = self.index().rows.0.get(tier)?;
+        let rows = self.index().rows.tiers.get(tier)?;
         match scope {
             // One of the two is most often a single group, and the consumers have a limit.
             Scope::Everything if rows.by_database.groups() < rows.by_consumer.groups() => {

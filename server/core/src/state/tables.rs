@@ -8,6 +8,7 @@ use std::{
 
 use super::{
     encoding::{decode, encode, encode_onto, encoded_bytes},
+    footprint::of_tree,
     grouped::Edit,
     index::{Indexed, Indexes},
     lane_map::LaneMap,
@@ -115,6 +116,11 @@ macro_rules! tables {
                         swap::<$record>(self, key, record, indexes).map(|(key, old)| Entry::$record(key, old))
                     })*
                 }
+            }
+
+            /// Without what the records point to.
+            pub(super) fn memory_bytes(&self) -> usize {
+                [$(of_tree::<($key, $record)>(self.$table.len()),)*].iter().sum()
             }
 
             pub(super) fn holds(&self, entry: &Entry) -> bool {

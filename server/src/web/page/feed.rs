@@ -2,7 +2,8 @@
 
 use std::{cmp::Reverse, time::Duration};
 
-use ddlgate_core::{AlterState, Dialect, Statement};
+use bytesize::ByteSize;
+use ddlgate_core::{AlterState, Dialect, Pin, Statement};
 use maud::{Markup, html};
 
 use super::{
@@ -42,6 +43,7 @@ pub fn section(feed: &FeedHealth, number: usize) -> Markup {
                     (position(status.stable_watermark, slowest.map_or("", |producer| &producer.source_position)))
                 }
             }
+            @if feed.is_at_quota { (quota_reached(feed)) }
             (producers(feed))
             @if feed.tiers.len() > TIERS_AT_A_GLANCE && !troubled.is_empty() {
                 p.chips {
@@ -62,6 +64,22 @@ pub fn section(feed: &FeedHealth, number: usize) -> Markup {
                 }
             }
             (statements(feed))
+        }
+    }
+}
+
+fn quota_reached(feed: &FeedHealth) -> Markup {
+    html! {
+        p.chips {
+            span.pill.(Tone::Bad.class()) { "Quota reached" }
+            span {
+                "The feed takes " (ByteSize(feed.status.counted_bytes)) ", and its new DDLs are refused."
+                @match &feed.status.history_pin {
+                    Some(Pin::Tier(tier)) => { " Tier " q { (text(tier)) } " pins its history." }
+                    Some(Pin::NotUnderstood(id)) => { " The DDL at " (id.position) ", which was not understood, pins its history." }
+                    None => {}
+                }
+            }
         }
     }
 }

@@ -27,6 +27,7 @@ pub fn render(sight: &Sight, only: Option<&str>) -> String {
     feeds.sort_by_cached_key(|feed| Reverse(tone_of(feed).max(Tone::Busy)));
     let (in_full, by_name) = feeds.split_at(feeds.len().min(FEEDS_IN_FULL));
     let (tone, summary) = sight.cluster.as_ref().and_then(cluster::summary).unwrap_or_else(|| summary(&feeds));
+    let refused = feeds.iter().filter(|feed| feed.is_at_quota).count();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -45,7 +46,7 @@ pub fn render(sight: &Sight, only: Option<&str>) -> String {
                         a.brand href="." { img src="icon.svg" alt="" width="26" height="26"; "ddlgate" }
                         span.summary.pill.(tone.class()) { (summary) }
                         @match sight.stored_bytes.unwrap_or(0).saturating_mul(100) / sight.quota_bytes.max(1) {
-                            100.. => span.summary.pill.bad { "Quota reached: new work is refused" },
+                            _ if refused > 0 => span.summary.pill.bad { "Quota reached by " (count(refused, "feed")) },
                             percent @ NEARLY_FULL_PERCENT.. => span.summary.pill.warning { (percent) "% of the quota is used" },
                             _ => {},
                         }
@@ -79,7 +80,13 @@ fn silent_producers(feed: &FeedHealth) -> usize {
 }
 
 fn tone_of(feed: &FeedHealth) -> Tone {
-    let own = if silent_producers(feed) > 0 { Tone::Warning } else { Tone::Good };
+    let own = if feed.is_at_quota {
+        Tone::Bad
+    } else if silent_producers(feed) > 0 {
+        Tone::Warning
+    } else {
+        Tone::Good
+    };
     feed.tiers.iter().map(|tier| condition(tier).0).fold(own, Tone::max)
 }
 

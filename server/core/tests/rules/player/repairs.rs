@@ -68,8 +68,18 @@ impl Player {
                 });
                 Ok(vec![format!("through {compacted_through}{}", pin.unwrap_or_default())])
             }
+            "give-up" => {
+                let has_some = self.feed().has_history_to_give_up();
+                assert_eq!(self.run(GiveUpHistory)?, has_some);
+                Ok(vec![if has_some {
+                    format!("through {}", self.feed().status().compacted_through)
+                } else {
+                    "nothing".into()
+                }])
+            }
             "quota" => {
-                self.fullness = Some(Fullness::of(at(0).0, 100));
+                self.fullness =
+                    Some(Share { quota_bytes: 100, own_bytes: at(0).0, others_bytes: 0, feeds: 1 }.fullness());
                 Ok(Vec::new())
             }
             _ => self.answer_on_catalog(step),
