@@ -16,6 +16,7 @@ mod failover;
 pub mod fuzzing;
 mod gtid;
 mod labels;
+mod log_filters;
 mod numbers;
 mod outage;
 pub mod replica;

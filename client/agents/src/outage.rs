@@ -61,7 +61,8 @@ fn from_server(refusal: ServerError) -> Error {
         code::TLS_NEEDED => "take ssl-mode=DISABLED out of the URL, and see that no proxy before the server lacks TLS",
         code::PRIVILEGE_NEEDED => "grant it to the agent's user",
         code::BINLOG_UNAVAILABLE => {
-            "if the log was purged or reset, or this is another server, start a new feed with --from earliest"
+            "check that this is the feed's source; if its log was purged or reset, and no other server has it, start a \
+             new feed"
         }
         other if is_from_a_proxy(other) || PASSING.iter().any(|codes| codes.contains(&other)) => {
             return Error::Disconnected(refusal.to_string());

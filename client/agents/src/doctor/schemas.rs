@@ -4,14 +4,6 @@ use super::{Findings, Level, Settings};
 
 /// They change what a DDL means, and the log does not have them.
 const UNLOGGED: [&str; 4] = ["default_storage_engine", "enforce_storage_engine", "old_mode", "lower_case_table_names"];
-const SYSTEM_DATABASES: [&str; 4] = ["mysql", "sys", "information_schema", "performance_schema"];
-
-/// The databases of `binlog_do_db` and `binlog_ignore_db`, with commas between.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Filters {
-    pub only: String,
-    pub ignored: String,
-}
 
 pub(super) fn judge(settings: &Settings, findings: &mut Findings) {
     judge_filters(settings, findings);
@@ -52,23 +44,17 @@ pub(super) fn judge(settings: &Settings, findings: &mut Findings) {
     }
 }
 
-/// A filter goes by a statement's default database, but by a row's own. So it can hide an ALTER and log the table's rows.
 fn judge_filters(settings: &Settings, findings: &mut Findings) {
-    let Some(Filters { only, ignored }) = &settings.filters else {
-        return findings.add("binlog_filters", Level::Fine, "not checked, since that takes REPLICATION CLIENT");
-    };
-    let set = [("binlog_do_db", only), ("binlog_ignore_db", ignored)].into_iter().filter(|(_, list)| !list.is_empty());
-    let set = set.map(|(name, list)| format!("{name}={list}")).collect::<Vec<_>>().join(" and ");
     let problem = "leaves a DDL out of the log by its session's database, even if its table's rows are logged";
-    let hides_little = only.is_empty() && ignored.split(',').all(|name| SYSTEM_DATABASES.contains(&name));
-    let (level, message) = if set.is_empty() {
-        (Level::Fine, "none".into())
-    } else if hides_little || settings.get("binlog_row_metadata") == "FULL" {
-        (Level::Warning, format!("{set} {problem}; filter on the replicas instead"))
-    } else {
-        let cure =
-            "filter on the replicas instead, or set binlog_row_metadata=FULL, with which rows show such a change";
-        (Level::Failure, format!("{set} {problem}, so the producer refuses this source; {cure}"))
+    let (level, message) = match &settings.filters {
+        None => (Level::Fine, "not checked, here or by the producer, since that takes REPLICATION CLIENT".into()),
+        Some(filters) if filters.is_empty() => (Level::Fine, "none".into()),
+        Some(filters) if filters.can_hide_a_ddl() && settings.get("binlog_row_metadata") != "FULL" => {
+            let cure =
+                "filter on the replicas instead, or set binlog_row_metadata=FULL, with which rows show the change";
+            (Level::Failure, format!("{filters} {problem}, so they can be read with the wrong columns; {cure}"))
+        }
+        Some(filters) => (Level::Warning, format!("{filters} {problem}; filter on the replicas instead")),
     };
     findings.add("binlog_filters", level, message);
 }

@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 
 use ddlgate_client::{Dialect, proto::GetStatusResponse};
-use mysql_async::Row;
 
 use super::{
     Findings, Level, name_of,
     retention::{self, OnRds},
-    schemas::{self, Filters},
+    schemas,
 };
-use crate::{Database, database::text_in, error::Result, wire::Login};
+use crate::{Database, error::Result, log_filters::LogFilters, wire::Login};
 
 /// A variable, the value that it should have, and what happens otherwise. A server that lacks it is not judged.
 type Advice = (&'static str, &'static str, &'static str);
@@ -27,7 +26,7 @@ pub(super) struct Settings {
     dialect: Dialect,
     variables: HashMap<String, String>,
     /// `None` if the user may not see them.
-    pub filters: Option<Filters>,
+    pub filters: Option<LogFilters>,
     pub on_rds: Option<OnRds>,
 }
 
@@ -38,20 +37,8 @@ impl Settings {
         let variables = session.rows::<(String, Option<Vec<u8>>)>("SHOW GLOBAL VARIABLES").await?.into_iter();
         let variables =
             variables.map(|(name, value)| (name, String::from_utf8_lossy(&value.unwrap_or_default()).into()));
-        let is_new = dialect == Dialect::Mysql && session.0.server_version() >= (8, 2, 0);
-        let status = session.rows::<Row>(if is_new { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" }).await;
-        let mut settings = Self { dialect, variables: variables.collect(), filters: None, on_rds: None };
-        settings.filters = match status.ok().and_then(|mut rows| rows.pop()) {
-            Some(row) => {
-                let list = |column| text_in(&row, column).unwrap_or_default();
-                Some(Filters { only: list("Binlog_Do_DB"), ignored: list("Binlog_Ignore_DB") })
-            }
-            // From 11.2, MariaDB shows them to anyone.
-            None => settings.has("binlog_do_db").then(|| Filters {
-                only: settings.get("binlog_do_db").into(),
-                ignored: settings.get("binlog_ignore_db").into(),
-            }),
-        };
+        let filters = LogFilters::of(&mut session).await?;
+        let mut settings = Self { dialect, variables: variables.collect(), filters, on_rds: None };
         let is_rds = settings.get("basedir").starts_with("/rdsdbbin") || settings.has("aurora_version");
         settings.on_rds = OnRds::of(&mut session, is_rds).await;
         Ok((settings, session.login().clone()))
