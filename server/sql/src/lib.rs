@@ -32,6 +32,7 @@ pub use claims::{Claims, Namespace, ObjectName};
 pub use error::Error;
 pub use parser::table_use::{QualifiedName, TableUse, table_use};
 pub use secrets::mask_passwords;
+pub use parser::writes::{Writes, trigger_table, writes};
 pub use session::{Dialect, Limits, Session};
 pub use tokens::{Token, tokens};
 

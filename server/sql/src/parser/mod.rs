@@ -16,6 +16,7 @@ mod program;
 pub(crate) mod script;
 mod table;
 pub(crate) mod table_use;
+pub(crate) mod writes;
 
 use crate::ast::Statement;
 use crate::cursor::Cursor;
