@@ -31,6 +31,7 @@ mod monitoring;
 mod mysql_source;
 mod operations;
 mod outages;
+mod positions;
 mod producer;
 mod python;
 mod quota;

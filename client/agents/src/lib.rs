@@ -33,4 +33,4 @@ pub use database::Database;
 pub use ddlgate_sql::mask_passwords;
 pub use error::Error;
 pub use failover::spared_replicas;
-pub use gtid::{GtidPosition, InvalidGtid, POSITIONS_PER_TRANSACTION};
+pub use gtid::{GtidPosition, InvalidGtid, Landmarks, POSITIONS_PER_TRANSACTION};

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{
     Result,
     output::Report,
-    positions::{self, Positions},
+    positions::{Given, Positions},
     repair,
     status::{alters_json, alters_table},
 };
@@ -66,7 +66,7 @@ async fn create_feed(client: &Client, args: FeedArgs) -> Result<Report> {
     });
     options.producers = args.producers;
     options.ignore_name_case = args.ignore_name_case;
-    options.initial_watermark = positions::parse(options.dialect, &args.initial_watermark)?;
+    options.initial_watermark = Given::in_new_feed(options.dialect, &args.initial_watermark)?.position;
     client.create_feed(&args.feed, &options).await?;
     Ok(Report { lines: vec![format!("Feed {} is ready.", args.feed)], json: json!({ "feed": args.feed }) })
 }
@@ -96,7 +96,7 @@ pub struct TierArgs {
     /// A consumer that each DDL waits for. Repeat it for several [default: one, named "default"]
     #[arg(long = "consumer", value_name = "NAME")]
     consumers: Vec<String>,
-    /// A gated tier already holds everything at or below this position
+    /// A gated tier already holds everything at or below this position. 0: it begins where the feed does
     #[arg(long, value_name = "POSITION", default_value = "0")]
     initial_checkpoint: String,
 }
@@ -125,7 +125,8 @@ async fn create_tier(client: &Client, args: TierArgs) -> Result<Report> {
         ModeArg::Replica => TierMode::Replica,
     });
     options.consumers = args.consumers.clone();
-    options.initial_checkpoint = positions::parse(client.status(feed).await?.dialect(), &args.initial_checkpoint)?;
+    let status = client.status(feed).await?;
+    options.initial_checkpoint = Given::in_feed(client, feed, &status, &args.initial_checkpoint).await?.position;
     client.create_tier(feed, tier, &options).await?;
     Ok(Report {
         lines: vec![format!("Tier {tier} of feed {feed} is ready.")],
@@ -148,7 +149,7 @@ pub struct CrashArgs {
 
 pub async fn report_crash(client: &Client, args: CrashArgs) -> Result<Report> {
     let status = client.status(&args.feed).await?;
-    let last_position = positions::parse(status.dialect(), &args.last_position)?;
+    let last_position = Given::in_feed(client, &args.feed, &status, &args.last_position).await?.position;
     let report = client.report_crash(&args.feed, &args.origin_server, last_position).await?;
 
     let positions = Positions::of(&status);

@@ -1,15 +1,16 @@
 //! Keys as people type them and read them.
 
-use ddlgate_client::{Client, Dialect, File, Key, Rows, Table};
+use ddlgate_client::{Client, File, Key, Rows, Table};
 
-use crate::{Result, output::statement_of, positions};
+use crate::{Result, output::statement_of, positions::Given};
 
 pub const FORMS: &str = "`ddl POSITION [ORDINAL]`, `rows DB.TABLE FIRST LAST [LANE]`, \
     `file DB.TABLE VERSION SEQUENCE [LANE]`, `start POSITION` or `abort POSITION`";
 
-fn parse(dialect: Dialect, words: &[&str]) -> Result<Key> {
-    let position = |text| positions::parse(dialect, text);
+/// Its positions are numbers.
+fn parse(words: &[&str]) -> Result<Key> {
     let number = |text: &str| format!("{text:?} is no number");
+    let position = |text: &str| text.parse().map_err(|_| number(text));
     let lane = |rest: &[&str]| rest.concat();
     Ok(match *words {
         ["ddl", at] => Key::ddl(position(at)?),
@@ -38,29 +39,36 @@ pub fn words(arguments: &[String]) -> Vec<&str> {
 }
 
 pub async fn find(client: &Client, feed: &str, words: &[&str]) -> Result<Key> {
-    let key = parse(client.status(feed).await?.dialect(), words)?;
-    find_by_own_form(client, feed, key, words[1]).await
+    let positions = match words.first() {
+        Some(&("ddl" | "start" | "abort")) => 1..2,
+        Some(&"rows") => 2..4,
+        Some(&"file") => 2..3,
+        _ => 0..0,
+    };
+    let (status, mut numbered) =
+        (client.status(feed).await?, Vec::from_iter(words.iter().map(|word| word.to_string())));
+    for word in numbered.iter_mut().take(positions.end).skip(positions.start) {
+        *word = match registered_as(client, feed, words[0], word).await? {
+            Some(position) => position,
+            None => Given::in_feed(client, feed, &status, word).await?.position,
+        }
+        .to_string();
+    }
+    parse(&numbered.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
 /// One GTID does not give a statement's position if the feed has several domains, or if rows share its transaction.
 /// So a statement that was registered under exactly the `typed` form wins over the arithmetic.
-async fn find_by_own_form(client: &Client, feed: &str, key: Key, typed: &str) -> Result<Key> {
-    let is_typed = |statement| statement_of(statement).source_position == typed;
-    let start_at = async |lowest| -> Result<u64> {
-        let alters = client.alters(feed, lowest, None).await?;
-        let found = alters.iter().find(|alter| statement_of(&alter.statement).source_position == typed);
-        Ok(found.map_or(lowest, |alter| alter.start_position))
-    };
-    Ok(match key {
-        _ if typed.parse::<u64>().is_ok() => key,
-        Key::Ddl { position, ordinal } => {
-            let ddls = client.kept_ddls(feed, position.saturating_sub(1)).await?;
-            let position = ddls.iter().find(|ddl| is_typed(&ddl.statement)).map_or(position, |ddl| ddl.position);
-            Key::Ddl { position, ordinal }
+async fn registered_as(client: &Client, feed: &str, kind: &str, typed: &str) -> Result<Option<u64>> {
+    let is_typed = |statement: &_| statement_of(statement).source_position == typed;
+    Ok(match kind {
+        _ if typed.is_empty() || typed.parse::<u64>().is_ok() => None,
+        "ddl" => client.kept_ddls(feed, 0).await?.iter().find(|ddl| is_typed(&ddl.statement)).map(|ddl| ddl.position),
+        "start" | "abort" => {
+            let alters = client.alters(feed, 0, None).await?;
+            alters.iter().find(|alter| is_typed(&alter.statement)).map(|alter| alter.start_position)
         }
-        Key::AlterStart(lowest) => Key::AlterStart(start_at(lowest).await?),
-        Key::AlterAbort(lowest) => Key::AlterAbort(start_at(lowest).await?),
-        _ => key,
+        _ => None,
     })
 }
 
@@ -103,7 +111,7 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Result<Key> {
-        parse(Dialect::Mariadb, &text.split(' ').collect::<Vec<_>>())
+        parse(&text.split(' ').collect::<Vec<_>>())
     }
 
     #[test]
@@ -113,7 +121,6 @@ mod tests {
         {
             assert_eq!(show(&read(text).unwrap()), text);
         }
-        assert_eq!(read("abort 0-1-7").unwrap(), Key::AlterAbort(70));
     }
 
     #[test]

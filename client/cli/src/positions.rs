@@ -2,27 +2,85 @@
 
 use std::collections::HashMap;
 
-use ddlgate_agents::{GtidPosition, POSITIONS_PER_TRANSACTION};
-use ddlgate_client::{Dialect, proto::GetStatusResponse};
+use ddlgate_agents::{GtidPosition, Landmarks, POSITIONS_PER_TRANSACTION};
+use ddlgate_client::{Client, Dialect, proto::GetStatusResponse};
 use jiff::{SignedDuration, Timestamp};
+
+use crate::Result;
 
 /// A TiDB timestamp is Unix milliseconds, and this many bits of a counter.
 const TSO_COUNTER_BITS: u32 = 18;
 
-pub fn parse(dialect: Dialect, text: &str) -> Result<u64, String> {
-    let in_log = |is_of_mysql| {
-        let place = text.parse::<GtidPosition>().ok().filter(|_| !text.trim().is_empty());
-        place.filter(|place| place.is_of_mysql() == is_of_mysql).as_ref().map(GtidPosition::position)
-    };
-    let (own_form, example) = match dialect {
-        Dialect::Mariadb => (in_log(false), ", or a GTID position such as 0-1-12"),
-        Dialect::Mysql => (in_log(true), ", a GTID set, or FILE:OFFSET"),
-        _ => (None, ", such as a commit TSO"),
-    };
-    text.parse()
-        .ok()
-        .or(own_form)
-        .ok_or_else(|| format!("{text:?} is no position of this feed; give a number{example}"))
+/// A position as a person gave it.
+pub struct Given {
+    pub position: u64,
+    /// Unless it was a number.
+    pub place: Option<GtidPosition>,
+}
+
+impl Given {
+    /// Refuses what does not fit the feed's history and spelling.
+    pub async fn in_feed(client: &Client, feed: &str, status: &GetStatusResponse, text: &str) -> Result<Self> {
+        Self::checked(client, feed, status, text, false).await
+    }
+
+    /// The same for a position that a server printed.
+    pub async fn in_dump(client: &Client, feed: &str, status: &GetStatusResponse, text: &str) -> Result<Self> {
+        Self::checked(client, feed, status, text, true).await
+    }
+
+    /// For a feed that has no history yet.
+    pub fn in_new_feed(dialect: Dialect, text: &str) -> Result<Self> {
+        Self::parse(dialect, text)?.against(&Landmarks::default(), text, false)
+    }
+
+    async fn checked(
+        client: &Client,
+        feed: &str,
+        status: &GetStatusResponse,
+        text: &str,
+        is_whole: bool,
+    ) -> Result<Self> {
+        let given = Self::parse(status.dialect(), text)?;
+        let ddls = if given.place.is_some() { client.kept_ddls(feed, 0).await? } else { Vec::new() };
+        given.against(&Landmarks::new(status, &ddls), text, is_whole)
+    }
+
+    fn against(self, landmarks: &Landmarks, text: &str, is_whole: bool) -> Result<Self> {
+        let Some(place) = self.place else { return Ok(self) };
+        let place = landmarks
+            .place(place, is_whole)
+            .map_err(|problem| format!("{text:?} is no position of this feed: {problem}"))?;
+        Ok(Self { position: place.position(), place: Some(place) })
+    }
+
+    fn parse(dialect: Dialect, text: &str) -> Result<Self> {
+        if let Ok(position) = text.parse() {
+            return Ok(Self { position, place: None });
+        }
+        let in_log = |is_of_mysql| {
+            let place = text.parse::<GtidPosition>().ok().filter(|_| !text.trim().is_empty());
+            place.filter(|place| place.is_of_mysql() == is_of_mysql)
+        };
+        let (place, example) = match dialect {
+            Dialect::Mariadb => (in_log(false), ", or a GTID position such as 0-1-12"),
+            Dialect::Mysql => (in_log(true), ", a GTID set, or FILE:OFFSET"),
+            _ => (None, ", such as a commit TSO"),
+        };
+        let place = place.ok_or_else(|| format!("{text:?} is no position of this feed; give a number{example}"))?;
+        Ok(Self { position: place.position(), place: Some(place) })
+    }
+}
+
+/// The position that a flag means, if it is given.
+pub async fn of_flag(
+    client: &Client,
+    feed: &str,
+    status: &GetStatusResponse,
+    flag: Option<&str>,
+) -> Result<Option<u64>> {
+    let Some(text) = flag else { return Ok(None) };
+    Ok(Some(Given::in_feed(client, feed, status, text).await?.position))
 }
 
 /// Shows the positions of one feed. A sum of GTIDs cannot be taken apart, so it relies on what agents have reported.
@@ -97,6 +155,10 @@ mod tests {
     use super::*;
 
     const UUID: &str = "3e11fa47-71ca-11e1-9e33-c80aa9429562";
+
+    fn parse(dialect: Dialect, text: &str) -> std::result::Result<u64, String> {
+        Given::in_new_feed(dialect, text).map(|given| given.position).map_err(|error| error.to_string())
+    }
 
     #[test]
     fn each_dialect_reads_its_own_form_and_a_number() {

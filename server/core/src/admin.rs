@@ -97,6 +97,16 @@ impl State {
         Ok(())
     }
 
+    /// A tier that holds less than the feed's beginning would never get what lies between. Zero stands for the beginning.
+    pub(crate) fn ensure_feed_had_begun(&self, field: &'static str, checkpoint: Position) -> Result<(), Error> {
+        if checkpoint == Position::ZERO || checkpoint >= self.beginning() {
+            return Ok(());
+        }
+        let problem = "is below the feed's beginning, so the tier would miss what lies between; give a later one, or use \
+                       a feed that begins early enough";
+        Err(Error::invalid(field, problem))
+    }
+
     /// Epochs follow the clock, so that a feed that is restored or made anew does not hand out an old one again.
     pub(crate) fn new_epoch(&mut self, now: Timestamp) -> Epoch {
         let epoch = Epoch(now.micros().max(self.header().last_epoch.0 + 1));
@@ -138,6 +148,7 @@ impl Run<()> for CreateTier {
         }
         validate::at_most("tier", state.tiers.len() + 1, limits::TIERS, "tiers in a feed", "use a second feed")?;
         if self.mode == TierMode::Gated {
+            state.ensure_feed_had_begun("initial_checkpoint", self.initial_checkpoint)?;
             state.ensure_stable("initial_checkpoint", initial_checkpoint)?;
             state.ensure_state_kept("initial_checkpoint", initial_checkpoint)?;
         }

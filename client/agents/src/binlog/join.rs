@@ -111,6 +111,8 @@ async fn chosen_start(options: &Options) -> Result<GtidPosition> {
         StartAt::Now => Ok(source.end),
         StartAt::Earliest => source.beginning().await,
         StartAt::After(position) => {
+            let refused = |problem| Error::Unsuitable(format!("--from {position} will not do: {problem}"));
+            let position = &position.as_start_before(&source.end).map_err(refused)?;
             source.ensure_reaches(position)?;
             admission::stream_after(source, options, position).await.map(|_| position.clone())
         }

@@ -1,6 +1,7 @@
 //! Places in a source's log, in the three ways that sources spell them, and the feed positions that they map to.
 
 mod domains;
+mod landmarks;
 mod offset;
 mod set;
 #[cfg(test)]
@@ -9,6 +10,7 @@ mod tests;
 use std::{collections::BTreeSet, fmt, str::FromStr, sync::Mutex};
 
 use self::domains::Domains;
+pub use self::landmarks::Landmarks;
 pub(crate) use self::{
     domains::DomainGtid,
     offset::FileOffset,
@@ -84,6 +86,18 @@ impl GtidPosition {
         domains.into_iter().flat_map(Domains::gtids)
     }
 
+    pub(crate) fn has_domain(&self, domain: u32) -> bool {
+        self.gtids().any(|last| last.domain == domain)
+    }
+
+    /// Leaves out a GTID that no position can hold.
+    pub(crate) fn with(mut self, gtids: &[DomainGtid]) -> Self {
+        for gtid in gtids {
+            let _ = self.raise_to(*gtid);
+        }
+        self
+    }
+
     pub(crate) fn as_set(&self) -> Option<&GtidSet> {
         if let Place::Set(set) = &self.place { Some(set) } else { None }
     }
@@ -109,6 +123,7 @@ impl GtidPosition {
     pub(crate) fn contains_all(&self, other: &Self) -> bool {
         match &other.place {
             Place::Nothing => true,
+            _ if self.position < other.position => false,
             Place::Domains(domains) => domains.gtids().all(|gtid| self.contains(gtid)),
             Place::Set(set) => self.as_set().is_some_and(|own| own.contains_all(set)),
             Place::Offset(end) => self.contains(Gtid::Anonymous(*end)),

@@ -1,6 +1,6 @@
 //! MySQL's GTID sets.
 
-use std::{collections::BTreeMap, fmt, ops::Range, str::FromStr};
+use std::{collections::BTreeMap, fmt, ops::Range, str::FromStr, sync::Arc};
 
 use rangemap::RangeSet;
 use uuid::Uuid;
@@ -17,9 +17,10 @@ pub(crate) struct Series {
     pub tag: &'static str,
 }
 
-/// No series in it is empty.
+/// No series in it is empty. Readers copy it for each transaction, and it may have hundreds of servers, so copies share
+/// what they can.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct GtidSet(BTreeMap<Series, RangeSet<u64>>);
+pub(crate) struct GtidSet(Arc<BTreeMap<Series, Arc<RangeSet<u64>>>>);
 
 impl Series {
     /// The numbers that a transaction can have.
@@ -43,7 +44,7 @@ impl GtidSet {
 
     pub fn insert(&mut self, series: Series, numbers: Range<u64>) {
         if !numbers.is_empty() {
-            self.0.entry(series).or_default().insert(numbers);
+            Arc::make_mut(Arc::make_mut(&mut self.0).entry(series).or_default()).insert(numbers);
         }
     }
 
@@ -56,7 +57,7 @@ impl GtidSet {
     }
 
     pub fn by_series(&self) -> impl Iterator<Item = (Series, &RangeSet<u64>)> {
-        self.0.iter().map(|(series, numbers)| (*series, numbers))
+        self.0.iter().map(|(series, numbers)| (*series, &**numbers))
     }
 
     /// If it is all that the set has, from 1 on and without a gap.
@@ -64,6 +65,10 @@ impl GtidSet {
         let mut ranges = self.ranges();
         let (series, first) = ranges.next()?;
         (first.start == 1 && ranges.next().is_none()).then_some(series)
+    }
+
+    pub fn has_series(&self, series: Series) -> bool {
+        self.0.contains_key(&series)
     }
 
     pub fn contains(&self, series: Series, number: u64) -> bool {
@@ -117,7 +122,7 @@ impl fmt::Display for Series {
 impl fmt::Display for GtidSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut last_server = None;
-        for (series, numbers) in &self.0 {
+        for (series, numbers) in self.by_series() {
             match last_server.replace(series.server) {
                 None => write!(f, "{series}")?,
                 Some(last) if last == series.server => write!(f, ":{}", series.tag)?,

@@ -10,11 +10,11 @@ fn spelled_out(text: &str) -> String {
     text.replace("A:", &format!("{A}:")).replace("B:", &format!("{B}:"))
 }
 
-fn at(text: &str) -> GtidPosition {
+pub fn at(text: &str) -> GtidPosition {
     spelled_out(text).parse().unwrap()
 }
 
-fn gtid(text: &str) -> Gtid {
+pub fn gtid(text: &str) -> Gtid {
     spelled_out(text).parse().unwrap()
 }
 

@@ -67,6 +67,12 @@ async fn open_target(options: &Options, status: &GetStatusResponse) -> Result<(T
                 shell::tier_reset(feed, name, Some(options.start_ts.unwrap_or(0)))
             ));
         }
+        if let Some(start_ts) = options.start_ts.filter(|start_ts| (1..placed_at).contains(start_ts)) {
+            return Err(held!(
+                "--start-ts is {start_ts}, but the feed or its tier {name:?} begins at {placed_at}, so the target would \
+                 miss what lies between. Seed it from a later snapshot, or give a --feed and --tier that begin early enough"
+            ));
+        }
         let start = options.start_ts.unwrap_or(0).max(placed_at);
         // Before the target has a record, which a later --start-ts would contradict.
         if tier.is_none() && start < status.compacted_through {

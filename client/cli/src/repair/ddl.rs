@@ -99,7 +99,7 @@ pub async fn run(client: &Client, verb: Verb) -> Result<Report> {
 
 async fn list(client: &Client, feed: &str, from: Option<&str>) -> Result<Report> {
     let status = client.status(feed).await?;
-    let from = from.map(|text| positions::parse(status.dialect(), text)).transpose()?;
+    let from = positions::of_flag(client, feed, &status, from).await?;
     let (ddls, positions) = (client.ddls(feed, from.unwrap_or(0)).await?, Positions::of(&status));
     let rows = ddls.iter().map(|ddl| {
         let statement = statement_of(&ddl.statement);

@@ -19,8 +19,7 @@ pub struct CompactArgs {
 }
 
 pub async fn compact(client: &Client, CompactArgs { feed, through, why }: CompactArgs) -> Result<Report> {
-    let dialect = client.status(&feed).await?.dialect();
-    let through = through.map(|text| positions::parse(dialect, &text)).transpose()?;
+    let through = positions::of_flag(client, &feed, &client.status(&feed).await?, through.as_deref()).await?;
     if through == Some(0) {
         return Err("positions begin at 1; leave out --through to compact all that can be".into());
     }

@@ -7,7 +7,7 @@ use super::Why;
 use crate::{
     Result,
     output::{Report, table},
-    positions::{self, Positions},
+    positions::{self, Given, Positions},
 };
 
 #[derive(clap::Args)]
@@ -27,14 +27,15 @@ pub struct RewindArgs {
 
 pub async fn rewind(client: &Client, args: RewindArgs) -> Result<Report> {
     let (feed, status) = (&args.feed, client.status(&args.feed).await?);
-    let mut to = RewindPoint::new(positions::parse(status.dialect(), &args.to)?);
-    if args.to.parse::<u64>().is_err() {
-        (to.resume_token, to.source_position) = (args.to.clone(), args.to.clone());
-    }
-    match args.to.parse() {
-        Ok(place) => to.spared_replicas = ddlgate_agents::spared_replicas(&status, &place, args.promoted),
-        Err(_) if args.promoted.is_some() => return Err("with --promoted, give --to as a GTID position".into()),
-        Err(_) => {}
+    let Given { position, place } = Given::in_feed(client, feed, &status, &args.to).await?;
+    let mut to = RewindPoint::new(position);
+    match place {
+        Some(place) => {
+            (to.resume_token, to.source_position) = (place.to_string(), place.to_string());
+            to.spared_replicas = ddlgate_agents::spared_replicas(&status, &place, args.promoted);
+        }
+        None if args.promoted.is_some() => return Err("with --promoted, give --to as a GTID position".into()),
+        None => {}
     }
     let result = args.why.repair(client, feed).rewind(&to).await?;
 
@@ -78,7 +79,7 @@ pub struct ResetArgs {
 pub async fn reset_tier(client: &Client, args: ResetArgs) -> Result<Report> {
     let ResetArgs { tier, feed, checkpoint, why } = args;
     let status = client.status(&feed).await?;
-    let given = checkpoint.map(|text| positions::parse(status.dialect(), &text)).transpose()?;
+    let given = positions::of_flag(client, &feed, &status, checkpoint.as_deref()).await?;
     if given.is_none() && status.tiers.iter().any(|one| one.tier == tier && one.hold.is_none()) {
         return Err(format!("tier {tier:?} is not held; to begin it again at a position, give --checkpoint").into());
     }

@@ -38,8 +38,8 @@ struct Change {
 
 pub async fn run(client: &Client, args: Args) -> Result<Report> {
     let status = client.status(&args.feed).await?;
-    let from = positions::parse(status.dialect(), &args.from)?;
-    let to = position_or_stable(&status, args.to.as_deref())?;
+    let from = positions::Given::in_feed(client, &args.feed, &status, &args.from).await?.position;
+    let to = position_or_stable(client, &args.feed, &status, args.to.as_deref()).await?;
     let mut pairs: BTreeMap<u64, [Option<TableVersion>; 2]> = BTreeMap::new();
     for (side, position) in [from, to].into_iter().enumerate() {
         // To the coordinator zero means the stable watermark, and here the time before everything.

@@ -53,7 +53,7 @@ pub async fn run(client: &Client, args: Args) -> Result<Report> {
     if let Some(name) = args.database.as_ref().filter(|name| !is_in_dump(name)) {
         return Err(format!("the dump names its own databases, and {name:?} is not one; leave out --database").into());
     }
-    let (position, chosen_by) = choose_position(&args, &dump, &status)?;
+    let (position, chosen_by) = choose_position(client, &args, &dump, &status).await?;
     let client = client.clone().with_patience(PATIENCE);
     let statements: Vec<Statement> = dump.definitions.iter().map(|one| one.statement.clone()).collect();
     let reason = args.reason.clone().unwrap_or_else(|| format!("import of {}", args.file.display()));
@@ -114,13 +114,20 @@ fn as_script(statement: &Statement) -> Vec<String> {
         .collect()
 }
 
-fn choose_position(args: &Args, dump: &Dump, status: &GetStatusResponse) -> Result<(u64, &'static str)> {
+async fn choose_position(
+    client: &Client,
+    args: &Args,
+    dump: &Dump,
+    status: &GetStatusResponse,
+) -> Result<(u64, &'static str)> {
     let own = if counts_in_files(status) { &dump.file_positions } else { &dump.positions };
     let (position, chosen_by) = match (&args.position, Vec::from_iter(own).as_slice()) {
-        (Some(text), _) => (positions::parse(status.dialect(), text)?, "as --position says"),
+        (Some(text), _) => {
+            (positions::Given::in_feed(client, &args.feed, status, text).await?.position, "as --position says")
+        }
         (None, []) => (status.stable_watermark, "the stable watermark"),
-        (None, [text]) => match positions::parse(status.dialect(), text) {
-            Ok(position) => (position, "the dump's own position"),
+        (None, [text]) => match positions::Given::in_dump(client, &args.feed, status, text).await {
+            Ok(given) => (given.position, "the dump's own position"),
             Err(error) => return Err(format!("the dump's own position will not do: {error}, with --position").into()),
         },
         (None, _) => return Err("it joins dumps of several positions; import them one by one".into()),

@@ -33,6 +33,11 @@ pub async fn run(client: &Client, verb: Verb) -> Result<Report> {
 }
 
 /// The position that a flag means. Without the flag, that is the stable watermark.
-fn position_or_stable(status: &GetStatusResponse, flag: Option<&str>) -> Result<u64> {
-    Ok(flag.map_or(Ok(status.stable_watermark), |text| positions::parse(status.dialect(), text))?)
+async fn position_or_stable(
+    client: &Client,
+    feed: &str,
+    status: &GetStatusResponse,
+    flag: Option<&str>,
+) -> Result<u64> {
+    Ok(positions::of_flag(client, feed, status, flag).await?.unwrap_or(status.stable_watermark))
 }

@@ -31,7 +31,8 @@ pub struct Args {
 
 pub async fn run(client: &Client, args: Args) -> Result<Report> {
     let status = client.status(&args.feed).await?;
-    let (position, positions) = (position_or_stable(&status, args.position.as_deref())?, Positions::of(&status));
+    let (position, positions) =
+        (position_or_stable(client, &args.feed, &status, args.position.as_deref()).await?, Positions::of(&status));
     if position == 0 && status.stable_watermark > 0 {
         return Err("position 0 is before everything; give a later one, or none for the stable watermark".into());
     }

@@ -45,6 +45,7 @@ impl Run<Position> for ResetTier {
                 state.fence_consumers(name, self.now, |consumer| consumer);
             }
             (TierMode::Gated, Some(checkpoint)) => {
+                state.ensure_feed_had_begun("checkpoint", checkpoint)?;
                 state.ensure_stable("checkpoint", checkpoint)?;
                 let base = checkpoint.max(state.header().initial_watermark);
                 state.ensure_state_kept("checkpoint", base)?;

@@ -55,6 +55,9 @@ impl Run<Rewound> for Rewind {
         validate::optional_name("incarnation", &self.incarnation)?;
         let Header { incarnation, last_rewind, .. } = state.header().clone();
         if self.incarnation.is_empty() || self.incarnation == incarnation {
+            if state.producers.values().all(|producer| producer.watermark < self.to.position) {
+                return Err(Error::invalid("position", "is above the feed's watermark; give one that it has reached"));
+            }
             return state.rewind(&self.to, |_| true);
         }
         if last_rewind != Some(LastRewind { of: self.incarnation.clone(), to: self.to.position }) {

@@ -106,7 +106,9 @@ impl World {
         self.upstream.was_wrongly_reported = true;
 
         let now = self.upstream.now();
-        let to = RewindPoint { position, new_incarnation: now.seconds.to_string().into(), now, ..Default::default() };
+        // A feed that has not got that far goes back to where it is, which voids what was registered above that.
+        let (new_incarnation, stable) = (now.seconds.to_string().into(), self.network.progress().stable_watermark);
+        let to = RewindPoint { position: position.min(stable), new_incarnation, now, ..Default::default() };
         let held = self.repair(Rewind { to, ..Default::default() }).unwrap().tiers_past;
         let went_past: Vec<bool> = self.tiers.iter().map(|tier| tier.site.target.has_any_of(&void)).collect();
         for (tier, went_past) in self.tiers.iter_mut().zip(&went_past) {
