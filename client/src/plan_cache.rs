@@ -42,6 +42,15 @@ impl<Plan> PlanCache<Plan> {
         }
     }
 
+    /// Tells it that no DDL or import changed the table above the first of these positions and at or below the last.
+    /// A plan that is known to hold at one of them then holds at all, and saves a call.
+    pub fn extend(&mut self, table_id: u64, table: &Table, unchanged: RangeInclusive<u64>) {
+        let entry = self.entries.peek_mut(&table_id).filter(|entry| entry.table == *table);
+        if let Some(Entry { valid, .. }) = entry.filter(|entry| unchanged.contains(entry.valid.end())) {
+            *valid = *valid.start()..=*unchanged.end();
+        }
+    }
+
     /// The plan for the schema that `table` has after every DDL at or below `position`, which must be stable. Rows come
     /// before the DDLs of their own position, so for a row give its position less one.
     ///
@@ -127,6 +136,16 @@ mod tests {
         ] {
             assert_eq!(ask(cache, id, name, position, stable).await, expected, "{id} {name} at {position}");
         }
+    }
+
+    #[tokio::test]
+    async fn a_plan_is_extended_only_over_positions_without_a_change() {
+        let (cache, table) = (&mut PlanCache::new("f", NonZeroUsize::MAX), Table::new("d", "t"));
+        ask(cache, 18, "t", 110, 120).await;
+        cache.extend(18, &table, 100..=150);
+        assert_eq!(ask(cache, 18, "t", 150, 150).await, "t@100");
+        cache.extend(18, &table, 200..=250);
+        assert_eq!(ask(cache, 18, "t", 250, 250).await, "t@200 asked made");
     }
 
     #[tokio::test]

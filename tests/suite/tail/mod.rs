@@ -20,8 +20,10 @@ macro_rules! on_every_log {
 
 mod failover;
 mod images;
+mod logs;
 mod process;
 mod schemas;
+mod statements;
 mod stops;
 pub mod type_cases;
 mod types;

@@ -46,7 +46,7 @@ async fn a_line_has_maxwells_shape_and_the_columns_of_its_moment_however_far_it_
     assert_eq!(tailed.checkpoint("x").await, tailed.end().await);
     assert_eq!(tailed.catch_up("x", "").await, "");
 
-    let filtered = tailed.catch_up("y", "--include d.*t*,other --exclude d._?_gho").await;
+    let filtered = tailed.catch_up("y", "--include d.*t*,other* --exclude d._?_gho").await;
     assert_eq!(changes(&filtered).len(), 5);
     assert_eq!(tailed.catch_up("z", "--exclude d").await, "");
     assert_eq!(tailed.checkpoint("z").await, tailed.end().await);
@@ -77,19 +77,20 @@ async fn a_table_id_that_a_crash_gives_to_another_table_of_the_same_shape_mislea
 async fn neither_rows_nor_transactions_take_a_call_each(log: Log) {
     const TRANSACTIONS: usize = 1_000;
     let gate = Gate::start_with(&["--log", "debug"]).await;
-    let tailed = Tailed::start_at(gate, log).await;
+    let mut tailed = Tailed::start_at(gate, log).await;
     let inserts = "INSERT INTO t VALUES (1), (2); INSERT INTO u VALUES (3);".repeat(TRANSACTIONS / 2);
     tailed
         .run(&format!("CREATE TABLE t (a INT); CREATE TABLE u (a INT); {inserts} ALTER TABLE t DROP a, ADD b INT"))
         .await;
     tailed.end().await;
+    tailed.producer.kill();
     let calls = |method: &str| {
         let log = tailed.gate.server.log();
         log.lines().filter(|line| line.contains("started processing") && line.contains(method)).count()
     };
-    let before = calls("");
+    let (before, of_producer) = (calls(""), calls("/GetSchema"));
     assert_eq!(tailed.catch_up("x", "").await.lines().count(), TRANSACTIONS / 2 * 3);
-    assert_eq!(calls("/GetSchema"), 2);
+    assert_eq!(calls("/GetSchema") - of_producer, 2);
     assert!(calls("") - before < TRANSACTIONS / 10);
 }
 

@@ -5,8 +5,11 @@ use ddlgate_tests::*;
 
 on_every_log!(what_cannot_be_decoded_stops_it_with_the_cure);
 
+/// A producer that imports nothing leaves it all to the operator.
 async fn what_cannot_be_decoded_stops_it_with_the_cure(log: Log) {
-    let tailed = Tailed::start(log).await;
+    let (source, gate) = (log.server().await, Gate::start().await);
+    let tailed = Tailed { producer: gate.producer(&source, "--from earliest --no-import").await, source, gate };
+    tailed.source.run("CREATE DATABASE d CHARACTER SET utf8mb4").await;
     let stops = async |parts: &[&str]| {
         let log = Process::spawn(&mut tailed.tail("x", "--until-caught-up")).failure().await;
         assert_contains(&log, parts);
@@ -60,6 +63,34 @@ async fn what_cannot_be_decoded_stops_it_with_the_cure(log: Log) {
         stops(&["as statements", "binlog_format=ROW", "--skip-statements"]).await;
         assert_eq!(tailed.catch_up("x", "--skip-statements").await, "");
     }
+}
+
+#[tokio::test]
+async fn a_running_tail_waits_at_an_unreadable_event_and_passes_a_gap_on_other_tables() {
+    let (source, gate) = (
+        MariaDb::new(&["--max-binlog-stmt-cache-size=4096", "--binlog-stmt-cache-size=4096"]).await,
+        Gate::start().await,
+    );
+    let mut tailed = Tailed { producer: gate.producer(&source, "").await, source, gate };
+    tailed.source.run("CREATE DATABASE d; CREATE TABLE d.t (id INT); CREATE TABLE d.m (v TEXT) ENGINE=MyISAM").await;
+    let watermark = tailed.end().await;
+    let (of_others, of_all) =
+        (Process::spawn(&mut tailed.tail("x", "--exclude d.m")), Process::spawn(&mut tailed.tail("y", "")));
+    // The row is written and does not fit in the log's cache, so the server logs an incident.
+    assert!(tailed.source.try_rows("INSERT INTO d.m VALUES (REPEAT('x', 60000))").await.is_err());
+    let pass = format!("producer pass --feed {FEED} --watermark {watermark} --reason unreadable");
+    of_others.until_logged(&pass).await;
+    tailed.producer.exit_status().await;
+    tailed.gate.run(&format!("{pass} d.m"));
+    tailed.producer = tailed.gate.producer(&tailed.source, "").await;
+    tailed.run("INSERT INTO t VALUES (1)").await;
+
+    let end = tailed.end().await;
+    until("the tier to pass the gap", async || tailed.checkpoint("x").await == end).await;
+    assert_eq!(changes(&of_others.log()), ["insert t {id:1}"]);
+    let log = of_all.failure().await;
+    assert_contains(&log, &["d.m", &format!("ddlgate ddl skip {} ", watermark + 1)]);
+    assert!(changes(&log).is_empty() && tailed.checkpoint("y").await == watermark);
 }
 
 #[tokio::test]

@@ -109,6 +109,19 @@ impl<'a> Query<'a> {
         read(&String::from_utf8_lossy(&self.text), &session)
     }
 
+    /// As the client meant it. `None` if it is not valid in the client's character set.
+    pub fn read<T>(&self, charsets: &Charsets, read: impl FnOnce(&str, &Session) -> T) -> Option<T> {
+        let (database, sql_mode) = (String::from_utf8_lossy(self.database), self.sql_mode());
+        let sql = match str::from_utf8(&self.text) {
+            Ok(text) if text.is_ascii() => Cow::from(text),
+            _ => charsets
+                .decode(self.client_collation(), &self.text, !sql_mode.contains("NO_BACKSLASH_ESCAPES"))
+                .ok()?
+                .into(),
+        };
+        Some(read(&sql, &Session { dialect: self.dialect, database: &database, sql_mode: &sql_mode }))
+    }
+
     pub fn is_ddl(&self) -> bool {
         // MySQL opens every transaction with it, so it is worth a short cut.
         *self.text != *b"BEGIN" && self.skim(ddlgate_sql::is_ddl)

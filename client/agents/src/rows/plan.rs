@@ -6,6 +6,7 @@ use ddlgate_client::{
     fold_case,
     proto::{Column, Generation, TableSchema},
 };
+use ddlgate_sql::schema::binary_label;
 
 use super::{
     table_map::{Logged, Stored, TableMap},
@@ -143,7 +144,8 @@ impl Declared {
         logged.iter().zip(&*self.members).find_map(|(bytes, own)| {
             let label = match &self.alphabet {
                 Some(alphabet) => alphabet.decode_valid(bytes.into())?,
-                None => str::from_utf8(bytes).ok().filter(|_| self.column.charset == "binary")?.into(),
+                None if self.column.charset == "binary" => binary_label(bytes).into(),
+                None => return None,
             };
             (label != **own).then(|| format!("have the label {label:?} in the place of {own:?}"))
         })

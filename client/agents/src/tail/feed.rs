@@ -1,12 +1,19 @@
 //! The tier's dealings with the coordinator: how far the order of DDLs is final, and how far the tier has got.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
-use ddlgate_client::{BlockerReason, Client, Consumer, Key, Reason, Verdict};
+use ddlgate_client::{BlockerReason, Client, Consumer, Gap, Key, Reason, Table, Verdict};
 use tokio::time::{Instant, timeout};
 
-use super::{Options, order::Order, tier, transactions::Ended};
-use crate::{Error, GtidPosition, database::for_parser, error::Result, shell};
+use super::{
+    Filter, Options,
+    changes::{Changes, Naming},
+    gaps::Gaps,
+    order::Order,
+    tier,
+    transactions::Ended,
+};
+use crate::{Error, GtidPosition, POSITIONS_PER_TRANSACTION, database::for_parser, error::Result, shell};
 
 const WARN_AFTER: Duration = Duration::from_secs(5);
 const WARN_EVERY: Duration = Duration::from_secs(30);
@@ -15,12 +22,11 @@ const DDLS_PER_CALL: usize = 16;
 
 pub(super) struct Feed {
     pub client: Client,
-    name: String,
+    pub name: String,
     tier: String,
     needs_approval: bool,
     pub consumer: Consumer,
-    pub dialect: ddlgate_sql::Dialect,
-    pub ignores_name_case: bool,
+    pub naming: Naming,
     /// The feed has no history below this.
     pub beginning: u64,
     /// Where the tier stood when this run began.
@@ -30,13 +36,17 @@ pub(super) struct Feed {
     /// The stable watermark as the source spells it, if the producer gives that.
     pub read: Option<GtidPosition>,
     order: Order,
+    pub changes: Changes,
+    pub gaps: Gaps,
+    /// In the feed's letter case.
+    pub filter: Filter,
     warn_at: Option<Instant>,
 }
 
 impl Feed {
     pub async fn join(client: Client, options: &Options, passed: Option<u64>) -> Result<Self> {
         let (consumer, status) = tier::join(&client, options, passed).await?;
-        let dialect = for_parser(status.dialect());
+        let naming = Naming { dialect: for_parser(status.dialect()), ignores_case: status.ignore_name_case };
         let own = status.tiers.into_iter().find(|one| one.tier == options.tier).unwrap_or_default();
         let began_after = consumer.seen_through();
         let gtids = own.consumers.first().and_then(|one| one.source_position.parse::<GtidPosition>().ok());
@@ -46,14 +56,16 @@ impl Feed {
             tier: options.tier.clone(),
             needs_approval: false,
             consumer,
-            dialect,
-            ignores_name_case: status.ignore_name_case,
+            naming,
             beginning: 0,
             began_after,
             began_after_gtids: gtids.filter(|gtids| gtids.position() == began_after && began_after > 0),
             stable: own.checkpoint,
             read: None,
             order: Order::default(),
+            changes: Changes::new(naming, own.checkpoint),
+            gaps: Gaps::new(options),
+            filter: options.filter.clone().ignoring_case(naming.ignores_case),
             warn_at: None,
         };
         feed.refresh().await?;
@@ -70,9 +82,18 @@ impl Feed {
         self.needs_approval = status.tiers.iter().any(|one| one.tier == self.tier && one.needs_approval);
         if status.stable_watermark > self.stable {
             let ddls = self.client.ddls(&self.name, self.stable + 1).await?;
+            let versions = self.client.table_versions_after(&self.name, self.stable).await?;
+            versions.into_iter().for_each(|version| self.changes.note_version(version));
             for ddl in ddls.into_iter().filter(|ddl| ddl.position <= status.stable_watermark) {
-                let gtid = ddl.statement.and_then(|statement| statement.source_position.parse().ok());
-                self.order.expect(ddl.position, ddl.ordinal, gtid);
+                let statement = ddl.statement.unwrap_or_default();
+                match ddl.gap.map(Gap::from) {
+                    Some(gap) => {
+                        self.changes.note_gap(ddl.position, &gap);
+                        self.gaps.add(ddl.position, ddl.ordinal, gap, &self.filter);
+                    }
+                    None => self.changes.note(ddl.position, &statement),
+                }
+                self.order.expect(ddl.position, ddl.ordinal, statement.source_position.parse().ok());
             }
             self.stable = status.stable_watermark;
         }
@@ -84,7 +105,25 @@ impl Feed {
 
     /// The producer has read as far as this transaction, and all that may come before it.
     pub fn covers(&self, ended: &Ended) -> bool {
-        ended.after.position() <= self.stable && self.read.as_ref().is_none_or(|read| read.contains_all(&ended.after))
+        // That it has read what was passed is known, and a large GTID set is slow to compare.
+        let has_all = |read: &GtidPosition| match self.order.has_passed_a_transaction {
+            true => read.contains(ended.gtid),
+            false => read.contains_all(&ended.after),
+        };
+        ended.after.position() <= self.stable && self.read.as_ref().is_none_or(has_all)
+    }
+
+    pub fn has_reached(&self, end: &GtidPosition) -> bool {
+        end.position() <= self.stable && self.read.as_ref().is_none_or(|read| read.contains_all(end))
+    }
+
+    /// The table has one and the same schema from the first of these positions to the last.
+    pub fn unchanged(&self, table: &Table) -> RangeInclusive<u64> {
+        self.changes.last_schema_of(&self.naming.table(&table.database, &table.name))..=self.stable
+    }
+
+    pub fn ddls_passed(&self) -> u64 {
+        self.order.ddls_passed
     }
 
     /// Waits a while for the stable watermark to move. Fails if another run or a rewind has taken the tier.
@@ -116,6 +155,19 @@ impl Feed {
         while self.stable == 0 {
             self.wait(WARN_AFTER).await?;
         }
+        // A tier that has not run stands where somebody put it.
+        let (placed_at, beginning) = (self.began_after, self.beginning);
+        if placed_at > 0
+            && self.began_after_gtids.is_none()
+            && beginning.saturating_sub(placed_at) >= POSITIONS_PER_TRANSACTION
+        {
+            return Err(Error::Unsuitable(format!(
+                "tier {:?} stands at {placed_at}, but the feed begins at {beginning}. For the rows in between, use a feed \
+                 that `ddlgate agent binlog --from` begins early enough; to go on without them, run `{}`",
+                self.tier,
+                shell::tier_reset(&self.name, &self.tier, Some(beginning))
+            )));
+        }
         if self.began_after < self.beginning {
             (self.began_after, self.began_after_gtids) = (self.beginning, None);
             self.consumer.check(&[], self.began_after).await?;
@@ -124,11 +176,17 @@ impl Feed {
     }
 
     pub fn ensure_same_order(&self, ended: &Ended) -> Result<()> {
-        self.order.ensure_same(ended, self.read.is_some(), self.beginning > 0)
+        let is_whole = !self.gaps.has_passed_event_after(ended.before.position());
+        self.order.ensure_same(ended, self.read.is_some() && is_whole, self.beginning > 0)
+    }
+
+    pub async fn clear_gaps_through(&mut self, position: u64) -> Result<()> {
+        self.gaps.clear_through(position, &mut self.consumer).await
     }
 
     pub fn pass(&mut self, ended: &Ended) {
         self.order.pass(ended);
+        self.changes.forget_through(ended.before.position());
     }
 
     /// Nothing that follows a DDL is printed before the tier's policy has had its say.
@@ -176,7 +234,15 @@ impl Feed {
         let released = decisions.iter().take_while(|decision| is_released(decision.verdict)).count();
         if released > 0 {
             self.consumer.mark(&keys[..released]).await?;
-            self.order.passed.drain(..released);
+            self.order.passed.drain(..released).for_each(|key| self.gaps.forget(&key));
+        } else if let Key::Ddl { position, ordinal } = keys[0]
+            && let [only] = &decisions[0].blockers[..]
+            && only.reason == BlockerReason::Gap
+        {
+            self.gaps.ensure_not_printed(position, ordinal)?;
+            self.consumer.pass_gap(position, ordinal).await?;
+            self.order.passed.pop_front().inspect(|key| self.gaps.forget(key));
+            return Ok(true);
         } else if decisions[0].blockers.iter().all(|blocker| blocker.reason != BlockerReason::ApprovalNeeded) {
             let cause = decisions[0].blockers.first().map_or("", |blocker| &blocker.message);
             let cure = "Another program has left work in this tier; give tail a tier of its own";

@@ -15,6 +15,7 @@ pub struct Filter {
 
 #[derive(Debug, Clone)]
 struct Pattern {
+    text: String,
     database: WildMatch,
     table: WildMatch,
 }
@@ -25,7 +26,7 @@ impl Filter {
     pub fn new(include: &[String], exclude: &[String]) -> Self {
         let parse = |text: &String| {
             let (database, table) = text.split_once('.').unwrap_or((text, "*"));
-            Pattern { database: WildMatch::new(database), table: WildMatch::new(table) }
+            Pattern { text: text.clone(), database: WildMatch::new(database), table: WildMatch::new(table) }
         };
         let (include, exclude) = (include.iter().map(parse).collect(), exclude.iter().map(parse).collect());
         Self { include, exclude, ignores_case: false }
@@ -33,7 +34,7 @@ impl Filter {
 
     pub(super) fn ignoring_case(mut self, ignores_case: bool) -> Self {
         if ignores_case {
-            for Pattern { database, table } in self.include.iter_mut().chain(&mut self.exclude) {
+            for Pattern { database, table, .. } in self.include.iter_mut().chain(&mut self.exclude) {
                 for part in [database, table] {
                     *part = WildMatch::new(&fold_case(&part.to_string()));
                 }
@@ -42,15 +43,28 @@ impl Filter {
         Self { ignores_case, ..self }
     }
 
+    /// Each included pattern with what it names without a wildcard: a table, or with an empty name its database.
+    pub(super) fn exact_names(&self) -> impl Iterator<Item = (&str, Table)> {
+        let exact = |part: &WildMatch| Some(part.to_string()).filter(|part| !part.contains(['*', '?']));
+        self.include.iter().filter_map(move |Pattern { text, database, table }| {
+            let name = Table::new(exact(database)?, exact(table).unwrap_or_default());
+            (!name.name.is_empty() || !is_system(&name.database)).then_some((text.as_str(), name))
+        })
+    }
+
     pub(super) fn admits(&self, table: &Table) -> bool {
         let folded = self.ignores_case.then(|| Table::new(fold_case(&table.database), fold_case(&table.name)));
         let Table { database, name } = folded.as_ref().unwrap_or(table);
         let matches = |pattern: &Pattern| pattern.database.matches(database) && pattern.table.matches(name);
-        let is_included = if SYSTEM_DATABASES.contains(&database.as_str()) {
+        let is_included = if is_system(database) {
             self.include.iter().any(|pattern| matches(pattern) && pattern.database.to_string() == *database)
         } else {
             self.include.is_empty() || self.include.iter().any(matches)
         };
         is_included && !self.exclude.iter().any(matches)
     }
+}
+
+pub(super) fn is_system(database: &str) -> bool {
+    SYSTEM_DATABASES.contains(&database)
 }

@@ -11,15 +11,18 @@ use tokio::{
 use super::{
     Options,
     feed::Feed,
+    gaps::before_next,
+    hindrances, included,
     output::Output,
     printer::Printer,
     sources::{self, Doubt, Witness},
     start::Place,
-    transactions::{Ended, Outcome, Transactions},
+    statements::Reach,
+    transactions::{Ended, Failure, Outcome, Transactions},
 };
 use crate::{
     Error, GtidPosition,
-    binlog::{event::RawEvent, source::Stream},
+    binlog::{Unreadable, event::RawEvent, source::Stream},
     error::Result,
     gtid::Gtid,
 };
@@ -34,6 +37,8 @@ const LAST_REPORT_WITHIN: Duration = Duration::from_secs(8);
 pub(super) struct Tail<'a> {
     options: &'a Options,
     feed: Feed,
+    has_checked_names: bool,
+    reach: Reach,
     printer: Printer,
     output: Output,
     /// Held while a stop would tear a transaction or a write.
@@ -64,6 +69,8 @@ impl<'a> Tail<'a> {
         Self {
             options,
             feed,
+            has_checked_names: false,
+            reach: Reach::default(),
             printer,
             output,
             writing,
@@ -96,8 +103,16 @@ impl<'a> Tail<'a> {
         loop {
             let (mut witness, stream) = self.open(preferred).await?;
             preferred = Some(witness.index);
+            if !self.has_checked_names {
+                let end = self.end.as_ref().filter(|_| self.options.until_caught_up);
+                included::until_all_exist(self.options, &mut self.feed, &witness.database, end).await?;
+                self.has_checked_names = true;
+            }
             match self.read(&mut witness, stream).await? {
-                Pause::CaughtUp => return Ok(()),
+                Pause::CaughtUp => {
+                    self.feed.refresh().await?;
+                    return self.clear_next_gaps().await;
+                }
                 Pause::LookBack => self.transactions = None,
                 Pause::ReadFrom(other) => preferred = Some(other),
             }
@@ -117,9 +132,11 @@ impl<'a> Tail<'a> {
         // A failover or a crash may have lost the end that was aimed at.
         let is_ahead = |end: &GtidPosition| self.feed.read.iter().chain([&opened.end]).any(|log| log.contains_all(end));
         self.end = self.end.take().filter(is_ahead).or(Some(opened.end));
+        let new = || Transactions::new(opened.after, passed, self.feed.filter.clone(), self.feed.naming);
+        let transactions = self.transactions.get_or_insert_with(new);
+        transactions.forget_unfinished();
+        transactions.statements.charsets = opened.charsets.clone();
         (self.printer.alphabets.source, self.printer.alphabets.charsets) = (witness.database.clone(), opened.charsets);
-        let filter = self.options.filter.clone().ignoring_case(self.feed.ignores_name_case);
-        self.transactions.get_or_insert_with(|| Transactions::new(opened.after, passed, filter)).forget_unfinished();
         self.look_due = Instant::now() + LOOK_EVERY;
         Ok((witness, opened.stream))
     }
@@ -141,7 +158,15 @@ impl<'a> Tail<'a> {
                     Err(pause) => return Ok(pause),
                 },
             };
-            let Some(mut ended) = self.transactions().read(&event)? else { continue };
+            if let Some(name) = self.transactions().new_letters_in(&event) {
+                self.transactions().letters.learn(&name, &witness.database).await?;
+            }
+            let ended = match self.transactions().read(&event) {
+                Ok(ended) => ended,
+                Err(Failure::Spool(error)) => return Err(Error::Spool(error)),
+                Err(Failure::Log(problem)) => self.pass_over(&event, problem).await?,
+            };
+            let Some(mut ended) = ended else { continue };
             match self.pass(witness, &mut ended).await {
                 Ok(None) => self.report_if_due().await?,
                 not_passed => {
@@ -150,6 +175,22 @@ impl<'a> Tail<'a> {
                 }
             }
         }
+    }
+
+    /// Goes on past an event that cannot be read, as the producer does once an operator lets it.
+    async fn pass_over(&mut self, event: &RawEvent, problem: Unreadable) -> Result<Option<Ended>> {
+        if !(problem.can_be_passed() && self.transactions().is_behind_the_tier()) {
+            self.report().await?;
+            let at = self.transactions().at().clone();
+            hindrances::until_event_is_passed(&mut self.feed, &at, &problem, self.options).await?;
+        }
+        Ok(self.transactions().pass_over(event))
+    }
+
+    /// Those that lie before whatever transaction comes next.
+    async fn clear_next_gaps(&mut self) -> Result<()> {
+        let at = self.transactions().at().position();
+        self.feed.clear_gaps_through(before_next(at)).await
     }
 
     /// A lull is the time to flush, to report and to look around.
@@ -165,6 +206,7 @@ impl<'a> Tail<'a> {
             if let Some(other) = self.look_if_due(witness, None).await? {
                 return Ok(Err(Pause::ReadFrom(other)));
             }
+            self.clear_next_gaps().await?;
             let since = Instant::now();
             match timeout_at(self.report_due.unwrap_or(self.look_due), stream.next()).await {
                 Ok(event) => return event.map(Ok),
@@ -188,12 +230,25 @@ impl<'a> Tail<'a> {
             self.looked_back_for = Some(ended.gtid);
             return Ok(Some(Pause::LookBack));
         }
+        self.feed.clear_gaps_through(ended.after.position()).await?;
         self.feed.ensure_same_order(ended)?;
-        self.printer.feed_begins = self.feed.beginning;
-        self.printer.prepare(ended).await?;
+        hindrances::ensure_no_statement_is_missed(
+            &mut self.reach,
+            ended,
+            &mut self.feed,
+            &witness.database,
+            self.options,
+        )
+        .await?;
+        let mut patience = None;
+        while let Err(unprintable) = self.printer.prepare(ended, &self.feed).await {
+            self.flush().await?;
+            let patience = patience.get_or_insert_with(hindrances::Patience::new);
+            patience.wait_out(unprintable, &mut self.feed, self.end.as_ref()).await?;
+        }
 
         let _writing = self.writing.lock().await;
-        self.printer.print(ended, &mut self.output).await?;
+        self.printer.print(ended, &self.feed, &mut self.output).await?;
         self.feed.pass(ended);
         let now = Instant::now();
         (self.done, self.look_due, self.doubt) = (Some(ended.after.clone()), now + LOOK_EVERY, Doubt::default());

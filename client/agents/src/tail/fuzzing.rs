@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::{
     Filter,
+    changes::Naming,
     line::{self, Origin},
     spool::Record,
     transactions::{Outcome, Transactions},
@@ -17,7 +18,12 @@ pub(crate) struct Lines(Transactions);
 
 impl Lines {
     pub fn new() -> Self {
-        Self(Transactions::new(Default::default(), 0, Filter::new(&[], &[])))
+        Self(Transactions::new(
+            Default::default(),
+            0,
+            Filter::new(&[], &[]),
+            Naming { dialect: ddlgate_sql::Dialect::MariaDb, ignores_case: false },
+        ))
     }
 
     /// The number of lines that the event completes. `None` where `tail` would stop.

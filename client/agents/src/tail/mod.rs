@@ -1,18 +1,24 @@
 //! A gated consumer that prints each row change of a MariaDB or MySQL server as a line of JSON.
 
+mod changes;
 mod feed;
 mod filter;
 mod follow;
 mod fragments;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
+mod gaps;
+mod hindrances;
+mod included;
 mod line;
 mod order;
 mod output;
 mod printer;
+mod savepoints;
 mod sources;
 mod spool;
 mod start;
+mod statements;
 mod tier;
 mod transactions;
 
@@ -37,7 +43,7 @@ pub struct Options {
     /// End at the position that the source has at the start.
     pub until_caught_up: bool,
     pub filter: Filter,
-    /// Warn of row changes that were logged as statements, and go on without them.
+    /// Warn of row changes that were logged as statements and may touch a printed table, and go on without them.
     pub skip_statements: bool,
     /// The id under which it reads. The source drops any other reader with the same one.
     pub server_id: u32,

@@ -17,8 +17,8 @@ pub(super) struct Order {
     positions_ahead: HashMap<Gtid, u64>,
     /// Those that it has passed, and not yet marked.
     pub passed: VecDeque<Key>,
-    has_passed_a_transaction: bool,
-    has_passed_a_ddl: bool,
+    pub has_passed_a_transaction: bool,
+    pub ddls_passed: u64,
 }
 
 impl Order {
@@ -28,9 +28,9 @@ impl Order {
     }
 
     /// A feed that imported nothing may not know where its producer began, so its first DDL need not be the log's.
-    pub fn ensure_same(&self, ended: &Ended, has_gtids: bool, knows_its_beginning: bool) -> Result<()> {
+    pub fn ensure_same(&self, ended: &Ended, has_every_gtid: bool, knows_its_beginning: bool) -> Result<()> {
         let (here, own) = (ended.after.position(), ended.gtid);
-        let must_have_it = ended.has_ddl && has_gtids && (knows_its_beginning || self.has_passed_a_ddl);
+        let must_have_it = ended.has_ddl && has_every_gtid && (knows_its_beginning || self.ddls_passed > 0);
         // What the log has before the place where this run began was not compared on the way.
         let near = self.ahead.iter().take_while(|(position, ..)| *position <= here || !self.has_passed_a_transaction);
         let missed = near
@@ -58,7 +58,7 @@ impl Order {
     pub fn pass_through(&mut self, through: u64) {
         while let Some(&(position, ordinal, gtid)) = self.ahead.front().filter(|(position, ..)| *position <= through) {
             self.ahead.pop_front();
-            self.has_passed_a_ddl = true;
+            self.ddls_passed += 1;
             gtid.and_then(|gtid| self.positions_ahead.remove(&gtid));
             self.passed.push_back(Key::Ddl { position, ordinal });
         }

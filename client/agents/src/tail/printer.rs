@@ -1,9 +1,12 @@
 //! Decodes a committed transaction with the schemas of its moment.
 
-use std::{collections::HashMap, num::NonZeroUsize};
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, RandomState},
+    num::NonZeroUsize,
+};
 
-use ddlgate_client::{Client, PlanCache, Reason, Table};
-use ddlgate_sql::Dialect;
+use ddlgate_client::{PlanCache, Reason, Table};
 
 use super::{
     Options,
@@ -19,18 +22,34 @@ use crate::{
     error::Result,
     gtid::Gtid,
     rows::{self, Alphabets, Field, Plan, RowsEvent, TableMap},
+    shell,
 };
 
-const PLANS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+const PLANS: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
 
 pub(super) struct Printer {
-    client: Client,
-    feed: String,
-    dialect: Dialect,
-    pub feed_begins: u64,
-    skip_statements: bool,
     plans: PlanCache<Plan>,
+    /// Plans go by the hash of a name, since a server with many tables keeps giving them new ids.
+    hasher: RandomState,
     pub alphabets: Alphabets,
+}
+
+/// Why a transaction cannot be printed.
+pub(super) enum Unprintable {
+    /// The producer may yet fill in the schema. It cannot once a later DDL has changed the table.
+    Unknown {
+        error: Error,
+        is_outdated: bool,
+    },
+    Failed(Error),
+}
+
+/// Why a table has no plan.
+enum NoPlan {
+    NoTable,
+    Unknown(String),
+    NoCharset(String),
+    Failed(Error),
 }
 
 /// A transaction, as an error names it.
@@ -46,49 +65,32 @@ impl Printer {
     pub fn new(feed: &Feed, options: &Options) -> Self {
         let mut plans = PlanCache::new(&options.feed, PLANS);
         plans.set_incarnation(feed.consumer.incarnation());
-        Self {
-            client: feed.client.clone(),
-            feed: options.feed.clone(),
-            dialect: feed.dialect,
-            feed_begins: feed.beginning,
-            skip_statements: options.skip_statements,
-            plans,
-            alphabets: Alphabets::new(options.source.clone(), Default::default()),
-        }
+        let alphabets = Alphabets::new(options.source.clone(), Default::default());
+        Self { plans, hasher: RandomState::new(), alphabets }
     }
 
     /// Does all that may wait or fail for want of a schema, so that no transaction is printed in part.
-    pub async fn prepare(&mut self, ended: &mut Ended) -> Result<()> {
+    pub async fn prepare(&mut self, ended: &mut Ended, feed: &Feed) -> std::result::Result<(), Unprintable> {
         let (gtid, position) = (ended.gtid, ended.after.position());
         if matches!(ended.outcome, Outcome::CommitsUnknownXa) {
-            return Err(stuck(
-                gtid,
-                position,
-                "it commits an XA transaction whose rows are no longer in the source's log",
-            ));
+            let problem = "it commits an XA transaction whose rows are no longer in the source's log";
+            return Err(stuck(gtid, position, problem).into());
         }
-        let Some((place, work)) = self.work_of(ended) else { return Ok(()) };
-        if work.has_statements && self.skip_statements {
-            tracing::warn!(%gtid, position, "leaving out row changes that were logged as statements");
-        } else if work.has_statements {
-            let problem = "it logs row changes as statements, which do not hold the rows. Set binlog_format=ROW on the \
-                           source; --skip-statements leaves such changes out";
-            return Err(stuck(gtid, position, problem));
-        }
+        let Some((place, work)) = work_of(ended, feed) else { return Ok(()) };
         let mut last_map = Vec::new();
         for record in work.events.records().map_err(Error::Spool)? {
             let Record { kind, body, .. } = record.map_err(Error::Spool)?;
             if kind == kind::TABLE_MAP && body != last_map {
-                self.fields(&body, place).await?;
+                self.fields(&body, place, feed).await?;
                 last_map = body;
             }
         }
         Ok(())
     }
 
-    pub async fn print(&mut self, ended: &mut Ended, output: &mut Output) -> Result<()> {
+    pub async fn print(&mut self, ended: &mut Ended, feed: &Feed, output: &mut Output) -> Result<()> {
         let mut own_lines_from = output.lines.len();
-        let printed = self.print_lines(ended, output, &mut own_lines_from).await;
+        let printed = self.print_lines(ended, feed, output, &mut own_lines_from).await;
         if printed.is_err() {
             output.lines.truncate(own_lines_from);
         } else if output.is_full() {
@@ -97,9 +99,15 @@ impl Printer {
         printed
     }
 
-    async fn print_lines(&mut self, ended: &mut Ended, output: &mut Output, own_lines_from: &mut usize) -> Result<()> {
+    async fn print_lines(
+        &mut self,
+        ended: &mut Ended,
+        feed: &Feed,
+        output: &mut Output,
+        own_lines_from: &mut usize,
+    ) -> Result<()> {
         let xid = ended.xid;
-        let Some((place, work)) = self.work_of(ended) else { return Ok(()) };
+        let Some((place, work)) = work_of(ended, feed) else { return Ok(()) };
         let mut tables: HashMap<u64, (Vec<u8>, Table, Vec<Field>)> = HashMap::new();
         let (mut count, mut last_line) = (0, None);
         for record in work.events.records().map_err(Error::Spool)? {
@@ -107,7 +115,7 @@ impl Printer {
             let id = rows::table_id(&body).map_err(|problem| place.unreadable(&problem))?;
             if kind == kind::TABLE_MAP {
                 if tables.get(&id).is_none_or(|(map, ..)| *map != body) {
-                    let (table, fields) = self.fields(&body, place).await?;
+                    let (table, fields) = self.fields(&body, place, feed).await?;
                     tables.insert(id, (body, table, fields));
                 }
                 continue;
@@ -121,7 +129,7 @@ impl Printer {
             };
             let event = RowsEvent::decode(kind, &body).map_err(|problem| place.unreadable(&problem))?;
             for change in event.changes(fields) {
-                let change = change.map_err(|problem| self.misfit(table, place, &problem.to_string()))?;
+                let change = change.map_err(|problem| place.misfit(table, &problem.to_string(), feed))?;
                 let origin = Origin { table, seconds, xid, offset: count, position: place.position, gtid: place.gtid };
                 let start = output.lines.len();
                 if line::write(&mut output.lines, &origin, fields, change).map_err(Error::Output)? {
@@ -140,55 +148,89 @@ impl Printer {
         Ok(())
     }
 
-    fn work_of<'a>(&self, ended: &'a mut Ended) -> Option<(Place, &'a mut Work)> {
-        let Outcome::Commits(work) = &mut ended.outcome else { return None };
-        // An XA transaction that was prepared before the feed began has kept its tables as they were then.
-        let schemas_at = (work.logged_at - 1).max(self.feed_begins);
-        Some((Place { gtid: ended.gtid, position: ended.after.position(), schemas_at }, work))
-    }
-
-    async fn fields(&mut self, table_map: &[u8], place: Place) -> Result<(Table, Vec<Field>)> {
-        let map = TableMap::decode(table_map, self.dialect).map_err(|problem| place.unreadable(&problem))?;
-        let make = async |schema: &_| Plan::new(schema, &mut self.alphabets).await;
-        let unknown = match self.plans.plan(&self.client, map.id, &map.table, place.schemas_at, make).await {
-            Ok(plan) => match plan.unreadable_text() {
-                Some(problem) => problem,
-                None => {
-                    let fields = plan.fields(&map).map_err(|problem| self.misfit(&map.table, place, &problem))?;
-                    return Ok((map.table, fields));
-                }
-            },
-            Err(Error::Coordinator(refusal)) if refusal.reason() == Some(Reason::TableNotFound) => {
-                "the feed has no such table there".into()
-            }
-            Err(Error::Coordinator(refusal)) if refusal.reason() == Some(Reason::SchemaUnknown) => refusal.to_string(),
-            Err(error) => return Err(error),
+    async fn fields(
+        &mut self,
+        table_map: &[u8],
+        place: Place,
+        feed: &Feed,
+    ) -> std::result::Result<(Table, Vec<Field>), Unprintable> {
+        let map = TableMap::decode(table_map, feed.naming.dialect).map_err(|problem| place.unreadable(&problem))?;
+        let make = async |schema: &_| {
+            let plan = Plan::new(schema, &mut self.alphabets).await.map_err(NoPlan::Failed)?;
+            plan.unreadable_text().map_or(Ok(plan), |problem| Err(NoPlan::NoCharset(problem)))
         };
-        let import = format!("`ddlgate schema import --feed {} --position {}`", self.feed, place.schemas_at);
+        let id = self.hasher.hash_one(&map.table);
+        self.plans.extend(id, &map.table, feed.unchanged(&map.table));
+        let (unknown, is_outdated) = match self.plans.plan(&feed.client, id, &map.table, place.schemas_at, make).await {
+            Ok(plan) => {
+                let fields = plan.fields(&map).map_err(|problem| place.misfit(&map.table, &problem, feed))?;
+                return Ok((map.table, fields));
+            }
+            // The producer calls a table unknown as soon as it sees rows of it, unless it imports nothing.
+            Err(NoPlan::NoTable) => ("the feed has no such table there".into(), true),
+            Err(NoPlan::Unknown(problem)) => {
+                let table = feed.naming.table(&map.table.database, &map.table.name);
+                (problem, feed.changes.last_of(&table) > place.position)
+            }
+            Err(NoPlan::NoCharset(problem)) => (problem, false),
+            Err(NoPlan::Failed(error)) => return Err(error.into()),
+        };
+        let import =
+            format!("`ddlgate schema import --feed {} --position {}`", shell::word(&feed.name), place.schemas_at);
         let mut cure = format!("Give its definition of that moment to {import}, or leave it out with --exclude");
-        let not_understood = self.client.status(&self.feed).await?.ddls_not_understood;
+        let not_understood = feed.client.status(&feed.name).await.map_err(Error::from)?.ddls_not_understood;
         if let Some(ddl) = not_understood.iter().rfind(|ddl| ddl.position <= place.schemas_at) {
-            let (position, ordinal, feed) = (ddl.position, ddl.ordinal, crate::shell::word(&self.feed));
+            let (position, ordinal, feed) = (ddl.position, ddl.ordinal, shell::word(&feed.name));
             cure += &format!(
                 ". If the DDL at {position} left it alone, name the tables that it changed, with `ddlgate ddl tables \
                  {position} --ordinal {ordinal} --feed {feed} --reason checked DB.TABLE`"
             );
         }
-        Err(place.undecodable(&map.table, &unknown, &cure))
+        Err(Unprintable::Unknown { error: place.undecodable(&map.table, &unknown, &cure), is_outdated })
     }
+}
 
-    /// An import cannot change a known schema at a position that is stable.
-    fn misfit(&self, table: &Table, place: Place, problem: &str) -> Error {
-        let cure = format!(
-            "Pass these rows with --exclude. For later ones, give its definition to `ddlgate schema import --feed {}` \
-             with a --position above the feed's watermark",
-            self.feed
-        );
-        place.undecodable(table, problem, &cure)
+fn work_of<'a>(ended: &'a mut Ended, feed: &Feed) -> Option<(Place, &'a mut Work)> {
+    let Outcome::Commits(work) = &mut ended.outcome else { return None };
+    Some((
+        Place { gtid: ended.gtid, position: ended.after.position(), schemas_at: work.schemas_at(feed.beginning) },
+        work,
+    ))
+}
+
+impl From<Error> for Unprintable {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<Unprintable> for Error {
+    fn from((Unprintable::Unknown { error, .. } | Unprintable::Failed(error)): Unprintable) -> Self {
+        error
+    }
+}
+
+impl From<ddlgate_client::Error> for NoPlan {
+    fn from(refusal: ddlgate_client::Error) -> Self {
+        match refusal.reason() {
+            Some(Reason::TableNotFound) => Self::NoTable,
+            Some(Reason::SchemaUnknown) => Self::Unknown(refusal.to_string()),
+            _ => Self::Failed(refusal.into()),
+        }
     }
 }
 
 impl Place {
+    /// An import cannot change a known schema at a position that is stable.
+    fn misfit(&self, table: &Table, problem: &str, feed: &Feed) -> Error {
+        let cure = format!(
+            "Pass these rows with --exclude. For later ones, give its definition to `ddlgate schema import --feed {}` \
+             with a --position above the feed's watermark",
+            shell::word(&feed.name)
+        );
+        self.undecodable(table, problem, &cure)
+    }
+
     fn undecodable(&self, Table { database, name }: &Table, problem: &str, cure: &str) -> Error {
         let Self { position, gtid, .. } = self;
         Error::Unsuitable(format!(

@@ -22,7 +22,7 @@ use crate::{
         lineage::{Lineage, Writer},
         server::Server,
     },
-    gtid::Gtid,
+    gtid::{DomainGtid, Gtid},
 };
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
@@ -38,18 +38,29 @@ pub(super) struct Witness {
     server: Server,
     /// What the server and the feed both have.
     shared: GtidPosition,
+    /// The feed's last GTID of each domain that has ended, and that the server's log no longer tells of. `server`
+    /// counts them in, as the feed's positions do.
+    pub retired: Vec<DomainGtid>,
 }
 
 impl Witness {
-    async fn new(index: usize, database: &Database, read: Option<&GtidPosition>) -> Result<Self> {
+    /// `passed` is known to be the feed's, and is not needed any more.
+    async fn new(
+        index: usize,
+        database: &Database,
+        read: Option<&GtidPosition>,
+        passed: &GtidPosition,
+    ) -> Result<Self> {
         let (mut session, ..) = database.connect_to_any().await?;
-        let server = look_at(&mut session).await?;
-        Ok(Self { index, database: database.clone(), session, shared: shared(&server, read), server })
+        let mut server = look_at(&mut session).await?;
+        let retired = add_retired(&mut server, read, passed);
+        Ok(Self { index, database: database.clone(), session, shared: shared(&server, read), server, retired })
     }
 
     /// `read` is how far the producer has read, if it says so.
     pub async fn look(&mut self, read: Option<&GtidPosition>) -> Result<()> {
         self.server = look_at(&mut self.session).await?;
+        self.retired = add_retired(&mut self.server, read, &self.shared);
         // It shrinks while the server has nothing yet of the feed's new writer.
         let now = shared(&self.server, read);
         if now.position() >= self.shared.position() {
@@ -110,6 +121,21 @@ async fn look_at(session: &mut Session) -> Result<Server> {
     timeout(ANSWER_WITHIN, Server::look(session, false)).await.map_err(silent)?
 }
 
+/// As after `FLUSH BINARY LOGS DELETE_DOMAIN_ID`. A replica may also lack a domain because it lags, so there must be a
+/// sign that the server once had it.
+fn add_retired(server: &mut Server, read: Option<&GtidPosition>, passed: &GtidPosition) -> Vec<DomainGtid> {
+    let of_feed = read.into_iter().flat_map(GtidPosition::gtids);
+    let (logged, mut retired): (Vec<_>, Vec<_>) = of_feed.partition(|last| server.logged.has_domain(last.domain));
+    retired.retain(|last| {
+        !logged.is_empty() && (last.server == server.id || server.lineage.end.contains(*last) || passed.contains(*last))
+    });
+    if !retired.is_empty() {
+        server.logged = server.logged.clone().with(&retired);
+        server.lineage = Lineage::new(server.logged.clone(), server.lineage.gtids());
+    }
+    retired
+}
+
 fn shared(server: &Server, read: Option<&GtidPosition>) -> GtidPosition {
     match read {
         Some(read) if read.as_offset().is_none() => server.lineage.common_with(&Lineage::new(read.clone(), [])),
@@ -118,8 +144,8 @@ fn shared(server: &Server, read: Option<&GtidPosition>) -> GtidPosition {
     }
 }
 
-async fn survey(options: &Options, read: Option<&GtidPosition>) -> Vec<Result<Witness>> {
-    join_all(options.sources().enumerate().map(|(index, database)| Witness::new(index, database, read))).await
+async fn survey(options: &Options, read: Option<&GtidPosition>, passed: &GtidPosition) -> Vec<Result<Witness>> {
+    join_all(options.sources().enumerate().map(|(index, database)| Witness::new(index, database, read, passed))).await
 }
 
 /// Opens the log of the preferred server, or else of the one that has most of the feed, among those that have the place.
@@ -130,7 +156,8 @@ pub(super) async fn open(
     preferred: Option<usize>,
 ) -> Result<(Witness, Opened)> {
     let (mut witnesses, mut failures) = (Vec::new(), Vec::new());
-    for (database, answer) in options.sources().zip(survey(options, read).await) {
+    let passed = if let Place::After(after) = place { after } else { &GtidPosition::default() };
+    for (database, answer) in options.sources().zip(survey(options, read, passed).await) {
         match answer {
             Ok(witness) if witness.server.logged.as_offset().is_some() && !options.other_sources.is_empty() => {
                 return Err(Error::Unsuitable(format!(
@@ -173,7 +200,11 @@ pub(super) async fn further(
     if options.other_sources.is_empty() {
         return None;
     }
-    let others = survey(options, read).await.into_iter().flatten().filter(|other| other.index != than.index);
+    let others = survey(options, read, &GtidPosition::default())
+        .await
+        .into_iter()
+        .flatten()
+        .filter(|other| other.index != than.index);
     let further = others.filter(|other| other.has_more_of_the_feed_than(position)).map(|other| other.index);
     further.min_by_key(|index| (*index < than.index, *index))
 }

@@ -10,6 +10,7 @@ use crate::{
     charsets::Charsets,
     error::Result,
     failover::landmark::unless_unavailable,
+    gtid::DomainGtid,
 };
 
 const NEW_TIER: &str = "give a --source that has it, or go on without it in a new tier from `ddlgate tier create \
@@ -45,16 +46,27 @@ pub(super) async fn open(
     let log = Log(reading);
     let source = log.connect().await?;
     read.map_or(Ok(()), |read| source.ensure_same_spelling(read))?;
+    let end = source.end.clone().with(&witness.retired);
     match place {
-        Place::After(after) if !source.reaches(after) => return Err(ends_before(&source, &after.to_string())),
+        Place::After(after) if !source.reaches(after) && !end.contains_all(after) => {
+            return Err(ends_before(&source, &after.to_string()));
+        }
+        Place::After(after) => {
+            if let Some(last) = witness.retired.iter().find(|last| !after.contains(**last)) {
+                return Err(Error::Unsuitable(format!(
+                    "the tier stands at {after}, and the feed goes on to {last}, but the source's log has nothing of that \
+                     domain. It was purged and deleted; {NEW_TIER}"
+                )));
+            }
+        }
         // An import can put a feed's beginning, or its horizon, between two transactions.
-        Place::Near(position) if position.saturating_sub(source.end.position()) >= POSITIONS_PER_TRANSACTION => {
+        Place::Near(position) if position.saturating_sub(end.position()) >= POSITIONS_PER_TRANSACTION => {
             return Err(ends_before(&source, &format!("position {position}")));
         }
         _ => {}
     }
     let likely = match place {
-        Place::Near(position) if witness.has_one_writer() => source.end.wound_back_to(position),
+        Place::Near(position) if witness.has_one_writer() => end.wound_back_to(position),
         _ => None,
     };
     // Without GTIDs, all that tells the producer's log from another is where its transactions end.
@@ -69,7 +81,7 @@ pub(super) async fn open(
     }
     match place {
         Place::After(after) => log.after(after).await,
-        Place::Near(position) | Place::Oldest(position) => log.at_oldest(position).await,
+        Place::Near(position) | Place::Oldest(position) => log.at_oldest(position, &witness.retired).await,
     }
 }
 
@@ -97,8 +109,8 @@ impl Log {
         })
     }
 
-    async fn at_oldest(&self, position: u64) -> Result<Opened> {
-        let oldest = self.connect().await?.beginning().await?;
+    async fn at_oldest(&self, position: u64, retired: &[DomainGtid]) -> Result<Opened> {
+        let oldest = self.connect().await?.beginning().await?.with(retired);
         if oldest.position() > position && position > 0 {
             return Err(Error::Unsuitable(format!(
                 "the tier stands at {position}, but the source's log was purged up to {} ({oldest}); {NEW_TIER}",

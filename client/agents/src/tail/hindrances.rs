@@ -1,0 +1,110 @@
+//! What may keep a transaction from being printed, and how long it is waited out.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{
+    Options,
+    feed::Feed,
+    gaps::before_next,
+    printer::Unprintable,
+    statements::Reach,
+    transactions::{Ended, Outcome},
+};
+use crate::{Database, Error, GtidPosition, binlog::Unreadable, error::Result, shell};
+
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+const WARN_EVERY: Duration = Duration::from_secs(30);
+/// How long the producer gets to fill in a schema, once it has caught up.
+const FILLED_IN_WITHIN: Duration = Duration::from_secs(20);
+/// How long it gets for what it can only be doing already.
+const FINISHED_WITHIN: Duration = Duration::from_secs(3);
+
+/// Since when a schema is waited for.
+pub(super) struct Patience(Instant);
+
+impl Patience {
+    pub fn new() -> Self {
+        Self(Instant::now())
+    }
+
+    /// Returns when it is worth another try. `end` is where the source's log ended when tail began.
+    pub async fn wait_out(
+        &mut self,
+        unprintable: Unprintable,
+        feed: &mut Feed,
+        end: Option<&GtidPosition>,
+    ) -> Result<()> {
+        let Unprintable::Unknown { is_outdated, .. } = unprintable else { return Err(unprintable.into()) };
+        if self.0.elapsed() >= if is_outdated { FINISHED_WITHIN } else { FILLED_IN_WITHIN } {
+            return Err(unprintable.into());
+        }
+        let stable = feed.stable;
+        feed.listen(LOOK_EVERY).await?;
+        if feed.stable > stable && end.is_some_and(|end| !feed.has_reached(end)) {
+            self.0 = Instant::now();
+        }
+        Ok(())
+    }
+}
+
+/// The producer stops at the same event, unless the event is of no use to it. `at` is the end of the transaction before.
+pub(super) async fn until_event_is_passed(
+    feed: &mut Feed,
+    at: &GtidPosition,
+    problem: &Unreadable,
+    options: &Options,
+) -> Result<()> {
+    let position = at.position();
+    let unreadable = format!(
+        "cannot read the binary log after position {position} ({:.200}): {problem}. Look at it with mariadb-binlog or mysqlbinlog",
+        at.to_string()
+    );
+    if !problem.can_be_passed() {
+        return Err(Error::Unsuitable(unreadable));
+    }
+    let (began, mut warn_at) = (Instant::now(), Instant::now() + FINISHED_WITHIN);
+    while !feed.gaps.has_passed_event_after(position) {
+        if feed.stable > before_next(position) {
+            return Err(Error::Unsuitable(format!(
+                "{unreadable}. The producer has read on. Give a --source that has it whole, or go on without that \
+                 transaction in a new tier from `ddlgate tier create --initial-checkpoint`"
+            )));
+        }
+        let pass = shell::producer_pass(&options.feed, "", feed.stable.max(position));
+        let cure = format!("If the producer has stopped there too, `{pass}` lets both go on");
+        if options.until_caught_up && began.elapsed() >= FINISHED_WITHIN {
+            return Err(Error::Unsuitable(format!("{unreadable}. {cure}")));
+        }
+        if !options.until_caught_up && Instant::now() >= warn_at {
+            tracing::warn!("waiting, since tail {unreadable}. {cure}");
+            warn_at = Instant::now() + WARN_EVERY;
+        }
+        feed.listen(LOOK_EVERY).await?;
+    }
+    feed.clear_gaps_through(before_next(position)).await
+}
+
+pub(super) async fn ensure_no_statement_is_missed(
+    reach: &mut Reach,
+    ended: &Ended,
+    feed: &mut Feed,
+    source: &Database,
+    options: &Options,
+) -> Result<()> {
+    let (gtid, position) = (ended.gtid, ended.after.position());
+    let Outcome::Commits(work) = &ended.outcome else { return Ok(()) };
+    for logged in &work.statements {
+        let Some(how) = reach.of(logged, work.schemas_at(feed.beginning), feed, source).await? else { continue };
+        if options.skip_statements {
+            tracing::warn!(%gtid, position, "leaving out row changes that were logged as statements: {how}");
+            break;
+        }
+        return Err(Error::Unsuitable(format!(
+            "stopped before position {position} ({gtid}): it logs row changes as statements, which do not hold the \
+             rows, and {how}. Set binlog_format=ROW on the source; --skip-statements leaves such changes out"
+        )));
+    }
+    Ok(())
+}

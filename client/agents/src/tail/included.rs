@@ -1,0 +1,64 @@
+//! A mistyped `--include` would move the tier past rows for good, so each name in it must be one that exists.
+
+use std::time::Duration;
+
+use ddlgate_client::Table;
+use tokio::time::Instant;
+
+use super::{Options, feed::Feed};
+use crate::{
+    Database, Error, GtidPosition,
+    dictionary::{Dictionary, Shown},
+    error::Result,
+};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const WARN_EVERY: Duration = Duration::from_secs(30);
+
+/// Waits for a name that may yet be created. With an `end`, it fails once the feed has got there.
+pub(super) async fn until_all_exist(
+    options: &Options,
+    feed: &mut Feed,
+    source: &Database,
+    end: Option<&GtidPosition>,
+) -> Result<()> {
+    for (pattern, name) in options.filter.exact_names() {
+        let (name, mut warn_at) = (feed.naming.table(&name.database, &name.name), Instant::now());
+        if is_in_the_feed(feed, &name).await? || is_on_the_source(source, &name).await? {
+            continue;
+        }
+        let kind = if name.name.is_empty() { "database" } else { "table" };
+        let problem = format!("--include {pattern:?} names no {kind} that the feed or the source has");
+        let cure = "check its spelling. To go on before it is created, put a * after its name";
+        while !is_in_the_feed(feed, &name).await? {
+            if end.is_some_and(|end| feed.has_reached(end)) {
+                return Err(Error::Unsuitable(format!("{problem}, so the tier was not moved; {cure}")));
+            }
+            if end.is_none() && Instant::now() >= warn_at {
+                tracing::warn!("{problem}, so nothing is printed until it is created; {cure}");
+                warn_at = Instant::now() + WARN_EVERY;
+            }
+            if end.is_some() { feed.wait(LOOK_EVERY).await? } else { feed.listen(LOOK_EVERY).await? }
+        }
+    }
+    Ok(())
+}
+
+async fn is_in_the_feed(feed: &Feed, name: &Table) -> Result<bool> {
+    Ok(match name.name.is_empty() {
+        true => {
+            feed.changes.has_named(&name.database)
+                || !feed.client.tables(&feed.name, &name.database, 0).await?.is_empty()
+        }
+        false => !feed.client.table_history(&feed.name, name).await?.is_empty(),
+    })
+}
+
+async fn is_on_the_source(source: &Database, name: &Table) -> Result<bool> {
+    let mut dictionary = Dictionary::open(source).await?;
+    let shown = match name.name.is_empty() {
+        true => dictionary.show_database(&name.database).await?,
+        false => dictionary.show_table(name).await?,
+    };
+    Ok(matches!(shown, Shown::Definition(_)))
+}
