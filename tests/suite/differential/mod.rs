@@ -23,6 +23,11 @@ async fn the_catalog_agrees_with_mariadb_after_each_generated_statement() {
 }
 
 #[tokio::test]
+async fn the_catalog_agrees_with_mariadb_11_after_each_generated_statement() {
+    run(Flavor::MariaDb11, "--debug-no-sync", 800).await;
+}
+
+#[tokio::test]
 async fn the_catalog_agrees_with_a_mysql_source_after_each_generated_statement() {
     run(Flavor::MySql, "--innodb-flush-method=nosync", 600).await;
 }

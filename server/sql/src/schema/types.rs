@@ -103,8 +103,11 @@ pub(super) fn resolve(
     }
     if let Some(converted) = converted.filter(|_| data_type.has_charset()) {
         let says_binary = collation.charset == "binary" && spec.encoding != Encoding::default();
-        let says_default = spec.encoding.charset.is_none() && spec.encoding.collation.as_deref() == Some("default");
-        collation = match (says_binary, says_default) {
+        // These name a collation of whatever character set the column gets.
+        let is_relative = spec.encoding.charset.is_none()
+            && (spec.encoding.collation.as_deref() == Some("default")
+                || (spec.encoding.binary && context.since(Dialect::MariaDb, 100_900)));
+        collation = match (says_binary, is_relative) {
             (true, _) => collation,
             (_, true) => charset::resolve(&spec.encoding, converted, context)?,
             _ => converted.clone(),

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 
 use std::sync::Arc;
 
-use smol_str::SmolStr;
+use smol_str::{SmolStr, format_smolstr};
 
 use super::{Setting, fold};
-use crate::parser::definition::{Change, ColumnSpec, Constant, Expression, Why};
+use crate::Dialect;
+use crate::parser::definition::{Change, Clock, ColumnSpec, Constant, Expression, Why};
 use crate::schema::context::Context;
 use crate::schema::types::{self, Family};
 use crate::schema::value::{self, Stored};
@@ -126,6 +127,9 @@ impl<'a> Draft<'a> {
                 _ => false,
             });
         }
+        if let Some(written) = written.as_mut().filter(|_| context.since(Dialect::MariaDb, 110_700)) {
+            follow_standard_clock(written);
+        }
         column.default = written.as_ref().map(|written| value::default(written, column, context));
         self.written = written;
     }
@@ -171,6 +175,19 @@ pub(in crate::schema) fn inherited_origin(old: &Column, new: &Column, context: &
     } else {
         value::retype(stored, old, new, context)
     })
+}
+
+/// MariaDB no longer takes these two for CURRENT_TIMESTAMP. LOCALTIME is a time of day, and LOCALTIMESTAMP is an
+/// ordinary function, whose precision is not the column's.
+fn follow_standard_clock(written: &mut Expression) {
+    let Some(Constant::Now { precision, .. }) = written.constant else { return };
+    let text = written.text.to_ascii_lowercase();
+    if text.contains("localtimestamp") {
+        written.constant = None;
+    } else if text.contains("localtime") {
+        written.text = if precision == 0 { "curtime()".into() } else { format_smolstr!("curtime({precision})") };
+        written.constant = Some(Constant::Now { clock: Clock::Time, utc: false, precision });
+    }
 }
 
 fn literal_rule(table: &Collation) -> fn(&str) -> bool {
