@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ddlgate_client::proto::{Column, TableSchema};
+use ddlgate_client::proto::{Column, Generation, TableSchema};
 use ddlgate_tests::Flavor;
 use mysql_async::{Conn, Row, prelude::Queryable};
 use serde_json::Value;
@@ -35,6 +35,19 @@ pub fn is_in_the_log(schema: &TableSchema) -> bool {
     !schema.sequence && !actions.any(|action| matches!(action.as_str(), "CASCADE" | "SET NULL"))
 }
 
+/// Parts of the names of functions whose result depends on the session, the time or chance.
+#[rustfmt::skip]
+const VOLATILE: &[&str] = &[
+    "rand", "uuid", "cur", "now", "utc_", "sysdate", "unix", "user", "database", "connection_id", "@", "format", "name(",
+    "week", "encrypt", "timestamp",
+];
+
+/// The log has what a virtual column gave when the row was written, and SELECT works it out anew.
+fn is_compared(column: &&Column) -> bool {
+    let expression = column.generation_expression.to_lowercase();
+    column.generation() != Generation::Virtual || !VOLATILE.iter().any(|part| expression.contains(part))
+}
+
 /// One form for a value as it was selected, which is a string, and as it was printed.
 fn plain(column: &Column, value: &Value) -> String {
     match (printed_as(&column.data_type), value) {
@@ -64,6 +77,7 @@ pub async fn select(session: &mut Conn, schema: &TableSchema) -> Option<Rows> {
     let fields: Vec<_> = schema
         .columns
         .iter()
+        .filter(is_compared)
         .map(|column| printed_as(&column.data_type).select(&quoted(&column.name), Flavor::MariaDb))
         .collect();
     let (fields, database, name) = (fields.join(", "), quoted(&table.database), quoted(&table.name));
@@ -73,7 +87,8 @@ pub async fn select(session: &mut Conn, schema: &TableSchema) -> Option<Rows> {
     for row in &found {
         let value =
             |at| row.get::<Option<Vec<u8>>, _>(at).unwrap().map(|text| String::from_utf8_lossy(&text).into_owned());
-        let values = schema.columns.iter().enumerate().map(|(at, column)| plain(column, &value(at).into()));
+        let values =
+            schema.columns.iter().filter(is_compared).enumerate().map(|(at, column)| plain(column, &value(at).into()));
         *rows.entry(values.collect()).or_default() += 1;
     }
     (found.len() < MOST_ROWS).then_some(rows)
@@ -95,7 +110,7 @@ impl Span {
             let row = |images: &[&str]| -> Vec<String> {
                 let value = |column: &Column| images.iter().find_map(|image| line[image].get(&column.name));
                 let field = |column| value(column).map_or("absent".into(), |value| plain(column, value));
-                self.schema.columns.iter().map(field).collect()
+                self.schema.columns.iter().filter(is_compared).map(field).collect()
             };
             let (old, new) = (row(&["old", "data"]), row(&["data"]));
             match line["type"].as_str().unwrap() {
@@ -115,8 +130,13 @@ impl Span {
             let row = self.before.iter().find(|(_, count)| count.signum() == sign);
             row.map(|(row, _)| row.iter().map(|value| format!("{value:.60}")).collect::<Vec<_>>().join(", "))
         };
-        let types: Vec<_> =
-            self.schema.columns.iter().map(|column| format!("{} {:.40}", column.name, column.r#type)).collect();
+        let types: Vec<_> = self
+            .schema
+            .columns
+            .iter()
+            .filter(is_compared)
+            .map(|column| format!("{} {:.40}", column.name, column.r#type))
+            .collect();
         match [first(1), first(-1)] {
             [None, None] => Ok(own.len()),
             sides => {
