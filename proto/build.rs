@@ -2,7 +2,7 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=ddlgate");
-    let services = ["admin", "cluster", "consumer", "lock", "peer", "producer", "query", "repair"]
+    let services = ["admin", "cluster", "condition", "consumer", "lock", "peer", "producer", "query", "repair"]
         .map(|name| format!("ddlgate/v1/{name}.proto"));
     let mut compiler = protox::Compiler::new(["."])?;
     compiler.include_imports(true).include_source_info(true).open_files(services)?;

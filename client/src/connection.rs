@@ -10,9 +10,9 @@ use std::{
 
 use ddlgate_proto::v1::{
     admin_service_client::AdminServiceClient, cluster_service_client::ClusterServiceClient,
-    consumer_service_client::ConsumerServiceClient, lock_service_client::LockServiceClient,
-    producer_service_client::ProducerServiceClient, query_service_client::QueryServiceClient,
-    repair_service_client::RepairServiceClient,
+    condition_service_client::ConditionServiceClient, consumer_service_client::ConsumerServiceClient,
+    lock_service_client::LockServiceClient, producer_service_client::ProducerServiceClient,
+    query_service_client::QueryServiceClient, repair_service_client::RepairServiceClient,
 };
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Response, Status, service::interceptor::InterceptedService, transport::Endpoint};
@@ -53,6 +53,10 @@ impl Services {
 
     pub fn cluster(self) -> ClusterServiceClient<Channel> {
         ClusterServiceClient::new(self.0)
+    }
+
+    pub fn condition(self) -> ConditionServiceClient<Channel> {
+        ConditionServiceClient::new(self.0)
     }
 
     pub fn repair(self) -> RepairServiceClient<Channel> {

@@ -11,6 +11,7 @@
 mod backup;
 mod client;
 mod cluster;
+mod condition;
 mod connection;
 mod consumer;
 mod credentials;
@@ -32,11 +33,12 @@ mod watch;
 
 pub use backup::Backup;
 pub use client::{Client, FeedOptions, TierOptions};
+pub use condition::{AgentName, Condition, ConditionReport};
 pub use consumer::{Consumer, ConsumerName};
 pub use credentials::{Credentials, Token};
 pub use ddlgate_proto::{
     Reason,
-    v1::{self as proto, AlterState, BlockerReason, Dialect, GapKind, TierMode, Verdict},
+    v1::{self as proto, AlterState, BlockerReason, ConditionKind, Dialect, GapKind, TierMode, Verdict},
 };
 pub use decision::{Blocker, Decision};
 pub use error::{Error, Result};

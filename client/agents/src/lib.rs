@@ -3,6 +3,7 @@
 
 pub mod binlog;
 mod charsets;
+mod conditions;
 mod create_text;
 mod database;
 mod dictionary;
@@ -29,6 +30,7 @@ mod tls;
 pub mod verify;
 mod wire;
 
+pub use conditions::Conditions;
 pub use database::Database;
 pub use ddlgate_sql::mask_passwords;
 pub use error::Error;

@@ -34,6 +34,11 @@ impl Grant {
     }
 
     pub fn permit(&self, need: Need, target: &Target) -> Result<(), Denial> {
+        let need = match need {
+            Need::SpeakForAgent if target.tier.is_empty() => Need::Produce,
+            Need::SpeakForAgent => Need::Consume,
+            other => other,
+        };
         self.permit_role(need, target.dry_run)?;
         if need == Need::AnyToken {
             return Ok(());
@@ -62,7 +67,7 @@ impl Grant {
             Need::ConsumeOrDryRun if is_dry_run => return Ok(()),
             Need::Produce => (&[Role::Producer], "producer"),
             Need::Consume | Need::ConsumeOrDryRun => (&[Role::Consumer], "consumer"),
-            Need::ProduceOrConsume => (&[Role::Producer, Role::Consumer], "producer or consumer"),
+            Need::ProduceOrConsume | Need::SpeakForAgent => (&[Role::Producer, Role::Consumer], "producer or consumer"),
             Need::Administer => (&[], "admin"),
             // An admin may do anything to the feeds, but a node's word can split the cluster's history.
             Need::Peer if self.roles.contains(&Role::Peer) => return Ok(()),

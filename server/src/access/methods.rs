@@ -20,6 +20,8 @@ pub enum Need {
     /// Any role may make a dry run, which is how `explain` asks.
     ConsumeOrDryRun,
     ProduceOrConsume,
+    /// A consumer's role if the call names a tier, and else a producer's.
+    SpeakForAgent,
     Administer,
     Peer,
     Closed,
@@ -45,6 +47,9 @@ impl Need {
 
             ("ConsumerService", "JoinConsumer" | "MarkApplied" | "PassGap" | "ReportSource") => Self::Consume,
             ("ConsumerService", "CheckKeys") => Self::ConsumeOrDryRun,
+
+            ("ConditionService", "ListConditions") => Self::Read,
+            ("ConditionService", "ReportConditions") => Self::SpeakForAgent,
 
             ("LockService", "ListLocks") => Self::Read,
             ("LockService", "LockDdl" | "FinishDdl") => Self::Produce,

@@ -11,11 +11,11 @@ mod twins;
 
 use std::{convert::Infallible, time::Duration};
 
-use ddlgate_client::{Client, Dialect, FeedOptions};
+use ddlgate_client::{Client, ConsumerName, Dialect, FeedOptions};
 use tokio::{sync::Mutex, time::timeout};
 
 use self::{guard::Guard, seat::Seat, server::Replica};
-use crate::{Database, Error, database::until_connected, error::Result, setup::feed_options};
+use crate::{Conditions, Database, Error, database::until_connected, error::Result, setup::feed_options};
 
 const ROUND: Duration = Duration::from_millis(200);
 /// How long a stop waits for an applier that the guard has stopped to be started again. After that it is left to
@@ -32,24 +32,28 @@ pub struct Options {
     pub connection: Option<String>,
     /// Only say what would be done. An observer fences no other guard, and marks nothing.
     pub observe: bool,
+    /// What the guard tells the coordinator. Each run has its own.
+    pub(crate) conditions: Conditions,
 }
 
 impl Options {
     pub fn new(feed: impl Into<String>, tier: impl Into<String>, replica: Database) -> Self {
-        Self { feed: feed.into(), tier: tier.into(), replica, connection: None, observe: false }
+        let conditions = Conditions::default();
+        Self { feed: feed.into(), tier: tier.into(), replica, connection: None, observe: false, conditions }
     }
 }
 
 /// Runs until `stop` is ready, or until it meets something that needs a person.
 pub async fn run(client: Client, options: &Options, stop: impl Future<Output = ()>) -> std::result::Result<(), Error> {
     let client = client.with_patience(Duration::MAX);
-    let releasing = Mutex::new(());
+    let options = &Options { conditions: Conditions::default(), ..options.clone() };
+    let (name, releasing) = (ConsumerName::new(&options.feed, &options.tier).into(), Mutex::new(()));
     let stop_when_safe = async {
         stop.await;
         timeout(FINISH_RELEASE_WITHIN, releasing.lock()).await
     };
     tokio::select! {
-        Err(error) = serve(&client, options, &releasing) => Err(error),
+        Err(error) = options.conditions.report_during(&client, &name, serve(&client, options, &releasing)) => Err(error),
         _ = stop_when_safe => Ok(()),
     }
 }

@@ -1,0 +1,137 @@
+//! What an agent tells the coordinator about itself, so that people see it in `status` and on the page.
+
+use std::{collections::BTreeMap, convert::Infallible, time::Duration};
+
+use ddlgate_client::{AgentName, Client, Condition, ConditionKind, ConditionReport};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+
+/// The coordinator keeps reports in memory, and lets them lapse after 20 s.
+const REPEAT_EVERY: Duration = Duration::from_secs(3);
+/// After a report that was not taken. Most often the feed or the tier is about to be created.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// Changes that come in quick succession share a report.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+
+/// The conditions of one agent, each named by its kind and its subject. Clones share them, and no change waits.
+#[derive(Debug, Clone, Default)]
+pub struct Conditions(watch::Sender<Known>);
+
+#[derive(Debug, Default)]
+struct Known {
+    /// Each with the time at which it was first set.
+    conditions: BTreeMap<(ConditionKind, String), (Condition, Instant)>,
+    source_uuid: String,
+    is_muted: bool,
+}
+
+impl Known {
+    /// Returns whether that changed anything.
+    fn set(&mut self, condition: Condition) -> bool {
+        let name = (condition.kind, condition.subject.clone());
+        let before = self.conditions.get(&name);
+        let is_new = before.is_none_or(|(same, _)| *same != condition);
+        let since = before.map_or_else(Instant::now, |(_, since)| *since);
+        self.conditions.insert(name, (condition, since));
+        is_new
+    }
+
+    fn report(&self) -> ConditionReport {
+        let aged = self.conditions.values().cloned().map(|(mut condition, since)| {
+            condition.age = since.elapsed();
+            condition
+        });
+        let mut report: ConditionReport = aged.collect();
+        report.source_uuid.clone_from(&self.source_uuid);
+        report
+    }
+}
+
+impl Conditions {
+    /// If one of that kind and subject is set already, this one takes its place and its age.
+    pub fn set(&self, condition: Condition) {
+        self.0.send_if_modified(|known| known.set(condition));
+    }
+
+    pub fn clear(&self, kind: ConditionKind, subject: &str) {
+        self.0.send_if_modified(|known| known.conditions.remove(&(kind, subject.into())).is_some());
+    }
+
+    /// Sets these, and clears all others of the kinds.
+    pub fn replace(&self, kinds: &[ConditionKind], conditions: impl IntoIterator<Item = Condition>) {
+        let conditions: Vec<Condition> = conditions.into_iter().collect();
+        self.0.send_if_modified(|known| {
+            let before = known.conditions.len();
+            known.conditions.retain(|(kind, subject), _| {
+                !kinds.contains(kind) || conditions.iter().any(|one| one.kind == *kind && one.subject == *subject)
+            });
+            let has_cleared = known.conditions.len() < before;
+            conditions.into_iter().fold(has_cleared, |has_changed, one| known.set(one) | has_changed)
+        });
+    }
+
+    /// For a producer that reads a MySQL server.
+    pub fn set_source_uuid(&self, uuid: String) {
+        self.0.send_modify(|known| known.source_uuid = uuid);
+    }
+
+    /// Nothing is sent while another process speaks for the agent.
+    pub fn set_muted(&self, is_muted: bool) {
+        self.0.send_if_modified(|known| std::mem::replace(&mut known.is_muted, is_muted) != is_muted);
+    }
+
+    /// Runs the work, and beside it sends each change and repeats the last. A report that fails does the work no harm.
+    pub async fn report_during<T>(&self, client: &Client, name: &AgentName, work: impl Future<Output = T>) -> T {
+        tokio::select! {
+            biased;
+            ended = work => ended,
+            never = self.keep_reporting(client, name) => match never {},
+        }
+    }
+
+    async fn keep_reporting(&self, client: &Client, name: &AgentName) -> Infallible {
+        // A report that waited out an outage would be out of date.
+        let (client, mut changes) = (client.clone().with_patience(Duration::ZERO), self.0.subscribe());
+        loop {
+            let report = Some(changes.borrow_and_update()).filter(|known| !known.is_muted).map(|known| known.report());
+            let mut pause = REPEAT_EVERY;
+            if let Some(report) = report
+                && let Err(error) = client.report_conditions(name, &report).await
+            {
+                tracing::debug!(%error, "the coordinator did not take the agent's conditions");
+                pause = RETRY_AFTER;
+            }
+            sleep(SHORTEST_PAUSE).await;
+            let _ = timeout(pause, changes.changed()).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_change_is_news_and_a_condition_keeps_its_age() {
+        let conditions = Conditions::default();
+        let mut changes = conditions.0.subscribe();
+        let mut is_news = || changes.borrow_and_update().has_changed();
+        let held = |table: &str, cause: &str| Condition::new(ConditionKind::TableHeld, cause, "").about(table);
+        let since = || conditions.0.borrow().conditions[&(ConditionKind::TableHeld, "a".into())].1;
+
+        conditions.set(Condition::new(ConditionKind::Delay, "An hour.", ""));
+        conditions.replace(&[ConditionKind::TableHeld], [held("a", "One."), held("b", "One.")]);
+        let first = since();
+        assert!(is_news());
+        conditions.set(held("a", "One."));
+        conditions.clear(ConditionKind::TableHeld, "c");
+        assert!(!is_news());
+        conditions.replace(&[ConditionKind::TableHeld], [held("a", "Two.")]);
+        assert!(is_news());
+        assert_eq!(since(), first);
+        let causes: Vec<_> = conditions.0.borrow().report().conditions.into_iter().map(|one| one.cause).collect();
+        assert_eq!(causes, ["An hour.", "Two."]);
+    }
+}
