@@ -4,11 +4,34 @@ groups:
   - name: ddlgate-tiers
     rules:
       - alert: DdlgateAbortOwed
-        expr: ddlgate_owed_aborts > 0
+        # A delayed replica owes the abort long before it gets to the ALTER.
+        expr: >-
+          ddlgate_owed_aborts > 0
+          unless (ddlgate_delay_seconds > 0 and ignoring (reason) ddlgate_blocked{reason="CONSUMER_BEHIND"})
         for: 2m
         labels: { severity: critical }
         annotations:
           summary: "Tier {{ $labels.tier }} of {{ $labels.feed }} has not aborted a dead ALTER, and may hang behind it"
+
+      - alert: DdlgateAgentNeedsPerson
+        expr: ddlgate_conditions{needs_person="true",kind!~"SCHEMA_DRIFT|SILENT|STOPPED"} > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ with $labels.tier }}Tier {{ . }}{{ else }}A producer{{ end }} of {{ $labels.feed }} needs a person: {{ $labels.kind }}"
+
+      - alert: DdlgateSchemaDrift
+        expr: ddlgate_conditions{kind="SCHEMA_DRIFT"} > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "A table of tier {{ $labels.tier }} of {{ $labels.feed }} differs from the catalog"
+
+      - alert: DdlgateGap
+        expr: ddlgate_blocked{reason="GAP"} == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Tier {{ $labels.tier }} of {{ $labels.feed }} waits at a gap in the feed until an operator skips it"
 
       - alert: DdlgateTierHeld
         expr: ddlgate_tier_held == 1
@@ -24,18 +47,20 @@ groups:
 
       - alert: DdlgateTierStuck
         expr: >-
-          ddlgate_oldest_wait_seconds > 600 unless (ddlgate_owed_aborts > 0 or ddlgate_tier_held == 1)
-          unless ignoring (reason) ddlgate_blocked{reason="APPROVAL_NEEDED"}
+          ddlgate_oldest_wait_seconds - ddlgate_delay_seconds > 600 unless (ddlgate_owed_aborts > 0 or ddlgate_tier_held == 1)
+          unless ignoring (reason) ddlgate_blocked{reason=~"APPROVAL_NEEDED|GAP"}
         labels: { severity: critical }
         annotations:
           summary: "The oldest key of tier {{ $labels.tier }} of {{ $labels.feed }} has been pending for {{ $value | humanizeDuration }}"
 
       - alert: DdlgateTierLagging
-        expr: ddlgate_lag_seconds > 900 unless (ddlgate_oldest_wait_seconds > 600 or ddlgate_tier_held == 1)
+        expr: >-
+          ddlgate_lag_seconds - ddlgate_delay_seconds > 900
+          unless (ddlgate_oldest_wait_seconds > 600 and ddlgate_delay_seconds == 0 or ddlgate_tier_held == 1)
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "Tier {{ $labels.tier }} of {{ $labels.feed }} is {{ $value | humanizeDuration }} behind"
+          summary: "Tier {{ $labels.tier }} of {{ $labels.feed }} is {{ $value | humanizeDuration }} behind, beyond any delay"
 
       - alert: DdlgateStaleKeys
         expr: ddlgate_stale_files > 0 or increase(ddlgate_stale_verdicts_total[15m]) > 0

@@ -86,7 +86,6 @@ impl Config {
             admission: Arc::new(Admission::new(self.max_calls, self.max_waits, self.max_watches)),
             quota_bytes: self.quota_bytes(),
             retention: self.retention.0,
-            is_monitored: self.http_listen.is_some(),
         }
     }
 

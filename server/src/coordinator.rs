@@ -14,8 +14,8 @@ use std::{
 };
 
 use ddlgate_core::{
-    Agent, AuditEntry, ChangeSet, CheckKeys, Checked, Command, CreateFeed, Error, Feed, FeedSettings, Name, Once,
-    Outcome, Page, Paging, validate,
+    AuditEntry, ChangeSet, CheckKeys, Checked, Command, CreateFeed, Error, Feed, FeedSettings, Name, Once, Outcome,
+    Page, Paging, validate,
 };
 use tokio::{
     sync::{MutexGuard, watch},
@@ -76,14 +76,11 @@ pub struct Setup {
     pub quota_bytes: u64,
     /// `None`: for ever.
     pub retention: Option<Duration>,
-    /// Whether anyone can see who has called. If not, calls are spared the noting.
-    pub is_monitored: bool,
 }
 
 pub struct Coordinator {
     feeds: RwLock<BTreeMap<Name, Arc<Slot>>>,
     pub log: Arc<CommitLog>,
-    is_monitored: bool,
     pub admission: Arc<Admission>,
     stopping: watch::Sender<bool>,
     quota: Quota,
@@ -92,7 +89,7 @@ pub struct Coordinator {
 impl Coordinator {
     /// Its work in the background goes on until it is stopped.
     pub fn start(feeds: Vec<(Name, Feed)>, log: Arc<CommitLog>, setup: Setup) -> Arc<Self> {
-        let Setup { admission, records, quota_bytes, retention, is_monitored } = setup;
+        let Setup { admission, records, quota_bytes, retention } = setup;
         let quota = Quota::new(quota_bytes, retention.is_some());
         let held_locks =
             feeds.iter().flat_map(|(name, feed)| feed.held_locks().map(|lock| (name.clone(), lock.clone())));
@@ -101,7 +98,7 @@ impl Coordinator {
             .into_iter()
             .map(|(name, feed)| (name.clone(), Slot::new(name, feed, Ticket::default(), &admission, &quota)));
         let (feeds, stopping) = (RwLock::new(slots.collect()), watch::Sender::new(false));
-        let started = Arc::new(Self { feeds, log, is_monitored, admission, stopping, quota });
+        let started = Arc::new(Self { feeds, log, admission, stopping, quota });
         held_locks.into_iter().for_each(|(feed, claim)| Locks::keep(&started, &feed, claim));
         let coordinator = started.clone();
         tokio::spawn(async move {
@@ -109,7 +106,7 @@ impl Coordinator {
                 _ = coordinator.until_stopping() => {}
                 () = coordinator.clone().keep_compacting(retention, &records) => {}
                 () = coordinator.keep_making_room() => {}
-                () = monitor::keep_sampling(coordinator.clone()), if is_monitored => {}
+                () = monitor::keep_sampling(coordinator.clone()) => {}
             }
         });
         started
@@ -152,8 +149,8 @@ impl Coordinator {
         Ok(self.slot(feed)?.watchers.subscribe(tier))
     }
 
-    pub fn monitor(&self, feed: &str) -> Option<Arc<Monitor>> {
-        self.slot(feed).ok().filter(|_| self.is_monitored).map(|slot| slot.monitor.clone())
+    pub fn monitor(&self, feed: &str) -> Result<Arc<Monitor>, Refusal> {
+        Ok(self.slot(feed)?.monitor.clone())
     }
 
     pub fn monitors(&self) -> Vec<(Name, Arc<Monitor>)> {
@@ -266,7 +263,7 @@ impl Coordinator {
                 // What it reported may be what the others wait for, so that stands, and then it cannot be refused.
                 return if wrote { Ok(checked) } else { Err(Refusal::Overloaded("--max-waits calls are waiting")) };
             }
-            let _present = self.agent_of(check).map(|agent| slot.monitor.attendance.begin_waiting(agent));
+            let _present = check.agent().map(|agent| slot.monitor.attendance.begin_waiting(agent));
             tokio::select! {
                 () = waiter.woken() => {}
                 () = sleep_until(deadline) => {}
@@ -328,14 +325,10 @@ impl Coordinator {
             live.has_woken = slot.waiters.wake(&outcome.signals);
             slot.watchers.tell(&outcome.reach);
         }
-        if let Some(agent) = self.agent_of(command) {
+        if let Some(agent) = command.agent() {
             slot.monitor.attendance.hear(&agent);
         }
         Ok(outcome.reply)
-    }
-
-    fn agent_of(&self, command: &impl Command) -> Option<Agent> {
-        if self.is_monitored { command.agent() } else { None }
     }
 
     fn ensure_running(&self) -> Result<(), Refusal> {

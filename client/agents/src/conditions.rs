@@ -1,13 +1,19 @@
 //! What an agent tells the coordinator about itself, so that people see it in `status` and on the page.
 
-use std::{collections::BTreeMap, convert::Infallible, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, fmt::Display, time::Duration};
 
-use ddlgate_client::{AgentName, Client, Condition, ConditionKind, ConditionReport};
+use ddlgate_client::{AgentName, Client, Condition, ConditionKind, ConditionReport, Reason};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
 };
 
+use crate::{Error, database, error::Result};
+
+/// Trouble that may pass by itself, as a restart of a server does, needs a person once it has lasted so long.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+/// An agent that ends waits no longer than this to say so.
+const LAST_WORD_WITHIN: Duration = Duration::from_secs(1);
 /// The coordinator keeps reports in memory, and lets them lapse after 20 s.
 const REPEAT_EVERY: Duration = Duration::from_secs(3);
 /// After a report that was not taken. Most often the feed or the tier is about to be created.
@@ -91,6 +97,56 @@ impl Conditions {
         }
     }
 
+    /// As [`Self::report_during`], and then says how the work has ended. `word` gives an error's text for every reader.
+    pub(crate) async fn report_through_end(
+        &self,
+        client: &Client,
+        name: &AgentName,
+        word: fn(&Error) -> String,
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let ended = self.report_during(client, name, work).await;
+        let ending = match &ended {
+            // Its successor speaks for the agent.
+            Err(Error::Coordinator(refusal)) if refusal.reason() == Some(Reason::Fenced) => return ended,
+            _ if self.0.borrow().is_muted => return ended,
+            Ok(()) => {
+                Condition::new(ConditionKind::Stopped, "It was told to stop, or had done its job.", "Start it again.")
+            }
+            Err(error) => {
+                let cause = format!("It ended with an error: {}.", word(error));
+                let code = if let Error::Database { code, .. } = error { *code } else { 0 };
+                let exit = |cure| Condition::new(ConditionKind::Exited, &cause, cure).with_error(code);
+                match error.may_pass() {
+                    true => exit("Starting it again may help."),
+                    false => exit("Mend that, and start it again.").needing_person(),
+                }
+            }
+        };
+        let (client, report) = (client.clone().with_patience(Duration::ZERO), ConditionReport::from_iter([ending]));
+        let _ = timeout(LAST_WORD_WITHIN, client.report_conditions(name, &report)).await;
+        ended
+    }
+
+    /// Runs `work` again whenever it loses the database, and says so with a condition of this kind. Work that lasts
+    /// clears the condition itself, once it is under way.
+    pub(crate) async fn until_connected<T>(
+        &self,
+        kind: ConditionKind,
+        database: &impl Display,
+        mut work: impl AsyncFnMut() -> Result<T>,
+    ) -> Result<T> {
+        database::until_connected(database, async || {
+            let ended = work().await;
+            match &ended {
+                Err(Error::Disconnected(cause)) => self.set(unreachable(kind, database, cause)),
+                _ => self.clear(kind, ""),
+            }
+            ended
+        })
+        .await
+    }
+
     async fn keep_reporting(&self, client: &Client, name: &AgentName) -> Infallible {
         // A report that waited out an outage would be out of date.
         let (client, mut changes) = (client.clone().with_patience(Duration::ZERO), self.0.subscribe());
@@ -107,6 +163,11 @@ impl Conditions {
             let _ = timeout(pause, changes.changed()).await;
         }
     }
+}
+
+pub(crate) fn unreachable(kind: ConditionKind, database: &impl Display, cause: &str) -> Condition {
+    let cure = "Check that the server runs, and the way to it. The agent goes on by itself when it is back.";
+    Condition::new(kind, format!("There is no connection to {database}: {cause}."), cure).needing_person_after(PATIENCE)
 }
 
 #[cfg(test)]

@@ -20,6 +20,10 @@ pub enum Error {
     #[error("{0}")]
     Unsuitable(String),
 
+    /// The server does not follow the feed's source. A guard waits until it does.
+    #[error("{0}")]
+    OtherChain(String),
+
     #[error("cannot write the output: {0}")]
     Output(io::Error),
 
@@ -61,6 +65,17 @@ pub enum Error {
     #[error("the statement ran, but request {request_id:?} could not be marked as done ({error}); do not run it again")]
     #[non_exhaustive]
     Unrecorded { request_id: String, error: ddlgate_client::Error },
+}
+
+impl Error {
+    /// Whether trying again can help though nobody has changed anything.
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::Disconnected(_) | Self::Coordinator(ddlgate_client::Error::Unavailable { .. }) => true,
+            Self::Database { code, .. } => !crate::outage::is_lasting(*code),
+            _ => false,
+        }
+    }
 }
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;

@@ -26,6 +26,37 @@ const PASSING: &[RangeInclusive<u16>] = &[
     3168..=3169, // The server is not available, or the session was killed.
 ];
 
+/// The refusals that only a change of settings, grants or software ends. Any other may be a full disk or the like.
+const LASTING: &[u16] = &[
+    1044, // No access to a database.
+    code::ACCESS_DENIED,
+    1049, // No such database.
+    code::NO_SUCH_COLUMN,
+    1064, // The server does not understand a statement.
+    1109, // No such table in information_schema.
+    code::HOST_NOT_ALLOWED,
+    1142, // No access to a table.
+    1143, // No access to a column.
+    1193, // No such variable.
+    code::PRIVILEGE_NEEDED,
+    1235, // Not supported.
+    code::BINLOG_UNAVAILABLE,
+    1251, // The client's way to log in is not supported.
+    1524, // The account's plugin is not loaded.
+    code::ACCESS_DENIED_NO_PASSWORD,
+    1820, // The password must be changed.
+    1862, // The password has expired.
+    3118, // MySQL: the account is locked.
+    code::TLS_NEEDED,
+    3955, // MySQL: the account is blocked after failed logins.
+    4150, // MariaDB: the same.
+    4151, // MariaDB: the account is locked.
+];
+
+pub(crate) fn is_lasting(code: u16) -> bool {
+    LASTING.contains(&code)
+}
+
 /// No server has these errors. A proxy passes on its client library's (from 2000), as MySQL Router and MaxScale do, or
 /// says that no server behind it answers (from 9001), as ProxySQL and TiDB do.
 pub(crate) fn is_from_a_proxy(code: u16) -> bool {

@@ -7,7 +7,7 @@ use ddlgate_agents::{binlog, replica};
 use ddlgate_client::Client;
 use tracing_subscriber::EnvFilter;
 
-use crate::{Result, login::Login, output::printable, signals, storage};
+use crate::{Result, exit, login::Login, output::printable, signals, storage};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -74,7 +74,7 @@ enum Agent {
     },
     /// Report a replica's position, and abort the orphaned ALTERs that it runs
     Replica {
-        /// The feed of the chain's primary. It is created if it is missing
+        /// The feed of the chain's primary. If it is missing, the guard waits for its producer to create it
         #[arg(long, env = "DDLGATE_FEED")]
         feed: String,
         /// This replica's name, which no other may have. The tier is created if it is missing
@@ -112,7 +112,7 @@ pub async fn run(client: Client, args: Args, as_json: bool) -> ExitCode {
         }
         Err(error) => {
             tracing::error!("{}", printable(&error.to_string()));
-            ExitCode::FAILURE
+            exit::of_agent(&*error)
         }
     }
 }
@@ -129,10 +129,7 @@ async fn run_until_stopped(client: Client, args: Args) -> Result<()> {
             options.import_schemas = !no_import;
             options.producer = producer.unwrap_or_default();
             options.server_id = server_id.unwrap_or(options.server_id);
-            tokio::select! {
-                Err(error) = binlog::run(client, &options) => Err(error.into()),
-                () = stop => Ok(()),
-            }
+            Ok(binlog::run_until(client, &options, stop).await?)
         }
         Agent::Replica { feed, tier, replica, connection, observe } => {
             let mut options = replica::Options::new(feed, tier, args.login.database(&replica)?);

@@ -4,9 +4,11 @@ mod admin;
 mod agent;
 mod backup;
 mod cluster;
+mod conditions;
 mod connect;
 mod doctor;
 mod exec;
+mod exit;
 mod explain;
 mod keys;
 mod login;
@@ -52,7 +54,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Verb {
-    /// Show watermarks, tiers and their lag, open ALTERs, owed aborts and deferred crash reports
+    /// Show watermarks, tiers and their lag, what holds them up, open ALTERs and owed aborts
     Status(status::Args),
     /// Say why a tier or a key waits, down to the root cause, and what would end the wait
     Explain(explain::Args),
@@ -105,11 +107,13 @@ enum Verb {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    match run(Cli::parse()).await {
+    let cli = Cli::parse();
+    let is_agent = matches!(cli.verb, Verb::Tail(_));
+    match run(cli).await {
         Ok(code) => code,
         Err(error) => {
             eprintln!("error: {}", printable(&error.to_string()));
-            ExitCode::FAILURE
+            if is_agent { exit::of_agent(&*error) } else { ExitCode::FAILURE }
         }
     }
 }
@@ -123,7 +127,7 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Verb::Verify(args) => return verify::run(&client, args, cli.json).await,
         Verb::Tail(args) => return tail::run(client, args, cli.json).await,
         Verb::Status(args) if args.watch => return watch::run(client, args.feed, cli.json).await,
-        Verb::Status(args) => status::run(&client, args).await?,
+        Verb::Status(args) => return status::run(&client, args, cli.json).await,
         Verb::Explain(args) => explain::run(&client, args).await?,
         Verb::Schema(verb) => schema::run(&client, verb).await?,
         Verb::Exec(args) => exec::run(client, args).await?,

@@ -76,6 +76,7 @@ pub fn short_name(wire_name: &'static str) -> &'static str {
         "INDEX_KIND_",
         "GENERATION_",
         "NODE_ROLE_",
+        "CONDITION_KIND_",
     ];
     prefixes.iter().find_map(|prefix| wire_name.strip_prefix(prefix)).unwrap_or(wire_name)
 }

@@ -1,14 +1,16 @@
 //! `ddlgate status`.
 
+use std::process::ExitCode;
+
 use ddlgate_client::{
     AlterState, Client,
-    proto::{Alter, GetStatusResponse, TierStatus, get_status_response::HistoryPin},
+    proto::{Alter, GetStatusResponse, ListConditionsResponse, TierStatus, get_status_response::HistoryPin},
 };
 use indicatif::BinaryBytes;
 use serde_json::{Value, json};
 
 use crate::{
-    Result, cluster,
+    Result, cluster, conditions,
     output::{Report, preview, short_name, statement_of, table},
     positions::Positions,
     schema::{name_json, name_of},
@@ -22,32 +24,40 @@ pub struct Args {
     /// Show every change until interrupted. With --json, each state is one line
     #[arg(long, env = "DDLGATE_WATCH")]
     pub watch: bool,
+    /// Exit with status 1 if something needs a person
+    #[arg(long, conflicts_with = "watch")]
+    pub check: bool,
 }
 
-pub async fn run(client: &Client, args: Args) -> Result<Report> {
-    let mut report = report_on_feeds(client, args).await?;
+pub async fn run(client: &Client, args: Args, as_json: bool) -> Result<ExitCode> {
+    let feeds = match &args.feed {
+        Some(feed) => vec![feed.clone()],
+        None => client.feeds().await?,
+    };
+    let (mut reports, mut needs_person) = (Vec::new(), false);
+    for feed in feeds {
+        let status = client.status(&feed).await?;
+        // A check must not pass because the coordinator is too old to say.
+        let listed = match args.check {
+            true => client.conditions(&feed, None).await?,
+            false => conditions::fetch(client, &feed, None).await?,
+        };
+        needs_person |= conditions::need_a_person(&listed);
+        reports.push(report_on(&feed, &status, &listed));
+    }
+    let mut report = reports.pop_if(|_| args.feed.is_some()).unwrap_or_else(|| report_on_all(reports));
     let cluster = client.cluster().await?;
     if cluster.node_id != 0 {
         let Report { lines, json } = cluster::report_on(&cluster);
         report.lines.extend([String::new()].into_iter().chain(lines));
         report.json["cluster"] = json;
     }
-    Ok(report)
+    report.print(as_json)?;
+    Ok(if args.check && needs_person { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-async fn report_on_feeds(client: &Client, args: Args) -> Result<Report> {
-    if let Some(feed) = args.feed {
-        return Ok(report_on(&feed, &client.status(&feed).await?));
-    }
-    let mut reports = Vec::new();
-    for feed in client.feeds().await? {
-        reports.push(report_on(&feed, &client.status(&feed).await?));
-    }
-    Ok(report_on_all(reports))
-}
-
-pub fn report_on(feed: &str, status: &GetStatusResponse) -> Report {
-    Report { lines: lines(feed, status), json: to_json(feed, status) }
+pub fn report_on(feed: &str, status: &GetStatusResponse, listed: &ListConditionsResponse) -> Report {
+    Report { lines: lines(feed, status, listed), json: to_json(feed, status, listed) }
 }
 
 pub fn report_on_all(reports: impl IntoIterator<Item = Report>) -> Report {
@@ -63,7 +73,7 @@ fn lag(status: &GetStatusResponse, tier: &TierStatus) -> u64 {
     status.stable_watermark.saturating_sub(tier.checkpoint)
 }
 
-fn lines(feed: &str, status: &GetStatusResponse) -> Vec<String> {
+fn lines(feed: &str, status: &GetStatusResponse, listed: &ListConditionsResponse) -> Vec<String> {
     let positions = Positions::of(status);
     let dialect = short_name(status.dialect().as_str_name()).to_lowercase();
     let mut lines =
@@ -78,10 +88,14 @@ fn lines(feed: &str, status: &GetStatusResponse) -> Vec<String> {
     let tiers = status.tiers.iter().map(|tier| {
         let policy = if tier.needs_approval { ", with approval" } else { "" };
         let mode = short_name(tier.mode().as_str_name()).to_lowercase() + policy;
-        let (checkpoint, lag) = (positions.show(tier.checkpoint, ""), positions.show_lag(lag(status, tier)));
-        [tier.tier.clone(), mode, checkpoint, lag, tier.owed_aborts.to_string()]
+        let lag = match lag(status, tier) {
+            0 if conditions::hide_lag_of(listed, &tier.tier) => "unknown".into(),
+            lag => positions.show_lag(lag),
+        };
+        [tier.tier.clone(), mode, positions.show(tier.checkpoint, ""), lag, tier.owed_aborts.to_string()]
     });
     lines.extend(table(["TIER", "MODE", "CHECKPOINT", "LAG", "OWED ABORTS"], tiers));
+    lines.extend(conditions::lines(status, listed));
 
     let held = status.tiers.iter().filter_map(|tier| Some((tier.tier.clone(), tier.hold?)));
     let held = held.map(|(tier, hold)| [tier, positions.show(hold.rewound_to, ""), hold.reached.to_string()]);
@@ -187,7 +201,7 @@ pub fn alters_json<'a>(alters: impl IntoIterator<Item = &'a Alter>) -> Value {
     alters.into_iter().map(alter_json).collect()
 }
 
-fn to_json(feed: &str, status: &GetStatusResponse) -> Value {
+fn to_json(feed: &str, status: &GetStatusResponse, listed: &ListConditionsResponse) -> Value {
     let positions = Positions::of(status);
     let producers = status.producers.iter().map(|producer| {
         json!({
@@ -210,6 +224,7 @@ fn to_json(feed: &str, status: &GetStatusResponse) -> Value {
             "checkpoint": tier.checkpoint.to_string(),
             "source_position": positions.own_form(tier.checkpoint, ""),
             "lag": lag(status, tier).to_string(),
+            "lag_is_known": !conditions::hide_lag_of(listed, &tier.tier),
             "owed_aborts": tier.owed_aborts,
             "needs_approval": tier.needs_approval,
             "server": Some(&tier.server).filter(|id| !id.is_empty()),
@@ -240,6 +255,8 @@ fn to_json(feed: &str, status: &GetStatusResponse) -> Value {
         "source_position": positions.own_form(status.stable_watermark, ""),
         "producers": Value::from_iter(producers),
         "tiers": Value::from_iter(tiers),
+        "conditions": Value::from_iter(conditions::each(listed).map(conditions::to_json)),
+        "needs_person": conditions::need_a_person(listed),
         "open_alters": alters_json(open),
         "owed_aborts": alters_json(owed),
         "deferred_crashes": Value::from_iter(crashes),
@@ -254,6 +271,6 @@ fn to_json(feed: &str, status: &GetStatusResponse) -> Value {
         }),
         "stored_bytes": status.stored_bytes,
         "quota_reached": status.quota_reached,
-        "truncated": status.truncated,
+        "truncated": status.truncated || listed.truncated,
     })
 }

@@ -90,13 +90,9 @@ pub async fn run(client: Client, args: Args, login: &Login, stop: impl Future<Ou
     options.progress_database = args.progress_database;
 
     let watcher = io::stderr().is_terminal().then_some(&show as &dyn Fn(Load));
-    let ended = tokio::select! {
-        ended = storage::run(client, &options, watcher) => ended.map_err(Into::into),
-        // A script must not take an interrupted load for a finished one.
-        () = stop => if options.until_caught_up { Err("stopped before catching up".into()) } else { Ok(()) },
-    };
+    let ended = storage::run_until(client, &options, watcher, stop).await;
     BAR.get().inspect(|bar| bar.finish_and_clear());
-    ended
+    Ok(ended?)
 }
 
 fn show(load: Load) {

@@ -7,12 +7,15 @@ use std::{
     time::Duration,
 };
 
-use ddlgate_client::{Client, Reason, Watch, proto::GetStatusResponse};
+use ddlgate_client::{
+    Client, Reason, Watch,
+    proto::{GetStatusResponse, ListConditionsResponse},
+};
 use futures_util::future::select_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
-    Result,
+    Result, conditions,
     output::{Report, printable},
     signals, status,
 };
@@ -21,10 +24,14 @@ use crate::{
 const SHOW_EVERY: Duration = Duration::from_millis(200);
 /// No watch tells of a new feed.
 const LIST_FEEDS_EVERY: Duration = Duration::from_secs(5);
+/// Nor of a condition.
+const LIST_CONDITIONS_EVERY: Duration = Duration::from_secs(1);
 const NOTICE_OUTAGE_WITHIN: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 type Watches = BTreeMap<String, Watch<GetStatusResponse>>;
+/// By feed, each with when it was listed.
+type Conditions = BTreeMap<String, (ListConditionsResponse, Instant)>;
 
 pub async fn run(client: Client, feed: Option<String>, as_json: bool) -> Result<ExitCode> {
     let stop = signals::stop()?;
@@ -43,13 +50,14 @@ async fn show_changes(client: Client, only_feed: Option<String>, as_json: bool) 
     };
     let patient = client.clone().with_patience(Duration::MAX);
     let (mut watches, mut screen) = (Watches::new(), Screen::new(as_json));
-    let mut listed = Instant::now();
+    let (mut listed, mut conditions) = (Instant::now(), Conditions::new());
     loop {
         for feed in feeds.drain(..) {
             watches.entry(feed).or_insert_with_key(|feed| patient.watch_feed(feed));
         }
+        refresh(&mut conditions, &client, &watches).await;
         // Until the first states are in, there is nothing true to show.
-        if let Some(report) = report(&watches, only_feed.is_some())
+        if let Some(report) = report(&watches, &conditions, only_feed.is_some())
             && !screen.show(&report, watches.values().all(Watch::is_connected))?
         {
             return Ok(());
@@ -79,8 +87,22 @@ async fn next_change(watches: &mut Watches) -> Option<(String, ddlgate_client::E
     select_all(changes).await.0
 }
 
-fn report(watches: &Watches, is_of_one_feed: bool) -> Option<Report> {
-    let reports = watches.iter().map(|(feed, watch)| Some(status::report_on(feed, &*watch.latest()?)));
+/// Ages are left out, since they would make every second a new state.
+async fn refresh(known: &mut Conditions, client: &Client, watches: &Watches) {
+    known.retain(|feed, _| watches.contains_key(feed));
+    for (feed, watch) in watches {
+        if known.get(feed).is_none_or(|(_, at)| watch.is_connected() && at.elapsed() >= LIST_CONDITIONS_EVERY)
+            && let Ok(Ok(mut listed)) = timeout(NOTICE_OUTAGE_WITHIN, conditions::fetch(client, feed, None)).await
+        {
+            listed.conditions.iter_mut().filter_map(|one| one.condition.as_mut()).for_each(|one| one.age = None);
+            known.insert(feed.clone(), (listed, Instant::now()));
+        }
+    }
+}
+
+fn report(watches: &Watches, conditions: &Conditions, is_of_one_feed: bool) -> Option<Report> {
+    let reports =
+        watches.iter().map(|(feed, watch)| Some(status::report_on(feed, &*watch.latest()?, &conditions.get(feed)?.0)));
     let mut reports = reports.collect::<Option<Vec<_>>>()?;
     if is_of_one_feed { reports.pop() } else { Some(status::report_on_all(reports)) }
 }

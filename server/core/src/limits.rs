@@ -56,6 +56,14 @@ pub const CLEARANCE_DDLS: usize = 10_000;
 pub const COUNTED_APPROVALS: usize = 100;
 /// The earlier requests that are named to one that waits for a lock.
 pub const LOCKS_AHEAD: usize = 32;
+/// The conditions of one agent.
+pub const CONDITIONS: usize = 32;
+/// The cause of a condition, and its cure.
+pub const CONDITION_TEXT_BYTES: usize = 8 * KIB;
+/// The conditions of all agents of a feed.
+pub const FEED_CONDITION_BYTES: usize = 4 * MIB;
+/// How long an agent's conditions stand unless it repeats them.
+pub const REPORT_LIFE: Duration = Duration::from_secs(20);
 /// The characters of a statement that the queue of locks and the audit log show.
 pub const PREVIEW_SQL_CHARS: usize = 200;
 /// The request ids of DDL locks that a feed remembers.

@@ -87,7 +87,7 @@ impl Api {
         let stale = checked.decisions.iter().filter(|decision| decision.verdict == Verdict::Stale).count();
         if stale > 0
             && !request.dry_run
-            && let Some(monitor) = self.0.monitor(&request.feed)
+            && let Ok(monitor) = self.0.monitor(&request.feed)
         {
             monitor.attendance.count_stale_verdicts(&command.consumer.tier, stale);
         }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod cluster;
+mod condition;
 mod consumer;
 mod convert;
 mod decisions;
@@ -24,6 +25,7 @@ use ddlgate_core::limits;
 use ddlgate_proto::v1::{
     admin_service_server::{self, AdminServiceServer},
     cluster_service_server::{self, ClusterServiceServer},
+    condition_service_server::{self, ConditionServiceServer},
     consumer_service_server,
     lock_service_server::{self, LockServiceServer},
     peer_service_server::{self, PeerServiceServer},
@@ -39,13 +41,13 @@ use tower::{ServiceBuilder, ServiceExt, limit::GlobalConcurrencyLimitLayer};
 use tower_http::trace::{DefaultOnFailure, TraceLayer};
 use tracing::{Level, Span};
 
-pub use self::decisions::reason_name;
 use self::{
     cluster::ClusterApi,
     consumer::ConsumerServer,
     divert::Divert,
     transport::{Transport, is_frequent},
 };
+pub use self::{condition::kind_name, decisions::reason_name};
 use crate::{
     access::{Access, AccessLayer},
     cluster::{Node, PeerApi, is_for_the_leader},
@@ -59,10 +61,11 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(2);
 
 /// The empty name stands for the whole server.
-const SERVICES: [&str; 9] = [
+const SERVICES: [&str; 10] = [
     "",
     admin_service_server::SERVICE_NAME,
     cluster_service_server::SERVICE_NAME,
+    condition_service_server::SERVICE_NAME,
     peer_service_server::SERVICE_NAME,
     consumer_service_server::SERVICE_NAME,
     lock_service_server::SERVICE_NAME,
@@ -82,6 +85,7 @@ pub fn feed_routes(coordinator: Arc<Coordinator>, node: Option<Arc<Node>>) -> Ro
     Routes::new(ClusterServiceServer::new(ClusterApi(node)))
         .add_service(AdminServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(ProducerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
+        .add_service(ConditionServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(ConsumerServer(api.clone()))
         .add_service(LockServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(RepairServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))

@@ -1,6 +1,9 @@
 //! The metrics of feeds and tiers, which are read from their state at each scrape.
 
-use std::{collections::BTreeSet, fmt, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use ddlgate_core::Pin;
 use prometheus_client::{
@@ -10,8 +13,8 @@ use prometheus_client::{
 };
 
 use crate::{
-    grpc::reason_name,
-    monitor::{FeedHealth, SILENT_AFTER, TierHealth},
+    grpc::{kind_name, reason_name},
+    monitor::{AgentHealth, FeedHealth, SILENT_AFTER, TierHealth},
 };
 
 /// A name, its help, and how to read it.
@@ -34,15 +37,16 @@ const OF_FEEDS: &[Gauge<FeedHealth>] = &[
     }),
     ("feed_stored_bytes", "What the feed counts against the quota", |feed| feed.status.counted_bytes as f64),
     ("feed_quota_reached", "1 while the feed's new work is refused for the quota", |feed| f64::from(feed.is_at_quota)),
-    ("silent_producers", "Producers that have not called for a minute", |feed| silent(&feed.producers_silent_for)),
+    ("silent_producers", "Producers that have not called for a minute", |feed| silent(&feed.producers)),
     ("producer_silence_seconds", "The longest time for which one of the producers has not called", |feed| {
-        longest(&feed.producers_silent_for)
+        longest(&feed.producers)
     }),
 ];
 
 const OF_TIERS: &[Gauge<TierHealth>] = &[
     ("lag_positions", "The stable watermark less the checkpoint", |tier| tier.lag_positions as f64),
     ("lag_seconds", "How long ago the stable watermark passed the checkpoint", |tier| tier.lag.as_secs_f64()),
+    ("delay_seconds", "By how much the tier is set to stay behind", |tier| tier.delay().as_secs_f64()),
     ("oldest_wait_seconds", "How long the oldest pending key has been that", |tier| tier.oldest_wait.as_secs_f64()),
     ("owed_aborts", "Dead ALTERs that the tier has yet to abort", |tier| tier.status.owed_aborts as f64),
     ("pending_batches", "Runs of rows, and files, that are declared and not marked", |tier| {
@@ -53,18 +57,18 @@ const OF_TIERS: &[Gauge<TierHealth>] = &[
     ("approvals_awaited", "DDLs that the tier's policy holds for an operator", |tier| {
         tier.vitals.awaiting_approval.len() as f64
     }),
-    ("silent_consumers", "Consumers that have not called for a minute", |tier| silent(&tier.consumers_silent_for)),
+    ("silent_consumers", "Consumers that have not called for a minute", |tier| silent(&tier.consumers)),
     ("consumer_silence_seconds", "The longest time for which one of the consumers has not called", |tier| {
-        longest(&tier.consumers_silent_for)
+        longest(&tier.consumers)
     }),
 ];
 
-fn silent(silences: &[Duration]) -> f64 {
-    silences.iter().filter(|silence| **silence >= SILENT_AFTER).count() as f64
+fn silent(agents: &[AgentHealth]) -> f64 {
+    agents.iter().filter(|agent| agent.silent_for >= SILENT_AFTER).count() as f64
 }
 
-fn longest(silences: &[Duration]) -> f64 {
-    silences.iter().max().map_or(0.0, Duration::as_secs_f64)
+fn longest(agents: &[AgentHealth]) -> f64 {
+    agents.iter().map(|agent| agent.silent_for).max().unwrap_or_default().as_secs_f64()
 }
 
 pub struct Feeds(pub Vec<FeedHealth>);
@@ -97,6 +101,21 @@ impl Collector for Feeds {
             let blockers = tier.vitals.obstacle.iter().flat_map(|obstacle| &obstacle.decision.blockers);
             for reason in blockers.map(reason_name).collect::<BTreeSet<_>>() {
                 metric.encode_family(&[feed, name, ("reason", reason)])?.encode_gauge(&1i64)?;
+            }
+        }
+
+        let help = "The conditions of a tier's agents, or with no tier of the producers";
+        let mut metric = encoder.encode_descriptor("conditions", help, None, MetricType::Gauge)?;
+        let producers = self.0.iter().map(|feed| ([("feed", feed.name.as_str()), ("tier", "")], &feed.producers));
+        for ([feed, tier], agents) in producers.chain(self.tiers().map(|(labels, tier)| (labels, &tier.consumers))) {
+            let mut counts = BTreeMap::<_, i64>::new();
+            for one in agents.iter().flat_map(|agent| &agent.conditions) {
+                *counts.entry((kind_name(one), if one.needs_person { "true" } else { "false" })).or_default() += 1;
+            }
+            for ((kind, needs_person), count) in counts {
+                metric
+                    .encode_family(&[feed, tier, ("kind", kind), ("needs_person", needs_person)])?
+                    .encode_gauge(&count)?;
             }
         }
 

@@ -1,8 +1,10 @@
-//! How long things have stood still. The core reads no clock and stores no times, so this lives in memory, begins anew
-//! with each start, and runs only with `--http-listen`. No verdict depends on it.
+//! How long things have stood still. The core reads no clock and stores no times, so this lives in memory, and begins
+//! anew with each start. So does what the agents say about themselves. No verdict depends on it.
 
 mod arrivals;
 mod attendance;
+mod conditions;
+mod reports;
 mod sight;
 
 use std::{
@@ -11,10 +13,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ddlgate_core::{Dialect, Feed, Key, Name, Position, Standing, Status, TierStatus, TierVitals, Vitals};
+use ddlgate_core::{AgentStatus, Dialect, Feed, Key, Name, Position, Standing, Status, TierStatus, TierVitals, Vitals};
 
 use self::arrivals::Arrivals;
-pub use self::{attendance::Attendance, sight::Sight};
+pub use self::{
+    attendance::Attendance,
+    conditions::{AgentHealth, STUCK_AFTER},
+    reports::Reports,
+    sight::Sight,
+};
 use crate::coordinator::Coordinator;
 
 /// The agents of this project call several times as often, even when idle.
@@ -29,6 +36,7 @@ const TSO_COUNTER_BITS: u32 = 18;
 #[derive(Default)]
 pub struct Monitor {
     pub attendance: Attendance,
+    pub reports: Reports,
     clocks: Mutex<Clocks>,
 }
 
@@ -54,7 +62,9 @@ pub struct FeedHealth {
     pub open_alters: usize,
     pub oldest_alter_open_for: Duration,
     /// In the order of the status's producers.
-    pub producers_silent_for: Vec<Duration>,
+    pub producers: Vec<AgentHealth>,
+    /// If not, the stable watermark may be out of date.
+    pub hears_its_producers: bool,
     pub tiers: Vec<TierHealth>,
 }
 
@@ -66,7 +76,7 @@ pub struct TierHealth {
     /// How long its oldest pending key has been that.
     pub oldest_wait: Duration,
     /// In the order of the status's consumers.
-    pub consumers_silent_for: Vec<Duration>,
+    pub consumers: Vec<AgentHealth>,
     pub stale_verdicts: u64,
 }
 
@@ -86,15 +96,26 @@ impl Monitor {
             let clock = before.remove(&tier).unwrap_or(TierClock { first_sample: now, oldest: None });
             clocks.tiers.insert(tier, TierClock { oldest: since(clock.oldest, oldest, now), ..clock });
         }
-        self.attendance.forget_groups_but(|tier| tier.is_empty() || clocks.tiers.contains_key(tier));
+        let exists = |tier: &Name| tier.is_empty() || clocks.tiers.contains_key(tier);
+        self.attendance.forget_groups_but(exists);
+        self.reports.forget_groups_but(exists);
     }
 
     fn forget_deleted_feed(&self) {
         *self.clocks() = Clocks::default();
         self.attendance.forget_groups_but(|_| false);
+        self.reports.forget_groups_but(|_| false);
     }
 
-    fn health(&self, name: Name, feed: &Feed, now: Instant) -> FeedHealth {
+    fn agents(&self, tier: &Name, agents: &[AgentStatus], known_since: Instant, now: Instant) -> Vec<AgentHealth> {
+        let silences = agents.iter().zip(self.attendance.silences(tier, agents, known_since, now));
+        silences
+            .map(|(one, silence)| AgentHealth::new(one.name.clone(), silence, self.reports.of(tier, &one.name, now)))
+            .collect()
+    }
+
+    /// Called under the feed's lock.
+    pub fn health(&self, name: Name, feed: &Feed, now: Instant) -> FeedHealth {
         self.sample(feed.standing(), now);
         let Vitals { mut status, open_alters, tiers } = feed.vitals();
         let clocks = self.clocks();
@@ -109,20 +130,21 @@ impl Monitor {
                 lag_positions,
                 lag: age(behind_since).max(upstream),
                 oldest_wait: age(clock.oldest.as_ref().map(|(_, since)| *since)),
-                consumers_silent_for: self.attendance.silences(&tier.name, &tier.consumers, clock.first_sample, now),
+                consumers: self.agents(&tier.name, &tier.consumers, clock.first_sample, now),
                 stale_verdicts: self.attendance.stale_verdicts(&tier.name),
                 status: tier,
                 vitals,
             }
         });
         let tiers = tiers.collect();
-        let first_sample = clocks.first_sample.unwrap_or(now);
+        let producers = self.agents(&Name::default(), &status.producers, clocks.first_sample.unwrap_or(now), now);
         FeedHealth {
             name,
             is_at_quota: false,
             open_alters,
             oldest_alter_open_for: age(clocks.oldest_open_alter.map(|(_, since)| since)),
-            producers_silent_for: self.attendance.silences(&Name::default(), &status.producers, first_sample, now),
+            hears_its_producers: producers.iter().all(AgentHealth::is_heard),
+            producers,
             tiers,
             status,
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ddlgate_client::Client;
+use ddlgate_client::{Client, ConditionKind};
 use tokio::{
     sync::mpsc,
     time::{Instant, timeout, timeout_at},
@@ -26,7 +26,12 @@ use crate::{
     Error, GtidPosition, POSITIONS_PER_TRANSACTION,
     database::for_parser,
     error::Result,
-    failover::{Lookout, Sources, landmark::unless_unavailable, lineage::Lineage, server::Server},
+    failover::{
+        Lookout, Sources,
+        landmark::unless_unavailable,
+        lineage::{Lineage, Writer},
+        server::Server,
+    },
     rows::Alphabets,
     shell,
 };
@@ -76,6 +81,10 @@ impl Follower<'_> {
                 self.reporter.store(bookmark.clone()).await?;
             }
             tracing::info!(source = %options.source, after = %reader.at(), "reading the binary log");
+            options.conditions.clear(ConditionKind::SourceUnreachable, "");
+            if let Writer::Uuid(uuid) = server.writer {
+                options.conditions.set_source_uuid(uuid.to_string());
+            }
 
             let by_others =
                 Lineage::new(GtidPosition::default(), server.lineage.gtids().filter(|gtid| gtid.server != server.id));

@@ -29,13 +29,13 @@ mod temporary;
 mod tests;
 mod unpack;
 
-use std::{convert::Infallible, str::FromStr, time::Duration};
+use std::{convert::Infallible, future::pending, str::FromStr, time::Duration};
 
-use ddlgate_client::{Client, Reason};
+use ddlgate_client::{AgentName, Client, ConditionKind::SourceUnreachable, Reason};
 pub use event::Unreadable;
 
 use self::{follow::Follower, import::Importer};
-use crate::{Database, Error, GtidPosition, InvalidGtid, database::until_connected, failover::Sources};
+use crate::{Conditions, Database, Error, GtidPosition, InvalidGtid, failover::Sources};
 
 /// Where a feed begins. A feed that has begun always resumes where it stands.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -79,6 +79,8 @@ pub struct Options {
     pub auto_rewind: bool,
     /// A source sends a heartbeat each second. After this long without one, the connection counts as lost.
     pub max_silence: Duration,
+    /// What the producer tells the coordinator. Each run has its own.
+    pub(crate) conditions: Conditions,
 }
 
 impl Options {
@@ -95,20 +97,49 @@ impl Options {
             import_schemas: true,
             auto_rewind: false,
             max_silence: crate::wire::SILENCE,
+            conditions: Conditions::default(),
         }
     }
 }
 
 /// Runs until it meets something that needs a person. It can be dropped, or killed, at any point.
 pub async fn run(client: Client, options: &Options) -> std::result::Result<Infallible, Error> {
+    run_until(client, options, pending()).await?;
+    pending().await
+}
+
+/// The same until `stop` is ready. It then tells the coordinator that it was stopped.
+pub async fn run_until(
+    client: Client,
+    options: &Options,
+    stop: impl Future<Output = ()>,
+) -> std::result::Result<(), Error> {
+    let options = &Options { conditions: Conditions::default(), ..options.clone() };
+    let work = async {
+        tokio::select! {
+            Err(error) = produce(client.clone(), options) => Err(error),
+            () = stop => Ok(()),
+        }
+    };
+    let name = AgentName::producer(&options.feed, &options.producer);
+    options.conditions.report_through_end(&client, &name, Error::to_string, work).await
+}
+
+async fn produce(client: Client, options: &Options) -> std::result::Result<Infallible, Error> {
+    let conditions = &options.conditions;
     let (client, sources) =
         (&client.with_patience(Duration::MAX), &Sources::new(&options.source, &options.other_sources));
     loop {
         let mut importer = Importer::new(client, options);
-        let reporter =
-            until_connected(sources, async || join::join(client, options, sources, &mut importer).await).await?;
+        let reporter = conditions
+            .until_connected(SourceUnreachable, sources, async || {
+                join::join(client, options, sources, &mut importer).await
+            })
+            .await?;
         let mut follower = Follower { client, sources, reporter, importer };
-        if let Err(error) = until_connected(sources, async || follower.follow(options).await).await {
+        if let Err(error) =
+            conditions.until_connected(SourceUnreachable, sources, async || follower.follow(options).await).await
+        {
             let is_fenced = matches!(&error, Error::Coordinator(refusal) if refusal.reason() == Some(Reason::Fenced));
             if !(is_fenced && client.has_new_incarnation(&options.feed, follower.reporter.incarnation()).await?) {
                 return Err(error);

@@ -6,7 +6,7 @@ use mysql_async::Row;
 use super::lineage::{Lineage, Writer};
 use crate::{
     Error, GtidPosition,
-    database::{Session, unexpected_answer},
+    database::{Session, text_in, unexpected_answer},
     error::Result,
 };
 
@@ -82,22 +82,31 @@ impl Server {
     }
 }
 
+/// It gives a row for each replication connection.
+pub(crate) fn status_statement(session: &Session) -> &'static str {
+    match session.dialect() {
+        Dialect::Mariadb => "SHOW ALL SLAVES STATUS",
+        _ if session.0.server_version() >= (8, 0, 22) => "SHOW REPLICA STATUS",
+        _ => "SHOW SLAVE STATUS",
+    }
+}
+
+/// A field of such a row, by MariaDB's name for it on any server. Empty if it is NULL or missing.
+pub(crate) fn status_field(row: &Row, name: &str) -> String {
+    let on_mysql =
+        || name.replace("Slave", "Replica").replace("Master", "Source").replace("Connection_name", "Channel_Name");
+    text_in(row, name).or_else(|| text_in(row, &on_mysql())).unwrap_or_default()
+}
+
 pub(crate) async fn links(session: &mut Session) -> Result<Vec<Link>> {
-    let (sql, [name, id, state]) = if session.dialect() == Dialect::Mariadb {
-        ("SHOW ALL SLAVES STATUS", ["Connection_name", "Master_Server_Id", "Slave_IO_Running"])
-    } else if session.0.server_version() >= (8, 0, 22) {
-        ("SHOW REPLICA STATUS", ["Channel_Name", "Source_Server_Id", "Replica_IO_Running"])
-    } else {
-        ("SHOW SLAVE STATUS", ["Channel_Name", "Master_Server_Id", "Slave_IO_Running"])
-    };
     let link = |row: &Row| {
-        let text = |column| crate::database::text_in(row, column).unwrap_or_default();
-        let state = match text(state).as_str() {
+        let text = |column| status_field(row, column);
+        let state = match text("Slave_IO_Running").as_str() {
             "Yes" => LinkState::Connected,
             "No" => LinkState::Stopped,
             _ => LinkState::Retrying,
         };
-        Link { name: text(name), source_id: text(id).parse().unwrap_or_default(), state }
+        Link { name: text("Connection_name"), source_id: text("Master_Server_Id").parse().unwrap_or_default(), state }
     };
-    Ok(session.rows::<Row>(sql).await?.iter().map(link).collect())
+    Ok(session.rows::<Row>(status_statement(session)).await?.iter().map(link).collect())
 }

@@ -9,7 +9,7 @@ use ddlgate_client::{AlterState, Key, Verdict};
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{
-    Options, ROUND,
+    Options, ROUND, chain,
     diagnosis::Finding,
     seat::Seat,
     server::{Applier, Replica, Snapshot},
@@ -61,6 +61,7 @@ impl<'a> Guard<'a> {
             replica.start_interrupted_connections().await?;
             let feed = self.seat.feed().await?;
             self.place = replica.place_in(&feed).await?;
+            chain::ensure_member(&mut replica, self.options, &feed, &self.place).await?;
             if self.seat.check_in(&feed, self.place.position(), &self.place.to_string()).await? {
                 self.go_round(&mut replica).await?;
             }

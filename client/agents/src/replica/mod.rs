@@ -1,9 +1,13 @@
 //! The guard beside a replica: it reports the replica's position, and carries out the aborts that it owes.
 
+mod chain;
 mod connections;
 mod diagnosis;
 mod guard;
+mod locks;
+mod lookout;
 mod mysql;
+mod persist;
 mod release;
 mod seat;
 mod server;
@@ -14,8 +18,8 @@ use std::{convert::Infallible, time::Duration};
 use ddlgate_client::{Client, ConsumerName, Dialect, FeedOptions};
 use tokio::{sync::Mutex, time::timeout};
 
-use self::{guard::Guard, seat::Seat, server::Replica};
-use crate::{Conditions, Database, Error, database::until_connected, error::Result, setup::feed_options};
+use self::{guard::Guard, persist::persist, seat::Seat, server::Replica};
+use crate::{Conditions, Database, Error, error::Result, setup::feed_options};
 
 const ROUND: Duration = Duration::from_millis(200);
 /// How long a stop waits for an applier that the guard has stopped to be started again. After that it is left to
@@ -52,10 +56,15 @@ pub async fn run(client: Client, options: &Options, stop: impl Future<Output = (
         stop.await;
         timeout(FINISH_RELEASE_WITHIN, releasing.lock()).await
     };
-    tokio::select! {
-        Err(error) = options.conditions.report_during(&client, &name, serve(&client, options, &releasing)) => Err(error),
-        _ = stop_when_safe => Ok(()),
-    }
+    let work = async {
+        tokio::select! {
+            Err(error) = serve(&client, options, &releasing) => Err(error),
+            _ = stop_when_safe => Ok(()),
+        }
+    };
+    // Until it knows that the tier has no real guard.
+    options.conditions.set_muted(options.observe);
+    options.conditions.report_through_end(&client, &name, Error::to_string, work).await
 }
 
 /// Whether a guard could work with the replica. Gives the settings of a feed that fits it.
@@ -72,14 +81,17 @@ pub(crate) async fn admit(options: &Options) -> Result<FeedOptions> {
 }
 
 async fn serve(client: &Client, options: &Options, releasing: &Mutex<()>) -> Result<Infallible> {
-    let settings = until_connected(&options.replica, async || admit(options).await).await?;
+    let settings = persist(options, async || admit(options).await).await?;
     loop {
-        let mut seat = Seat::take(client, options, &settings).await?;
+        seat::prepare(client, options, settings.dialect).await?;
+        // Before it joins, so that a guard at the wrong server does not fence the one at the right server.
+        persist(options, async || chain::until_member(client, options, settings.dialect).await).await?;
+        let mut seat = Seat::take(client, options).await?;
         let Err(error) = if settings.dialect == Dialect::Mysql {
-            until_connected(&options.replica, async || mysql::watch(&mut seat, options).await).await
+            persist(options, async || lookout::beside(options, releasing, mysql::watch(&mut seat, options)).await).await
         } else {
             let mut guard = Guard::new(&mut seat, options, releasing);
-            until_connected(&options.replica, async || guard.watch().await).await
+            persist(options, async || lookout::beside(options, releasing, guard.watch()).await).await
         };
         if !seat.may_be_taken_again(&error).await? {
             return Err(error);

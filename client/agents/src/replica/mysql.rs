@@ -1,46 +1,84 @@
 //! The guard of a MySQL replica. MySQL has no two-phase ALTER, so there is a position to report and nothing to abort.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, time::Duration};
 
-use ddlgate_client::proto::GetStatusResponse;
+use ddlgate_client::{Client, proto::GetStatusResponse};
 use mysql_async::Row;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use super::{Options, ROUND, connections, seat::Seat};
+use super::{Options, ROUND, chain::read_by, connections, seat::Seat};
 use crate::{
     Error, GtidPosition,
-    database::{Session, text_in},
+    database::Session,
     error::Result,
+    failover::server::{status_field, status_statement},
     gtid::GtidSet,
 };
+
+/// How often the coordinator is asked whose log the producer reads, while the replica keeps its source.
+const ASK_FOR_SOURCE_EVERY: Duration = Duration::from_secs(5);
 
 /// Goes round until the connection to the replica is lost.
 pub(super) async fn watch(seat: &mut Seat, options: &Options) -> Result<Infallible> {
     let (mut session, ..) = options.replica.connect_to_any().await?;
-    tracing::info!(replica = %options.replica, tier = options.tier, "guarding the replica; on MySQL that is only reporting its position");
+    tracing::info!(replica = %options.replica, tier = options.tier, "guarding the replica; on MySQL that is only reporting how it does");
+    let mut last_match = None;
     loop {
         let feed = seat.client.status(&options.feed).await?;
-        let place = match session.one("SELECT @@global.gtid_mode = 'ON'").await? {
-            true => by_gtids(&mut session, &feed, options).await?,
-            false => by_offsets(&mut session, options).await?,
-        };
-        if place.position() > 0 && read_by(&feed).any(|read| read.as_offset().is_some() != place.as_offset().is_some())
-        {
-            return Err(Error::Unsuitable(
-                "the replica's gtid_mode is not that of the feed's source; check --replica and --feed".into(),
-            ));
-        }
+        let place = place_in(&mut session, &seat.client, options, &feed, &mut last_match).await?;
         seat.check_in(&feed, place.position(), &place.to_string()).await?;
         seat.report_source(&mut session, options.connection.as_deref()).await?;
         sleep(ROUND).await;
     }
 }
 
-fn read_by(feed: &GetStatusResponse) -> impl Iterator<Item = GtidPosition> {
-    feed.producers
-        .iter()
-        .filter(|one| !one.source_position.is_empty())
-        .filter_map(|one| one.source_position.parse().ok())
+pub(super) async fn ensure_member(client: &Client, options: &Options, feed: &GetStatusResponse) -> Result<()> {
+    let (mut session, ..) = options.replica.connect_to_any().await?;
+    place_in(&mut session, client, options, feed, &mut None).await.map(drop)
+}
+
+pub(super) async fn ensure_privilege(session: &mut Session) -> Result<()> {
+    session.run(status_statement(session)).await
+}
+
+/// Of the servers whose logs the feed's producers read. Empty while none has said, or if the coordinator is older.
+pub(super) async fn source_uuids(client: &Client, options: &Options) -> Result<Vec<String>> {
+    match client.conditions(&options.feed, Some(&options.tier)).await {
+        Err(ddlgate_client::Error::Unexpected(_)) => Ok(Vec::new()),
+        listed => Ok(listed?.source_uuids),
+    }
+}
+
+/// `last_match` is the replica's source when it was last taken for the feed's, and when that was.
+async fn place_in(
+    session: &mut Session,
+    client: &Client,
+    options: &Options,
+    feed: &GetStatusResponse,
+    last_match: &mut Option<(String, Instant)>,
+) -> Result<GtidPosition> {
+    let (place, source) = match session.one("SELECT @@global.gtid_mode = 'ON'").await? {
+        true => (by_gtids(session, feed, options).await?, String::new()),
+        false => by_offsets(session, options).await?,
+    };
+    if place.position() > 0 && read_by(feed).any(|read| read.as_offset().is_some() != place.as_offset().is_some()) {
+        return Err(Error::Unsuitable(
+            "the replica's gtid_mode is not that of the feed's source; check --replica and --feed".into(),
+        ));
+    }
+    let is_matched = |(same, at): &(String, Instant)| *same == source && at.elapsed() < ASK_FOR_SOURCE_EVERY;
+    if !source.is_empty() && !last_match.as_ref().is_some_and(is_matched) {
+        let of_feed = source_uuids(client, options).await?;
+        if !of_feed.is_empty() && !of_feed.contains(&source) {
+            return Err(Error::OtherChain(format!(
+                "The server replicates from {source}, and the feed counts in the log of {}. An offset in another log \
+                 says nothing of the feed, so a replica below a relay needs GTIDs (gtid_mode=ON).",
+                of_feed.join(", ")
+            )));
+        }
+        *last_match = Some((source, Instant::now()));
+    }
+    Ok(place)
 }
 
 /// Its own transactions count once the feed has followed it. With several channels, the same goes for every server's.
@@ -49,40 +87,41 @@ async fn by_gtids(session: &mut Session, feed: &GetStatusResponse, options: &Opt
         (session.one("SELECT @@server_uuid").await?, session.gtid_position("gtid_executed").await?);
     let mut known = GtidSet::default();
     read_by(feed).for_each(|read| read.as_set().into_iter().for_each(|set| known.add(set)));
-    let mut place = GtidSet::default();
+    let (mut place, mut shares_a_writer) = (GtidSet::default(), false);
     for (series, numbers) in executed.as_set().into_iter().flat_map(GtidSet::ranges) {
         let is_known = known.by_series().any(|(one, _)| one.server == series.server);
         if is_known || (options.connection.is_none() && series.server.to_string() != own) {
             place.insert(series, numbers);
         }
+        shares_a_writer |= is_known;
+    }
+    // The feed's set has every server that ever wrote in its chain.
+    if let (Some((foreign, _)), Some((of_feed, _)), false) =
+        (place.by_series().next(), known.by_series().next(), shares_a_writer)
+    {
+        return Err(Error::OtherChain(format!(
+            "The server does not follow the feed's source: it has GTIDs of {}, and none of the feed's, such as those \
+             of {}.",
+            foreign.server, of_feed.server
+        )));
     }
     Ok(place.try_into().unwrap_or_default())
 }
 
-fn status_statement(session: &Session) -> &'static str {
-    if session.0.server_version() >= (8, 0, 22) { "SHOW REPLICA STATUS" } else { "SHOW SLAVE STATUS" }
-}
-
-pub(super) async fn ensure_privilege(session: &mut Session) -> Result<()> {
-    session.run(status_statement(session)).await
-}
-
-/// In the files of its own source, which must be the feed's.
-async fn by_offsets(session: &mut Session, options: &Options) -> Result<GtidPosition> {
-    let sql = status_statement(session);
-    let (file, offset) = match sql.contains("REPLICA") {
-        true => ("Relay_Source_Log_File", "Exec_Source_Log_Pos"),
-        false => ("Relay_Master_Log_File", "Exec_Master_Log_Pos"),
+/// In the files of its own source, with that server's UUID. It has neither until it has connected.
+async fn by_offsets(session: &mut Session, options: &Options) -> Result<(GtidPosition, String)> {
+    let rows: Vec<Row> = session.rows(status_statement(session)).await?;
+    let mut all: Vec<(String, Row)> =
+        rows.into_iter().map(|row| (status_field(&row, "Connection_name"), row)).collect();
+    let Some((_, own)) = connections::take_own(&mut all, |(name, _)| name, options.connection.as_deref())? else {
+        return match all.is_empty() {
+            true => Ok(Default::default()),
+            false => Err(connections::name_one("the replica has no such channel", all.iter().map(|(name, _)| name))),
+        };
     };
-    let channel = |row: &Row| {
-        let text = |column| text_in(row, column).unwrap_or_default();
-        (text("Channel_Name"), format!("{}:{}", text(file), text(offset)))
-    };
-    let mut all: Vec<(String, String)> = session.rows::<Row>(sql).await?.iter().map(channel).collect();
-    let own = connections::take_own(&mut all, |(name, _)| name, options.connection.as_deref())?;
-    if own.is_none() && !all.is_empty() {
-        return Err(connections::name_one("the replica has no such channel", all.iter().map(|(name, _)| name)));
-    }
-    // It has no file until it has connected.
-    Ok(own.and_then(|(_, place)| place.parse().ok()).unwrap_or_default())
+    let [file, offset, source] =
+        ["Relay_Master_Log_File", "Exec_Master_Log_Pos", "Master_UUID"].map(|name| status_field(&own, name));
+    // CHANGE REPLICATION SOURCE sets a place, and forgets the source.
+    let place = format!("{file}:{offset}").parse().ok().filter(|_| !source.is_empty());
+    Ok((place.unwrap_or_default(), source))
 }

@@ -3,21 +3,31 @@
 use std::{sync::Arc, time::Duration};
 
 use ddlgate_client::{
-    Client, Consumer, ConsumerName, FeedOptions, Reason, TierMode, TierOptions, TierState, proto::GetStatusResponse,
+    Client, Consumer, ConsumerName, Dialect, Reason, TierMode, TierOptions, TierState, proto::GetStatusResponse,
 };
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Options, connections};
-use crate::{Error, database::Session, error::Result, failover::server::links, setup::ensure_feed, shell};
+use crate::{
+    Conditions, Error,
+    database::Session,
+    error::Result,
+    failover::server::links,
+    setup::{ensure_dialect, server_name},
+    shell,
+};
 
 /// While nothing moves, the guard still calls this often, which shows that it is alive.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
+const LOOK_FOR_FEED_EVERY: Duration = Duration::from_millis(250);
+const WARN_EVERY: Duration = Duration::from_secs(30);
 
 pub(super) struct Seat {
     pub client: Client,
     pub name: ConsumerName,
     pub consumer: Consumer,
     observes: bool,
+    conditions: Conditions,
     incarnation: String,
     was_held: bool,
     /// The server ids that were last reported, the replica's and its source's.
@@ -34,20 +44,42 @@ struct KnownStatus {
     watched: Option<(u64, u64)>,
 }
 
+/// Waits for the feed, which is its producer's to create, and creates the tier if that is missing.
+pub(super) async fn prepare(client: &Client, options: &Options, dialect: Dialect) -> Result<()> {
+    let Options { feed, tier, .. } = options;
+    let mut next_warning = Instant::now();
+    let status = loop {
+        match client.status(feed).await {
+            Err(error) if error.reason() == Some(Reason::FeedNotFound) => {}
+            status => break status?,
+        }
+        if Instant::now() >= next_warning {
+            tracing::warn!(
+                "there is no feed {feed:?}; waiting for its producer to create it. If that runs, check --feed"
+            );
+            next_warning = Instant::now() + WARN_EVERY;
+        }
+        sleep(LOOK_FOR_FEED_EVERY).await;
+    };
+    ensure_dialect(feed, &status, dialect, server_name(dialect))?;
+    if let Err(error) = client.create_tier(feed, tier, &TierOptions::new(TierMode::Replica)).await
+        && error.reason() != Some(Reason::ConflictingSettings)
+    {
+        return Err(error.into());
+    }
+    // A replica tier whose consumer has another name will do.
+    if !client.status(feed).await?.tiers.iter().any(|one| one.tier == *tier && one.mode() == TierMode::Replica) {
+        // The tier is another agent's to speak for.
+        options.conditions.set_muted(true);
+        return Err(Error::Unsuitable(format!("tier {tier:?} is gated; give the replica a tier of its own")));
+    }
+    Ok(())
+}
+
 impl Seat {
-    pub async fn take(client: &Client, options: &Options, settings: &FeedOptions) -> Result<Self> {
+    pub async fn take(client: &Client, options: &Options) -> Result<Self> {
         let Options { feed, tier, observe, .. } = options;
-        ensure_feed(client, feed, settings).await?;
-        if let Err(error) = client.create_tier(feed, tier, &TierOptions::new(TierMode::Replica)).await
-            && error.reason() != Some(Reason::ConflictingSettings)
-        {
-            return Err(error.into());
-        }
         let status = client.status(feed).await?;
-        // A replica tier whose consumer has another name will do.
-        if !status.tiers.iter().any(|one| one.tier == *tier && one.mode() == TierMode::Replica) {
-            return Err(Error::Unsuitable(format!("tier {tier:?} is gated; give the replica a tier of its own")));
-        }
         let name = ConsumerName::new(feed, tier);
         let consumer = if *observe { client.unjoined_consumer(&name) } else { client.join_consumer(&name).await? };
         let incarnation = if *observe { &status.incarnation } else { consumer.incarnation() }.to_owned();
@@ -56,6 +88,7 @@ impl Seat {
             name,
             consumer,
             observes: *observe,
+            conditions: options.conditions.clone(),
             incarnation,
             was_held: false,
             servers: None,
@@ -129,15 +162,15 @@ impl Seat {
 
     /// An observer reports only for as long as the tier has had no real guard.
     fn unless_observing(&self, result: ddlgate_client::Result<()>) -> Result<()> {
-        match result {
-            Err(error) if self.observes && error.reason() == Some(Reason::Fenced) => Ok(()),
-            result => Ok(result?),
-        }
+        let is_displaced = self.observes && result.as_ref().is_err_and(|error| error.reason() == Some(Reason::Fenced));
+        self.conditions.set_muted(is_displaced);
+        if is_displaced { Ok(()) } else { Ok(result?) }
     }
 
-    /// Whether a rewind, a new feed or the end of a hold caused this error. If another guard did, this one must go.
+    /// Whether a rewind, a new feed, the end of a hold or another chain caused this error. If another guard did, this
+    /// one must go.
     pub async fn may_be_taken_again(&self, error: &Error) -> Result<bool> {
-        let Error::Coordinator(refusal) = error else { return Ok(false) };
+        let Error::Coordinator(refusal) = error else { return Ok(matches!(error, Error::OtherChain(_))) };
         if !matches!(refusal.reason(), Some(Reason::Fenced | Reason::TierNotFound)) {
             return Ok(false);
         }

@@ -15,13 +15,13 @@ mod trouble;
 
 use std::{rc::Rc, time::Duration};
 
-use ddlgate_client::{Client, Reason};
+use ddlgate_client::{Client, ConsumerName, Reason};
 pub use directory::Source;
 pub use format::ChangefeedConfig;
 #[cfg(feature = "fuzzing")]
 pub(crate) use format::fuzzing;
 
-use crate::{Database, Error};
+use crate::{Conditions, Database, Error};
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -53,6 +53,8 @@ pub struct Options {
     /// How many tables are loaded at once.
     pub parallel: usize,
     pub poll_interval: Duration,
+    /// What the agent tells the coordinator. Each run has its own.
+    pub(crate) conditions: Conditions,
 }
 
 impl Options {
@@ -74,6 +76,7 @@ impl Options {
             skip_files: Vec::new(),
             parallel: 4,
             poll_interval: Duration::from_secs(1),
+            conditions: Conditions::default(),
         }
     }
 }
@@ -94,6 +97,35 @@ pub struct Load {
 /// Runs until it is dropped, fails, or with [`Options::until_caught_up`] has caught up. It may be dropped, or the process
 /// killed, at any moment. `watcher` is called a few times a second.
 pub async fn run(client: Client, options: &Options, watcher: Option<&dyn Fn(Load)>) -> Result<(), Error> {
+    run_until(client, options, watcher, std::future::pending()).await
+}
+
+/// The same until `stop` is ready. It then tells the coordinator that it was stopped.
+pub async fn run_until(
+    client: Client,
+    options: &Options,
+    watcher: Option<&dyn Fn(Load)>,
+    stop: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    let options = &Options { conditions: Conditions::default(), ..options.clone() };
+    let work = async {
+        tokio::select! {
+            ended = apply(client.clone(), options, watcher) => ended,
+            // A script must not take an interrupted load for a finished one.
+            () = stop => match options.until_caught_up {
+                true => Err(Error::Unsuitable("stopped before catching up".into())),
+                false => Ok(()),
+            },
+        }
+    };
+    let name = ConsumerName::new(&options.feed, &options.tier).into();
+    options
+        .conditions
+        .report_through_end(&client, &name, |error| trouble::without_values(&error.to_string()), work)
+        .await
+}
+
+async fn apply(client: Client, options: &Options, watcher: Option<&dyn Fn(Load)>) -> Result<(), Error> {
     let client = client.with_patience(Duration::MAX);
     loop {
         let context = Rc::new(setup::prepare(&client, options).await?);

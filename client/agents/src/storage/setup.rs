@@ -3,7 +3,9 @@
 use std::cell::Cell;
 
 use ddlgate_client::{
-    Client, Dialect, FeedOptions, TierMode,
+    Client,
+    ConditionKind::TargetUnreachable,
+    Dialect, FeedOptions, TierMode,
     proto::{GetStatusResponse, TierStatus},
 };
 
@@ -15,20 +17,22 @@ use super::{
     target::{Progress, Target},
     trouble::{Result, Trouble, held},
 };
-use crate::{Error, database::until_connected, shell};
+use crate::{Error, shell};
 
 pub(super) async fn prepare(client: &Client, options: &Options) -> std::result::Result<Context, Error> {
     let directory = Directory::new(Store::open(&options.source)?);
     let status = ensure_feed(client, &options.feed).await?;
     let open = async || Ok(open_target(options, &status).await?);
     let began = tokio::time::Instant::now();
-    let (target, progress) = until_connected(&options.target, async || match open().await {
-        Err(Error::Disconnected(cause)) if options.until_caught_up && began.elapsed() >= options.give_up_after => {
-            Err(Error::Unsuitable(format!("no connection to {}: {cause}; check --target", options.target)))
-        }
-        opened => opened,
-    })
-    .await?;
+    let (target, progress) = options
+        .conditions
+        .until_connected(TargetUnreachable, &options.target, async || match open().await {
+            Err(Error::Disconnected(cause)) if options.until_caught_up && began.elapsed() >= options.give_up_after => {
+                Err(Error::Unsuitable(format!("no connection to {}: {cause}; check --target", options.target)))
+            }
+            opened => opened,
+        })
+        .await?;
     Ok(Context {
         options: options.clone(),
         client: client.clone(),

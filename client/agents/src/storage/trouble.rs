@@ -14,7 +14,7 @@ pub(super) enum Trouble {
     #[error("{0}")]
     Stale(String),
     /// The target refused a statement.
-    #[error("the target refused it with error {code}: {message}")]
+    #[error("{REFUSED}{code}: {message}")]
     Refused { code: u16, message: String },
     #[error("no connection to the target: {0}")]
     Disconnected(String),
@@ -84,9 +84,42 @@ impl From<Trouble> for Error {
     }
 }
 
+/// For every reader of the feed's status, who must not see the data of rows. In the cause of a hold, that stands within
+/// double quotes, or anywhere in the target's own message.
+pub(super) fn without_values(text: &str) -> String {
+    let Some((subject, cause)) = text.split_once(" is held: ") else { return text.into() };
+    let (mut shown, mut letters) = (format!("{subject} is held: "), cause.chars());
+    while let Some(letter) = letters.next() {
+        shown.push(letter);
+        if letter == '"' {
+            while let Some(letter) = letters.next().filter(|letter| *letter != '"') {
+                if letter == '\\' {
+                    letters.next();
+                }
+            }
+            shown.push_str("…\"");
+        } else if shown.ends_with(REFUSED) {
+            shown.extend(letters.take_while(char::is_ascii_digit));
+            break;
+        }
+    }
+    shown
+}
+
+const REFUSED: &str = "the target refused it with error ";
+
 /// The beginning of a value, quoted for a message.
 pub(super) fn excerpt(value: &[u8]) -> String {
     const MOST: usize = 40;
     let dots = if value.len() > MOST { "…" } else { "" };
     format!("{:?}{dots}", String::from_utf8_lossy(&value[..value.len().min(MOST)]))
+}
+
+#[test]
+fn a_hold_is_shown_without_the_data_of_rows() {
+    let held = |trouble: Trouble| without_values(&format!("t is held: {}", trouble.at("f.csv, line 2")));
+    let unfit = held!("the value {} of column {:?} is not hex", excerpt(br#"a\"secret\"#), "c");
+    assert_eq!(held(unfit), r#"t is held: f.csv, line 2: the value "…" of column "…" is not hex"#);
+    let refused = Trouble::Refused { code: 1526, message: "Table has no partition for value 7".into() };
+    assert_eq!(held(refused), "t is held: f.csv, line 2: the target refused it with error 1526");
 }

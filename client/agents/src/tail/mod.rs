@@ -24,13 +24,13 @@ mod transactions;
 
 use std::{fs::File, io::ErrorKind, time::Duration};
 
-use ddlgate_client::Client;
+use ddlgate_client::{Client, ConditionKind::SourceUnreachable, ConsumerName};
 pub use filter::Filter;
 use futures_util::FutureExt;
 use tokio::sync::Mutex;
 
 use self::{feed::Feed, follow::Tail, output::Output};
-use crate::{Database, Error, binlog, database::until_connected, failover::Sources};
+use crate::{Conditions, Database, Error, binlog, failover::Sources};
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -49,6 +49,8 @@ pub struct Options {
     pub server_id: u32,
     /// After this long without a heartbeat, a connection counts as lost.
     pub max_silence: Duration,
+    /// What it tells the coordinator. Each run has its own.
+    pub(crate) conditions: Conditions,
 }
 
 impl Options {
@@ -66,6 +68,7 @@ impl Options {
             skip_statements: false,
             server_id,
             max_silence,
+            conditions: Conditions::default(),
         }
     }
 
@@ -77,6 +80,18 @@ impl Options {
 /// Writes to `output` until it has caught up, `stop` is ready, nobody reads any more, or it meets something that needs
 /// a person. A stop takes effect between two transactions.
 pub async fn run(
+    client: Client,
+    options: &Options,
+    output: File,
+    stop: impl Future<Output = ()>,
+) -> std::result::Result<(), Error> {
+    let options = &Options { conditions: Conditions::default(), ..options.clone() };
+    let (name, work) =
+        (ConsumerName::new(&options.feed, &options.tier).into(), print(client.clone(), options, output, stop));
+    options.conditions.report_through_end(&client, &name, Error::to_string, work).await
+}
+
+async fn print(
     client: Client,
     options: &Options,
     output: File,
@@ -124,7 +139,7 @@ async fn follow_feed(
     };
     let sources = Sources::new(&options.source, &options.other_sources);
     let result = tokio::select! {
-        result = until_connected(&sources, async || tail.follow().await) => result,
+        result = options.conditions.until_connected(SourceUnreachable, &sources, async || tail.follow().await) => result,
         () = stop_between_transactions => Ok(()),
     };
     // What came before any trouble is sound, unless the trouble is that it could not be written.

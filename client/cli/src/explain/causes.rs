@@ -1,34 +1,59 @@
 //! The root causes of a wait, each with what would end it.
 
+use std::collections::{HashMap, HashSet};
+
 use ddlgate_agents::shell;
 use ddlgate_client::{
     AlterState, Blocker, BlockerReason, Key, TierMode, Verdict,
-    proto::{Alter, GetStatusResponse, TierStatus},
+    proto::{Alter, Condition, GetStatusResponse, ListConditionsResponse, ListedCondition, TierStatus},
 };
 
 use super::trace::Step;
-use crate::{keys, output::statement_of, positions::Positions, status::quota_reached};
+use crate::{conditions, keys, output::statement_of, positions::Positions, status::quota_reached};
 
 pub struct Context<'a> {
     pub feed: &'a str,
     pub status: &'a GetStatusResponse,
     pub tier: &'a TierStatus,
     pub positions: &'a Positions,
+    pub listed: &'a ListConditionsResponse,
 }
 
 impl Context<'_> {
+    /// Of the tier's agents, of the producers, and, if the tier is behind, of the replicas between it and the source.
+    pub fn conditions(&self) -> Vec<(&ListedCondition, &Condition)> {
+        let by_server: HashMap<&str, &TierStatus> = self.status.tiers.iter().map(|one| (&*one.server, one)).collect();
+        let is_behind = self.tier.checkpoint < self.status.stable_watermark;
+        let above = |tier: &&TierStatus| {
+            by_server.get(&*tier.source_server).copied().filter(|_| is_behind && !tier.source_server.is_empty())
+        };
+        // The bound ends a ring.
+        let chain = std::iter::successors(Some(self.tier), above).take(self.status.tiers.len());
+        let concerned: HashSet<&str> = chain.map(|tier| &*tier.tier).chain([""]).collect();
+        conditions::each(self.listed)
+            .filter(|(one, _)| !one.agent.is_empty() && concerned.contains(&*one.tier))
+            .collect()
+    }
+
     /// A root cause is a key that nothing holds back, or a blocker that leads to no other key.
     pub fn root_causes(&self, steps: &[Step], is_about_tier: bool) -> Vec<String> {
+        let reported = self.conditions().into_iter().map(|(listed, one)| {
+            format!("{}.\n{}\n{}", conditions::heading(self.status, listed, one), one.cause, one.cure)
+                .trim_end()
+                .to_owned()
+        });
+        let mut causes: Vec<String> = reported.collect();
         if let Some(hold) = self.tier.hold {
-            return vec![format!(
+            causes.push(format!(
                 "The feed was rewound to {}, and the tier may have applied void work through {}. Check or rebuild it, \
                  and run `{}`.",
                 hold.rewound_to,
                 hold.reached,
                 shell::tier_reset(self.feed, &self.tier.tier, None)
-            )];
+            ));
+            return causes;
         }
-        let mut causes = Vec::from_iter(quota_reached(self.status));
+        causes.extend(quota_reached(self.status));
         for step in steps {
             causes.extend(self.of_verdict(step));
             causes.extend(step.decision.blockers.iter().filter_map(|blocker| self.of_blocker(step, blocker)));
@@ -36,7 +61,7 @@ impl Context<'_> {
         if is_about_tier {
             causes.extend(self.of_tier(steps.is_empty()));
         }
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         causes.retain(|cause| seen.insert(cause.clone()));
         causes
     }
@@ -102,7 +127,7 @@ impl Context<'_> {
         let (status, stable) = (self.status, self.status.stable_watermark);
         let behind = self.tier.consumers.iter().filter(|consumer| consumer.seen_through < stable);
         let mut causes: Vec<String> = behind.map(|consumer| self.consumer_behind(&consumer.consumer)).collect();
-        if causes.is_empty() && has_no_keys {
+        if causes.is_empty() && has_no_keys && !conditions::hide_lag_of(self.listed, &self.tier.tier) {
             causes.push("Nothing waits: the tier has applied everything up to the stable watermark.".into());
         }
         // A producer that others have passed, or that a crash report or this tier has, is what holds the watermark.

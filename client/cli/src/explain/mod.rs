@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use self::trace::Step;
 use crate::{
-    Result, keys,
+    Result, conditions, keys,
     output::{Report, preview, short_name},
     positions::Positions,
 };
@@ -65,20 +65,28 @@ pub async fn run(client: &Client, args: Args) -> Result<Report> {
     }
 
     let positions = Positions::of(&status);
-    let context = causes::Context { feed: &args.feed, status: &status, tier, positions: &positions };
+    let mut listed = conditions::fetch(client, &args.feed, None).await?;
+    if listed.truncated {
+        listed = conditions::fetch(client, &args.feed, Some(&args.tier)).await?;
+    }
+    let context = causes::Context { feed: &args.feed, status: &status, tier, positions: &positions, listed: &listed };
     let causes = context.root_causes(&steps, key.is_none());
 
     let (checkpoint, stable) = (positions.show(tier.checkpoint, ""), positions.show(status.stable_watermark, ""));
     let mut lines = vec![format!("Tier {} is at {checkpoint}; the stable watermark is {stable}.", tier.tier)];
     lines.extend(step_lines(&steps, tier.consumers.len() > 1));
     lines.extend([String::new(), if causes.len() == 1 { "Root cause:" } else { "Root causes:" }.into()]);
-    lines.extend(causes.iter().map(|cause| format!("  {cause}")));
+    for cause in &causes {
+        lines
+            .extend(cause.lines().enumerate().map(|(n, line)| format!("{}{line}", if n == 0 { "  " } else { "    " })));
+    }
     let json = json!({
         "feed": args.feed,
         "tier": tier.tier,
         "checkpoint": tier.checkpoint.to_string(),
         "stable_watermark": status.stable_watermark.to_string(),
         "steps": Value::from_iter(steps.iter().map(step_json)),
+        "conditions": Value::from_iter(context.conditions().into_iter().map(conditions::to_json)),
         "root_causes": causes,
     });
     Ok(Report { lines, json })

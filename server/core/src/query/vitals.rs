@@ -6,7 +6,8 @@ use std::{
 };
 
 use crate::{
-    DdlId, Feed, Key, Name, Obstacle, Position, RowsKey, Statement, Status, claims::Scope, limits, state::State,
+    Agent, DdlId, Error, Feed, Key, Name, Obstacle, Position, RowsKey, Statement, Status, claims::Scope, limits,
+    state::State,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,6 +53,12 @@ impl Feed {
         });
         let open_alters = state.open_alters().take(limits::PAGE_ITEMS).count();
         Vitals { status: self.status(), open_alters, tiers: tiers.collect() }
+    }
+
+    /// The agent that a call means, under its full name.
+    pub fn declared(&self, Agent { tier, name }: &Agent) -> Result<Agent, Error> {
+        let name = if tier.is_empty() { self.state.producer(name)?.0 } else { self.state.caller(tier, name)?.consumer };
+        Ok(Agent { tier: tier.clone(), name })
     }
 
     pub fn standing(&self) -> Standing {

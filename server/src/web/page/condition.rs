@@ -3,19 +3,24 @@
 use std::time::Duration;
 
 use ddlgate_core::{Blocker, DdlId, Key, Obstacle, TierMode, Verdict};
+use ddlgate_proto::v1::{Condition, ConditionKind as Kind};
 use maud::{Markup, html};
 
-use super::words::{count, duration, position, text};
+use super::{
+    agents,
+    words::{count, duration, position, text},
+};
 use crate::{
     grpc::reason_name,
-    monitor::{FeedHealth, SILENT_AFTER, TierHealth},
+    monitor::{AgentHealth, FeedHealth, STUCK_AFTER, TierHealth},
 };
 
 /// Work that is merely passing through is not worth a sentence.
 const EXPLAIN_AFTER: Duration = Duration::from_secs(5);
-const WORRY_AFTER: Duration = Duration::from_secs(60);
+const LAGGING_AFTER: Duration = Duration::from_secs(60);
 /// Of agents or statements of one kind.
 const NAMED: usize = 3;
+const CONDITIONS_SHOWN: usize = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tone {
@@ -36,23 +41,30 @@ impl Tone {
     }
 }
 
-pub fn condition(tier: &TierHealth) -> (Tone, &'static str) {
+pub fn condition(feed: &FeedHealth, tier: &TierHealth) -> (Tone, &'static str) {
+    let (reported, is_delayed) = (agents::worst(tier.agents_conditions()), tier.waits_out_its_delay());
     if tier.status.hold.is_some() {
         (Tone::Bad, "Held")
-    } else if tier.status.owed_aborts > 0 {
+    } else if tier.status.owed_aborts > 0 && !is_delayed {
         (Tone::Bad, "Abort owed")
+    } else if let Some(bad @ (Tone::Bad, _)) = reported {
+        bad
+    } else if tier.gap().is_some() {
+        (Tone::Bad, "Gap")
     } else if tier.vitals.stale_files > 0 {
         (Tone::Bad, "Stale files")
     } else if !tier.vitals.awaiting_approval.is_empty() {
         (Tone::Warning, "Approval")
-    } else if tier.oldest_wait >= WORRY_AFTER {
+    } else if tier.oldest_wait >= STUCK_AFTER && !is_delayed {
         (Tone::Bad, "Stuck")
-    } else if tier.consumers_silent_for.iter().any(|silence| *silence >= SILENT_AFTER) {
-        (Tone::Warning, "Silent")
-    } else if tier.lag >= WORRY_AFTER {
+    } else if let Some(reported) = reported {
+        reported
+    } else if tier.lag.saturating_sub(tier.delay()) >= LAGGING_AFTER {
         (Tone::Warning, "Lagging")
     } else if tier.lag_positions > 0 {
-        (Tone::Busy, "Applying")
+        (Tone::Busy, if tier.delay().is_zero() { "Applying" } else { "Delayed" })
+    } else if !feed.knows_lag_of(tier) {
+        (Tone::Busy, "Unknown")
     } else {
         (Tone::Good, "Current")
     }
@@ -60,6 +72,29 @@ pub fn condition(tier: &TierHealth) -> (Tone, &'static str) {
 
 /// What blocks the tier, as list items.
 pub fn notes(feed: &FeedHealth, tier: &TierHealth) -> Vec<Markup> {
+    let of_agents = tier.consumers.iter().flat_map(|agent| agent.conditions.iter().map(move |one| (agent, one)));
+    let mut of_agents: Vec<_> = of_agents.collect();
+    of_agents.sort_by_key(|(_, one)| !one.needs_person);
+    let shown = of_agents.iter().take(CONDITIONS_SHOWN);
+    let is_about_agent =
+        |one: &Condition| matches!(one.kind(), Kind::Silent | Kind::Exited | Kind::Stopped | Kind::Restarted);
+    let who = |agent: &AgentHealth, one| {
+        (tier.consumers.len() > 1 || is_about_agent(one)).then(|| agent_of(tier, &agent.name))
+    };
+    let mut notes: Vec<Markup> = shown.map(|(agent, one)| agents::note(who(agent, *one), one)).collect();
+    if of_agents.len() > CONDITIONS_SHOWN {
+        notes.push(html! { "Only the first conditions are shown; " code { "ddlgate explain" } " has more." });
+    }
+    notes.extend(own_notes(feed, tier));
+    notes
+}
+
+fn agent_of(tier: &TierHealth, name: &str) -> Markup {
+    html! { @if tier.status.mode == TierMode::Replica { "Its guard" } @else { "Consumer " q { (text(name)) } } }
+}
+
+/// What the coordinator sees by itself.
+fn own_notes(feed: &FeedHealth, tier: &TierHealth) -> Vec<Markup> {
     if let Some(hold) = tier.status.hold {
         let blocker = Blocker::TierHeld(hold);
         return vec![html! { span.reason { (reason_name(&blocker)) } " " (blocker) }];
@@ -70,18 +105,11 @@ pub fn notes(feed: &FeedHealth, tier: &TierHealth) -> Vec<Markup> {
     let obstacle = tier.vitals.obstacle.as_ref().filter(|one| tier.oldest_wait >= EXPLAIN_AFTER || !is_batch(one));
     let mut notes = obstacle.map_or_else(Vec::new, |obstacle| of_obstacle(tier, obstacle));
 
-    let (status, is_replica) = (&tier.status, tier.status.mode == TierMode::Replica);
-    let agent = |name: &str| html! { @if is_replica { "Its guard" } @else { "Consumer " q { (text(name)) } } };
-    let consumers = || status.consumers.iter().zip(&tier.consumers_silent_for);
-    let silent = consumers().filter(|(_, silence)| **silence >= SILENT_AFTER).take(NAMED);
-    notes.extend(
-        silent.map(|(one, silence)| html! { (agent(&one.name)) " has not called for " (duration(*silence)) "." }),
-    );
-    if notes.is_empty() && tier.lag >= EXPLAIN_AFTER {
-        let slowest = consumers().filter(|(one, _)| one.reached == status.checkpoint).take(NAMED);
-        notes.extend(slowest.map(|(one, _)| {
+    if notes.is_empty() && tier.agents_conditions().next().is_none() && tier.lag >= EXPLAIN_AFTER {
+        let slowest = tier.status.consumers.iter().filter(|one| one.reached == tier.status.checkpoint).take(NAMED);
+        notes.extend(slowest.map(|one| {
             html! {
-                (agent(&one.name)) " has reported only " (position(one.reached, &one.source_position))
+                (agent_of(tier, &one.name)) " has reported only " (position(one.reached, &one.source_position))
                 ", and the feed is at " (position(feed.status.stable_watermark, "")) "."
             }
         }));
@@ -107,7 +135,7 @@ fn of_obstacle(tier: &TierHealth, Obstacle { key, owner, decision }: &Obstacle) 
     notes.extend(blockers.map(|one| html! { span.reason { (reason_name(one)) } " " (text(&one.to_string())) }));
     notes.extend(match decision.verdict {
         Verdict::Safe | Verdict::InDoubt if tier.status.mode == TierMode::Replica => {
-            Some(html! { "It is due. The guard must carry it out; if it holds back, its log says why." })
+            Some(html! { "It is due. The guard must carry it out; if it holds back, it says why." })
         }
         Verdict::Safe | Verdict::PartlySafe => Some(html! { "It is safe, and " (who) " must apply and mark it." }),
         Verdict::InDoubt => {

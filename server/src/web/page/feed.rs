@@ -7,12 +7,13 @@ use ddlgate_core::{AlterState, Dialect, Pin, Statement};
 use maud::{Markup, html};
 
 use super::{
+    agents,
     condition::{Tone, condition, notes},
     link_to,
     tree::{self, Root, Row},
     words::{count, distance, duration, position, text},
 };
-use crate::monitor::{FeedHealth, SILENT_AFTER, TierHealth};
+use crate::monitor::{AgentHealth, FeedHealth, TierHealth};
 
 /// With more tiers than this, those in trouble are listed first, as links.
 const TIERS_AT_A_GLANCE: usize = 8;
@@ -31,8 +32,8 @@ pub fn section(feed: &FeedHealth, number: usize) -> Markup {
     let slowest = status.producers.iter().find(|producer| producer.reached == status.stable_watermark);
     let anchor = |tier: usize| format!("tier-{number}-{tier}");
     let mut troubled: Vec<_> = feed.tiers.iter().enumerate().collect();
-    troubled.retain(|(_, tier)| condition(tier).0 >= Tone::Warning);
-    troubled.sort_by_key(|(_, tier)| Reverse(condition(tier).0));
+    troubled.retain(|(_, tier)| condition(feed, tier).0 >= Tone::Warning);
+    troubled.sort_by_key(|(_, tier)| Reverse(condition(feed, tier).0));
     html! {
         section.card.feed {
             header {
@@ -49,7 +50,7 @@ pub fn section(feed: &FeedHealth, number: usize) -> Markup {
                 p.chips {
                     span.quiet { "Needs attention" }
                     @for (n, tier) in troubled.iter().take(ITEMS_LISTED) {
-                        a.pill.(condition(tier).0.class()) href={ "#" (anchor(*n)) } { (text(&tier.status.name)) }
+                        a.pill.(condition(feed, tier).0.class()) href={ "#" (anchor(*n)) } { (text(&tier.status.name)) }
                     }
                     (more(troubled.len()))
                 }
@@ -95,27 +96,32 @@ fn root_name(root: &Root) -> Markup {
 }
 
 fn producers(feed: &FeedHealth) -> Markup {
-    let mut producers: Vec<_> = feed.status.producers.iter().zip(&feed.producers_silent_for).collect();
-    producers.sort_by_key(|(producer, silence)| (**silence < SILENT_AFTER, producer.reached));
+    let tone = |health: &AgentHealth| agents::worst(&health.conditions).map_or(Tone::Good, |(tone, _)| tone);
+    let mut producers: Vec<_> = feed.status.producers.iter().zip(&feed.producers).collect();
+    producers.sort_by_key(|(producer, health)| (Reverse(tone(health)), producer.reached));
+    let conditions = producers.iter().flat_map(|(_, health)| health.conditions.iter().map(|one| (&health.name, one)));
+    let notes = conditions
+        .take(ITEMS_LISTED)
+        .map(|(name, one)| agents::note(Some(html! { "Producer " q { (text(name)) } }), one));
+    let notes: Vec<Markup> = notes.collect();
     html! {
         p.chips.producers {
             span.quiet { @if producers.len() == 1 { "Producer" } @else { "Producers" } }
-            @for (producer, silence) in producers.iter().take(ITEMS_LISTED) {
-                @let is_silent = **silence >= SILENT_AFTER;
-                span.pill.(if is_silent { Tone::Warning } else { Tone::Good }.class()) {
+            @for (producer, health) in producers.iter().take(ITEMS_LISTED) {
+                span.pill.(tone(health).class()) {
                     (text(&producer.name))
                     @if producers.len() > 1 { " at " (producer.reached) }
-                    @if is_silent { ", silent for " (duration(**silence)) }
                 }
             }
             (more(producers.len()))
         }
+        @if !notes.is_empty() { div.of-producers { @for note in notes { (note) } } }
     }
 }
 
 fn tier_row(feed: &FeedHealth, row: &Row, anchor: &str) -> Markup {
     let tier = &feed.tiers[row.tier];
-    let ((tone, word), notes, servers) = (condition(tier), notes(feed, tier), &tier.status.servers);
+    let ((tone, word), notes, servers) = (condition(feed, tier), notes(feed, tier), &tier.status.servers);
     html! {
         li.tier.(tone.class()) id=(anchor) aria-level=(row.rails.len()) {
             div.name {
@@ -130,7 +136,7 @@ fn tier_row(feed: &FeedHealth, row: &Row, anchor: &str) -> Markup {
             span.state { span.pill.(tone.class()) { (word) } }
             (bar(tier))
             span.lag {
-                @if tier.lag_positions == 0 { span.quiet { "no lag" } } @else {
+                @if tier.lag_positions == 0 { span.quiet { @if feed.knows_lag_of(tier) { "no lag" } @else { "lag unknown" } } } @else {
                     b { (duration(tier.lag)) }
                     @if let Some(distance) = distance(feed.status.dialect, tier.lag_positions) { " " span.quiet { (distance) } }
                 }

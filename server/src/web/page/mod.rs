@@ -1,5 +1,6 @@
 //! The status page. It is whole without its script, which only keeps it fresh.
 
+mod agents;
 mod cluster;
 mod condition;
 mod feed;
@@ -15,7 +16,7 @@ use self::{
     condition::{Tone, condition},
     words::{count, text},
 };
-use crate::monitor::{FeedHealth, SILENT_AFTER, Sight};
+use crate::monitor::{FeedHealth, Sight};
 
 /// Of more feeds, those that do worst are shown in full and the rest by name.
 const FEEDS_IN_FULL: usize = 10;
@@ -75,29 +76,24 @@ pub fn render(sight: &Sight, only: Option<&str>) -> String {
     page.into_string()
 }
 
-fn silent_producers(feed: &FeedHealth) -> usize {
-    feed.producers_silent_for.iter().filter(|silence| **silence >= SILENT_AFTER).count()
+/// Of each producer that is in trouble.
+fn producers_tones(feed: &FeedHealth) -> impl Iterator<Item = Tone> {
+    feed.producers.iter().filter_map(|producer| Some(agents::worst(&producer.conditions)?.0))
 }
 
 fn tone_of(feed: &FeedHealth) -> Tone {
-    let own = if feed.is_at_quota {
-        Tone::Bad
-    } else if silent_producers(feed) > 0 {
-        Tone::Warning
-    } else {
-        Tone::Good
-    };
-    feed.tiers.iter().map(|tier| condition(tier).0).fold(own, Tone::max)
+    let own = if feed.is_at_quota { Tone::Bad } else { Tone::Good };
+    feed.tiers.iter().map(|tier| condition(feed, tier).0).chain(producers_tones(feed)).fold(own, Tone::max)
 }
 
 fn summary(feeds: &[&FeedHealth]) -> (Tone, String) {
-    let tiers = || feeds.iter().flat_map(|feed| &feed.tiers);
-    let (all, troubled) = (tiers().count(), tiers().filter(|tier| condition(tier).0 >= Tone::Warning).count());
+    let tones = || feeds.iter().flat_map(|feed| feed.tiers.iter().map(|tier| condition(feed, tier).0));
+    let (all, troubled) = (tones().count(), tones().filter(|tone| *tone >= Tone::Warning).count());
     let worst = feeds.iter().map(|feed| tone_of(feed)).max().unwrap_or(Tone::Good);
-    match (troubled, feeds.iter().map(|feed| silent_producers(feed)).sum()) {
+    match (troubled, feeds.iter().map(|feed| producers_tones(feed).count()).sum()) {
         (0, 0) if all == 0 => (Tone::Busy, "No tiers".into()),
         (0, 0) => (Tone::Good, format!("{} in order", count(all, "tier"))),
-        (0, silent) => (worst, format!("{} silent", count(silent, "producer"))),
+        (0, producers) => (worst, format!("{} in trouble", count(producers, "producer"))),
         (1, _) => (worst, format!("1 of {} needs attention", count(all, "tier"))),
         _ => (worst, format!("{troubled} of {all} tiers need attention")),
     }

@@ -11,11 +11,20 @@ const LONGEST_TEXT: usize = 240;
 
 /// Text from a user. The template escapes it; this keeps it short, and from reordering or hiding what stands near it.
 pub fn text(text: &str) -> Markup {
+    cut_at(LONGEST_TEXT, text)
+}
+
+/// An agent's sentences, whole and with their line breaks, since they may hold commands to paste.
+pub fn prose(text: &str) -> Markup {
+    html! { @for (n, line) in text.lines().enumerate() { @if n > 0 { br; } (cut_at(usize::MAX, line)) } }
+}
+
+fn cut_at(longest: usize, text: &str) -> Markup {
     let steers =
         |letter: char| letter.is_control() || matches!(letter, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
     let mut letters = text.chars();
     let mut shown = String::new();
-    for letter in letters.by_ref().take(LONGEST_TEXT) {
+    for letter in letters.by_ref().take(longest) {
         match letter {
             '\n' | '\r' | '\t' => shown.push(' '),
             _ if steers(letter) => shown.extend(letter.escape_unicode()),

@@ -6,11 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ddlgate_client::Table;
+use ddlgate_client::{Condition, ConditionKind, Table};
 
-use crate::storage::{
-    names::qualified,
-    trouble::{Result, Trouble},
+use crate::{
+    conditions::PATIENCE,
+    storage::{
+        names::qualified,
+        trouble::{Result, Trouble, without_values},
+    },
 };
 
 const WARN_EVERY: Duration = Duration::from_secs(60);
@@ -18,6 +21,9 @@ const WARN_EVERY: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE_OF_DDL: Duration = Duration::from_secs(600);
 /// Rows go on from their last commit.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A file that is being written holds its table for less than this.
+const NEEDS_PERSON_AFTER: Duration = Duration::from_secs(10);
+const HOLDS_REPORTED: usize = 20;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Subject {
@@ -44,6 +50,7 @@ struct Hold {
     message: String,
     /// Only other options can end it.
     is_final: bool,
+    is_outage: bool,
     since: Instant,
     warned: Instant,
     /// A round may find that the cause is gone.
@@ -82,8 +89,10 @@ impl Holds {
         });
         let longest = if matches!(subject, Subject::Ddl { .. }) { LONGEST_PAUSE_OF_DDL } else { LONGEST_PAUSE };
         let is_final = matches!(trouble, Trouble::Doubt(_) | Trouble::Stale(_));
+        let is_outage = matches!(trouble, Trouble::Disconnected(_));
         let (since, not_before) = (before.map_or(now, |hold| hold.since), now + took.min(longest));
-        self.failed.insert(subject, Hold { message, is_final, since, warned, awaits_round: true, not_before });
+        self.failed
+            .insert(subject, Hold { message, is_final, is_outage, since, warned, awaits_round: true, not_before });
     }
 
     pub fn after_round(&mut self, obstacles: impl Iterator<Item = (Table, String)>) {
@@ -114,6 +123,27 @@ impl Holds {
     pub fn allows(&self, subject: &Subject) -> bool {
         let is_due = |hold: &Hold| !hold.is_final && !hold.awaits_round && Instant::now() >= hold.not_before;
         self.failed.get(subject).is_none_or(is_due) && !matches!(subject, Subject::Table(table) if self.bars(table))
+    }
+
+    /// The first by name, and how many more there are.
+    pub fn conditions(&self) -> Vec<Condition> {
+        let failed = self.failed.iter().map(|(subject, hold)| (subject.to_string(), &hold.message, hold.is_outage));
+        let barred =
+            self.barred.iter().map(|(table, message)| (Subject::Table(table.clone()).to_string(), message, false));
+        let mut all: Vec<_> = failed.chain(barred).collect();
+        all.sort_unstable();
+        let held = |subject: &str, cause: String, is_outage: bool| {
+            let cure = "The agent's log has the whole message. It tries again by itself.";
+            let patience = if is_outage { PATIENCE } else { NEEDS_PERSON_AFTER };
+            Condition::new(ConditionKind::TableHeld, cause, cure).about(subject).needing_person_after(patience)
+        };
+        let (first, rest) = all.split_at(all.len().min(HOLDS_REPORTED));
+        let first = first.iter().map(|(subject, message, is_outage)| {
+            held(subject, format!("The work on {}.", without_values(message)), *is_outage)
+        });
+        let are_outages = rest.iter().all(|(.., is_outage)| *is_outage);
+        let more = (!rest.is_empty()).then(|| held("the rest", format!("{} more are held.", rest.len()), are_outages));
+        first.chain(more).collect()
     }
 
     pub fn final_cause(&self) -> Option<String> {

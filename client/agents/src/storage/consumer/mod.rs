@@ -9,7 +9,7 @@ mod round;
 
 use std::{rc::Rc, time::Duration};
 
-use ddlgate_client::Consumer;
+use ddlgate_client::{ConditionKind, Consumer};
 use futures_util::future::OptionFuture;
 use tokio::time::{Instant, sleep_until};
 
@@ -35,6 +35,7 @@ pub(super) async fn follow(context: Rc<Context>, watcher: Option<&dyn Fn(Load)>)
                 }
                 jobs.holds.after_round(rounds.late.obstacles());
             }
+            options.conditions.replace(&[ConditionKind::TableHeld], jobs.holds.conditions());
             // Listing a large directory must leave time for starting jobs.
             next_round = Instant::now() + options.poll_interval.max(began.elapsed());
         }

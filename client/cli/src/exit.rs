@@ -1,0 +1,14 @@
+//! What an agent's exit status tells its supervisor.
+
+use std::{error::Error, process::ExitCode};
+
+/// `EX_TEMPFAIL` of sysexits.h.
+const RESTART_CAN_HELP: u8 = 75;
+
+/// 1 means that a person is needed.
+pub fn of_agent(error: &(dyn Error + 'static)) -> ExitCode {
+    match error.downcast_ref().is_some_and(ddlgate_agents::Error::may_pass) {
+        true => ExitCode::from(RESTART_CAN_HELP),
+        false => ExitCode::FAILURE,
+    }
+}
