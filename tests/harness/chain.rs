@@ -1,7 +1,7 @@
 use mysql_async::{Conn, prelude::Queryable};
 use tokio::task::JoinHandle;
 
-use crate::{Flavor, MariaDb};
+use crate::{Flavor, MariaDb, until};
 
 pub const ALTER: &str = "ALTER TABLE d.t ADD COLUMN c INT DEFAULT 7";
 const LOCK_WAIT: &str = "state = 'Waiting for table metadata lock'";
@@ -16,6 +16,8 @@ pub enum Window {
     Online,
     /// After the copy. Crash recovery completes the ALTER, and logs it as a plain statement.
     Recovered,
+    /// After a copy that MariaDB 11 makes online, so that a crash loses the ALTER. On 10.11 it is `Recovered`.
+    AfterOnlineCopy,
 }
 
 /// A primary, and replicas that each follow the server before. The database `d` has the tables `t` and `u`.
@@ -67,6 +69,9 @@ impl Chain {
             session.query_drop(format!("BEGIN; SELECT * FROM {table}")).await.unwrap();
             session
         };
+        // From MariaDB 11.2 on, a copy lets writes through and waits for no row, unless it is told to lock.
+        let locking_copy =
+            if primary.flavor == Flavor::MariaDb11 { "ALGORITHM=COPY, LOCK=SHARED" } else { "ALGORITHM=COPY" };
         let alter;
         match window {
             Window::Copy => {
@@ -74,7 +79,7 @@ impl Chain {
                 let lock_row = format!("XA START 'x'; DELETE FROM {table} WHERE id = 2; XA END 'x'; XA PREPARE 'x'");
                 primary.run(&format!("SET sql_log_bin = 0; {lock_row}")).await;
                 self.holds_row_lock = true;
-                alter = primary.spawn(&format!("SET innodb_lock_wait_timeout = 600; {sql}, ALGORITHM=COPY")).await;
+                alter = primary.spawn(&format!("SET innodb_lock_wait_timeout = 600; {sql}, {locking_copy}")).await;
                 primary.until_threads(1, "state = 'copy to tmp table'").await;
             }
             Window::Online => {
@@ -89,9 +94,10 @@ impl Chain {
                 self.readers.push(tokio::join!(read(primary.connect().await), end_first).0);
                 primary.until_threads(1, LOCK_WAIT).await;
             }
-            Window::Recovered => {
+            Window::Recovered | Window::AfterOnlineCopy => {
+                let algorithm = if window == Window::Recovered { locking_copy } else { "ALGORITHM=COPY" };
                 self.readers.push(read(primary.connect().await).await);
-                alter = primary.spawn(&format!("{sql}, ALGORITHM=COPY")).await;
+                alter = primary.spawn(&format!("{sql}, {algorithm}")).await;
                 primary.until_threads(1, LOCK_WAIT).await;
             }
         }
@@ -153,7 +159,7 @@ impl Chain {
         let relay = &self.replicas[0];
         // A parallel replica could commit the next write ahead of an ALTER that crash recovery logged.
         relay.until_caught_up_with(&self.primary).await;
-        crate::until("the relay to roll back", async || Self::alter_workers(relay).await.is_empty()).await;
+        until("the relay to roll back", async || Self::alter_workers(relay).await.is_empty()).await;
     }
 
     /// Writes what an orphan on `d.t` blocks, and behind it a backlog that makes a plain STOP SLAVE hang.
@@ -172,6 +178,17 @@ impl Chain {
     pub async fn until_caught_up(&self) {
         for replica in &self.replicas {
             replica.until_caught_up_with(&self.primary).await;
+        }
+    }
+
+    /// Waits until the guards have put back all that they changed.
+    pub async fn until_settings_are_back(&self) {
+        for replica in &self.replicas {
+            until("the replica's settings to be back", async || {
+                replica.value("SELECT CONCAT(@@slave_parallel_mode, @@init_slave)").await == "optimistic"
+                    && replica.replication("Slave_SQL_Running").await == "Yes"
+            })
+            .await;
         }
     }
 

@@ -67,9 +67,9 @@ async fn a_long_healthy_alter_is_left_alone() {
 }
 
 #[tokio::test]
-async fn a_live_alter_with_the_orphans_text_is_left_alone() {
+async fn a_live_alter_that_looks_like_the_orphan_is_left_alone() {
     let (mut chain, gate, _producer) = orphan_on_c().await;
-    let second_try = chain.pause_alter(Window::Copy).await;
+    let second_try = chain.pause_alter_of("d.t", &ALTER.replace("d.t", " `d`.`t`"), Window::Copy).await;
     let b = &chain.replicas[0];
     chain.until_altering(b).await;
     let before = (b.applier_thread().await, Chain::alter_workers(b).await);
@@ -178,28 +178,6 @@ async fn an_operators_stop_is_helped_through_and_not_undone() {
     assert_eq!(c.replication("Slave_SQL_Running").await, "No");
     c.run("START SLAVE").await;
     chain.assert_healed().await;
-}
-
-#[tokio::test]
-async fn a_replica_that_any_stop_would_crash_is_left_to_the_operator() {
-    let (mut chain, gate) = (Chain::start(1).await, Gate::start().await);
-    let _producer = gate.producer(&chain.primary, "").await;
-    chain.begin_alter(Window::Copy).await;
-    // A replica that lacks the end of the old log when it reconnects does not roll the orphan back by itself.
-    chain.replicas[0].run("STOP SLAVE IO_THREAD").await;
-    chain.primary.run("INSERT INTO d.u VALUES (1)").await;
-    chain.crash_primary().await;
-    chain.replicas[0].run("START SLAVE IO_THREAD").await;
-    chain.write_on().await;
-    Chain::until_stuck(&chain.replicas[0]).await;
-
-    let guard = gate.guard(&chain.replicas[0], "").await;
-    guard.until_logged("kill -9 the server").await;
-    assert!(!guard.log().contains("going to"));
-    chain.replicas[0].kill();
-    chain.replicas[0].start().await;
-    chain.assert_healed().await;
-    gate.until_owed_by(&[]).await;
 }
 
 #[tokio::test]

@@ -8,9 +8,9 @@ async fn heals_after_a_crash_in(window: Window) {
     let _agents = (gate.producer(&chain.primary, "").await, gate.guards(&chain.replicas).await);
     chain.begin_alter(window).await;
     chain.crash_primary().await;
-    chain.until_relay_recovers().await;
     chain.write_on().await;
     chain.assert_healed().await;
+    chain.until_settings_are_back().await;
 
     gate.until_owed_by(&[]).await;
     gate.until_read(&chain.primary).await;

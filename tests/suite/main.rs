@@ -36,6 +36,7 @@ mod producer;
 mod python;
 mod quota;
 mod raw;
+mod recovery;
 mod refresh;
 mod regression;
 mod repair;

@@ -17,6 +17,7 @@ async fn contents(server: &MariaDb) -> BTreeMap<String, Vec<Vec<Value>>> {
     for table in tables(&mut session).await.unwrap() {
         let mut rows = server.rows(&format!("SHOW CREATE TABLE {}", table.name)).await;
         rows.extend(server.rows(&format!("SELECT * FROM {} ORDER BY id", table.name)).await);
+        rows.extend(server.rows(&format!("CHECKSUM TABLE {}", table.name)).await);
         contents.insert(table.name, rows.into_iter().map(Row::unwrap).collect());
     }
     contents
@@ -63,7 +64,7 @@ fn sequence_number(gtid: &str) -> u64 {
 }
 
 /// Those that took effect, from the server's own listing of its log.
-async fn ddls(primary: &MariaDb) -> Vec<(u64, String)> {
+pub async fn ddls(primary: &MariaDb) -> Vec<(u64, String)> {
     let (mut ddls, mut transaction) = (Vec::new(), None);
     for file in primary.rows("SHOW BINARY LOGS").await {
         for event in primary.rows(&format!("SHOW BINLOG EVENTS IN '{}'", file.get::<String, _>(0).unwrap())).await {

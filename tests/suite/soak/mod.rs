@@ -3,6 +3,7 @@
 //!
 //! The seed fixes what is drawn. It cannot fix when a kill lands, so a run does not replay exactly.
 
+mod crashes;
 mod judge;
 mod programs;
 mod servers;
@@ -61,6 +62,10 @@ struct Run {
 }
 
 impl Run {
+    fn new(length: Duration) -> Self {
+        Self { began: Instant::now(), length, counts: RefCell::default(), is_over: Cell::new(false) }
+    }
+
     fn say(&self, text: &str) {
         println!("{:8.2} {text}", self.began.elapsed().as_secs_f64());
     }
@@ -101,7 +106,7 @@ async fn tiers_converge() {
     let mut random = Rng::with_seed(seed);
     let (chain, mut gate) = (Servers::start_chain().await, Gate::start_with(&["--retention", "10s"]).await);
     let (programs, rows) = (Programs::start(&gate, &chain), Rows::new(&chain.primary));
-    let run = Run { began: Instant::now(), length, counts: RefCell::default(), is_over: Cell::new(false) };
+    let run = Run::new(length);
 
     let mut servers = Servers::new(chain, &run, &rows, &programs, random.fork());
     tokio::join!(servers.play(), rows.write(&run, random.fork()), programs.kill(&mut gate, &run, random.fork()));
@@ -109,6 +114,7 @@ async fn tiers_converge() {
     servers.until_aborts_are_done(&gate).await;
 
     let chain = servers.into_chain();
+    chain.until_settings_are_back().await;
     judge::replicas_equal_the_primary(&chain, &gate).await;
     let end = gate.status().await.stable_watermark;
     until("every tier to report the end of the feed", async || {

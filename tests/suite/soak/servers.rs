@@ -1,4 +1,4 @@
-//! What happens to the MariaDB servers: DDLs, kills, and the one thing that a guard asks a person to do.
+//! What happens to the MariaDB servers: DDLs, kills, and what a guard asks a person to do.
 
 use std::time::{Duration, Instant};
 
@@ -7,9 +7,9 @@ use ddlgate_tests::*;
 use fastrand::Rng;
 
 use super::{
-    Run, pause,
+    Run, judge, pause,
     programs::Programs,
-    workload::{self, Rows, Table},
+    workload::{self, LENIENT, Rows, Table},
 };
 
 const REPLICAS: usize = 3;
@@ -44,13 +44,7 @@ pub struct Servers<'a> {
 
 impl<'a> Servers<'a> {
     pub async fn start_chain() -> Chain {
-        // Without a strict mode, any value fits any column, and so every change of type succeeds.
-        let mut chain = Chain::start_with(REPLICAS, &["--sql-mode="]).await;
-        // MariaDB logs an ALTER that crash recovery completed without the flag of a DDL. An optimistic B would commit
-        // the next rows ahead of it, and lose it. B's own log has the flag.
-        let relay = &mut chain.replicas[0];
-        relay.flags.push("--slave-parallel-mode=conservative".into());
-        relay.run("STOP SLAVE; SET GLOBAL slave_parallel_mode = conservative; START SLAVE").await;
+        let chain = Chain::start_with(REPLICAS, &[]).await;
         chain.primary.run("CREATE DATABASE e; CREATE TABLE e.t (id INT PRIMARY KEY, v INT)").await;
         chain
     }
@@ -79,7 +73,7 @@ impl<'a> Servers<'a> {
             }
             for _ in 0..self.random.u8(1..8) {
                 let sql = self.draw_ddl(false).await;
-                self.chain.primary.run(&sql).await;
+                self.chain.primary.run(&format!("{LENIENT}{sql}")).await;
                 pause(&mut self.random, 200).await;
             }
             if self.random.bool() {
@@ -158,7 +152,7 @@ impl<'a> Servers<'a> {
 
     async fn crash_in_a_ddl(&mut self) {
         let sql = self.draw_ddl(true).await;
-        self.chain.primary.spawn(&sql).await;
+        self.chain.primary.spawn(&format!("{LENIENT}{sql}")).await;
         pause(&mut self.random, 20).await;
         self.crash_primary().await;
     }
@@ -202,6 +196,9 @@ impl<'a> Servers<'a> {
                 if has_arrived || is_stuck {
                     self.follow_advice(replica).await;
                 }
+                if replica == 0 {
+                    self.make_up_for_an_overtaken_alter().await;
+                }
                 if has_arrived {
                     break;
                 }
@@ -241,6 +238,34 @@ impl<'a> Servers<'a> {
             server.kill();
             server.start().await;
         }
+    }
+
+    /// If B or its guard was down when the primary came back, B can stop with error 1950. This is what the guard then
+    /// asks for.
+    async fn make_up_for_an_overtaken_alter(&mut self) {
+        let status = self.chain.replicas[0].try_rows("SHOW SLAVE STATUS").await.unwrap_or_default();
+        let field = |name: &str| status.first().and_then(|row| row.get::<String, _>(name)).unwrap_or_default();
+        if field("Last_SQL_Errno") != "1950" || field("Slave_SQL_Running") != "No" {
+            return;
+        }
+        let (error, ddls) = (field("Last_SQL_Error"), judge::ddls(&self.chain.primary).await);
+        let (_, alter) =
+            ddls.iter().find(|(sequence, _)| error.contains(&format!("binlog GTID 0-1-{sequence} "))).unwrap();
+        let end = self.chain.replicas[0].end_of_log().await;
+        for replica in 1..REPLICAS {
+            if std::mem::take(&mut self.is_down[replica]) {
+                self.chain.replicas[replica].start().await;
+            }
+            let (server, arrived) = (&self.chain.replicas[replica], format!("SELECT MASTER_GTID_WAIT('{end}', 0.2)"));
+            until("the replica to be ready for the ALTER", async || {
+                self.programs.look_after(self.run);
+                server.value(&arrived).await == "0" && Chain::alter_workers(server).await.is_empty()
+            })
+            .await;
+            server.run(&format!("SET sql_log_bin = 0; {LENIENT}{alter}")).await;
+        }
+        self.chain.replicas[0].run("START SLAVE").await;
+        self.run.reach("overtaken ALTER run by hand, as the guard advised");
     }
 
     pub async fn until_aborts_are_done(&mut self, gate: &Gate) {

@@ -9,6 +9,8 @@ use super::{Run, pause};
 
 /// Few, so that a name comes back for another table.
 const NAMES: [&str; 8] = ["d.t", "d.u", "d.v", "d.w", "e.t", "e.u", "e.v", "e.w"];
+/// Without a strict mode, any value fits any column, and so every change of type succeeds.
+pub const LENIENT: &str = "SET sql_mode = ''; ";
 const FEWEST_TABLES: usize = 3;
 const MOST_COLUMNS: usize = 7;
 const IDS: u32 = 60;
@@ -88,7 +90,7 @@ impl Table {
         }
     }
 
-    fn change_rows(&self, random: &mut Rng) -> String {
+    pub fn change_rows(&self, random: &mut Rng) -> String {
         let (name, id) = (&self.name, random.u32(1..IDS));
         let some = format!("id BETWEEN {id} AND {}", id + random.u32(..4));
         let mut set: Vec<_> = self.columns.iter().map(|one| format!("{one} = {}", value_for(one, random))).collect();
@@ -160,7 +162,7 @@ impl Rows {
             let changes: String =
                 (0..random.u8(1..=4)).filter_map(|_| Some(random.choice(&tables)?.change_rows(random) + ";")).collect();
             let end = if random.u8(..10) == 0 { "ROLLBACK" } else { "COMMIT" };
-            if let Err(error) = session.query_drop(format!("BEGIN; {changes} {end}")).await {
+            if let Err(error) = session.query_drop(format!("{LENIENT}BEGIN; {changes} {end}")).await {
                 // Its locks must be gone before a table is spared.
                 let _ = session.query_drop("ROLLBACK").await;
                 return Err(error);

@@ -61,7 +61,15 @@ pub(super) struct Framing {
 
 impl Framing {
     pub fn new(dialect: Dialect, offset: Option<FileOffset>, purged: GtidSet) -> Self {
-        Self { dialect, offset, purged, has_seen_a_format: false, has_seen_a_group: false, events: VecDeque::new(), held_from: None }
+        Self {
+            dialect,
+            offset,
+            purged,
+            has_seen_a_format: false,
+            has_seen_a_group: false,
+            events: VecDeque::new(),
+            held_from: None,
+        }
     }
 
     pub fn pop(&mut self) -> Option<RawEvent> {

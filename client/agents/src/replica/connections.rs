@@ -40,9 +40,9 @@ impl Snapshot {
 
     /// Whether a worker that waits for a lock is to be taken for one of the feed's connection. A connection that has
     /// run all of its relay log has no worker. While one has not, only what waits for the orphan's own table counts.
-    pub fn is_own_waiter(&self, worker: &Worker, orphan: &Statement) -> bool {
+    pub fn is_own_waiter(&self, worker: &Worker, orphan: Option<&Statement>) -> bool {
         let is_at_work = |other: &Applier| other.is_running && !other.is_drained(&self.applied);
-        !self.others.iter().any(is_at_work) || worker.names_table_of(orphan)
+        !self.others.iter().any(is_at_work) || orphan.is_some_and(|orphan| worker.names_table_of(orphan))
     }
 }
 
@@ -91,8 +91,8 @@ mod tests {
             ("", "", false),
         ] {
             let worker = Worker { database: database.into(), text: text.into(), ..Worker::default() };
-            assert_eq!(beside("o", false).is_own_waiter(&worker, &orphan), is_ours, "{text}");
-            assert!(beside("o", true).is_own_waiter(&worker, &orphan));
+            assert_eq!(beside("o", false).is_own_waiter(&worker, Some(&orphan)), is_ours, "{text}");
+            assert!(beside("o", true).is_own_waiter(&worker, Some(&orphan)));
         }
     }
 

@@ -25,7 +25,7 @@ pub(super) enum Finding {
 }
 
 impl Worker {
-    fn is_stuck(&self) -> bool {
+    pub fn is_stuck(&self) -> bool {
         self.lock_wait_ms.is_some_and(|ms| ms >= STUCK_AFTER_MS)
     }
 }
@@ -97,6 +97,14 @@ impl Snapshot {
             Finding::Running
         }
     }
+}
+
+/// Whether a worker that runs the one would be taken for a worker that runs the other, however differently they are
+/// quoted or spaced.
+pub(super) fn look_alike(one: &Statement, other: &Statement, rewrites_databases: bool) -> bool {
+    let shown = |sql: &str| skeleton(&sql[..sql.floor_char_boundary(MAYBE_CUT_FROM_BYTES)]);
+    (rewrites_databases || one.database.to_lowercase() == other.database.to_lowercase())
+        && shown(&one.sql) == shown(&other.sql)
 }
 
 /// The server blanks the marker of a versioned comment that it skips, and may cut a statement within a letter.

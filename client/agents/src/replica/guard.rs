@@ -127,7 +127,7 @@ impl<'a> Guard<'a> {
             (Finding::Unclear(why), ..) | (Finding::Running, Some(why)) => self.hold(orphan, why),
             _ if snapshot.stop_is_pending() => {
                 if self.intend(orphan, "help someone else's STOP SLAVE through, and leave the start to them") {
-                    replica.interrupt_blocked_workers(&orphan.statement).await?;
+                    replica.interrupt_blocked_workers(Some(&orphan.statement)).await?;
                 }
             }
             _ => {

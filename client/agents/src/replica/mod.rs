@@ -6,10 +6,13 @@ mod diagnosis;
 mod guard;
 mod locks;
 mod lookout;
+mod mode_record;
 mod mysql;
 mod persist;
+mod recovered;
 mod release;
 mod seat;
+mod serial;
 mod server;
 mod twins;
 
@@ -54,7 +57,13 @@ pub async fn run(client: Client, options: &Options, stop: impl Future<Output = (
     let (name, releasing) = (ConsumerName::new(&options.feed, &options.tier).into(), Mutex::new(()));
     let stop_when_safe = async {
         stop.await;
-        timeout(FINISH_RELEASE_WITHIN, releasing.lock()).await
+        let put_back = async {
+            let locked = releasing.lock().await;
+            // What is not put back now is left to the next guard.
+            let _ = serial::put_back(options).await;
+            locked
+        };
+        timeout(FINISH_RELEASE_WITHIN, put_back).await
     };
     let work = async {
         tokio::select! {
@@ -91,7 +100,10 @@ async fn serve(client: &Client, options: &Options, releasing: &Mutex<()>) -> Res
             persist(options, async || lookout::beside(options, releasing, mysql::watch(&mut seat, options)).await).await
         } else {
             let mut guard = Guard::new(&mut seat, options, releasing);
-            persist(options, async || lookout::beside(options, releasing, guard.watch()).await).await
+            tokio::select! {
+                ended = persist(options, async || lookout::beside(options, releasing, guard.watch()).await) => ended,
+                never = serial::watch(client, options, releasing) => match never {},
+            }
         };
         if !seat.may_be_taken_again(&error).await? {
             return Err(error);

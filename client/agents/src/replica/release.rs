@@ -30,6 +30,11 @@ const WOULD_DROP_RELAY_LOG: &str = "the IO thread is stopped, so starting the ap
     START SLAVE IO_THREAD, even if its source is gone";
 
 impl Applier {
+    /// Starting it could skip the failed event for good.
+    pub fn has_failed_by_itself(&self) -> bool {
+        self.error_code != 0 && !ERRORS_OF_AN_INTERRUPT.contains(&self.error_code)
+    }
+
     /// A server that connects by GTID fetches its relay log anew if both threads were stopped. Its source may be gone.
     fn start_drops_relay_log(&self, replica: &Snapshot) -> bool {
         self.receiver_is_stopped && self.received.is_some() && !self.is_drained(&replica.applied)
@@ -50,13 +55,19 @@ impl Snapshot {
             Some("someone else has stopped the applier")
         } else if applier.has_until {
             Some("the applier was started with UNTIL, which a restart would forget; stop and start it by hand")
-        } else if workers.iter().filter(|worker| worker.is_copying).count() > self.temporary_tables {
-            Some(WOULD_CRASH)
+        } else if let Some(objection) = self.objection_to_stop() {
+            Some(objection)
         } else if needs_interrupt && !self.may_interrupt() {
             Some(WOULD_REPEAT_CHANGES)
         } else {
             self.objection_to_start()
         }
+    }
+
+    /// Each copy is one of the applier's temporary tables, until the server frees it.
+    pub fn objection_to_stop(&self) -> Option<&'static str> {
+        (self.threads.workers.iter().filter(|worker| worker.is_copying).count() > self.temporary_tables)
+            .then_some(WOULD_CRASH)
     }
 
     pub fn objection_to_start(&self) -> Option<&'static str> {
@@ -74,23 +85,17 @@ impl Replica {
     /// Returns why the start has to wait, if it does.
     pub async fn restart_applier(
         &mut self,
-        mut stopper: Session,
+        stopper: Session,
         applier: &Applier,
         orphan: &Statement,
     ) -> Result<Option<&'static str>> {
-        // A stop that an earlier guard sent may still be pending, and would otherwise take effect after our start.
-        let mut stop = stopper.0.query_drop(format!("STOP SLAVE {} SQL_THREAD", literal(&applier.connection_name)));
-        loop {
-            match timeout(INTERRUPT_EVERY, &mut stop).await {
-                Ok(stopped) => break unless_removed(stopped.map_err(Error::from))?,
-                Err(_) => self.interrupt_blocked_workers(orphan).await?,
-            }
+        // Waiting for its turn may have taken any length of time.
+        if let Some(objection) = self.snapshot().await?.objection_to_stop() {
+            return Ok(Some(objection));
         }
-
-        let stopped = self.snapshot().await?;
-        let error = stopped.applier.as_ref().map_or(0, |applier| applier.error_code);
-        if error != 0 && !ERRORS_OF_AN_INTERRUPT.contains(&error) {
-            // Starting it could skip the failed event for good.
+        let stopped = self.stop_applier(stopper, applier, Some(orphan)).await?;
+        if let Some(error) = stopped.applier.as_ref().filter(|now| now.has_failed_by_itself()).map(|now| now.error_code)
+        {
             tracing::error!(error, "the applier failed by itself, so it stays stopped; see SHOW SLAVE STATUS");
         } else if let Some(objection) = stopped.objection_to_start() {
             return Ok(Some(objection));
@@ -101,9 +106,27 @@ impl Replica {
         Ok(None)
     }
 
+    /// Sends the stop even to a stopped applier, since one that an earlier guard sent may still be pending, and would
+    /// otherwise take effect after our start. Returns the replica as it is afterwards.
+    pub async fn stop_applier(
+        &mut self,
+        mut stopper: Session,
+        applier: &Applier,
+        orphan: Option<&Statement>,
+    ) -> Result<Snapshot> {
+        let mut stop = stopper.0.query_drop(format!("STOP SLAVE {} SQL_THREAD", literal(&applier.connection_name)));
+        loop {
+            match timeout(INTERRUPT_EVERY, &mut stop).await {
+                Ok(stopped) => break unless_removed(stopped.map_err(Error::from))?,
+                Err(_) => self.interrupt_blocked_workers(orphan).await?,
+            }
+        }
+        self.snapshot().await
+    }
+
     /// With a backlog, a stop waits behind the worker that waits for the orphan's lock. That worker's transaction is
     /// rolled back, and applied again after the start.
-    pub async fn interrupt_blocked_workers(&mut self, orphan: &Statement) -> Result<()> {
+    pub async fn interrupt_blocked_workers(&mut self, orphan: Option<&Statement>) -> Result<()> {
         let snapshot = self.snapshot().await?;
         for worker in snapshot.threads.workers.iter().filter(|worker| worker.lock_wait_ms.is_some()) {
             if !snapshot.may_interrupt() {
@@ -145,7 +168,7 @@ impl Replica {
         Ok(())
     }
 
-    async fn start(&mut self, applier: &Applier) -> Result<()> {
+    pub async fn start(&mut self, applier: &Applier) -> Result<()> {
         unless_removed(self.session.run(&format!("START SLAVE {} SQL_THREAD", literal(&applier.connection_name))).await)
     }
 }

@@ -10,12 +10,15 @@ use crate::{
     Error, GtidPosition,
     database::{Session, text_in, unexpected_answer},
     error::Result,
-    gtid::DomainGtid,
+    gtid::{DomainGtid, Gtid},
 };
+
+/// The last two are those of MariaDB 11's online copy.
+const COPYING_STATES: [&str; 4] = ["copy to tmp table", "Enabling keys", "Apply log event", "After apply log event"];
 
 pub(super) struct Replica {
     pub session: Session,
-    connection: Option<String>,
+    pub connection: Option<String>,
     /// The other connections that were running when the guard interrupted a worker which may have been theirs.
     pub maybe_interrupted: BTreeSet<String>,
 }
@@ -32,6 +35,14 @@ pub(super) struct Applier {
     pub has_until: bool,
     pub rewrites_databases: bool,
     pub receiver_is_stopped: bool,
+    /// The receiver runs, and has no connection to its source.
+    pub is_connecting: bool,
+    pub has_receiver_error: bool,
+    /// The server id of its source, or 0 if it has never connected.
+    pub source_id: u32,
+    pub parallel_mode: String,
+    /// The first GTID that the message of its error names.
+    pub gtid_in_error: Option<Gtid>,
     /// It has read a transaction that changes a non-transactional table.
     pub has_seen_non_transactional: bool,
     /// How far the relay log goes, if the replica connects by GTID.
@@ -121,7 +132,7 @@ impl Replica {
         )))
     }
 
-    async fn applied(&mut self) -> Result<GtidPosition> {
+    pub async fn applied(&mut self) -> Result<GtidPosition> {
         self.session.gtid_position("gtid_slave_pos").await
     }
 
@@ -162,16 +173,18 @@ impl Replica {
         const THREADS: &str = "SELECT id, COALESCE(query_id, 0), COALESCE(command, ''), COALESCE(state, ''), \
             COALESCE(db, ''), COALESCE(info_binary, ''), COALESCE(time_ms, 0) + 0e0 \
             FROM information_schema.processlist \
-            WHERE command = 'Slave_worker' OR info RLIKE '^[[:space:]]*STOP[[:space:]]+(ALL|SLAVE|REPLICA)'";
+            WHERE command = 'Slave_worker' OR (command = 'Killed' AND user = 'system user') \
+            OR info RLIKE '^[[:space:]]*STOP[[:space:]]+(ALL|SLAVE|REPLICA)'";
         let mut threads = Threads::default();
         for row in self.session.rows(THREADS).await? {
             let (id, query_id, command, state, database, text, milliseconds): (_, _, String, String, _, Vec<u8>, _) =
                 row;
             match command.as_str() {
-                "Slave_worker" => {
+                // A worker that someone has interrupted in vain stays, under this command.
+                "Slave_worker" | "Killed" if !text.trim_ascii_start().to_ascii_uppercase().starts_with(b"STOP") => {
                     // A table's, or a database's or a routine's.
                     let lock_wait_ms = state.ends_with("metadata lock").then_some(milliseconds);
-                    let is_copying = matches!(state.as_str(), "copy to tmp table" | "Enabling keys");
+                    let is_copying = COPYING_STATES.contains(&state.as_str());
                     threads.workers.push(Worker { id, query_id, database, text, is_copying, lock_wait_ms });
                 }
                 _ => threads.pending_stops.push(String::from_utf8_lossy(&text).into()),
@@ -205,6 +218,12 @@ fn applier(status: &Row) -> Option<Applier> {
         has_until: !is("Until_Condition", "None"),
         rewrites_databases: !is("Replicate_Rewrite_DB", ""),
         receiver_is_stopped: text("Slave_IO_Running").is_none_or(|state| state == "No"),
+        is_connecting: is("Slave_IO_Running", "Connecting") || is("Slave_IO_Running", "Preparing"),
+        has_receiver_error: number("Last_IO_Errno").is_some_and(|code| code != 0),
+        source_id: number("Master_Server_Id").and_then(|id| id.try_into().ok()).unwrap_or_default(),
+        parallel_mode: text("Parallel_Mode").unwrap_or_else(|| "none".into()),
+        gtid_in_error: text("Last_SQL_Error")
+            .and_then(|error| error.split_once("GTID ")?.1.split(' ').next()?.parse().ok()),
         has_seen_non_transactional: number("Slave_Non_Transactional_Groups") != Some(0),
         received: text("Gtid_IO_Pos").filter(|_| !is("Using_Gtid", "No")).and_then(|gtids| gtids.parse().ok()),
         has_run_its_relay_log: are_equal("Master_Log_File", "Relay_Master_Log_File")

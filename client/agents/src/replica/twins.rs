@@ -1,11 +1,11 @@
-//! What the feed knows of an orphan's twins: the later statements with the same text.
+//! What the feed knows of an orphan's twins: the later statements that look like it in the list of threads.
 
 use std::time::Duration;
 
 use ddlgate_client::{AlterState, Client, Statement, proto};
 use tokio::time::{Instant, sleep};
 
-use super::server::Snapshot;
+use super::{diagnosis::look_alike, server::Snapshot};
 use crate::{GtidPosition, error::Result, gtid::Gtid};
 
 /// On a busy chain a replica is often a moment ahead of the watermark.
@@ -32,9 +32,9 @@ impl Logged {
         }
     }
 
-    fn is_twin_of(&self, orphan: &Self) -> bool {
-        let (this, that) = (&self.statement, &orphan.statement);
-        self.position > orphan.position && this.sql == that.sql && this.database == that.database
+    fn is_twin_of(&self, orphan: &Self, replica: &Snapshot) -> bool {
+        let rewrites_databases = replica.applier.as_ref().is_some_and(|applier| applier.rewrites_databases);
+        self.position > orphan.position && look_alike(&self.statement, &orphan.statement, rewrites_databases)
     }
 }
 
@@ -69,12 +69,12 @@ impl Twins {
         for ddl in client.kept_ddls(feed, orphan.position).await? {
             let logged = Logged::new(ddl.position, ddl.statement);
             unapplied_commits.extend((!logged.is_within(&replica.applied)).then_some(ddl.start_position));
-            twins.extend(logged.is_twin_of(orphan).then_some(logged));
+            twins.extend(logged.is_twin_of(orphan, replica).then_some(logged));
         }
         for alter in alters {
             let is_unfinished = alter.state() == AlterState::Open || unapplied_commits.contains(&alter.start_position);
             let start = Logged::new(alter.start_position, alter.statement);
-            if start.is_twin_of(orphan) {
+            if start.is_twin_of(orphan, replica) {
                 one_is_live |= is_unfinished && start.is_within(&replica.applied);
                 twins.push(start);
             }
