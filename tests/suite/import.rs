@@ -168,9 +168,13 @@ async fn a_feed_that_begins_in_the_past_never_takes_a_later_schema_for_an_earlie
         assert_contains(&gate.verified(&source).await, &["4 tables match"]);
         let created = gate.client.table_history(FEED, &Table::new("d", "new")).await.unwrap()[0].schema_version;
         let then = shapes(&gate, FEED, created).await;
-        assert_eq!(then, ["d.new", "d.same"].map(|name| (name.into(), vec!["a".into()])).into(), "{from}");
-        let unknown = gate.client.schema(FEED, &Table::new("d", "changed"), created).await.unwrap_err();
-        assert_eq!(unknown.reason(), Some(Reason::SchemaUnknown));
+        let mut expected = BTreeMap::from(["d.new", "d.same", "e.moved"].map(|name| (name.into(), vec!["a".into()])));
+        expected.insert("d.changed".into(), vec!["a".into(), "b".into()]);
+        assert_eq!(then, expected, "{from}");
+        // What the source shows holds from the table's last DDL on, and not before it.
+        let altered = gate.client.table_history(FEED, &Table::new("d", "changed")).await.unwrap()[0].schema_version;
+        let before = gate.client.schema(FEED, &Table::new("d", "changed"), altered - 1).await.unwrap_err();
+        assert_eq!((altered, before.reason()), (created - 20, Some(Reason::TableNotFound)));
     }
 }
 

@@ -141,7 +141,7 @@ mod mariadb {
     /// ALTER lacks its DDL flag, so the two race for the relay's log. True if the write won, and the relay stopped.
     async fn write_overtakes_recovered_alter(chain: &mut Chain, id: usize) -> bool {
         chain.pause_alter(Window::Recovered).await;
-        chain.until_altering(&chain.replicas[0]).await;
+        chain.replicas[0].until_caught_up_with(&chain.primary).await;
         chain.replicas[0].run("STOP SLAVE IO_THREAD").await;
         chain.crash_primary().await;
         let (primary, relay) = (&chain.primary, &chain.replicas[0]);

@@ -67,7 +67,7 @@ async fn a_gtid_that_goes_backwards_is_no_lost_tail() {
     let gate = feed_through(&source, "CREATE DATABASE a; CREATE DATABASE b; CREATE DATABASE c").await;
     let producer = gate.producer(&source, "--auto-rewind").await;
     source.run("SET gtid_seq_no = 2; CREATE DATABASE d").await;
-    let parts = ["GTID 0-1-2 comes again, or goes back", "gtid_strict_mode=ON", "start a new feed"];
+    let parts = ["GTID 0-1-2 comes again, or goes back", "gtid_strict_mode=ON", " pass "];
     assert_contains(&producer.failure().await, &parts);
     assert_refused(&gate, &source, &parts).await;
     source.run("CREATE DATABASE e").await;

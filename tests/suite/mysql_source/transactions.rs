@@ -89,6 +89,7 @@ async fn a_statement_comes_with_its_session_and_a_create_select_goes_one_below_i
     expected.source_position = format!("{}:5", source.value("SELECT @@server_uuid").await);
     expected.execute_time = Some(SystemTime::UNIX_EPOCH + Duration::from_millis(1_700_000_000_250));
     let variables = [
+        ("character_set_client", "utf8mb4"),
         ("collation_connection", "utf8mb4_bin"),
         ("collation_server", "utf8mb4_0900_ai_ci"),
         ("default_collation_for_utf8mb4", "utf8mb4_general_ci"),
@@ -97,7 +98,9 @@ async fn a_statement_comes_with_its_session_and_a_create_select_goes_one_below_i
         ("version", &source.value("SELECT VERSION()").await),
     ];
     expected.variables = variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-    assert_eq!(ddls(&gate).await[3], (50, expected));
+    let mut registered = ddls(&gate).await.remove(3);
+    assert!(registered.1.variables.remove("ddl_xid").is_some());
+    assert_eq!(registered, (50, expected));
     let texts = texts(&gate).await;
     assert!(texts[1].starts_with("19 CREATE TABLE `d`.`copy` (") && texts[1].ends_with(')'), "{texts:?}");
     assert_eq!(texts[4..], ["60 CREATE DATABASE café", "70 CREATE DATABASE ß"]);

@@ -137,7 +137,7 @@ async fn tail_goes_on_once_the_tables_of_a_strange_ddl_are_named() {
     producer.register_ddl(position, &ddlgate_client::Statement::new("CREATE GADGET g")).await.unwrap();
     let token = producer.resume_token().to_owned();
     producer.advance_watermark(position, &token).await.unwrap();
-    tailed.producer = tailed.gate.producer(&tailed.source, "").await;
+    tailed.producer = tailed.gate.producer(&tailed.source, "--no-import").await;
     tailed.run("INSERT INTO t VALUES (1)").await;
 
     let log = Process::spawn(&mut tailed.tail("x", "--until-caught-up")).failure().await;

@@ -107,21 +107,23 @@ impl Follower<'_> {
             if let Some(bookmark) = sound {
                 self.reporter.advance(bookmark).await?;
             }
-            ended.map_err(|error| match error {
-                Error::Unreadable { after, problem } if problem.can_be_passed() => {
-                    let pass = shell::producer_pass(&options.feed, &options.producer, self.reporter.watermark());
-                    Error::Unsuitable(format!(
-                        "{}. To go on without it, run `{pass}`",
-                        Error::Unreadable { after, problem }
-                    ))
-                }
-                other => other,
-            })?;
+            ended.map_err(|error| self.with_cure(error, options))?;
             tracing::info!(from = %options.source, "another server has become the primary");
         }
     }
 
-    /// What it has of the feed and whether it lost the rest in a crash, unless it has all.
+    /// The command that passes an event names the watermark, which is final only now.
+    fn with_cure(&self, error: Error, options: &Options) -> Error {
+        let Error::Unreadable { problem, .. } = &error else { return error };
+        let pass = shell::producer_pass(&options.feed, &options.producer, self.reporter.watermark());
+        Error::Unsuitable(match problem.can_be_passed() {
+            true => format!("{error}. To go on without it, run `{pass}`"),
+            false => format!("{error}. The feed's positions mean nothing in the log from here on, so start a new feed"),
+        })
+    }
+
+    /// Returns `None` if the server has every transaction that was read. Otherwise it returns what the server has of the
+    /// feed, and whether a crash took the rest.
     async fn loss_on(&self, server: &Server, options: &Options) -> Result<Option<(GtidPosition, bool)>> {
         let (bookmark, watermark) = (self.reporter.resume_at(), self.reporter.watermark());
         // An import can put the watermark between two transactions.

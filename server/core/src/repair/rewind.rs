@@ -143,7 +143,10 @@ impl State {
         validate::text("resume_token", &to.resume_token, limits::BOOKMARK_BYTES)?;
         validate::text("source_position", &to.source_position, limits::BOOKMARK_BYTES)?;
         if position < header.initial_watermark {
-            return Err(Error::invalid("position", "is below the feed's initial watermark; start a new feed instead"));
+            return Err(Error::invalid(
+                "position",
+                "is below the feed's initial watermark; give a position that the feed has",
+            ));
         }
         self.ensure_state_kept("position", position)?;
         validate::at_most("spared_replicas", to.spared_replicas.len(), limits::TIERS, "tiers", "name each once")?;
