@@ -74,7 +74,7 @@ async fn a_late_guard_gets_a_replica_through_the_recovered_alter_or_says_what_to
             let log = guard.log();
             let commands = log.split("and run `").nth(1).and_then(|rest| rest.split(";`").next()).unwrap();
             c.until_caught_up_with(b).await;
-            c.run(commands).await;
+            c.run(&format!("SET lock_wait_timeout = 60; {commands}")).await;
             b.run("START SLAVE").await;
         }
         chain.assert_healed().await;

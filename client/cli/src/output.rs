@@ -96,3 +96,8 @@ mod tests {
         assert_eq!(preview(&"é".repeat(61)), "é".repeat(60) + "…");
     }
 }
+
+/// The beginning of a DDL's statement, or what a gap has in its place.
+pub fn preview_of(ddl: &proto::Ddl) -> String {
+    preview(&ddl.gap.as_ref().map_or_else(|| statement_of(&ddl.statement).sql, |gap| format!("a gap: {}", gap.cause)))
+}

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Result, cluster, conditions,
-    output::{Report, preview, short_name, statement_of, table},
+    output::{Report, preview, preview_of, short_name, statement_of, table},
     positions::Positions,
     schema::{name_json, name_of},
 };
@@ -114,9 +114,10 @@ fn lines(feed: &str, status: &GetStatusResponse, listed: &ListConditionsResponse
     let crashes = crashes.map(|crash| [crash.origin_server.clone(), positions.show(crash.last_position, "")]);
     lines.extend(table(["DEFERRED CRASH OF SERVER", "LAST POSITION"], crashes));
 
-    let unclear = status.ddls_not_understood.iter().map(|ddl| (ddl.position, statement_of(&ddl.statement)));
-    let unclear =
-        unclear.map(|(at, statement)| [positions.show(at, &statement.source_position), preview(&statement.sql)]);
+    let unclear = status
+        .ddls_not_understood
+        .iter()
+        .map(|ddl| [positions.show(ddl.position, &statement_of(&ddl.statement).source_position), preview_of(ddl)]);
     lines.extend(table(["DDL NOT UNDERSTOOD", "STATEMENT (IT HOLDS BACK EVERY TABLE)"], unclear));
 
     lines.extend(unknown_tables(status, &positions));

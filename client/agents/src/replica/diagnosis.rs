@@ -83,15 +83,15 @@ impl Snapshot {
             Finding::Gone
         } else if one_holds_its_lock && is_stuck_behind_it {
             Finding::Running
-        } else if twins.first.as_ref().is_some_and(|twin| twin.is_within(&self.applied)) {
+        } else if twins.one_is_live {
             // The twin got the table's lock. Or the replica had no worker to spare and only noted the twin's start;
             // then it gets stuck at the commit, and the guard takes the abort up again.
             Finding::Gone
         } else if !one_holds_its_lock {
             Finding::Unclear("the worker with its text is waiting for a lock")
-        } else if twins.first.as_ref().is_some_and(|twin| twin.position <= twins.horizon) {
+        } else if twins.next.as_ref().is_some_and(|twin| twin.position <= twins.horizon) {
             Finding::Unclear("the worker with its text may be running a later statement with the same text")
-        } else if twins.first.is_none() && twins.known_through < twins.horizon {
+        } else if twins.next.is_none() && twins.known_through < twins.horizon {
             Finding::Unclear("the producer is behind the replica, so the worker with its text may be a live ALTER")
         } else {
             Finding::Running
@@ -140,7 +140,7 @@ mod tests {
     fn diagnose(workers: Vec<Worker>, [applied, received, known]: [u64; 3], twin: Option<u64>) -> Finding {
         let snapshot = snapshot(workers, &format!("0-1-{applied}"), &format!("0-1-{received}"));
         let twins = Twins {
-            first: twin.map(|at| Logged { position: at * 10, statement: statement(ALTER) }),
+            next: twin.filter(|at| *at > applied).map(|at| Logged { position: at * 10, statement: statement(ALTER) }),
             one_is_live: twin.is_some_and(|at| at <= applied),
             known_through: known * 10,
             horizon: snapshot.horizon(None),

@@ -40,7 +40,9 @@ impl Logged {
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Twins {
-    pub first: Option<Logged>,
+    /// The first that the replica has yet to apply. That it is past an earlier one does not prove the orphan gone, since
+    /// a relay can have lost that one.
+    pub next: Option<Logged>,
     /// The replica has applied the start of one that is healthy, and not yet its commit.
     pub one_is_live: bool,
     /// There may be more above this.
@@ -79,6 +81,7 @@ impl Twins {
                 twins.push(start);
             }
         }
-        Ok(Self { first: twins.into_iter().min_by_key(|twin| twin.position), one_is_live, known_through, horizon })
+        let next = twins.into_iter().filter(|twin| !twin.is_within(&replica.applied)).min_by_key(|twin| twin.position);
+        Ok(Self { next, one_is_live, known_through, horizon })
     }
 }

@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use super::Why;
 use crate::{
     Result, keys,
-    output::{Report, preview, statement_of, table},
+    output::{Report, preview_of, statement_of, table},
     positions::{self, Positions},
 };
 
 #[derive(Subcommand)]
 pub enum Verb {
-    /// List the stable DDLs
+    /// List the stable DDLs and gaps
     List {
         /// The feed
         #[arg(long, env = "DDLGATE_FEED")]
@@ -22,7 +22,7 @@ pub enum Verb {
         #[arg(long, value_name = "POSITION")]
         from: Option<String>,
     },
-    /// Make one tier pass over a DDL
+    /// Make one tier pass over a DDL or a gap
     Skip(InTier),
     /// Make one tier run other SQL in a DDL's place
     Replace {
@@ -104,7 +104,7 @@ async fn list(client: &Client, feed: &str, from: Option<&str>) -> Result<Report>
     let rows = ddls.iter().map(|ddl| {
         let statement = statement_of(&ddl.statement);
         let position = positions.show(ddl.position, &statement.source_position);
-        [position, ddl.ordinal.to_string(), statement.database, preview(&statement.sql)]
+        [position, ddl.ordinal.to_string(), statement.database, preview_of(ddl)]
     });
     let mut lines = vec![format!("DDLs: {}", ddls.len())];
     lines.extend(table(["POSITION", "ORDINAL", "DATABASE", "STATEMENT"], rows));
@@ -117,6 +117,12 @@ async fn list(client: &Client, feed: &str, from: Option<&str>) -> Result<Report>
             "database": statement.database,
             "sql": statement.sql,
             "not_understood": ddl.not_understood,
+            "gap": ddl.gap.as_ref().map(|gap| json!({
+                "kind": gap.kind().as_str_name().trim_start_matches("GAP_KIND_").to_lowercase(),
+                "cause": gap.cause,
+                "tables": Value::from_iter(gap.tables.iter().map(|table| json!({ "database": table.database, "name": table.name }))),
+                "all_tables": gap.all_tables,
+            })),
         })
     });
     Ok(Report { lines, json: json!({ "feed": feed, "ddls": Value::from_iter(ddls) }) })
