@@ -31,8 +31,8 @@ mod tokens;
 pub use claims::{Claims, Namespace, ObjectName};
 pub use error::Error;
 pub use parser::table_use::{QualifiedName, TableUse, table_use};
-pub use secrets::mask_passwords;
 pub use parser::writes::{Writes, trigger_table, writes};
+pub use secrets::mask_passwords;
 pub use session::{Dialect, Limits, Session};
 pub use tokens::{Token, tokens};
 

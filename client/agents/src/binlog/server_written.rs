@@ -43,7 +43,9 @@ pub(super) fn author_of(text: &[u8], around: Circumstances) -> Author {
     };
     match is_laid_out {
         true if around.is_in_transaction => Author::Server,
-        true if around.is_thread_specific || around.dialect == Dialect::MySql && may_be_mysqls() => Author::Either,
+        true if may_copy_a_temporary_table(&text, around) || around.dialect == Dialect::MySql && may_be_mysqls() => {
+            Author::Either
+        }
         _ => Author::Client,
     }
 }
@@ -66,10 +68,16 @@ pub(super) fn omission(sql: &str, session: &Session, around: Circumstances) -> O
         return Some("the server wrote its CREATE, in which a \"?\" in a label may stand for another character");
     }
     let hides_options = session.sql_mode.split(',').any(|mode| MODES_WITHOUT_OPTIONS.contains(&mode))
-        || around.is_thread_specific && !around.is_in_transaction;
+        || may_copy_a_temporary_table(sql, around) && !around.is_in_transaction;
     let lacks_charset = hides_options && options_of(sql).is_some_and(|options| !options.contains(" DEFAULT CHARSET="));
     let inherits_it = columns.iter().any(|words| !words.iter().any(|word| word.is("CHARACTER")));
     (lacks_charset && inherits_it).then_some("the server wrote its CREATE, and left out its character set")
+}
+
+/// The tables of `information_schema` are temporary too. They set no flag, and have one of two engines.
+fn may_copy_a_temporary_table(sql: &str, around: Circumstances) -> bool {
+    let has_engine = |engine| options_of(sql).is_some_and(|options| options.starts_with(engine));
+    around.is_thread_specific || has_engine(" ENGINE=MEMORY") || has_engine(" ENGINE=Aria")
 }
 
 /// What follows the columns. Line breaks within literals are escaped.
@@ -107,6 +115,7 @@ mod tests {
             omission(&create(column, options), &session, around).is_some()
         };
         assert!(is_in_doubt("text", " ENGINE=InnoDB", "", LIKE_TEMPORARY));
+        assert!(is_in_doubt("text", " ENGINE=Aria PAGE_CHECKSUM=0", "", ALONE));
         assert!(is_in_doubt("varchar(9)", "", "PIPES_AS_CONCAT,ANSI", WITH_ROWS));
         assert!(is_in_doubt("enum('a','? b')", "", "", WITH_ROWS));
         assert!(!is_in_doubt("text", "", "ANSI_QUOTES", WITH_ROWS));

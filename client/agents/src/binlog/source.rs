@@ -13,7 +13,7 @@ use crate::{
     database::{Session, for_parser, unexpected_answer},
     error::{Result, code},
     gtid::{FileOffset, GtidSet},
-    verify::SYSTEM_DATABASES,
+    log_filters::LogFilters,
     wire::Wire,
 };
 
@@ -61,23 +61,9 @@ impl Source {
     /// Refuses a filter that keeps some of a table's DDLs out of the log and lets its rows in, unless the table maps
     /// name every column. A user who may not see the filter is not held up.
     pub(super) async fn ensure_logs_every_ddl(&mut self) -> Result<()> {
-        let is_new = self.dialect == Dialect::Mysql && self.session.0.server_version() >= (8, 2, 0);
-        let row = match self
-            .session
-            .rows::<Row>(if is_new { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" })
-            .await
-        {
-            Err(Error::Database { .. }) => None,
-            rows => rows?.pop(),
+        let Some(filter) = LogFilters::of(&mut self.session).await?.filter(LogFilters::can_hide_a_ddl) else {
+            return Ok(());
         };
-        let list = |name: &str| row.as_ref().and_then(|row| row.get_opt::<String, _>(name)?.ok()).unwrap_or_default();
-        let ignores_more = list("Binlog_Ignore_DB").split_terminator(',').any(|name| !SYSTEM_DATABASES.contains(&name));
-        let filter = if list("Binlog_Do_DB").is_empty() {
-            ignores_more.then_some("binlog_ignore_db")
-        } else {
-            Some("binlog_do_db")
-        };
-        let Some(filter) = filter else { return Ok(()) };
         let metadata =
             self.session.rows::<(String, String)>("SHOW GLOBAL VARIABLES LIKE 'binlog_row_metadata'").await?;
         if metadata.iter().any(|(_, value)| value == "FULL") {

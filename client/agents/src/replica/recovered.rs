@@ -7,6 +7,7 @@
 use std::{sync::Arc, time::Duration};
 
 use ddlgate_client::{Client, Statement, TierState, Watch};
+use ddlgate_sql::mask_passwords;
 use tokio::time::timeout;
 
 use super::{
@@ -132,6 +133,6 @@ fn advice(gtid: &Gtid, alter: &Statement) -> String {
         "the applier has run the recovered ALTER {gtid} and stopped with error {GTID_OUT_OF_ORDER}, so the replica's own log \
          lacks that ALTER for good. Leave the applier stopped. On each replica below this one, from the top down, wait until \
          it has applied all that its source has, and run `SET sql_log_bin = 0; {database}{};`. Then run `START SLAVE` on this one",
-        alter.sql.escape_debug()
+        mask_passwords(&alter.sql)
     )
 }

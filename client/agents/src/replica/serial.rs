@@ -34,8 +34,15 @@ const SERIAL: &str = "none";
 /// Runs for as long as the guard does. Whatever goes wrong, it looks again.
 pub(super) async fn watch(client: &Client, options: &Options, releasing: &Mutex<()>) -> Infallible {
     let recovered = RecoveredAlters::new(client, options);
-    let mut watcher =
-        Watcher { options, releasing, recovered, was_reconnecting: false, back: None, said: String::new() };
+    let mut watcher = Watcher {
+        options,
+        releasing,
+        recovered,
+        was_reconnecting: false,
+        source_id: 0,
+        back: None,
+        said: String::new(),
+    };
     loop {
         let Err(error) = watcher.go_round().await;
         // The guard's rounds say when the replica is away.
@@ -60,6 +67,8 @@ struct Watcher<'a> {
     releasing: &'a Mutex<()>,
     recovered: RecoveredAlters<'a>,
     was_reconnecting: bool,
+    /// The id of the replica's source, which the server forgets while it reconnects. 0 if it was never seen.
+    source_id: u32,
     back: Option<Return>,
     /// What was last logged.
     said: String,
@@ -105,13 +114,16 @@ impl Watcher<'_> {
         // A receiver that has just been started connects for a moment too.
         let was_reconnecting = std::mem::replace(&mut self.was_reconnecting, applier.is_connecting);
         let has_lost_source = applier.is_connecting && (was_reconnecting || applier.has_receiver_error);
+        if applier.source_id != 0 {
+            self.source_id = applier.source_id;
+        }
         let has_news = self.recovered.has_news();
         if applier.parallel_mode == SERIAL || !(has_lost_source || has_news) {
             return Ok(false);
         }
         let (applied, workers) =
             (replica.applied().await?, replica.session.one::<u32>("SELECT @@slave_parallel_threads").await?);
-        if workers == 0 || !applier.may_follow_a_primary(&applied) {
+        if workers == 0 || !applier.may_follow_a_primary(self.source_id, &applied) {
             self.recovered.pass_over_all();
             return Ok(false);
         }
@@ -194,10 +206,10 @@ impl Watcher<'_> {
 }
 
 impl Applier {
-    /// Only then does its source's log show a restart. A source that it has never reached may be one.
-    fn may_follow_a_primary(&self, applied: &GtidPosition) -> bool {
+    /// Only then does its source's log show a restart. A source that is not known may be one.
+    fn may_follow_a_primary(&self, source_id: u32, applied: &GtidPosition) -> bool {
         let mut gtids = self.received.iter().chain([applied]).flat_map(GtidPosition::gtids);
-        self.source_id == 0 || gtids.any(|gtid| gtid.server == self.source_id)
+        source_id == 0 || gtids.any(|gtid| gtid.server == source_id)
     }
 }
 

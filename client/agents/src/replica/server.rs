@@ -38,7 +38,7 @@ pub(super) struct Applier {
     /// The receiver runs, and has no connection to its source.
     pub is_connecting: bool,
     pub has_receiver_error: bool,
-    /// The server id of its source, or 0 if it has never connected.
+    /// The server id of its source, or 0 while it is not connected.
     pub source_id: u32,
     pub parallel_mode: String,
     /// The first GTID that the message of its error names.

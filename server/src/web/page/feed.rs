@@ -188,7 +188,10 @@ fn statements(feed: &FeedHealth) -> Markup {
     });
     let unclear_items = unclear.iter().take(ITEMS_LISTED).map(|ddl| {
         let about = html! { "At " (position(ddl.id.position, &ddl.statement.source_position)) ". It counts as changing every table." };
-        item(Tone::Warning, "Not understood", about, Some(&ddl.statement))
+        match &ddl.gap {
+            Some(gap) => item(Tone::Warning, "Gap", html! { (about) " Its cause: " (text(&gap.cause.text)) "." }, None),
+            None => item(Tone::Warning, "Not understood", about, Some(&ddl.statement)),
+        }
     });
     let crash_items = crashes.iter().take(ITEMS_LISTED).map(|crash| {
         let about = html! { "Server " (text(&crash.origin_server)) " crashed after " (position(crash.last_position, "")) ", which the watermark has not reached." };
