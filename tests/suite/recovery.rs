@@ -1,5 +1,6 @@
 //! A primary's direct replica, in MariaDB's default parallel mode, when the primary comes back from a crash.
 
+use ddlgate_client::{ConditionKind, proto};
 use ddlgate_tests::*;
 
 on_each_mariadb!(
@@ -8,6 +9,17 @@ on_each_mariadb!(
     a_copy_is_rolled_back_before_the_server_can_free_it,
     a_freed_copy_is_never_stopped,
 );
+
+async fn until_condition(gate: &Gate, kind: ConditionKind) -> proto::Condition {
+    let mut found = None;
+    until(&format!("the condition {kind:?}"), async || {
+        let listed = gate.client.conditions(FEED, None).await.unwrap().conditions;
+        found = listed.into_iter().filter_map(|listed| listed.condition).find(|one| one.kind() == kind);
+        found.is_some()
+    })
+    .await;
+    found.unwrap()
+}
 
 async fn until_serial(replica: &MariaDb) {
     until("the applier to be serial", async || replica.value("SELECT @@init_slave").await.contains("serial")).await;
@@ -70,9 +82,9 @@ async fn a_late_guard_gets_a_replica_through_the_recovered_alter_or_says_what_to
         println!("after writes to {next}, B has error {error}");
         if error == "1950" {
             guard.until_logged("Leave the applier stopped").await;
+            let cure = until_condition(&gate, ConditionKind::GuardHoldsBack).await.cure;
             assert_eq!(b.replication("Slave_SQL_Running").await, "No");
-            let log = guard.log();
-            let commands = log.split("and run `").nth(1).and_then(|rest| rest.split(";`").next()).unwrap();
+            let commands = String::from_iter(cure.lines().filter(|line| line.ends_with(';')));
             c.until_caught_up_with(b).await;
             c.run(&format!("SET lock_wait_timeout = 60; {commands}")).await;
             b.run("START SLAVE").await;
@@ -97,6 +109,7 @@ async fn a_copy_is_rolled_back_before_the_server_can_free_it(flavor: Flavor) {
     chain.begin_alter(Window::Copy).await;
     crash_ahead_of_b(&mut chain).await;
     until_serial(&chain.replicas[0]).await;
+    until_condition(&gate, ConditionKind::ApplierSerial).await;
     chain.crash_primary().await;
     chain.write_on().await;
     chain.assert_healed().await;
@@ -117,6 +130,7 @@ async fn a_freed_copy_is_never_stopped(flavor: Flavor) {
 
     let guard = gate.guard(b, "").await;
     guard.until_logged("kill -9 the server").await;
+    assert!(until_condition(&gate, ConditionKind::GuardHoldsBack).await.cause.contains("kill -9 the server"));
     assert!(!guard.log().contains("going to") && b.crash_log().is_none());
     b.kill();
     b.start().await;

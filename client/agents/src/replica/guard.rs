@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, convert::Infallible, time::Duration};
 
-use ddlgate_client::{AlterState, Key, Verdict};
+use ddlgate_client::{AlterState, Condition, ConditionKind, Key, Verdict};
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{
@@ -15,12 +15,14 @@ use super::{
     server::{Applier, Replica, Snapshot},
     twins::{Logged, Twins},
 };
-use crate::{GtidPosition, database::Session, error::Result};
+use crate::{GtidPosition, conditions::PATIENCE, database::Session, error::Result};
 
 /// Listing threads is the one query that costs a busy server something.
 const LOOK_FOR_STALL_EVERY: Duration = Duration::from_secs(1);
 /// Their statements fit in one reply, however long they are.
 const ABORTS_PER_ROUND: usize = 15;
+/// The subject of the condition that says why an abort waits.
+const ABORT: &str = "abort";
 
 pub(super) struct Guard<'a> {
     seat: &'a mut Seat,
@@ -33,6 +35,8 @@ pub(super) struct Guard<'a> {
     unfinished: Option<u64>,
     /// What was last said about each abort, so that a long wait does not flood the log.
     said: HashMap<u64, &'static str>,
+    /// Why an abort waits in this round.
+    held: Option<Condition>,
     next_look_for_stall: Instant,
     has_warned_of_stall: bool,
 }
@@ -47,6 +51,7 @@ impl<'a> Guard<'a> {
             releasing,
             unfinished: None,
             said,
+            held: None,
             next_look_for_stall,
             has_warned_of_stall: false,
         }
@@ -76,6 +81,10 @@ impl<'a> Guard<'a> {
         };
         for (orphan, in_doubt) in self.due(&owed, &self.place).await? {
             self.settle(replica, &orphan, in_doubt).await?;
+        }
+        match self.held.take() {
+            Some(held) => self.options.conditions.set(held),
+            None => self.options.conditions.clear(ConditionKind::GuardHoldsBack, ABORT),
         }
         if Instant::now() >= self.next_look_for_stall {
             self.look_for_stall(replica).await?;
@@ -241,5 +250,8 @@ impl<'a> Guard<'a> {
         if self.said.insert(orphan.position, why) != Some(why) {
             tracing::warn!(gtid = orphan.statement.source_position, start = orphan.position, "the abort waits: {why}");
         }
+        let cause = format!("The abort of the ALTER {} waits: {why}.", orphan.statement.source_position);
+        let held = Condition::new(ConditionKind::GuardHoldsBack, cause, "").about(ABORT);
+        self.held.get_or_insert(held.needing_person_after(PATIENCE));
     }
 }

@@ -6,15 +6,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ddlgate_client::{Client, Statement, TierState, Watch};
-use ddlgate_sql::mask_passwords;
+use ddlgate_client::{Client, Condition, ConditionKind, Statement, TierState, Watch};
 use tokio::time::timeout;
 
 use super::{
     Options,
     server::{Replica, Snapshot},
 };
-use crate::{GtidPosition, POSITIONS_PER_TRANSACTION, database::quoted, error::Result, gtid::Gtid};
+use crate::{GtidPosition, POSITIONS_PER_TRANSACTION, database::quoted, error::Result, gtid::Gtid, mask_passwords};
 
 /// The applier's rows do not fit the table, since they were read before the ALTER had run.
 const ROWS_DO_NOT_FIT: u16 = 1677;
@@ -23,13 +22,15 @@ const GTID_OUT_OF_ORDER: u16 = 1950;
 const LOOK_BACK: u64 = 10_000 * POSITIONS_PER_TRANSACTION;
 /// The receiver must be watched even while the coordinator is away.
 const ANSWERS_WITHIN: Duration = Duration::from_secs(2);
+/// A cure has room for a statement of so many bytes.
+const LONGEST_QUOTED: usize = 6 << 10;
 
 pub(super) enum Remedy {
     None,
     /// A serial applier gets through this ALTER.
     Serial(Gtid),
     /// What a person has to do.
-    ByHand(String),
+    ByHand(Condition),
 }
 
 pub(super) struct RecoveredAlters<'a> {
@@ -127,12 +128,22 @@ impl Snapshot {
     }
 }
 
-fn advice(gtid: &Gtid, alter: &Statement) -> String {
-    let database = if alter.database.is_empty() { String::new() } else { format!("USE {}; ", quoted(&alter.database)) };
-    format!(
-        "the applier has run the recovered ALTER {gtid} and stopped with error {GTID_OUT_OF_ORDER}, so the replica's own log \
-         lacks that ALTER for good. Leave the applier stopped. On each replica below this one, from the top down, wait until \
-         it has applied all that its source has, and run `SET sql_log_bin = 0; {database}{};`. Then run `START SLAVE` on this one",
-        mask_passwords(&alter.sql)
-    )
+fn advice(gtid: &Gtid, alter: &Statement) -> Condition {
+    let cause = format!(
+        "The applier has run the recovered ALTER {gtid} and stopped with error {GTID_OUT_OF_ORDER}, so the replica's own log \
+         lacks that ALTER for good. Leave the applier stopped."
+    );
+    let database =
+        if alter.database.is_empty() { String::new() } else { format!("USE {};\n", quoted(&alter.database)) };
+    // Every role reads a cure, and a statement that is cut or masked must not look like one that can be run.
+    let sql = if alter.sql.len() <= LONGEST_QUOTED && mask_passwords(&alter.sql) == alter.sql {
+        format!("{};", alter.sql)
+    } else {
+        format!("-- The statement of {gtid}, from the primary's log.")
+    };
+    let cure = format!(
+        "On each replica below this one, from the top down, wait until it has applied all that its source has, and run:\n\
+         SET sql_log_bin = 0;\n{database}{sql}\nThen run START SLAVE on this one."
+    );
+    Condition::new(ConditionKind::GuardHoldsBack, cause, cure).with_error(GTID_OUT_OF_ORDER).needing_person()
 }

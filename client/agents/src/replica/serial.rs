@@ -11,7 +11,7 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use ddlgate_client::Client;
+use ddlgate_client::{Client, Condition, ConditionKind};
 use tokio::{
     sync::Mutex,
     time::{Instant, sleep},
@@ -23,13 +23,15 @@ use super::{
     recovered::{RecoveredAlters, Remedy},
     server::{Applier, Replica},
 };
-use crate::{Error, GtidPosition, error::Result, gtid::Gtid};
+use crate::{Error, GtidPosition, conditions::PATIENCE, error::Result, gtid::Gtid};
 
 /// A receiver that is back has fetched at least the beginning of the source's new log within this time.
 const RECEIVES_WITHIN: Duration = Duration::from_secs(1);
 /// A replica that has had nothing to do for so long is not waited for, even if the feed is ahead of it.
 const QUIET_FOR: Duration = Duration::from_secs(10);
 const SERIAL: &str = "none";
+/// The subject of the condition that says why the mode is left as it is.
+const MODE: &str = "parallel mode";
 
 /// Runs for as long as the guard does. Whatever goes wrong, it looks again.
 pub(super) async fn watch(client: &Client, options: &Options, releasing: &Mutex<()>) -> Infallible {
@@ -41,6 +43,7 @@ pub(super) async fn watch(client: &Client, options: &Options, releasing: &Mutex<
         was_reconnecting: false,
         source_id: 0,
         back: None,
+        held: None,
         said: String::new(),
     };
     loop {
@@ -70,6 +73,8 @@ struct Watcher<'a> {
     /// The id of the replica's source, which the server forgets while it reconnects. 0 if it was never seen.
     source_id: u32,
     back: Option<Return>,
+    /// Why it holds back in this round.
+    held: Option<Condition>,
     /// What was last logged.
     said: String,
 }
@@ -93,6 +98,7 @@ impl Watcher<'_> {
             let record =
                 if may_have_record && !self.options.observe { ModeRecord::read(&mut replica).await? } else { None };
             may_have_record = record.is_some();
+            self.report_mode(record.as_ref());
             match (record, applier) {
                 (Some(record), Some(applier)) if record.stage == Stage::Serial => {
                     if self.has_passed_the_restart(&mut replica, &applier).await? {
@@ -105,8 +111,21 @@ impl Watcher<'_> {
                 (None, Some(applier)) => may_have_record = self.look_for_danger(&mut replica, &applier).await?,
                 (None, None) => {}
             }
+            match self.held.take() {
+                Some(held) => self.options.conditions.set(held.about(MODE)),
+                None => self.options.conditions.clear(ConditionKind::GuardHoldsBack, MODE),
+            }
             sleep(ROUND).await;
         }
+    }
+
+    fn report_mode(&self, record: Option<&ModeRecord>) {
+        let Some(record) = record else { return self.options.conditions.clear(ConditionKind::ApplierSerial, "") };
+        let cause = format!(
+            "The applier is serial until it has passed its source's restart. Then it is {} again.",
+            record.mode
+        );
+        self.options.conditions.set(Condition::new(ConditionKind::ApplierSerial, cause, ""));
     }
 
     /// Returns whether it went to work on the applier.
@@ -136,7 +155,8 @@ impl Watcher<'_> {
                     ("crash recovery has logged an ALTER that it has yet to get through", Some(gtid))
                 }
                 Remedy::ByHand(advice) => {
-                    self.say(advice);
+                    self.say(format!("{} `ddlgate status` says what to run.", advice.cause));
+                    self.held = Some(advice);
                     return Ok(false);
                 }
             }
@@ -151,7 +171,7 @@ impl Watcher<'_> {
         let objection =
             if applier.is_running { snapshot.objection_to_release() } else { snapshot.objection_to_start() };
         if let Some(objection) = objection.or(snapshot.stop_is_pending().then_some("someone else is stopping it")) {
-            self.say(format!("the applier stays parallel, although {why}: {objection}"));
+            self.hold(format!("The applier stays parallel, although {why}: {objection}."));
             return Ok(false);
         }
         self.say(format!("making the applier serial for now, since {why}"));
@@ -190,11 +210,16 @@ impl Watcher<'_> {
         let is_restoring = record.stage == Stage::Restoring;
         let done = format!("the applier is {} again", record.mode);
         match replica.switch(self.options, record, alter).await? {
-            Some(objection) => self.say(format!("the applier stays as it is: {objection}")),
+            Some(objection) => self.hold(format!("The applier stays as it is: {objection}.")),
             None if is_restoring => self.say(done),
             None => {}
         }
         Ok(())
+    }
+
+    fn hold(&mut self, cause: String) {
+        self.held = Some(Condition::new(ConditionKind::GuardHoldsBack, &cause, "").needing_person_after(PATIENCE));
+        self.say(cause);
     }
 
     fn say(&mut self, message: String) {
