@@ -173,9 +173,8 @@ impl Declared {
             ("mediumint", Stored::Integer { bytes }) => integer(bytes == 3),
             ("int", Stored::Integer { bytes }) => integer(bytes == 4),
             ("bigint", Stored::Integer { bytes }) => integer(bytes == 8),
-            ("float", Stored::Float) | ("double", Stored::Double) | ("year", Stored::Year) | ("date", Stored::Date) => {
-                plain(true)
-            }
+            ("float", Stored::Float) | ("double", Stored::Double) | ("date", Stored::Date) => plain(true),
+            ("year", Stored::Year) => Some(if size(0, 4) == 2 { Meaning::YearOfCentury } else { Meaning::Plain }),
             ("decimal", Stored::Decimal { precision, scale }) => plain((precision, scale) == (size(0, 10), size(1, 0))),
             ("bit", Stored::Bit { bits }) => plain(bits == size(0, 1) && bits <= 64),
             ("time", Stored::Time { digits })

@@ -45,6 +45,7 @@ pub(super) enum Meaning {
     Signed,
     /// Of a second.
     Digits(u32),
+    YearOfCentury,
     Members(Arc<[String]>),
     Text {
         alphabet: Arc<Alphabet>,
@@ -71,6 +72,7 @@ impl Format {
             Stored::Double => Value::Double(f64::from_bits(row.u64()?)),
             Stored::Decimal { precision, scale } => Value::Decimal(decimal::read(row, precision, scale)?),
             Stored::Bit { bits } => Value::Unsigned(row.big_endian(bits.div_ceil(8))?),
+            Stored::Year if matches!(self.meaning, Meaning::YearOfCentury) => Value::Unsigned(row.number(1)? % 100),
             Stored::Year => Value::Unsigned(row.number(1).map(|year| if year == 0 { 0 } else { 1900 + year })?),
             Stored::Date => text(temporal::date(row)?),
             Stored::Time { digits: Some(digits) } => text(temporal::time(row, digits)?),

@@ -50,7 +50,7 @@ join x/a
 check x/a seen=20: ddl 2, ddl 3, ddl 4, start 8, start 9, start 25, rows T 5 9 l, file T 1 1, file T 1 2
 mark x/a: ddl 3, ddl 4, start 8, rows t 5 6 l, file t 1 1
 check r seen=20
-policy x on
+policy x on call=once
 skip x 11
 replace x 13: DROP TABLE y
 ddl 21 by=p: TRUNCATE z
@@ -71,7 +71,7 @@ mark r: abort 5";
 fn the_current_format_matches_its_frozen_fixture() {
     let player = Player::after(CALLS.lines());
     let kinds: BTreeSet<u8> = player.records.keys().map(|key| key[0]).collect();
-    assert!(kinds.iter().copied().eq(1..=26), "{kinds:?}");
+    assert!(kinds.iter().copied().eq(1..=27), "{kinds:?}");
 
     assert!(player.feed().records_after(&[]).collect::<BTreeMap<_, _>>() == player.records);
 

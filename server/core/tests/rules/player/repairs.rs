@@ -19,7 +19,8 @@ impl Player {
     pub(super) fn answer_on_repairs(&mut self, step: &Step) -> Result<Vec<String>, Error> {
         let at = |n| Position(step.argument(n).parse().unwrap());
         if let Some(fix) = fix(step) {
-            let Repaired { changed, summary, .. } = self.run(repair(step, fix))?;
+            let once = Once { id: step.name("call"), command: repair(step, fix) };
+            let Repaired { changed, summary, .. } = self.run(once)?;
             return Ok(vec![if changed { summary } else { format!("unchanged: {summary}") }]);
         }
         match step.verb {
