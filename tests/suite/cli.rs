@@ -95,7 +95,7 @@ Root causes:
   Consumer \"p0\" has seen through 20 (transaction 2). It must read on and report that, even without rows: check that it runs.
   `rows d.a 20 20` is safe. Consumer \"p0\" must apply and mark it: check that it runs.
 ";
-    assert_eq!(gate.run("explain --feed main --tier lake --consumer p1 rows d.b 0-1-4 40"), expected);
+    assert_eq!(gate.run("explain --feed main --tier lake --consumer p1 rows d.b 0-1-4,7-2-0 40"), expected);
     assert_eq!(json_of(&gate, "explain --feed main --tier lake")["root_causes"].as_array().unwrap().len(), 2);
 
     assert_eq!(json_of(&gate, "explain --feed main --tier lake rows d.a 20 20")["steps"].as_array().unwrap().len(), 1);
@@ -146,7 +146,7 @@ async fn a_mistake_ends_with_its_cause_and_the_next_step() {
         ("explain --feed main --tier nope", "`ddlgate status` lists its tiers"),
         ("explain --feed main --tier c ddl", "is no key; give"),
         ("feed create main --dialect mysql", "another value of dialect"),
-        ("tier create t --feed main --initial-checkpoint 0-1-99", "NOT_STABLE"),
+        ("tier create t --feed main --initial-checkpoint 0-1-99,7-2-1", "NOT_STABLE"),
         ("report-crash --feed main --origin-server 1 --last-position bin.000001:4", "such as 0-1-12"),
         ("agent binlog --feed main --source nonsense", "give mysql://USER"),
         ("agent binlog --feed main --source mysql://u@127.0.0.1:1 --password-file /no/such/file", "password file"),
