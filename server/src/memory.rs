@@ -8,8 +8,8 @@ use rustix::process::{Resource, getrlimit};
 const MIB: u64 = 1 << 20;
 /// Stands in where the system does not tell.
 const ASSUMED_BYTES: u64 = 4_096 * MIB;
-/// For sled, the journal and a cluster's log, and then for each thread.
-const BASE_BYTES: u64 = 128 * MIB;
+/// For sled, the journal, the allocator and a cluster's log, and then for each core.
+const BASE_BYTES: u64 = 160 * MIB;
 const THREAD_BYTES: u64 = 4 * MIB;
 /// Of the rest, the feeds take this many percent at the quota. They may pass it by half, and a start, a snapshot or a
 /// large repair needs room beside them.
@@ -43,6 +43,11 @@ impl Limit {
         let threads = available_parallelism().map_or(1, NonZero::get) as u64;
         let base = (BASE_BYTES + THREAD_BYTES * threads).min(self.bytes / 4 * 3);
         (self.bytes - base) / 100 * PERCENT_FOR_FEEDS / MEMORY_PER_COUNTED_BYTE
+    }
+
+    /// The threads for long commands. Each has a stack and pages of its own, and every feed could ask for one at once.
+    pub fn extra_threads(self) -> usize {
+        (self.bytes / (16 * THREAD_BYTES)).clamp(4, 512) as usize
     }
 
     /// One of the limits on calls in progress, lowered to a sixteenth of the memory. It holds the largest message.

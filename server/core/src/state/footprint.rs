@@ -15,9 +15,10 @@ use crate::{
 const EMPTY_FEED_BYTES: usize = 4 << 10;
 /// Names and statements are on the heap, and an index may have a second copy.
 const COPIES_OF_TEXT: u64 = 2;
-/// A new column with its entries in the table of parts and its index.
-const NEW_PART_BYTES: usize = shared::<Column>() + 2 * in_tree::<(u64, Part)>(1);
-const NEW_VERSION_BYTES: usize = 512;
+/// A new column with its entries in the table of parts and its index. One watermark may make everything stable, and
+/// then the undo journal has an entry for each too.
+const NEW_PART_BYTES: usize = shared::<Column>() + 2 * in_tree::<(u64, Part)>(1) + size_of::<Entry>();
+const NEW_VERSION_BYTES: usize = 512 + size_of::<Entry>();
 
 /// A tree that is filled in order has its nodes half empty.
 pub(super) const fn in_tree<Item>(items: usize) -> usize {
