@@ -105,7 +105,8 @@ async fn a_damaged_event_stops_the_producer_until_an_operator_passes_it(flavor: 
     tailed.producer.kill();
     tailed.run("ALTER TABLE t ADD damaged INT; INSERT INTO t VALUES (2, 3)").await;
     let files = fs::read_dir(tailed.source.data_dir()).unwrap().map(|file| file.unwrap().path());
-    let file = files.filter(|file| file.to_str().unwrap().contains("bin.0")).max().unwrap();
+    let is_log = |name: &str| name.contains("bin.0") && !name.ends_with(".idx");
+    let file = files.filter(|file| is_log(file.to_str().unwrap())).max().unwrap();
     let bytes = fs::read(&file).unwrap();
     let at = bytes.windows(7).rposition(|window| window == b"damaged").unwrap();
     std::os::unix::fs::FileExt::write_at(&fs::File::options().write(true).open(file).unwrap(), b"D", at as u64)

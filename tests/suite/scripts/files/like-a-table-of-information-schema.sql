@@ -6,5 +6,5 @@ CREATE DATABASE d CHARACTER SET latin1;
 USE d;
 CREATE TABLE threads LIKE information_schema.processlist;
 CREATE TABLE words LIKE information_schema.keywords;
-INSERT INTO threads (user, host, command) VALUES ('表', 'é', '');
+INSERT IGNORE INTO threads (user, host, command) VALUES ('表', 'é', '');
 INSERT INTO words VALUES ('表');
