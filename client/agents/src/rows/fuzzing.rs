@@ -43,9 +43,10 @@ pub(crate) fn fields_to_fit(map: &mut TableMap) -> Option<Vec<Field>> {
         Default::default(),
     );
     let characters = [((1, 0x41), 'A'), ((2, 0xB0A1), '啊')].into();
-    alphabets
-        .known
-        .insert("gb18030".into(), Arc::new(Alphabet::Table { characters, most_bytes: 4, keeps_ascii: true }));
+    alphabets.known.insert(
+        "gb18030".into(),
+        Arc::new(Alphabet::Table { characters, unconverted: [].into(), most_bytes: 4, keeps_ascii: true }),
+    );
     Plan::new(&schema, &mut alphabets).now_or_never()?.ok()?.fields(map).ok()
 }
 

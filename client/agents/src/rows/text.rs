@@ -3,7 +3,11 @@
 //! The server's tables differ from the web's in corners of nearly every set, and it has sets that no library has. So
 //! for all but the Unicode ones, the source is asked once what each code means.
 
-use std::{borrow::Cow, collections::HashMap, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use encoding_rs::{Encoding, GB18030, UTF_16BE, UTF_16LE};
 
@@ -21,6 +25,8 @@ pub(crate) enum Alphabet {
     /// By the length of the code and its bytes as a big-endian number.
     Table {
         characters: HashMap<(usize, u64), char>,
+        /// The other bytes that the server stores, such as 0x8EA0 in EUC-JP, which it converts to `??`.
+        unconverted: HashSet<(usize, u64)>,
         most_bytes: usize,
         keeps_ascii: bool,
     },
@@ -64,7 +70,7 @@ impl Alphabet {
                 (text, points().all(|point| point <= char::MAX.into()))
             }
             Self::Table { keeps_ascii: true, .. } if bytes.is_ascii() => utf8(bytes),
-            Self::Table { characters, most_bytes, .. } => {
+            Self::Table { characters, unconverted, most_bytes, .. } => {
                 let (mut rest, mut text, mut is_valid) = (&bytes[..], String::with_capacity(bytes.len()), true);
                 while !rest.is_empty() {
                     let at = |length| Some((length, *characters.get(&(length, Bytes(rest).big_endian(length).ok()?))?));
@@ -73,15 +79,25 @@ impl Alphabet {
                         _ => None,
                     });
                     let (length, character) = found.unwrap_or((1, '?'));
-                    // MySQL stores any byte in an ascii column, although it converts none beyond 127.
-                    is_valid &= found.is_some() || *most_bytes == 1;
+                    is_valid &= found.is_some();
                     text.push(character);
                     rest = &rest[length..];
                 }
-                (text.into(), is_valid)
+                // MySQL stores any byte in an ascii column, although it converts none beyond 127.
+                let is_stored = |code| characters.contains_key(&code) || unconverted.contains(&code);
+                (text.into(), is_valid || *most_bytes == 1 || has_only(&bytes, *most_bytes, is_stored))
             }
         }
     }
+}
+
+fn has_only(mut bytes: &[u8], most_bytes: usize, is_code: impl Fn((usize, u64)) -> bool) -> bool {
+    while let Some(length) =
+        (1..=most_bytes).rev().find(|&length| Bytes(bytes).big_endian(length).is_ok_and(|code| is_code((length, code))))
+    {
+        bytes = &bytes[length..];
+    }
+    bytes.is_empty()
 }
 
 /// The four-byte codes of GB 18030 are too many to list, and follow a rule on which all agree.
@@ -156,19 +172,23 @@ pub(crate) async fn tabulate(session: &mut Session, charset: &str) -> Result<Opt
 
     // The first code and the number of codes of each length. Only EUC-JP has a third, which begins with 0x8F.
     let ranges = [(0, 0x100), (0x8000, 0x8000), (0x8F_8000, 0x8000)];
-    let mut characters = HashMap::new();
+    let (mut characters, mut unconverted) = (HashMap::new(), HashSet::new());
     for (length, (first, count)) in (1..=longest_listed).zip(ranges) {
         let code = format!("UNHEX(LPAD(HEX({first} + n), {}, '0'))", 2 * length);
         let text = format!("CONVERT({code} USING {charset})");
+        let is_one = format!("CHAR_LENGTH({text}) = 1 AND LENGTH(CONVERT({text} USING utf32)) = 4");
         let sql = format!(
-            "SELECT {first} + n, ORD(CONVERT({text} USING utf32)) FROM {} codes \
-             WHERE CHAR_LENGTH({text}) = 1 AND HEX({text}) = HEX({code}) AND LENGTH(CONVERT({text} USING utf32)) = 4",
+            "SELECT {first} + n, IF({is_one}, ORD(CONVERT({text} USING utf32)), NULL) FROM {} codes \
+             WHERE HEX({text}) = HEX({code})",
             numbers_below(count)
         );
-        let points: Vec<(u64, u32)> = session.rows(&sql).await?;
-        characters
-            .extend(points.into_iter().filter_map(|(code, point)| Some(((length, code), char::from_u32(point)?))));
+        for (code, point) in session.rows::<(u64, Option<u32>)>(&sql).await? {
+            match point.and_then(char::from_u32) {
+                Some(character) => characters.extend([((length, code), character)]),
+                None => unconverted.extend([(length, code)]),
+            }
+        }
     }
     let keeps_ascii = (0..0x80_u8).all(|byte| characters.get(&(1, byte.into())) == Some(&byte.into()));
-    Ok(Some(Alphabet::Table { characters, most_bytes, keeps_ascii }))
+    Ok(Some(Alphabet::Table { characters, unconverted, most_bytes, keeps_ascii }))
 }
