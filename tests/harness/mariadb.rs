@@ -90,7 +90,7 @@ impl MariaDb {
             self.flavor.settings(),
         );
         let mut server = launched(&self.launcher, Command::new(self.flavor.server()));
-        server.args(settings.split(' ')).args(&self.flags).env("TZ", &self.time_zone);
+        server.args(settings.split(' ')).arg(format!("--tmpdir={folder}")).args(&self.flags).env("TZ", &self.time_zone);
         // It would take seconds to generate a key of its own, which the flag --ssl asks for.
         if self.flavor == Flavor::MariaDb11 && !self.flags.iter().any(|flag| flag.starts_with("--ssl")) {
             let made = rcgen::generate_simple_self_signed([]).unwrap();
@@ -99,11 +99,7 @@ impl MariaDb {
                 server.arg(format!("--ssl-{name}={folder}/{name}.pem"));
             }
         }
-        server.args([
-            format!("--datadir={folder}/data"),
-            format!("--tmpdir={folder}"),
-            format!("--socket={}", self.socket()),
-        ]);
+        server.args([format!("--datadir={folder}/data"), format!("--socket={}", self.socket())]);
         let mut process = Process::spawn(&mut server);
         until("MariaDB to start", async || {
             assert!(process.is_running(), "MariaDB did not start");

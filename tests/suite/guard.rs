@@ -266,6 +266,7 @@ async fn an_observer_only_says_what_it_would_do() {
 #[tokio::test]
 async fn it_waits_for_its_replica_and_names_what_is_wrong_at_the_start() {
     let (mut server, gate) = (MariaDb::new(&[]).await, Gate::start().await);
+    gate.run("feed create main --dialect mariadb");
     server.shut_down().await;
     let guard = gate.spawn_guard(&server, "");
     guard.until_logged("no connection to").await;

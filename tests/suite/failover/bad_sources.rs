@@ -123,7 +123,7 @@ async fn without_gtids_there_is_no_failover_but_a_guard_reports() {
     replica.name = 'B';
     let place = format!("source_host = '127.0.0.1', source_port = {}, source_user = 'root'", source.port);
     replica.run(&format!("CHANGE REPLICATION SOURCE TO {place}; START REPLICA")).await;
-    let _agents = (gate.guard(&replica, "").await, gate.producer(&source, "").await);
+    let _agents = (gate.spawn_guard(&replica, ""), gate.producer(&source, "").await);
     source.run("CREATE DATABASE d").await;
     until_reported(&gate, &["B"], &source).await;
 }

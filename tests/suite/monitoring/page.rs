@@ -3,21 +3,7 @@
 use ddlgate_client::*;
 use ddlgate_tests::*;
 
-use super::{monitored, new_tier, scrape, value};
-
-/// In both schemes and at both widths, nothing sticks out sideways and the browser has no complaint.
-async fn check_looks(browser: &Browser, name: &str) {
-    for (scheme, background) in [("dark", "rgb(15, 18, 24)"), ("light", "rgb(244, 245, 248)")] {
-        for width in [360, 1_100] {
-            browser.look_like(width, scheme).await;
-            assert_eq!(browser.value("getComputedStyle(document.body).backgroundColor").await, background);
-            let sticking_out = "all('main *').filter((one) => one.getBoundingClientRect().right > innerWidth).length";
-            assert_eq!(browser.value(sticking_out).await, 0, "at {width} pixels");
-            browser.screenshot(&format!("{name}-{scheme}-{width}")).await;
-        }
-    }
-    assert_eq!(browser.complaints().await, Vec::<serde_json::Value>::new());
-}
+use super::{check_looks, monitored, new_tier, scrape, value};
 
 async fn until_shown(browser: &Browser, selector: &str, wanted: &[&str]) {
     until(&format!("{selector} to show {wanted:?}"), async || browser.texts(selector).await == wanted).await;
