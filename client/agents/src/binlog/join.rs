@@ -1,6 +1,6 @@
 //! Joining a feed, and creating or beginning it if need be.
 
-use ddlgate_client::{Client, Reason, proto::GetStatusResponse};
+use ddlgate_client::{Client, Dialect, Reason, proto::GetStatusResponse};
 
 use super::{Options, StartAt, admission, import::Importer, lost_tail, reporter::Reporter, source::Source};
 use crate::{
@@ -31,6 +31,10 @@ pub(super) async fn join(
     let mut source = Source::connect(options).await?;
     if options.import_schemas {
         source.ensure_logs_every_ddl().await?;
+    }
+    // Before the feed has a position, with which a guard would compare offsets of another log.
+    if source.dialect == Dialect::Mysql {
+        options.conditions.set_source_uuid(source.uuid().await?);
     }
     let mut feed = feed_options(source.ignores_name_case);
     feed.dialect = source.dialect;

@@ -47,6 +47,11 @@ impl Source {
         Ok(Self { database, session, server_id, dialect, end, sent, ignores_name_case, charsets })
     }
 
+    /// Only MySQL has one.
+    pub async fn uuid(&mut self) -> Result<String> {
+        self.session.one("SELECT @@server_uuid").await
+    }
+
     pub(super) async fn system_zone(&mut self) -> Result<SystemZone> {
         SystemZone::of(&mut self.session).await
     }

@@ -4,14 +4,12 @@
 use std::time::Duration;
 
 use ddlgate_client::{Client, Condition, ConditionKind, Dialect, proto::GetStatusResponse};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::{Options, connections, mysql, server::Replica};
 use crate::{Error, GtidPosition, error::Result, failover::server::links, gtid::DomainGtid};
 
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
-/// A producer that runs has said by then whose log it reads.
-const SOURCE_IS_NAMED_WITHIN: Duration = Duration::from_secs(5);
 
 /// Where the feed's producers stand, as far as they say.
 pub(super) fn read_by(feed: &GetStatusResponse) -> impl Iterator<Item = GtidPosition> {
@@ -21,17 +19,10 @@ pub(super) fn read_by(feed: &GetStatusResponse) -> impl Iterator<Item = GtidPosi
 
 /// It waits and does not end, since a failover that the producer has yet to follow can look like another chain.
 pub(super) async fn until_member(client: &Client, options: &Options, dialect: Dialect) -> Result<()> {
-    let (began, mut has_warned) = (Instant::now(), false);
+    let mut has_warned = false;
     loop {
         let feed = client.status(&options.feed).await?;
         let looked = if dialect == Dialect::Mysql {
-            if read_by(&feed).any(|read| read.as_offset().is_some())
-                && began.elapsed() < SOURCE_IS_NAMED_WITHIN
-                && mysql::source_uuids(client, options).await?.is_empty()
-            {
-                sleep(LOOK_AGAIN_AFTER).await;
-                continue;
-            }
             mysql::ensure_member(client, options, &feed).await
         } else {
             let mut replica = Replica::connect(options).await?;

@@ -17,15 +17,26 @@ use crate::{
 
 /// How often the coordinator is asked whose log the producer reads, while the replica keeps its source.
 const ASK_FOR_SOURCE_EVERY: Duration = Duration::from_secs(5);
+/// A producer that runs has said whose log it reads within this time of the feed's beginning, or of a restart.
+const SOURCE_IS_NAMED_WITHIN: Duration = Duration::from_secs(5);
+
+/// Whether the replica's offsets are in the feed's log.
+#[derive(Default)]
+struct SourceCheck {
+    /// The replica's source when it was last taken for the feed's, and when that was.
+    matched: Option<(String, Instant)>,
+    /// Since when the feed has had a position, and no producer has named its source.
+    unnamed_since: Option<Instant>,
+}
 
 /// Goes round until the connection to the replica is lost.
 pub(super) async fn watch(seat: &mut Seat, options: &Options) -> Result<Infallible> {
     let (mut session, ..) = options.replica.connect_to_any().await?;
     tracing::info!(replica = %options.replica, tier = options.tier, "guarding the replica; on MySQL that is only reporting how it does");
-    let mut last_match = None;
+    let mut check = SourceCheck::default();
     loop {
         let feed = seat.client.status(&options.feed).await?;
-        let place = place_in(&mut session, &seat.client, options, &feed, &mut last_match).await?;
+        let place = place_in(&mut session, &seat.client, options, &feed, &mut check).await?;
         seat.check_in(&feed, place.position(), &place.to_string()).await?;
         seat.report_source(&mut session, options.connection.as_deref()).await?;
         sleep(ROUND).await;
@@ -34,7 +45,7 @@ pub(super) async fn watch(seat: &mut Seat, options: &Options) -> Result<Infallib
 
 pub(super) async fn ensure_member(client: &Client, options: &Options, feed: &GetStatusResponse) -> Result<()> {
     let (mut session, ..) = options.replica.connect_to_any().await?;
-    place_in(&mut session, client, options, feed, &mut None).await.map(drop)
+    place_in(&mut session, client, options, feed, &mut SourceCheck::default()).await.map(drop)
 }
 
 pub(super) async fn ensure_privilege(session: &mut Session) -> Result<()> {
@@ -42,20 +53,20 @@ pub(super) async fn ensure_privilege(session: &mut Session) -> Result<()> {
 }
 
 /// Of the servers whose logs the feed's producers read. Empty while none has said, or if the coordinator is older.
-pub(super) async fn source_uuids(client: &Client, options: &Options) -> Result<Vec<String>> {
+async fn source_uuids(client: &Client, options: &Options) -> Result<Vec<String>> {
     match client.conditions(&options.feed, Some(&options.tier)).await {
         Err(ddlgate_client::Error::Unexpected(_)) => Ok(Vec::new()),
         listed => Ok(listed?.source_uuids),
     }
 }
 
-/// `last_match` is the replica's source when it was last taken for the feed's, and when that was.
+/// No place is given while it may yet turn out to be in another log.
 async fn place_in(
     session: &mut Session,
     client: &Client,
     options: &Options,
     feed: &GetStatusResponse,
-    last_match: &mut Option<(String, Instant)>,
+    check: &mut SourceCheck,
 ) -> Result<GtidPosition> {
     let (place, source) = match session.one("SELECT @@global.gtid_mode = 'ON'").await? {
         true => (by_gtids(session, feed, options).await?, String::new()),
@@ -67,16 +78,21 @@ async fn place_in(
         ));
     }
     let is_matched = |(same, at): &(String, Instant)| *same == source && at.elapsed() < ASK_FOR_SOURCE_EVERY;
-    if !source.is_empty() && !last_match.as_ref().is_some_and(is_matched) {
+    if !source.is_empty() && !check.matched.as_ref().is_some_and(is_matched) {
         let of_feed = source_uuids(client, options).await?;
-        if !of_feed.is_empty() && !of_feed.contains(&source) {
+        if of_feed.is_empty() {
+            let has_begun = read_by(feed).next().is_some();
+            if !has_begun || check.unnamed_since.get_or_insert_with(Instant::now).elapsed() < SOURCE_IS_NAMED_WITHIN {
+                return Ok(GtidPosition::default());
+            }
+        } else if !of_feed.contains(&source) {
             return Err(Error::OtherChain(format!(
                 "The server replicates from {source}, and the feed counts in the log of {}. An offset in another log \
                  says nothing of the feed, so a replica below a relay needs GTIDs (gtid_mode=ON).",
                 of_feed.join(", ")
             )));
         }
-        *last_match = Some((source, Instant::now()));
+        check.matched = Some((source, Instant::now()));
     }
     Ok(place)
 }

@@ -3,13 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use ddlgate_client::{
-    Client, Consumer, ConsumerName, Dialect, Reason, TierMode, TierOptions, TierState, proto::GetStatusResponse,
+    Client, Condition, ConditionKind, Consumer, ConsumerName, Dialect, Reason, TierMode, TierOptions, TierState,
+    proto::GetStatusResponse,
 };
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Options, connections};
 use crate::{
     Conditions, Error,
+    conditions::PATIENCE,
     database::Session,
     error::Result,
     failover::server::links,
@@ -21,6 +23,8 @@ use crate::{
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 const LOOK_FOR_FEED_EVERY: Duration = Duration::from_millis(250);
 const WARN_EVERY: Duration = Duration::from_secs(30);
+/// The subject of a condition.
+const DETACHED: &str = "replication";
 
 pub(super) struct Seat {
     pub client: Client,
@@ -30,11 +34,14 @@ pub(super) struct Seat {
     conditions: Conditions,
     incarnation: String,
     was_held: bool,
+    /// As of the last check-in.
+    is_behind: bool,
     /// The server ids that were last reported, the replica's and its source's.
     servers: Option<(u32, u32)>,
     status: Option<KnownStatus>,
     /// What `check_in` has reported since the status was read.
     checked_in: Option<(u64, String)>,
+    checked_in_at: Instant,
 }
 
 struct KnownStatus {
@@ -62,6 +69,10 @@ pub(super) async fn prepare(client: &Client, options: &Options, dialect: Dialect
         sleep(LOOK_FOR_FEED_EVERY).await;
     };
     ensure_dialect(feed, &status, dialect, server_name(dialect))?;
+    // An observer may speak for a tier that no guard has reported on.
+    if status.tiers.iter().all(|one| one.tier != *tier || one.server.is_empty()) {
+        options.conditions.set_muted(false);
+    }
     if let Err(error) = client.create_tier(feed, tier, &TierOptions::new(TierMode::Replica)).await
         && error.reason() != Some(Reason::ConflictingSettings)
     {
@@ -91,9 +102,11 @@ impl Seat {
             conditions: options.conditions.clone(),
             incarnation,
             was_held: false,
+            is_behind: false,
             servers: None,
             status: None,
             checked_in: None,
+            checked_in_at: Instant::now(),
         };
         seat.was_held = seat.warn_of_hold(&status);
         Ok(seat)
@@ -135,11 +148,11 @@ impl Seat {
     pub async fn check_in(&mut self, feed: &GetStatusResponse, position: u64, own_form: &str) -> Result<bool> {
         // A reset fences us, and the hold must still be remembered then.
         let place = Some((position, own_form.to_owned()));
-        if self.checked_in != place {
+        if self.checked_in != place || self.checked_in_at.elapsed() >= ASK_AGAIN_AFTER {
             self.report(position, own_form).await?;
-            self.checked_in = place;
+            (self.checked_in, self.checked_in_at) = (place, Instant::now());
         }
-        self.was_held = self.warn_of_hold(feed);
+        (self.was_held, self.is_behind) = (self.warn_of_hold(feed), position < feed.stable_watermark);
         Ok(!self.was_held)
     }
 
@@ -151,6 +164,14 @@ impl Seat {
     /// Says which server the replica follows, if that has changed.
     pub async fn report_source(&mut self, replica: &mut Session, connection: Option<&str>) -> Result<()> {
         let source = connections::take_own(&mut links(replica).await?, |link| &link.name, connection).ok().flatten();
+        if source.is_none() && self.is_behind {
+            let cause = "The server is behind the feed, and replicates from nothing.";
+            let cure = "Make it a replica again, or delete its tier with `ddlgate tier delete`.";
+            let detached = Condition::new(ConditionKind::Other, cause, cure).about(DETACHED);
+            self.conditions.set(detached.needing_person_after(PATIENCE));
+        } else {
+            self.conditions.clear(ConditionKind::Other, DETACHED);
+        }
         let (own, source) = (replica.one("SELECT @@server_id").await?, source.map_or(0, |link| link.source_id));
         if self.servers.replace((own, source)) == Some((own, source)) {
             return Ok(());

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ddlgate_client::ConditionKind;
 use futures_util::FutureExt;
 use tokio::{
     sync::Mutex,
@@ -129,7 +130,7 @@ impl<'a> Tail<'a> {
         };
         let (witness, opened) = sources::open(self.options, self.feed.read.as_ref(), place, preferred).await?;
         tracing::info!(source = %witness.database, after = %opened.after, "reading the binary log");
-        self.options.conditions.clear(ddlgate_client::ConditionKind::SourceUnreachable, "");
+        self.options.conditions.clear(ConditionKind::SourceUnreachable, "");
         // A failover or a crash may have lost the end that was aimed at.
         let is_ahead = |end: &GtidPosition| self.feed.read.iter().chain([&opened.end]).any(|log| log.contains_all(end));
         self.end = self.end.take().filter(is_ahead).or(Some(opened.end));

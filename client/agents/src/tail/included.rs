@@ -2,18 +2,21 @@
 
 use std::time::Duration;
 
-use ddlgate_client::Table;
+use ddlgate_client::{Condition, ConditionKind, Table};
 use tokio::time::Instant;
 
 use super::{Options, feed::Feed};
 use crate::{
     Database, Error, GtidPosition,
+    conditions::PATIENCE,
     dictionary::{Dictionary, Shown},
     error::Result,
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const WARN_EVERY: Duration = Duration::from_secs(30);
+/// The subject of the condition.
+const WAITING: &str = "--include";
 
 /// Waits for a name that may yet be created. With an `end`, it fails once the feed has got there.
 pub(super) async fn until_all_exist(
@@ -30,6 +33,9 @@ pub(super) async fn until_all_exist(
         let kind = if name.name.is_empty() { "database" } else { "table" };
         let problem = format!("--include {pattern:?} names no {kind} that the feed or the source has");
         let cure = "check its spelling. To go on before it is created, put a * after its name";
+        let cause = format!("Nothing is printed, since {problem}.");
+        let waiting = Condition::new(ConditionKind::Other, cause, format!("Create it, or {cure}."));
+        options.conditions.set(waiting.about(WAITING).needing_person_after(PATIENCE));
         while !is_in_the_feed(feed, &name).await? {
             if end.is_some_and(|end| feed.has_reached(end)) {
                 return Err(Error::Unsuitable(format!("{problem}, so the tier was not moved; {cure}")));
@@ -41,6 +47,7 @@ pub(super) async fn until_all_exist(
             if end.is_some() { feed.wait(LOOK_EVERY).await? } else { feed.listen(LOOK_EVERY).await? }
         }
     }
+    options.conditions.clear(ConditionKind::Other, WAITING);
     Ok(())
 }
 
