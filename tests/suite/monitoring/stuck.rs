@@ -80,7 +80,8 @@ async fn a_replica_says_what_has_stopped_or_holds_it(flavor: Flavor) {
 /// A global privilege counts from the next connection.
 async fn reconnect_guard(replica: &MariaDb) {
     for id in replica.threads("user = 'guard'").await {
-        replica.run(&format!("KILL {id}")).await;
+        // A guard that has lost one connection may have closed the other by now.
+        let _ = replica.try_rows(&format!("KILL {id}")).await;
     }
 }
 
