@@ -174,9 +174,17 @@ impl Producer {
     /// `origin_server` is the `@@server_id` of the server on which the ALTER runs first.
     pub async fn start_alter(&mut self, position: u64, statement: &Statement, origin_server: &str) -> Result<()> {
         let (statement, origin_server) = (Some(statement.to_wire()), origin_server.into());
-        let request = request!(self, StartAlterRequest { position, statement, origin_server });
+        let request = request!(self, StartAlterRequest { position, statement, origin_server, predates_feed: false });
         let sent = call!(self.client.connection, producer.start_alter, request);
         confirm(&mut self.unconfirmed, position, Report::Start, sent).await.map(drop)
+    }
+
+    /// Registers an ALTER that was running when the feed began, and has not ended. The watermark need not wait for
+    /// this. A crash that came after its start has to be reported again.
+    pub async fn start_older_alter(&self, position: u64, statement: &Statement, origin_server: &str) -> Result<()> {
+        let (statement, origin_server) = (Some(statement.to_wire()), origin_server.into());
+        let request = request!(self, StartAlterRequest { position, statement, origin_server, predates_feed: true });
+        call!(self.client.connection, producer.start_alter, request).await.map(drop)
     }
 
     pub async fn commit_alter(&mut self, position: u64, start_position: u64, statement: &Statement) -> Result<()> {
@@ -203,12 +211,19 @@ impl Producer {
     }
 
     /// For a source that lacks what the feed has above a position: says which tiers went past it. With `may_rewind`
-    /// the feed is rewound if none did, and this producer must then join again.
+    /// the feed is rewound if none did but dead ones, and this producer must then join again.
     pub async fn report_lost_tail(&mut self, to: &RewindPoint, may_rewind: bool) -> Result<proto::RewindResult> {
-        let RewindPoint { position, resume_token, source_position, spared_replicas } = to.clone();
+        let RewindPoint { position, resume_token, source_position, spared_replicas, dead_replicas } = to.clone();
         let request = request!(
             self,
-            ReportLostTailRequest { position, resume_token, source_position, may_rewind, spared_replicas }
+            ReportLostTailRequest {
+                position,
+                resume_token,
+                source_position,
+                may_rewind,
+                spared_replicas,
+                dead_replicas
+            }
         );
         Ok(call_once!(self.client.connection, producer.report_lost_tail, request).await?.result.unwrap_or_default())
     }

@@ -41,6 +41,9 @@ pub struct RewindPoint {
     pub source_position: String,
     /// Replica tiers whose progress above the position is the new primary's work. They are not held.
     pub spared_replicas: Vec<String>,
+    /// Only for a producer's report: replica tiers whose servers are dead and have what is lost. They are held, and do
+    /// not keep the feed from being rewound.
+    pub dead_replicas: Vec<String>,
 }
 
 impl RewindPoint {
@@ -205,7 +208,7 @@ impl Repair {
     /// Voids the feed above a position, starts a new incarnation, fences every agent, and holds each tier that may have
     /// applied what is void.
     pub async fn rewind(&self, to: &RewindPoint) -> Result<proto::RewindResult> {
-        let RewindPoint { position, resume_token, source_position, spared_replicas } = to.clone();
+        let RewindPoint { position, resume_token, source_position, spared_replicas, .. } = to.clone();
         let incarnation = self.client.status(&self.feed).await?.incarnation;
         let reply = repair!(
             self.rewind,

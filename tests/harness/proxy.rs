@@ -5,6 +5,7 @@ use std::{
     net::{Shutdown, TcpListener, TcpStream},
     sync::{Arc, Mutex},
     thread,
+    time::Duration,
 };
 
 use crate::MariaDb;
@@ -24,6 +25,7 @@ struct State {
     answers: usize,
     null_for: Option<Vec<u8>>,
     nulls: usize,
+    held: Option<Vec<u8>>,
     clients: Vec<TcpStream>,
     from_clients: Vec<u8>,
     is_dropped: bool,
@@ -74,6 +76,11 @@ impl Proxy {
         self.state.lock().unwrap().null_for = Some(text.into());
     }
 
+    /// A request that has this text in the clear waits until the text is taken back.
+    pub fn hold_requests_with(&self, text: Option<&str>) {
+        self.state.lock().unwrap().held = text.map(Into::into);
+    }
+
     pub fn nulls_given(&self) -> usize {
         self.state.lock().unwrap().nulls
     }
@@ -87,6 +94,7 @@ impl Proxy {
 impl Drop for Proxy {
     fn drop(&mut self) {
         self.set_outage(None);
+        self.hold_requests_with(None);
         self.state.lock().unwrap().is_dropped = true;
         let _ = TcpStream::connect(("127.0.0.1", self.port));
     }
@@ -143,6 +151,9 @@ fn serve(mut client: &TcpStream, target: u16, state: &Mutex<State>) -> io::Resul
             let mut buffer = [0; 4096];
             while let length @ 1.. = client.read(&mut buffer)? {
                 state.lock().unwrap().from_clients.extend(&buffer[..length]);
+                while state.lock().unwrap().held.as_ref().is_some_and(|text| find(&buffer[..length], text).is_some()) {
+                    thread::sleep(Duration::from_millis(20));
+                }
                 server.write_all(&buffer[..length])?;
             }
             Ok(())

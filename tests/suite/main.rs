@@ -29,6 +29,7 @@ mod locks;
 mod logins;
 mod monitoring;
 mod mysql_source;
+mod older_alters;
 mod operations;
 mod outages;
 mod positions;

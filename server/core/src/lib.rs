@@ -47,7 +47,7 @@ pub use lock::{FinishDdl, Grant, LockClaim, LockQueue, LockRequest, LockTicket, 
 pub use position::{DdlId, Epoch, Position, Timestamp};
 pub use producer::{
     AdvanceWatermark, CommitAlter, CrashReported, JoinProducer, JoinedProducer, ProducerId, RegisterDdl, RegisterGap,
-    ReportCrash, RollbackAlter, StartAlter,
+    ReportCrash, RollbackAlter, StartAlter, StartOlderAlter,
 };
 pub use query::{
     AgentStatus, AlterState, AlterView, Clearance, CrashReport, DdlView, ListAlters, ListDdls, ListPendingKeys,

@@ -1,7 +1,7 @@
 use ddlgate_core::{
     AdvanceWatermark, CommitAlter, DdlId, Epoch, ImportSchema, JoinProducer, Once, Position, ProducerId, RefreshSchema,
     RegisterDdl, RegisterGap, ReportCrash, ReportLostTail, ReportUnknownTables, RollbackAlter, SourceDefinition,
-    StartAlter,
+    StartAlter, StartOlderAlter,
 };
 use ddlgate_proto::v1::{self as wire, producer_service_server::ProducerService};
 use tonic::Request;
@@ -67,7 +67,11 @@ impl ProducerService for Api {
             statement: statement_in(request.statement).map_err(refuse)?,
             origin_server: request.origin_server.into(),
         };
-        self.0.execute(&request.feed, &command).await?;
+        if request.predates_feed {
+            self.0.execute(&request.feed, &StartOlderAlter(command)).await?;
+        } else {
+            self.0.execute(&request.feed, &command).await?;
+        }
         Ok(wire::StartAlterResponse {}.into())
     }
 
@@ -172,6 +176,7 @@ impl ProducerService for Api {
                 request.spared_replicas,
             ),
             may_rewind: request.may_rewind,
+            dead_replicas: request.dead_replicas.into_iter().map(Into::into).collect(),
         };
         let result = self.0.execute_once(&request.feed, &Once { id, command }).await?;
         tracing::warn!(feed = ?request.feed, position = request.position, rewound = result.is_done, "lost tail reported");

@@ -1,6 +1,7 @@
 //! The producer and its sources: a promotion, a lost tail, and a source that will not do.
 
 mod bad_sources;
+mod dead_primary;
 mod lost_tail;
 mod promotion;
 

@@ -69,6 +69,11 @@ impl Ddl {
     }
 }
 
+/// The tables that a statement changes, as far as they can be listed.
+pub(crate) fn changed_tables(statement: Statement, dialect: Dialect) -> Vec<Table> {
+    Ddl { statement, flaw: None }.changed(dialect).tables.unwrap_or_default()
+}
+
 impl Changed {
     pub fn gap(&self, cause: String) -> Gap {
         Gap::new(GapKind::StatementNotKept, cause, self.tables.clone())

@@ -14,6 +14,7 @@ use super::{
     bookmark::Bookmark,
     event::RawEvent,
     import::Importer,
+    look_back::{self, Found},
     lost_tail,
     passed::is_passed,
     reader::{Entry, Reader},
@@ -55,6 +56,7 @@ struct Reading<'a> {
     maps: MapChecker<'a>,
     news: mpsc::UnboundedSender<News>,
     requests: mpsc::UnboundedReceiver<Request>,
+    older: mpsc::UnboundedReceiver<Found>,
     lookout: Lookout,
     /// Where the log ended when we connected. Imports wait until then, since the log may yet create the tables.
     backlog_end: GtidPosition,
@@ -70,7 +72,7 @@ impl Follower<'_> {
             let (options, server) = (&Options { source: chosen.database.clone(), ..options.clone() }, &chosen.server);
             self.importer.options = options.clone();
             if let Some(loss) = self.loss_on(server, options).await? {
-                return lost_tail::settle(self.client, &mut self.reporter, options, server, loss).await;
+                return lost_tail::settle(self.client, &mut self.reporter, options, self.sources, server, loss).await;
             }
             let bookmark = self.reporter.resume_at().moved_to(server);
             let (stream, mut reader, backlog_end, maps) = resume(self.client, &bookmark, options).await?;
@@ -93,10 +95,14 @@ impl Follower<'_> {
             let ((news, for_refresher), (from_refresher, requests)) =
                 (mpsc::unbounded_channel(), mpsc::unbounded_channel());
             let refresher = Refresher::new(self.client, options, from_refresher).run(for_refresher);
-            let mut reading = Reading { stream, reader, maps, news, requests, lookout, backlog_end, alone_after };
+            let (found, older) = mpsc::unbounded_channel();
+            let look_back = look_back::run(options, self.reporter.looks_back_from().cloned(), found);
+            let mut reading =
+                Reading { stream, reader, maps, news, requests, older, lookout, backlog_end, alone_after };
             let ended = tokio::select! {
                 ended = self.pump(&mut reading, options) => ended,
                 never = refresher => match never {},
+                never = look_back => match never {},
             };
             // What came before the trouble is sound, and a crash report within it takes effect only with the watermark.
             let sound = match (&ended, reading.reader.bookmark()) {
@@ -147,7 +153,7 @@ impl Follower<'_> {
         let mut lacks_landmark = self.reporter.resume_at().trail.landmark.is_none();
         let (mut batch_ends, mut announced, mut waiting) = (None::<Instant>, None, None::<Batch>);
         loop {
-            let Reading { stream, reader, news, requests, lookout, backlog_end, alone_after, .. } = reading;
+            let Reading { stream, reader, news, requests, older, lookout, backlog_end, alone_after, .. } = reading;
             let (reporter, importer) = (&mut self.reporter, &mut self.importer);
             // No end of another server's ALTER can follow, in whichever domain this one writes.
             if let Some((id, _)) = alone_after.take_if(|(_, end)| reader.at().contains_all(end)) {
@@ -181,6 +187,13 @@ impl Follower<'_> {
                     match request {
                         Request::Send(batch) => waiting = Some(batch),
                         Request::CheckedThrough(position) => reporter.note_checked_through(position),
+                    }
+                    continue;
+                }
+                Some(found) = older.recv() => {
+                    match found {
+                        Found::Start(start) => reporter.report_older(*start).await?,
+                        Found::NoMore => reporter.end_look_back().await?,
                     }
                     continue;
                 }

@@ -2,7 +2,7 @@
 
 use ddlgate_client::{Client, Dialect, Reason, proto::GetStatusResponse};
 
-use super::{Options, StartAt, admission, import::Importer, lost_tail, reporter::Reporter, source::Source};
+use super::{Options, StartAt, admission, import::Importer, look_back, lost_tail, reporter::Reporter, source::Source};
 use crate::{
     Error, GtidPosition, POSITIONS_PER_TRANSACTION,
     database::for_parser,
@@ -78,6 +78,13 @@ pub(super) async fn join(
         None => importer.prepare(start_within(watermark, options).await?, is_now && watermark == 0).await?,
     };
     tracing::info!(after = %first.start, "beginning the feed");
+    if watermark.saturating_sub(first.start.position()) >= POSITIONS_PER_TRANSACTION {
+        // The reader reports nothing up to the watermark, so that is where this feed really begins.
+        let beginning = source.end.wound_back_to(watermark).filter(|place| !place.is_of_mysql());
+        beginning.into_iter().for_each(|place| reporter.look_back_from(place));
+    } else if look_back::is_needed(&mut source, &options.start_at, &first.start).await {
+        reporter.look_back_from(first.start.clone());
+    }
     importer.begin(&mut reporter, first).await?;
     Ok(reporter)
 }

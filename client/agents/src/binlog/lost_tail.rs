@@ -6,7 +6,12 @@ use super::{Options, bookmark::Bookmark, reporter::Reporter};
 use crate::{
     Error, GtidPosition,
     error::Result,
-    failover::{server::Server, spared_replicas},
+    failover::{
+        Sources,
+        dead::{dead_replicas, tiers_of},
+        server::Server,
+        spared_replicas,
+    },
     shell,
 };
 
@@ -15,6 +20,7 @@ pub(super) async fn settle(
     client: &Client,
     reporter: &mut Reporter,
     options: &Options,
+    sources: &Sources,
     server: &Server,
     (kept, by_crash): (GtidPosition, bool),
 ) -> Result<()> {
@@ -36,11 +42,19 @@ pub(super) async fn settle(
     }
 
     let promoted = Some(server.id).filter(|_| !by_crash && to.gtids().next().is_some());
+    let old_primary = trail.source.filter(|id| *id != server.id);
     let trail = trail.wound_back_to(server.id, &server.lineage, &to);
     let mut point = RewindPoint::new(to.position());
-    point.resume_token = Reporter::token_after_rewind(&Bookmark { at: to.clone(), trail, ..Bookmark::default() });
+    point.resume_token = reporter.token_after_rewind(&Bookmark { at: to.clone(), trail, ..Bookmark::default() });
     point.source_position = to.to_string();
-    point.spared_replicas = spared_replicas(&client.status(&options.feed).await?, &to, promoted);
+    let feed = client.status(&options.feed).await?;
+    point.spared_replicas = spared_replicas(&feed, &to, promoted);
+    // What its guard last reported may be of the lost tail, but the server has just shown that it has none of that.
+    point.spared_replicas.extend(tiers_of(&feed, server.id));
+    point.spared_replicas.sort();
+    point.spared_replicas.dedup();
+    point.dead_replicas =
+        dead_replicas(client, (&options.feed, &feed), sources, (old_primary, &point), options.auto_rewind).await;
     let result = match reporter.report_lost_tail(&point, options.auto_rewind).await {
         Err(refusal) if matches!(refusal.reason(), Some(Reason::InvalidField | Reason::Compacted)) => {
             let why = "The log that the feed's whole history rests on is gone; start a new feed";
@@ -51,9 +65,10 @@ pub(super) async fn settle(
     let (first, last, ddls) = (to.position() + 1, reporter.watermark(), result.void_ddls);
     let loss = format!("{found}. Positions {first} to {last} are lost (DDLs among them: {ddls})");
     if !result.rewound {
-        return Err(Error::LostTail(format!("{loss}. {}", advice(&options.feed, &to, promoted, &result))));
+        return Err(Error::LostTail(format!("{loss}. {}", advice(&options.feed, &to, promoted, &result, &point))));
     }
-    tracing::warn!("{loss}. No tier went past them, so the feed was rewound");
+    let held = &point.dead_replicas;
+    tracing::warn!(?held, "{loss}. No living tier went past them, so the feed was rewound");
     // An ALTER whose commit was lost is open again.
     if by_crash && to.position() > 0 {
         client.report_crash(&options.feed, &server.id.to_string(), to.position()).await?;
@@ -61,7 +76,7 @@ pub(super) async fn settle(
     Ok(())
 }
 
-fn advice(feed: &str, to: &GtidPosition, promoted: Option<u32>, result: &RewindResult) -> String {
+fn advice(feed: &str, to: &GtidPosition, promoted: Option<u32>, result: &RewindResult, point: &RewindPoint) -> String {
     let (feed, promoted) = (shell::word(feed), promoted.map_or(String::new(), |id| format!(" --promoted {id}")));
     let to = if to.position() == 0 { "0".into() } else { shell::word(&to.to_string()) };
     let rewind = format!(
@@ -72,9 +87,11 @@ fn advice(feed: &str, to: &GtidPosition, promoted: Option<u32>, result: &RewindR
     };
     let tiers: Vec<_> =
         result.tiers_past.iter().map(|tier| format!("{} (through {})", tier.tier, tier.reached)).collect();
+    let are_all_dead = result.tiers_past.iter().all(|tier| point.dead_replicas.contains(&tier.tier));
+    let otherwise = if are_all_dead { ", as --auto-rewind would, since their servers are dead" } else { "" };
     format!(
-        "These tiers went past them: {}. {rewind}. Each of those tiers is then held until you have repaired or rebuilt \
-         it, and run for example `ddlgate tier reset {} --feed {feed} --reason repaired`",
+        "These tiers went past them: {}. {rewind}{otherwise}. Each of those tiers is then held until you have repaired \
+         or rebuilt it, and run for example `ddlgate tier reset {} --feed {feed} --reason repaired`",
         tiers.join(", "),
         shell::word(&first.tier),
     )

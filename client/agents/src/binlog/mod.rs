@@ -3,7 +3,7 @@
 mod admission;
 mod bookmark;
 mod bytes;
-mod ddl;
+pub(crate) mod ddl;
 pub(crate) mod event;
 mod failed;
 mod follow;
@@ -12,6 +12,7 @@ mod framing;
 pub(crate) mod fuzzing;
 mod import;
 mod join;
+mod look_back;
 mod lost_tail;
 pub(crate) mod passed;
 mod prefetch;
@@ -75,7 +76,7 @@ pub struct Options {
     pub server_id: u32,
     /// Whether to ask the source about the tables whose schemas the log does not settle. Healing needs none.
     pub import_schemas: bool,
-    /// Rewind the feed when its source has lost a tail that no tier went past.
+    /// Rewind the feed when its source has lost a tail that no living tier has.
     pub auto_rewind: bool,
     /// A source sends a heartbeat each second. After this long without one, the connection counts as lost.
     pub max_silence: Duration,

@@ -16,6 +16,7 @@ use super::{
     Options,
     bookmark::Bookmark,
     ddl::{Ddl, Flaw},
+    look_back::{LookBack, OlderStart},
     reader::{Change, Entry},
 };
 use crate::{
@@ -46,6 +47,8 @@ pub(super) struct Reporter {
     last_change: u64,
     /// The tables that changed above this have yet to be compared with the source's.
     unchecked_after: Option<u64>,
+    /// Set until the log before the feed's beginning has been searched for ALTERs that were running then.
+    look_back: Option<LookBack>,
 }
 
 impl Reporter {
@@ -63,7 +66,8 @@ impl Reporter {
                 }
             }
         }
-        let token = producer.resume_token();
+        let (look_back, token) = LookBack::split_off(producer.resume_token());
+        origins.extend(look_back.iter().flat_map(LookBack::writers));
         let unchecked = token.strip_prefix(UNCHECKED).and_then(|rest| rest.split_once(' '));
         let (unchecked_after, token) = unchecked.map_or((None, token), |(after, rest)| (after.parse().ok(), rest));
         let foreign = |_| {
@@ -82,13 +86,15 @@ impl Reporter {
             imports_schemas: options.import_schemas,
             last_change: producer.watermark(),
             unchecked_after,
+            look_back,
             producer,
             starts,
         })
     }
 
-    pub fn token_after_rewind(bookmark: &Bookmark) -> String {
-        format!("{IMPORTING}{bookmark}")
+    pub fn token_after_rewind(&self, bookmark: &Bookmark) -> String {
+        let look_back = self.look_back.as_ref().map_or(String::new(), |look| format!("{} ", look.after_rewind()));
+        format!("{look_back}{IMPORTING}{bookmark}")
     }
 
     pub fn incarnation(&self) -> &str {
@@ -151,7 +157,59 @@ impl Reporter {
     fn token(&self, bookmark: &Bookmark, watermark: u64) -> String {
         let prefix = if self.import_is_incomplete || watermark < self.last_import { IMPORTING } else { "" };
         let unchecked = self.unchecked_after.map_or(String::new(), |after| format!("{UNCHECKED}{after} "));
-        format!("{unchecked}{prefix}{bookmark}")
+        let look_back = self.look_back.as_ref().map_or(String::new(), |look| format!("{look} "));
+        format!("{look_back}{unchecked}{prefix}{bookmark}")
+    }
+
+    /// For a feed that is about to begin there. Its first token says so.
+    pub fn look_back_from(&mut self, beginning: GtidPosition) {
+        let look = self.look_back.insert(LookBack::from(beginning));
+        self.origins.extend(look.writers());
+    }
+
+    /// The feed's beginning, while there may be ALTERs before it that the feed does not know.
+    pub fn looks_back_from(&self) -> Option<&GtidPosition> {
+        self.look_back.as_ref().map(LookBack::beginning)
+    }
+
+    /// Registers an ALTER that was running at the feed's beginning, unless the reader has met its end since.
+    pub async fn report_older(&mut self, start: OlderStart) -> Result<()> {
+        let OlderStart { position, gtid, ddl, died_at } = start;
+        let Some(look) = self.look_back.as_ref().filter(|look| !look.has_ended(gtid)) else { return Ok(()) };
+        let died_at = died_at.or(look.death_of(gtid.server));
+        let refusal = match ddl.flaw {
+            Some(Flaw::NotKept(cause)) => Some(cause),
+            _ => match self.producer.start_older_alter(position, &ddl.statement, &gtid.server.to_string()).await {
+                Err(error) if is_about_the_statement(&error) || error.reason() == Some(Reason::ConflictingDdl) => {
+                    Some(error.to_string())
+                }
+                registered => registered.map(|()| None)?,
+            },
+        };
+        if let Some(cause) = refusal {
+            tracing::warn!(%gtid, cause, "an ALTER started that the feed cannot keep, so no guard can abort it");
+            return Ok(());
+        }
+        tracing::info!(%gtid, "an ALTER was running when the feed began");
+        self.starts.insert((gtid.domain, gtid.sequence), position);
+        self.origins.insert(gtid.server);
+        match died_at {
+            Some(last_position) => self.report_end_of(gtid.server, last_position).await,
+            None => Ok(()),
+        }
+    }
+
+    pub async fn end_look_back(&mut self) -> Result<()> {
+        self.look_back = None;
+        self.store(self.resume_at.clone()).await
+    }
+
+    /// The position of the start that an end names. There is none if the feed does not know it, or not yet.
+    fn take_start(&mut self, domain: u32, sequence: u64) -> Option<u64> {
+        if let Some(look) = &mut self.look_back {
+            look.note_end(domain, sequence);
+        }
+        self.starts.remove(&(domain, sequence))
     }
 
     pub fn last_change(&self) -> u64 {
@@ -263,6 +321,9 @@ impl Reporter {
 
     /// Orphans the ALTERs that the server had open.
     pub async fn report_end_of(&mut self, server: u32, last_position: u64) -> Result<()> {
+        if let Some(look) = &mut self.look_back {
+            look.note_death(server, last_position);
+        }
         for alter in self.producer.report_crash(&server.to_string(), last_position).await?.orphaned {
             let (gtid, tiers) = (alter.statement.unwrap_or_default().source_position, alter.tiers_owing_abort);
             tracing::warn!(gtid, ?tiers, "an ALTER died with the source; these tiers owe its abort");
@@ -305,13 +366,12 @@ impl Reporter {
             }
             Change::Commit { start_sequence, ddl } => {
                 tracing::info!(%gtid, start_sequence, "ALTER committed");
-                // There is none if it started before the feed did.
-                let start = self.starts.remove(&(domain, start_sequence));
+                let start = self.take_start(domain, start_sequence);
                 self.register_ddl(position, 0, start, ddl).await
             }
             Change::Rollback { start_sequence } => {
                 tracing::info!(%gtid, start_sequence, "ALTER rolled back");
-                match self.starts.remove(&(domain, start_sequence)) {
+                match self.take_start(domain, start_sequence) {
                     Some(start) => self.producer.rollback_alter(position, start).await,
                     None => Ok(()),
                 }

@@ -10,7 +10,7 @@ use super::{Options, event::Event, prefetch::Prefetch, system_zone::SystemZone};
 use crate::{
     Database, Error, GtidPosition,
     charsets::Charsets,
-    database::{Session, for_parser, unexpected_answer},
+    database::{Session, for_parser, literal, unexpected_answer},
     error::{Result, code},
     gtid::{FileOffset, GtidSet},
     log_filters::LogFilters,
@@ -54,6 +54,18 @@ impl Source {
 
     pub(super) async fn system_zone(&mut self) -> Result<SystemZone> {
         SystemZone::of(&mut self.session).await
+    }
+
+    /// The numbers among the server's status variables of these names. It shows them to any user.
+    pub(super) async fn counters<const N: usize>(&mut self, names: [&str; N]) -> Result<[u64; N]> {
+        let sql = format!("SHOW GLOBAL STATUS WHERE variable_name IN ({})", names.map(literal).join(", "));
+        let rows: BTreeMap<String, u64> = self.session.rows(&sql).await?.into_iter().collect();
+        let found: Vec<u64> = names.iter().filter_map(|name| rows.get(*name).copied()).collect();
+        found.try_into().map_err(|_| unexpected_answer(&sql))
+    }
+
+    pub(super) async fn id(&mut self) -> Result<u32> {
+        self.session.one("SELECT @@server_id").await
     }
 
     /// Those that differ from what the catalog assumes.
@@ -183,7 +195,7 @@ impl Source {
     /// All that the session has found must hold for it. A session that still answers shows that there was no restart.
     async fn wire(&mut self) -> Result<Wire> {
         let mut wire = self.database.connect_for_log().await?;
-        if wire.server_id().await? != self.session.one::<u32>("SELECT @@server_id").await? {
+        if wire.server_id().await? != self.id().await? {
             return Err(Error::Disconnected("the address leads to more than one server".into()));
         }
         Ok(wire)

@@ -81,7 +81,7 @@ impl Landmarks {
     }
 }
 
-fn file_of(rotate: &RawEvent) -> Option<FileOffset> {
+pub(crate) fn file_of(rotate: &RawEvent) -> Option<FileOffset> {
     FileOffset::beginning_of(str::from_utf8(rotate.data().get(8..)?).ok()?).ok()
 }
 

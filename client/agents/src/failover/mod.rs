@@ -4,6 +4,7 @@
 //! while it reads lets a [`Lookout`] watch the other servers.
 
 mod choice;
+pub(crate) mod dead;
 pub(crate) mod landmark;
 pub(crate) mod lineage;
 mod order;
@@ -76,6 +77,15 @@ impl Sources {
         // One that is away may come back.
         let away = errors.iter().position(|error| matches!(error, Error::Disconnected(_)));
         Err(errors.swap_remove(away.unwrap_or_default()))
+    }
+
+    /// Whether the server with this id is among them and answers. One that answers with a refusal may be it.
+    async fn has_living(&self, id: u32) -> bool {
+        let is_it = async |database| match look(database, &mut None).await {
+            Ok(server) => server.id == id,
+            Err(error) => !matches!(error, Error::Disconnected(_)),
+        };
+        join_all(self.0.iter().map(is_it)).await.contains(&true)
     }
 
     pub fn lookout(&self, reading: &Chosen, progress: Progress) -> Lookout {

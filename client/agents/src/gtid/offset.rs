@@ -28,6 +28,10 @@ impl FileOffset {
         Self { file: (position >> 32) as u32, offset: FIRST_OFFSET, ..self }
     }
 
+    pub fn previous_file(self) -> Option<Self> {
+        Some(Self { file: self.file.checked_sub(1)?, offset: FIRST_OFFSET, ..self })
+    }
+
     pub fn at(self, offset: u32) -> Self {
         Self { offset, ..self }
     }

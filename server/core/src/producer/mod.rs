@@ -10,7 +10,7 @@ use std::{
 };
 
 pub use crash::{CrashReported, ReportCrash};
-pub use register::{CommitAlter, RegisterDdl, RegisterGap, RollbackAlter, StartAlter};
+pub use register::{CommitAlter, RegisterDdl, RegisterGap, RollbackAlter, StartAlter, StartOlderAlter};
 
 use self::register::Registered;
 use crate::{

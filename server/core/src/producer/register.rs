@@ -204,18 +204,16 @@ impl Command for StartAlter {
     type Reply = ();
 }
 
-impl Run<()> for StartAlter {
-    fn run(&self, state: &mut State) -> Result<(), Error> {
-        self.statement.validate()?;
-        validate::name("origin_server", &self.origin_server)?;
-        let registration = Registration::new(state, &self.producer, self.position)?;
+impl StartAlter {
+    /// Returns the ALTER if it is a new one, which the caller has yet to store.
+    fn unless_repeat(&self, state: &mut State, registration: &Registration) -> Result<Option<Alter>, Error> {
         let known = state.alters.get(&self.position);
         if let Some(alter) = known.filter(|alter| alter.statement.is_repeated_by(&self.statement)).cloned() {
             if alter.origin_server != self.origin_server {
                 return Err(registration.conflict("already starts this ALTER, but on another origin_server"));
             }
             registration.vouch_for(state, self.position, alter);
-            return Ok(());
+            return Ok(None);
         }
         let claims = Arc::new(Claims::of(&self.statement, &[], state.header())?);
         if claims.changes_nothing() {
@@ -224,17 +222,69 @@ impl Run<()> for StartAlter {
         if known.is_some() {
             return Err(registration.conflict("already starts another ALTER"));
         }
-        registration.ensure_above_watermark()?;
-        let alter = Alter {
+        Ok(Some(Alter {
             statement: self.statement.clone(),
             claims,
             origin_server: self.origin_server.clone(),
             state: AlterState::Open,
             orphaned_at: None,
             registrants: Registrants::default(),
-        };
+        }))
+    }
+
+    fn validate(&self) -> Result<(), Error> {
+        self.statement.validate()?;
+        validate::name("origin_server", &self.origin_server)
+    }
+}
+
+impl Run<()> for StartAlter {
+    fn run(&self, state: &mut State) -> Result<(), Error> {
+        self.validate()?;
+        let registration = Registration::new(state, &self.producer, self.position)?;
+        let Some(alter) = self.unless_repeat(state, &registration)? else { return Ok(()) };
+        registration.ensure_above_watermark()?;
         registration.vouch_for(state, self.position, alter);
         registration.ensure_phases_agree(state, self.position)
+    }
+
+    fn stops_at(&self) -> Option<Fullness> {
+        Some(Fullness::Full)
+    }
+}
+
+/// The start of an ALTER that was running when the feed began, which a producer finds only later.
+///
+/// It is the one thing that may be registered below the watermark. That breaks no promise, since a start holds nothing
+/// back in a tier that has not begun it. A replica needs its true position: it may be stuck before any later one.
+#[derive(Debug, Clone)]
+pub struct StartOlderAlter(pub StartAlter);
+
+impl Command for StartOlderAlter {
+    type Reply = ();
+}
+
+impl Run<()> for StartOlderAlter {
+    fn run(&self, state: &mut State) -> Result<(), Error> {
+        let (start, position) = (&self.0, self.0.position);
+        start.validate()?;
+        validate::position("position", position)?;
+        // An open ALTER outlives compaction, so it may lie behind the horizon.
+        let (producer, record) = state.current_producer(&start.producer)?;
+        let registration = Registration { producer, watermark: record.watermark, position };
+        let Some(alter) = start.unless_repeat(state, &registration)? else { return Ok(()) };
+        if state.ddls.first_key_value().is_some_and(|(first, _)| first.position <= position) {
+            return Err(registration.conflict("does not predate the feed, which has a DDL at or below it"));
+        }
+        if state.index().commits.count(&position) + state.index().rollbacks.count(&position) > 0 {
+            return Err(registration.conflict("starts an ALTER whose end is registered already"));
+        }
+        if position > state.stable_watermark() {
+            registration.vouch_for(state, position, alter);
+        } else {
+            state.put(position, alter);
+        }
+        Ok(())
     }
 
     fn stops_at(&self) -> Option<Fullness> {

@@ -58,7 +58,7 @@ impl Run<Rewound> for Rewind {
             if state.producers.values().all(|producer| producer.watermark < self.to.position) {
                 return Err(Error::invalid("position", "is above the feed's watermark; give one that it has reached"));
             }
-            return state.rewind(&self.to, |_| true);
+            return state.rewind(&self.to, &[], |_| true);
         }
         if last_rewind != Some(LastRewind { of: self.incarnation.clone(), to: self.to.position }) {
             return Err(Error::OtherIncarnation);
@@ -93,8 +93,10 @@ impl Rewound {
 pub struct ReportLostTail {
     pub producer: ProducerId,
     pub to: RewindPoint,
-    /// Rewind, unless a tier went past.
+    /// Rewind, unless a living tier went past.
     pub may_rewind: bool,
+    /// Replica tiers whose servers are dead and have what is lost. They are held whatever they last reported.
+    pub dead_replicas: Vec<Name>,
 }
 
 impl Command for ReportLostTail {
@@ -104,7 +106,9 @@ impl Command for ReportLostTail {
 impl Run<Rewound> for ReportLostTail {
     fn run(&self, state: &mut State) -> Result<Rewound, Error> {
         let (name, _) = state.current_producer(&self.producer)?;
-        let rewound = state.rewind(&self.to, |tiers_past| self.may_rewind && tiers_past.is_empty())?;
+        let dead = &self.dead_replicas;
+        let rewound =
+            state.rewind(&self.to, dead, |past| self.may_rewind && past.keys().all(|tier| dead.contains(tier)))?;
         if rewound.is_done {
             state.audit(AuditEntry {
                 time: self.to.now,
@@ -137,6 +141,7 @@ impl State {
     fn rewind(
         &mut self,
         to: &RewindPoint,
+        dead_replicas: &[Name],
         goes_ahead: impl FnOnce(&BTreeMap<Name, Position>) -> bool,
     ) -> Result<Rewound, Error> {
         let (position, header) = (to.position, self.header().clone());
@@ -156,6 +161,13 @@ impl State {
                 return Err(Error::invalid("spared_replicas", "names a gated tier, which got its work from this feed"));
             }
             tiers_past.remove(name);
+        }
+        validate::at_most("dead_replicas", dead_replicas.len(), limits::TIERS, "tiers", "name each once")?;
+        for name in dead_replicas {
+            if self.tier(name)?.mode != TierMode::Replica {
+                return Err(Error::invalid("dead_replicas", "names a gated tier, which has no server of its own"));
+            }
+            tiers_past.entry(name.clone()).or_insert(self.stable_watermark().max(position));
         }
         let void_ddls = self.ddls.keys().rev().take_while(|id| id.position > position).count();
         if !goes_ahead(&tiers_past) {

@@ -186,7 +186,8 @@ impl Player {
                 .map(nothing),
             "start" => {
                 let origin_server = step.option("on").unwrap_or("1").into();
-                self.run(StartAlter { producer, position: at(0), statement: statement(), origin_server }).map(nothing)
+                let start = StartAlter { producer, position: at(0), statement: statement(), origin_server };
+                if step.has("older") { self.run(StartOlderAlter(start)) } else { self.run(start) }.map(nothing)
             }
             "commit" => self
                 .run(CommitAlter { producer, position: at(0), start: step.position("of"), statement: statement() })

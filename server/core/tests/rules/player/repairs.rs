@@ -38,7 +38,8 @@ impl Player {
                     let rewound = self.run(repair(step, Rewind { to, incarnation: step.name("of") }))?.reply;
                     Rewound { is_done: !step.has("dry"), ..rewound }
                 } else {
-                    self.run(ReportLostTail { producer: self.producer(step), to, may_rewind: step.has("may-rewind") })?
+                    let (may_rewind, dead_replicas) = (step.has("may-rewind"), step.names("dead"));
+                    self.run(ReportLostTail { producer: self.producer(step), to, may_rewind, dead_replicas })?
                 };
                 Ok(vec![print::rewound(&rewound)])
             }
