@@ -80,8 +80,8 @@ async fn it_knows_what_hides_a_ddl_or_purges_a_log() {
     server.run("SET GLOBAL binlog_row_metadata = FULL, max_binlog_total_size = 1 << 30, old_mode = ''").await;
     server.run("SET GLOBAL enforce_storage_engine = InnoDB").await;
     let (amiss, text) = examine(&gate, &source);
-    let expected = "warning log_size_limit, warning slave_connections_needed_for_purge, warning binlog_filters, \
-        warning enforce_storage_engine";
+    let expected = "warning log_size_limit, warning binlog_filters, warning enforce_storage_engine, \
+        warning slave_connections_needed_for_purge";
     assert_eq!(amiss.join(", "), expected, "{text}");
     assert_contains(&text, &["taken for utf8mb4", "names and labels against the catalog"]);
 }
@@ -111,4 +111,50 @@ async fn it_knows_the_invisible_keys_of_a_mysql_source() {
     let (amiss, text) = examine(&gate, &format!("--source {}", server.url("producer")));
     assert_eq!(amiss, ["warning generated_keys"]);
     assert_contains(&text, &["begins with the column my_row_id", "caching_sha2_password"]);
+}
+
+async fn it_names_what_is_amiss_on_replicas(flavor: Flavor) {
+    let (mut chain, gate) = (Chain::start_as(flavor, 2, &[]).await, Gate::start().await);
+    let urls = chain.replicas.iter().map(|replica| format!(" --replica {}", replica.url("guard")));
+    let flags = format!("--source {}{}", chain.primary.url("producer"), urls.collect::<String>());
+    assert_eq!(examine(&gate, &flags).0, [""; 0]);
+
+    let relay = &mut chain.replicas[0];
+    relay.shut_down().await;
+    let bad = "--skip-slave-start --log-slave-updates=OFF --slave-net-timeout=3600 --replicate-ignore-db=x";
+    relay.flags.extend(bad.split(' ').map(String::from));
+    relay.start().await;
+    let (expected, sql) = match flavor.is_mariadb() {
+        true => (
+            "binlog_format gtid_strict_mode log_slave_updates slave_net_timeout",
+            "SET GLOBAL gtid_strict_mode = OFF, binlog_format = STATEMENT; CHANGE MASTER TO master_use_gtid = no",
+        ),
+        false => (
+            "log_replica_updates skip_replica_start replica_net_timeout",
+            "CHANGE REPLICATION SOURCE TO source_auto_position = 0",
+        ),
+    };
+    relay.run(sql).await;
+    let (amiss, text) = examine(&gate, &flags);
+    let expected = format!("{expected} replication_threads replication_by_gtid replication_filters");
+    assert_eq!(amiss.join(" ").replace("warning ", ""), expected, "{text}");
+    assert_contains(&text, &["replicate_ignore_db=x"]);
+}
+
+on_every_flavor!(it_names_what_is_amiss_on_replicas);
+
+#[tokio::test]
+async fn it_counts_the_replicas_for_which_a_source_should_keep_its_logs() {
+    let flags = ["--binlog-expire-logs-seconds=864000", "--slave-connections-needed-for-purge=2"];
+    let (chain, gate) = (Chain::start_as(Flavor::MariaDb11, 2, &flags).await, Gate::start().await);
+    let urls = chain.replicas.iter().map(|replica| format!(" --replica {}", replica.url("guard")));
+    let flags = format!("--source {}{}", chain.primary.url("producer"), urls.collect::<String>());
+    assert_eq!(examine(&gate, &flags).0, [""; 0]);
+
+    chain.replicas[1].run("STOP SLAVE").await;
+    chain.replicas[1].replicate_from(&chain.primary).await;
+    until("C to follow A", async || !examine(&gate, &flags).0.is_empty()).await;
+    let (amiss, text) = examine(&gate, &flags);
+    assert_eq!(amiss, ["warning slave_connections_needed_for_purge"]);
+    assert_contains(&text, &["an absent replica needs; set it to 3"]);
 }

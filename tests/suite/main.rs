@@ -16,6 +16,7 @@ mod differential;
 mod disk;
 mod docs;
 mod doctor;
+mod drift;
 mod dumps;
 mod failover;
 mod formats;

@@ -3,20 +3,22 @@
 //! A privilege is checked by the agents' own code, so the two cannot disagree.
 
 mod login;
+mod replica;
 mod retention;
 mod schemas;
 mod settings;
 
 use ddlgate_client::{Client, Dialect, Reason, proto::GetStatusResponse};
+use futures_util::future::join_all;
 
-use self::settings::Settings;
+use self::{replica::Link, settings::Settings};
 use crate::{
     Database, Error, GtidPosition,
     binlog::{self, source::Source},
     dictionary::{self, Dictionary},
     error::Result,
     failover::server::Server,
-    replica,
+    replica as guard,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -88,7 +90,10 @@ pub async fn run(client: &Client, options: &Options) -> Vec<Finding> {
     };
     let (mut ids, mut first_source) = (Vec::new(), None);
     let servers = options.sources.iter().map(|one| (one, true)).chain(options.replicas.iter().map(|one| (one, false)));
-    for (database, is_source) in servers {
+    // A replica whose status cannot be read fails the check of its login or its privileges.
+    let links = options.replicas.iter().map(|replica| Link::all_of(replica, options.connection.as_deref()));
+    let links: Vec<Vec<Link>> = join_all(links).await.into_iter().map(Result::unwrap_or_default).collect();
+    for (nth, (database, is_source)) in servers.enumerate() {
         findings.subject = database.to_string();
         let Some((settings, login)) = findings.unless_failed("login", Settings::of(database).await) else { continue };
         findings.add("login", Level::Fine, format!("version {}", settings.get("version")));
@@ -102,16 +107,17 @@ pub async fn run(client: &Client, options: &Options) -> Vec<Finding> {
             settings.hold_against(feed, &mut findings);
         }
         if !is_source {
-            let guard = replica::Options {
-                connection: options.connection.clone(),
-                ..replica::Options::new("", "", database.clone())
-            };
-            let checked = replica::admit(&guard).await;
+            let mut guard = guard::Options::new("", "", database.clone());
+            guard.connection.clone_from(&options.connection);
+            let checked = guard::admit(&guard).await;
             findings.expect("guard_privileges", checked, "the user can guard the replica");
-            settings.judge_replica(&mut findings);
+            let is_relay = links.iter().flatten().any(|link| link.source_id() == settings.get("server_id"));
+            replica::judge(&settings, &links[nth - options.sources.len()], is_relay, &mut findings);
             continue;
         }
         if settings.judge_source(options.sources.len() > 1, &mut findings) {
+            let followers = links.iter().flatten().filter(|link| link.source_id() == settings.get("server_id"));
+            retention::judge_readers(&settings, followers.count(), &mut findings);
             try_source(database, options.sources.len() > 1, feed.as_ref(), &mut findings).await;
         }
         match &first_source {

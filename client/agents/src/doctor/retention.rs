@@ -58,17 +58,22 @@ pub(super) fn judge(settings: &Settings, findings: &mut Findings) {
             findings.add("log_size_limit", Level::Warning, format!("{name} is {bytes}, {problem}; {cure}"));
         }
     }
+}
 
+/// MariaDB 11.4 and later keep a log that is due to go while too few replicas are connected. `replicas` is how many of
+/// those that were given follow this server.
+pub(super) fn judge_readers(settings: &Settings, replicas: usize, findings: &mut Findings) {
     const READERS: &str = "slave_connections_needed_for_purge";
-    let counted = "the producer and each tail count as replicas";
-    match settings.get(READERS) {
-        "" => {}
-        "1" if seconds.or(bytes).is_some() => {
-            let problem = "so the server will purge logs that an absent replica needs, where now it waits for one";
-            let cure = "add their number to it";
-            findings.add(READERS, Level::Warning, format!("it is 1, and {counted}, {problem}; {cure}"));
-        }
-        readers => findings.add(READERS, Level::Fine, format!("{readers}; {counted}")),
+    let Ok(needed) = settings.get(READERS).parse::<usize>() else { return };
+    let limits = ["binlog_expire_logs_seconds", "expire_logs_days", "max_binlog_total_size"];
+    let purges = limits.iter().any(|name| settings.get(name).parse::<f64>().is_ok_and(|limit| limit > 0.0));
+    let (counted, replicas) = ("the producer and each tail count as replicas", replicas.max(1));
+    if purges && (1..=replicas).contains(&needed) {
+        let problem = "so the server will purge logs that an absent replica needs";
+        let cure = format!("set it to {}, and to one more for each tail that reads this server", replicas + 1);
+        findings.add(READERS, Level::Warning, format!("it is {needed}, and {counted}, {problem}; {cure}"));
+    } else {
+        findings.add(READERS, Level::Fine, format!("{needed}; {counted}"));
     }
 }
 

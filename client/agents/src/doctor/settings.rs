@@ -23,7 +23,7 @@ const FOR_SOURCES: &[Advice] = &[
 ];
 
 pub(super) struct Settings {
-    dialect: Dialect,
+    pub dialect: Dialect,
     variables: HashMap<String, String>,
     /// `None` if the user may not see them.
     pub filters: Option<LogFilters>,
@@ -95,13 +95,6 @@ impl Settings {
             format!("{problem}; start the server without this option"),
         );
         false
-    }
-
-    pub fn judge_replica(&self, findings: &mut Findings) {
-        if self.dialect == Dialect::Mariadb && self.get("binlog_format") == "STATEMENT" {
-            let problem = "it is STATEMENT, so the guard holds back while the log has non-transactional changes";
-            findings.add("binlog_format", Level::Warning, format!("{problem}; set it to ROW or MIXED"));
-        }
     }
 
     pub fn hold_against(&self, feed: &GetStatusResponse, findings: &mut Findings) {

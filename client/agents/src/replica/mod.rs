@@ -3,6 +3,8 @@
 mod chain;
 mod connections;
 mod diagnosis;
+mod drift;
+pub(crate) mod filters;
 mod guard;
 mod locks;
 mod lookout;
@@ -103,6 +105,7 @@ async fn serve(client: &Client, options: &Options, releasing: &Mutex<()>) -> Res
             tokio::select! {
                 ended = persist(options, async || lookout::beside(options, releasing, guard.watch()).await) => ended,
                 never = serial::watch(client, options, releasing) => match never {},
+                never = drift::run(client, options) => match never {},
             }
         };
         if !seat.may_be_taken_again(&error).await? {

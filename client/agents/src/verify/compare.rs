@@ -35,14 +35,14 @@ pub fn compare(catalog: &TableSchema, live: &LiveTable) -> Vec<Difference> {
 
 /// Its methods take the catalog's side first, and the server's second.
 #[derive(Default)]
-struct Differences(Vec<Difference>);
+pub(super) struct Differences(pub Vec<Difference>);
 
 impl Differences {
-    fn add(&mut self, aspect: Aspect, subject: &str, [catalog, server]: [Option<String>; 2]) {
+    pub fn add(&mut self, aspect: Aspect, subject: &str, [catalog, server]: [Option<String>; 2]) {
         self.0.push(Difference { aspect, subject: subject.into(), catalog, server });
     }
 
-    fn unless_equal(&mut self, aspect: Aspect, subject: &str, sides: [Option<String>; 2]) {
+    pub fn unless_equal(&mut self, aspect: Aspect, subject: &str, sides: [Option<String>; 2]) {
         if sides[0] != sides[1] {
             self.add(aspect, subject, sides);
         }
@@ -55,7 +55,7 @@ impl Differences {
         }
     }
 
-    fn flag(&mut self, aspect: Aspect, subject: &str, sides: [bool; 2], [yes, no]: [&str; 2]) {
+    pub fn flag(&mut self, aspect: Aspect, subject: &str, sides: [bool; 2], [yes, no]: [&str; 2]) {
         self.unless_equal(aspect, subject, sides.map(|is_set| Some(if is_set { yes } else { no }.into())));
     }
 
@@ -144,7 +144,7 @@ impl Differences {
 }
 
 /// Pairs what has the same name but for its case: first the catalog's in their order, then the server's others.
-fn paired<'a, T>(
+pub(super) fn paired<'a, T>(
     [catalog, server]: [std::slice::Iter<'a, T>; 2],
     name_of: impl Fn(&'a T) -> &'a String,
 ) -> Vec<(&'a str, [Option<&'a T>; 2])> {
@@ -249,6 +249,6 @@ fn value_text(value: &Kind) -> String {
     }
 }
 
-fn list<'a>(names: impl Iterator<Item = &'a str>) -> String {
+pub(super) fn list<'a>(names: impl Iterator<Item = &'a str>) -> String {
     format!("({})", names.collect::<Vec<_>>().join(", "))
 }

@@ -5,7 +5,8 @@ mod defaults;
 mod difference;
 pub(crate) mod literals;
 mod live;
-mod position;
+mod outline;
+pub(crate) mod position;
 mod rounds;
 
 use std::time::Duration;
@@ -28,13 +29,23 @@ pub struct Options {
     pub databases: Vec<String>,
     /// If there are any, only these are compared. They are spelled as the catalog has them.
     pub(crate) tables: Vec<Table>,
+    /// A guard's MariaDB user may see a table only in InnoDB's dictionary, and its replica may have domains that are no
+    /// part of the feed.
+    pub(crate) is_for_guard: bool,
     /// The longest wait for the stable watermark, and for a table that DDLs keep busy.
     pub patience: Duration,
 }
 
 impl Options {
     pub fn new(feed: impl Into<String>, server: Database) -> Self {
-        Self { feed: feed.into(), server, databases: Vec::new(), tables: Vec::new(), patience: Duration::from_secs(30) }
+        Self {
+            feed: feed.into(),
+            server,
+            databases: Vec::new(),
+            tables: Vec::new(),
+            is_for_guard: false,
+            patience: Duration::from_secs(30),
+        }
     }
 }
 

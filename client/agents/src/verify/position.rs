@@ -14,6 +14,7 @@ use crate::{
     Error, GtidPosition, InvalidGtid, POSITIONS_PER_TRANSACTION,
     database::Session,
     error::{Result, code},
+    failover::lineage::Lineage,
     gtid::{Gtid, GtidSet, Series},
 };
 
@@ -23,7 +24,7 @@ const POLL: Duration = Duration::from_millis(25);
 ///
 /// A replica's log, where it keeps one, has a DDL before `gtid_slave_pos` does. What someone wrote on the replica itself
 /// is no part of the feed, unless the feed has followed it there.
-pub(super) async fn of_server(session: &mut Session, feed: &GetStatusResponse) -> Result<GtidPosition> {
+pub(crate) async fn of_server(session: &mut Session, feed: &GetStatusResponse) -> Result<GtidPosition> {
     if session.dialect() == Dialect::Mysql {
         return of_mysql(session, feed).await;
     }
@@ -43,6 +44,13 @@ pub(super) async fn of_server(session: &mut Session, feed: &GetStatusResponse) -
         position.raise_to(gtid).map_err(|invalid| Error::Unsuitable(invalid.to_string()))?;
     }
     Ok(position)
+}
+
+/// Leaves out the MariaDB domains that the feed has never had.
+pub(super) fn in_domains_of(feed: &GetStatusResponse, at: &GtidPosition) -> GtidPosition {
+    let domains: Vec<u32> =
+        producers(feed).flat_map(|read| Vec::from_iter(read.gtids().map(|last| last.domain))).collect();
+    Lineage::new(GtidPosition::default(), at.gtids().filter(|last| domains.contains(&last.domain))).end
 }
 
 async fn of_mysql(session: &mut Session, feed: &GetStatusResponse) -> Result<GtidPosition> {

@@ -10,13 +10,14 @@ use std::{
 
 use ddlgate_client::{
     Client, Reason, Table,
-    proto::{GetStatusResponse, TableState},
+    proto::{GetStatusResponse, TableSchema, TableState},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    LiveServer, LiveTable, Options, Problem, Report, compare,
+    Difference, LiveServer, LiveTable, Options, Problem, Report, compare,
+    outline::Outline,
     position::{self, has_passed, last_position_of},
 };
 use crate::{
@@ -93,7 +94,7 @@ impl Run<'_> {
     async fn every_table(&mut self) -> Result<Suspects> {
         let at = self.stable_position().await?;
         // Read again, since a busy server may have moved on and taken the horizon with it.
-        let now = position::of_server(&mut self.server.dictionary.session, &self.feed).await?;
+        let now = self.position().await?;
         let beginning = self.feed.initial_watermark.max(self.feed.compacted_through);
         if last_position_of(&now) < beginning {
             let both = format!("the server stands at {} ({now}), and the feed begins at {beginning}", now.position());
@@ -163,7 +164,7 @@ impl Run<'_> {
     }
 
     async fn read(&mut self, database: &str, names: &[String]) -> Result<Vec<Outcome>> {
-        let before = position::of_server(&mut self.server.dictionary.session, &self.feed).await?;
+        let before = self.position().await?;
         let tables = self.server.tables_named(database, &names.iter().map(String::as_str).collect::<Vec<_>>()).await?;
         let name_of = |table: &LiveTable| self.folded(&table.schema.table.clone().unwrap_or_default().name);
         let mut tables: HashMap<_, _> = tables.into_iter().map(|table| (name_of(&table), table)).collect();
@@ -185,6 +186,15 @@ impl Run<'_> {
                     Shown::Definition(_) | Shown::Locked => Err(Problem::Busy),
                 },
             };
+            let reading = match reading {
+                Err(Problem::Hidden) if self.options.is_for_guard => {
+                    match Outline::read(&mut self.server.dictionary.session, &table).await? {
+                        Some(outline) if outline.is_torn() => Err(Problem::Busy),
+                        outline => outline.map(|outline| Some(Seen::Outline(outline))).ok_or(Problem::Hidden),
+                    }
+                }
+                reading => reading.map(|live| live.map(|live| Seen::Whole(Box::new(live)))),
+            };
             readings.push((table, reading));
         }
         let after = self.stable_position().await?;
@@ -198,7 +208,7 @@ impl Run<'_> {
             // With several domains, only the end of the feed is sure to mean the same on both sides.
             && (before.is_one_sequence() || last_position_of(before) >= self.feed.stable_watermark)
             && let Ok(schema) = self.client.schema(feed, &table, self.in_catalog(before)).await
-            && compare(&schema, live).is_empty()
+            && live.compare(&schema).is_empty()
         {
             return Ok(Outcome::Matches);
         }
@@ -210,12 +220,16 @@ impl Run<'_> {
             problems.push(match (version.filter(|version| version.state() != TableState::Gone), &reading) {
                 // A CREATE TABLE … SELECT holds its table from long before it is in the log.
                 (None, Ok(None) | Err(Problem::Busy)) => return Ok(Outcome::Nothing),
+                // InnoDB has none either, and the catalog knows what became of it.
+                (None, Err(Problem::Hidden)) if self.options.is_for_guard && version.is_some() => {
+                    return Ok(Outcome::Nothing);
+                }
                 (None, Ok(Some(_))) => Problem::Extra,
                 (_, Err(problem)) => problem.clone(),
                 (Some(_), Ok(None)) => Problem::Missing,
                 (Some(version), Ok(Some(live))) => match self.client.schema(feed, &table, version.schema_version).await
                 {
-                    Ok(schema) => match compare(&schema, live) {
+                    Ok(schema) => match live.compare(&schema) {
                         differences if differences.is_empty() => return Ok(Outcome::Matches),
                         differences => Problem::Differs(differences),
                     },
@@ -231,8 +245,13 @@ impl Run<'_> {
         Ok(Outcome::Problem(if problems.len() == 1 { problems.remove(0) } else { Problem::Busy }))
     }
 
-    async fn stable_position(&mut self) -> Result<GtidPosition> {
+    async fn position(&mut self) -> Result<GtidPosition> {
         let at = position::of_server(&mut self.server.dictionary.session, &self.feed).await?;
+        Ok(if self.options.is_for_guard { position::in_domains_of(&self.feed, &at) } else { at })
+    }
+
+    async fn stable_position(&mut self) -> Result<GtidPosition> {
+        let at = self.position().await?;
         self.feed = position::until_stable(self.client, self.options, &at).await?;
         self.report.at = at.clone();
         Ok(at)
@@ -248,4 +267,18 @@ impl Run<'_> {
 }
 
 /// None: the server has no such table.
-type Reading = std::result::Result<Option<LiveTable>, Problem>;
+type Reading = std::result::Result<Option<Seen>, Problem>;
+
+enum Seen {
+    Whole(Box<LiveTable>),
+    Outline(Outline),
+}
+
+impl Seen {
+    fn compare(&self, catalog: &TableSchema) -> Vec<Difference> {
+        match self {
+            Self::Whole(live) => compare(catalog, live),
+            Self::Outline(outline) => outline.compare(catalog),
+        }
+    }
+}
