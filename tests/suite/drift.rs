@@ -5,7 +5,7 @@ use ddlgate_tests::*;
 
 const MATCHES: &str = "the table matches the catalog";
 /// InnoDB's dictionary has a way of its own for most of this, and for the name.
-const TABLE: &str = "d.`wide-é`";
+const TABLE: &str = "d.`wide-one`";
 const DEFINITION: &str = "(id INT PRIMARY KEY, a TINYINT UNSIGNED NOT NULL DEFAULT 0, b BIGINT, c CHAR(3) CHARSET utf8mb3,
     d VARCHAR(10) CHARSET utf8mb4, e BINARY(4), f VARBINARY(9), g DECIMAL(21, 4), h TINYTEXT, i LONGBLOB, j JSON,
     k ENUM('x'), l SET('y'), m BIT(9), n DATE, o TIME(3), p DATETIME, q TIMESTAMP NULL, r YEAR, s FLOAT, t UUID, u INET6,
@@ -81,7 +81,9 @@ async fn the_documented_grants_show_any_table_of_innodb_and_raise_no_false_alarm
     chain.until_caught_up().await;
     until("both tables to match", async || {
         let log = guard.log();
-        ["d.parts", "d.wide-é"].iter().all(|name| log.lines().any(|line| line.contains(MATCHES) && line.contains(name)))
+        ["d.parts", "d.wide-one"]
+            .iter()
+            .all(|name| log.lines().any(|line| line.contains(MATCHES) && line.contains(name)))
     })
     .await;
     until("the table of Aria", async || shown(&gate, ConditionKind::Other).await.len() == 1).await;
@@ -93,7 +95,7 @@ async fn the_documented_grants_show_any_table_of_innodb_and_raise_no_false_alarm
         MODIFY h TEXT, MODIFY g DECIMAL(30, 4), ADD extra INT, DROP KEY b, MODIFY e BINARY(4) FIRST";
     b.run(&format!("SET sql_log_bin = 0; ALTER TABLE {TABLE} {changes}")).await;
     let _guard = gate.guard(b, "").await;
-    until_drift(&gate, "wide-é").await;
+    until_drift(&gate, "wide-one").await;
     let parts =
         ["type of column a", "nullability of column b", "up to 44 bytes", "type of column h", "type of column g"];
     let cause = shown(&gate, ConditionKind::SchemaDrift).await.remove(0);

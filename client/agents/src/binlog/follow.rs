@@ -96,7 +96,7 @@ impl Follower<'_> {
                 (mpsc::unbounded_channel(), mpsc::unbounded_channel());
             let refresher = Refresher::new(self.client, options, from_refresher).run(for_refresher);
             let (found, older) = mpsc::unbounded_channel();
-            let look_back = look_back::run(options, self.reporter.looks_back_from().cloned(), found);
+            let look_back = look_back::run(options, self.reporter.begin_search(), found);
             let mut reading =
                 Reading { stream, reader, maps, news, requests, older, lookout, backlog_end, alone_after };
             let ended = tokio::select! {
@@ -193,7 +193,7 @@ impl Follower<'_> {
                 Some(found) = older.recv() => {
                     match found {
                         Found::Start(start) => reporter.report_older(*start).await?,
-                        Found::NoMore => reporter.end_look_back().await?,
+                        Found::NoMore => reporter.end_search().await?,
                     }
                     continue;
                 }

@@ -49,6 +49,8 @@ pub(super) struct Reporter {
     unchecked_after: Option<u64>,
     /// Set until the log before the feed's beginning has been searched for ALTERs that were running then.
     look_back: Option<LookBack>,
+    /// The search of the present connection has found all.
+    search_is_over: bool,
 }
 
 impl Reporter {
@@ -87,6 +89,7 @@ impl Reporter {
             last_change: producer.watermark(),
             unchecked_after,
             look_back,
+            search_is_over: false,
             producer,
             starts,
         })
@@ -167,9 +170,10 @@ impl Reporter {
         self.origins.extend(look.writers());
     }
 
-    /// The feed's beginning, while there may be ALTERs before it that the feed does not know.
-    pub fn looks_back_from(&self) -> Option<&GtidPosition> {
-        self.look_back.as_ref().map(LookBack::beginning)
+    /// For each new connection. Gives the feed's beginning, if the log before it is to be searched.
+    pub fn begin_search(&mut self) -> Option<GtidPosition> {
+        self.search_is_over = false;
+        self.look_back.as_ref().map(|look| look.beginning().clone())
     }
 
     /// Registers an ALTER that was running at the feed's beginning, unless the reader has met its end since.
@@ -199,8 +203,8 @@ impl Reporter {
         }
     }
 
-    pub async fn end_look_back(&mut self) -> Result<()> {
-        self.look_back = None;
+    pub async fn end_search(&mut self) -> Result<()> {
+        self.search_is_over = true;
         self.store(self.resume_at.clone()).await
     }
 
@@ -273,7 +277,11 @@ impl Reporter {
     }
 
     pub async fn store(&mut self, bookmark: Bookmark) -> Result<()> {
-        let Bookmark { at, .. } = &bookmark;
+        let Bookmark { at, replay_after, .. } = &bookmark;
+        // A reader that has no transaction to read again can miss a restart, which another search would find.
+        if self.search_is_over && (replay_after.is_some() || self.starts.is_empty()) {
+            self.look_back = None;
+        }
         // An import on an idle source lies between two transactions.
         let is_before_the_next = self.last_import.saturating_sub(at.position()) < POSITIONS_PER_TRANSACTION - 1;
         let watermark = if is_before_the_next { at.position().max(self.last_import) } else { at.position() };

@@ -7,6 +7,7 @@ use ddlgate_sql::Dialect;
 
 use crate::{
     binlog::ddl::changed_tables,
+    database::Session,
     error::Result,
     replica::{Options, twins::Logged},
     verify,
@@ -19,6 +20,8 @@ pub(super) struct Crashes {
     /// Those that the replica has yet to pass, by position.
     ahead: BTreeMap<u64, Logged>,
     passed: BTreeSet<u64>,
+    /// Kept while the replica lags.
+    session: Option<Session>,
 }
 
 impl Crashes {
@@ -47,7 +50,11 @@ impl Crashes {
         if self.ahead.is_empty() {
             return Ok(Vec::new());
         }
-        let applied = verify::position::of_server(&mut options.replica.connect().await?, feed).await?;
+        let mut session = match self.session.take() {
+            Some(session) => session,
+            None => options.replica.connect().await?,
+        };
+        let applied = verify::position::of_server(&mut session, feed).await?;
         let folded = |name: String| if feed.ignore_name_case { name.to_lowercase() } else { name };
         let mut tables = Vec::new();
         for (position, alter) in self.ahead.extract_if(.., |_, alter| alter.is_within(&applied)) {
@@ -55,6 +62,7 @@ impl Crashes {
             let changed = changed_tables(alter.statement, Dialect::MariaDb).into_iter();
             tables.extend(changed.map(|table| Table::new(folded(table.database), folded(table.name))));
         }
+        self.session = Some(session).filter(|_| !self.ahead.is_empty());
         Ok(tables)
     }
 

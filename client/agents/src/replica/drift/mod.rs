@@ -26,7 +26,7 @@ const ROUND: Duration = Duration::from_secs(2);
 const REST_PER_WORK: u32 = 5;
 const PATIENCE: Duration = Duration::from_secs(3);
 /// A table that cannot be checked is tried again this often, in case a grant or an import has come since.
-const RETRY_EVERY: Duration = Duration::from_secs(10);
+const RETRY_EVERY: Duration = Duration::from_secs(30);
 /// After that, it is no longer tried or shown.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(3600);
 /// An obstacle that usually passes is shown once it has lasted this long.
@@ -71,7 +71,7 @@ pub(super) async fn run(client: &Client, options: &Options) -> Infallible {
         if let Err(error) = checker.go_round().await {
             tracing::debug!(%error, "cannot look for drift for now");
         }
-        sleep((began.elapsed() * REST_PER_WORK).clamp(ROUND, RETRY_EVERY * 3)).await;
+        sleep((began.elapsed() * REST_PER_WORK).clamp(ROUND, RETRY_EVERY)).await;
     }
 }
 
