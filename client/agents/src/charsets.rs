@@ -123,6 +123,11 @@ fn is_utf8(charset: &str) -> bool {
     charset.starts_with("utf8") || charset == "binary"
 }
 
+/// The whole characters that fit in so many bytes.
+pub(crate) fn beginning(text: &str, bytes: usize) -> &str {
+    (0..=bytes.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
+}
+
 /// None if the character set is unknown, or the text is not valid in it.
 pub(crate) fn decode_as(charset: &str, text: &[u8]) -> Option<String> {
     let (_, encoding) = ENCODINGS.iter().find(|(name, _)| *name == charset)?;

@@ -81,6 +81,11 @@ pub fn short_name(wire_name: &'static str) -> &'static str {
     prefixes.iter().find_map(|prefix| wire_name.strip_prefix(prefix)).unwrap_or(wire_name)
 }
 
+/// The beginning of a DDL's statement, or what a gap has in its place.
+pub fn preview_of(ddl: &proto::Ddl) -> String {
+    preview(&ddl.gap.as_ref().map_or_else(|| statement_of(&ddl.statement).sql, |gap| format!("a gap: {}", gap.cause)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -95,9 +100,4 @@ mod tests {
         assert_eq!(preview("  DROP\n\tTABLE t "), "DROP TABLE t");
         assert_eq!(preview(&"é".repeat(61)), "é".repeat(60) + "…");
     }
-}
-
-/// The beginning of a DDL's statement, or what a gap has in its place.
-pub fn preview_of(ddl: &proto::Ddl) -> String {
-    preview(&ddl.gap.as_ref().map_or_else(|| statement_of(&ddl.statement).sql, |gap| format!("a gap: {}", gap.cause)))
 }

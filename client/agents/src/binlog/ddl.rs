@@ -56,7 +56,7 @@ impl Ddl {
         if tables.len() > MOST_TABLES || tables.iter().any(is_garbled) {
             return Changed::default();
         }
-        let head = tokens(&sql[..sql.floor_char_boundary(HEAD_BYTES)], &session);
+        let head = tokens(crate::charsets::beginning(sql, HEAD_BYTES), &session);
         let mut words =
             head.iter().filter(|word| ["DROP", "VIEW", "TABLE", "SEQUENCE", "INDEX"].iter().any(|w| word.is(w)));
         match (words.next(), words.next()) {

@@ -102,7 +102,7 @@ impl Snapshot {
 /// Whether a worker that runs the one would be taken for a worker that runs the other, however differently they are
 /// quoted or spaced.
 pub(super) fn look_alike(one: &Statement, other: &Statement, rewrites_databases: bool) -> bool {
-    let shown = |sql: &str| skeleton(&sql[..sql.floor_char_boundary(MAYBE_CUT_FROM_BYTES)]);
+    let shown = |sql: &str| skeleton(charsets::beginning(sql, MAYBE_CUT_FROM_BYTES));
     (rewrites_databases || one.database.to_lowercase() == other.database.to_lowercase())
         && shown(&one.sql) == shown(&other.sql)
 }

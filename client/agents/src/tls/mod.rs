@@ -81,7 +81,8 @@ impl Settings {
         let mut roots = RootCertStore::empty();
         match authority {
             Some(path) => {
-                if roots.add_parsable_certificates(certificates("ssl-ca", &path)?).0 == 0 {
+                let (added, _) = roots.add_parsable_certificates(certificates("ssl-ca", &path)?);
+                if added == 0 {
                     return Err(invalid("the URL's ssl-ca holds no certificate; give the authority's, in PEM"));
                 }
             }

@@ -28,6 +28,7 @@ use self::reading::{Reading, Wanted};
 use super::{Options, import::printable};
 use crate::{
     Error, GtidPosition,
+    charsets::beginning,
     dictionary::Dictionary,
     error::Result,
     verify::{self, Problem, SYSTEM_DATABASES},
@@ -266,7 +267,7 @@ impl<'a> Refresher<'a> {
 /// Cuts words for a person to a length that the coordinator keeps.
 pub(super) fn phrase(mut text: String) -> String {
     if text.len() > PHRASE_BYTES {
-        text.replace_range(text.floor_char_boundary(PHRASE_BYTES).., "…");
+        text.replace_range(beginning(&text, PHRASE_BYTES).len().., "…");
     }
     text
 }
