@@ -65,6 +65,9 @@ ALTER STARTED AT  SERVER  STATE     ABORT OWED BY  STATEMENT
 DEFERRED CRASH OF SERVER  LAST POSITION
 2                         900 (transaction 90)
 
+UNKNOWN TABLE  SINCE               CAUSE
+d.b            30 (transaction 3)  it is older than the feed, and has not been imported
+
 History is pinned by tier lake.
 ";
     assert_eq!(gate.run("status"), expected);

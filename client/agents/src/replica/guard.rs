@@ -230,8 +230,8 @@ impl<'a> Guard<'a> {
         if !std::mem::replace(&mut self.has_warned_of_stall, true) {
             tracing::warn!(
                 "a worker waits for a metadata lock, and no orphan that the feed knows explains it. If an ALTER holds \
-                 the lock: for one older than the feed, stop and start the applier by hand; for one whose server is \
-                 gone, use `ddlgate report-crash`"
+                 the lock: for one that died before the feed began, stop and start the applier by hand; for one whose \
+                 server is gone, use `ddlgate report-crash`"
             );
         }
         Ok(())
