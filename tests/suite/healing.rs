@@ -48,7 +48,8 @@ async fn a_chain_that_was_stuck_before_ddlgate_was_installed() {
     assert!(!chain.replicas[1].has_applied_all_of(&chain.primary).await);
 
     let gate = Gate::start().await;
-    let guards = gate.guards(&chain.replicas).await;
+    // The guards come first, and wait for the feed.
+    let guards = Vec::from_iter(chain.replicas.iter().map(|replica| gate.spawn_guard(replica, "")));
     let _producer = gate.producer(&chain.primary, "--from earliest").await;
     chain.assert_healed().await;
     gate.until_owed_by(&[]).await;

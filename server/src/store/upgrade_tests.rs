@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use ddlgate_core::ChangeSet;
 use ddlgate_migrations::{Format, Records};
 use tempfile::TempDir;
 
@@ -35,7 +36,11 @@ fn records_of(format: u8) -> Records {
 
 fn first_format_in(folder: &Path) -> TempDir {
     let dir = TempDir::new_in(folder).unwrap();
-    Store::create(dir.path(), records_of(1).into_iter()).unwrap();
+    let mut store = Store::open_with(dir.path(), Upgrades(&[])).unwrap();
+    let mut changes = ChangeSet::default();
+    records_of(1).iter().for_each(|(key, value)| changes.push(key, Some(value)));
+    store.commit(&changes).unwrap();
+    store.records.read(|_| Ok(())).unwrap();
     dir
 }
 

@@ -41,9 +41,9 @@ async fn a_chain_heals_over_mutual_tls_with_the_least_tokens() {
 
     let mut chain = Chain::start(2).await;
     let [b, c] = &chain.replicas[..] else { panic!() };
+    let producer = gate.producer(&chain.primary, &login("A")).await;
     assert_contains(&gate.spawn_guard(c, &login("B")).failure().await, &["WRONG_ROLE", "one of the tiers {\"B\"}"]);
     let guards = (gate.guard(b, &login("B")).await, gate.guard(c, &login("C")).await);
-    let producer = gate.producer(&chain.primary, &login("A")).await;
     chain.begin_alter(Window::Copy).await;
     gate.restart().await;
     chain.crash_primary().await;

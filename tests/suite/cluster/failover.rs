@@ -133,8 +133,9 @@ async fn a_chain_heals_although_the_leader_is_killed_during_the_incident() {
     let (mut chain, mut cluster) = (Chain::start(3).await, Cluster::start().await);
     cluster.open_to_all(1);
     let gate = &cluster.nodes[&1];
+    let producer = gate.producer(&chain.primary, "").await;
     let mut agents = gate.guards(&chain.replicas).await;
-    agents.push(gate.producer(&chain.primary, "").await);
+    agents.push(producer);
     chain.begin_alter(Window::Copy).await;
     gate.until_read(&chain.primary).await;
 

@@ -33,8 +33,9 @@ async fn crash_a_chain(flavor: Flavor, seed: u64, crashes: u64, run: &Run) {
     let (mut chain, gate) = (Chain::start_as(flavor, 2, &[]).await, Gate::start().await);
     let retry = random.choice([1, 1, 2, 4, 8]).unwrap();
     chain.replicas[0].run(&format!("STOP SLAVE; CHANGE MASTER TO master_connect_retry = {retry}; START SLAVE")).await;
+    let producer = gate.producer(&chain.primary, "").await;
     let mut agents = gate.guards(&chain.replicas).await;
-    agents.push(gate.producer(&chain.primary, "").await);
+    agents.push(producer);
     for _ in 0..crashes {
         let (rows, writing, for_rows) = (Rows::new(&chain.primary), Run::new(Duration::ZERO), random.fork());
         let crash = async {
