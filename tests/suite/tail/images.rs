@@ -46,12 +46,7 @@ async fn only_what_commits_is_printed(log: Log) {
 
 type Case = (&'static str, &'static [&'static str]);
 
-const ON_BOTH: [Case; 4] = [
-    (
-        "CREATE TABLE g (a INT, v INT AS (a + 1) VIRTUAL, i INT DEFAULT 3 INVISIBLE, s INT AS (a * 2) STORED); \
-         INSERT INTO g (a) VALUES (1); UPDATE g SET a = 2",
-        &["insert g {a:1,v:2,i:3,s:2}", "update g {a:2,v:3,i:3,s:4} {a:1,v:2,s:2}"],
-    ),
+const ON_BOTH: [Case; 3] = [
     (
         "CREATE TABLE t (id INT PRIMARY KEY DEFAULT 0, a INT, b TEXT); SET binlog_row_image = MINIMAL; \
          INSERT INTO t (id, b) VALUES (1, 'x'); UPDATE t SET a = 2; UPDATE t SET id = 3; DELETE FROM t",
@@ -137,6 +132,15 @@ const ON_MYSQL: [Case; 5] = [
 
 async fn columns_that_the_server_keeps_or_leaves_out_are_accounted_for(log: Log) {
     let tailed = Tailed::start(log).await;
+    let generated =
+        "CREATE TABLE g (a INT, v INT AS (a + 1) VIRTUAL, i INT DEFAULT 3 INVISIBLE, s INT AS (a * 2) STORED)";
+    tailed.run(&format!("{generated}; INSERT INTO g (a) VALUES (1); UPDATE g SET a = 2")).await;
+    let update = match log.flavor() {
+        // It logs generated columns only with an insert.
+        Flavor::MariaDb11 => "update g {a:2,i:3} {a:1}",
+        _ => "update g {a:2,v:3,i:3,s:4} {a:1,v:2,s:2}",
+    };
+    assert_eq!(changes(&tailed.catch_up("x", "").await), ["insert g {a:1,v:2,i:3,s:2}", update]);
     for (work, expected) in ON_BOTH.iter().chain(log.either(&ON_MARIADB[..], &ON_MYSQL)) {
         tailed.run(work).await;
         assert_eq!(changes(&tailed.catch_up("x", "").await), *expected, "{work}");
