@@ -52,6 +52,18 @@ async fn a_replica_that_lacks_a_recovered_alter_shows_it_until_it_is_mended(flav
     until_no_drift(&gate).await;
 }
 
+#[tokio::test]
+async fn a_collation_that_crash_recovery_does_not_log_is_drift() {
+    let (mut chain, gate) = (Chain::start_as(Flavor::MariaDb11, 1, &[]).await, Gate::start().await);
+    let _agents = (gate.producer(&chain.primary, "").await, gate.guards(&chain.replicas).await);
+    chain.pause_alter_of("d.t", "ALTER TABLE d.t ADD s VARCHAR(9) CHARSET utf8mb4", Window::Recovered).await;
+    chain.crash_primary().await;
+    until_drift(&gate, "collation of column s: the catalog has utf8mb4_uca1400_ai_ci").await;
+    gate.verified(&chain.primary).await;
+    chain.replicas[0].run("SET sql_log_bin = 0; ALTER TABLE d.t MODIFY s VARCHAR(9) CHARSET utf8mb4").await;
+    until_no_drift(&gate).await;
+}
+
 async fn the_documented_grants_show_any_table_of_innodb_and_raise_no_false_alarm(flavor: Flavor) {
     let (mut chain, gate) = (Chain::start_as(flavor, 1, &["--slave-parallel-threads=0"]).await, Gate::start().await);
     let (_producer, guard) = (gate.producer(&chain.primary, "").await, gate.guard(&chain.replicas[0], "").await);

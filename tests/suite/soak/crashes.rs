@@ -61,7 +61,8 @@ async fn crash_a_chain(flavor: Flavor, seed: u64, crashes: u64, run: &Run) {
 async fn crash_in_an_alter(chain: &mut Chain, rows: &Rows, random: &mut Rng, run: &Run, about: &str) {
     let tables = workload::tables(&mut chain.primary.connect().await).await.unwrap();
     let (table, window) = (random.choice(&tables).unwrap(), random.choice(WINDOWS).unwrap());
-    let (name, sql) = (&table.name, table.reshape(random));
+    // MariaDB 11 cannot replicate a recovered ALTER that leaves the collation to the session. The tests of drift have one.
+    let (name, sql) = (&table.name, table.reshape(random).replace("CHARACTER SET utf8mb4", "COLLATE utf8mb4_bin"));
     run.say(&format!("{about}: {sql}, held at {window:?}"));
     rows.spare(Some(name)).await;
     chain.primary.run(&format!("INSERT IGNORE INTO {name} (id) VALUES (2)")).await;

@@ -241,7 +241,9 @@ impl Reader {
             return self.end_group(raw);
         }
         if let Some(Ddl { mut statement, flaw }) = query.ddl(&self.charsets, &self.version, !group.header.standalone) {
-            statement.variables.extend(self.defaults.clone());
+            // The collations are logged with every statement that needs them, but for one that crash recovery logs.
+            let is_unlogged = |name: &str| name != "character_set_collations" || statement.execute_time.is_none();
+            statement.variables.extend(self.defaults.clone().into_iter().filter(|(name, _)| is_unlogged(name)));
             let (gtid, origin) = (raw.name_of_ended(&group.header), group.header.origin);
             if let Some(zone) = self.zone.as_ref().filter(|zone| zone.was_in_force(origin, self.file_origin.1)) {
                 zone.resolve(&mut statement);

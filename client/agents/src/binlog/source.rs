@@ -70,7 +70,8 @@ impl Source {
 
     /// Those that differ from what the catalog assumes.
     pub(super) async fn unlogged_defaults(&mut self) -> Result<BTreeMap<String, String>> {
-        let sql = "SHOW GLOBAL VARIABLES WHERE variable_name IN ('default_storage_engine', 'old_mode')";
+        let sql = "SHOW GLOBAL VARIABLES \
+                   WHERE variable_name IN ('default_storage_engine', 'old_mode', 'character_set_collations')";
         let is_assumed = |(_, value): &(String, String)| value == "InnoDB" || value == "UTF8_IS_UTF8MB3";
         Ok(self.session.rows(sql).await?.into_iter().filter(|setting| !is_assumed(setting)).collect())
     }
@@ -215,7 +216,7 @@ async fn in_flight(session: &mut Session) -> Result<GtidSet> {
 
 /// From MariaDB 10.10 on, a collation that serves several character sets has its ids and full names in a table of their
 /// own.
-async fn collations(session: &mut Session) -> Result<Vec<(u16, String, String)>> {
+pub(crate) async fn collations(session: &mut Session) -> Result<Vec<(u16, String, String)>> {
     let full = "SELECT id, full_collation_name, character_set_name \
                 FROM information_schema.collation_character_set_applicability";
     match session.rows(full).await {

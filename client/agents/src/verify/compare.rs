@@ -104,7 +104,7 @@ impl Differences {
         self.flag(Aspect::AutoIncrement, name, both.map(|column| column.auto_increment), ["on", "off"]);
     }
 
-    fn encoding(&mut self, subject: &str, charsets: [&String; 2], collations: [&String; 2]) {
+    pub(super) fn encoding(&mut self, subject: &str, charsets: [&String; 2], collations: [&String; 2]) {
         for (aspect, sides) in [(Aspect::Charset, charsets), (Aspect::Collation, collations)] {
             let [ours, theirs] = sides.map(|name| encoding_name(name));
             // MariaDB's newer collations may be named without their character set.

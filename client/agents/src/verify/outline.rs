@@ -10,6 +10,7 @@ use super::{
     compare::{Differences, list, paired},
 };
 use crate::{
+    binlog::source::collations,
     database::{Session, literal},
     error::Result,
 };
@@ -18,6 +19,8 @@ use crate::{
 const NOT_NULL: u32 = 0x100;
 const UNSIGNED: u32 = 0x200;
 const VIRTUAL: u32 = 0x2000;
+/// The bits from this one on are the id of a string's collation.
+const COLLATION_SHIFT: u32 = 16;
 /// The `MTYPE` of all that InnoDB keeps as an integer, which an ENUM and a DATE are too.
 const KEPT_AS_INTEGER: u32 = 6;
 /// The `LEN` of a BLOB counts a pointer beside the bytes of its length.
@@ -31,11 +34,14 @@ pub(super) struct Outline {
     indexes: Vec<String>,
     /// The most bytes that a character takes, by character set.
     widths: Vec<(String, u32)>,
+    /// The id, the name and the character set of each.
+    collations: Vec<(u16, String, String)>,
 }
 
 struct StoredColumn {
     name: String,
     shape: Shape,
+    collation: u16,
     is_nullable: bool,
     is_virtual: bool,
 }
@@ -71,6 +77,7 @@ impl Outline {
         let column = |(_, name, kept_as, flags, bytes)| StoredColumn {
             name,
             shape: Shape::stored(kept_as, flags, bytes),
+            collation: (flags >> COLLATION_SHIFT) as u16,
             is_nullable: flags & NOT_NULL == 0,
             is_virtual: flags & VIRTUAL != 0,
         };
@@ -78,6 +85,7 @@ impl Outline {
             columns: rows.into_iter().map(column).collect(),
             indexes: session.rows(&of_table("name", "indexes")).await?,
             widths: session.rows("SELECT character_set_name, maxlen FROM information_schema.character_sets").await?,
+            collations: collations(session).await?,
         }))
     }
 
@@ -113,6 +121,11 @@ impl Outline {
             shared.extend((!theirs.is_virtual).then_some(theirs.name.as_str()));
             if self.shape_of(ours).is_some_and(|shape| shape != theirs.shape) {
                 found.add(Aspect::Type, &ours.name, [Some(ours.r#type.clone()), Some(theirs.shape.describe())]);
+            }
+            if let Some((_, collation, charset)) = self.collations.iter().find(|(id, ..)| *id == theirs.collation)
+                && (ours.data_type.ends_with("char") || ours.data_type.ends_with("text"))
+            {
+                found.encoding(&ours.name, [&ours.charset, charset], [&ours.collation, collation]);
             }
             if ours.generation() == Generation::Unspecified {
                 found.flag(Aspect::Nullability, &ours.name, [ours.nullable, theirs.is_nullable], ["NULL", "NOT NULL"]);

@@ -193,7 +193,7 @@ impl Drop for Checker<'_> {
 fn drift(options: &Options, table: &str, how: &str) -> Condition {
     let cause = format!("The primary crashed in an ALTER of {table}, which now differs from the catalog: {how}.");
     let cure = format!(
-        "On this server and on each that shows the same, run SET sql_log_bin=0 and then the ALTER that it lacks, or \
+        "On this server and on each that shows the same, run SET sql_log_bin=0 and then an ALTER that makes it match, or \
          rebuild the replica. Rows that it has applied since may be wrong too, so compare CHECKSUM TABLE with the \
          primary's. This ends by itself once the table matches. The feed's statements are listed by\n\
          ddlgate ddl list --feed {}",
