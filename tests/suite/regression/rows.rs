@@ -85,8 +85,13 @@ pub async fn select(session: &mut Conn, schema: &TableSchema) -> Option<Rows> {
         session.query(format!("SELECT {fields} FROM {database}.{name} LIMIT {MOST_ROWS}")).await.ok()?;
     let mut rows = Rows::new();
     for row in &found {
-        let value =
-            |at| row.get::<Option<Vec<u8>>, _>(at).unwrap().map(|text| String::from_utf8_lossy(&text).into_owned());
+        // The server sends a lone surrogate as three bytes that are no UTF-8, and tail prints one U+FFFD for it.
+        let text = |bytes: Vec<u8>| {
+            String::from_utf8(bytes).unwrap_or_else(|invalid| {
+                String::from_utf8_lossy(invalid.as_bytes()).replace("\u{FFFD}\u{FFFD}\u{FFFD}", "\u{FFFD}")
+            })
+        };
+        let value = |at| row.get::<Option<Vec<u8>>, _>(at).unwrap().map(text);
         let values =
             schema.columns.iter().filter(is_compared).enumerate().map(|(at, column)| plain(column, &value(at).into()));
         *rows.entry(values.collect()).or_default() += 1;
