@@ -57,7 +57,10 @@ impl Crashes {
         let applied = verify::position::of_server(&mut session, feed).await?;
         let folded = |name: String| if feed.ignore_name_case { name.to_lowercase() } else { name };
         let mut tables = Vec::new();
-        for (position, alter) in self.ahead.extract_if(.., |_, alter| alter.is_within(&applied)) {
+        let (passed, ahead) =
+            std::mem::take(&mut self.ahead).into_iter().partition(|(_, alter)| alter.is_within(&applied));
+        self.ahead = ahead;
+        for (position, alter) in passed {
             self.passed.insert(position);
             let changed = changed_tables(alter.statement, Dialect::MariaDb).into_iter();
             tables.extend(changed.map(|table| Table::new(folded(table.database), folded(table.name))));
