@@ -42,10 +42,15 @@ const VOLATILE: &[&str] = &[
     "week", "encrypt", "timestamp",
 ];
 
-/// The log has what a virtual column gave when the row was written, and SELECT works it out anew.
-fn is_compared(column: &&Column) -> bool {
-    let expression = column.generation_expression.to_lowercase();
-    column.generation() != Generation::Virtual || !VOLATILE.iter().any(|part| expression.contains(part))
+/// The log has what a virtual column gave when the row was written, and SELECT works it out anew. Tail leaves out one
+/// that reads an AUTO_INCREMENT column.
+fn compared(schema: &TableSchema) -> impl Iterator<Item = &Column> {
+    let counter = schema.columns.iter().find(|column| column.auto_increment).map(|column| column.name.to_lowercase());
+    schema.columns.iter().filter(move |column| {
+        let expression = column.generation_expression.to_lowercase();
+        let mut changing = VOLATILE.iter().copied().chain(counter.as_deref());
+        column.generation() != Generation::Virtual || !changing.any(|part| expression.contains(part))
+    })
 }
 
 /// One form for a value as it was selected, which is a string, and as it was printed.
@@ -74,15 +79,19 @@ fn plain(column: &Column, value: &Value) -> String {
 /// None if the table is too large, or cannot be read.
 pub async fn select(session: &mut Conn, schema: &TableSchema) -> Option<Rows> {
     let table = schema.table.as_ref()?;
-    let fields: Vec<_> = schema
-        .columns
-        .iter()
-        .filter(is_compared)
+    let fields: Vec<_> = compared(schema)
         .map(|column| printed_as(&column.data_type).select(&quoted(&column.name), Flavor::MariaDb))
         .collect();
     let (fields, database, name) = (fields.join(", "), quoted(&table.database), quoted(&table.name));
     let found: Vec<Row> =
         session.query(format!("SELECT {fields} FROM {database}.{name} LIMIT {MOST_ROWS}")).await.ok()?;
+    // A value whose printed form outgrows `max_allowed_packet` is selected as NULL.
+    if session.get_warnings() > 0 {
+        let warnings: Vec<(String, u16, String)> = session.query("SHOW WARNINGS").await.ok()?;
+        if warnings.iter().any(|(_, code, _)| *code == 1301) {
+            return None;
+        }
+    }
     let mut rows = Rows::new();
     for row in &found {
         // The server sends a lone surrogate as three bytes that are no UTF-8, and tail prints one U+FFFD for it.
@@ -92,8 +101,7 @@ pub async fn select(session: &mut Conn, schema: &TableSchema) -> Option<Rows> {
             })
         };
         let value = |at| row.get::<Option<Vec<u8>>, _>(at).unwrap().map(text);
-        let values =
-            schema.columns.iter().filter(is_compared).enumerate().map(|(at, column)| plain(column, &value(at).into()));
+        let values = compared(schema).enumerate().map(|(at, column)| plain(column, &value(at).into()));
         *rows.entry(values.collect()).or_default() += 1;
     }
     (found.len() < MOST_ROWS).then_some(rows)
@@ -115,7 +123,7 @@ impl Span {
             let row = |images: &[&str]| -> Vec<String> {
                 let value = |column: &Column| images.iter().find_map(|image| line[image].get(&column.name));
                 let field = |column| value(column).map_or("absent".into(), |value| plain(column, value));
-                self.schema.columns.iter().filter(is_compared).map(field).collect()
+                compared(&self.schema).map(field).collect()
             };
             let (old, new) = (row(&["old", "data"]), row(&["data"]));
             match line["type"].as_str().unwrap() {
@@ -135,13 +143,8 @@ impl Span {
             let row = self.before.iter().find(|(_, count)| count.signum() == sign);
             row.map(|(row, _)| row.iter().map(|value| format!("{value:.60}")).collect::<Vec<_>>().join(", "))
         };
-        let types: Vec<_> = self
-            .schema
-            .columns
-            .iter()
-            .filter(is_compared)
-            .map(|column| format!("{} {:.40}", column.name, column.r#type))
-            .collect();
+        let types: Vec<_> =
+            compared(&self.schema).map(|column| format!("{} {:.40}", column.name, column.r#type)).collect();
         match [first(1), first(-1)] {
             [None, None] => Ok(own.len()),
             sides => {

@@ -63,7 +63,12 @@ const ON_BOTH: [Case; 3] = [
     ),
 ];
 
-const ON_MARIADB: [Case; 4] = [
+const ON_MARIADB: [Case; 5] = [
+    (
+        "CREATE TABLE n (id INT AUTO_INCREMENT PRIMARY KEY, a INT, late INT AS (`ID` + a), later INT AS (late * 2), \
+         sound INT AS (a + 1)); INSERT INTO n (a) VALUES (10)",
+        &["insert n {id:1,a:10,sound:11}"],
+    ),
     (
         "CREATE TABLE h (a INT, b TEXT, UNIQUE (b)) WITH SYSTEM VERSIONING; INSERT INTO h VALUES (1, 'x'); \
          UPDATE h SET a = 2; DELETE FROM h; DELETE HISTORY FROM h",

@@ -6,7 +6,7 @@ use ddlgate_client::{
     fold_case,
     proto::{Column, Generation, TableSchema},
 };
-use ddlgate_sql::schema::binary_label;
+use ddlgate_sql::{Dialect, Session, schema::binary_label, tokens};
 
 use super::{
     table_map::{Logged, Stored, TableMap},
@@ -45,7 +45,7 @@ struct Declared {
 
 /// One column of a row in the log.
 pub(crate) struct Field {
-    /// The name as a JSON string. `None` for the server's hidden columns.
+    /// The name as a JSON string. `None` for the server's hidden columns, and for those whose logged value may be wrong.
     pub label: Option<Arc<str>>,
     /// It says when a system-versioned row ended.
     pub is_row_end: bool,
@@ -54,13 +54,14 @@ pub(crate) struct Field {
 
 impl Plan {
     pub async fn new(schema: &TableSchema, alphabets: &mut Alphabets) -> Result<Self> {
-        let mut columns = Vec::new();
+        let (mut columns, stale) = (Vec::new(), computed_too_early(schema));
         for (index, column) in schema.columns.iter().chain(&schema.hidden_columns).enumerate() {
             let mut column = column.clone();
             let has_text = is_text(&column.data_type) || !column.labels.is_empty() && column.charset != "binary";
             let parenthesis = column.r#type.split(['(', ')']).nth(1).unwrap_or_default();
             columns.push(Declared {
-                label: (index < schema.columns.len()).then(|| serde_json::json!(column.name).to_string().into()),
+                label: (index < schema.columns.len() && !stale.contains(&fold_case(&column.name)))
+                    .then(|| serde_json::json!(column.name).to_string().into()),
                 members: std::mem::take(&mut column.labels).into(),
                 sizes: parenthesis.split(',').map_while(|size| size.parse().ok()).collect(),
                 alphabet: if has_text { alphabets.get(&column.charset).await? } else { None },
@@ -96,6 +97,24 @@ impl Plan {
             None => Ok(fields),
         }
     }
+}
+
+/// The virtual columns that depend on an AUTO_INCREMENT column, by their folded names. MariaDB logs an insert with what
+/// they gave before the row had its number.
+fn computed_too_early(schema: &TableSchema) -> Vec<String> {
+    let Some(counter) = schema.columns.iter().find(|column| column.auto_increment) else { return Vec::new() };
+    let session = Session { dialect: Dialect::MariaDb, database: "", sql_mode: "" };
+    let mut names = vec![fold_case(&counter.name)];
+    for column in schema.columns.iter().filter(|column| column.generation() == Generation::Virtual) {
+        let words = tokens(&column.generation_expression, &session);
+        let is_call = |at: usize| words.get(at + 1).is_some_and(|next| next.is("("));
+        let mut read =
+            words.iter().enumerate().filter(|(at, _)| !is_call(*at)).filter_map(|(_, word)| word.name.as_ref());
+        if read.any(|name| names.contains(&fold_case(name))) {
+            names.push(fold_case(&column.name));
+        }
+    }
+    names.split_off(1)
 }
 
 impl Declared {
