@@ -56,9 +56,12 @@ fn compared(schema: &TableSchema) -> impl Iterator<Item = &Column> {
 /// One form for a value as it was selected, which is a string, and as it was printed.
 fn plain(column: &Column, value: &Value) -> String {
     match (printed_as(&column.data_type), value) {
+        // ST_AsText gives NULL for the value without any bytes that a new NOT NULL column has, and 0 for -0.
+        (Geometry, Value::String(shape)) if shape.is_empty() => Value::Null.to_string(),
         (Geometry, Value::String(shape)) => {
             let words = shape.split([' ', '(', ')', ',']).filter(|word| !word.is_empty() && *word != "EMPTY");
-            let words = words.map(|word| word.parse().map_or(word.into(), |number: f64| format!("{number:.12e}")));
+            let words =
+                words.map(|word| word.parse().map_or(word.into(), |number: f64| format!("{:.12e}", number + 0.0)));
             words.collect::<Vec<String>>().join(" ")
         }
         // Text is printed as JSON if its column has the check for that.
