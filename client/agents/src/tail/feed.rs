@@ -32,6 +32,7 @@ pub(super) struct Feed {
     /// Where the tier stood when this run began.
     pub began_after: u64,
     pub began_after_gtids: Option<GtidPosition>,
+    has_begun: bool,
     pub stable: u64,
     /// The stable watermark as the source spells it, if the producer gives that.
     pub read: Option<GtidPosition>,
@@ -60,6 +61,7 @@ impl Feed {
             beginning: 0,
             began_after,
             began_after_gtids: gtids.filter(|gtids| gtids.position() == began_after && began_after > 0),
+            has_begun: false,
             stable: own.checkpoint,
             read: None,
             order: Order::default(),
@@ -155,9 +157,10 @@ impl Feed {
         while self.stable == 0 {
             self.wait(WARN_AFTER).await?;
         }
-        // A tier that has not run stands where somebody put it.
+        // A tier that has not run stands where somebody put it. Later in a run, compaction follows it past that place.
         let (placed_at, beginning) = (self.began_after, self.beginning);
-        if placed_at > 0
+        if !std::mem::replace(&mut self.has_begun, true)
+            && placed_at > 0
             && self.began_after_gtids.is_none()
             && beginning.saturating_sub(placed_at) >= POSITIONS_PER_TRANSACTION
         {
