@@ -8,7 +8,7 @@ use super::{
     Options,
     directory::{Directory, Entry, Lane, SchemaFile},
     format::Settings,
-    target::{Progress, Target},
+    sink::{Progress, Target},
     trouble::{Result, held},
 };
 

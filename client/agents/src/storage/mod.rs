@@ -9,8 +9,8 @@ mod format;
 mod names;
 mod producer;
 mod setup;
+mod sink;
 mod statement;
-mod target;
 mod trouble;
 
 use std::{rc::Rc, time::Duration};

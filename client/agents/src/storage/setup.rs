@@ -14,7 +14,7 @@ use super::{
     context::Context,
     directory::{Directory, Store},
     format::Settings,
-    target::{Progress, Target},
+    sink::{Progress, Target},
     trouble::{Result, Trouble, held},
 };
 use crate::{Error, shell};

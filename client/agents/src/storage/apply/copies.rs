@@ -8,7 +8,7 @@ use std::{
     hash::{BuildHasher, RandomState},
 };
 
-use crate::storage::{format::Change, target::batch::encode};
+use crate::storage::{format::Change, sink::batch::encode};
 
 /// Past this many different changes, a file is a replay if it begins as an earlier one did.
 const MOST_COUNTED: usize = 200_000;

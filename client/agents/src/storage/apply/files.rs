@@ -11,7 +11,7 @@ use super::{
 use crate::storage::{
     context::Context,
     directory::{Cursor, Lane},
-    target::{TargetTable, batch::Origin},
+    sink::{TargetTable, batch::Origin},
     trouble::{Result, Trouble},
 };
 

@@ -16,7 +16,7 @@ use crate::{
         directory::{Lane, SchemaFile},
         format::{Cell, Field, Kind, Layout},
         names::same,
-        target::{TargetTable, batch::Rules},
+        sink::{TargetTable, batch::Rules},
         trouble::{Result, Trouble, held},
     },
 };

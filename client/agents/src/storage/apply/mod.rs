@@ -19,7 +19,7 @@ use super::{
     directory::Lane,
     format::Dialect,
     names::folded,
-    target::ddl::Ddl,
+    sink::ddl::Ddl,
     trouble::{Result, Trouble, held},
 };
 

@@ -10,7 +10,7 @@ use crate::{
     storage::{
         context::Context,
         directory::{Cursor, Lane},
-        target::{
+        sink::{
             SavedLane, TargetTable,
             batch::{Batch, Origin, Rules},
             writer::Writer,

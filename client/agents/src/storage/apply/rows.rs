@@ -10,7 +10,7 @@ use super::{
 use crate::storage::{
     context::Context,
     format::{Change, Operation, weight},
-    target::{
+    sink::{
         Reached, TargetTable,
         batch::{BATCH_BYTES, Origin},
     },

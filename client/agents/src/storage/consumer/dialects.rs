@@ -10,7 +10,7 @@ use crate::storage::{
     directory::{Column, Cursor, End, Lane},
     format::{Dialect, Expected, RECORD_BYTES, Sniffed, half_written, sniff},
     names::same,
-    target::TargetTable,
+    sink::TargetTable,
     trouble::{Result, Trouble},
 };
 

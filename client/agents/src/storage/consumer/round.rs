@@ -19,7 +19,7 @@ use crate::{
         names::folded,
         producer::{Imports, LateDdls, Reporter},
         setup::below_horizon,
-        target::SavedLane,
+        sink::SavedLane,
         trouble::{Result, Trouble, held},
     },
 };

@@ -10,7 +10,7 @@ use crate::{
         context::Context,
         directory::{Column, Entry, SchemaFile, action},
         names::{qualified, same},
-        target::{TargetTable, definition},
+        sink::{TargetTable, definition},
         trouble::{Result, Trouble},
     },
 };

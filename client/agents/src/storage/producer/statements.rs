@@ -10,8 +10,8 @@ use crate::storage::{
     context::Context,
     directory::action,
     names::folded,
+    sink::definition,
     statement,
-    target::definition,
     trouble::{Result, held},
 };
 
