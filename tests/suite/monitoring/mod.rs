@@ -4,6 +4,7 @@ mod conditions;
 mod manual;
 mod metrics;
 mod page;
+mod storage;
 mod stuck;
 
 use ddlgate_client::{Consumer, ConsumerName, TierMode, TierOptions};

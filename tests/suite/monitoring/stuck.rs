@@ -2,11 +2,10 @@
 
 use std::fs;
 
-use ddlgate_tests::{changefeed::Options, *};
+use ddlgate_tests::*;
 use mysql_async::prelude::Queryable;
 
 use super::{Onlooker, check_looks, scrape, value};
-use crate::storage::{Rig, insert};
 
 on_every_flavor!(a_replica_says_what_has_stopped_or_holds_it, a_guard_waits_for_its_feed_and_refuses_another_chain,);
 
@@ -221,24 +220,6 @@ async fn the_exit_status_says_whether_a_restart_can_help() {
         let mut producer = Process::spawn(gate.cli(&words).env("DDLGATE_PASSWORD", PASSWORD));
         assert_eq!(producer.exit_status().await.code(), Some(status));
     }
-}
-
-#[tokio::test]
-async fn the_storage_agent_names_its_held_table_without_the_data_of_its_rows() {
-    let (mut rig, onlooker) = tokio::join!(Rig::new(Options::default()), Onlooker::start(&[]));
-    rig.gate.endpoints.clone_from(&onlooker.gate.endpoints);
-    let path = rig.rows(&rig.create("a", true), &[insert(20, 1, "a")]);
-    let text = fs::read_to_string(&path).unwrap();
-    rig.directory.write(&path, text.replace(",1,", ",\"private\","));
-    rig.directory.checkpoint(50);
-    let agent = rig.spawn("");
-    agent.until_logged("private").await;
-    let shown = onlooker.until_shown("lake", "Table held", &["TABLE_HELD", "`d`.`a`", ".csv, line 1"]).await;
-    assert!(!shown.contains("private"), "{shown}");
-    until("the hold to need a person", async || onlooker.needs_person()).await;
-
-    rig.directory.write(&path, text);
-    onlooker.until_well("lake").await;
 }
 
 #[tokio::test]
