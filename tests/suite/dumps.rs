@@ -1,9 +1,10 @@
 //! `ddlgate schema import`, on what a real mariadb-dump writes.
 
-use std::{fs, process::Command};
+use std::{fs, process::Command, time::Duration};
 
 use ddlgate_tests::*;
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
+use tokio::time::timeout;
 
 const SCHEMA: &str = r#"SET NAMES utf8mb4; CREATE DATABASE d CHARSET utf8mb4; CREATE DATABASE `e e` CHARSET latin1; USE d;
     CREATE TABLE t (id BIGINT UNSIGNED AUTO_INCREMENT PRIMARY KEY, token BINARY(3) DEFAULT 0xFF0027, mood ENUM('🙂'),
@@ -93,6 +94,20 @@ async fn a_dump_at_its_own_position_cures_the_later_history_and_a_stale_one_is_r
     assert_contains(&gate.run(&format!("schema show --feed {FEED} d.known")), &["🙂"]);
 }
 
+/// On a busy machine, Debian 12's mydumper hangs in about one run of twenty, so a run that takes long is begun anew.
+async fn mydump(source: &MariaDb, options: &str) -> TempDir {
+    for seconds in [5, 10, 10, 20, 20, 60] {
+        let folder = TempDir::new().unwrap();
+        let mut mydumper = Command::new(tool("mydumper"));
+        mydumper.args(["--defaults-file=/dev/null", "--user=root", "--host=127.0.0.1", "--regex=^(d|e e)"]);
+        mydumper.arg(format!("--port={}", source.port)).args(options.split(' ')).arg("--outputdir").arg(folder.path());
+        if timeout(Duration::from_secs(seconds), Process::spawn(&mut mydumper).success()).await.is_ok() {
+            return folder;
+        }
+    }
+    panic!("mydumper hung in every run");
+}
+
 #[tokio::test]
 async fn the_folder_of_a_real_mydumper_gives_the_servers_tables_at_its_position() {
     let (source, gate) = (MariaDb::new(&["--default-time-zone=+05:30"]).await, Gate::start().await);
@@ -102,12 +117,7 @@ async fn the_folder_of_a_real_mydumper_gives_the_servers_tables_at_its_position(
     source.run("DROP SEQUENCE d.s; CREATE DATABASE `d.t`; CREATE TABLE `d.t`.`u.v` (a TEXT)").await;
     let end = source.end_of_log().await;
     for (feed, options) in [("plain", "--no-data"), ("packed", "--compress --triggers --routines")] {
-        let folder = tempfile::tempdir().unwrap();
-        let mut mydumper = Command::new(tool("mydumper"));
-        mydumper.args(["--defaults-file=/dev/null", "--user=root", "--host=127.0.0.1", "--regex=^(d|e e)"]);
-        mydumper.arg(format!("--port={}", source.port)).args(options.split(' ')).arg("--outputdir").arg(folder.path());
-        Process::spawn(&mut mydumper).success().await;
-
+        let folder = mydump(&source, options).await;
         gate.run(&format!("feed create {feed} --dialect mariadb --initial-watermark {end}"));
         let import = Process::spawn(gate.cli(&format!("schema import --feed {feed}")).arg(folder.path()));
         assert_contains(&import.success().await, &["3 databases, 4 tables, 1 view", "the dump's own position"]);
