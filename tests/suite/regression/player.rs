@@ -169,7 +169,11 @@ impl Player {
 
     /// Where the log ends.
     async fn position(&mut self) -> Result<u64, Stop> {
-        let gtid: String = self.observer.query_first("SELECT @@gtid_binlog_pos").await?.unwrap();
+        self.position_in("gtid_binlog_pos").await
+    }
+
+    async fn position_in(&mut self, variable: &str) -> Result<u64, Stop> {
+        let gtid: String = self.observer.query_first(format!("SELECT @@{variable}")).await?.unwrap();
         Ok(gtid.parse::<ddlgate_agents::GtidPosition>().unwrap().position())
     }
 
@@ -293,9 +297,11 @@ impl Player {
     /// Judges tail's lines, and lets `verify` itself look at whatever the script has left.
     async fn finish(&mut self) -> Result<(), Stop> {
         self.observer.query_drop("INSERT INTO marks.mark VALUES (1)").await?;
-        let end = self.until_read().await?;
+        // The log may end beyond the mark, since the server drops the killed session's temporary tables when it likes.
+        let mark = self.position_in("last_gtid").await?;
+        self.until_read().await?;
         let pipeline = self.pipeline.as_mut().unwrap();
-        let (lines, last_words) = pipeline.lines_through(end).await;
+        let (lines, last_words) = pipeline.lines_through(mark).await;
         let printed_through = lines.last().map_or(0, rows::position_of);
         for span in self.spans.drain(..).filter(|span| *span.positions.end() <= printed_through) {
             match span.judge(&lines) {
