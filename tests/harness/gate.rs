@@ -5,7 +5,7 @@ use std::{
     process::Command,
 };
 
-use ddlgate_client::{AlterState, Client, proto::GetStatusResponse};
+use ddlgate_client::{AlterState, Client, ConditionKind, proto::Condition, proto::GetStatusResponse};
 use tempfile::TempDir;
 
 use crate::{MariaDb, Process, free_port, process::launched, program, until};
@@ -141,6 +141,12 @@ impl Gate {
 
     pub async fn alter_states(&self) -> Vec<AlterState> {
         self.client.alters(FEED, 0, None).await.unwrap().iter().map(|alter| alter.state()).collect()
+    }
+
+    /// The conditions of one kind, each with the name of its tier.
+    pub async fn conditions(&self, kind: ConditionKind) -> Vec<(String, Condition)> {
+        let listed = self.client.conditions(FEED, None).await.unwrap().conditions.into_iter();
+        listed.map(|one| (one.tier, one.condition.unwrap())).filter(|(_, one)| one.kind() == kind).collect()
     }
 
     /// Waits until the first ALTER is orphaned and exactly these tiers owe its abort.

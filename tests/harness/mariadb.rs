@@ -214,6 +214,11 @@ impl MariaDb {
         if self.value("SELECT @@gtid_mode").await == "ON" {
             return self.value("SELECT @@global.gtid_executed").await.replace('\n', "");
         }
+        self.end_of_last_file().await
+    }
+
+    /// The end of its log as `FILE:OFFSET`.
+    pub async fn end_of_last_file(&self) -> String {
         let last = self.rows("SHOW BINARY LOGS").await.pop().unwrap();
         format!("{}:{}", last.get::<String, _>(0).unwrap(), last.get::<u64, _>(1).unwrap())
     }

@@ -3,6 +3,8 @@
 use ddlgate_client::ConditionKind;
 use ddlgate_tests::*;
 
+use crate::monitoring::Onlooker;
+
 const MATCHES: &str = "the table matches the catalog";
 /// InnoDB's dictionary has a way of its own for most of this, and for the name.
 const TABLE: &str = "d.`wide-one`";
@@ -14,9 +16,7 @@ const DEFINITION: &str = "(id INT PRIMARY KEY, a TINYINT UNSIGNED NOT NULL DEFAU
 
 /// The causes of the conditions of one kind, each after its tier's name.
 async fn shown(gate: &Gate, kind: ConditionKind) -> Vec<String> {
-    let listed = gate.client.conditions(FEED, None).await.unwrap().conditions.into_iter();
-    let listed = listed.map(|one| (one.tier, one.condition.unwrap())).filter(|(_, one)| one.kind() == kind);
-    listed.map(|(tier, one)| format!("{tier}: {}", one.cause)).collect()
+    gate.conditions(kind).await.into_iter().map(|(tier, one)| format!("{tier}: {}", one.cause)).collect()
 }
 
 async fn until_drift(gate: &Gate, part: &str) {
@@ -54,14 +54,16 @@ async fn a_replica_that_lacks_a_recovered_alter_shows_it_until_it_is_mended(flav
 
 #[tokio::test]
 async fn a_collation_that_crash_recovery_does_not_log_is_drift() {
-    let (mut chain, gate) = (Chain::start_as(Flavor::MariaDb11, 1, &[]).await, Gate::start().await);
+    let (mut chain, onlooker) = tokio::join!(Chain::start_as(Flavor::MariaDb11, 1, &[]), Onlooker::start(&[]));
+    let gate = &onlooker.gate;
     let _agents = (gate.producer(&chain.primary, "").await, gate.guards(&chain.replicas).await);
     chain.pause_alter_of("d.t", "ALTER TABLE d.t ADD s VARCHAR(9) CHARSET utf8mb4", Window::Recovered).await;
     chain.crash_primary().await;
-    until_drift(&gate, "collation of column s: the catalog has utf8mb4_uca1400_ai_ci").await;
+    let cause = "collation of column s: the catalog has utf8mb4_uca1400_ai_ci";
+    onlooker.until_shown("B", "", &["SCHEMA_DRIFT", cause]).await;
     gate.verified(&chain.primary).await;
     chain.replicas[0].run("SET sql_log_bin = 0; ALTER TABLE d.t MODIFY s VARCHAR(9) CHARSET utf8mb4").await;
-    until_no_drift(&gate).await;
+    until_no_drift(gate).await;
 }
 
 async fn the_documented_grants_show_any_table_of_innodb_and_raise_no_false_alarm(flavor: Flavor) {

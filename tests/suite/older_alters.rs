@@ -91,7 +91,28 @@ async fn an_idle_source_is_not_searched_and_one_that_is_found_can_commit(flavor:
     assert_eq!(gate.alter_states().await, [Committed]);
 }
 
+/// A rewind leaves the producer a bare position, and the server begins with the newest file that follows it.
+async fn a_restart_that_follows_a_rewinds_position_is_seen(flavor: Flavor) {
+    let (mut chain, gate) = (Chain::start_as(flavor, 0, &[]).await, Gate::start().await);
+    let mut producer = gate.producer(&chain.primary, "").await;
+    chain.pause_alter(Window::Copy).await;
+    gate.until_read(&chain.primary).await;
+    producer.kill();
+    let end = chain.primary.end_of_log().await;
+    // As if the feed had read a tail that the crash is going to take.
+    let mut ahead = gate.client.join_producer(FEED, "").await.unwrap();
+    ahead.advance_watermark_to(ahead.watermark() + 10, "0-1-9999", "").await.unwrap();
+    gate.run(&format!("feed rewind --feed {FEED} --to {end} --reason test"));
+    chain.crash_primary().await;
+    chain.primary.run("FLUSH LOCAL BINARY LOGS").await;
+    assert_eq!((chain.primary.end_of_log().await, gate.alter_states().await), (end, vec![Open]));
+
+    let _producer = gate.producer(&chain.primary, "").await;
+    until("the orphan", async || gate.alter_states().await == [Orphaned]).await;
+}
+
 on_each_mariadb!(
+    a_restart_that_follows_a_rewinds_position_is_seen,
     one_is_known_however_old_and_heals_on_an_idle_chain,
     what_happens_during_the_search_counts_after_a_kill,
     an_idle_source_is_not_searched_and_one_that_is_found_can_commit,

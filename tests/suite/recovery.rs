@@ -1,7 +1,9 @@
 //! A primary's direct replica, in MariaDB's default parallel mode, when the primary comes back from a crash.
 
-use ddlgate_client::{ConditionKind, proto};
+use ddlgate_client::ConditionKind;
 use ddlgate_tests::*;
+
+use crate::monitoring::Onlooker;
 
 on_each_mariadb!(
     the_applier_is_serial_while_its_source_is_away_and_a_successor_puts_that_back,
@@ -9,17 +11,6 @@ on_each_mariadb!(
     a_copy_is_rolled_back_before_the_server_can_free_it,
     a_freed_copy_is_never_stopped,
 );
-
-async fn until_condition(gate: &Gate, kind: ConditionKind) -> proto::Condition {
-    let mut found = None;
-    until(&format!("the condition {kind:?}"), async || {
-        let listed = gate.client.conditions(FEED, None).await.unwrap().conditions;
-        found = listed.into_iter().filter_map(|listed| listed.condition).find(|one| one.kind() == kind);
-        found.is_some()
-    })
-    .await;
-    found.unwrap()
-}
 
 async fn until_serial(replica: &MariaDb) {
     until("the applier to be serial", async || replica.value("SELECT @@init_slave").await.contains("serial")).await;
@@ -82,7 +73,9 @@ async fn a_late_guard_gets_a_replica_through_the_recovered_alter_or_says_what_to
         println!("after writes to {next}, B has error {error}");
         if error == "1950" {
             guard.until_logged("Leave the applier stopped").await;
-            let cure = until_condition(&gate, ConditionKind::GuardHoldsBack).await.cure;
+            let held_back = async || gate.conditions(ConditionKind::GuardHoldsBack).await;
+            until("the guard's advice", async || !held_back().await.is_empty()).await;
+            let cure = held_back().await.remove(0).1.cure;
             assert_eq!(b.replication("Slave_SQL_Running").await, "No");
             let commands = String::from_iter(cure.lines().filter(|line| line.ends_with(';')));
             c.until_caught_up_with(b).await;
@@ -104,12 +97,13 @@ async fn crash_ahead_of_b(chain: &mut Chain) {
 }
 
 async fn a_copy_is_rolled_back_before_the_server_can_free_it(flavor: Flavor) {
-    let (mut chain, gate) = (Chain::start_as(flavor, 1, &[]).await, Gate::start().await);
+    let (mut chain, onlooker) = tokio::join!(Chain::start_as(flavor, 1, &[]), Onlooker::start(&[]));
+    let gate = &onlooker.gate;
     let _agents = (gate.producer(&chain.primary, "").await, gate.guards(&chain.replicas).await);
     chain.begin_alter(Window::Copy).await;
     crash_ahead_of_b(&mut chain).await;
     until_serial(&chain.replicas[0]).await;
-    until_condition(&gate, ConditionKind::ApplierSerial).await;
+    onlooker.until_shown("B", "", &["APPLIER_SERIAL"]).await;
     chain.crash_primary().await;
     chain.write_on().await;
     chain.assert_healed().await;
@@ -117,7 +111,8 @@ async fn a_copy_is_rolled_back_before_the_server_can_free_it(flavor: Flavor) {
 }
 
 async fn a_freed_copy_is_never_stopped(flavor: Flavor) {
-    let (mut chain, gate) = (Chain::start_as(flavor, 1, &[]).await, Gate::start().await);
+    let (mut chain, onlooker) = tokio::join!(Chain::start_as(flavor, 1, &[]), Onlooker::start(&[]));
+    let gate = &onlooker.gate;
     let _producer = gate.producer(&chain.primary, "").await;
     chain.begin_alter(if flavor == Flavor::MariaDb11 { Window::AfterOnlineCopy } else { Window::Copy }).await;
     crash_ahead_of_b(&mut chain).await;
@@ -130,7 +125,7 @@ async fn a_freed_copy_is_never_stopped(flavor: Flavor) {
 
     let guard = gate.guard(b, "").await;
     guard.until_logged("kill -9 the server").await;
-    assert!(until_condition(&gate, ConditionKind::GuardHoldsBack).await.cause.contains("kill -9 the server"));
+    onlooker.until_shown("B", "", &["GUARD_HOLDS_BACK", "kill -9 the server"]).await;
     assert!(!guard.log().contains("going to") && b.crash_log().is_none());
     b.kill();
     b.start().await;

@@ -63,6 +63,15 @@ async fn every_change_outside_the_log_is_named(flavor: Flavor) {
     assert_contains(&gate.refuted(&source, "--database e").await, &["e.t: hidden", "GRANT REFERENCES ON *.*"]);
 }
 
+#[tokio::test]
+async fn a_name_that_ends_in_a_capital_sigma_is_folded_as_the_server_folds_it() {
+    let (source, gate) = (MariaDb::new(&["--lower-case-table-names=1"]).await, Gate::start().await);
+    let _producer = gate.producer(&source, "").await;
+    source.run("SET NAMES utf8mb4; CREATE DATABASE ΤΙΜΕΣ; CREATE TABLE ΤΙΜΕΣ.t (a INT)").await;
+    let verified = Process::spawn(&mut gate.verify(FEED, &source, "--database ΤΙΜΕΣ")).success().await;
+    assert_contains(&verified, &["1 table match"]);
+}
+
 async fn a_server_is_compared_at_its_own_position(flavor: Flavor) {
     let ((primary, replica), gate) = (primary_and_replica(flavor).await, Gate::start().await);
     primary.run("CREATE DATABASE d; CREATE TABLE d.t (a INT); CREATE TABLE d.u (a INT)").await;

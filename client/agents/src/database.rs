@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use ddlgate_client::Dialect;
+use ddlgate_client::{Dialect, proto::GetStatusResponse};
 use mysql_async::{Conn, Opts, OptsBuilder, Value, prelude::*};
 use tokio::time::{Instant, sleep, timeout};
 use url::Url;
@@ -10,6 +10,7 @@ use url::Url;
 use crate::{
     Error, GtidPosition,
     error::Result,
+    producers,
     tls::{self, Mode, Tls},
     wire::{self, Login, Wire},
 };
@@ -28,6 +29,8 @@ const PACKET_BYTES: usize = 1 << 30;
 pub struct Database {
     opts: Opts,
     tls: Tls,
+    /// Whether its log is measured in files and offsets even if it has GTIDs.
+    counts_by_offsets: bool,
 }
 
 impl Database {
@@ -54,7 +57,13 @@ impl Database {
         // By default the driver moves to the socket that the server names, which here may be another server's.
         let opts =
             OptsBuilder::from_opts(opts).pass(password).prefer_socket(false).max_allowed_packet(Some(PACKET_BYTES));
-        Ok(Self { opts: opts.tcp_keepalive(keepalive).into(), tls })
+        Ok(Self { opts: opts.tcp_keepalive(keepalive).into(), tls, counts_by_offsets: false })
+    }
+
+    /// The same server, for a feed that does or does not count by offsets. A feed that began on a MySQL without GTIDs
+    /// goes on counting so after they are turned on, since its positions must keep their meaning.
+    pub(crate) fn counting_by_offsets(&self, counts_by_offsets: bool) -> Self {
+        Self { counts_by_offsets, ..self.clone() }
     }
 
     pub(crate) fn is_on_loopback(&self) -> bool {
@@ -80,13 +89,14 @@ impl Database {
     pub(crate) async fn connect_to_any(&self) -> Result<(Session, Dialect, String)> {
         let login = timeout(CONNECT_TIMEOUT, wire::connect_driver(&self.opts, &self.tls)).await;
         let (connection, login) = login.map_err(|_| no_answer(CONNECT_TIMEOUT))??;
-        let mut session = Session(connection, Dialect::Unspecified, login);
+        let mut session =
+            Session { connection, dialect: Dialect::Unspecified, login, counts_by_offsets: self.counts_by_offsets };
         let version: String = session.one("SELECT VERSION()").await?;
         let (dialect, time_limit) = match version.contains("MariaDB") {
             true => (Dialect::Mariadb, "max_statement_time"),
             false => (Dialect::Mysql, "max_execution_time"),
         };
-        session.1 = dialect;
+        session.dialect = dialect;
         // The server's defaults must not change what a query means, cut its answer short, or interrupt a stop. It may
         // ignore the login's character set, and within a transaction MySQL's information_schema stands still.
         let limits = format!("{time_limit} = 0, sql_select_limit = {}", u64::MAX);
@@ -111,7 +121,12 @@ impl fmt::Debug for Database {
 }
 
 /// A connection whose queries time out, so that a silent peer counts as a lost one.
-pub(crate) struct Session(pub Conn, Dialect, Login);
+pub(crate) struct Session {
+    pub connection: Conn,
+    dialect: Dialect,
+    login: Login,
+    counts_by_offsets: bool,
+}
 
 impl Session {
     pub async fn rows<T: FromRow + Send + 'static>(&mut self, sql: &str) -> Result<Vec<T>> {
@@ -119,7 +134,7 @@ impl Session {
     }
 
     pub async fn rows_within<T: FromRow + Send + 'static>(&mut self, limit: Duration, sql: &str) -> Result<Vec<T>> {
-        let rows: Vec<mysql_async::Row> = within(limit, self.0.query(sql)).await?;
+        let rows: Vec<mysql_async::Row> = within(limit, self.connection.query(sql)).await?;
         rows.into_iter().map(|row| T::from_row_opt(row).map_err(|_| unexpected_answer(sql))).collect()
     }
 
@@ -128,7 +143,7 @@ impl Session {
     }
 
     pub async fn run(&mut self, sql: &str) -> Result<()> {
-        within(QUERY_TIMEOUT, self.0.query_drop(sql)).await
+        within(QUERY_TIMEOUT, self.connection.query_drop(sql)).await
     }
 
     /// The driver quotes the value. A prepared statement would fail on a server that has run out of them.
@@ -141,20 +156,24 @@ impl Session {
         text.parse().map_err(|invalid| Error::Unsuitable(format!("@@{variable} is {text:?}, but {invalid}")))
     }
 
-    /// GTIDs, or on a MySQL without them a file and offset.
+    /// GTIDs, or a file and offset on a MySQL that has none or whose [`Database`] counts by offsets.
     pub async fn end_of_log(&mut self) -> Result<GtidPosition> {
-        if self.1 == Dialect::Mariadb {
+        self.end_of_log_by(self.counts_by_offsets).await
+    }
+
+    /// The end of the log as this feed counts it.
+    pub async fn end_of_log_in(&mut self, feed: &GetStatusResponse) -> Result<GtidPosition> {
+        self.end_of_log_by(producers::count_by_offsets(feed)).await
+    }
+
+    async fn end_of_log_by(&mut self, offsets: bool) -> Result<GtidPosition> {
+        if self.dialect == Dialect::Mariadb {
             return self.gtid_position("gtid_binlog_pos").await;
         }
-        match self.one::<String>("SELECT @@global.gtid_mode").await?.as_str() {
-            "ON" => return self.gtid_position("gtid_executed").await,
-            "ON_PERMISSIVE" => {
-                let cure = "finish the change to ON or OFF, whichever the feed counts in";
-                return Err(Error::Unsuitable(format!("the server has gtid_mode=ON_PERMISSIVE; {cure}")));
-            }
-            _ => {}
+        if !offsets && self.one("SELECT @@global.gtid_mode = 'ON'").await? {
+            return self.gtid_position("gtid_executed").await;
         }
-        let sql = if self.0.server_version() >= (8, 2, 0) { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" };
+        let sql = self.log_status_statement();
         let Some(row) = self.rows::<mysql_async::Row>(sql).await?.pop() else {
             return Err(Error::Unsuitable("the server has neither GTIDs nor a binary log, and so no position".into()));
         };
@@ -162,12 +181,18 @@ impl Session {
         end().and_then(|end| end.parse().ok()).ok_or_else(|| unexpected_answer(sql))
     }
 
+    /// The statement that shows the newest file of the binary log, its length and the log's filters.
+    pub fn log_status_statement(&self) -> &'static str {
+        let has_new_name = self.dialect == Dialect::Mysql && self.connection.server_version() >= (8, 2, 0);
+        if has_new_name { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" }
+    }
+
     pub fn dialect(&self) -> Dialect {
-        self.1
+        self.dialect
     }
 
     pub fn login(&self) -> &Login {
-        &self.2
+        &self.login
     }
 
     pub async fn ignores_name_case(&mut self) -> Result<bool> {

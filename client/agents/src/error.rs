@@ -24,6 +24,13 @@ pub enum Error {
     #[error("{0}")]
     OtherChain(String),
 
+    /// MySQL sends no transaction without a GTID while its `gtid_mode` is ON, and none with one while it is OFF.
+    #[error(
+        "the source will not send transactions from before its change of gtid_mode ({0}); set gtid_mode to \
+         ON_PERMISSIVE or OFF_PERMISSIVE until this reader has passed them, and start it again"
+    )]
+    GtidModeWithholds(String),
+
     #[error("cannot write the output: {0}")]
     Output(io::Error),
 

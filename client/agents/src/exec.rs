@@ -10,6 +10,7 @@ use crate::{
     Database, Error,
     database::{Session, quoted},
     error::Result,
+    producers,
 };
 
 /// How long the lock is kept for the producer to report the DDL, so that the next grant shows its effect.
@@ -126,7 +127,7 @@ async fn execute(
     mut tell: impl FnMut(Progress),
     stop: impl Future<Output = ()>,
 ) -> mysql_async::Result<()> {
-    let kill = format!("KILL QUERY {}", session.0.id());
+    let kill = format!("KILL QUERY {}", session.connection.id());
     let cancel = async {
         stop.await;
         loop {
@@ -142,20 +143,18 @@ async fn execute(
         std::future::pending().await
     };
     tokio::select! {
-        result = session.0.query_drop(&options.sql) => result,
+        result = session.connection.query_drop(&options.sql) => result,
         never = cancel => never,
         never = watch => never,
     }
 }
 
 async fn until_reported(client: &Client, feed: &str, session: &mut Session) -> Result<()> {
-    let position = session.end_of_log().await?.position();
-    loop {
-        let status = client.status(feed).await?;
-        let has_a_producer = status.producers.iter().any(|producer| !producer.source_position.is_empty());
-        if status.stable_watermark >= position || !has_a_producer {
-            return Ok(());
-        }
+    let mut status = client.status(feed).await?;
+    let position = session.end_of_log_in(&status).await?.position();
+    while status.stable_watermark < position && producers::positions(&status).next().is_some() {
         sleep(PRODUCER_POLL).await;
+        status = client.status(feed).await?;
     }
+    Ok(())
 }

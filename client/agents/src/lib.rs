@@ -20,6 +20,7 @@ mod labels;
 mod log_filters;
 mod numbers;
 mod outage;
+mod producers;
 pub mod replica;
 mod rows;
 mod setup;

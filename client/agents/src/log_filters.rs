@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use ddlgate_client::Dialect;
 use mysql_async::Row;
 
 use crate::{
@@ -22,10 +21,9 @@ pub(crate) struct LogFilters {
 impl LogFilters {
     /// `None` if the user may not see them.
     pub async fn of(session: &mut Session) -> Result<Option<Self>> {
-        let is_new = session.dialect() == Dialect::Mysql && session.0.server_version() >= (8, 2, 0);
         // Newer versions of MariaDB also have them as variables, which anyone may read.
         let as_variables = "SELECT @@binlog_do_db AS Binlog_Do_DB, @@binlog_ignore_db AS Binlog_Ignore_DB";
-        for sql in [if is_new { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" }, as_variables] {
+        for sql in [session.log_status_statement(), as_variables] {
             let row = match session.rows::<Row>(sql).await {
                 Err(Error::Database { .. }) => continue,
                 rows => rows?.pop(),

@@ -31,21 +31,21 @@ async fn check_looks(browser: &Browser, name: &str) {
 }
 
 /// A coordinator, and the ways in which a person looks at it.
-struct Onlooker {
-    gate: Gate,
+pub struct Onlooker {
+    pub gate: Gate,
     url: String,
     browser: Browser,
 }
 
 impl Onlooker {
-    async fn start(flags: &[&str]) -> Self {
+    pub async fn start(flags: &[&str]) -> Self {
         let ((gate, url), browser) = tokio::join!(monitored(flags), Browser::start());
         Self { gate, url, browser }
     }
 
     /// Waits until the page gives the tier this state, unless it is empty, and until the page, `status` and `explain`
     /// each have every part. Returns all that the three say.
-    async fn until_shown(&self, tier: &str, state: &str, parts: &[&str]) -> String {
+    pub async fn until_shown(&self, tier: &str, state: &str, parts: &[&str]) -> String {
         let (mut said, began) = (String::new(), std::time::Instant::now());
         until(&format!("{tier} to be {state:?} with {parts:?}"), async || {
             // Each look starts two programs and loads a page.

@@ -34,6 +34,13 @@ async fn a_replica_says_what_has_stopped_or_holds_it(flavor: Flavor) {
         replica.run("START REPLICA").await;
     }
 
+    // A source stops the receiver of a replica that has its own server id.
+    let (own, of_source) = (replica.value("SELECT @@server_id").await, primary.value("SELECT @@server_id").await);
+    replica.run(&format!("STOP REPLICA; SET GLOBAL server_id = {of_source}; START REPLICA")).await;
+    onlooker.until_shown("B", "Stopped", &["RECEIVER_STOPPED", "has stopped with error", "Last_IO_Error"]).await;
+    assert!(onlooker.needs_person());
+    replica.run(&format!("STOP REPLICA; SET GLOBAL server_id = {own}; START REPLICA")).await;
+
     let mut reader = replica.connect().await;
     reader.query_drop("BEGIN; SELECT * FROM d.t").await.unwrap();
     let (holder, kill) = (format!("connection {} (root@", reader.id()), format!("KILL {}", reader.id()));
@@ -105,6 +112,11 @@ async fn a_guard_waits_for_its_feed_and_refuses_another_chain(flavor: Flavor) {
     guard.until_logged("there is no feed \"main\"").await;
     assert!(gate.client.feeds().await.unwrap().is_empty());
 
+    // Until the producer has reported, nothing tells whose log the feed follows.
+    let (dialect, end) = (if flavor.is_mariadb() { "mariadb" } else { "mysql" }, primary.end_of_log().await);
+    gate.run(&format!("feed create {FEED} --dialect {dialect} --initial-watermark {end}"));
+    until("the guard's first round", async || gate.status().await.tiers.iter().any(|tier| !tier.server.is_empty()))
+        .await;
     let _producer = gate.producer(&primary, "").await;
     onlooker.until_shown("B", "Other chain", &["OTHER_CHAIN", "does not follow the feed's source"]).await;
     assert!(onlooker.needs_person());

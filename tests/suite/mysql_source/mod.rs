@@ -1,5 +1,6 @@
 //! The producer, `verify` and `exec` on a real MySQL.
 
+mod gtid_mode;
 mod logins;
 mod positions;
 mod transactions;

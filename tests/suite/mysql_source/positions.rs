@@ -119,22 +119,3 @@ async fn from_says_where_a_new_feed_begins() {
         assert_eq!(gate.client.feeds().await.unwrap(), [""; 0]);
     }
 }
-
-#[tokio::test]
-async fn a_change_of_gtid_mode_stops_a_feed_either_way() {
-    let source = mysql(&[]).await;
-    let ways = [["ON_PERMISSIVE", "OFF_PERMISSIVE", "OFF"], ["OFF_PERMISSIVE", "ON_PERMISSIVE", "ON"]];
-    for (n, steps) in ways.iter().enumerate() {
-        let gate = Gate::start().await;
-        let producer = gate.producer(&source, "").await;
-        source.run(&format!("CREATE DATABASE before{n}")).await;
-        gate.until_read(&source).await;
-        for mode in steps {
-            source.run(&format!("SET GLOBAL gtid_mode = {mode}")).await;
-        }
-        source.run(&format!("CREATE DATABASE after{n}")).await;
-        assert_contains(&producer.failure().await, &["gtid_mode has changed", "start a new feed"]);
-        assert_contains(&gate.spawn_producer(&source, "").failure().await, &["change of gtid_mode"]);
-        assert_eq!(ddls(&gate).await.len(), 1);
-    }
-}

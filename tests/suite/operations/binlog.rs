@@ -60,6 +60,10 @@ async fn tail_goes_on_after_a_restore_and_a_new_one_begins_at_the_horizon() {
     tailed.run("INSERT INTO u VALUES (4)").await;
     until_printed(&new, "insert u {b:4}").await;
     assert_eq!(changes(&new.log()).len(), 1);
+    // It connects again after compaction has passed the place where it began.
+    until_compacted(&tailed.gate, tailed.end().await).await;
+    tailed.source.run("KILL USER producer; INSERT INTO d.u VALUES (41)").await;
+    until_printed(&new, "insert u {b:41}").await;
     repair(&tailed.gate, "tier delete y");
     assert_contains(&new.failure().await, &["TIER_NOT_FOUND"]);
 

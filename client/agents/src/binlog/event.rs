@@ -30,7 +30,7 @@ pub enum Unreadable {
          gtid_seq_no; give each writer a gtid_domain_id of its own, and set gtid_strict_mode=ON"
     )]
     GtidOutOfOrder(String),
-    #[error("the source's gtid_mode has changed, and a feed cannot count both with GTIDs and without")]
+    #[error("the source's gtid_mode was turned off, and the feed counts by GTIDs, which its log no longer has")]
     GtidMode,
     #[error("a file has grown past 4 GiB, where offsets end; such transactions need gtid_mode=ON")]
     FileTooLarge,

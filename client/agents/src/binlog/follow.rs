@@ -74,7 +74,7 @@ impl Follower<'_> {
             if let Some(loss) = self.loss_on(server, options).await? {
                 return lost_tail::settle(self.client, &mut self.reporter, options, self.sources, server, loss).await;
             }
-            let bookmark = self.reporter.resume_at().moved_to(server);
+            let bookmark = self.reporter.resume_with_replay().moved_to(server);
             let (stream, mut reader, backlog_end, maps) = resume(self.client, &bookmark, options).await?;
             if options.import_schemas {
                 reader.watch_table_maps();

@@ -72,6 +72,10 @@ impl Framing {
         }
     }
 
+    pub fn counts_by_offsets(&self) -> bool {
+        self.offset.is_some()
+    }
+
     pub fn pop(&mut self) -> Option<RawEvent> {
         if let Some(index) = &mut self.held_from {
             *index = index.checked_sub(1)?;
@@ -131,11 +135,13 @@ impl Framing {
                 before.add(&self.purged);
                 return Ok(Some(Opening::File(before.try_into()?)));
             }
-            // Its end is not known yet, and lies at or before that of the file.
-            (kind::ANONYMOUS_GTID, Some(offset)) => Gtid::Anonymous(offset.at(u32::MAX)),
+            // It goes by its end even if it has a GTID. That is not known yet, and lies at or before the file's.
+            (kind::ANONYMOUS_GTID | kind::MYSQL_GTID | kind::TAGGED_GTID, Some(offset)) => {
+                Gtid::Anonymous(offset.at(u32::MAX))
+            }
             (kind::MYSQL_GTID, None) => untagged_gtid(Bytes(event.data()))?,
             (kind::TAGGED_GTID, None) => tagged_gtid(Bytes(event.data()))?,
-            (kind::ANONYMOUS_GTID | kind::MYSQL_GTID | kind::TAGGED_GTID, _) => return Err(Unreadable::GtidMode),
+            (kind::ANONYMOUS_GTID, None) => return Err(Unreadable::GtidMode),
             _ => return Ok(None),
         };
         self.held_from = Some(self.events.len());

@@ -8,6 +8,7 @@ use crate::{
     database::for_parser,
     error::Result,
     failover::{Progress, Sources},
+    producers,
     setup::{ensure_feed, feed_options},
 };
 
@@ -19,10 +20,11 @@ pub(super) async fn join(
     importer: &mut Importer<'_>,
 ) -> Result<Reporter> {
     let status = status(client, &options.feed).await?;
+    let sources = sources.counting_by_offsets(status.as_ref().is_some_and(producers::count_by_offsets));
     let is_ours = |name: &String| options.producer.is_empty() || *name == options.producer;
-    let mut producers = status.iter().flat_map(|feed| &feed.producers);
+    let mut all = status.iter().flat_map(|feed| &feed.producers);
     // Only the join tells which server a feed has been reading. For what comes before, any of them will do.
-    let source = match producers.any(|one| is_ours(&one.producer) && !one.source_position.is_empty()) {
+    let source = match all.any(|one| is_ours(&one.producer) && !one.source_position.is_empty()) {
         true => sources.any().await?,
         false => sources.choose(&Progress::default()).await?.database,
     };

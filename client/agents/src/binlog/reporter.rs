@@ -112,6 +112,18 @@ impl Reporter {
         &self.resume_at
     }
 
+    /// Where to resume, with a transaction to read again if there is none and an ALTER is open, as after a rewind.
+    /// Only so is the reader sure to see a restart that followed the last transaction, and with it that ALTER's death.
+    pub fn resume_with_replay(&self) -> Bookmark {
+        let mut bookmark = self.resume_at.clone();
+        // A search for older ALTERs finds restarts by itself.
+        if bookmark.replay_after.is_none() && self.look_back.is_none() && !self.origins.is_empty() {
+            let newest = self.starts.iter().max_by_key(|(_, position)| **position);
+            bookmark.replay_after = newest.and_then(|((domain, _), _)| bookmark.at.before_last_of(*domain));
+        }
+        bookmark
+    }
+
     pub fn has_begun(&self) -> bool {
         !self.producer.resume_token().is_empty()
     }

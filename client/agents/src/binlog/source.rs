@@ -119,8 +119,13 @@ impl Source {
                 let [own, other] = if is_mysql { ["MySQL", "MariaDB"] } else { ["MariaDB", "MySQL"] };
                 format!("the source is {own}, and {text} is a position of {other}; check --source and --from")
             }
-            (Some(_), None) => format!("the source has gtid_mode=ON, and {text} is a file and offset; {NEW_MODE}"),
-            (None, Some(_)) => format!("the source's gtid_mode is not ON, and {text:?} is a GTID set; {NEW_MODE}"),
+            (Some(_), None) => {
+                format!("the source has gtid_mode=ON, and {text} is a file and offset; give --from a GTID set")
+            }
+            (None, Some(_)) => format!(
+                "the source's gtid_mode is not ON, and {text:?} is a GTID set; check --source and --from, or set \
+                 gtid_mode=ON again. If the source has logged transactions without GTIDs since, start a new feed"
+            ),
             _ => return Ok(()),
         };
         Err(Error::Unsuitable(problem))
@@ -161,7 +166,8 @@ impl Source {
     /// From a place in the server's own files, even if its log has GTIDs.
     pub async fn stream_at(&mut self, place: FileOffset) -> Result<Stream> {
         let purged = self.purged().await?;
-        Stream::at(self.wire().await?, self.server_id, for_parser(self.dialect), place, purged).await
+        let (dialect, by_offsets) = (for_parser(self.dialect), self.end.as_offset().is_some());
+        Stream::at(self.wire().await?, self.server_id, dialect, place, by_offsets, purged).await
     }
 
     pub async fn stream_after(mut self, position: &GtidPosition) -> Result<Stream> {
@@ -202,8 +208,6 @@ impl Source {
         Ok(wire)
     }
 }
-
-const NEW_MODE: &str = "a feed cannot follow a change of gtid_mode, so check --source and --from, or start a new feed";
 
 /// The server lists each with its thread, as in `UUID:7#12:8#13`.
 async fn in_flight(session: &mut Session) -> Result<GtidSet> {

@@ -50,9 +50,16 @@ impl Stream {
         Self::open(wire, request, Framing::new(Dialect::MySql, after.as_offset(), purged)).await
     }
 
-    pub(super) async fn at(wire: Wire, id: u32, dialect: Dialect, place: FileOffset, purged: GtidSet) -> Result<Self> {
+    pub(super) async fn at(
+        wire: Wire,
+        id: u32,
+        dialect: Dialect,
+        place: FileOffset,
+        by_offsets: bool,
+        purged: GtidSet,
+    ) -> Result<Self> {
         let request = BinlogRequest::new(id).with_filename(place.file_name().into_bytes()).with_pos(place.offset);
-        Self::open(wire, request, Framing::new(dialect, None, purged)).await
+        Self::open(wire, request, Framing::new(dialect, by_offsets.then_some(place), purged)).await
     }
 
     pub(super) fn set_max_silence(&mut self, limit: Duration) {
@@ -132,22 +139,28 @@ impl Stream {
                 consume_budget().await;
                 self.unpacker.inflate()
             } else {
-                self.unpacker.unpack(self.wire.event().await.map_err(explained)?)
+                self.unpacker.unpack(self.wire.event().await.map_err(|error| self.explained(error))?)
             };
             self.framing.push(event);
         }
     }
-}
 
-/// MySQL gives one code to whatever ends a stream. The names of its settings are the same in every language.
-fn explained(error: Error) -> Error {
-    match error {
-        Error::Database { code: code::BINLOG_UNAVAILABLE, message, .. }
-            if message.contains("GTID_MODE") || message.contains("AUTO_POSITION") =>
-        {
-            Error::Unsuitable(format!("{}; start a new feed with --from now ({message})", Unreadable::GtidMode))
+    /// MySQL gives one code to whatever ends a stream. The names of its settings are the same in every language.
+    fn explained(&self, error: Error) -> Error {
+        match error {
+            Error::Database { code: code::BINLOG_UNAVAILABLE, message, .. }
+                if message.contains("GTID_MODE") || message.contains("AUTO_POSITION") =>
+            {
+                match self.framing.counts_by_offsets() {
+                    true => Error::GtidModeWithholds(message),
+                    false => Error::Unsuitable(format!(
+                        "{}; start a new feed with --from now ({message})",
+                        Unreadable::GtidMode
+                    )),
+                }
+            }
+            other => other,
         }
-        other => other,
     }
 }
 

@@ -13,12 +13,12 @@ use futures_util::future::join_all;
 
 use self::{replica::Link, settings::Settings};
 use crate::{
-    Database, Error, GtidPosition,
+    Database, Error,
     binlog::{self, source::Source},
     dictionary::{self, Dictionary},
     error::Result,
     failover::server::Server,
-    replica as guard,
+    producers, replica as guard,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -144,7 +144,7 @@ async fn try_source(
     feed: Option<&GetStatusResponse>,
     findings: &mut Findings,
 ) {
-    let options = binlog::Options::new("", database.clone());
+    let options = binlog::Options::new("", database.counting_by_offsets(feed.is_some_and(producers::count_by_offsets)));
     let read = async {
         let source = Source::connect(&options).await?;
         let end = source.end.clone();
@@ -166,10 +166,7 @@ async fn try_source(
         }
         None => {}
     }
-    let read = feed.iter().flat_map(|feed| &feed.producers).filter(|one| !one.source_position.is_empty());
-    for (at, (beginning, end)) in
-        read.filter_map(|one| one.source_position.parse::<GtidPosition>().ok()).zip(log.iter().cycle())
-    {
+    for (at, (beginning, end)) in feed.into_iter().flat_map(producers::positions).zip(log.iter().cycle()) {
         // Another of the sources may have it.
         let level = if is_one_of_several { Level::Warning } else { Level::Failure };
         if !end.contains_all(&at) {

@@ -4,7 +4,7 @@ use ddlgate_client::Dialect;
 use mysql_async::Row;
 
 use super::{Findings, Level, Settings};
-use crate::{Database, database::text_in, error::Result, replica::filters};
+use crate::{Database, database::text_in, error::Result, failover::server::status_statement, replica::filters};
 
 /// The servers' default. Until then, a replica does not notice a source that has vanished in silence.
 const LONGEST_NET_TIMEOUT: u64 = 60;
@@ -15,13 +15,8 @@ pub(super) struct Link(Row);
 impl Link {
     /// Those that bring the feed: the one that is named, or else all.
     pub async fn all_of(database: &Database, connection: Option<&str>) -> Result<Vec<Self>> {
-        let (mut session, dialect, _) = database.connect_to_any().await?;
-        let sql = match dialect {
-            Dialect::Mariadb => "SHOW ALL SLAVES STATUS",
-            _ if session.0.server_version() >= (8, 0, 22) => "SHOW REPLICA STATUS",
-            _ => "SHOW SLAVE STATUS",
-        };
-        let links = session.rows(sql).await?.into_iter().map(Self);
+        let (mut session, ..) = database.connect_to_any().await?;
+        let links = session.rows(status_statement(&session)).await?.into_iter().map(Self);
         Ok(links
             .filter(|link| connection.is_none_or(|name| link.get(&["Connection_name", "Channel_Name"]) == name))
             .collect())

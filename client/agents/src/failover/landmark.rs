@@ -145,9 +145,10 @@ async fn first_position(stream: &mut Stream) -> Result<GtidPosition> {
     }
 }
 
+/// `None` if the server cannot or will not send that part of its log.
 pub(crate) fn unless_unavailable<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
-        Err(Error::Database { code: code::BINLOG_UNAVAILABLE, .. }) => Ok(None),
+        Err(Error::Database { code: code::BINLOG_UNAVAILABLE, .. } | Error::GtidModeWithholds(_)) => Ok(None),
         result => result.map(Some),
     }
 }

@@ -60,9 +60,14 @@ impl Sources {
         Self([first].into_iter().chain(others).cloned().collect())
     }
 
+    /// The same servers, for a feed that does or does not count by offsets.
+    pub fn counting_by_offsets(&self, counts_by_offsets: bool) -> Self {
+        Self(self.0.iter().map(|database| database.counting_by_offsets(counts_by_offsets)).collect())
+    }
+
     /// A lone server is always the choice. [`Error::Disconnected`] says why none of several can be read just now.
     pub async fn choose(&self, progress: &Progress) -> Result<Chosen> {
-        Survey::new(self).choose(progress).await
+        Survey::new(&self.counting_by_offsets(progress.at.as_offset().is_some())).choose(progress).await
     }
 
     /// The first that answers.
@@ -162,11 +167,7 @@ impl Survey {
         let servers: Vec<(usize, &Server)> =
             answers.iter().enumerate().filter_map(|(index, answer)| Some((index, answer.as_ref().ok()?))).collect();
         if let Some((index, _)) = servers.iter().find(|(_, server)| server.logged.as_offset().is_some()) {
-            return Err(Error::Unsuitable(format!(
-                "{} does not have gtid_mode=ON, and its files and offsets mean nothing on another server; give one \
-                 --source, or turn GTIDs on and start a new feed",
-                self.sessions[*index].0
-            )));
+            return Err(offsets_need_one_source(&self.sessions[*index].0));
         }
         let answered: Vec<&Server> = servers.iter().map(|(_, server)| *server).collect();
         let choice = choice::choose(&answered, progress, answered.len() == answers.len());
@@ -212,6 +213,14 @@ async fn look(database: &Database, kept: &mut Option<Session>) -> Result<Server>
         Ok(server)
     });
     looked.await.unwrap_or_else(|_| Err(Error::Disconnected(format!("no answer within {} s", ANSWER_WITHIN.as_secs()))))
+}
+
+/// The refusal of several sources, where this one's log is read by offsets.
+pub(crate) fn offsets_need_one_source(database: &Database) -> Error {
+    Error::Unsuitable(format!(
+        "{database} does not have gtid_mode=ON, or the feed began without it, and its files and offsets mean nothing on \
+         another server; give one --source. Only a feed that begins with GTIDs can follow a failover"
+    ))
 }
 
 fn about(database: &Database, error: Error) -> Error {

@@ -43,7 +43,7 @@ pub(crate) enum LinkState {
 impl Server {
     /// The links take a privilege that a lone source need not grant.
     pub async fn look(session: &mut Session, with_links: bool) -> Result<Self> {
-        let has_new_names = session.dialect() == Dialect::Mysql && session.0.server_version() >= (8, 0, 26);
+        let has_new_names = session.dialect() == Dialect::Mysql && session.connection.server_version() >= (8, 0, 26);
         let relays = if has_new_names { "log_replica_updates" } else { "log_slave_updates" };
         // It can be a number or a word.
         let settings = format!("SELECT @@server_id, CONCAT(@@read_only) NOT IN ('0', 'OFF'), @@log_bin, @@{relays}");
@@ -86,7 +86,7 @@ impl Server {
 pub(crate) fn status_statement(session: &Session) -> &'static str {
     match session.dialect() {
         Dialect::Mariadb => "SHOW ALL SLAVES STATUS",
-        _ if session.0.server_version() >= (8, 0, 22) => "SHOW REPLICA STATUS",
+        _ if session.connection.server_version() >= (8, 0, 22) => "SHOW REPLICA STATUS",
         _ => "SHOW SLAVE STATUS",
     }
 }

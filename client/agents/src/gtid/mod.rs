@@ -152,6 +152,14 @@ impl GtidPosition {
         (1..=position).contains(&earlier.position).then_some(earlier)
     }
 
+    /// The place before the last transaction of a MariaDB domain. It is a guess that one server wrote the last two.
+    pub(crate) fn before_last_of(&self, domain: u32) -> Option<Self> {
+        let last = self.gtids().find(|last| last.domain == domain && last.sequence > 1)?;
+        let others = self.gtids().filter(|gtid| gtid.domain != domain);
+        let gtids = Vec::from_iter(others.chain([DomainGtid { sequence: last.sequence - 1, ..last }]));
+        Some(Self::default().with(&gtids))
+    }
+
     /// Takes in a transaction, unless it is within already.
     pub(crate) fn raise_to(&mut self, gtid: impl Into<Gtid>) -> Result<(), InvalidGtid> {
         let gtid = gtid.into();

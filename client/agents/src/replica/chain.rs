@@ -7,15 +7,9 @@ use ddlgate_client::{Client, Condition, ConditionKind, Dialect, proto::GetStatus
 use tokio::time::sleep;
 
 use super::{Options, connections, mysql, server::Replica};
-use crate::{Error, GtidPosition, error::Result, failover::server::links, gtid::DomainGtid};
+use crate::{Error, GtidPosition, error::Result, failover::server::links, gtid::DomainGtid, producers};
 
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
-
-/// Where the feed's producers stand, as far as they say.
-pub(super) fn read_by(feed: &GetStatusResponse) -> impl Iterator<Item = GtidPosition> {
-    let positions = feed.producers.iter().map(|producer| &producer.source_position);
-    positions.filter(|text| !text.is_empty()).filter_map(|text| text.parse().ok())
-}
 
 /// It waits and does not end, since a failover that the producer has yet to follow can look like another chain.
 pub(super) async fn until_member(client: &Client, options: &Options, dialect: Dialect) -> Result<()> {
@@ -51,7 +45,7 @@ pub(super) async fn ensure_member(
     feed: &GetStatusResponse,
     place: &GtidPosition,
 ) -> Result<()> {
-    let read: Vec<DomainGtid> = read_by(feed).flat_map(|read| read.gtids().collect::<Vec<_>>()).collect();
+    let read: Vec<DomainGtid> = producers::positions(feed).flat_map(|read| read.gtids().collect::<Vec<_>>()).collect();
     if read.is_empty() || place.position() == 0 || place.gtids().any(|gtid| shares_a_writer(&read, gtid)) {
         return Ok(());
     }

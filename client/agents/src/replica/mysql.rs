@@ -6,13 +6,14 @@ use ddlgate_client::{Client, proto::GetStatusResponse};
 use mysql_async::Row;
 use tokio::time::{Instant, sleep};
 
-use super::{Options, ROUND, chain::read_by, connections, seat::Seat};
+use super::{Options, ROUND, connections, seat::Seat};
 use crate::{
     Error, GtidPosition,
     database::Session,
     error::Result,
     failover::server::{status_field, status_statement},
     gtid::GtidSet,
+    producers,
 };
 
 /// How often the coordinator is asked whose log the producer reads, while the replica keeps its source.
@@ -68,27 +69,29 @@ async fn place_in(
     feed: &GetStatusResponse,
     check: &mut SourceCheck,
 ) -> Result<GtidPosition> {
-    let (place, source) = match session.one("SELECT @@global.gtid_mode = 'ON'").await? {
+    let has_gtids: bool = session.one("SELECT @@global.gtid_mode = 'ON'").await?;
+    let (place, source) = match has_gtids && !producers::count_by_offsets(feed) {
         true => (by_gtids(session, feed, options).await?, String::new()),
         false => by_offsets(session, options).await?,
     };
-    if place.position() > 0 && read_by(feed).any(|read| read.as_offset().is_some() != place.as_offset().is_some()) {
+    if place.position() > 0 && !has_gtids && producers::positions(feed).any(|read| read.as_offset().is_none()) {
         return Err(Error::Unsuitable(
-            "the replica's gtid_mode is not that of the feed's source; check --replica and --feed".into(),
+            "the feed counts by GTIDs, and the replica's gtid_mode is not ON; check --replica and --feed".into(),
         ));
     }
     let is_matched = |(same, at): &(String, Instant)| *same == source && at.elapsed() < ASK_FOR_SOURCE_EVERY;
     if !source.is_empty() && !check.matched.as_ref().is_some_and(is_matched) {
         let of_feed = source_uuids(client, options).await?;
         if of_feed.is_empty() {
-            let has_begun = read_by(feed).next().is_some();
+            let has_begun = producers::positions(feed).next().is_some();
             if !has_begun || check.unnamed_since.get_or_insert_with(Instant::now).elapsed() < SOURCE_IS_NAMED_WITHIN {
                 return Ok(GtidPosition::default());
             }
         } else if !of_feed.contains(&source) {
             return Err(Error::OtherChain(format!(
                 "The server replicates from {source}, and the feed counts in the log of {}. An offset in another log \
-                 says nothing of the feed, so a replica below a relay needs GTIDs (gtid_mode=ON).",
+                 says nothing of the feed, so a replica below a relay needs GTIDs (gtid_mode=ON) and a feed that began \
+                 with them.",
                 of_feed.join(", ")
             )));
         }
@@ -102,7 +105,7 @@ async fn by_gtids(session: &mut Session, feed: &GetStatusResponse, options: &Opt
     let (own, executed): (String, _) =
         (session.one("SELECT @@server_uuid").await?, session.gtid_position("gtid_executed").await?);
     let mut known = GtidSet::default();
-    read_by(feed).for_each(|read| read.as_set().into_iter().for_each(|set| known.add(set)));
+    producers::positions(feed).for_each(|read| read.as_set().into_iter().for_each(|set| known.add(set)));
     let (mut place, mut shares_a_writer) = (GtidSet::default(), false);
     for (series, numbers) in executed.as_set().into_iter().flat_map(GtidSet::ranges) {
         let is_known = known.by_series().any(|(one, _)| one.server == series.server);

@@ -114,7 +114,8 @@ impl Replica {
         applier: &Applier,
         orphan: Option<&Statement>,
     ) -> Result<Snapshot> {
-        let mut stop = stopper.0.query_drop(format!("STOP SLAVE {} SQL_THREAD", literal(&applier.connection_name)));
+        let mut stop =
+            stopper.connection.query_drop(format!("STOP SLAVE {} SQL_THREAD", literal(&applier.connection_name)));
         loop {
             match timeout(INTERRUPT_EVERY, &mut stop).await {
                 Ok(stopped) => break unless_removed(stopped.map_err(Error::from))?,

@@ -15,6 +15,7 @@ use crate::{
     database::Session,
     error::Result,
     failover::server::links,
+    producers,
     setup::{ensure_dialect, server_name},
     shell,
 };
@@ -118,6 +119,7 @@ impl Seat {
         let is_current = |known: &&KnownStatus| watched.is_some() && known.watched == watched;
         if let Some(known) = self.status.as_ref().filter(is_current)
             && known.read_at.elapsed() < ASK_AGAIN_AFTER
+            && producers::have_reported(&known.feed)
         {
             return Ok(known.feed.clone());
         }
@@ -146,6 +148,8 @@ impl Seat {
 
     /// Reports the replica's position, and returns whether the tier may act, which a held one may not.
     pub async fn check_in(&mut self, feed: &GetStatusResponse, position: u64, own_form: &str) -> Result<bool> {
+        // Until a producer has reported, the replica may yet turn out to be of another chain.
+        let (position, own_form) = if producers::have_reported(feed) { (position, own_form) } else { (0, "") };
         // A reset fences us, and the hold must still be remembered then.
         let place = Some((position, own_form.to_owned()));
         if self.checked_in != place || self.checked_in_at.elapsed() >= ASK_AGAIN_AFTER {

@@ -116,7 +116,7 @@ impl Replica {
         let held: Vec<&str> = global.flat_map(|(privileges, _)| privileges.split(", ")).collect();
         let needed: &[&str] =
             if observe { &["PROCESS"] } else { &["PROCESS", "REPLICATION SLAVE ADMIN", "CONNECTION ADMIN"] };
-        let has_super = held.contains(&"SUPER") && self.session.0.server_version() < (11, 0, 0);
+        let has_super = held.contains(&"SUPER") && self.session.connection.server_version() < (11, 0, 0);
         let is_held = |privilege: &str| {
             held.contains(&privilege) || held.contains(&"ALL PRIVILEGES") || (has_super && privilege != "PROCESS")
         };
@@ -139,8 +139,7 @@ impl Replica {
     /// What it has of the feed. That takes in its own writes once the feed has followed it, and leaves out what its
     /// other connections bring.
     pub async fn place_in(&mut self, feed: &GetStatusResponse) -> Result<GtidPosition> {
-        let read: Vec<GtidPosition> =
-            feed.producers.iter().filter_map(|one| one.source_position.parse().ok()).collect();
+        let read: Vec<GtidPosition> = crate::producers::positions(feed).collect();
         let read = || read.iter().flat_map(GtidPosition::gtids);
         let (own_id, logged): (u32, String) = self.session.one("SELECT @@server_id, @@gtid_binlog_pos").await?;
         let mut gtids: Vec<_> = self.applied().await?.gtids().collect();

@@ -32,7 +32,6 @@ pub(super) struct Feed {
     /// Where the tier stood when this run began.
     pub began_after: u64,
     pub began_after_gtids: Option<GtidPosition>,
-    has_begun: bool,
     pub stable: u64,
     /// The stable watermark as the source spells it, if the producer gives that.
     pub read: Option<GtidPosition>,
@@ -61,7 +60,6 @@ impl Feed {
             beginning: 0,
             began_after,
             began_after_gtids: gtids.filter(|gtids| gtids.position() == began_after && began_after > 0),
-            has_begun: false,
             stable: own.checkpoint,
             read: None,
             order: Order::default(),
@@ -153,14 +151,15 @@ impl Feed {
     }
 
     /// A producer may choose where the feed begins only after it has created it. Nothing is printed until then.
+    ///
+    /// It is called once, before anything is printed. Later, compaction follows the tier past the place where it began.
     pub async fn until_begun(&mut self) -> Result<()> {
         while self.stable == 0 {
             self.wait(WARN_AFTER).await?;
         }
-        // A tier that has not run stands where somebody put it. Later in a run, compaction follows it past that place.
+        // A tier that has not run stands where somebody put it.
         let (placed_at, beginning) = (self.began_after, self.beginning);
-        if !std::mem::replace(&mut self.has_begun, true)
-            && placed_at > 0
+        if placed_at > 0
             && self.began_after_gtids.is_none()
             && beginning.saturating_sub(placed_at) >= POSITIONS_PER_TRANSACTION
         {

@@ -99,7 +99,9 @@ impl<'a> Tail<'a> {
                 return Ok(());
             }
         }
-        self.feed.until_begun().await?;
+        if self.transactions.is_none() && self.done.is_none() {
+            self.feed.until_begun().await?;
+        }
         let mut preferred = None;
         loop {
             let (mut witness, stream) = self.open(preferred).await?;

@@ -20,6 +20,7 @@ use crate::{
     error::Result,
     failover::{
         lineage::{Lineage, Writer},
+        offsets_need_one_source,
         server::Server,
     },
     gtid::{DomainGtid, Gtid},
@@ -51,10 +52,11 @@ impl Witness {
         read: Option<&GtidPosition>,
         passed: &GtidPosition,
     ) -> Result<Self> {
+        let database = database.counting_by_offsets(read.unwrap_or(passed).as_offset().is_some());
         let (mut session, ..) = database.connect_to_any().await?;
         let mut server = look_at(&mut session).await?;
         let retired = add_retired(&mut server, read, passed);
-        Ok(Self { index, database: database.clone(), session, shared: shared(&server, read), server, retired })
+        Ok(Self { index, database, session, shared: shared(&server, read), server, retired })
     }
 
     /// `read` is how far the producer has read, if it says so.
@@ -160,10 +162,7 @@ pub(super) async fn open(
     for (database, answer) in options.sources().zip(survey(options, read, passed).await) {
         match answer {
             Ok(witness) if witness.server.logged.as_offset().is_some() && !options.other_sources.is_empty() => {
-                return Err(Error::Unsuitable(format!(
-                    "{database} does not have gtid_mode=ON, and its files and offsets mean nothing on another server; \
-                     give one --source"
-                )));
+                return Err(offsets_need_one_source(database));
             }
             Ok(witness) => witnesses.push(witness),
             Err(error) => failures.push((database.to_string(), error)),

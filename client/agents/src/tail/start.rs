@@ -96,7 +96,10 @@ impl Log {
     async fn try_after(&self, after: &GtidPosition) -> Result<Option<Opened>> {
         let source = self.connect().await?;
         let (end, charsets) = (source.end.clone(), source.charsets.clone());
-        let stream = unless_unavailable(source.stream_after(after).await)?;
+        let stream = match source.stream_after(after).await {
+            Err(withheld @ Error::GtidModeWithholds(_)) => return Err(withheld),
+            opened => unless_unavailable(opened)?,
+        };
         Ok(stream.map(|stream| Opened { stream, after: after.clone(), end, charsets }))
     }
 

@@ -172,7 +172,7 @@ impl Outline {
 }
 
 fn is_same_name(one: &str, other: &str) -> bool {
-    one.chars().flat_map(char::to_lowercase).eq(other.chars().flat_map(char::to_lowercase))
+    ddlgate_client::fold_case(one) == ddlgate_client::fold_case(other)
 }
 
 impl Shape {

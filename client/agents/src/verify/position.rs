@@ -14,8 +14,9 @@ use crate::{
     Error, GtidPosition, InvalidGtid, POSITIONS_PER_TRANSACTION,
     database::Session,
     error::{Result, code},
-    failover::lineage::Lineage,
+    failover::{lineage::Lineage, server::status_statement},
     gtid::{Gtid, GtidSet, Series},
+    producers,
 };
 
 const POLL: Duration = Duration::from_millis(25);
@@ -39,7 +40,7 @@ pub(crate) async fn of_server(session: &mut Session, feed: &GetStatusResponse) -
             Err(Error::Unsuitable(format!("the server has no position; {cure}")))
         };
     }
-    let is_source = producers(feed).any(|read| read.gtids().any(|gtid| gtid.server == own_id));
+    let is_source = producers::positions(feed).any(|read| read.gtids().any(|gtid| gtid.server == own_id));
     for gtid in logged.gtids().filter(|gtid| is_source || gtid.server != own_id) {
         position.raise_to(gtid).map_err(|invalid| Error::Unsuitable(invalid.to_string()))?;
     }
@@ -49,19 +50,19 @@ pub(crate) async fn of_server(session: &mut Session, feed: &GetStatusResponse) -
 /// Leaves out the MariaDB domains that the feed has never had.
 pub(super) fn in_domains_of(feed: &GetStatusResponse, at: &GtidPosition) -> GtidPosition {
     let domains: Vec<u32> =
-        producers(feed).flat_map(|read| Vec::from_iter(read.gtids().map(|last| last.domain))).collect();
+        producers::positions(feed).flat_map(|read| Vec::from_iter(read.gtids().map(|last| last.domain))).collect();
     Lineage::new(GtidPosition::default(), at.gtids().filter(|last| domains.contains(&last.domain))).end
 }
 
 async fn of_mysql(session: &mut Session, feed: &GetStatusResponse) -> Result<GtidPosition> {
-    let end = session.end_of_log().await?;
+    let end = session.end_of_log_in(feed).await?;
     let by_offsets = end.as_offset().is_some();
     let is_foreign =
         |read: &GtidPosition| read.as_offset().is_some() != by_offsets || by_offsets && !end.contains_all(read);
-    if let Some(read) = producers(feed).find(is_foreign) {
+    if let Some(read) = producers::positions(feed).find(is_foreign) {
         return Err(Error::Unsuitable(format!(
-            "the feed stands at {read}, and the server at {:?}; give a server with the feed's gtid_mode, and without \
-             GTIDs the very one that the producer reads",
+            "the feed stands at {read}, and the server at {:?}; give a server with gtid_mode=ON, or for a feed that \
+             counts by offsets the very one that the producer reads",
             end.to_string()
         )));
     }
@@ -70,7 +71,7 @@ async fn of_mysql(session: &mut Session, feed: &GetStatusResponse) -> Result<Gti
     let is_own = |series: &Series| series.server.to_string().eq_ignore_ascii_case(&own);
     let has_own =
         |read: GtidPosition| read.as_set().is_some_and(|set| set.by_series().any(|(series, _)| is_own(&series)));
-    let is_unknown_to_feed = producers(feed).next().is_some() && !producers(feed).any(has_own);
+    let is_unknown_to_feed = producers::positions(feed).next().is_some() && !producers::positions(feed).any(has_own);
     if !is_unknown_to_feed || !replicates(session).await? {
         return Ok(end);
     }
@@ -84,8 +85,7 @@ async fn of_mysql(session: &mut Session, feed: &GetStatusResponse) -> Result<Gti
 /// A primary's first own transactions are on their way into the feed, and a replica's never will be. A user who may not
 /// ask is taken to be on a primary, which at worst waits in vain.
 async fn replicates(session: &mut Session) -> Result<bool> {
-    let sql = if session.0.server_version() >= (8, 0, 22) { "SHOW REPLICA STATUS" } else { "SHOW SLAVE STATUS" };
-    match session.rows::<Row>(sql).await {
+    match session.rows::<Row>(status_statement(session)).await {
         Err(Error::Database { code: code::PRIVILEGE_NEEDED, .. }) => Ok(false),
         channels => Ok(!channels?.is_empty()),
     }
@@ -97,7 +97,9 @@ pub(super) async fn until_stable(client: &Client, options: &Options, at: &GtidPo
     loop {
         let status = client.status(&options.feed).await?;
         let stable = status.stable_watermark;
-        if stable >= at.position() && (at.is_one_sequence() || producers(&status).all(|read| read.contains_all(at))) {
+        if stable >= at.position()
+            && (at.is_one_sequence() || producers::positions(&status).all(|read| read.contains_all(at)))
+        {
             return Ok(status);
         }
         if began.elapsed() >= options.patience {
@@ -124,9 +126,4 @@ pub(super) fn has_passed(at: &GtidPosition, version: &TableVersion) -> bool {
         Some(gtid) if !version.imported => at.contains(gtid),
         _ => version.schema_version <= last_position_of(at),
     }
-}
-
-fn producers(feed: &GetStatusResponse) -> impl Iterator<Item = GtidPosition> {
-    let reported = feed.producers.iter().map(|producer| &producer.source_position).filter(|text| !text.is_empty());
-    reported.filter_map(|text| text.parse().ok())
 }

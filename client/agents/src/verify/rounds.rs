@@ -262,7 +262,7 @@ impl Run<'_> {
     }
 
     fn folded(&self, name: &str) -> String {
-        if self.feed.ignore_name_case { name.to_lowercase() } else { name.into() }
+        if self.feed.ignore_name_case { ddlgate_client::fold_case(name) } else { name.into() }
     }
 }
 

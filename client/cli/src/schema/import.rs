@@ -150,7 +150,7 @@ fn counts_in_files(status: &GetStatusResponse) -> bool {
 }
 
 fn unknown_among(dump: &Dump, mut tables: Vec<TableVersion>, ignores_name_case: bool) -> Vec<TableVersion> {
-    let fold = |name: &String| if ignores_name_case { name.to_lowercase() } else { name.clone() };
+    let fold = |name: &String| if ignores_name_case { ddlgate_client::fold_case(name) } else { name.clone() };
     let dumped: HashSet<_> =
         dump.definitions.iter().map(|one| (fold(&one.name.database), fold(&one.name.name))).collect();
     tables.retain(|one| {

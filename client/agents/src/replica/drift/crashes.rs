@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ddlgate_client::{AlterState, Client, Table, proto::GetStatusResponse};
+use ddlgate_client::{AlterState, Client, Table, fold_case, proto::GetStatusResponse};
 use ddlgate_sql::Dialect;
 
 use crate::{
@@ -55,7 +55,7 @@ impl Crashes {
             None => options.replica.connect().await?,
         };
         let applied = verify::position::of_server(&mut session, feed).await?;
-        let folded = |name: String| if feed.ignore_name_case { name.to_lowercase() } else { name };
+        let folded = |name: String| if feed.ignore_name_case { fold_case(&name) } else { name };
         let mut tables = Vec::new();
         let (passed, ahead) =
             std::mem::take(&mut self.ahead).into_iter().partition(|(_, alter)| alter.is_within(&applied));

@@ -17,6 +17,7 @@ use super::{Options, filters};
 use crate::{
     Error,
     error::Result,
+    failover::server::status_statement,
     shell,
     verify::{self, Problem},
 };
@@ -135,7 +136,8 @@ impl Checker<'_> {
     }
 
     async fn has_filters(&self) -> Result<bool> {
-        let links: Vec<Row> = self.options.replica.connect().await?.rows("SHOW ALL SLAVES STATUS").await?;
+        let mut session = self.options.replica.connect().await?;
+        let links: Vec<Row> = session.rows(status_statement(&session)).await?;
         Ok(links.iter().any(|link| !filters::in_status(link).is_empty()))
     }
 

@@ -90,7 +90,7 @@ impl Ddl<'_> {
             session.run(&format!("DROP TABLE IF EXISTS {}, {}", qualified(before), qualified(after))).await?;
         }
         // A plain close makes the server log a warning.
-        let _ = session.0.disconnect().await;
+        let _ = session.connection.disconnect().await;
         Ok(())
     }
 
@@ -168,7 +168,7 @@ impl Ddl<'_> {
             Ok(()) | Err(Error::Database { .. }) => {}
             Err(error) => return Err(error.into()),
         }
-        Ok(session.0.query_drop(sql).await?)
+        Ok(session.connection.query_drop(sql).await?)
     }
 
     async fn has_its_effect(&self, session: &mut Session, server: Server) -> Result<bool> {

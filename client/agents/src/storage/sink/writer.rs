@@ -96,8 +96,10 @@ impl Writer<'_> {
     async fn run(&mut self, template: &Template, rows: &[&Entry]) -> Result<u64> {
         let (sql, values) = template.bind(rows);
         let silent = |_| Trouble::Disconnected("no answer within an hour".into());
-        tokio::time::timeout(STATEMENT_TIME, self.session.0.exec_drop(sql, values)).await.map_err(silent)??;
-        Ok(self.session.0.affected_rows())
+        tokio::time::timeout(STATEMENT_TIME, self.session.connection.exec_drop(sql, values))
+            .await
+            .map_err(silent)??;
+        Ok(self.session.connection.affected_rows())
     }
 
     /// The columns for which a row has a value that can be written.
@@ -149,7 +151,7 @@ impl Writer<'_> {
                 let search = self.by_key("SELECT 1", &rules.key);
                 for entry in chunk {
                     let (sql, values) = search.bind(&[entry]);
-                    if self.session.0.exec_first::<i64, _, _>(sql, values).await?.is_none() {
+                    if self.session.connection.exec_first::<i64, _, _>(sql, values).await?.is_none() {
                         return Err(lost_key(&entry.origin));
                     }
                 }
