@@ -29,7 +29,6 @@ pub use self::{
     quota::QuotaStatus,
 };
 use self::{
-    keys::in_feed,
     quota::Quota,
     slot::{LiveFeed, Slot},
 };
@@ -167,12 +166,12 @@ impl Coordinator {
             Entry::Vacant(_) if !has_room => return Err(Error::QuotaReached.into()),
             Entry::Vacant(place) => {
                 tracing::info!(feed = ?name, dialect = ?settings.dialect, "creating feed");
-                let created = self.log.append(in_feed(name, &changes), Ticket::default());
+                let created = self.log.append(changes.under(&key_prefix(name)), Ticket::default());
                 place.insert(Slot::new(name.into(), feed, created, &self.admission, &self.quota)).clone()
             }
         };
         let command = CreateFeed { settings: settings.clone(), incarnation };
-        self.settle(slot.lock_for(&command).await, |live| self.run(&slot, live, &command)).await
+        self.settle(slot.live.lock().await, |live| self.run(&slot, live, &command)).await
     }
 
     pub async fn list_feeds(&self, paging: &Paging, is_shown: impl Fn(&str) -> bool) -> Result<Page<Name>, Refusal> {
@@ -213,7 +212,7 @@ impl Coordinator {
         let slot = self.slot(feed)?;
         let _place = slot.admit()?;
         loop {
-            match self.on_feed(&slot, slot.lock_for(command).await, |live| self.run(&slot, live, command)).await {
+            match self.on_feed(&slot, slot.live.lock().await, |live| self.run(&slot, live, command)).await {
                 Err(Refusal::Rule(Error::QuotaReached)) if Box::pin(self.make_room(Some(&slot))).await? => {}
                 answer => return answer,
             }
@@ -252,7 +251,7 @@ impl Coordinator {
                 let awaited = std::mem::take(&mut checked.awaited);
                 Ok((checked, (!awaited.is_empty()).then(|| slot.waiters.add(awaited)), live.last_change != before))
             };
-            let (checked, waiter, wrote) = match self.on_feed(&slot, slot.lock_for(check).await, run_and_enlist).await {
+            let (checked, waiter, wrote) = match self.on_feed(&slot, slot.live.lock().await, run_and_enlist).await {
                 Err(Refusal::Rule(Error::QuotaReached)) if Box::pin(self.make_room(Some(&slot))).await? => continue,
                 answer => answer?,
             };
@@ -293,14 +292,10 @@ impl Coordinator {
         act: impl FnOnce(&mut LiveFeed) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
         let before = live.last_change;
-        let (result, seen, has_woken) = (act(&mut live), live.last_change, std::mem::take(&mut live.has_woken));
+        let (result, seen) = (act(&mut live), live.last_change);
         drop(live);
         // A write confirms the leader by itself.
-        self.log.sync(if seen == before { self.confirming(seen) } else { seen }).await?;
-        if has_woken {
-            // The waiters' work stands still until they hear, and this caller's does not.
-            tokio::task::yield_now().await;
-        }
+        self.log.until_durable(if seen == before { self.confirming(seen) } else { seen }).await?;
         result
     }
 
@@ -321,8 +316,8 @@ impl Coordinator {
         if !outcome.changes.is_empty() {
             self.quota.count(&slot.account, live.feed.counted_bytes());
             live.backups.tell(&outcome.changes);
-            live.last_change = self.log.append_lazily(in_feed(&slot.name, &outcome.changes), live.last_change);
-            live.has_woken = slot.waiters.wake(&outcome.signals);
+            live.last_change = self.log.append_lazily(outcome.changes.under(&slot.key_prefix), live.last_change);
+            slot.waiters.wake(&outcome.signals);
             slot.watchers.tell(&outcome.reach);
         }
         if let Some(agent) = command.agent() {

@@ -6,7 +6,6 @@ mod clock;
 mod cluster;
 mod commit;
 mod config;
-mod connection_task;
 mod coordinator;
 mod grpc;
 mod host;

@@ -38,10 +38,8 @@ impl Waiters {
         Waiter { waiters: self, id, woken }
     }
 
-    /// Returns whether it woke any.
-    pub fn wake(&self, signals: &[Signal]) -> bool {
+    pub fn wake(&self, signals: &[Signal]) {
         let mut registry = self.registry();
-        let before = registry.by_id.len();
         for signal in signals {
             while let Some(&(level, id)) = registry.by_topic.get(&signal.topic).and_then(BTreeSet::first)
                 && level <= signal.level
@@ -51,7 +49,6 @@ impl Waiters {
                 let _ = wake.send(());
             }
         }
-        registry.by_id.len() < before
     }
 
     fn registry(&self) -> MutexGuard<'_, Registry> {
@@ -102,9 +99,9 @@ mod tests {
         let mut far = waiters.add(vec![watermark(11)]);
         let mut elsewhere = waiters.add(vec![alter]);
 
-        assert!(!waiters.wake(&[watermark(9)]));
+        waiters.wake(&[watermark(9)]);
         assert!(near.woken.try_recv().is_err());
-        assert!(waiters.wake(&[watermark(10)]));
+        waiters.wake(&[watermark(10)]);
         assert!(near.woken.try_recv().is_ok());
         assert!(far.woken.try_recv().is_err());
         assert!(elsewhere.woken.try_recv().is_err());

@@ -9,6 +9,7 @@ use ddlgate_client::ConsumerName;
 use ddlgate_proto::v1::{key::Kind, *};
 use ddlgate_tests::*;
 use futures_util::{StreamExt, future::join_all, stream};
+use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use tokio::task::JoinHandle;
 use tonic::{Code, Status};
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
@@ -61,6 +62,33 @@ async fn a_wait_that_runs_out_gives_its_blockers() {
     assert_eq!((decisions[0].verdict(), blocker.reason()), (Verdict::Wait, BlockerReason::Watermark));
     assert_eq!(blocker.message, "Producer \"default\" must advance its watermark from 0 to 20.");
     assert_eq!(raw.check(check(vec![], 30, LONG)).await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn grpc_timeout_ends_a_wait_and_a_stream() {
+    fn hurried<Message>(message: Message) -> tonic::Request<Message> {
+        let mut request = tonic::Request::new(message);
+        request.set_timeout(Duration::from_millis(300));
+        request
+    }
+    let gate = Gate::start().await;
+    raw::set_up(&gate).await;
+    // Unlike tonic's channel, this client does not read the header, so only the server can end the calls.
+    let client = Client::builder(TokioExecutor::new()).http2_only(true).build_http();
+    let origin = || format!("http://{}", gate.address).parse().unwrap();
+
+    let mut consumer = consumer_service_client::ConsumerServiceClient::with_origin(client.clone(), origin());
+    let status = consumer.check_keys(hurried(check(vec![ddl(20)], 20, LONG))).await.unwrap_err();
+    assert_eq!(status.code(), Code::DeadlineExceeded, "{status:?}");
+
+    let mut query = query_service_client::QueryServiceClient::with_origin(client, origin());
+    let watch = async {
+        let request = hurried(WatchRequest { feed: FEED.into(), ..Default::default() });
+        let mut states = query.watch(request).await?.into_inner();
+        while states.message().await?.is_some() {}
+        Ok::<_, Status>(())
+    };
+    assert_eq!(watch.await.unwrap_err().code(), Code::DeadlineExceeded);
 }
 
 #[tokio::test]

@@ -24,6 +24,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
+use tonic::transport::server::Connected;
 
 use super::{Access, subject::subject_of, tls::Tls};
 use crate::admission::Reader;
@@ -113,6 +114,15 @@ async fn until_distrusted(mut tls: watch::Receiver<Tls>, chain: Vec<CertificateD
 impl Connection {
     fn ensure_not_evicted(&self, cx: &Context) -> io::Result<()> {
         if self.peer.reader.is_evicted(cx) { Err(io::ErrorKind::ConnectionAborted.into()) } else { Ok(()) }
+    }
+}
+
+/// tonic puts the [`Peer`] into the extensions of each request.
+impl Connected for Connection {
+    type ConnectInfo = Peer;
+
+    fn connect_info(&self) -> Peer {
+        self.peer.clone()
     }
 }
 

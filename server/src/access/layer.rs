@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    convert::Infallible,
     future::pending,
     sync::{Arc, Mutex},
     task::{Context, Poll},
@@ -16,7 +17,7 @@ use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, Full, Limited, StreamBody};
 use tokio::sync::watch;
 use tonic::{Status, body::Body};
-use tower::{BoxError, Layer, Service, ServiceExt};
+use tower::{Layer, Service, ServiceExt};
 
 use super::{
     Access, Denial, Peer,
@@ -59,14 +60,14 @@ impl<S> Layer<S> for AccessLayer {
 
 impl<S> Service<Request<Body>> for Guarded<S>
 where
-    S: Service<Request<Body>, Response = Response<Body>, Error = BoxError, Future: Send> + Clone + Send + 'static,
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send> + Clone + Send + 'static,
 {
     type Response = Response<Body>;
-    type Error = BoxError;
-    type Future = BoxFuture<'static, Result<Response<Body>, BoxError>>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
 
     /// The inner service is asked only once a call is let in, so that strangers take no place under the call limit.
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))
     }
 

@@ -28,7 +28,7 @@ use tokio::{
 
 pub use self::{
     args::Args,
-    connections::{Connection, Peer},
+    connections::Peer,
     layer::{AccessLayer, until},
     tokens::NewToken,
 };

@@ -38,7 +38,6 @@ pub use self::{
     args::{Args, Settings},
     leadership::Leadership,
     receiving::PeerApi,
-    routing::is_for_the_leader,
     snapshot::write_backup,
     types::NodeId,
 };

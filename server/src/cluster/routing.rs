@@ -33,12 +33,6 @@ const HOLD: u32 = 4;
 /// A forwarded CheckKeys that has taken this long counts as one that waits.
 const WAITS_AFTER: Duration = Duration::from_millis(20);
 
-/// Whether only the leader can answer.
-pub fn is_for_the_leader(path: &str) -> bool {
-    let is_own = |method: &str| method == "ClusterService/GetCluster" || method.starts_with("PeerService/");
-    path.strip_prefix("/ddlgate.v1.").is_some_and(|method| !is_own(method))
-}
-
 fn is_audited(path: &str) -> bool {
     path.starts_with("/ddlgate.v1.RepairService/") || path == "/ddlgate.v1.ProducerService/ReportLostTail"
 }

@@ -1,7 +1,8 @@
-//! Group commit. One thread writes, and all that arrives during a sync shares the next one.
+//! Group commit: change sets wait in a queue, and all that arrive during one sync share the next.
 //!
-//! On a fast disk, waking that thread and being woken by it takes longer than the sync. So a call that has the disk to
-//! itself borrows the store, and writes on its own thread.
+//! The coordinator appends a command's change set under the feed's lock and gets a [`Ticket`]. It replies once that
+//! ticket is durable. One writer takes the groups, one at a time: a thread that owns the store, or on a cluster's
+//! leader the task that proposes them to Raft. No thread that answers calls ever waits for the disk.
 
 mod queue;
 
@@ -14,45 +15,34 @@ use std::{
 
 use ddlgate_core::{ChangeSet, limits};
 use prometheus_client::metrics::histogram::Histogram;
-use tokio::{
-    runtime::Handle,
-    sync::{Notify, watch},
-};
+use tokio::sync::Notify;
 
 use self::queue::Queue;
 pub use self::queue::Ticket;
 use crate::{
-    connection_task, memory,
+    memory,
     metrics::latency_histogram,
     store::{Group, Store, stop_for},
 };
 
-/// After a slower sync no call writes on its own thread, which other calls may be waiting for.
-const QUICK_SYNC: Duration = Duration::from_millis(1);
-/// A call that writes on its own thread keeps the calls behind it from showing up, so one in this many lets them.
-const WRITES_PER_YIELD: u32 = 16;
-/// How long such a call can keep the runtime from reading its sockets, if the disk stalls.
-const LONGEST_LOAN: Duration = Duration::from_millis(100);
-/// A sync takes as much CPU as a large call. With so many calls still to run, the thread has work while a later one lasts.
-const BACKLOG_TO_GATHER: usize = 8;
+/// A change set that nobody waits for is written after this time at the latest.
+const LONGEST_LAZY_DELAY: Duration = Duration::from_millis(100);
 
+/// The queue between the commands and their writer. Change sets of one feed become durable in the order of their
+/// appends.
 pub struct CommitLog {
-    waiting: Mutex<Waiting>,
-    taker: Taker,
-    durable: watch::Sender<Durable>,
+    state: Mutex<State>,
+    writer: WriterSignal,
+    /// Even and odd groups use these in turns. So the end of a sync wakes the calls of its own group, and not those
+    /// that wait for the next.
+    group_is_durable: [Notify; 2],
     pub sync_seconds: Histogram,
 }
 
-/// How whoever takes the groups is woken.
-enum Taker {
+/// How the writer is told that it has work.
+enum WriterSignal {
     Disk(Condvar),
     Cluster(Notify),
-}
-
-#[derive(Default)]
-struct Durable {
-    through: Ticket,
-    is_abandoned: bool,
 }
 
 /// The cluster's leader has changed, so the changes may be durable or lost.
@@ -60,207 +50,212 @@ struct Durable {
 pub struct Abandoned;
 
 #[derive(Default)]
-struct Waiting {
+struct State {
     queue: Queue,
-    /// `None` while a group is being written.
-    store: Option<Store>,
-    /// How many groups in a row were one small change set, were synced quickly, and saw nothing come meanwhile.
-    quiet_writes: u32,
+    /// Which of `group_is_durable` belongs to the group that the writer took last.
+    last_group: usize,
+    durable: Ticket,
     /// Whether anyone has asked for something that is still queued.
     is_due: bool,
     /// Waking the writer is a system call, which is spared while it is busy.
     is_writer_idle: bool,
     is_closed: bool,
+    is_abandoned: bool,
 }
 
+/// The thread that writes a [`CommitLog`] to the store.
 pub struct Writer {
     log: Arc<CommitLog>,
     thread: JoinHandle<()>,
 }
 
 impl CommitLog {
-    fn new(taker: Taker) -> Arc<Self> {
-        let sync_seconds = latency_histogram();
-        Arc::new(Self { waiting: Mutex::default(), taker, durable: watch::Sender::default(), sync_seconds })
+    fn new(writer: WriterSignal) -> Arc<Self> {
+        let (state, group_is_durable) = Default::default();
+        Arc::new(Self { state, writer, group_is_durable, sync_seconds: latency_histogram() })
     }
 
-    /// A log whose groups a cluster's leader takes with [`Self::next_to_replicate`].
+    /// Returns a log whose groups a cluster's leader takes with [`Self::next_to_replicate`].
     pub fn replicated() -> Arc<Self> {
-        Self::new(Taker::Cluster(Notify::new()))
+        Self::new(WriterSignal::Cluster(Notify::new()))
     }
 
     pub fn is_replicated(&self) -> bool {
-        matches!(self.taker, Taker::Cluster(_))
+        matches!(self.writer, WriterSignal::Cluster(_))
     }
 
+    /// Returns a log whose groups a new thread writes to the store.
     pub fn start(store: Store) -> io::Result<(Arc<Self>, Writer)> {
-        let log = Self::new(Taker::Disk(Condvar::new()));
-        log.waiting().store = Some(store);
-        let (writing, runtime) = (log.clone(), Handle::current());
-        let thread =
-            thread::Builder::new().name("commit".into()).spawn(move || writing.write_until_closed(&runtime))?;
+        let log = Self::new(WriterSignal::Disk(Condvar::new()));
+        let writing = log.clone();
+        let thread = thread::Builder::new().name("commit".into()).spawn(move || writing.write_until_closed(store))?;
         Ok((log.clone(), Writer { log, thread }))
     }
 
-    /// From here on the changes will be stored, whether or not anyone waits for them, and not before `after`.
+    /// Queues the changes. They will be stored whether or not anyone waits for them, and not before `after`.
     pub fn append(&self, changes: ChangeSet, after: Ticket) -> Ticket {
-        let ticket = self.append_lazily(changes, after);
-        self.ask_for(ticket);
+        let mut state = self.state();
+        let ticket = state.queue.push(changes, after);
+        self.wake_writer(state);
         ticket
     }
 
-    /// The same, but the changes may wait for the next sync that something else asks for.
+    /// Like [`Self::append`], but the changes may wait for the next sync that something else asks for.
     pub fn append_lazily(&self, changes: ChangeSet, after: Ticket) -> Ticket {
-        self.waiting().queue.push(changes, after)
+        self.state().queue.push(changes, after)
     }
 
-    /// Asks for the sync of what was appended lazily, and waits for it.
-    pub async fn sync(&self, ticket: Ticket) -> Result<(), Abandoned> {
-        if self.durable.borrow().through.covers(ticket) {
-            return Ok(());
-        }
-        let asking = AskOnDrop(self, ticket);
-        if self.waiting().lets_others_join() {
-            tokio::task::yield_now().await;
-        }
-        self.write_if_alone();
-        drop(asking);
-        self.until_durable(ticket).await
-    }
-
-    fn write_if_alone(&self) {
-        let waiting = self.waiting();
-        if waiting.quiet_writes > 0 && waiting.store.is_some() && waiting.queue.holds_one_small_set() {
-            self.write_next(waiting);
-        }
-    }
-
-    /// Also wakes the taker for what others asked for while the store was lent.
-    fn ask_for(&self, ticket: Ticket) {
-        let mut waiting = self.waiting();
-        waiting.is_due |= !waiting.queue.has_given(ticket);
-        if !(waiting.is_due || waiting.is_closed) || !std::mem::take(&mut waiting.is_writer_idle) {
-            return;
-        }
-        drop(waiting);
-        match &self.taker {
-            Taker::Disk(has_work) => has_work.notify_one(),
-            Taker::Cluster(has_work) => has_work.notify_one(),
-        }
-    }
-
+    /// Whether a feed must be refused because too much waits for the disk.
+    ///
     /// Callers that hang up free their call slots, so those alone do not bound the queue. A feed that has nothing in it
     /// may always add one change set, or a flood on another would shut it out.
     pub fn is_full_for(&self, last_change: Ticket) -> bool {
-        !self.durable.borrow().through.covers(last_change)
-            && self.waiting().queue.bytes > memory::LIMIT.for_buffers(limits::UNSYNCED_BYTES)
+        let state = self.state();
+        !state.durable.covers(last_change) && state.queue.bytes > memory::LIMIT.for_buffers(limits::UNSYNCED_BYTES)
     }
 
+    /// Waits for the ticket. If its changes were appended lazily, the first poll asks for their sync.
     pub async fn until_durable(&self, ticket: Ticket) -> Result<(), Abandoned> {
-        if self.durable.borrow().through.covers(ticket) {
-            return Ok(());
+        loop {
+            let group_is_durable = {
+                let state = self.state();
+                if state.durable.covers(ticket) {
+                    return Ok(());
+                }
+                if state.is_abandoned {
+                    return Err(Abandoned);
+                }
+                let is_queued = !state.queue.has_given(ticket);
+                // It is made under the lock, so it cannot miss the end of that group's sync.
+                let notified = self.group_is_durable[state.last_group ^ usize::from(is_queued)].notified();
+                if is_queued {
+                    self.wake_writer(state);
+                }
+                notified
+            };
+            group_is_durable.await;
         }
-        let mut durable = self.durable.subscribe();
-        let durable = durable.wait_for(|durable| durable.through.covers(ticket) || durable.is_abandoned).await;
-        if durable.is_ok_and(|durable| durable.through.covers(ticket)) { Ok(()) } else { Err(Abandoned) }
     }
 
+    /// Waits for the next group. The leader calls [`Self::declare_durable`] for it before it takes another.
     pub async fn next_to_replicate(&self) -> (Group, Ticket) {
-        let Taker::Cluster(has_work) = &self.taker else { unreachable!("a thread takes the groups for the disk") };
+        let WriterSignal::Cluster(has_work) = &self.writer else { unreachable!("a thread writes this log to disk") };
         loop {
             {
-                let mut waiting = self.waiting();
-                waiting.is_writer_idle = waiting.queue.is_empty();
-                if !waiting.is_writer_idle {
-                    return waiting.take();
+                let mut state = self.state();
+                state.is_writer_idle = state.queue.is_empty();
+                if !state.is_writer_idle {
+                    return state.take_group();
                 }
             }
             has_work.notified().await;
         }
     }
 
+    /// Ends the waits for the group that was taken last, whose ticket this is.
     pub fn declare_durable(&self, ticket: Ticket) {
-        self.durable.send_modify(|durable| durable.through = ticket);
+        let mut state = self.state();
+        state.durable = ticket;
+        let group = state.last_group;
+        drop(state);
+        self.group_is_durable[group].notify_waiters();
     }
 
+    /// Fails every wait, now and later, for a ticket that is not durable yet.
     pub fn abandon(&self) {
-        self.durable.send_modify(|durable| durable.is_abandoned = true);
+        self.state().is_abandoned = true;
+        self.group_is_durable.iter().for_each(Notify::notify_waiters);
     }
 
-    fn waiting(&self) -> MutexGuard<'_, Waiting> {
-        self.waiting.lock().expect("a panic ends the process")
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("a panic ends the process")
     }
 
-    fn write_until_closed(&self, runtime: &Handle) {
-        let Taker::Disk(has_work) = &self.taker else { unreachable!("the leader takes the groups for a cluster") };
-        let is_idle = |waiting: &mut Waiting| {
-            waiting.is_writer_idle = waiting.store.is_none() || !(waiting.is_due || waiting.is_closed);
-            waiting.is_writer_idle
-        };
-        loop {
-            let waited = has_work.wait_timeout_while(self.waiting(), LONGEST_LOAN, is_idle);
-            let (mut waiting, wait) = waited.expect("a panic ends the process");
-            if wait.timed_out() {
-                if waiting.store.is_none() {
-                    // Any task wakes another of the runtime's threads, which then takes over the sockets.
-                    runtime.spawn(async {});
-                }
-                waiting.is_due = !waiting.queue.is_empty();
-                continue;
-            }
-            let is_drained = waiting.queue.is_empty();
-            if let Some(store) = waiting.store.take_if(|_| is_drained) {
-                drop(waiting);
-                return store.close().unwrap_or_else(|error| stop_for(&error));
-            }
-            self.write_next(waiting);
+    fn wake_writer(&self, mut state: MutexGuard<'_, State>) {
+        state.is_due = true;
+        if !std::mem::take(&mut state.is_writer_idle) {
+            return;
+        }
+        drop(state);
+        match &self.writer {
+            WriterSignal::Disk(has_work) => has_work.notify_one(),
+            WriterSignal::Cluster(has_work) => has_work.notify_one(),
         }
     }
 
-    fn write_next(&self, mut waiting: MutexGuard<'_, Waiting>) {
-        let mut store = waiting.store.take().expect("no other group is being written");
-        let (was_alone, (group, ticket)) = (waiting.queue.holds_one_small_set(), waiting.take());
-        drop(waiting);
-        let began = Instant::now();
-        store.write(group).unwrap_or_else(|error| stop_for(&error));
-        let took = began.elapsed();
-        self.declare_durable(ticket);
-        self.sync_seconds.observe(took.as_secs_f64());
-        // Only now, so that tickets become durable in their order.
-        let mut waiting = self.waiting();
-        let is_quiet = was_alone && took < QUICK_SYNC && waiting.queue.is_empty();
-        waiting.quiet_writes = if is_quiet { waiting.quiet_writes.wrapping_add(1) } else { 0 };
-        waiting.store = Some(store);
+    fn write_until_closed(&self, mut store: Store) {
+        while let Some((group, ticket)) = self.next_to_write() {
+            let began = Instant::now();
+            store.write(group).unwrap_or_else(|error| stop_for(&error));
+            self.sync_seconds.observe(began.elapsed().as_secs_f64());
+            self.declare_durable(ticket);
+        }
+        store.close().unwrap_or_else(|error| stop_for(&error));
+    }
+
+    /// Blocks until a group is due. Returns `None` once the log is closed and empty.
+    fn next_to_write(&self) -> Option<(Group, Ticket)> {
+        let WriterSignal::Disk(has_work) = &self.writer else { unreachable!("a cluster's leader takes these groups") };
+        let is_idle = |state: &mut State| {
+            state.is_writer_idle = !(state.is_due || state.is_closed);
+            state.is_writer_idle
+        };
+        loop {
+            let waited = has_work.wait_timeout_while(self.state(), LONGEST_LAZY_DELAY, is_idle);
+            let (mut state, _) = waited.expect("a panic ends the process");
+            if !state.queue.is_empty() {
+                return Some(state.take_group());
+            }
+            if state.is_closed {
+                return None;
+            }
+        }
     }
 }
 
-impl Waiting {
-    fn lets_others_join(&self) -> bool {
-        let gathers = connection_task::backlog() >= BACKLOG_TO_GATHER && self.queue.ends_with_a_large_set();
-        gathers || self.quiet_writes % WRITES_PER_YIELD == 1
-    }
-
-    fn take(&mut self) -> (Group, Ticket) {
+impl State {
+    fn take_group(&mut self) -> (Group, Ticket) {
         let taken = self.queue.take();
-        self.is_due = !self.queue.is_empty();
+        self.last_group ^= 1;
+        (self.is_due, self.is_writer_idle) = (!self.queue.is_empty(), false);
         taken
-    }
-}
-
-/// A caller may hang up at any await.
-struct AskOnDrop<'a>(&'a CommitLog, Ticket);
-
-impl Drop for AskOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.ask_for(self.1);
     }
 }
 
 impl Writer {
     /// Writes what is queued, and closes the store.
     pub fn finish(self) {
-        self.log.waiting().is_closed = true;
-        self.log.ask_for(Ticket::default());
+        let mut state = self.log.state();
+        state.is_closed = true;
+        self.log.wake_writer(state);
         self.thread.join().expect("a panic ends the process");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_wait_ends_with_its_own_group_or_when_the_log_is_abandoned() {
+        let log = CommitLog::replicated();
+        let wait_for_a_new_set = || {
+            let mut wait = log.until_durable(log.append_lazily(ChangeSet::default(), Ticket::default())).boxed();
+            assert!(wait.as_mut().now_or_never().is_none());
+            wait
+        };
+        let first = wait_for_a_new_set();
+        let (_, ticket) = log.next_to_replicate().await;
+        let mut second = wait_for_a_new_set();
+        log.declare_durable(ticket);
+        assert!(matches!(first.now_or_never(), Some(Ok(()))) && second.as_mut().now_or_never().is_none());
+
+        let (_, ticket) = log.next_to_replicate().await;
+        let third = wait_for_a_new_set();
+        log.declare_durable(ticket);
+        log.abandon();
+        assert!(matches!((second.now_or_never(), third.now_or_never()), (Some(Ok(())), Some(Err(Abandoned)))));
     }
 }

@@ -9,9 +9,6 @@ use ddlgate_core::ChangeSet;
 
 use crate::store::{Group, PART_BYTES, Part};
 
-/// A page, which a disk writes as fast as it does less.
-const SMALL_BYTES: usize = 4 << 10;
-
 /// How many change sets have got through each lane, or must have. Zero is on disk from the start.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Ticket {
@@ -56,14 +53,6 @@ impl Queue {
 
     pub fn has_given(&self, ticket: Ticket) -> bool {
         self.taken.covers(ticket)
-    }
-
-    pub fn ends_with_a_large_set(&self) -> bool {
-        self.quick.back().is_some_and(|changes| changes.as_bytes().len() > SMALL_BYTES / 4)
-    }
-
-    pub fn holds_one_small_set(&self) -> bool {
-        self.quick.len() == 1 && self.slow.is_empty() && self.bytes <= SMALL_BYTES
     }
 
     /// The next group, and the ticket that it makes durable.

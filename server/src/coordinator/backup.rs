@@ -12,7 +12,7 @@ use ddlgate_core::ChangeSet;
 use ddlgate_migrations::backup::Writer;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Coordinator, LiveFeed, Refusal, Slot, key_prefix};
+use super::{Coordinator, LiveFeed, Refusal, Slot};
 
 const PIECE_BYTES: usize = 64 << 10;
 
@@ -62,9 +62,8 @@ impl Backup {
             if *self.coordinator.stopping.borrow() {
                 return Err(self.coordinator.refusal_once_stopped());
             }
-            let prefix = key_prefix(&slot.name);
             let mut has_room_after = |key: &[u8], value: Option<&[u8]>| {
-                writer.add(&[&prefix, key].concat(), value);
+                writer.add(&[&slot.key_prefix, key].concat(), value);
                 writer.piece_bytes() < PIECE_BYTES
             };
             if let Phase::CatchingUp(changes) = &mut self.phase {

@@ -2,17 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use ddlgate_core::{Change, ChangeSet, DamagedRecord, Feed, FeedCopy, FeedRecords, Name};
+use ddlgate_core::{Change, DamagedRecord, Feed, FeedCopy, FeedRecords, Name};
 
 use crate::store::{Database, Error};
 
 /// A stored key is the feed's name, with its length, and then the core's key.
 pub fn key_prefix(feed: &str) -> Vec<u8> {
     postcard::to_stdvec(feed).expect("a string can be encoded")
-}
-
-pub(super) fn in_feed(feed: &str, changes: &ChangeSet) -> ChangeSet {
-    changes.under(&key_prefix(feed))
 }
 
 /// All feeds, as stored records and changes make them.

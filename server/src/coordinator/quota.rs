@@ -137,7 +137,7 @@ impl Coordinator {
         }
         drop(live);
         let step = |live: &mut LiveFeed| self.run(slot, live, &GiveUpHistory);
-        let has_freed = self.settle(slot.lock_for(&GiveUpHistory).await, step).await?;
+        let has_freed = self.settle(slot.live.lock().await, step).await?;
         let mut last_logged = slot.account.last_logged_loss.lock().expect("a panic ends the process");
         if has_freed && last_logged.is_none_or(|last| last.elapsed() >= LOG_EVERY) {
             *last_logged = Some(Instant::now());

@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
-use ddlgate_core::{Command, Feed, Name};
-use tokio::sync::{Mutex, MutexGuard, Semaphore, SemaphorePermit};
+use ddlgate_core::{Feed, Name};
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 
 use super::{
     Refusal,
     backup::Followers,
+    key_prefix,
     quota::{Account, Quota},
 };
-use crate::{
-    admission::Admission, commit::Ticket, connection_task, locks::Locks, monitor::Monitor, waiters::Waiters,
-    watch::Watchers,
-};
+use crate::{admission::Admission, commit::Ticket, locks::Locks, monitor::Monitor, waiters::Waiters, watch::Watchers};
 
 pub(super) struct Slot {
     pub name: Name,
+    /// What the keys of its records begin with in the store.
+    pub key_prefix: Vec<u8>,
     /// Asynchronous, so that calls queued behind a long command hold no thread that another feed needs.
     pub live: Mutex<LiveFeed>,
     calls: Semaphore,
@@ -31,26 +31,15 @@ pub(super) struct LiveFeed {
     pub feed: Feed,
     pub last_change: Ticket,
     pub backups: Followers,
-    /// By the running command.
-    pub has_woken: bool,
 }
 
 impl Slot {
     pub fn new(name: Name, feed: Feed, created: Ticket, admission: &Admission, quota: &Quota) -> Arc<Self> {
         let account = quota.open_account(feed.counted_bytes());
-        let live = Mutex::new(LiveFeed { feed, last_change: created, backups: Followers::default(), has_woken: false });
+        let live = Mutex::new(LiveFeed { feed, last_change: created, backups: Followers::default() });
         let (waiters, watchers, monitor, locks) = Default::default();
         let calls = Semaphore::new(admission.calls_per_feed);
-        Arc::new(Self { name, live, calls, account, waiters, watchers, monitor, locks })
-    }
-
-    /// A command that may take long must not hold up the other calls of its connection.
-    pub async fn lock_for(&self, command: &impl Command) -> MutexGuard<'_, LiveFeed> {
-        let live = self.live.lock().await;
-        if !live.feed.is_brief(command) {
-            connection_task::leave().await;
-        }
-        live
+        Arc::new(Self { key_prefix: key_prefix(&name), name, live, calls, account, waiters, watchers, monitor, locks })
     }
 
     pub fn admit(&self) -> Result<SemaphorePermit<'_>, Refusal> {

@@ -126,7 +126,10 @@ pub fn ddl_id_in(ddl: Option<wire::DdlKey>) -> DdlId {
 
 /// A missing table becomes an empty one, which the core refuses by name.
 pub fn key_in(kind: &Kind) -> Option<Key> {
-    let named = |table: &Option<wire::TableName>| table_in(table.clone().unwrap_or_default());
+    let named = |table: &Option<wire::TableName>| {
+        let (database, name) = table.as_ref().map_or(("", ""), |table| (&table.database, &table.name));
+        TableName { database: Name::new(database), name: Name::new(name) }
+    };
     Some(match kind {
         Kind::Ddl(ddl) => Key::Ddl(ddl_id_in(Some(*ddl))),
         Kind::Rows(rows) => Key::Rows(RowsKey {
@@ -145,6 +148,16 @@ pub fn key_in(kind: &Kind) -> Option<Key> {
         Kind::AlterAbort(alter) => Key::AlterAbort(Position(alter.start_position)),
         _ => return None,
     })
+}
+
+pub fn keys_in(keys: Vec<wire::Key>) -> Result<Vec<Key>, Error> {
+    validate::key_count(keys.len())?;
+    let mut converted = Vec::with_capacity(keys.len());
+    for (n, key) in keys.iter().enumerate() {
+        let no_kind = || Error::invalid(format!("keys[{n}]"), "has no kind that this server knows; set one");
+        converted.push(key.kind.as_ref().and_then(key_in).ok_or_else(no_kind)?);
+    }
+    Ok(converted)
 }
 
 pub fn key_out(key: Key) -> wire::Key {

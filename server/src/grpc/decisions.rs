@@ -5,7 +5,7 @@ use ddlgate_proto::v1 as wire;
 
 use super::convert::{key_out, rows_out, statement_out};
 
-pub fn verdict_out(verdict: Verdict) -> wire::Verdict {
+fn verdict_out(verdict: Verdict) -> wire::Verdict {
     match verdict {
         Verdict::Safe => wire::Verdict::Safe,
         Verdict::PartlySafe => wire::Verdict::PartlySafe,

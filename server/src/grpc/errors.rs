@@ -4,9 +4,10 @@ use std::collections::HashMap;
 
 use ddlgate_core::{Error, limits};
 use ddlgate_proto::{ERROR_DOMAIN, Reason};
+use http::Response;
 use tonic::{Code, Status, body::Body};
 use tonic_types::{ErrorDetails, StatusExt};
-use tower::{BoxError, load_shed::error::Overloaded};
+use tower::BoxError;
 
 use crate::{access::Denial, coordinator::Refusal};
 
@@ -67,18 +68,17 @@ fn status(reason: Reason, message: String, field: Option<&str>) -> Status {
     )
 }
 
-/// Gives a reason to the refusals that tower and tonic make themselves.
-pub fn give_reason(result: Result<http::Response<Body>, BoxError>) -> Result<http::Response<Body>, BoxError> {
-    let response = match result {
-        Err(error) if error.is::<Overloaded>() => {
-            return Ok(Status::from(Refusal::Overloaded("--max-calls calls are in progress")).into_http());
-        }
-        other => other?,
-    };
+/// Answers a call that the load shedder failed, which is the only error that the routes can give.
+pub async fn refuse_shed_call(_: BoxError) -> Response<Body> {
+    Status::from(Refusal::Overloaded("--max-calls calls are in progress")).into_http()
+}
+
+/// Gives a reason to the refusals that tonic makes itself.
+pub fn give_reason(response: Response<Body>) -> Response<Body> {
     let Some(bare) = Status::from_header_map(response.headers()).filter(|status| status.details().is_empty()) else {
-        return Ok(response);
+        return response;
     };
-    Ok(match bare.code() {
+    match bare.code() {
         Code::OutOfRange => {
             let (field, limit) = ("the request".into(), limits::REQUEST_BYTES);
             refuse(Error::LimitExceeded { field, limit, unit: "bytes", advice: "split the call" }).into_http()
@@ -88,5 +88,5 @@ pub fn give_reason(result: Result<http::Response<Body>, BoxError>) -> Result<htt
             status(Reason::InvalidField, format!("{}; correct the request", bare.message()), None).into_http()
         }
         _ => response,
-    })
+    }
 }

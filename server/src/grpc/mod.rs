@@ -5,52 +5,45 @@ mod cluster;
 mod condition;
 mod consumer;
 mod convert;
+mod deadline;
 mod decisions;
-mod divert;
 mod errors;
 mod lock;
 mod paging;
 mod producer;
 mod query;
 mod repair;
-mod rows_codec;
 mod schemas;
-mod transport;
-mod unary;
 mod watch;
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{convert::Infallible, error::Error, sync::Arc, time::Duration};
 
+use axum::error_handling::HandleErrorLayer;
 use ddlgate_core::limits;
 use ddlgate_proto::v1::{
     admin_service_server::{self, AdminServiceServer},
     cluster_service_server::{self, ClusterServiceServer},
     condition_service_server::{self, ConditionServiceServer},
-    consumer_service_server,
+    consumer_service_server::{self, ConsumerServiceServer},
     lock_service_server::{self, LockServiceServer},
     peer_service_server::{self, PeerServiceServer},
     producer_service_server::{self, ProducerServiceServer},
     query_service_server::{self, QueryServiceServer},
     repair_service_server::{self, RepairServiceServer},
 };
-use futures_util::{FutureExt, future::Either};
+use futures_util::{FutureExt, StreamExt};
 use tokio::{net::TcpListener, sync::Notify};
-use tonic::service::Routes;
+use tonic::{body::Body, service::Routes, transport::Server};
 use tonic_health::ServingStatus;
-use tower::{ServiceBuilder, ServiceExt, limit::GlobalConcurrencyLimitLayer};
+use tower::{ServiceBuilder, limit::GlobalConcurrencyLimitLayer, service_fn};
 use tower_http::trace::{DefaultOnFailure, TraceLayer};
 use tracing::{Level, Span};
 
-use self::{
-    cluster::ClusterApi,
-    consumer::ConsumerServer,
-    divert::Divert,
-    transport::{Transport, is_frequent},
-};
+use self::{cluster::ClusterApi, deadline::Deadline};
 pub use self::{condition::kind_name, decisions::reason_name};
 use crate::{
     access::{Access, AccessLayer},
-    cluster::{Node, PeerApi, is_for_the_leader},
+    cluster::{Node, PeerApi},
     config::Config,
     coordinator::Coordinator,
     host::{Host, Role},
@@ -86,7 +79,7 @@ pub fn feed_routes(coordinator: Arc<Coordinator>, node: Option<Arc<Node>>) -> Ro
         .add_service(AdminServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(ProducerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(ConditionServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
-        .add_service(ConsumerServer(api.clone()))
+        .add_service(ConsumerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(LockServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(RepairServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(QueryServiceServer::new(api).max_decoding_message_size(limits::REQUEST_BYTES))
@@ -117,27 +110,10 @@ pub async fn serve(
     };
     report(if host.node().is_none() { ServingStatus::Serving } else { ServingStatus::NotServing }).await;
 
-    let peers = Arc::new(PeerApi(host.node()));
-    let past_the_call_limit = move |request: http::Request<_>| {
-        // A probe that was shed would have a busy server killed.
-        if request.uri().path().starts_with("/grpc.health.v1.Health/") {
-            return Either::Left(health_service.clone().oneshot(request).map(|Ok(reply)| reply).boxed());
-        }
-        if !request.uri().path().starts_with("/ddlgate.v1.PeerService/") {
-            return Either::Right(request);
-        }
-        let service = PeerServiceServer::from_arc(peers.clone()).max_decoding_message_size(limits::REQUEST_BYTES);
-        Either::Left(service.oneshot(request).map(|Ok(reply)| reply).boxed())
-    };
-    let node = host.node();
-    let to_the_leader = move |request: http::Request<_>| match &node {
-        Some(node) if is_for_the_leader(request.uri().path()) => Either::Left(node.clone().route(request).boxed()),
-        _ => Either::Right(request),
-    };
-    let routes = match &host.role {
-        Role::Alone(coordinator) => feed_routes(coordinator.clone(), None),
-        Role::Node(node) => Routes::new(ClusterServiceServer::new(ClusterApi(Some(node.clone())))),
-    };
+    // These two are added after the call limit, and so are outside it. A probe that was shed would have a busy server
+    // killed, and a flood of clients must not stop the cluster's log.
+    let peer_service = PeerServiceServer::new(PeerApi(host.node())).max_decoding_message_size(limits::REQUEST_BYTES);
+    let routes = routes_under_the_call_limit(host)?.add_service(health_service).add_service(peer_service).prepare();
 
     let tracing = TraceLayer::new_for_grpc()
         .make_span_with(|request: &http::Request<_>| span_of(request.uri().path()))
@@ -146,21 +122,18 @@ pub async fn serve(
     let layers = ServiceBuilder::new()
         .layer(tracing)
         .layer(MeasureCalls::layer(metrics))
-        .map_result(errors::give_reason)
-        .layer(AccessLayer::new(access.clone())?)
-        .layer(Divert::layer(past_the_call_limit))
-        .load_shed()
-        .layer(GlobalConcurrencyLimitLayer::with_semaphore(host.setup.admission.calls.clone()))
-        .layer(Divert::layer(to_the_leader));
+        .layer_fn(Deadline)
+        .map_response(errors::give_reason)
+        .layer(AccessLayer::new(access.clone())?);
 
-    let routes = routes.add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
-    let transport = Transport {
-        keepalive: Duration::from_secs(config.keepalive_seconds),
+    let (keepalive, draining) = (Some(Duration::from_secs(config.keepalive_seconds)), Notify::new());
+    let connections = access.accept(listener).map(Ok::<_, Infallible>);
+    let server = Server::builder()
+        .http2_keepalive_interval(keepalive)
+        .http2_keepalive_timeout(keepalive)
         // Above the call limit, so that a flood on one connection hears OVERLOADED instead of queuing in silence.
-        streams_per_connection: config.max_calls + config.max_waits + config.max_watches + 1_024,
-    };
-    let draining = Notify::new();
-    let server = transport.serve(access.accept(listener), layers.service(routes.prepare()), draining.notified());
+        .max_concurrent_streams(config.max_calls + config.max_waits + config.max_watches + 1_024)
+        .serve_with_incoming_shutdown(layers.service(routes), connections, draining.notified());
 
     let stop_and_drain = async {
         tokio::select! {
@@ -173,14 +146,37 @@ pub async fn serve(
         tokio::time::sleep(GRACE).await;
     };
     tokio::select! {
-        () = server => Ok(()),
+        served = server => Ok(served?),
         () = stop_and_drain => Ok(()),
     }
 }
 
+fn routes_under_the_call_limit(host: &Host) -> Result<Routes, Box<dyn Error>> {
+    let routes = match &host.role {
+        Role::Alone(coordinator) => feed_routes(coordinator.clone(), None),
+        Role::Node(node) => node_routes(node.clone()),
+    };
+    let routes = routes.add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
+    let call_limit = ServiceBuilder::new()
+        .layer(HandleErrorLayer::new(errors::refuse_shed_call))
+        .load_shed()
+        .layer(GlobalConcurrencyLimitLayer::with_semaphore(host.setup.admission.calls.clone()));
+    Ok(routes.into_axum_router().layer(call_limit).into())
+}
+
+/// A node answers `GetCluster` itself, and takes every other call of the API to the leader, which it may be.
+fn node_routes(node: Arc<Node>) -> Routes {
+    let own_view = ClusterServiceServer::new(ClusterApi(Some(node.clone())));
+    let to_the_leader = service_fn(move |request: http::Request<_>| node.clone().route(request.map(Body::new)).map(Ok));
+    (Routes::default().into_axum_router())
+        .route_service("/ddlgate.v1.ClusterService/GetCluster", own_view)
+        .route_service("/ddlgate.v1.{*method}", to_the_leader)
+        .into()
+}
+
 /// A span is a good part of the cost of the most frequent calls, which log nothing as they succeed.
 fn span_of(method: &str) -> Span {
-    match is_frequent(method) {
+    match ["/CheckKeys", "/MarkApplied", "/AdvanceWatermark"].iter().any(|frequent| method.ends_with(frequent)) {
         // So that the filter which logs each call also names it.
         true => tracing::debug_span!(target: "tower_http", "call", method),
         false => tracing::info_span!("call", method),

@@ -1,6 +1,9 @@
 //! Whatever callers do, memory stays bounded, what is too much is `OVERLOADED`, and a quiet feed is still served.
 
-use std::{cell::Cell, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    time::Duration,
+};
 
 use ddlgate_client::{Client, ConsumerName, Dialect, FeedOptions};
 use ddlgate_core::limits;
@@ -138,16 +141,35 @@ async fn limits_spare_a_quiet_feed_beside_a_producer_that_floods() {
 async fn limits_spare_a_quiet_feed_when_calls_pile_up_on_another() {
     let gate = Gate::start_with(&["--max-calls", "16"]).await;
     let (raw, mut quiet) = (raw::set_up(&gate).await, QuietFeed::new(&gate).await);
-    let slow = async |position| {
-        raw.check(check((0..10_000).map(|n| rows(&n.to_string(), position)).collect(), 0, Duration::ZERO)).await
+    let (position, shed) = (Cell::new(0), RefCell::new(Vec::new()));
+    let call = async |tables: usize| {
+        let keys = (0..tables).map(|n| rows(&n.to_string(), position.get())).collect();
+        let answer = raw.check(check(keys, 0, Duration::ZERO)).await;
+        shed.borrow_mut().extend(answer.err().map(|status| status.message().to_owned()));
     };
-    let mut calls: futures_util::stream::FuturesUnordered<_> = (1..=15).map(|n| slow(2 * n)).collect();
-    let mut shed = Vec::new();
-    while let Some(answer) = futures_util::StreamExt::next(&mut calls).await {
-        shed.extend(answer.err().map(|status| status.message().to_owned()));
-        quiet.assert_is_served().await;
-    }
-    assert!(!shed.is_empty() && shed.iter().all(|message| message.contains("this feed has its share")), "{shed:?}");
+    // While one long command has the feed's lock, the short calls of 14 callers queue behind it.
+    until("a call to be shed", async || {
+        position.update(|last| last + 2);
+        let is_over = Cell::new(false);
+        let long = async {
+            call(10_000).await;
+            is_over.set(true);
+        };
+        let short = async |_| {
+            while !is_over.get() {
+                call(1).await;
+            }
+        };
+        let meanwhile = async {
+            while !is_over.get() {
+                quiet.assert_is_served().await;
+            }
+        };
+        tokio::join!(long, join_all((0..14).map(short)), meanwhile);
+        !shed.borrow().is_empty()
+    })
+    .await;
+    assert!(shed.borrow().iter().all(|message| message.contains("this feed has its share")), "{shed:?}");
 }
 
 #[tokio::test]
