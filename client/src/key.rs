@@ -1,30 +1,5 @@
+use ddlgate_change::Table;
 use ddlgate_proto::v1::{self as proto, key::Kind};
-
-/// A table's name, not quoted.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Table {
-    pub database: String,
-    pub name: String,
-}
-
-impl Table {
-    pub fn new(database: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { database: database.into(), name: name.into() }
-    }
-}
-
-/// For people: `database.name`, with control characters escaped.
-impl std::fmt::Display for Table {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}.{}", self.database.escape_debug(), self.name.escape_debug())
-    }
-}
-
-/// A name in lower case, as a feed that ignores case has it. The servers lower it letter by letter, so unlike with
-/// [`str::to_lowercase`] a capital sigma at the end does not become a final one.
-pub fn fold_case(name: &str) -> String {
-    name.chars().filter_map(|letter| letter.to_lowercase().next()).collect()
-}
 
 /// A piece of work that a consumer asks about.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -105,16 +80,6 @@ impl From<Rows> for Key {
 impl From<File> for Key {
     fn from(file: File) -> Self {
         Self::File(file)
-    }
-}
-
-impl Table {
-    pub(crate) fn to_wire(&self) -> proto::TableName {
-        proto::TableName { database: self.database.clone(), name: self.name.clone() }
-    }
-
-    fn from_wire(table: proto::TableName) -> Self {
-        Self::new(table.database, table.name)
     }
 }
 

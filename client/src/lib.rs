@@ -26,7 +26,6 @@ mod producer;
 mod projection;
 mod repair;
 mod schemas;
-mod statement;
 mod task;
 mod tls;
 mod watch;
@@ -36,6 +35,7 @@ pub use client::{Client, FeedOptions, TierOptions};
 pub use condition::{AgentName, Condition, ConditionReport};
 pub use consumer::{Consumer, ConsumerName};
 pub use credentials::{Credentials, Token};
+pub use ddlgate_change::{Statement, Table, fold_case};
 pub use ddlgate_proto::{
     Reason,
     v1::{self as proto, AlterState, BlockerReason, ConditionKind, Dialect, GapKind, TierMode, Verdict},
@@ -43,13 +43,12 @@ pub use ddlgate_proto::{
 pub use decision::{Blocker, Decision};
 pub use error::{Error, Result};
 pub use gap::Gap;
-pub use key::{File, Key, Rows, Table, fold_case};
+pub use key::{File, Key, Rows};
 pub use lock::{DdlLock, LockRequest};
 pub use plan_cache::PlanCache;
 pub use producer::{Producer, SourceDefinition};
 pub use projection::{Field, Projection};
 pub use repair::{PendingWork, Repair, RewindPoint};
-pub use statement::Statement;
 pub use task::{Action, Task};
 pub use watch::{TierState, Watch};
 

@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, convert::Infallible, fmt::Display, time::Duration};
 
 use ddlgate_client::{AgentName, Client, Condition, ConditionKind, ConditionReport, Reason};
+use ddlgate_mysql::Refusal;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
 };
 
-use crate::{Error, database, error::Result};
+use crate::{Error, error::Result, retry};
 
 /// Trouble that may pass by itself, as a restart of a server does, needs a person once it has lasted so long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -115,7 +116,7 @@ impl Conditions {
             }
             Err(error) => {
                 let cause = format!("It ended with an error: {}.", word(error));
-                let code = if let Error::Database { code, .. } = error { *code } else { 0 };
+                let code = if let Error::Refused(Refusal { code, .. }) = error { *code } else { 0 };
                 let exit = |cure| Condition::new(ConditionKind::Exited, &cause, cure).with_error(code);
                 match error.may_pass() {
                     true => exit("Starting it again may help."),
@@ -136,7 +137,7 @@ impl Conditions {
         database: &impl Display,
         mut work: impl AsyncFnMut() -> Result<T>,
     ) -> Result<T> {
-        database::until_connected(database, async || {
+        retry::until_connected(database, async || {
             let ended = work().await;
             match &ended {
                 Err(Error::Disconnected(cause)) => self.set(unreachable(kind, database, cause)),

@@ -1,6 +1,7 @@
 use std::io;
 
-use crate::binlog::Unreadable;
+use ddlgate_binlog::UnreadableAfter;
+use ddlgate_mysql::Refusal;
 
 /// Why an agent stopped.
 #[derive(Debug, thiserror::Error)]
@@ -9,6 +10,7 @@ pub enum Error {
     #[error(transparent)]
     Coordinator(#[from] ddlgate_client::Error),
 
+    /// The URL of a database or a directory cannot be used.
     #[error("{0}")]
     InvalidUrl(String),
 
@@ -24,13 +26,6 @@ pub enum Error {
     #[error("{0}")]
     OtherChain(String),
 
-    /// MySQL sends no transaction without a GTID while its `gtid_mode` is ON, and none with one while it is OFF.
-    #[error(
-        "the source will not send transactions from before its change of gtid_mode ({0}); set gtid_mode to \
-         ON_PERMISSIVE or OFF_PERMISSIVE until this reader has passed them, and start it again"
-    )]
-    GtidModeWithholds(String),
-
     #[error("cannot write the output: {0}")]
     Output(io::Error),
 
@@ -41,16 +36,13 @@ pub enum Error {
     #[error("{0}")]
     LostTail(String),
 
-    #[error("the database refused a request with error {code}: {message}; {advice}")]
-    #[non_exhaustive]
-    Database { code: u16, message: String, advice: &'static str },
+    /// A database is up, and has said no.
+    #[error(transparent)]
+    Refused(Refusal),
 
-    #[error(
-        "cannot read the binary log after GTID position {after:?}: {problem}. Nothing was skipped, and the watermark \
-         stays below the event. Look at it with mariadb-binlog"
-    )]
-    #[non_exhaustive]
-    Unreadable { after: String, problem: Unreadable },
+    /// The log has an event that cannot be read.
+    #[error(transparent)]
+    Unreadable(UnreadableAfter),
 
     #[error(
         "the coordinator refused the event at {gtid}, and the watermark stays below it ({refusal}); if the feed has \
@@ -79,27 +71,38 @@ impl Error {
     pub fn may_pass(&self) -> bool {
         match self {
             Self::Disconnected(_) | Self::Coordinator(ddlgate_client::Error::Unavailable { .. }) => true,
-            Self::Database { code, .. } => !crate::outage::is_lasting(*code),
+            Self::Refused(refusal) => !refusal.is_lasting(),
             _ => false,
         }
     }
 }
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
-
-pub(crate) mod code {
-    pub const ACCESS_DENIED: u16 = 1045;
-    pub const NO_SUCH_COLUMN: u16 = 1054;
-    pub const NO_SUCH_THREAD: u16 = 1094;
-    pub const HOST_NOT_ALLOWED: u16 = 1130;
-    pub const LOCK_WAIT_TIMEOUT: u16 = 1205;
-    pub const NOT_A_REPLICA: u16 = 1200;
-    pub const PRIVILEGE_NEEDED: u16 = 1227;
-    pub const BINLOG_UNAVAILABLE: u16 = 1236;
-    pub const QUERY_INTERRUPTED: u16 = 1317;
-    pub const NO_SUCH_CONNECTION: u16 = 1617;
-    pub const ACCESS_DENIED_NO_PASSWORD: u16 = 1698;
-    pub const CONNECTION_KILLED: u16 = 1927;
-    pub const PRIOR_COMMIT_FAILED: u16 = 1964;
-    pub const TLS_NEEDED: u16 = 3159;
+impl From<ddlgate_binlog::Error> for Error {
+    fn from(error: ddlgate_binlog::Error) -> Self {
+        match error {
+            ddlgate_binlog::Error::Disconnected(cause) => Self::Disconnected(cause),
+            ddlgate_binlog::Error::Refused(refusal) => Self::Refused(refusal),
+            ddlgate_binlog::Error::Unreadable(event) => Self::Unreadable(event),
+            ddlgate_binlog::Error::Unsuitable(_) | ddlgate_binlog::Error::GtidModeWithholds(_) => {
+                Self::Unsuitable(error.to_string())
+            }
+        }
+    }
 }
+
+impl From<ddlgate_mysql::Error> for Error {
+    fn from(error: ddlgate_mysql::Error) -> Self {
+        match error {
+            ddlgate_mysql::Error::InvalidUrl(cure) => Self::InvalidUrl(cure),
+            other => ddlgate_binlog::Error::from(other).into(),
+        }
+    }
+}
+
+impl From<mysql_async::Error> for Error {
+    fn from(error: mysql_async::Error) -> Self {
+        ddlgate_mysql::Error::from(error).into()
+    }
+}
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;

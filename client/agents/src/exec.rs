@@ -3,15 +3,11 @@
 use std::{pin::pin, time::Duration};
 
 use ddlgate_client::{Client, DdlLock, LockRequest, Statement, proto};
+use ddlgate_mysql::{Database, Session, quoted};
 use mysql_async::prelude::Queryable;
 use tokio::time::{sleep, timeout};
 
-use crate::{
-    Database, Error,
-    database::{Session, quoted},
-    error::Result,
-    producers,
-};
+use crate::{Error, error::Result, feed_status};
 
 /// How long the lock is kept for the producer to report the DDL, so that the next grant shows its effect.
 const PRODUCER_PATIENCE: Duration = Duration::from_millis(500);
@@ -93,13 +89,13 @@ pub async fn run(
         }
         // A proxy that has lost the server in the statement can answer the next one from another.
         Err(mysql_async::Error::Server(refusal))
-            if !crate::outage::is_from_a_proxy(refusal.code) && session.run("DO 0").await.is_ok() =>
+            if !ddlgate_mysql::code::is_from_a_proxy(refusal.code) && session.run("DO 0").await.is_ok() =>
         {
             lock.finish(false).await?;
             Err(Error::NotRun(format!(
                 "the server refused the statement with error {}: {}",
                 refusal.code,
-                crate::mask_passwords(&refusal.message)
+                ddlgate_sql::mask_passwords(&refusal.message)
             )))
         }
         Err(error) => Err(in_doubt(format!("the connection to {} broke ({error})", options.server))),
@@ -151,8 +147,8 @@ async fn execute(
 
 async fn until_reported(client: &Client, feed: &str, session: &mut Session) -> Result<()> {
     let mut status = client.status(feed).await?;
-    let position = session.end_of_log_in(&status).await?.position();
-    while status.stable_watermark < position && producers::positions(&status).next().is_some() {
+    let position = feed_status::end_of_log(session, &status).await?.position();
+    while status.stable_watermark < position && feed_status::positions(&status).next().is_some() {
         sleep(PRODUCER_POLL).await;
         status = client.status(feed).await?;
     }

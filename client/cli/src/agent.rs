@@ -3,7 +3,7 @@
 use std::{io::IsTerminal, process::ExitCode, time::Duration};
 
 use clap::{Subcommand, ValueEnum, builder::FalseyValueParser};
-use ddlgate_agents::{binlog, replica};
+use ddlgate_agents::{guard, producer};
 use ddlgate_client::Client;
 use tracing_subscriber::EnvFilter;
 
@@ -54,7 +54,7 @@ enum Agent {
         source: Vec<String>,
         /// Where a new feed begins: now, earliest, or after a GTID position, a GTID set or FILE:OFFSET. A feed that has begun resumes
         #[arg(long, env = "DDLGATE_FROM", default_value = "now", value_name = "now|earliest|POSITION")]
-        from: binlog::StartAt,
+        from: producer::StartAt,
         /// Which of the feed's producers this is [default: its only one]
         #[arg(long, env = "DDLGATE_PRODUCER", value_name = "NAME")]
         producer: Option<String>,
@@ -122,19 +122,19 @@ async fn run_until_stopped(client: Client, args: Args) -> Result<()> {
     match args.agent {
         Agent::Binlog { feed, source, from, producer, server_id, no_import, auto_rewind, max_silence } => {
             let (first, others) = args.login.databases(&source)?;
-            let mut options = binlog::Options::new(feed, first);
+            let mut options = producer::Options::new(feed, first);
             (options.other_sources, options.auto_rewind) = (others, auto_rewind);
             options.max_silence = Duration::from_secs(max_silence);
             options.start_at = from;
             options.import_schemas = !no_import;
             options.producer = producer.unwrap_or_default();
             options.server_id = server_id.unwrap_or(options.server_id);
-            Ok(binlog::run_until(client, &options, stop).await?)
+            Ok(producer::run_until(client, &options, stop).await?)
         }
         Agent::Replica { feed, tier, replica, connection, observe } => {
-            let mut options = replica::Options::new(feed, tier, args.login.database(&replica)?);
+            let mut options = guard::Options::new(feed, tier, args.login.database(&replica)?);
             (options.connection, options.observe) = (connection, observe);
-            Ok(replica::run(client, &options, stop).await?)
+            Ok(guard::run(client, &options, stop).await?)
         }
         Agent::Storage(flags) => storage::run(client, flags, &args.login, stop).await,
     }

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ddlgate_agents::Database;
+use ddlgate_mysql::Database;
 
 use crate::Result;
 

@@ -3,8 +3,9 @@
 use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
-use ddlgate_agents::mask_passwords;
+pub use ddlgate_change::printable;
 use ddlgate_client::proto;
+use ddlgate_sql::mask_passwords;
 use serde_json::Value;
 
 const SQL_PREVIEW_CHARS: usize = 60;
@@ -27,15 +28,6 @@ impl Report {
             written => written,
         }
     }
-}
-
-/// Names and SQL come from users, and must not be able to steer a terminal or fake a line.
-pub fn printable(text: &str) -> String {
-    let steers =
-        |letter: char| letter.is_control() || matches!(letter, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
-    text.chars()
-        .map(|letter| if steers(letter) { letter.escape_default().collect() } else { letter.to_string() })
-        .collect()
 }
 
 /// The lines of a table, after a blank one. None if there are no rows.

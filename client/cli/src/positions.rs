@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use ddlgate_agents::{GtidPosition, Landmarks, POSITIONS_PER_TRANSACTION};
+use ddlgate_agents::known_positions;
+use ddlgate_binlog::{GtidPosition, POSITIONS_PER_TRANSACTION, gtid::KnownPositions};
 use ddlgate_client::{Client, Dialect, proto::GetStatusResponse};
 use jiff::{SignedDuration, Timestamp};
 
@@ -31,7 +32,7 @@ impl Given {
 
     /// For a feed that has no history yet.
     pub fn in_new_feed(dialect: Dialect, text: &str) -> Result<Self> {
-        Self::parse(dialect, text)?.against(&Landmarks::default(), text, false)
+        Self::parse(dialect, text)?.against(&KnownPositions::default(), text, false)
     }
 
     async fn checked(
@@ -43,12 +44,12 @@ impl Given {
     ) -> Result<Self> {
         let given = Self::parse(status.dialect(), text)?;
         let ddls = if given.place.is_some() { client.kept_ddls(feed, 0).await? } else { Vec::new() };
-        given.against(&Landmarks::new(status, &ddls), text, is_whole)
+        given.against(&known_positions(status, &ddls), text, is_whole)
     }
 
-    fn against(self, landmarks: &Landmarks, text: &str, is_whole: bool) -> Result<Self> {
+    fn against(self, known: &KnownPositions, text: &str, is_whole: bool) -> Result<Self> {
         let Some(place) = self.place else { return Ok(self) };
-        let place = landmarks
+        let place = known
             .place(place, is_whole)
             .map_err(|problem| format!("{text:?} is no position of this feed: {problem}"))?;
         Ok(Self { position: place.position(), place: Some(place) })

@@ -8,7 +8,8 @@ use std::{
 };
 
 use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
-use ddlgate_agents::tail::{self, Filter, Options};
+use ddlgate_agents::{tail, tail::Options};
+use ddlgate_change::Filter;
 use ddlgate_client::Client;
 use tokio::sync::oneshot;
 use tracing_subscriber::EnvFilter;

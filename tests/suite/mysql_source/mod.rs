@@ -26,5 +26,5 @@ async fn texts(gate: &Gate) -> Vec<String> {
 /// Runs statements, and gives the position of the log's end after them, as the server tells it.
 async fn position_after(source: &MariaDb, sql: &str) -> u64 {
     source.run(sql).await;
-    source.end_of_log().await.parse::<ddlgate_agents::GtidPosition>().unwrap().position()
+    source.end_of_log().await.parse::<ddlgate_binlog::GtidPosition>().unwrap().position()
 }

@@ -174,7 +174,7 @@ impl Player {
 
     async fn position_in(&mut self, variable: &str) -> Result<u64, Stop> {
         let gtid: String = self.observer.query_first(format!("SELECT @@{variable}")).await?.unwrap();
-        Ok(gtid.parse::<ddlgate_agents::GtidPosition>().unwrap().position())
+        Ok(gtid.parse::<ddlgate_binlog::GtidPosition>().unwrap().position())
     }
 
     async fn rows_named_in(&mut self, group: &[Statement]) -> Vec<(TableSchema, Rows)> {

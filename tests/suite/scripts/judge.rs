@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ddlgate_agents::GtidPosition;
+use ddlgate_binlog::GtidPosition;
 use ddlgate_client::Table;
 use ddlgate_tests::*;
 use mysql_async::{Conn, Row, prelude::Queryable};

@@ -1,7 +1,8 @@
 //! How safe the connection to a server is.
 
+use ddlgate_mysql::wire::{Channel, Login};
+
 use super::{Findings, Level};
-use crate::wire::{Channel, Login};
 
 pub(super) fn judge(login: &Login, is_local: bool, findings: &mut Findings) {
     let exposed = "so rows and statements cross the network in the clear";

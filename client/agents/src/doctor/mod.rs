@@ -8,18 +8,13 @@ mod retention;
 mod schemas;
 mod settings;
 
+use ddlgate_binlog::{failover::server::Server, source::Source};
 use ddlgate_client::{Client, Dialect, Reason, proto::GetStatusResponse};
+use ddlgate_mysql::{Database, dictionary, dictionary::Dictionary};
 use futures_util::future::join_all;
 
 use self::{replica::Link, settings::Settings};
-use crate::{
-    Database, Error,
-    binlog::{self, source::Source},
-    dictionary::{self, Dictionary},
-    error::Result,
-    failover::server::Server,
-    producers, replica as guard,
-};
+use crate::{Error, error::Result, feed_status, guard};
 
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
@@ -71,13 +66,21 @@ impl Findings {
         self.all.iter().filter(|one| one.level != Level::Fine).map(|one| one.check).collect()
     }
 
-    fn unless_failed<T>(&mut self, check: &'static str, result: Result<T>) -> Option<T> {
+    fn unless_failed<T>(&mut self, check: &'static str, result: std::result::Result<T, impl Into<Error>>) -> Option<T> {
         let advice =
             |error: &Error| if let Error::Disconnected(_) = error { "; check that it runs, and the URL" } else { "" };
-        result.inspect_err(|error| self.add(check, Level::Failure, format!("{error}{}", advice(error)))).ok()
+        result
+            .map_err(Into::into)
+            .inspect_err(|error| self.add(check, Level::Failure, format!("{error}{}", advice(error))))
+            .ok()
     }
 
-    fn expect<T>(&mut self, check: &'static str, result: Result<T>, fine: &str) -> Option<T> {
+    fn expect<T>(
+        &mut self,
+        check: &'static str,
+        result: std::result::Result<T, impl Into<Error>>,
+        fine: &str,
+    ) -> Option<T> {
         self.unless_failed(check, result).inspect(|_| self.add(check, Level::Fine, fine))
     }
 }
@@ -144,12 +147,12 @@ async fn try_source(
     feed: Option<&GetStatusResponse>,
     findings: &mut Findings,
 ) {
-    let options = binlog::Options::new("", database.counting_by_offsets(feed.is_some_and(producers::count_by_offsets)));
+    let database = &database.counting_by_offsets(feed.is_some_and(feed_status::count_by_offsets));
     let read = async {
-        let source = Source::connect(&options).await?;
+        let source = Source::connect(database).await?;
         let end = source.end.clone();
         source.stream_after(&end).await?;
-        Ok((Source::connect(&options).await?.beginning().await?, end))
+        ddlgate_binlog::Result::Ok((Source::connect(database).await?.beginning().await?, end))
     };
     let log = findings.expect("log_privileges", read.await, "the user can read the binary log");
     if is_one_of_several {
@@ -166,7 +169,7 @@ async fn try_source(
         }
         None => {}
     }
-    for (at, (beginning, end)) in feed.into_iter().flat_map(producers::positions).zip(log.iter().cycle()) {
+    for (at, (beginning, end)) in feed.into_iter().flat_map(feed_status::positions).zip(log.iter().cycle()) {
         // Another of the sources may have it.
         let level = if is_one_of_several { Level::Warning } else { Level::Failure };
         if !end.contains_all(&at) {

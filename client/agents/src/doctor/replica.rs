@@ -1,10 +1,11 @@
 //! The settings of a replica that decide whether it heals, and whether the tiers below it stay right.
 
 use ddlgate_client::Dialect;
+use ddlgate_mysql::{Database, replication::status_statement, text_in};
 use mysql_async::Row;
 
 use super::{Findings, Level, Settings};
-use crate::{Database, database::text_in, error::Result, failover::server::status_statement, replica::filters};
+use crate::{error::Result, guard::filters};
 
 /// The servers' default. Until then, a replica does not notice a source that has vanished in silence.
 const LONGEST_NET_TIMEOUT: u64 = 60;

@@ -1,7 +1,8 @@
 //! How long a source keeps its log. An agent that is down for longer cannot go on.
 
+use ddlgate_mysql::Session;
+
 use super::{Findings, Level, Settings};
-use crate::database::Session;
 
 const DAY_SECONDS: f64 = 86_400.0;
 const RDS_SETTING: &str = "binlog retention hours";

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 
 use ddlgate_client::{Dialect, proto::GetStatusResponse};
+use ddlgate_mysql::{Database, log_filters::LogFilters, wire::Login};
 
 use super::{
     Findings, Level, name_of,
     retention::{self, OnRds},
     schemas,
 };
-use crate::{Database, error::Result, log_filters::LogFilters, wire::Login};
+use crate::error::Result;
 
 /// A variable, the value that it should have, and what happens otherwise. A server that lacks it is not judged.
 type Advice = (&'static str, &'static str, &'static str);

@@ -1,9 +1,9 @@
 //! What a dump that reads well may still have wrong.
 
 use ddlgate_client::Dialect;
+use ddlgate_mysql::create_text::doubtful_columns;
 
 use super::Definition;
-use crate::create_text::doubtful_columns;
 
 pub(super) fn about(definitions: &[Definition], dialect: Dialect, version: &str, was_utf16: bool) -> Vec<String> {
     let mut doubts = Vec::new();

@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, io::Read};
 
 use ddlgate_client::Table;
+use ddlgate_mysql::create_text;
 use ddlgate_sql::script::{self, Command, Piece, Script};
 
 use super::{Definition, Dump, Error, Kind, bytes, doubts, session::DumpSession};
-use crate::create_text;
 
 /// Enough to tell what a statement is, however many rows it holds.
 const HEAD_BYTES: usize = 1024;

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ddlgate_change::for_parser;
 use ddlgate_client::{Dialect, Statement};
+use ddlgate_mysql::{charsets, create_text};
 use ddlgate_sql::{
     Session,
     script::{self, Assigned, Command},
@@ -12,7 +14,6 @@ use super::{
     Error,
     comments::{Comments, Note},
 };
-use crate::{charsets, create_text, database::for_parser};
 
 /// A dump saves settings under these names, and puts them back after a table or at its very end.
 const SAVED_SETTINGS: [&str; 4] = ["@old_sql_mode", "@old_character_set_client", "@old_sql_notes", "@saved_cs_client"];

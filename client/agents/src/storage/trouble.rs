@@ -1,5 +1,7 @@
 //! What can go wrong, by what the agent does about it.
 
+use ddlgate_mysql::Refusal;
+
 use crate::Error;
 
 #[derive(Debug, thiserror::Error)]
@@ -51,10 +53,16 @@ impl From<Error> for Trouble {
     fn from(error: Error) -> Self {
         match error {
             Error::Disconnected(cause) => Self::Disconnected(cause),
-            Error::Database { code, message, .. } => Self::Refused { code, message },
+            Error::Refused(Refusal { code, message, .. }) => Self::Refused { code, message },
             Error::Unsuitable(cause) => Self::Held(cause),
             other => Self::Fatal(other),
         }
+    }
+}
+
+impl From<ddlgate_mysql::Error> for Trouble {
+    fn from(error: ddlgate_mysql::Error) -> Self {
+        Error::from(error).into()
     }
 }
 

@@ -2,38 +2,14 @@
 
 use std::collections::HashMap;
 
+use ddlgate_change::Naming;
 use ddlgate_client::{
-    Gap, GapKind, Table, fold_case,
+    Gap, GapKind, Table,
     proto::{Statement, TableVersion},
 };
-use ddlgate_sql::{Claims, Dialect, Limits, Namespace, Session};
+use ddlgate_sql::Namespace;
 
-/// The coordinator enforces its own.
-const NO_LIMITS: Limits = Limits { nesting: usize::MAX, name_bytes: usize::MAX };
 const NAMES_KEPT: usize = 50_000;
-
-/// How a feed's statements are read, and its names compared.
-#[derive(Clone, Copy)]
-pub(super) struct Naming {
-    pub dialect: Dialect,
-    pub ignores_case: bool,
-}
-
-impl Naming {
-    pub fn table(self, database: &str, name: &str) -> Table {
-        if self.ignores_case { Table::new(fold_case(database), fold_case(name)) } else { Table::new(database, name) }
-    }
-
-    pub fn session(self, statement: &Statement) -> Session<'_> {
-        Session { dialect: self.dialect, database: &statement.database, sql_mode: &statement.sql_mode }
-    }
-
-    /// `None` if it may have changed anything.
-    pub fn claims(self, statement: &Statement) -> Option<Claims> {
-        let claims = ddlgate_sql::claims(&statement.sql, &self.session(statement), &NO_LIMITS);
-        claims.ok().filter(|claims| !claims.everything)
-    }
-}
 
 pub(super) struct Changes {
     naming: Naming,

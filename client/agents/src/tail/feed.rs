@@ -2,18 +2,13 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
+use ddlgate_binlog::{GtidPosition, POSITIONS_PER_TRANSACTION, transaction::Ended};
+use ddlgate_change::{Filter, Naming, for_parser};
 use ddlgate_client::{BlockerReason, Client, Consumer, Gap, Key, Reason, Table, Verdict};
 use tokio::time::{Instant, timeout};
 
-use super::{
-    Filter, Options,
-    changes::{Changes, Naming},
-    gaps::Gaps,
-    order::Order,
-    tier,
-    transactions::Ended,
-};
-use crate::{Error, GtidPosition, POSITIONS_PER_TRANSACTION, database::for_parser, error::Result, shell};
+use super::{Options, changes::Changes, gaps::Gaps, order::Order, tier};
+use crate::{Error, error::Result, shell};
 
 const WARN_AFTER: Duration = Duration::from_secs(5);
 const WARN_EVERY: Duration = Duration::from_secs(30);

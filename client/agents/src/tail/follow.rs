@@ -2,6 +2,13 @@
 
 use std::time::Duration;
 
+use ddlgate_binlog::{
+    GtidPosition, Unreadable,
+    event::RawEvent,
+    gtid::{Gtid, before_next},
+    source::Stream,
+    transaction::{Ended, Failure, Outcome, Transactions},
+};
 use ddlgate_client::ConditionKind;
 use futures_util::FutureExt;
 use tokio::{
@@ -12,21 +19,15 @@ use tokio::{
 use super::{
     Options,
     feed::Feed,
-    gaps::before_next,
     hindrances, included,
     output::Output,
     printer::Printer,
-    sources::{self, Doubt, Witness},
+    sources,
+    sources::{Doubt, Witness},
     start::Place,
     statements::Reach,
-    transactions::{Ended, Failure, Outcome, Transactions},
 };
-use crate::{
-    Error, GtidPosition,
-    binlog::{Unreadable, event::RawEvent, source::Stream},
-    error::Result,
-    gtid::Gtid,
-};
+use crate::{Error, error::Result};
 
 /// Progress is reported this long after it was made, in one call for all that came meanwhile.
 const REPORT_AFTER: Duration = Duration::from_millis(200);
@@ -213,7 +214,7 @@ impl<'a> Tail<'a> {
             self.clear_next_gaps().await?;
             let since = Instant::now();
             match timeout_at(self.report_due.unwrap_or(self.look_due), stream.next()).await {
-                Ok(event) => return event.map(Ok),
+                Ok(event) => return Ok(Ok(event?)),
                 Err(_) => silence += since.elapsed(),
             }
         }

@@ -2,17 +2,15 @@
 
 use std::collections::HashMap;
 
-use super::{
-    Filter,
-    changes::Naming,
-    line::{self, Origin},
-    spool::Record,
-    transactions::{Outcome, Transactions},
+use ddlgate_binlog::{
+    event::{RawEvent, kind},
+    rows,
+    rows::{RowsEvent, TableMap},
+    transaction::{Outcome, Record, Transactions},
 };
-use crate::{
-    binlog::event::{RawEvent, kind},
-    rows::{self, RowsEvent, TableMap},
-};
+use ddlgate_change::{Filter, Naming};
+
+use super::{line, line::Origin};
 
 pub(crate) struct Lines(Transactions);
 

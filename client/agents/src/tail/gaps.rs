@@ -3,10 +3,12 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use ddlgate_binlog::gtid::before_next;
+use ddlgate_change::Filter;
 use ddlgate_client::{BlockerReason, Consumer, Gap, GapKind, Key, Reason};
 
-use super::{Filter, Options};
-use crate::{Error, POSITIONS_PER_TRANSACTION, error::Result, shell};
+use super::Options;
+use crate::{Error, error::Result, shell};
 
 /// The stable gaps that the tier has not marked.
 pub(super) struct Gaps {
@@ -87,9 +89,4 @@ impl Gaps {
             shell::ddl_skip(&self.feed, &self.tier, position, ordinal)
         )))
     }
-}
-
-/// The last position that is sure to lie before the next transaction.
-pub(super) fn before_next(position: u64) -> u64 {
-    position.saturating_add(POSITIONS_PER_TRANSACTION - 1)
 }

@@ -2,17 +2,16 @@
 
 use std::time::Duration;
 
+use ddlgate_binlog::{
+    GtidPosition, Unreadable,
+    gtid::before_next,
+    transaction::{Ended, Outcome},
+};
+use ddlgate_mysql::Database;
 use tokio::time::Instant;
 
-use super::{
-    Options,
-    feed::Feed,
-    gaps::before_next,
-    printer::Unprintable,
-    statements::Reach,
-    transactions::{Ended, Outcome},
-};
-use crate::{Database, Error, GtidPosition, binlog::Unreadable, error::Result, shell};
+use super::{Options, feed::Feed, printer::Unprintable, statements::Reach};
+use crate::{Error, error::Result, shell};
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 const WARN_EVERY: Duration = Duration::from_secs(30);

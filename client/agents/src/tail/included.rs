@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
+use ddlgate_binlog::GtidPosition;
 use ddlgate_client::{Condition, ConditionKind, Table};
+use ddlgate_mysql::{
+    Database,
+    dictionary::{Dictionary, Shown},
+};
 use tokio::time::Instant;
 
 use super::{Options, feed::Feed};
-use crate::{
-    Database, Error, GtidPosition,
-    conditions::PATIENCE,
-    dictionary::{Dictionary, Shown},
-    error::Result,
-};
+use crate::{Error, conditions::PATIENCE, error::Result};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const WARN_EVERY: Duration = Duration::from_secs(30);

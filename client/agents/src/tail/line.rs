@@ -3,13 +3,12 @@
 use std::io::{self, Write};
 
 use base64::{display::Base64Display, prelude::BASE64_STANDARD};
-use ddlgate_client::Table;
-use serde_json::to_writer;
-
-use crate::{
+use ddlgate_binlog::{
     gtid::Gtid,
     rows::{Change, Field, Value},
 };
+use ddlgate_client::Table;
+use serde_json::to_writer;
 
 /// The `row_end` of a current row, before and from MariaDB 11.5.
 const ENDS_OF_TIME: [&str; 2] = ["2038-01-19 03:14:07.999999", "2106-02-07 06:28:15.999999"];

@@ -2,9 +2,7 @@
 
 mod changes;
 mod feed;
-mod filter;
 mod follow;
-mod fragments;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
 mod gaps;
@@ -14,23 +12,22 @@ mod line;
 mod order;
 mod output;
 mod printer;
-mod savepoints;
 mod sources;
-mod spool;
 mod start;
 mod statements;
 mod tier;
-mod transactions;
 
 use std::{fs::File, io::ErrorKind, time::Duration};
 
+use ddlgate_binlog::{failover::Sources, source::random_server_id};
+pub use ddlgate_change::Filter;
 use ddlgate_client::{Client, ConditionKind::SourceUnreachable, ConsumerName};
-pub use filter::Filter;
+use ddlgate_mysql::{Database, wire::SILENCE};
 use futures_util::FutureExt;
 use tokio::sync::Mutex;
 
 use self::{feed::Feed, follow::Tail, output::Output};
-use crate::{Conditions, Database, Error, binlog, failover::Sources};
+use crate::{Conditions, Error};
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -55,19 +52,16 @@ pub struct Options {
 
 impl Options {
     pub fn new(feed: impl Into<String>, tier: impl Into<String>, source: Database) -> Self {
-        let binlog::Options { feed, source, other_sources, server_id, max_silence, .. } =
-            binlog::Options::new(feed, source);
-        let (tier, filter) = (tier.into(), Filter::default());
         Self {
-            feed,
-            tier,
+            feed: feed.into(),
+            tier: tier.into(),
             source,
-            other_sources,
+            other_sources: Vec::new(),
             until_caught_up: false,
-            filter,
+            filter: Filter::default(),
             skip_statements: false,
-            server_id,
-            max_silence,
+            server_id: random_server_id(),
+            max_silence: SILENCE,
             conditions: Conditions::default(),
         }
     }

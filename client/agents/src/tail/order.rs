@@ -5,10 +5,10 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use ddlgate_binlog::{gtid::Gtid, transaction::Ended};
 use ddlgate_client::Key;
 
-use super::transactions::Ended;
-use crate::{Error, error::Result, gtid::Gtid};
+use crate::{Error, error::Result};
 
 #[derive(Default)]
 pub(super) struct Order {

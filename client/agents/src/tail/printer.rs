@@ -6,24 +6,19 @@ use std::{
     num::NonZeroUsize,
 };
 
-use ddlgate_client::{PlanCache, Reason, Table};
-
-use super::{
-    Options,
-    feed::Feed,
-    line::{self, Origin},
-    output::Output,
-    spool::Record,
-    transactions::{Ended, Outcome, Work},
-};
-use crate::{
-    Error,
-    binlog::{Unreadable, event::kind},
-    error::Result,
+use ddlgate_binlog::{
+    Unreadable,
+    event::kind,
     gtid::Gtid,
-    rows::{self, Alphabets, Field, Plan, RowsEvent, TableMap},
-    shell,
+    rows,
+    rows::{Field, Plan, RowsEvent, TableMap},
+    transaction::{Ended, Outcome, Record, Work},
 };
+use ddlgate_client::{PlanCache, Reason, Table};
+use ddlgate_mysql::charsets::Alphabets;
+
+use super::{Options, feed::Feed, line, line::Origin, output::Output};
+use crate::{Error, error::Result, shell};
 
 const PLANS: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
 
@@ -156,7 +151,7 @@ impl Printer {
     ) -> std::result::Result<(Table, Vec<Field>), Unprintable> {
         let map = TableMap::decode(table_map, feed.naming.dialect).map_err(|problem| place.unreadable(&problem))?;
         let make = async |schema: &_| {
-            let plan = Plan::new(schema, &mut self.alphabets).await.map_err(NoPlan::Failed)?;
+            let plan = Plan::new(schema, &mut self.alphabets).await.map_err(|error| NoPlan::Failed(error.into()))?;
             plan.unreadable_text().map_or(Ok(plan), |problem| Err(NoPlan::NoCharset(problem)))
         };
         let id = self.hasher.hash_one(&map.table);

@@ -5,26 +5,27 @@
 
 use std::{cmp::Reverse, time::Duration};
 
-use futures_util::future::join_all;
-use tokio::time::{Instant, timeout};
-
-use super::{
-    Options,
-    feed::Feed,
-    start::{self, Opened, Place},
-    transactions::Ended,
-};
-use crate::{
-    Database, Error, GtidPosition,
-    database::Session,
-    error::Result,
+use ddlgate_binlog::{
+    GtidPosition,
     failover::{
         lineage::{Lineage, Writer},
         offsets_need_one_source,
         server::Server,
     },
     gtid::{DomainGtid, Gtid},
+    transaction::Ended,
 };
+use ddlgate_mysql::{Database, Session};
+use futures_util::future::join_all;
+use tokio::time::{Instant, timeout};
+
+use super::{
+    Options,
+    feed::Feed,
+    start,
+    start::{Opened, Place},
+};
+use crate::{Error, error::Result};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 /// How long an old primary gets to follow its successor, before its log counts as another history.
@@ -120,7 +121,7 @@ impl Doubt {
 
 async fn look_at(session: &mut Session) -> Result<Server> {
     let silent = |_| Error::Disconnected(format!("no answer within {} s", ANSWER_WITHIN.as_secs()));
-    timeout(ANSWER_WITHIN, Server::look(session, false)).await.map_err(silent)?
+    Ok(timeout(ANSWER_WITHIN, Server::look(session, false)).await.map_err(silent)??)
 }
 
 /// As after `FLUSH BINARY LOGS DELETE_DOMAIN_ID`. A replica may also lack a domain because it lags, so there must be a
@@ -162,7 +163,7 @@ pub(super) async fn open(
     for (database, answer) in options.sources().zip(survey(options, read, passed).await) {
         match answer {
             Ok(witness) if witness.server.logged.as_offset().is_some() && !options.other_sources.is_empty() => {
-                return Err(offsets_need_one_source(database));
+                return Err(offsets_need_one_source(database).into());
             }
             Ok(witness) => witnesses.push(witness),
             Err(error) => failures.push((database.to_string(), error)),

@@ -1,17 +1,15 @@
 //! Finds the place in a source's log where a tier stands.
 
-use super::{Options, sources::Witness};
-use crate::{
-    Error, GtidPosition, POSITIONS_PER_TRANSACTION,
-    binlog::{
-        self,
-        source::{Source, Stream},
-    },
-    charsets::Charsets,
-    error::Result,
+use ddlgate_binlog::{
+    GtidPosition, POSITIONS_PER_TRANSACTION,
     failover::landmark::unless_unavailable,
     gtid::DomainGtid,
+    source::{Source, Stream},
 };
+use ddlgate_mysql::{Database, charsets::Charsets};
+
+use super::{Options, sources::Witness};
+use crate::{Error, error::Result};
 
 const NEW_TIER: &str = "give a --source that has it, or go on without it in a new tier from `ddlgate tier create \
                         --initial-checkpoint`";
@@ -41,9 +39,7 @@ pub(super) async fn open(
     read: Option<&GtidPosition>,
     place: Place<'_>,
 ) -> Result<Opened> {
-    let mut reading = binlog::Options::new(&options.feed, witness.database.clone());
-    (reading.server_id, reading.max_silence) = (options.server_id, options.max_silence);
-    let log = Log(reading);
+    let log = Log { database: &witness.database, server_id: options.server_id };
     let source = log.connect().await?;
     read.map_or(Ok(()), |read| source.ensure_same_spelling(read))?;
     let end = source.end.clone().with(&witness.retired);
@@ -85,11 +81,14 @@ pub(super) async fn open(
     }
 }
 
-struct Log(binlog::Options);
+struct Log<'a> {
+    database: &'a Database,
+    server_id: u32,
+}
 
-impl Log {
+impl Log<'_> {
     async fn connect(&self) -> Result<Source> {
-        Source::connect(&self.0).await
+        Ok(Source::connect_as(self.database, self.server_id).await?)
     }
 
     /// `None` if the source does not have that place in its log.
@@ -97,7 +96,7 @@ impl Log {
         let source = self.connect().await?;
         let (end, charsets) = (source.end.clone(), source.charsets.clone());
         let stream = match source.stream_after(after).await {
-            Err(withheld @ Error::GtidModeWithholds(_)) => return Err(withheld),
+            Err(withheld @ ddlgate_binlog::Error::GtidModeWithholds(_)) => return Err(withheld.into()),
             opened => unless_unavailable(opened)?,
         };
         Ok(stream.map(|stream| Opened { stream, after: after.clone(), end, charsets }))

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use ddlgate_binlog::POSITIONS_PER_TRANSACTION;
 use ddlgate_client::{
     Client, Consumer, ConsumerName, Dialect, Reason, TierMode, TierOptions, proto::GetStatusResponse,
 };
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Options;
-use crate::{Error, POSITIONS_PER_TRANSACTION, error::Result, shell};
+use crate::{Error, error::Result, shell};
 
 /// A producer that was started a moment ago may not have created the feed yet.
 const FEED_APPEARS_WITHIN: Duration = Duration::from_secs(5);

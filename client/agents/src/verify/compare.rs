@@ -3,11 +3,9 @@
 use std::collections::HashMap;
 
 use ddlgate_client::proto::{Column, ForeignKey, Generation, Index, IndexKind, TableSchema, value::Kind};
+use ddlgate_mysql::literals::{bytes_may_show_as, text_may_show_as};
 
-use super::{
-    Aspect, Difference, LiveTable, defaults,
-    literals::{bytes_may_show_as, text_may_show_as},
-};
+use super::{Aspect, Difference, LiveTable, defaults};
 
 /// Every difference that information_schema can prove. What the catalog does not know is no difference, and neither
 /// is the text of an expression, which the server rewrites.

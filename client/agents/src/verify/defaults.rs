@@ -4,8 +4,7 @@ use ddlgate_client::{
     Dialect,
     proto::{Column, value::Kind},
 };
-
-use super::literals::{bits, bytes_may_show_as, leading_hex, leading_string, text_may_show_as};
+use ddlgate_mysql::literals::{bits, bytes_may_show_as, leading_hex, leading_string, text_may_show_as};
 
 /// What `COLUMN_DEFAULT` means. MariaDB prints SQL there. MySQL prints the bare value, and marks expressions in `EXTRA`.
 pub(super) fn read(dialect: Dialect, shown: &str, column: &Column, is_marked_expression: bool) -> Kind {

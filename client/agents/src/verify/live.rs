@@ -6,17 +6,16 @@ use ddlgate_client::{
     Dialect, Table,
     proto::{Column, ForeignKey, Generation, Index, IndexKind, IndexPart, TableName, TableSchema, Value},
 };
+use ddlgate_mysql::{
+    Database,
+    dictionary::{Dictionary, LISTING_TIME, Shown, labels::ShownLabels},
+    literal, literals, quoted,
+};
 use ddlgate_sql::schema::binary_label;
 use mysql_async::prelude::FromRow;
 
-use super::{defaults, literals};
-use crate::{
-    Database, Error,
-    database::{literal, quoted},
-    dictionary::{Dictionary, LISTING_TIME, Shown},
-    error::Result,
-    labels::ShownLabels,
-};
+use super::defaults;
+use crate::{Error, error::Result};
 
 /// MariaDB makes a subquery of a longer list, and then opens every table of the database.
 const NAMES_PER_LIST: usize = 500;
@@ -108,8 +107,8 @@ impl LiveServer {
             let shown = ShownLabels { table, quoted_column, is_set, labels: &column.labels };
             column.labels = match self.dictionary.real_labels(&shown).await {
                 Ok(Some(labels)) => labels.iter().map(|label| binary_label(label)).collect(),
-                Ok(None) | Err(Error::Database { .. }) => return Ok(false),
-                Err(other) => return Err(other),
+                Ok(None) | Err(ddlgate_mysql::Error::Refused(_)) => return Ok(false),
+                Err(other) => return Err(other.into()),
             };
             let labels: Vec<_> = column.labels.iter().map(|label| literal(label)).collect();
             column.r#type = format!("{}({})", column.data_type, labels.join(","));
@@ -253,7 +252,7 @@ impl LiveServer {
     }
 
     async fn rows<T: FromRow + Send + 'static>(&mut self, sql: &str) -> Result<Vec<T>> {
-        self.dictionary.session.rows_within(LISTING_TIME, sql).await
+        Ok(self.dictionary.session.rows_within(LISTING_TIME, sql).await?)
     }
 }
 

@@ -3,8 +3,7 @@
 mod compare;
 mod defaults;
 mod difference;
-pub(crate) mod literals;
-mod live;
+pub(crate) mod live;
 mod outline;
 pub(crate) mod position;
 mod rounds;
@@ -12,13 +11,12 @@ mod rounds;
 use std::time::Duration;
 
 pub use compare::compare;
+use ddlgate_binlog::GtidPosition;
 use ddlgate_client::Table;
+use ddlgate_mysql::Database;
 pub use difference::{Aspect, Difference};
 pub use live::{LiveServer, LiveTable};
-pub(crate) use rounds::SYSTEM_DATABASES;
 pub use rounds::run;
-
-use crate::{Database, GtidPosition};
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]

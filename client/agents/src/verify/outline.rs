@@ -4,16 +4,13 @@ use ddlgate_client::{
     Table,
     proto::{Column, Generation, IndexKind, TableSchema},
 };
+use ddlgate_mysql::{Session, charsets::collations, literal};
 
 use super::{
     Aspect, Difference,
     compare::{Differences, list, paired},
 };
-use crate::{
-    binlog::source::collations,
-    database::{Session, literal},
-    error::Result,
-};
+use crate::error::Result;
 
 /// Bits of a column's `PRTYPE`. Its lowest byte is the type by which the protocol knows the column.
 const NOT_NULL: u32 = 0x100;

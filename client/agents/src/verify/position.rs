@@ -2,22 +2,22 @@
 
 use std::time::Duration;
 
+use ddlgate_binlog::{
+    GtidPosition, InvalidGtid, POSITIONS_PER_TRANSACTION,
+    failover::lineage::Lineage,
+    gtid::{Gtid, GtidSet, Series},
+    source::gtid_position,
+};
 use ddlgate_client::{
     Client, Dialect,
     proto::{GetStatusResponse, TableVersion},
 };
+use ddlgate_mysql::{Session, code, replication::status_statement};
 use mysql_async::Row;
 use tokio::time::{Instant, sleep};
 
 use super::Options;
-use crate::{
-    Error, GtidPosition, InvalidGtid, POSITIONS_PER_TRANSACTION,
-    database::Session,
-    error::{Result, code},
-    failover::{lineage::Lineage, server::status_statement},
-    gtid::{Gtid, GtidSet, Series},
-    producers,
-};
+use crate::{Error, error::Result, feed_status};
 
 const POLL: Duration = Duration::from_millis(25);
 
@@ -29,8 +29,8 @@ pub(crate) async fn of_server(session: &mut Session, feed: &GetStatusResponse) -
     if session.dialect() == Dialect::Mysql {
         return of_mysql(session, feed).await;
     }
-    let mut position = session.gtid_position("gtid_slave_pos").await?;
-    let logged = session.gtid_position("gtid_binlog_pos").await?;
+    let mut position = gtid_position(session, "gtid_slave_pos").await?;
+    let logged = gtid_position(session, "gtid_binlog_pos").await?;
     let (own_id, keeps_log): (u32, bool) = session.one("SELECT @@server_id, @@log_bin").await?;
     if position.position() == 0 {
         let cure = "give a primary with a binary log, or a replica that has applied something";
@@ -40,7 +40,7 @@ pub(crate) async fn of_server(session: &mut Session, feed: &GetStatusResponse) -
             Err(Error::Unsuitable(format!("the server has no position; {cure}")))
         };
     }
-    let is_source = producers::positions(feed).any(|read| read.gtids().any(|gtid| gtid.server == own_id));
+    let is_source = feed_status::positions(feed).any(|read| read.gtids().any(|gtid| gtid.server == own_id));
     for gtid in logged.gtids().filter(|gtid| is_source || gtid.server != own_id) {
         position.raise_to(gtid).map_err(|invalid| Error::Unsuitable(invalid.to_string()))?;
     }
@@ -50,16 +50,16 @@ pub(crate) async fn of_server(session: &mut Session, feed: &GetStatusResponse) -
 /// Leaves out the MariaDB domains that the feed has never had.
 pub(super) fn in_domains_of(feed: &GetStatusResponse, at: &GtidPosition) -> GtidPosition {
     let domains: Vec<u32> =
-        producers::positions(feed).flat_map(|read| Vec::from_iter(read.gtids().map(|last| last.domain))).collect();
+        feed_status::positions(feed).flat_map(|read| Vec::from_iter(read.gtids().map(|last| last.domain))).collect();
     Lineage::new(GtidPosition::default(), at.gtids().filter(|last| domains.contains(&last.domain))).end
 }
 
 async fn of_mysql(session: &mut Session, feed: &GetStatusResponse) -> Result<GtidPosition> {
-    let end = session.end_of_log_in(feed).await?;
+    let end = feed_status::end_of_log(session, feed).await?;
     let by_offsets = end.as_offset().is_some();
     let is_foreign =
         |read: &GtidPosition| read.as_offset().is_some() != by_offsets || by_offsets && !end.contains_all(read);
-    if let Some(read) = producers::positions(feed).find(is_foreign) {
+    if let Some(read) = feed_status::positions(feed).find(is_foreign) {
         return Err(Error::Unsuitable(format!(
             "the feed stands at {read}, and the server at {:?}; give a server with gtid_mode=ON, or for a feed that \
              counts by offsets the very one that the producer reads",
@@ -71,7 +71,8 @@ async fn of_mysql(session: &mut Session, feed: &GetStatusResponse) -> Result<Gti
     let is_own = |series: &Series| series.server.to_string().eq_ignore_ascii_case(&own);
     let has_own =
         |read: GtidPosition| read.as_set().is_some_and(|set| set.by_series().any(|(series, _)| is_own(&series)));
-    let is_unknown_to_feed = producers::positions(feed).next().is_some() && !producers::positions(feed).any(has_own);
+    let is_unknown_to_feed =
+        feed_status::positions(feed).next().is_some() && !feed_status::positions(feed).any(has_own);
     if !is_unknown_to_feed || !replicates(session).await? {
         return Ok(end);
     }
@@ -86,7 +87,7 @@ async fn of_mysql(session: &mut Session, feed: &GetStatusResponse) -> Result<Gti
 /// ask is taken to be on a primary, which at worst waits in vain.
 async fn replicates(session: &mut Session) -> Result<bool> {
     match session.rows::<Row>(status_statement(session)).await {
-        Err(Error::Database { code: code::PRIVILEGE_NEEDED, .. }) => Ok(false),
+        Err(error) if error.code() == Some(code::PRIVILEGE_NEEDED) => Ok(false),
         channels => Ok(!channels?.is_empty()),
     }
 }
@@ -98,7 +99,7 @@ pub(super) async fn until_stable(client: &Client, options: &Options, at: &GtidPo
         let status = client.status(&options.feed).await?;
         let stable = status.stable_watermark;
         if stable >= at.position()
-            && (at.is_one_sequence() || producers::positions(&status).all(|read| read.contains_all(at)))
+            && (at.is_one_sequence() || feed_status::positions(&status).all(|read| read.contains_all(at)))
         {
             return Ok(status);
         }

@@ -8,10 +8,13 @@ use std::{
     time::Duration,
 };
 
+use ddlgate_binlog::GtidPosition;
+use ddlgate_change::SYSTEM_DATABASES;
 use ddlgate_client::{
     Client, Reason, Table,
     proto::{GetStatusResponse, TableSchema, TableState},
 };
+use ddlgate_mysql::dictionary::{GRANT, Shown};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep};
 
@@ -20,14 +23,8 @@ use super::{
     outline::Outline,
     position::{self, has_passed, last_position_of},
 };
-use crate::{
-    Error, GtidPosition,
-    dictionary::{GRANT, Shown},
-    error::Result,
-};
+use crate::{Error, error::Result};
 
-/// Servers upgrade these by themselves, outside the log.
-pub(crate) const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
 /// A database is read in parts, to save memory.
 const TABLES_PER_READING: usize = 5_000;
 /// Each query lists the database's whole directory, so the parts of a very large one are larger and not more.

@@ -3,8 +3,8 @@
 mod causes;
 mod trace;
 
-use ddlgate_agents::mask_passwords;
 use ddlgate_client::{Client, ConsumerName, Key, Verdict};
+use ddlgate_sql::mask_passwords;
 use serde_json::{Value, json};
 
 use self::trace::Step;

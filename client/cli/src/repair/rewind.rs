@@ -32,7 +32,7 @@ pub async fn rewind(client: &Client, args: RewindArgs) -> Result<Report> {
     match place {
         Some(place) => {
             (to.resume_token, to.source_position) = (place.to_string(), place.to_string());
-            to.spared_replicas = ddlgate_agents::spared_replicas(&status, &place, args.promoted);
+            to.spared_replicas = ddlgate_agents::producer::spared_replicas(&status, &place, args.promoted);
         }
         None if args.promoted.is_some() => return Err("with --promoted, give --to as a GTID position".into()),
         None => {}

@@ -110,7 +110,7 @@ fn as_script(statement: &Statement) -> Vec<String> {
     let heading = (!statement.database.is_empty()).then(|| format!("-- in {}", statement.database));
     heading
         .into_iter()
-        .chain(format!("{};", ddlgate_agents::mask_passwords(&statement.sql)).lines().map(String::from))
+        .chain(format!("{};", ddlgate_sql::mask_passwords(&statement.sql)).lines().map(String::from))
         .collect()
 }
 

@@ -6,11 +6,10 @@
 
 use std::collections::HashMap;
 
+use ddlgate_mysql::create_text;
+
 use super::Folder;
-use crate::{
-    create_text,
-    dump::{Definition, Dump, Error, Kind, session::DumpSession},
-};
+use crate::dump::{Definition, Dump, Error, Kind, session::DumpSession};
 
 const METADATA: &str = "metadata";
 const UNFINISHED_METADATA: &str = "metadata.partial";

@@ -12,7 +12,6 @@ use super::{
     translate::translate,
 };
 use crate::{
-    Error,
     database::{Session, quoted},
     storage::{
         directory::{SchemaFile, action},
@@ -165,7 +164,7 @@ impl Ddl<'_> {
         }
         match session.run("SET explicit_defaults_for_timestamp = ON").await {
             // Before MariaDB 10.10 only the server's own setting counts.
-            Ok(()) | Err(Error::Database { .. }) => {}
+            Ok(()) | Err(ddlgate_mysql::Error::Refused(_)) => {}
             Err(error) => return Err(error.into()),
         }
         Ok(session.connection.query_drop(sql).await?)

@@ -64,7 +64,7 @@ impl Target {
         let settings = format!("sql_mode = '{SQL_MODE}', foreign_key_checks = 0, unique_checks = 1");
         session.run(&format!("SET {settings}, sql_safe_updates = 0, completion_type = 0")).await?;
         match session.set("time_zone", &self.time_zone).await {
-            Err(Error::Database { code: code::UNKNOWN_TIME_ZONE, .. }) => {
+            Err(error) if error.code() == Some(code::UNKNOWN_TIME_ZONE) => {
                 Err(Trouble::Fatal(Error::Unsuitable(format!(
                     "the target does not know the time zone {:?}; give an offset such as +02:00, or load its zone tables",
                     self.time_zone
@@ -112,7 +112,7 @@ impl Target {
             {
                 match session.run(&format!("KILL {id}")).await {
                     // It has gone, or is another user's.
-                    Ok(()) | Err(Error::Database { .. }) => {}
+                    Ok(()) | Err(ddlgate_mysql::Error::Refused(_)) => {}
                     Err(error) => return Err(error.into()),
                 }
             }

@@ -6,16 +6,17 @@
 
 use std::{collections::HashSet, time::Duration};
 
+use ddlgate_binlog::{source::end_of_log, transaction::Logged};
+use ddlgate_change::is_system;
 use ddlgate_client::{Reason, Table, proto::Statement};
-use ddlgate_sql::is_definition;
-
-use super::{Logged, cascades::Cascades, triggers::Triggers};
-use crate::{
+use ddlgate_mysql::{
     Database,
     dictionary::{Dictionary, GRANT, Shown},
-    error::Result,
-    tail::{feed::Feed, filter::is_system},
 };
+use ddlgate_sql::is_definition;
+
+use super::{cascades::Cascades, triggers::Triggers};
+use crate::{error::Result, tail::feed::Feed};
 
 const WAIT: Duration = Duration::from_secs(1);
 
@@ -149,7 +150,7 @@ impl Moment<'_> {
 
     /// After this the feed has every DDL that the source's answers so far can reflect.
     pub async fn until_the_feed_is_as_far(&mut self) -> Result<()> {
-        let end = self.dictionary().await?.session.end_of_log().await?;
+        let end = end_of_log(&mut self.dictionary().await?.session).await?;
         while !self.feed.has_reached(&end) {
             self.feed.wait(WAIT).await?;
             // A server that has died may have lost that end.

@@ -3,14 +3,11 @@
 use std::collections::HashMap;
 
 use ddlgate_client::{Table, fold_case};
+use ddlgate_mysql::{literal, quoted};
 use ddlgate_sql::{Dialect, Namespace, Session, Token, is_definition, tokens, trigger_table};
 
 use super::reach::Moment;
-use crate::{
-    database::{self, literal, quoted},
-    error::Result,
-    tail::feed::Feed,
-};
+use crate::{error::Result, tail::feed::Feed};
 
 /// What the feed's DDLs say of triggers.
 #[derive(Default)]
@@ -107,10 +104,10 @@ impl Triggers {
     }
 }
 
-async fn shown_by_source(session: &mut database::Session, table: &Table) -> Result<Vec<String>> {
+async fn shown_by_source(session: &mut ddlgate_mysql::Session, table: &Table) -> Result<Vec<String>> {
     let (database, name) = (literal(&table.database), literal(&table.name));
     let condition = format!("event_object_schema = {database} AND event_object_table = {name}");
-    session.rows(&format!("SELECT trigger_name FROM information_schema.triggers WHERE {condition}")).await
+    Ok(session.rows(&format!("SELECT trigger_name FROM information_schema.triggers WHERE {condition}")).await?)
 }
 
 /// To a user without the privilege, the server shows no trigger and no error.

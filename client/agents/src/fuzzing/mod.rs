@@ -1,0 +1,6 @@
+//! The readers without their connections, for tests/fuzz.
+
+mod binlog;
+
+pub use self::binlog::{Log, read_binlog};
+pub use crate::storage::fuzzing::{DataFile, read_data_file};

@@ -1,0 +1,50 @@
+//! A guard must be there at the next crash, so it outlives whatever may pass: an outage, a full disk, a lost tmpdir.
+
+use std::time::Duration;
+
+use ddlgate_client::{Condition, ConditionKind};
+use ddlgate_mysql::Refusal;
+use tokio::time::sleep;
+
+use super::Options;
+use crate::{Error, conditions::PATIENCE, error::Result};
+
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+/// The guard makes each of its queries several times within this, so work that lasts so long is past its error.
+const RECOVERED_AFTER: Duration = Duration::from_secs(3);
+
+/// Runs `work` again after each error that may pass.
+pub(super) async fn persist<T>(options: &Options, mut work: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let Options { conditions, replica, .. } = options;
+    let mut last_code = None;
+    loop {
+        let attempt = async || {
+            let mut work = std::pin::pin!(work());
+            let ended = match tokio::time::timeout(RECOVERED_AFTER, &mut work).await {
+                Ok(failure @ Err(Error::Refused(_))) => return failure,
+                Ok(ended) => Some(ended),
+                Err(_) => None,
+            };
+            conditions.clear(ConditionKind::Retrying, "");
+            if last_code.take().is_some() {
+                tracing::info!("the error has passed");
+            }
+            match ended {
+                Some(ended) => ended,
+                None => work.await,
+            }
+        };
+        let (code, error) = match conditions.until_connected(ConditionKind::ReplicaUnreachable, replica, attempt).await
+        {
+            Err(error @ Error::Refused(Refusal { code, .. })) if error.may_pass() => (code, error),
+            ended => return ended,
+        };
+        if last_code.replace(code) != Some(code) {
+            tracing::warn!("{error}; trying again");
+        }
+        let cause = format!("The guard cannot do its work for now, and tries again: {error}.");
+        let retrying = Condition::new(ConditionKind::Retrying, cause, "").with_error(code);
+        conditions.set(retrying.needing_person_after(PATIENCE));
+        sleep(RETRY_AFTER).await;
+    }
+}

@@ -1,0 +1,230 @@
+//! The guard's place in its tier, which lasts for one incarnation of the feed.
+
+use std::{sync::Arc, time::Duration};
+
+use ddlgate_client::{
+    Client, Condition, ConditionKind, Consumer, ConsumerName, Dialect, Reason, TierMode, TierOptions, TierState,
+    proto::GetStatusResponse,
+};
+use ddlgate_mysql::{Session, replication::links};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Options, connections};
+use crate::{
+    Conditions, Error,
+    conditions::PATIENCE,
+    error::Result,
+    feed_status,
+    setup::{ensure_dialect, server_name},
+    shell,
+};
+
+/// While nothing moves, the guard still calls this often, which shows that it is alive.
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
+const LOOK_FOR_FEED_EVERY: Duration = Duration::from_millis(250);
+const WARN_EVERY: Duration = Duration::from_secs(30);
+/// The subject of a condition.
+const DETACHED: &str = "replication";
+
+pub(super) struct Seat {
+    pub client: Client,
+    pub name: ConsumerName,
+    pub consumer: Consumer,
+    observes: bool,
+    conditions: Conditions,
+    incarnation: String,
+    was_held: bool,
+    /// As of the last check-in.
+    is_behind: bool,
+    /// The server ids that were last reported, the replica's and its source's.
+    servers: Option<(u32, u32)>,
+    status: Option<KnownStatus>,
+    /// What `check_in` has reported since the status was read.
+    checked_in: Option<(u64, String)>,
+    checked_in_at: Instant,
+}
+
+struct KnownStatus {
+    feed: Arc<GetStatusResponse>,
+    read_at: Instant,
+    /// The stable watermark and the work revision that the tier's watch had before it was read.
+    watched: Option<(u64, u64)>,
+}
+
+/// Waits for the feed, which is its producer's to create, and creates the tier if that is missing.
+pub(super) async fn prepare(client: &Client, options: &Options, dialect: Dialect) -> Result<()> {
+    let Options { feed, tier, .. } = options;
+    let mut next_warning = Instant::now();
+    let status = loop {
+        match client.status(feed).await {
+            Err(error) if error.reason() == Some(Reason::FeedNotFound) => {}
+            status => break status?,
+        }
+        if Instant::now() >= next_warning {
+            tracing::warn!(
+                "there is no feed {feed:?}; waiting for its producer to create it. If that runs, check --feed"
+            );
+            next_warning = Instant::now() + WARN_EVERY;
+        }
+        sleep(LOOK_FOR_FEED_EVERY).await;
+    };
+    ensure_dialect(feed, &status, dialect, server_name(dialect))?;
+    // An observer may speak for a tier that no guard has reported on.
+    if status.tiers.iter().all(|one| one.tier != *tier || one.server.is_empty()) {
+        options.conditions.set_muted(false);
+    }
+    if let Err(error) = client.create_tier(feed, tier, &TierOptions::new(TierMode::Replica)).await
+        && error.reason() != Some(Reason::ConflictingSettings)
+    {
+        return Err(error.into());
+    }
+    // A replica tier whose consumer has another name will do.
+    if !client.status(feed).await?.tiers.iter().any(|one| one.tier == *tier && one.mode() == TierMode::Replica) {
+        // The tier is another agent's to speak for.
+        options.conditions.set_muted(true);
+        return Err(Error::Unsuitable(format!("tier {tier:?} is gated; give the replica a tier of its own")));
+    }
+    Ok(())
+}
+
+impl Seat {
+    pub async fn take(client: &Client, options: &Options) -> Result<Self> {
+        let Options { feed, tier, observe, .. } = options;
+        let status = client.status(feed).await?;
+        let name = ConsumerName::new(feed, tier);
+        let consumer = if *observe { client.unjoined_consumer(&name) } else { client.join_consumer(&name).await? };
+        let incarnation = if *observe { &status.incarnation } else { consumer.incarnation() }.to_owned();
+        let mut seat = Self {
+            client: client.clone(),
+            name,
+            consumer,
+            observes: *observe,
+            conditions: options.conditions.clone(),
+            incarnation,
+            was_held: false,
+            is_behind: false,
+            servers: None,
+            status: None,
+            checked_in: None,
+            checked_in_at: Instant::now(),
+        };
+        seat.was_held = seat.warn_of_hold(&status);
+        Ok(seat)
+    }
+
+    /// The feed's status, which is read again only when the tier's watch has news.
+    pub async fn feed(&mut self) -> Result<Arc<GetStatusResponse>> {
+        let watched = self.watched().map(|tier| (tier.stable_watermark, tier.work_revision));
+        let is_current = |known: &&KnownStatus| watched.is_some() && known.watched == watched;
+        if let Some(known) = self.status.as_ref().filter(is_current)
+            && known.read_at.elapsed() < ASK_AGAIN_AFTER
+            && feed_status::have_reported(&known.feed)
+        {
+            return Ok(known.feed.clone());
+        }
+        let feed = Arc::new(self.client.status(&self.name.feed).await?);
+        (self.status, self.checked_in) =
+            (Some(KnownStatus { feed: feed.clone(), read_at: Instant::now(), watched }), None);
+        Ok(feed)
+    }
+
+    pub fn may_owe_aborts(&mut self) -> bool {
+        self.watched().is_none_or(|tier| tier.owed_aborts > 0)
+    }
+
+    /// Ends early if the tier comes to owe an abort.
+    pub async fn rest(&mut self, longest: Duration) {
+        if self.may_owe_aborts() {
+            return sleep(longest).await;
+        }
+        let _ = timeout(longest, self.consumer.watch().until_perhaps(|tier| tier.owed_aborts > 0)).await;
+    }
+
+    fn watched(&mut self) -> Option<Arc<TierState>> {
+        let watch = self.consumer.watch();
+        watch.latest().filter(|_| watch.is_connected())
+    }
+
+    /// Reports the replica's position, and returns whether the tier may act, which a held one may not.
+    pub async fn check_in(&mut self, feed: &GetStatusResponse, position: u64, own_form: &str) -> Result<bool> {
+        // Until a producer has reported, the replica may yet turn out to be of another chain.
+        let (position, own_form) = if feed_status::have_reported(feed) { (position, own_form) } else { (0, "") };
+        // A reset fences us, and the hold must still be remembered then.
+        let place = Some((position, own_form.to_owned()));
+        if self.checked_in != place || self.checked_in_at.elapsed() >= ASK_AGAIN_AFTER {
+            self.report(position, own_form).await?;
+            (self.checked_in, self.checked_in_at) = (place, Instant::now());
+        }
+        (self.was_held, self.is_behind) = (self.warn_of_hold(feed), position < feed.stable_watermark);
+        Ok(!self.was_held)
+    }
+
+    pub async fn report(&mut self, position: u64, own_form: &str) -> Result<()> {
+        let result = self.consumer.report_position(position, own_form).await;
+        self.unless_observing(result)
+    }
+
+    /// Says which server the replica follows, if that has changed.
+    pub async fn report_source(&mut self, replica: &mut Session, connection: Option<&str>) -> Result<()> {
+        let source = connections::take_own(&mut links(replica).await?, |link| &link.name, connection).ok().flatten();
+        if source.is_none() && self.is_behind {
+            let cause = "The server is behind the feed, and replicates from nothing.";
+            let cure = "Make it a replica again, or delete its tier with `ddlgate tier delete`.";
+            let detached = Condition::new(ConditionKind::Other, cause, cure).about(DETACHED);
+            self.conditions.set(detached.needing_person_after(PATIENCE));
+        } else {
+            self.conditions.clear(ConditionKind::Other, DETACHED);
+        }
+        let (own, source) = (replica.one("SELECT @@server_id").await?, source.map_or(0, |link| link.source_id));
+        if self.servers.replace((own, source)) == Some((own, source)) {
+            return Ok(());
+        }
+        let source = if source == 0 { String::new() } else { source.to_string() };
+        let result = self.consumer.report_source(&own.to_string(), &source).await;
+        self.unless_observing(result)
+    }
+
+    /// An observer reports only for as long as the tier has had no real guard.
+    fn unless_observing(&self, result: ddlgate_client::Result<()>) -> Result<()> {
+        let is_displaced = self.observes && result.as_ref().is_err_and(|error| error.reason() == Some(Reason::Fenced));
+        self.conditions.set_muted(is_displaced);
+        if is_displaced { Ok(()) } else { Ok(result?) }
+    }
+
+    /// Whether a rewind, a new feed, the end of a hold or another chain caused this error. If another guard did, this
+    /// one must go.
+    pub async fn may_be_taken_again(&self, error: &Error) -> Result<bool> {
+        let Error::Coordinator(refusal) = error else { return Ok(matches!(error, Error::OtherChain(_))) };
+        if !matches!(refusal.reason(), Some(Reason::Fenced | Reason::TierNotFound)) {
+            return Ok(false);
+        }
+        let status = self.client.status(&self.name.feed).await?;
+        let is_held = status.tiers.iter().any(|tier| tier.tier == self.name.tier && tier.hold.is_some());
+        if status.incarnation != self.incarnation {
+            tracing::info!(rewound_to = status.rewound_to, "the feed has a new incarnation; joining again");
+        } else if self.was_held && !is_held {
+            tracing::info!("the tier was reset; joining again");
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// Returns whether there is one.
+    fn warn_of_hold(&self, status: &GetStatusResponse) -> bool {
+        let ConsumerName { feed, tier, .. } = &self.name;
+        let hold = status.tiers.iter().find(|one| one.tier == *tier).and_then(|one| one.hold);
+        if let Some(hold) = hold.filter(|_| !self.was_held) {
+            tracing::warn!(
+                "the tier is held, and no ALTER is aborted on it: the feed was rewound to {}, and the replica had \
+                 applied through {}. Rebuild the replica, or check that it has nothing that its primary lacks, and then \
+                 run `ddlgate tier reset {tier} --feed {feed} --reason checked`",
+                hold.rewound_to,
+                hold.reached,
+                tier = shell::word(tier),
+                feed = shell::word(feed),
+            );
+        }
+        hold.is_some()
+    }
+}

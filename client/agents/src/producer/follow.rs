@@ -1,0 +1,282 @@
+//! One connection to one server: reading its log, and reporting what it holds.
+
+use std::time::Duration;
+
+use ddlgate_binlog::{
+    GtidPosition, POSITIONS_PER_TRANSACTION,
+    event::RawEvent,
+    failover::{
+        Lookout, Sources,
+        landmark::unless_unavailable,
+        lineage::{Lineage, Writer},
+        server::Server,
+    },
+    source::Stream,
+};
+use ddlgate_change::for_parser;
+use ddlgate_client::{Client, ConditionKind};
+use ddlgate_mysql::charsets::Alphabets;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, timeout, timeout_at},
+};
+
+use super::{
+    Options, admission,
+    admission::Admission,
+    bookmark::Bookmark,
+    import::Importer,
+    look_back,
+    look_back::Found,
+    lost_tail,
+    passed::is_passed,
+    reader::{Entry, Reader},
+    refresh::{Batch, News, Refresher, Request},
+    reporter::Reporter,
+    table_maps::MapChecker,
+};
+use crate::{Error, error::Result, shell};
+
+/// The watermark follows the log within this time, and costs one call for all that came meanwhile.
+const BATCH_TIME: Duration = Duration::from_millis(50);
+
+/// At the quota a refresh would wait for room, which the tiers can make only while the watermark moves.
+const REFRESHED_WITHIN: Duration = Duration::from_secs(10);
+
+pub(super) struct Follower<'a> {
+    pub client: &'a Client,
+    pub sources: &'a Sources,
+    pub reporter: Reporter,
+    pub importer: Importer<'a>,
+}
+
+struct Reading<'a> {
+    stream: Stream,
+    reader: Reader,
+    maps: MapChecker<'a>,
+    news: mpsc::UnboundedSender<News>,
+    requests: mpsc::UnboundedReceiver<Request>,
+    older: mpsc::UnboundedReceiver<Found>,
+    lookout: Lookout,
+    /// Where the log ended when we connected. Imports wait until then, since the log may yet create the tables.
+    backlog_end: GtidPosition,
+    /// If the server replicates from nothing: its id, and the end of what others wrote in its log.
+    alone_after: Option<(u32, GtidPosition)>,
+}
+
+impl Follower<'_> {
+    /// Reads and reports until the connection is lost, or until it has rewound the feed.
+    pub async fn follow(&mut self, options: &Options) -> Result<()> {
+        loop {
+            let chosen = self.sources.choose(&self.reporter.resume_at().progress()).await?;
+            let (options, server) = (&Options { source: chosen.database.clone(), ..options.clone() }, &chosen.server);
+            self.importer.options = options.clone();
+            if let Some(loss) = self.loss_on(server, options).await? {
+                return lost_tail::settle(self.client, &mut self.reporter, options, self.sources, server, loss).await;
+            }
+            let bookmark = self.reporter.resume_with_replay().moved_to(server);
+            let (stream, mut reader, backlog_end, maps) = resume(self.client, &bookmark, options).await?;
+            if options.import_schemas {
+                reader.watch_table_maps();
+            }
+            if bookmark != *self.reporter.resume_at() {
+                self.reporter.store(bookmark.clone()).await?;
+            }
+            tracing::info!(source = %options.source, after = %reader.at(), "reading the binary log");
+            options.conditions.clear(ConditionKind::SourceUnreachable, "");
+            if let Writer::Uuid(uuid) = server.writer {
+                options.conditions.set_source_uuid(uuid.to_string());
+            }
+
+            let by_others =
+                Lineage::new(GtidPosition::default(), server.lineage.gtids().filter(|gtid| gtid.server != server.id));
+            let alone_after = server.replicates_from_nothing().then_some((server.id, by_others.end));
+            let lookout = self.sources.lookout(&chosen, bookmark.progress());
+            let ((news, for_refresher), (from_refresher, requests)) =
+                (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+            let refresher = Refresher::new(self.client, options, from_refresher).run(for_refresher);
+            let (found, older) = mpsc::unbounded_channel();
+            let look_back = look_back::run(options, self.reporter.begin_search(), found);
+            let mut reading =
+                Reading { stream, reader, maps, news, requests, older, lookout, backlog_end, alone_after };
+            let ended = tokio::select! {
+                ended = self.pump(&mut reading, options) => ended,
+                never = refresher => match never {},
+                never = look_back => match never {},
+            };
+            // What came before the trouble is sound, and a crash report within it takes effect only with the watermark.
+            let sound = match (&ended, reading.reader.bookmark()) {
+                (Ok(()) | Err(Error::Disconnected(_) | Error::Unreadable(_)), all) => Some(all),
+                (Err(Error::EventRefused { .. }), all) => all.before_last(),
+                _ => None,
+            };
+            if let Some(bookmark) = sound {
+                self.reporter.advance(bookmark).await?;
+            }
+            ended.map_err(|error| self.with_cure(error, options))?;
+            tracing::info!(from = %options.source, "another server has become the primary");
+        }
+    }
+
+    /// The command that passes an event names the watermark, which is final only now.
+    fn with_cure(&self, error: Error, options: &Options) -> Error {
+        let Error::Unreadable(event) = &error else { return error };
+        let pass = shell::producer_pass(&options.feed, &options.producer, self.reporter.watermark());
+        Error::Unsuitable(match event.problem.can_be_passed() {
+            true => format!("{error}. To go on without it, run `{pass}`"),
+            false => format!("{error}. The feed's positions mean nothing in the log from here on, so start a new feed"),
+        })
+    }
+
+    /// Returns `None` if the server has every transaction that was read. Otherwise it returns what the server has of the
+    /// feed, and whether a crash took the rest.
+    async fn loss_on(&self, server: &Server, options: &Options) -> Result<Option<(GtidPosition, bool)>> {
+        let (bookmark, watermark) = (self.reporter.resume_at(), self.reporter.watermark());
+        // An import can put the watermark between two transactions.
+        let is_beyond = |place: &GtidPosition| watermark.saturating_sub(place.position()) >= POSITIONS_PER_TRANSACTION;
+        let read = match admission::admit(options, server, bookmark).await? {
+            Admission::Lost { kept, by_crash } => return Ok(Some((kept, by_crash))),
+            Admission::NeverWritten => None,
+            Admission::GoesOn if !is_beyond(&bookmark.at) => return Ok(None),
+            // What lies between the two is known only by its number, which on another server means something else.
+            Admission::GoesOn if bookmark.trail.source.is_some_and(|id| id != server.id) => {
+                return Ok(Some((bookmark.at.clone(), false)));
+            }
+            Admission::GoesOn if is_beyond(&server.lineage.end) => Some(&bookmark.at),
+            Admission::GoesOn => return Ok(None),
+        };
+        Err(lost_tail::mistyped(self.client, options, watermark, &server.lineage.end, read).await?)
+    }
+
+    /// Returns when another server is to be read.
+    async fn pump(&mut self, reading: &mut Reading<'_>, options: &Options) -> Result<()> {
+        let mut lacks_landmark = self.reporter.resume_at().trail.landmark.is_none();
+        let (mut batch_ends, mut announced, mut waiting) = (None::<Instant>, None, None::<Batch>);
+        loop {
+            let Reading { stream, reader, news, requests, older, lookout, backlog_end, alone_after, .. } = reading;
+            let (reporter, importer) = (&mut self.reporter, &mut self.importer);
+            // No end of another server's ALTER can follow, in whichever domain this one writes.
+            if let Some((id, _)) = alone_after.take_if(|(_, end)| reader.at().contains_all(end)) {
+                reporter.report_end_of_all_but(id, reader.at().position()).await?;
+            }
+            if importer.is_due(reporter) && reader.at().contains_all(backlog_end) {
+                importer.import_the_rest(reporter, &reader.bookmark()).await?;
+                reporter.advance_after_import(reader.bookmark()).await?;
+            }
+            if let Some(batch) = waiting.take_if(|batch| reader.at().contains_all(&batch.read_through)) {
+                reporter.advance(reader.bookmark()).await?;
+                let sent = reporter.refresh(batch.read_after..=reporter.watermark(), &batch.definitions);
+                let _ = batch.reply.send(timeout(REFRESHED_WITHIN, sent).await.unwrap_or(Ok(None)));
+            }
+            let stable_change = Some(reporter.last_change()).filter(|change| *change <= reporter.watermark());
+            if options.import_schemas && stable_change > announced && reader.at().contains_all(backlog_end) {
+                let _ = news.send(News::Changes { unchecked_after: reporter.unchecked_after() });
+                announced = stable_change;
+            }
+            let next = async {
+                match batch_ends {
+                    None => stream.next().await.map(Some),
+                    Some(deadline) if Instant::now() >= deadline => Ok(None),
+                    Some(deadline) => timeout_at(deadline, stream.next()).await.ok().transpose(),
+                }
+            };
+            let event = tokio::select! {
+                biased;
+                () = lookout.promotion() => return Ok(()),
+                Some(request) = requests.recv() => {
+                    match request {
+                        Request::Send(batch) => waiting = Some(batch),
+                        Request::CheckedThrough(position) => reporter.note_checked_through(position),
+                    }
+                    continue;
+                }
+                Some(found) = older.recv() => {
+                    match found {
+                        Found::Start(start) => reporter.report_older(*start).await?,
+                        Found::NoMore => reporter.end_search().await?,
+                    }
+                    continue;
+                }
+                event = next => event?,
+            };
+            let Some(event) = event else {
+                reporter.advance(reader.bookmark()).await?;
+                lookout.update(reporter.resume_at().progress());
+                batch_ends = None;
+                continue;
+            };
+            self.take_in(&event, reading, &options.feed).await?;
+            let (reporter, reader) = (&mut self.reporter, &reading.reader);
+            if lacks_landmark && let Some(landmark) = reader.landmark() {
+                let mut bookmark = reporter.resume_at().clone();
+                (bookmark.trail.landmark, lacks_landmark) = (Some(landmark), false);
+                reporter.store(bookmark).await?;
+            }
+            if batch_ends.is_none() && reader.at().position() > reporter.watermark() {
+                batch_ends = Some(Instant::now() + BATCH_TIME);
+            } else if batch_ends.is_none() {
+                reporter.heartbeat().await?;
+            }
+        }
+    }
+
+    /// Reports what one event completes.
+    async fn take_in(&mut self, event: &RawEvent, reading: &mut Reading<'_>, feed: &str) -> Result<()> {
+        let (Reading { reader, maps: checker, news, .. }, reporter) = (reading, &mut self.reporter);
+        let entries = match reader.read(event) {
+            Err(problem)
+                if problem.can_be_passed()
+                    && (reader.is_replaying() || is_passed(self.client, feed, reader.at()).await?) =>
+            {
+                tracing::warn!(after = %reader.at(), %problem, "passing an event that cannot be read");
+                reader.pass_unreadable(event).map(|()| Vec::new())
+            }
+            entries => entries,
+        };
+        for entry in entries.map_err(|problem| problem.after(reader.at()))? {
+            let before = || reader.bookmark().before_last();
+            match entry {
+                Entry::TableMaps { position, maps } if position > reporter.watermark() + 1 => {
+                    if let Some(before) = (reporter.last_change() > reporter.watermark()).then(before).flatten() {
+                        reporter.advance(before).await?;
+                    }
+                    for table in checker.check(reporter, position, &maps).await? {
+                        let _ = news.send(News::LacksCharset(table));
+                    }
+                }
+                entry => reporter.report_after(entry, before).await?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Also says where the log ends at present.
+async fn resume<'a>(
+    client: &'a Client,
+    bookmark: &Bookmark,
+    options: &'a Options,
+) -> Result<(Stream, Reader, GtidPosition, MapChecker<'a>)> {
+    let open_after = async |position: &GtidPosition| {
+        let mut source = options.connect().await?;
+        let (reader, end) = (Reader::resume(&mut source, position, bookmark).await?, source.end.clone());
+        let alphabets = Alphabets::new(options.source.clone(), source.charsets.clone());
+        let maps = MapChecker { client, feed: &options.feed, dialect: for_parser(source.dialect), alphabets };
+        let mut stream = source.stream_after(position).await?;
+        stream.set_max_silence(options.max_silence);
+        Ok((stream, reader, end, maps))
+    };
+    if let Some(earlier) = &bookmark.replay_after
+        && let Some(opened) = unless_unavailable(open_after(earlier).await)?
+    {
+        return Ok(opened);
+    }
+    let opened = admission::explain_refusal(open_after(&bookmark.at).await, options, &bookmark.at).await?;
+    if bookmark.replay_after.is_some() {
+        tracing::warn!(
+            "the log with the last transaction read was purged, and a restart of the source may have gone with it; if \
+             `ddlgate status` shows an open ALTER that no longer runs, use `ddlgate report-crash`"
+        );
+    }
+    Ok(opened)
+}

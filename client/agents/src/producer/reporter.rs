@@ -1,0 +1,452 @@
+//! Tells the coordinator what the reader found.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::RangeInclusive,
+    time::Duration,
+};
+
+use ddlgate_binlog::{
+    GtidPosition, POSITIONS_PER_TRANSACTION,
+    event::{Ddl, Flaw},
+    gtid::{DomainGtid, Gtid},
+};
+use ddlgate_client::{
+    AlterState, Client, Gap, Producer, Reason, RewindPoint, SourceDefinition, Statement, Table, proto::RewindResult,
+};
+use ddlgate_mysql::create_text;
+use ddlgate_sql::Dialect;
+use tokio::time::timeout;
+
+use super::{
+    Options,
+    bookmark::Bookmark,
+    ddl::Changed,
+    look_back::{LookBack, OlderStart},
+    reader::{Change, Entry},
+};
+use crate::{Error, error::Result};
+
+/// Begins a resume token while there may be schemas left to import.
+const IMPORTING: &str = "importing ";
+/// Begins a resume token, with a position, while the DDLs above that have not been held against the source.
+const UNCHECKED: &str = "unchecked=";
+const REGISTERED_WITHIN: Duration = Duration::from_secs(1);
+
+pub(super) struct Reporter {
+    producer: Producer,
+    resume_at: Bookmark,
+    /// The position of each start that may yet end, by its domain and sequence number.
+    starts: HashMap<(u32, u64), u64>,
+    /// The servers that may have an ALTER open.
+    origins: BTreeSet<u32>,
+    pub import_is_incomplete: bool,
+    /// A join takes back an import that the watermark has not reached.
+    last_import: u64,
+    dialect: Dialect,
+    imports_schemas: bool,
+    /// The position of the last report that changes the catalog.
+    last_change: u64,
+    /// The tables that changed above this have yet to be compared with the source's.
+    unchecked_after: Option<u64>,
+    /// Set until the log before the feed's beginning has been searched for ALTERs that were running then.
+    look_back: Option<LookBack>,
+    /// The search of the present connection has found all.
+    search_is_over: bool,
+}
+
+impl Reporter {
+    pub async fn join(client: &Client, options: &Options, dialect: Dialect) -> Result<Self> {
+        let (feed, producer) = (&options.feed, client.join_producer(&options.feed, &options.producer).await?);
+        let (mut starts, mut origins) = (HashMap::new(), BTreeSet::new());
+        // A commit that follows a wrong crash report still counts, so orphans may end too.
+        for state in [AlterState::Open, AlterState::Orphaned] {
+            for alter in client.alters(feed, 0, Some(state)).await? {
+                if let Some(gtid) =
+                    alter.statement.and_then(|statement| statement.source_position.parse::<DomainGtid>().ok())
+                {
+                    starts.insert((gtid.domain, gtid.sequence), alter.start_position);
+                    origins.extend((state == AlterState::Open).then_some(gtid.server));
+                }
+            }
+        }
+        let (look_back, token) = LookBack::split_off(producer.resume_token());
+        origins.extend(look_back.iter().flat_map(LookBack::writers));
+        let unchecked = token.strip_prefix(UNCHECKED).and_then(|rest| rest.split_once(' '));
+        let (unchecked_after, token) = unchecked.map_or((None, token), |(after, rest)| (after.parse().ok(), rest));
+        let foreign = |_| {
+            let cure = "check --feed and --producer, or give it a position of this source with `ddlgate feed rewind`";
+            Error::Unsuitable(format!("another kind of producer left the token {token:?}; {cure}"))
+        };
+        let resume_at = token.trim_start_matches(IMPORTING).parse().map_err(foreign)?;
+        // An operator's rewind leaves a bare position, and may have voided an import.
+        let import_is_incomplete = !token.is_empty() && !token.starts_with("at=");
+        Ok(Self {
+            resume_at,
+            import_is_incomplete,
+            origins,
+            last_import: 0,
+            dialect,
+            imports_schemas: options.import_schemas,
+            last_change: producer.watermark(),
+            unchecked_after,
+            look_back,
+            search_is_over: false,
+            producer,
+            starts,
+        })
+    }
+
+    pub fn token_after_rewind(&self, bookmark: &Bookmark) -> String {
+        let look_back = self.look_back.as_ref().map_or(String::new(), |look| format!("{} ", look.after_rewind()));
+        format!("{look_back}{IMPORTING}{bookmark}")
+    }
+
+    pub fn incarnation(&self) -> &str {
+        self.producer.incarnation()
+    }
+
+    pub fn watermark(&self) -> u64 {
+        self.producer.watermark()
+    }
+
+    pub fn resume_at(&self) -> &Bookmark {
+        &self.resume_at
+    }
+
+    /// Where to resume, with a transaction to read again if there is none and an ALTER is open, as after a rewind.
+    /// Only so is the reader sure to see a restart that followed the last transaction, and with it that ALTER's death.
+    pub fn resume_with_replay(&self) -> Bookmark {
+        let mut bookmark = self.resume_at.clone();
+        // A search for older ALTERs finds restarts by itself.
+        if bookmark.replay_after.is_none() && self.look_back.is_none() && !self.origins.is_empty() {
+            let newest = self.starts.iter().max_by_key(|(_, position)| **position);
+            bookmark.replay_after = newest.and_then(|((domain, _), _)| bookmark.at.before_last_of(*domain));
+        }
+        bookmark
+    }
+
+    pub fn has_begun(&self) -> bool {
+        !self.producer.resume_token().is_empty()
+    }
+
+    /// Stores the first bookmark, so that a restart does not begin at a later "now".
+    pub async fn begin(&mut self, after: GtidPosition) -> Result<()> {
+        self.store(Bookmark { at: after, ..Bookmark::default() }).await
+    }
+
+    pub async fn advance(&mut self, bookmark: Bookmark) -> Result<()> {
+        if bookmark.at.position() > self.watermark() { self.store(bookmark).await } else { Ok(()) }
+    }
+
+    pub async fn heartbeat(&mut self) -> Result<()> {
+        Ok(self.producer.heartbeat().await?)
+    }
+
+    /// Leaves out the last transaction, which is then read again after a restart.
+    pub async fn advance_to_just_before(&mut self, read: &Bookmark) -> Result<()> {
+        let watermark = read.at.position().saturating_sub(2);
+        if watermark > self.watermark() {
+            let token = self.token(&self.resume_at, watermark);
+            let shown = read.replay_after.as_ref().unwrap_or(&self.resume_at.at).to_string();
+            self.producer.advance_watermark_to(watermark, &token, &shown).await?;
+        }
+        Ok(())
+    }
+
+    /// Stores the bookmark even where it is the old one, since an import may have become whole or be waiting.
+    pub async fn advance_after_import(&mut self, bookmark: Bookmark) -> Result<()> {
+        let is_ahead = bookmark.at.position() > self.resume_at.at.position();
+        self.store(if is_ahead { bookmark } else { self.resume_at.clone() }).await
+    }
+
+    pub async fn import(&mut self, position: u64, statements: &[Statement]) -> ddlgate_client::Result<()> {
+        if !statements.is_empty() {
+            self.last_import = position;
+        }
+        self.producer.import_schema(position, statements).await
+    }
+
+    pub fn has_passed_its_imports(&self) -> bool {
+        self.watermark() >= self.last_import
+    }
+
+    fn token(&self, bookmark: &Bookmark, watermark: u64) -> String {
+        let prefix = if self.import_is_incomplete || watermark < self.last_import { IMPORTING } else { "" };
+        let unchecked = self.unchecked_after.map_or(String::new(), |after| format!("{UNCHECKED}{after} "));
+        let look_back = self.look_back.as_ref().map_or(String::new(), |look| format!("{look} "));
+        format!("{look_back}{unchecked}{prefix}{bookmark}")
+    }
+
+    /// For a feed that is about to begin there. Its first token says so.
+    pub fn look_back_from(&mut self, beginning: GtidPosition) {
+        let look = self.look_back.insert(LookBack::from(beginning));
+        self.origins.extend(look.writers());
+    }
+
+    /// For each new connection. Gives the feed's beginning, if the log before it is to be searched.
+    pub fn begin_search(&mut self) -> Option<GtidPosition> {
+        self.search_is_over = false;
+        self.look_back.as_ref().map(|look| look.beginning().clone())
+    }
+
+    /// Registers an ALTER that was running at the feed's beginning, unless the reader has met its end since.
+    pub async fn report_older(&mut self, start: OlderStart) -> Result<()> {
+        let OlderStart { position, gtid, ddl, died_at } = start;
+        let Some(look) = self.look_back.as_ref().filter(|look| !look.has_ended(gtid)) else { return Ok(()) };
+        let died_at = died_at.or(look.death_of(gtid.server));
+        let refusal = match ddl.flaw {
+            Some(Flaw::NotKept(cause)) => Some(cause),
+            _ => match self.producer.start_older_alter(position, &ddl.statement, &gtid.server.to_string()).await {
+                Err(error) if is_about_the_statement(&error) || error.reason() == Some(Reason::ConflictingDdl) => {
+                    Some(error.to_string())
+                }
+                registered => registered.map(|()| None)?,
+            },
+        };
+        if let Some(cause) = refusal {
+            tracing::warn!(%gtid, cause, "an ALTER started that the feed cannot keep, so no guard can abort it");
+            return Ok(());
+        }
+        tracing::info!(%gtid, "an ALTER was running when the feed began");
+        self.starts.insert((gtid.domain, gtid.sequence), position);
+        self.origins.insert(gtid.server);
+        match died_at {
+            Some(last_position) => self.report_end_of(gtid.server, last_position).await,
+            None => Ok(()),
+        }
+    }
+
+    pub async fn end_search(&mut self) -> Result<()> {
+        self.search_is_over = true;
+        self.store(self.resume_at.clone()).await
+    }
+
+    /// The position of the start that an end names. There is none if the feed does not know it, or not yet.
+    fn take_start(&mut self, domain: u32, sequence: u64) -> Option<u64> {
+        if let Some(look) = &mut self.look_back {
+            look.note_end(domain, sequence);
+        }
+        self.starts.remove(&(domain, sequence))
+    }
+
+    pub fn last_change(&self) -> u64 {
+        self.last_change
+    }
+
+    pub fn unchecked_after(&self) -> Option<u64> {
+        self.unchecked_after
+    }
+
+    /// The tables that changed up to here have been compared with the source's. The next token says so.
+    pub fn note_checked_through(&mut self, position: u64) {
+        self.unchecked_after = (position < self.last_change).then_some(position);
+    }
+
+    fn note_change_at(&mut self, position: u64) {
+        self.last_change = self.last_change.max(position);
+        if self.imports_schemas {
+            self.unchecked_after.get_or_insert(position.saturating_sub(1));
+        }
+    }
+
+    /// Replacements go between the last transaction that is reported and the next. They wait if there is no room.
+    /// Returns the tables to read again.
+    pub async fn refresh(&mut self, read: RangeInclusive<u64>, all: &[SourceDefinition]) -> Result<Option<Vec<Table>>> {
+        let position = self.watermark() + 1;
+        let replaces = all.iter().any(|definition| definition.replaces);
+        // The last two positions are kept for an operator's gap and for the next transaction.
+        if replaces && position.saturating_sub(self.resume_at.at.position()) >= POSITIONS_PER_TRANSACTION - 2 {
+            return Ok(None);
+        }
+        let changed_meanwhile = self.producer.refresh_schema(read, position, all).await?;
+        if all.iter().filter(|definition| definition.replaces).count() > changed_meanwhile.len() {
+            self.last_import = self.last_import.max(position);
+            let (bookmark, token) = (&self.resume_at, self.token(&self.resume_at, position));
+            self.producer.advance_watermark_to(position, &token, &bookmark.at.to_string()).await?;
+        }
+        Ok(Some(changed_meanwhile))
+    }
+
+    pub async fn report_gap(
+        &mut self,
+        position: u64,
+        ordinal: u32,
+        gap: &Gap,
+        gtid: &str,
+    ) -> ddlgate_client::Result<()> {
+        self.producer.register_gap(position, ordinal, gap, gtid).await?;
+        self.note_change_at(position);
+        let tables = gap.tables.as_ref().map(|tables| Vec::from_iter(tables.iter().take(20).map(Table::to_string)));
+        tracing::warn!(position, cause = ?gap.cause, ?tables, "the feed has a gap; a tier that keeps these tables waits there");
+        Ok(())
+    }
+
+    pub async fn report_unknown(&mut self, position: u64, tables: &[Table], why: &str) -> ddlgate_client::Result<()> {
+        if !tables.is_empty() {
+            self.producer.report_unknown_tables(position, tables, why).await?;
+            self.note_change_at(position);
+        }
+        Ok(())
+    }
+
+    pub async fn store(&mut self, bookmark: Bookmark) -> Result<()> {
+        let Bookmark { at, replay_after, .. } = &bookmark;
+        // A reader that has no transaction to read again can miss a restart, which another search would find.
+        if self.search_is_over && (replay_after.is_some() || self.starts.is_empty()) {
+            self.look_back = None;
+        }
+        // An import on an idle source lies between two transactions.
+        let is_before_the_next = self.last_import.saturating_sub(at.position()) < POSITIONS_PER_TRANSACTION - 1;
+        let watermark = if is_before_the_next { at.position().max(self.last_import) } else { at.position() };
+        let watermark = watermark.max(self.watermark());
+        self.producer.advance_watermark_to(watermark, &self.token(&bookmark, watermark), &at.to_string()).await?;
+        self.resume_at = bookmark;
+        Ok(())
+    }
+
+    /// A statement that meets the quota waits for room, which the tiers can make only of what is stable. So when one
+    /// takes long, the watermark first moves up to just before it.
+    pub async fn report_after(&mut self, entry: Entry, before: impl FnOnce() -> Option<Bookmark>) -> Result<()> {
+        // These two can be cancelled and repeated.
+        if matches!(entry, Entry::Logged { change: Change::Ddl { .. } | Change::Start(_), .. }) {
+            if let Ok(reported) = timeout(REGISTERED_WITHIN, self.report(entry.clone())).await {
+                return reported;
+            }
+            if let Some(before) = before() {
+                self.advance(before).await?;
+            }
+        }
+        self.report(entry).await
+    }
+
+    pub async fn report(&mut self, entry: Entry) -> Result<()> {
+        match entry {
+            Entry::Logged { position, .. } if position <= self.watermark() => Ok(()),
+            Entry::Logged { position, gtid, origin, change } => {
+                self.register(position, gtid, origin, change).await.map_err(|refusal| match refusal.reason() {
+                    Some(Reason::Fenced | Reason::FeedNotFound) => refusal.into(),
+                    _ => Error::EventRefused { gtid: gtid.to_string(), refusal },
+                })
+            }
+            Entry::Restart { server, last_position } => {
+                tracing::info!(server, last_position, "the source restarted");
+                self.report_end_of(server, last_position).await
+            }
+            Entry::Replaced { server, last_position } if self.origins.remove(&server) => {
+                tracing::info!(server, last_position, "another server writes in this one's place");
+                self.report_end_of(server, last_position).await
+            }
+            Entry::Replaced { .. } | Entry::TableMaps { .. } => Ok(()),
+        }
+    }
+
+    /// Orphans the ALTERs that the server had open.
+    pub async fn report_end_of(&mut self, server: u32, last_position: u64) -> Result<()> {
+        if let Some(look) = &mut self.look_back {
+            look.note_death(server, last_position);
+        }
+        for alter in self.producer.report_crash(&server.to_string(), last_position).await?.orphaned {
+            let (gtid, tiers) = (alter.statement.unwrap_or_default().source_position, alter.tiers_owing_abort);
+            tracing::warn!(gtid, ?tiers, "an ALTER died with the source; these tiers owe its abort");
+        }
+        Ok(())
+    }
+
+    pub async fn report_end_of_all_but(&mut self, survivor: u32, last_position: u64) -> Result<()> {
+        for server in self.origins.clone().into_iter().filter(|server| *server != survivor && last_position > 0) {
+            self.report(Entry::Replaced { server, last_position }).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn report_lost_tail(
+        &mut self,
+        to: &RewindPoint,
+        may_rewind: bool,
+    ) -> ddlgate_client::Result<RewindResult> {
+        self.producer.report_lost_tail(to, may_rewind).await
+    }
+
+    async fn register(&mut self, position: u64, gtid: Gtid, origin: u32, change: Change) -> ddlgate_client::Result<()> {
+        // Only MariaDB alters in two phases.
+        let (domain, sequence) = gtid.in_domain().map_or((0, 0), |gtid| (gtid.domain, gtid.sequence));
+        match change {
+            Change::Ddl { ordinal, ddl } => {
+                tracing::debug!(%gtid, "DDL");
+                self.register_ddl(position, ordinal, None, ddl).await
+            }
+            Change::Start(Ddl { flaw: Some(Flaw::NotKept(cause)), .. }) => {
+                tracing::warn!(%gtid, cause, "an ALTER started that the feed cannot keep, so no guard can abort it");
+                Ok(())
+            }
+            Change::Start(Ddl { statement, .. }) => {
+                tracing::info!(%gtid, "ALTER started");
+                self.starts.insert((domain, sequence), position);
+                self.origins.insert(origin);
+                self.producer.start_alter(position, &statement, &origin.to_string()).await
+            }
+            Change::Commit { start_sequence, ddl } => {
+                tracing::info!(%gtid, start_sequence, "ALTER committed");
+                let start = self.take_start(domain, start_sequence);
+                self.register_ddl(position, 0, start, ddl).await
+            }
+            Change::Rollback { start_sequence } => {
+                tracing::info!(%gtid, start_sequence, "ALTER rolled back");
+                match self.take_start(domain, start_sequence) {
+                    Some(start) => self.producer.rollback_alter(position, start).await,
+                    None => Ok(()),
+                }
+            }
+        }
+    }
+
+    /// A gap takes the place of a statement that the coordinator cannot keep.
+    async fn register_ddl(
+        &mut self,
+        at: u64,
+        ordinal: u32,
+        start: Option<u64>,
+        mut ddl: Ddl,
+    ) -> ddlgate_client::Result<()> {
+        let has_every_name = self.imports_schemas && !self.import_is_incomplete && self.last_import < at;
+        if has_every_name && ddl.statement.sql.to_ascii_uppercase().contains("EXISTS") {
+            ddl.statement.variables.insert("catalog_is_complete".into(), "ON".into());
+        }
+        let cause = match &ddl.flaw {
+            Some(Flaw::NotKept(cause)) => cause.clone(),
+            flaw => {
+                let registered = match start {
+                    Some(start) => self.producer.commit_alter(at, start, &ddl.statement).await,
+                    None => self.producer.register_ddl_with(at, ordinal, &ddl.statement, &[]).await.map(drop),
+                };
+                match (registered, flaw) {
+                    (Err(refusal), _) if is_about_the_statement(&refusal) => {
+                        format!("a DDL ran that the coordinator does not take ({refusal})")
+                    }
+                    (Ok(()), Some(Flaw::Unsettled(why))) => {
+                        self.note_change_at(at);
+                        return self
+                            .report_unknown(
+                                at,
+                                &Changed::by(&ddl.statement, self.dialect).tables.unwrap_or_default(),
+                                why,
+                            )
+                            .await;
+                    }
+                    (registered, _) => return registered.map(|()| self.note_change_at(at)),
+                }
+            }
+        };
+        let changed = Changed::by(&ddl.statement, self.dialect);
+        self.report_gap(at, ordinal, &changed.gap(cause), &ddl.statement.source_position).await?;
+        // Of a view the catalog keeps only the name.
+        let view = changed.view.map(|view| Statement::new(create_text::view(&view.name)).in_database(view.database));
+        self.producer.import_schema(at, view.as_slice()).await
+    }
+}
+
+/// The same call would be refused again, and one with another statement would not.
+pub(super) fn is_about_the_statement(error: &ddlgate_client::Error) -> bool {
+    matches!(error.reason(), Some(Reason::InvalidField | Reason::NotDdl | Reason::LimitExceeded))
+}

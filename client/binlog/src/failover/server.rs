@@ -1,0 +1,66 @@
+//! What one look at a source shows.
+
+use ddlgate_change::Dialect;
+use ddlgate_mysql::{
+    Session,
+    replication::{Link, LinkState, links},
+    unexpected_answer,
+};
+
+use super::lineage::{Lineage, Writer};
+use crate::{Error, GtidPosition, Result, source::end_of_log};
+
+#[derive(Debug, Clone)]
+pub struct Server {
+    pub id: u32,
+    pub writer: Writer,
+    pub is_read_only: bool,
+    pub logs_what_it_applies: bool,
+    /// All that it has. A replica that began from a backup has more than its log does.
+    pub lineage: Lineage,
+    pub logged: GtidPosition,
+    /// Its replication connections, if it was asked for them.
+    pub links: Option<Vec<Link>>,
+}
+
+impl Server {
+    /// The links take a privilege that a lone source need not grant.
+    pub async fn look(session: &mut Session, with_links: bool) -> Result<Self> {
+        let has_new_names = session.dialect() == Dialect::Mysql && session.connection.server_version() >= (8, 0, 26);
+        let relays = if has_new_names { "log_replica_updates" } else { "log_slave_updates" };
+        // It can be a number or a word.
+        let settings = format!("SELECT @@server_id, CONCAT(@@read_only) NOT IN ('0', 'OFF'), @@log_bin, @@{relays}");
+        let (id, is_read_only, keeps_log, logs_what_it_applies): (u32, bool, bool, bool) =
+            session.one(&settings).await?;
+        if !keeps_log {
+            return Err(Error::Unsuitable("it keeps no binary log; start it with --log-bin".into()));
+        }
+        // The links come first, so that a server which is seen to have none has all that they brought.
+        let links = if with_links { Some(links(session).await?) } else { None };
+        let logged = end_of_log(session).await?;
+        let (writer, more) = if session.dialect() == Dialect::Mariadb {
+            let sql = "SELECT CONCAT(@@gtid_binlog_state, ',', @@gtid_slave_pos)";
+            let all: String = session.one(sql).await?;
+            let gtids = all.split(',').filter(|gtid| !gtid.trim().is_empty()).map(str::parse);
+            (Writer::Id(id), gtids.collect::<std::result::Result<_, _>>().map_err(|_| unexpected_answer(sql))?)
+        } else {
+            let sql = "SELECT @@server_uuid";
+            (Writer::Uuid(session.one::<String>(sql).await?.parse().map_err(|_| unexpected_answer(sql))?), Vec::new())
+        };
+        let lineage = Lineage::new(logged.clone(), more);
+        Ok(Self { id, writer, is_read_only, logs_what_it_applies, lineage, logged, links })
+    }
+
+    pub fn replicates_from_nothing(&self) -> bool {
+        self.links.as_ref().is_some_and(Vec::is_empty)
+    }
+
+    pub fn receives_from(&self, other: &Self) -> bool {
+        self.links.iter().flatten().any(|link| link.source_id == other.id && link.state == LinkState::Connected)
+    }
+
+    /// Whether it has transactions of its own that the feed lacks.
+    pub fn has_written_beyond(&self, feed: &Lineage) -> bool {
+        self.lineage.has_more_by(self.writer, feed)
+    }
+}

@@ -1,0 +1,65 @@
+//! MariaDB's GTIDs, which count up in each domain.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use super::InvalidGtid;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct DomainGtid {
+    pub domain: u32,
+    pub server: u32,
+    pub sequence: u64,
+}
+
+/// The last GTID of each domain, as `@@gtid_binlog_pos` prints it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Domains(BTreeMap<u32, DomainGtid>);
+
+impl Domains {
+    pub fn gtids(&self) -> impl Iterator<Item = DomainGtid> {
+        self.0.values().copied()
+    }
+
+    pub fn reached(&self, domain: u32) -> u64 {
+        self.0.get(&domain).map_or(0, |last| last.sequence)
+    }
+
+    pub fn contains(&self, gtid: DomainGtid) -> bool {
+        self.0.get(&gtid.domain).is_some_and(|last| last.sequence >= gtid.sequence)
+    }
+
+    pub fn insert(&mut self, gtid: DomainGtid) {
+        self.0.insert(gtid.domain, gtid);
+    }
+}
+
+impl From<DomainGtid> for Domains {
+    fn from(gtid: DomainGtid) -> Self {
+        Self([(gtid.domain, gtid)].into())
+    }
+}
+
+impl FromStr for DomainGtid {
+    type Err = InvalidGtid;
+
+    fn from_str(text: &str) -> Result<Self, InvalidGtid> {
+        let mut parts = text.trim().splitn(3, '-');
+        let mut parse = || {
+            let (domain, server) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+            Some(Self { domain, server, sequence: parts.next()?.parse().ok()? })
+        };
+        parse().ok_or(InvalidGtid::Malformed)
+    }
+}
+
+impl fmt::Display for DomainGtid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}-{}", self.domain, self.server, self.sequence)
+    }
+}
+
+impl fmt::Display for Domains {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.gtids().map(|gtid| gtid.to_string()).collect::<Vec<_>>().join(","))
+    }
+}

@@ -1,0 +1,292 @@
+//! Places in a source's log, in the three ways that sources spell them, and the feed positions that they map to.
+
+mod domains;
+mod known;
+mod offset;
+mod set;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeSet, fmt, str::FromStr, sync::Mutex};
+
+use self::domains::Domains;
+pub use self::{
+    domains::DomainGtid,
+    known::KnownPositions,
+    offset::FileOffset,
+    set::{GtidSet, Series},
+};
+
+/// With GTIDs, a transaction's position is this many times its number. The gap leaves room for the DDL of a
+/// `CREATE TABLE … SELECT`, which goes one below its rows. Offsets in a file lie further apart than this.
+pub const POSITIONS_PER_TRANSACTION: u64 = 10;
+
+/// The name of one transaction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Gtid {
+    MariaDb(DomainGtid),
+    MySql(Series, u64),
+    /// MySQL's word for a transaction without a GTID. It goes by the offset of its end.
+    Anonymous(FileOffset),
+}
+
+/// All that a log holds up to some point: MariaDB's last GTID of each domain, MySQL's GTID set, or MySQL's file and
+/// offset. It parses and prints as the server spells it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct GtidPosition {
+    place: Place,
+    position: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+enum Place {
+    /// Both servers spell it as the empty text. Its first GTID decides what it becomes.
+    #[default]
+    Nothing,
+    Domains(Domains),
+    Set(GtidSet),
+    Offset(FileOffset),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum InvalidGtid {
+    #[error(
+        "a position is MariaDB's DOMAIN-SERVER-SEQUENCE for each domain, such as 0-1-12,1-1-3, MySQL's GTID set, such \
+         as UUID:1-5:7, or MySQL's FILE:OFFSET, such as bin.000007:1234"
+    )]
+    Malformed,
+    #[error("the sequence numbers add up to more than a position can hold")]
+    TooLarge,
+    #[error("a transaction is not named in the way of those before it, so this is another server's log")]
+    OtherKind,
+}
+
+impl Gtid {
+    /// `None` on MySQL.
+    pub fn in_domain(self) -> Option<DomainGtid> {
+        if let Self::MariaDb(gtid) = self { Some(gtid) } else { None }
+    }
+}
+
+impl GtidPosition {
+    /// The position in the feed.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Whether it is spelled as only MySQL spells it.
+    pub fn is_of_mysql(&self) -> bool {
+        matches!(self.place, Place::Set(_) | Place::Offset(_))
+    }
+
+    /// MariaDB's last GTID of each domain. MySQL has none.
+    pub fn gtids(&self) -> impl Iterator<Item = DomainGtid> {
+        let domains = if let Place::Domains(domains) = &self.place { Some(domains) } else { None };
+        domains.into_iter().flat_map(Domains::gtids)
+    }
+
+    pub fn has_domain(&self, domain: u32) -> bool {
+        self.gtids().any(|last| last.domain == domain)
+    }
+
+    /// Leaves out a GTID that no position can hold.
+    pub fn with(mut self, gtids: &[DomainGtid]) -> Self {
+        for gtid in gtids {
+            let _ = self.raise_to(*gtid);
+        }
+        self
+    }
+
+    pub fn as_set(&self) -> Option<&GtidSet> {
+        if let Place::Set(set) = &self.place { Some(set) } else { None }
+    }
+
+    pub fn as_offset(&self) -> Option<FileOffset> {
+        if let Place::Offset(offset) = self.place { Some(offset) } else { None }
+    }
+
+    /// Whether every server logs all this in the same order, so that the number alone says what is within it.
+    pub fn is_one_sequence(&self) -> bool {
+        self.as_set().map_or(self.gtids().count() < 2, |set| set.only_series().is_some())
+    }
+
+    pub fn contains(&self, gtid: impl Into<Gtid>) -> bool {
+        match (&self.place, gtid.into()) {
+            (Place::Domains(domains), Gtid::MariaDb(gtid)) => domains.contains(gtid),
+            (Place::Set(set), Gtid::MySql(series, number)) => set.contains(series, number),
+            (Place::Offset(_), Gtid::Anonymous(end)) => self.position >= end.position(),
+            _ => false,
+        }
+    }
+
+    pub fn contains_all(&self, other: &Self) -> bool {
+        match &other.place {
+            Place::Nothing => true,
+            _ if self.position < other.position => false,
+            Place::Domains(domains) => domains.gtids().all(|gtid| self.contains(gtid)),
+            Place::Set(set) => self.as_set().is_some_and(|own| own.contains_all(set)),
+            Place::Offset(end) => self.contains(Gtid::Anonymous(*end)),
+        }
+    }
+
+    /// The position without the domains that `other` does not have.
+    pub fn position_in_domains_of(&self, other: &Self) -> u64 {
+        let shared = self.gtids().filter(|own| other.gtids().any(|gtid| gtid.domain == own.domain));
+        shared.map(|gtid| gtid.sequence * POSITIONS_PER_TRANSACTION).sum()
+    }
+
+    /// A place at or before an earlier position, if the number tells. For GTIDs it is a guess that one server wrote all.
+    pub fn wound_back_to(&self, position: u64) -> Option<Self> {
+        let count = position / POSITIONS_PER_TRANSACTION;
+        let earlier = match &self.place {
+            Place::Set(set) => GtidSet::first_of(set.only_series()?, count).try_into().ok()?,
+            Place::Offset(end) => end.beginning_of_file_at(position).into(),
+            _ => {
+                let only = self.gtids().next().filter(|_| self.is_one_sequence())?;
+                let mut earlier = Self::default();
+                earlier.raise_to(DomainGtid { sequence: count, ..only }).ok()?;
+                earlier
+            }
+        };
+        (1..=position).contains(&earlier.position).then_some(earlier)
+    }
+
+    /// The place before the last transaction of a MariaDB domain. It is a guess that one server wrote the last two.
+    pub fn before_last_of(&self, domain: u32) -> Option<Self> {
+        let last = self.gtids().find(|last| last.domain == domain && last.sequence > 1)?;
+        let others = self.gtids().filter(|gtid| gtid.domain != domain);
+        let gtids = Vec::from_iter(others.chain([DomainGtid { sequence: last.sequence - 1, ..last }]));
+        Some(Self::default().with(&gtids))
+    }
+
+    /// Takes in a transaction, unless it is within already.
+    pub fn raise_to(&mut self, gtid: impl Into<Gtid>) -> Result<(), InvalidGtid> {
+        let gtid = gtid.into();
+        if self.contains(gtid) {
+            return Ok(());
+        }
+        let further = |count| further(self.position, count);
+        match (&mut self.place, gtid) {
+            (Place::Nothing, Gtid::MariaDb(gtid)) => {
+                (self.position, self.place) = (further(gtid.sequence)?, Place::Domains(gtid.into()));
+            }
+            (Place::Domains(domains), Gtid::MariaDb(gtid)) => {
+                self.position = further(gtid.sequence - domains.reached(gtid.domain))?;
+                domains.insert(gtid);
+            }
+            (Place::Nothing, Gtid::MySql(series, number)) => {
+                let mut set = GtidSet::default();
+                set.insert(series, number..number + 1);
+                *self = set.try_into()?;
+            }
+            (Place::Set(set), Gtid::MySql(series, number)) => {
+                self.position = further(1)?;
+                set.insert(series, number..number + 1);
+            }
+            (Place::Nothing | Place::Offset(_), Gtid::Anonymous(end)) => *self = end.into(),
+            _ => return Err(InvalidGtid::OtherKind),
+        }
+        Ok(())
+    }
+}
+
+/// The last position that is sure to lie before the next transaction.
+pub fn before_next(position: u64) -> u64 {
+    position.saturating_add(POSITIONS_PER_TRANSACTION - 1)
+}
+
+fn further(position: u64, transactions: u64) -> Result<u64, InvalidGtid> {
+    let step = transactions.checked_mul(POSITIONS_PER_TRANSACTION);
+    step.and_then(|step| position.checked_add(step)).ok_or(InvalidGtid::TooLarge)
+}
+
+/// Keeps one copy of a tag or a file's name for good, so that a [`Gtid`] is cheap to copy. A source has few.
+fn intern(name: &str) -> &'static str {
+    static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+    let mut names = NAMES.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    if let Some(known) = names.get(name) {
+        return known;
+    }
+    let kept = &*String::from(name).leak();
+    names.insert(kept);
+    kept
+}
+
+impl From<DomainGtid> for Gtid {
+    fn from(gtid: DomainGtid) -> Self {
+        Self::MariaDb(gtid)
+    }
+}
+
+impl From<FileOffset> for GtidPosition {
+    fn from(offset: FileOffset) -> Self {
+        Self { place: Place::Offset(offset), position: offset.position() }
+    }
+}
+
+impl TryFrom<GtidSet> for GtidPosition {
+    type Error = InvalidGtid;
+
+    fn try_from(set: GtidSet) -> Result<Self, InvalidGtid> {
+        let position = set.ranges().try_fold(0, |position, (_, range)| further(position, range.end - range.start))?;
+        Ok(Self { place: if position == 0 { Place::Nothing } else { Place::Set(set) }, position })
+    }
+}
+
+impl FromStr for GtidPosition {
+    type Err = InvalidGtid;
+
+    fn from_str(text: &str) -> Result<Self, InvalidGtid> {
+        let text = text.trim();
+        if text.contains(':') {
+            return text.parse::<FileOffset>().map(Self::from).or_else(|_| text.parse::<GtidSet>()?.try_into());
+        }
+        let mut all = Self::default();
+        for part in text.split_terminator(',') {
+            let gtid: DomainGtid = part.parse()?;
+            if all.gtids().any(|earlier| earlier.domain == gtid.domain) {
+                return Err(InvalidGtid::Malformed);
+            }
+            all.raise_to(gtid)?;
+        }
+        Ok(all)
+    }
+}
+
+impl FromStr for Gtid {
+    type Err = InvalidGtid;
+
+    fn from_str(text: &str) -> Result<Self, InvalidGtid> {
+        let parsed: GtidPosition = text.parse()?;
+        let only = match &parsed.place {
+            Place::Offset(end) => Some(Self::Anonymous(*end)),
+            Place::Set(set) if parsed.position == POSITIONS_PER_TRANSACTION => {
+                set.ranges().next().map(|(series, range)| Self::MySql(series, range.start))
+            }
+            _ => parsed.gtids().next().filter(|_| parsed.is_one_sequence()).map(Self::MariaDb),
+        };
+        only.ok_or(InvalidGtid::Malformed)
+    }
+}
+
+impl fmt::Display for Gtid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MariaDb(gtid) => gtid.fmt(f),
+            Self::MySql(series, number) => write!(f, "{series}:{number}"),
+            Self::Anonymous(end) => end.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for GtidPosition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.place {
+            Place::Nothing => Ok(()),
+            Place::Domains(domains) => domains.fmt(f),
+            Place::Set(set) => set.fmt(f),
+            Place::Offset(offset) => offset.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Offsets in the files of a MySQL that has no GTIDs. They mean nothing on any other server.
+
+use std::{fmt, str::FromStr};
+
+use super::{InvalidGtid, intern};
+
+/// A file begins with a magic number of this length.
+const FIRST_OFFSET: u32 = 4;
+const NAME_BYTES: usize = 255;
+
+/// Files go by their number, since `bin.1000000` follows `bin.999999`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FileOffset {
+    stem: &'static str,
+    pub file: u32,
+    pub offset: u32,
+}
+
+impl FileOffset {
+    pub fn beginning_of(name: &str) -> Result<Self, InvalidGtid> {
+        let (stem, digits) = name.rsplit_once('.').ok_or(InvalidGtid::Malformed)?;
+        let is_a_name = (1..=NAME_BYTES).contains(&stem.len()) && !stem.contains(|c: char| c.is_control() || c == '/');
+        let file = digits.parse().ok().filter(|_| is_a_name && !digits.starts_with('+'));
+        Ok(Self { file: file.ok_or(InvalidGtid::Malformed)?, stem: intern(stem), offset: FIRST_OFFSET })
+    }
+
+    pub fn beginning_of_file_at(self, position: u64) -> Self {
+        Self { file: (position >> 32) as u32, offset: FIRST_OFFSET, ..self }
+    }
+
+    pub fn previous_file(self) -> Option<Self> {
+        Some(Self { file: self.file.checked_sub(1)?, offset: FIRST_OFFSET, ..self })
+    }
+
+    pub fn at(self, offset: u32) -> Self {
+        Self { offset, ..self }
+    }
+
+    pub fn position(self) -> u64 {
+        u64::from(self.file) << 32 | u64::from(self.offset)
+    }
+
+    pub fn file_name(self) -> String {
+        format!("{}.{:06}", self.stem, self.file)
+    }
+}
+
+impl FromStr for FileOffset {
+    type Err = InvalidGtid;
+
+    fn from_str(text: &str) -> Result<Self, InvalidGtid> {
+        let (name, offset) = text.rsplit_once(':').ok_or(InvalidGtid::Malformed)?;
+        let offset = offset.parse().ok().filter(|offset| *offset >= FIRST_OFFSET).ok_or(InvalidGtid::Malformed)?;
+        Ok(Self::beginning_of(name)?.at(offset))
+    }
+}
+
+impl fmt::Display for FileOffset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file_name(), self.offset)
+    }
+}

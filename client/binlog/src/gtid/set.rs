@@ -1,0 +1,137 @@
+//! MySQL's GTID sets.
+
+use std::{collections::BTreeMap, fmt, ops::Range, str::FromStr, sync::Arc};
+
+use rangemap::RangeSet;
+use uuid::Uuid;
+
+use super::{InvalidGtid, intern};
+
+const TAG_BYTES: usize = 32;
+
+/// The transactions that one server numbers under one tag.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Series {
+    pub server: Uuid,
+    /// Empty: none.
+    pub tag: &'static str,
+}
+
+/// No series in it is empty. Readers copy it for each transaction, and it may have hundreds of servers, so copies share
+/// what they can.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct GtidSet(Arc<BTreeMap<Series, Arc<RangeSet<u64>>>>);
+
+impl Series {
+    /// The numbers that a transaction can have.
+    pub const NUMBERS: Range<u64> = 1..i64::MAX as u64;
+
+    pub fn new(server: Uuid, tag: &str) -> Result<Self, InvalidGtid> {
+        let is_word = tag.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        if !is_word || tag.len() > TAG_BYTES || tag.starts_with(|first: char| first.is_ascii_digit()) {
+            return Err(InvalidGtid::Malformed);
+        }
+        Ok(Self { server, tag: if tag.is_empty() { "" } else { intern(&tag.to_ascii_lowercase()) } })
+    }
+}
+
+impl GtidSet {
+    pub fn first_of(series: Series, count: u64) -> Self {
+        let mut set = Self::default();
+        set.insert(series, 1..count + 1);
+        set
+    }
+
+    pub fn insert(&mut self, series: Series, numbers: Range<u64>) {
+        if !numbers.is_empty() {
+            Arc::make_mut(Arc::make_mut(&mut self.0).entry(series).or_default()).insert(numbers);
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        other.ranges().for_each(|(series, numbers)| self.insert(series, numbers));
+    }
+
+    pub fn ranges(&self) -> impl Iterator<Item = (Series, Range<u64>)> {
+        self.0.iter().flat_map(|(series, numbers)| numbers.iter().map(|range| (*series, range.clone())))
+    }
+
+    pub fn by_series(&self) -> impl Iterator<Item = (Series, &RangeSet<u64>)> {
+        self.0.iter().map(|(series, numbers)| (*series, &**numbers))
+    }
+
+    /// If it is all that the set has, from 1 on and without a gap.
+    pub fn only_series(&self) -> Option<Series> {
+        let mut ranges = self.ranges();
+        let (series, first) = ranges.next()?;
+        (first.start == 1 && ranges.next().is_none()).then_some(series)
+    }
+
+    pub fn has_series(&self, series: Series) -> bool {
+        self.0.contains_key(&series)
+    }
+
+    pub fn contains(&self, series: Series, number: u64) -> bool {
+        self.0.get(&series).is_some_and(|numbers| numbers.contains(&number))
+    }
+
+    pub fn contains_all(&self, other: &Self) -> bool {
+        other.ranges().all(|(series, range)| {
+            self.0.get(&series).and_then(|own| own.get(&range.start)).is_some_and(|own| own.end >= range.end)
+        })
+    }
+}
+
+impl FromStr for GtidSet {
+    type Err = InvalidGtid;
+
+    /// `UUID:1-5:7:TAG:1-2,UUID:…`. A tag holds for the ranges that follow it.
+    fn from_str(text: &str) -> Result<Self, InvalidGtid> {
+        let mut set = Self::default();
+        for of_server in text.trim().split_terminator(',') {
+            let mut parts = of_server.split(':').map(str::trim);
+            let server = parts.next().and_then(|text| Uuid::try_parse(text).ok()).ok_or(InvalidGtid::Malformed)?;
+            let (mut series, mut ends_in_range) = (Series { server, tag: "" }, false);
+            for part in parts {
+                ends_in_range = !part.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_');
+                match ends_in_range {
+                    true => set.insert(series, range(part).ok_or(InvalidGtid::Malformed)?),
+                    false => series = Series::new(server, part)?,
+                }
+            }
+            if !ends_in_range {
+                return Err(InvalidGtid::Malformed);
+            }
+        }
+        Ok(set)
+    }
+}
+
+fn range(text: &str) -> Option<Range<u64>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let number = |text: &str| text.trim().parse().ok().filter(|number| Series::NUMBERS.contains(number));
+    Some(number(first)?..number(last)? + 1).filter(|range| !range.is_empty())
+}
+
+impl fmt::Display for Series {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}{}", self.server, if self.tag.is_empty() { "" } else { ":" }, self.tag)
+    }
+}
+
+impl fmt::Display for GtidSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut last_server = None;
+        for (series, numbers) in self.by_series() {
+            match last_server.replace(series.server) {
+                None => write!(f, "{series}")?,
+                Some(last) if last == series.server => write!(f, ":{}", series.tag)?,
+                Some(_) => write!(f, ",{series}")?,
+            }
+            for Range { start, end } in numbers.iter() {
+                if *end == start + 1 { write!(f, ":{start}") } else { write!(f, ":{start}-{}", end - 1) }?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,147 @@
+//! Decodes the rows of a binlog's events, with a table's schema for what the log leaves out. The driver's own decoder
+//! knows neither MariaDB's compressed events and columns nor its old fractional times, and panics on some bad input.
+
+mod decimal;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
+mod geometry;
+mod json;
+mod json_edit;
+mod metadata;
+mod plan;
+mod table_map;
+mod temporal;
+#[cfg(test)]
+mod tests;
+mod value;
+
+pub use self::{
+    plan::{Field, Plan},
+    table_map::TableMap,
+    value::Value,
+};
+use crate::{Unreadable, event::Bytes};
+
+type Result<T> = std::result::Result<T, Unreadable>;
+
+const PARTIAL_UPDATE: u8 = 39;
+
+/// One entry for each field. `None` where the row image leaves the column out.
+pub type Image<'a> = Vec<Option<Value<'a>>>;
+
+/// An insert has no image before, and a delete none after.
+pub struct Change<'a> {
+    pub before: Option<Image<'a>>,
+    pub after: Option<Image<'a>>,
+}
+
+/// A write, update or delete event.
+pub struct RowsEvent<'a> {
+    columns: usize,
+    /// The bitmaps of the columns that the images have.
+    before: Option<&'a [u8]>,
+    after: Option<&'a [u8]>,
+    /// Each image after says which of its JSON values are logged as edits.
+    is_partial: bool,
+    rows: std::borrow::Cow<'a, [u8]>,
+}
+
+/// Table maps and rows events both begin with it.
+pub fn table_id(body: &[u8]) -> Result<u64> {
+    Bytes(body).number(6)
+}
+
+impl<'a> RowsEvent<'a> {
+    pub fn decode(kind: u8, body: &'a [u8]) -> Result<Self> {
+        // Each family numbers its write, update and delete in this order.
+        let (kind, is_partial) = if kind == PARTIAL_UPDATE { (31, true) } else { (kind, false) };
+        let (write, has_extra_data, is_compressed) = match kind {
+            23..=25 => (23, false, false),
+            30..=32 => (30, true, false),
+            166..=168 => (166, false, true),
+            169..=171 => (169, true, true),
+            _ => return Err(Unreadable::UnknownType(kind)),
+        };
+        let mut body = Bytes(body);
+        let _table_id_and_flags = body.take(8)?;
+        if has_extra_data {
+            let length_with_itself = body.u16()?;
+            body.take(length_with_itself.saturating_sub(2).into())?;
+        }
+        let columns = table_map::packed_length(&mut body)?;
+        let mut bitmap = |is_there: bool| is_there.then(|| body.take(columns.div_ceil(8))).transpose();
+        let (before, after) = (bitmap(kind != write)?, bitmap(kind != write + 2)?);
+        let rows = if is_compressed { body.inflate()?.into() } else { body.0.into() };
+        Ok(Self { columns, before, after, is_partial, rows })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// Stop at the first error.
+    pub fn changes<'b>(&'b self, fields: &'b [Field]) -> impl Iterator<Item = Result<Change<'b>>> {
+        let mut rest = Bytes(&self.rows);
+        let mut is_first = true;
+        std::iter::from_fn(move || {
+            // A minimal image of a row that is all defaults takes no bytes, and the event then stands for one row.
+            let is_one_empty_row = std::mem::take(&mut is_first) && self.has_no_columns();
+            (is_one_empty_row || !rest.0.is_empty()).then(|| self.change(&mut rest, fields))
+        })
+    }
+
+    fn has_no_columns(&self) -> bool {
+        self.before.iter().chain(&self.after).all(|present| (0..self.columns).all(|index| !is_set(present, index)))
+    }
+
+    fn change<'b>(&self, rest: &mut Bytes<'b>, fields: &'b [Field]) -> Result<Change<'b>> {
+        if self.columns != fields.len() {
+            return Err(Unreadable::Malformed);
+        }
+        let left = rest.0.len();
+        let before = self.before.map(|present| image(rest, present, fields, &[], None)).transpose()?;
+        let edited = if self.is_partial { edited_columns(rest, fields)? } else { Vec::new() };
+        let after = self.after.map(|present| image(rest, present, fields, &edited, before.as_ref())).transpose()?;
+        if left > 0 && rest.0.len() == left { Err(Unreadable::Malformed) } else { Ok(Change { before, after }) }
+    }
+}
+
+/// There is a bit for each JSON column, whether or not the image has it.
+fn edited_columns(rest: &mut Bytes, fields: &[Field]) -> Result<Vec<usize>> {
+    let json =
+        || (0..fields.len()).filter(|index| matches!(fields[*index].format.stored, table_map::Stored::Json { .. }));
+    match table_map::packed_length(rest)? {
+        0 => Ok(Vec::new()),
+        1 => {
+            let bits = rest.take(json().count().div_ceil(8))?;
+            Ok(json().enumerate().filter(|(nth, _)| is_set(bits, *nth)).map(|(_, index)| index).collect())
+        }
+        _ => Err(Unreadable::Misplaced("a row has unknown binlog_row_value_options")),
+    }
+}
+
+fn image<'a>(
+    rest: &mut Bytes<'a>,
+    present: &[u8],
+    fields: &'a [Field],
+    edited: &[usize],
+    before: Option<&Image>,
+) -> Result<Image<'a>> {
+    let indexes = || (0..fields.len()).filter(|index| is_set(present, *index));
+    let nulls = rest.take(indexes().count().div_ceil(8))?;
+    let mut image = vec![None; fields.len()];
+    for (nth, index) in indexes().enumerate() {
+        image[index] = if is_set(nulls, nth) {
+            Some(Value::Null)
+        } else if edited.contains(&index) {
+            value::read_edited(rest, before.and_then(|before| before[index].as_ref()))?
+        } else {
+            Some(fields[index].format.read(rest)?)
+        };
+    }
+    Ok(image)
+}
+
+fn is_set(bitmap: &[u8], index: usize) -> bool {
+    bitmap[index / 8] >> (index % 8) & 1 == 1
+}

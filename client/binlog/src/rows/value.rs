@@ -1,0 +1,167 @@
+//! One value of a row.
+
+use std::{
+    borrow::Cow,
+    net::{Ipv4Addr, Ipv6Addr},
+    sync::Arc,
+};
+
+use ddlgate_mysql::charsets::Alphabet;
+
+use super::{Result, decimal, geometry, json::Document, json_edit::Edit, table_map::Stored, temporal};
+use crate::{
+    Unreadable::{InvalidText, Malformed, UnknownMember},
+    event::Bytes,
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Value<'a> {
+    Null,
+    Signed(i64),
+    Unsigned(u64),
+    Float(f32),
+    Double(f64),
+    /// Digits, with a sign and a point if need be.
+    Decimal(String),
+    Text(Cow<'a, str>),
+    /// What a JSON column holds in MariaDB, which is not always valid.
+    Json(Cow<'a, str>),
+    /// What it holds in MySQL.
+    Document(Document),
+    /// What an update did to a document that the log leaves out.
+    Edits(Vec<Edit>),
+    Vector(Vec<f32>),
+    Binary(Cow<'a, [u8]>),
+    Set(Vec<&'a str>),
+}
+
+pub(super) struct Format {
+    pub stored: Stored,
+    pub meaning: Meaning,
+}
+
+/// What the schema adds to how a column is stored.
+pub(super) enum Meaning {
+    /// Nothing: an integer has no sign, and a string is binary.
+    Plain,
+    Signed,
+    /// Of a second.
+    Digits(u32),
+    YearOfCentury,
+    Members(Arc<[String]>),
+    Text {
+        alphabet: Arc<Alphabet>,
+        is_json: bool,
+    },
+    Uuid,
+    Inet4,
+    Inet6,
+    Vector,
+}
+
+impl Format {
+    pub fn read<'a>(&'a self, row: &mut Bytes<'a>) -> Result<Value<'a>> {
+        let declared = if let Meaning::Digits(digits) = self.meaning { digits } else { 0 };
+        let members = if let Meaning::Members(members) = &self.meaning { &members[..] } else { &[] };
+        let text = |text: String| Value::Text(text.into());
+        Ok(match self.stored {
+            Stored::Integer { bytes } if matches!(self.meaning, Meaning::Signed) => {
+                let unused = 64 - 8 * bytes;
+                Value::Signed((row.number(bytes)? << unused) as i64 >> unused)
+            }
+            Stored::Integer { bytes } => Value::Unsigned(row.number(bytes)?),
+            Stored::Float => Value::Float(f32::from_bits(row.u32()?)),
+            Stored::Double => Value::Double(f64::from_bits(row.u64()?)),
+            Stored::Decimal { precision, scale } => Value::Decimal(decimal::read(row, precision, scale)?),
+            Stored::Bit { bits } => Value::Unsigned(row.big_endian(bits.div_ceil(8))?),
+            Stored::Year if matches!(self.meaning, Meaning::YearOfCentury) => Value::Unsigned(row.number(1)? % 100),
+            Stored::Year => Value::Unsigned(row.number(1).map(|year| if year == 0 { 0 } else { 1900 + year })?),
+            Stored::Date => text(temporal::date(row)?),
+            Stored::Time { digits: Some(digits) } => text(temporal::time(row, digits)?),
+            Stored::Time { digits: None } => text(temporal::old_time(row, declared)?),
+            Stored::DateTime { digits: Some(digits) } => text(temporal::date_time(row, digits)?),
+            Stored::DateTime { digits: None } => text(temporal::old_date_time(row, declared)?),
+            Stored::Timestamp { digits: Some(digits) } => text(temporal::timestamp(row, digits)?),
+            Stored::Timestamp { digits: None } => text(temporal::old_timestamp(row, declared)?),
+            // Outside strict mode, what is no member is stored as 0 and reads as empty.
+            Stored::Enum { bytes } => Value::Text(match (row.number(bytes)? as usize).checked_sub(1) {
+                Some(index) => members.get(index).ok_or(UnknownMember)?.into(),
+                None => "".into(),
+            }),
+            Stored::Set { bytes } => {
+                let bits = row.number(bytes)?;
+                let chosen = (0..64).filter(|bit| bits >> bit & 1 == 1).map(|bit| members.get(bit).map(String::as_str));
+                Value::Set(chosen.collect::<Option<_>>().ok_or(UnknownMember)?)
+            }
+            Stored::Char { bytes } => {
+                let mut value = string(row, if bytes < 256 { 1 } else { 2 }, false)?;
+                // The log drops the padding. A SELECT drops it too, but only from text.
+                if !matches!(self.meaning, Meaning::Text { .. }) && value.len() < bytes {
+                    value.to_mut().resize(bytes, 0);
+                }
+                self.interpret(value)?
+            }
+            Stored::VarChar { bytes, compressed } => {
+                self.interpret(string(row, if bytes + usize::from(compressed) < 256 { 1 } else { 2 }, compressed)?)?
+            }
+            Stored::Blob { length_bytes, compressed } => self.interpret(string(row, length_bytes, compressed)?)?,
+            Stored::Geometry { length_bytes } => text(geometry::to_text(&string(row, length_bytes, false)?)?),
+            Stored::Json { length_bytes } => Value::Document(Document::decode(&string(row, length_bytes, false)?)?),
+            Stored::Vector { length_bytes } => self.interpret(string(row, length_bytes, false)?)?,
+        })
+    }
+
+    fn interpret<'a>(&self, bytes: Cow<'a, [u8]>) -> Result<Value<'a>> {
+        let sixteen = || <[u8; 16]>::try_from(&*bytes).map_err(|_| Malformed);
+        Ok(match &self.meaning {
+            Meaning::Text { alphabet, is_json: false } => Value::Text(alphabet.decode_valid(bytes).ok_or(InvalidText)?),
+            Meaning::Text { alphabet, is_json: true } => Value::Json(alphabet.decode_valid(bytes).ok_or(InvalidText)?),
+            Meaning::Uuid => Value::Text(uuid::Uuid::from_bytes(sixteen()?).to_string().into()),
+            Meaning::Inet4 => Value::Text(Ipv4Addr::from(Bytes(&bytes).big_endian(4)? as u32).to_string().into()),
+            Meaning::Inet6 => Value::Text(inet6(sixteen()?.into()).into()),
+            Meaning::Vector => match bytes.as_chunks() {
+                (numbers, []) => Value::Vector(numbers.iter().copied().map(f32::from_le_bytes).collect()),
+                _ => return Err(Malformed),
+            },
+            _ => Value::Binary(bytes),
+        })
+    }
+}
+
+/// Reads a partial update of a JSON column, and applies it to the value before. `None` if that is unknown and stays.
+pub(super) fn read_edited<'a>(row: &mut Bytes, before: Option<&Value>) -> Result<Option<Value<'a>>> {
+    let edits = Edit::decode_all(Bytes(&string(row, 4, false)?))?;
+    match before {
+        Some(Value::Document(before)) => {
+            let mut document = before.clone();
+            edits.into_iter().try_for_each(|edit| edit.apply(&mut document))?;
+            Ok(Some(Value::Document(document)))
+        }
+        Some(_) => Err(Malformed),
+        None => Ok((!edits.is_empty()).then_some(Value::Edits(edits))),
+    }
+}
+
+fn string<'a>(row: &mut Bytes<'a>, length_bytes: usize, compressed: bool) -> Result<Cow<'a, [u8]>> {
+    let length = row.number(length_bytes)?;
+    Ok(match row.take(length as usize)? {
+        // Too short to gain from compression.
+        [0, plain @ ..] if compressed => plain.into(),
+        packed @ [_, ..] if compressed => Bytes(packed).inflate()?.into(),
+        plain => plain.into(),
+    })
+}
+
+/// MariaDB departs from RFC 5952 in two ways.
+fn inet6(address: Ipv6Addr) -> String {
+    match (address.segments(), address.to_ipv4(), address.to_string()) {
+        ([0, 0, 0, 0, 0, 0, 1..=u16::MAX, _], Some(compatible), _) => format!("::{compatible}"),
+        (segments, _, standard) => match segments.iter().position(|segment| *segment == 0) {
+            Some(lone_zero) if !standard.contains("::") => {
+                let groups: Vec<_> = standard.split(':').collect();
+                format!("{}::{}", groups[..lone_zero].join(":"), groups[lone_zero + 1..].join(":"))
+            }
+            _ => standard,
+        },
+    }
+}

@@ -1,0 +1,65 @@
+//! Which tables a pipeline takes.
+
+use wildmatch::WildMatch;
+
+use crate::{Table, fold_case, is_system};
+
+/// Patterns are `DATABASE.TABLE` or `DATABASE`, where `*` stands for any text and `?` for one character.
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    include: Vec<Pattern>,
+    exclude: Vec<Pattern>,
+    ignores_case: bool,
+}
+
+#[derive(Debug, Clone)]
+struct Pattern {
+    text: String,
+    database: WildMatch,
+    table: WildMatch,
+}
+
+impl Filter {
+    /// Without `include` every table is included. A system database is included only by its own name, with no
+    /// wildcard. `exclude` has the last word.
+    pub fn new(include: &[String], exclude: &[String]) -> Self {
+        let parse = |text: &String| {
+            let (database, table) = text.split_once('.').unwrap_or((text, "*"));
+            Pattern { text: text.clone(), database: WildMatch::new(database), table: WildMatch::new(table) }
+        };
+        let (include, exclude) = (include.iter().map(parse).collect(), exclude.iter().map(parse).collect());
+        Self { include, exclude, ignores_case: false }
+    }
+
+    pub fn ignoring_case(mut self, ignores_case: bool) -> Self {
+        if ignores_case {
+            for Pattern { database, table, .. } in self.include.iter_mut().chain(&mut self.exclude) {
+                for part in [database, table] {
+                    *part = WildMatch::new(&fold_case(&part.to_string()));
+                }
+            }
+        }
+        Self { ignores_case, ..self }
+    }
+
+    /// Each included pattern with what it names without a wildcard: a table, or with an empty name its database.
+    pub fn exact_names(&self) -> impl Iterator<Item = (&str, Table)> {
+        let exact = |part: &WildMatch| Some(part.to_string()).filter(|part| !part.contains(['*', '?']));
+        self.include.iter().filter_map(move |Pattern { text, database, table }| {
+            let name = Table::new(exact(database)?, exact(table).unwrap_or_default());
+            (!name.name.is_empty() || !is_system(&name.database)).then_some((text.as_str(), name))
+        })
+    }
+
+    pub fn admits(&self, table: &Table) -> bool {
+        let folded = self.ignores_case.then(|| table.folded());
+        let Table { database, name } = folded.as_ref().unwrap_or(table);
+        let matches = |pattern: &Pattern| pattern.database.matches(database) && pattern.table.matches(name);
+        let is_included = if is_system(database) {
+            self.include.iter().any(|pattern| matches(pattern) && pattern.database.to_string() == *database)
+        } else {
+            self.include.is_empty() || self.include.iter().any(matches)
+        };
+        is_included && !self.exclude.iter().any(matches)
+    }
+}

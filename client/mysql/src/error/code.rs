@@ -1,0 +1,24 @@
+//! The servers' error codes that are told apart by number.
+
+#![allow(missing_docs, reason = "each is named after its message")]
+
+pub const ACCESS_DENIED: u16 = 1045;
+pub const NO_SUCH_COLUMN: u16 = 1054;
+pub const NO_SUCH_THREAD: u16 = 1094;
+pub const HOST_NOT_ALLOWED: u16 = 1130;
+pub const LOCK_WAIT_TIMEOUT: u16 = 1205;
+pub const NOT_A_REPLICA: u16 = 1200;
+pub const PRIVILEGE_NEEDED: u16 = 1227;
+pub const BINLOG_UNAVAILABLE: u16 = 1236;
+pub const QUERY_INTERRUPTED: u16 = 1317;
+pub const NO_SUCH_CONNECTION: u16 = 1617;
+pub const ACCESS_DENIED_NO_PASSWORD: u16 = 1698;
+pub const CONNECTION_KILLED: u16 = 1927;
+pub const PRIOR_COMMIT_FAILED: u16 = 1964;
+pub const TLS_NEEDED: u16 = 3159;
+
+/// No server has these errors. A proxy passes on its client library's (from 2000), as MySQL Router and MaxScale do, or
+/// says that no server behind it answers (from 9001), as ProxySQL and TiDB do.
+pub fn is_from_a_proxy(code: u16) -> bool {
+    matches!(code, 2000..=2999 | 9001..=9005)
+}

@@ -1,0 +1,24 @@
+//! Connections to MySQL and MariaDB, and what ddlgate reads of their catalogs.
+//!
+//! A [`Database`] is a server's address and login. It opens a [`Session`] for queries, or a [`wire::Wire`] on which the
+//! binary log is read. Both use TLS if the server offers it. An [`Error`] tells an outage, which is worth waiting out,
+//! from a refusal. This crate calls no coordinator.
+
+pub mod charsets;
+pub mod create_text;
+mod database;
+pub mod dictionary;
+mod error;
+pub mod literals;
+pub mod log_filters;
+pub mod numbers;
+mod quoting;
+pub mod replication;
+mod session;
+mod tls;
+pub mod wire;
+
+pub use database::Database;
+pub use error::{Error, Refusal, Result, code};
+pub use quoting::{literal, quoted};
+pub use session::{Session, text_in, unexpected_answer};
