@@ -109,7 +109,4 @@ impl Unreadable {
     pub fn can_be_passed(&self) -> bool {
         !matches!(self, Self::GtidMode | Self::FileTooLarge | Self::AnotherFile | Self::Position(_))
     }
-
-    pub const OUTSIDE_A_GROUP: Self = Self::Misplaced("a change has no GTID");
-    pub const OVERLAPPING_GROUPS: Self = Self::Misplaced("a transaction begins before the last one has ended");
 }

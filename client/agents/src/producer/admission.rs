@@ -126,11 +126,13 @@ async fn compare_last_transaction(options: &Options, bookmark: &Bookmark) -> Res
             let raw = stream.next().await?;
             let event = Event::decode(&raw).map_err(|problem| problem.after(before))?;
             match event {
-                Event::GroupBegins(_) | Event::Housekeeping if is_within => break,
-                Event::GroupBegins(header) => match header.gtid.in_domain().filter(|gtid| gtid.domain == last.domain) {
-                    Some(gtid) if gtid != last => return Ok(Some(format!("it has {gtid} in the place of {last}"))),
-                    found => is_within = found.is_some(),
-                },
+                Event::TransactionBegins(_) | Event::Housekeeping if is_within => break,
+                Event::TransactionBegins(header) => {
+                    match header.gtid.in_domain().filter(|gtid| gtid.domain == last.domain) {
+                        Some(gtid) if gtid != last => return Ok(Some(format!("it has {gtid} in the place of {last}"))),
+                        found => is_within = found.is_some(),
+                    }
+                }
                 _ => {}
             }
             if is_within && time.is_none_or(|time| time == raw.header().timestamp()) {

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use ddlgate_binlog::{
     GtidPosition, Unreadable,
-    event::{Content, Ddl, Event, GroupHeader, Phase, Query, RawEvent},
+    event::{Content, Ddl, Phase, Query, RawEvent, TransactionHeader},
     failover::{Tracker, landmark::Landmark},
-    gtid::{DomainGtid, Gtid},
+    gtid::Gtid,
     source::{Source, SystemZone},
+    transaction::{Assembled, Assembler, Ending, Part, Piece},
 };
 use ddlgate_mysql::charsets::Charsets;
-use ddlgate_sql::Dialect;
 
 use super::{
     bookmark::Bookmark,
@@ -45,64 +45,46 @@ pub(crate) enum Change {
     Rollback { start_sequence: u64 },
 }
 
+/// Reads a log for the producer. It keeps each transaction's DDLs and new table maps, and no rows.
 pub(crate) struct Reader {
-    /// The end of the last whole group.
-    at: GtidPosition,
-    /// It trails `at` by `last_group`, since a copy of a large GTID set for each group would be slow.
-    before_last_group: GtidPosition,
-    last_group: Option<Gtid>,
-    group: Option<Group>,
-    restarted: Option<u32>,
+    assembler: Assembler<Body>,
+    context: Context,
+    tracker: Tracker,
+}
+
+/// What the reading of an event depends on, beside its own transaction.
+#[derive(Default)]
+struct Context {
     charsets: Charsets,
     /// Of the server that wrote the file at hand.
     version: String,
     /// That server's id, and when it began the file, in seconds since 1970.
     file_origin: (u32, u32),
-    /// The same for the file in which `at` lies, and the number of that file. Only a log without GTIDs needs it.
+    /// The same for the file in which the position lies, and the number of that file. Only a log without GTIDs needs it.
     known_file: Option<(u32, (u32, u32))>,
     zone: Option<SystemZone>,
     ignores_name_case: bool,
     temporary: TemporaryTables,
     /// What lies within this is read a second time, and `temporary` has it already.
     replay_through: GtidPosition,
-    tracker: Tracker,
     /// The source's settings that bear on a DDL and that its log lacks. A session may have had others.
     defaults: BTreeMap<String, String>,
     /// `None` where nobody wants table maps.
     seen_maps: Option<SeenMaps>,
-    /// It passes over whatever it cannot read, until the next transaction or file that it can.
-    is_passing: bool,
 }
 
-struct Group {
-    header: GroupHeader,
+#[derive(Default)]
+struct Body {
     ddls: Vec<Ddl>,
     maps: Vec<Vec<u8>>,
-    /// The temporary tables as this group leaves them, if it has a DDL.
+    /// The temporary tables as this transaction leaves them, if it has a DDL.
     temporary: Option<TemporaryTables>,
 }
 
 impl Reader {
     pub fn new(after: GtidPosition, charsets: Charsets) -> Self {
-        Self {
-            at: after.clone(),
-            before_last_group: after,
-            last_group: None,
-            group: None,
-            restarted: None,
-            charsets,
-            version: String::new(),
-            file_origin: (0, 0),
-            known_file: None,
-            zone: None,
-            ignores_name_case: false,
-            temporary: TemporaryTables::default(),
-            replay_through: GtidPosition::default(),
-            tracker: Tracker::default(),
-            defaults: BTreeMap::new(),
-            seen_maps: None,
-            is_passing: false,
-        }
+        let context = Context { charsets, ..Context::default() };
+        Self { assembler: Assembler::new(after), context, tracker: Tracker::default() }
     }
 
     /// Reads the source's log after `after`, which is the bookmark's own position or an earlier one.
@@ -111,49 +93,39 @@ impl Reader {
         after: &GtidPosition,
         bookmark: &Bookmark,
     ) -> ddlgate_binlog::Result<Self> {
-        Ok(Self {
+        let Self { assembler, context, .. } = Self::new(after.clone(), source.charsets.clone());
+        let context = Context {
             zone: Some(source.system_zone().await?),
             defaults: source.unlogged_defaults().await?,
             ignores_name_case: source.ignores_name_case,
             temporary: bookmark.temporary.clone(),
             replay_through: bookmark.at.clone(),
-            tracker: Tracker::new(bookmark.trail.clone()),
             known_file: bookmark.at.as_offset().map(|at| at.file).zip(bookmark.file_origin),
-            ..Self::new(after.clone(), source.charsets.clone())
-        })
+            ..context
+        };
+        Ok(Self { assembler, context, tracker: Tracker::new(bookmark.trail.clone()) })
     }
 
     /// Makes it give [`Entry::TableMaps`].
     pub fn watch_table_maps(&mut self) {
-        self.seen_maps = Some(SeenMaps::default());
+        self.context.seen_maps = Some(SeenMaps::default());
     }
 
     /// Whether it has yet to reach the place from which it was resumed. The feed has all up to there.
     pub fn is_replaying(&self) -> bool {
-        !self.at.contains_all(&self.replay_through)
-    }
-
-    /// Gives up the transaction at hand, after an event that it could not read. The transaction still counts.
-    pub fn pass_unreadable(&mut self, raw: &RawEvent) -> Result<(), Unreadable> {
-        self.is_passing = true;
-        if let Some(Group { header, .. }) = self.group.take() {
-            self.tracker.pass(&self.at, &header, raw);
-            self.pass(raw.name_of_ended(&header))?;
-        }
-        // The event itself may be sound, and have come too early.
-        self.read(raw).map(drop)
+        !self.at().contains_all(&self.context.replay_through)
     }
 
     pub fn at(&self) -> &GtidPosition {
-        &self.at
+        self.assembler.at()
     }
 
     pub fn bookmark(&self) -> Bookmark {
         Bookmark {
-            at: self.at.clone(),
-            replay_after: self.last_group.map(|_| self.before_last_group.clone()),
-            temporary: self.temporary.clone(),
-            file_origin: self.known_file.map(|(_, origin)| origin),
+            at: self.at().clone(),
+            replay_after: self.assembler.before_last().cloned(),
+            temporary: self.context.temporary.clone(),
+            file_origin: self.context.known_file.map(|(_, origin)| origin),
             trail: self.tracker.trail(),
         }
     }
@@ -162,157 +134,140 @@ impl Reader {
         self.tracker.landmark()
     }
 
-    /// A group's entries come out when it ends, since only then is it sure to be whole.
+    /// A transaction's entries come out when it ends, since only then is it sure to be whole.
     pub fn read(&mut self, raw: &RawEvent) -> Result<Vec<Entry>, Unreadable> {
-        match self.read_strictly(raw) {
-            Err(_) if self.is_passing => Ok(Vec::new()),
-            entries => entries,
-        }
-    }
-
-    fn read_strictly(&mut self, raw: &RawEvent) -> Result<Vec<Entry>, Unreadable> {
         self.tracker.see(raw);
-        match Event::decode(raw)? {
-            Event::FormatDescription { restarted, version } => {
-                self.version = String::from_utf8_lossy(version).into();
-                self.file_origin = (raw.header().server_id(), raw.header().timestamp());
-                let known = self.known_file.filter(|(file, _)| raw.end.is_some_and(|end| end.file == *file));
-                if known.is_some_and(|(_, origin)| origin != self.file_origin) {
-                    return Err(Unreadable::AnotherFile);
-                }
-                self.restarted = restarted;
-                if restarted.is_some() {
-                    // The server died while it wrote this group, and rolled it back.
-                    self.group = None;
-                }
-            }
-            // The file's own list says where the last run ended, wherever we began to read.
-            Event::FileBegins(mut before) => {
-                // The list of a server that began from a backup lacks the domains that have been idle since.
-                let is_listed = |gtid: &DomainGtid| before.gtids().any(|listed| listed.domain == gtid.domain);
-                for idle in self.at.gtids().filter(|gtid| !is_listed(gtid)).collect::<Vec<_>>() {
-                    before.raise_to(idle)?;
-                }
-                if let Some(server) = self.restarted.filter(|_| before.contains_all(&self.replay_through)) {
-                    self.temporary.forget_server(server);
-                }
-                // The end of a log that goes by offsets moves with each new file, written to or not.
-                if let Some(end) = raw.end.map(Gtid::Anonymous).filter(|end| !self.at.contains(*end)) {
-                    self.pass(end)?;
-                }
-                let restart = |server| Entry::Restart { server, last_position: before.position() };
-                return Ok(self.restarted.take().filter(|_| before.position() > 0).map(restart).into_iter().collect());
-            }
-            Event::GroupBegins(header) => self.begin_group(header)?,
-            Event::Query(query) => return self.read_query(&query, raw),
-            Event::Commits { .. } | Event::Prepares => return self.end_group(raw),
-            Event::Content(_) if self.group.is_none() => return Err(Unreadable::OUTSIDE_A_GROUP),
-            Event::Content(Content::TableMap) => {
-                if let (Some(group), Some(seen)) = (&mut self.group, &mut self.seen_maps)
-                    && group.ddls.is_empty()
-                    && !self.replay_through.contains(group.header.gtid)
-                    && seen.is_new(raw.data())
-                {
-                    group.maps.push(raw.data().to_vec());
-                }
-            }
-            Event::Content(_) | Event::Housekeeping => {}
-        }
-        Ok(Vec::new())
+        let (context, mut restart) = (&mut self.context, None);
+        let assembled = self.assembler.read(raw, |part, at| match part {
+            Part::Format(version) => context.begin_file(version, raw),
+            Part::FileBegins(before, Some(server)) => context.restart(server, before, at).map(|entry| restart = entry),
+            Part::FileBegins(_, None) => Ok(()),
+            Part::Within(header, body, piece) => context.take(header, body, piece, raw),
+        })?;
+        let entries = assembled.map_or(Vec::new(), |assembled| self.entries_of(assembled, raw));
+        Ok(restart.into_iter().chain(entries).collect())
     }
 
-    fn begin_group(&mut self, header: GroupHeader) -> Result<(), Unreadable> {
-        if self.group.is_some() {
-            return Err(Unreadable::OVERLAPPING_GROUPS);
+    /// Gives up the transaction at hand, after an event that it could not read. The transaction still counts.
+    pub fn pass_unreadable(&mut self, raw: &RawEvent) -> Result<(), Unreadable> {
+        if let Some(assembled) = self.assembler.pass_over(raw)? {
+            self.entries_of(assembled, raw);
         }
-        if self.restarted.is_some() {
-            return Err(Unreadable::Misplaced("a file has no GTID list"));
-        }
-        if self.at.contains(header.gtid) {
-            return Err(Unreadable::GtidOutOfOrder(header.gtid.to_string()));
-        }
-        self.group = Some(Group { header, ddls: Vec::new(), maps: Vec::new(), temporary: None });
-        self.is_passing = false;
-        Ok(())
+        self.read(raw).map(drop)
     }
 
-    /// The text decides what is a DDL. The group's DDL flag is missing on an ALTER that crash recovery logged.
-    fn read_query(&mut self, query: &Query, raw: &RawEvent) -> Result<Vec<Entry>, Unreadable> {
-        let group = self.group.as_mut().ok_or(Unreadable::OUTSIDE_A_GROUP)?;
-        if query.ends_transaction() {
-            return self.end_group(raw);
-        }
-        if let Some(Ddl { mut statement, flaw }) =
-            query.ddl(&self.charsets, &self.version, !group.header.standalone).map(within_limit)
+    fn entries_of(&mut self, Assembled { gtid, header, ending, body }: Assembled<Body>, raw: &RawEvent) -> Vec<Entry> {
+        let (context, end) = (&mut self.context, self.assembler.at().position());
+        if let Gtid::Anonymous(end) = gtid
+            && context.known_file.is_none_or(|(file, _)| file < end.file)
         {
-            // The collations are logged with every statement that needs them, but for one that crash recovery logs.
-            let is_unlogged = |name: &str| name != "character_set_collations" || statement.execute_time.is_none();
-            statement.variables.extend(self.defaults.clone().into_iter().filter(|(name, _)| is_unlogged(name)));
-            let (gtid, origin) = (raw.name_of_ended(&group.header), group.header.origin);
-            if let Some(zone) = self.zone.as_ref().filter(|zone| zone.was_in_force(origin, self.file_origin.1)) {
-                zone.resolve(&mut statement);
-            }
-            // Only a real table is altered in two phases.
-            if group.header.phase.is_some() || self.replay_through.contains(gtid) {
-                group.ddls.push(Ddl { statement, flaw });
-            } else {
-                let temporary = group.temporary.get_or_insert_with(|| self.temporary.clone());
-                let mut session = temporary.session(origin, query.thread, self.ignores_name_case);
-                let real = session.real_part(statement, raw.dialect, query.is_thread_specific);
-                group.ddls.extend(real.map(|statement| Ddl { statement, flaw }));
+            context.known_file = Some((end.file, context.file_origin));
+        }
+        let Some(before) = self.assembler.before_last().filter(|_| ending != Ending::NewFile) else {
+            return Vec::new();
+        };
+        let last_position = before.position();
+        let replaced = self.tracker.pass(before, &header, raw).map(|server| Entry::Replaced { server, last_position });
+        if ending == Ending::Passed {
+            return Vec::new();
+        }
+        let (Body { mut ddls, maps, temporary }, TransactionHeader { origin, standalone, phase, .. }) = (body, header);
+        for Ddl { statement, .. } in &mut ddls {
+            statement.source_position = gtid.to_string();
+            if let Some(seen) = &mut context.seen_maps {
+                seen.forget(Changed::by(statement, raw.dialect).tables.as_deref());
             }
         }
-        if group.header.standalone { self.end_group(raw) } else { Ok(Vec::new()) }
-    }
-
-    fn end_group(&mut self, raw: &RawEvent) -> Result<Vec<Entry>, Unreadable> {
-        let Group { header, mut ddls, maps, temporary } = self.group.take().ok_or(Unreadable::OUTSIDE_A_GROUP)?;
-        let last_position = self.at.position();
-        let replaced =
-            self.tracker.pass(&self.at, &header, raw).map(|server| Entry::Replaced { server, last_position });
-        let (gtid, GroupHeader { origin, standalone, phase, .. }) = (raw.name_of_ended(&header), header);
-        for ddl in &mut ddls {
-            ddl.statement.source_position = gtid.to_string();
-            self.forget_maps_of(ddl, raw.dialect);
+        if let Some(temporary) = temporary {
+            context.temporary = temporary;
         }
         // The DDL's own rows have no schema to be held against yet.
         let maps = Some(maps).filter(|maps| !maps.is_empty() && ddls.is_empty());
-        let mut only_ddl = || ddls.pop().ok_or(Unreadable::Misplaced("a phase of an ALTER has no statement"));
-        let changes = match phase {
-            Some(Phase::Start) => vec![Change::Start(only_ddl()?)],
-            Some(Phase::Commit { start_sequence }) => vec![Change::Commit { start_sequence, ddl: only_ddl()? }],
+        let changes: Vec<Change> = match phase {
+            Some(Phase::Start) => ddls.pop().map(Change::Start).into_iter().collect(),
+            Some(Phase::Commit { start_sequence }) => {
+                ddls.pop().map(|ddl| Change::Commit { start_sequence, ddl }).into_iter().collect()
+            }
             Some(Phase::Rollback { start_sequence }) => vec![Change::Rollback { start_sequence }],
             None => (0..).zip(ddls).map(|(ordinal, ddl)| Change::Ddl { ordinal, ddl }).collect(),
         };
-        self.pass(gtid)?;
         // At one position rows come before DDLs, but the rows of a CREATE TABLE … SELECT need their table first.
-        let position = self.at.position() - u64::from(!standalone && phase.is_none());
-        if let Some(temporary) = temporary {
-            self.temporary = temporary;
-        }
-        Ok(replaced
+        let position = end - u64::from(!standalone && phase.is_none());
+        replaced
             .into_iter()
             .chain(changes.into_iter().map(|change| Entry::Logged { position, gtid, origin, change }))
-            .chain(maps.map(|maps| Entry::TableMaps { position: self.at.position(), maps }))
-            .collect())
+            .chain(maps.map(|maps| Entry::TableMaps { position: end, maps }))
+            .collect()
+    }
+}
+
+impl Context {
+    fn begin_file(&mut self, version: &[u8], raw: &RawEvent) -> Result<(), Unreadable> {
+        self.version = String::from_utf8_lossy(version).into();
+        self.file_origin = (raw.header().server_id(), raw.header().timestamp());
+        let known = self.known_file.filter(|(file, _)| raw.end.is_some_and(|end| end.file == *file));
+        if known.is_some_and(|(_, origin)| origin != self.file_origin) { Err(Unreadable::AnotherFile) } else { Ok(()) }
     }
 
-    fn forget_maps_of(&mut self, ddl: &Ddl, dialect: Dialect) {
-        if let Some(seen) = &mut self.seen_maps {
-            seen.forget(Changed::by(&ddl.statement, dialect).tables.as_deref());
+    /// The file's own list, `before`, says where the server's last run ended, wherever we began to read.
+    fn restart(
+        &mut self,
+        server: u32,
+        mut before: GtidPosition,
+        at: &GtidPosition,
+    ) -> Result<Option<Entry>, Unreadable> {
+        // The list of a server that began from a backup lacks the domains that have been idle since.
+        for idle in at.gtids().filter(|gtid| !before.has_domain(gtid.domain)).collect::<Vec<_>>() {
+            before.raise_to(idle)?;
         }
+        if before.contains_all(&self.replay_through) {
+            self.temporary.forget_server(server);
+        }
+        Ok(Some(before.position())
+            .filter(|last| *last > 0)
+            .map(|last_position| Entry::Restart { server, last_position }))
     }
 
-    fn pass(&mut self, gtid: Gtid) -> Result<(), Unreadable> {
-        self.at.raise_to(gtid)?;
-        if let Some(previous) = self.last_group.replace(gtid) {
-            self.before_last_group.raise_to(previous)?;
-        }
-        if let Gtid::Anonymous(end) = gtid
-            && self.known_file.is_none_or(|(file, _)| file < end.file)
-        {
-            self.known_file = Some((end.file, self.file_origin));
+    fn take(
+        &mut self,
+        header: &TransactionHeader,
+        body: &mut Body,
+        piece: Piece,
+        raw: &RawEvent,
+    ) -> Result<(), Unreadable> {
+        match piece {
+            Piece::Statement(query) => self.take_statement(header, body, query, raw),
+            Piece::Content(Content::TableMap) if body.ddls.is_empty() && !self.replay_through.contains(header.gtid) => {
+                if self.seen_maps.as_mut().is_some_and(|seen| seen.is_new(raw.data())) {
+                    body.maps.push(raw.data().to_vec());
+                }
+            }
+            Piece::End if body.ddls.is_empty() && matches!(header.phase, Some(Phase::Start | Phase::Commit { .. })) => {
+                return Err(Unreadable::Misplaced("a phase of an ALTER has no statement"));
+            }
+            Piece::Begin | Piece::Content(_) | Piece::End => {}
         }
         Ok(())
+    }
+
+    /// The text decides what is a DDL. The transaction's DDL flag is missing on an ALTER that crash recovery logged.
+    fn take_statement(&self, header: &TransactionHeader, body: &mut Body, query: &Query, raw: &RawEvent) {
+        let Some(ddl) = query.ddl(&self.charsets, &self.version, !header.standalone) else { return };
+        let Ddl { mut statement, flaw } = within_limit(ddl);
+        // The collations are logged with every statement that needs them, but for one that crash recovery logs.
+        let is_unlogged = |name: &str| name != "character_set_collations" || statement.execute_time.is_none();
+        statement.variables.extend(self.defaults.clone().into_iter().filter(|(name, _)| is_unlogged(name)));
+        if let Some(zone) = self.zone.as_ref().filter(|zone| zone.was_in_force(header.origin, self.file_origin.1)) {
+            zone.resolve(&mut statement);
+        }
+        // Only a real table is altered in two phases.
+        if header.phase.is_some() || self.replay_through.contains(raw.name_of_ended(header)) {
+            body.ddls.push(Ddl { statement, flaw });
+        } else {
+            let temporary = body.temporary.get_or_insert_with(|| self.temporary.clone());
+            let mut session = temporary.session(header.origin, query.thread, self.ignores_name_case);
+            let real = session.real_part(statement, raw.dialect, query.is_thread_specific);
+            body.ddls.extend(real.map(|statement| Ddl { statement, flaw }));
+        }
     }
 }

@@ -139,8 +139,7 @@ impl<'a> Tail<'a> {
         self.end = self.end.take().filter(is_ahead).or(Some(opened.end));
         let new = || Transactions::new(opened.after, passed, self.feed.filter.clone(), self.feed.naming);
         let transactions = self.transactions.get_or_insert_with(new);
-        transactions.forget_unfinished();
-        transactions.statements.charsets = opened.charsets.clone();
+        transactions.reconnect(opened.charsets.clone());
         (self.printer.alphabets.source, self.printer.alphabets.charsets) = (witness.database.clone(), opened.charsets);
         self.look_due = Instant::now() + LOOK_EVERY;
         Ok((witness, opened.stream))
@@ -163,9 +162,7 @@ impl<'a> Tail<'a> {
                     Err(pause) => return Ok(pause),
                 },
             };
-            if let Some(name) = self.transactions().new_letters_in(&event) {
-                self.transactions().letters.learn(&name, &witness.database).await?;
-            }
+            self.transactions().prepare_for(&event, &witness.database).await?;
             let ended = match self.transactions().read(&event) {
                 Ok(ended) => ended,
                 Err(Failure::Spool(error)) => return Err(Error::Spool(error)),
@@ -184,12 +181,15 @@ impl<'a> Tail<'a> {
 
     /// Goes on past an event that cannot be read, as the producer does once an operator lets it.
     async fn pass_over(&mut self, event: &RawEvent, problem: Unreadable) -> Result<Option<Ended>> {
-        if !(problem.can_be_passed() && self.transactions().is_behind_the_tier()) {
+        if !(problem.can_be_passed() && self.transactions().is_skipping()) {
             self.report().await?;
             let at = self.transactions().at().clone();
             hindrances::until_event_is_passed(&mut self.feed, &at, &problem, self.options).await?;
         }
-        Ok(self.transactions().pass_over(event))
+        self.transactions().pass_over(event).map_err(|failure| match failure {
+            Failure::Spool(error) => Error::Spool(error),
+            Failure::Log(problem) => problem.after(self.transactions().at()).into(),
+        })
     }
 
     /// Those that lie before whatever transaction comes next.

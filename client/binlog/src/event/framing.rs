@@ -8,7 +8,7 @@ use std::{collections::VecDeque, ops::Deref};
 use ddlgate_sql::Dialect;
 use uuid::Uuid;
 
-use super::{Bytes, GroupHeader, Query, kind, unpack::Unpacked};
+use super::{Bytes, Query, TransactionHeader, kind, unpack::Unpacked};
 use crate::{
     GtidPosition, Unreadable,
     gtid::{FileOffset, Gtid, GtidSet, Series},
@@ -24,12 +24,12 @@ pub struct RawEvent {
 
 pub(super) enum Opening {
     File(GtidPosition),
-    Group(GroupHeader),
+    Group(TransactionHeader),
 }
 
 impl RawEvent {
     /// The name of the transaction that this event ends. One without a GTID has only now got it.
-    pub fn name_of_ended(&self, header: &GroupHeader) -> Gtid {
+    pub fn name_of_ended(&self, header: &TransactionHeader) -> Gtid {
         self.end.map_or(header.gtid, Gtid::Anonymous)
     }
 }
@@ -142,7 +142,7 @@ impl Framing {
         };
         self.held_from = Some(self.events.len());
         let origin = event.header().server_id();
-        Ok(Some(Opening::Group(GroupHeader { gtid, origin, standalone: false, phase: None, xa: None })))
+        Ok(Some(Opening::Group(TransactionHeader { gtid, origin, standalone: false, phase: None, xa: None })))
     }
 
     fn follow_offset(&mut self, event: &Unpacked) -> Result<(), Unreadable> {

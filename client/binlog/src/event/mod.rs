@@ -33,7 +33,7 @@ pub enum Event<'a> {
     },
     /// What the log held before this file.
     FileBegins(GtidPosition),
-    GroupBegins(GroupHeader),
+    TransactionBegins(TransactionHeader),
     Query(Query<'a>),
     Commits {
         xid: Option<u64>,
@@ -57,7 +57,7 @@ pub enum Content {
 }
 
 #[derive(Debug, Clone)]
-pub struct GroupHeader {
+pub struct TransactionHeader {
     /// Without GTIDs it stands in for the real one, which [`RawEvent::name_of_ended`] gives, and lies beyond it.
     pub gtid: Gtid,
     /// The id of the server on which it ran first.
@@ -121,7 +121,7 @@ impl<'a> Event<'a> {
         let kind = header.event_type_raw();
         match raw.opens.as_ref().map_err(Clone::clone)?.as_deref() {
             Some(Opening::File(before)) => return Ok(Self::FileBegins(before.clone())),
-            Some(Opening::Group(header)) => return Ok(Self::GroupBegins(header.clone())),
+            Some(Opening::Group(header)) => return Ok(Self::TransactionBegins(header.clone())),
             None => {}
         }
         Ok(match kind {
@@ -132,7 +132,7 @@ impl<'a> Event<'a> {
                 Self::FormatDescription { restarted: (body.u32()? != 0).then_some(header.server_id()), version }
             }
             kind::GTID_LIST => Self::FileBegins(gtid_list(body)?),
-            kind::GTID => Self::GroupBegins(group_header(body, header.server_id())?),
+            kind::GTID => Self::TransactionBegins(group_header(body, header.server_id())?),
             kind::QUERY => Self::Query(Query::decode(body, &header, raw.dialect, false)?),
             kind::COMPRESSED_QUERY => Self::Query(Query::decode(body, &header, raw.dialect, true)?),
             kind::XID => Self::Commits { xid: Some(body.u64()?) },
@@ -168,7 +168,7 @@ fn gtid_list(mut body: Bytes) -> Result<GtidPosition, Unreadable> {
     Ok(position)
 }
 
-fn group_header(mut body: Bytes, server: u32) -> Result<GroupHeader, Unreadable> {
+fn group_header(mut body: Bytes, server: u32) -> Result<TransactionHeader, Unreadable> {
     const STANDALONE: u8 = 0x01;
     const HAS_COMMIT_ID: u8 = 0x02;
     const HAS_XID: u8 = 0xC0;
@@ -204,5 +204,5 @@ fn group_header(mut body: Bytes, server: u32) -> Result<GroupHeader, Unreadable>
         EXTRA_ROLLBACK => Some(Phase::Rollback { start_sequence: body.u64()? }),
         _ => return Err(Unreadable::Malformed),
     };
-    Ok(GroupHeader { gtid: gtid.into(), origin: server, standalone: flags & STANDALONE != 0, phase, xa })
+    Ok(TransactionHeader { gtid: gtid.into(), origin: server, standalone: flags & STANDALONE != 0, phase, xa })
 }

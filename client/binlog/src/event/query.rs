@@ -84,11 +84,6 @@ impl<'a> Query<'a> {
         Ok(Self { text, thread, is_thread_specific, has_failed, dialect, database, seconds, variables })
     }
 
-    /// How a transaction without a transactional table ends.
-    pub fn ends_transaction(&self) -> bool {
-        matches!(&*self.text, b"COMMIT" | b"ROLLBACK")
-    }
-
     pub fn client_collation(&self) -> Option<u16> {
         self.variables.client_collation
     }

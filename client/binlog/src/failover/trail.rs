@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     GtidPosition, InvalidGtid,
-    event::{GroupHeader, RawEvent},
+    event::{RawEvent, TransactionHeader},
     gtid::{DomainGtid, Gtid},
 };
 
@@ -99,7 +99,7 @@ impl Tracker {
 
     /// Takes the end of each transaction, and the position before it. Returns the server that it replaces as the writer
     /// of its domain, unless that is the one being read, whose own log tells what became of its ALTERs.
-    pub fn pass(&mut self, before: &GtidPosition, group: &GroupHeader, end: &RawEvent) -> Option<u32> {
+    pub fn pass(&mut self, before: &GtidPosition, group: &TransactionHeader, end: &RawEvent) -> Option<u32> {
         let trail = &mut self.trail;
         self.landmarks.mark();
         trail.order.pass(before, group.gtid);

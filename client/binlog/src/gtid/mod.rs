@@ -166,28 +166,33 @@ impl GtidPosition {
         if self.contains(gtid) {
             return Ok(());
         }
-        let further = |count| further(self.position, count);
+        let position = self.position_with(gtid)?;
         match (&mut self.place, gtid) {
-            (Place::Nothing, Gtid::MariaDb(gtid)) => {
-                (self.position, self.place) = (further(gtid.sequence)?, Place::Domains(gtid.into()));
-            }
-            (Place::Domains(domains), Gtid::MariaDb(gtid)) => {
-                self.position = further(gtid.sequence - domains.reached(gtid.domain))?;
-                domains.insert(gtid);
-            }
+            (Place::Nothing, Gtid::MariaDb(gtid)) => self.place = Place::Domains(gtid.into()),
+            (Place::Domains(domains), Gtid::MariaDb(gtid)) => domains.insert(gtid),
             (Place::Nothing, Gtid::MySql(series, number)) => {
                 let mut set = GtidSet::default();
                 set.insert(series, number..number + 1);
                 *self = set.try_into()?;
             }
-            (Place::Set(set), Gtid::MySql(series, number)) => {
-                self.position = further(1)?;
-                set.insert(series, number..number + 1);
-            }
+            (Place::Set(set), Gtid::MySql(series, number)) => set.insert(series, number..number + 1),
             (Place::Nothing | Place::Offset(_), Gtid::Anonymous(end)) => *self = end.into(),
             _ => return Err(InvalidGtid::OtherKind),
         }
+        self.position = position;
         Ok(())
+    }
+
+    /// The position in the feed after a transaction that is not within this one.
+    pub(crate) fn position_with(&self, gtid: Gtid) -> Result<u64, InvalidGtid> {
+        match (&self.place, gtid) {
+            (Place::Domains(domains), Gtid::MariaDb(gtid)) => {
+                further(self.position, gtid.sequence.saturating_sub(domains.reached(gtid.domain)))
+            }
+            (_, Gtid::MariaDb(gtid)) => further(self.position, gtid.sequence),
+            (_, Gtid::MySql(..)) => further(self.position, 1),
+            (_, Gtid::Anonymous(end)) => Ok(end.position()),
+        }
     }
 }
 

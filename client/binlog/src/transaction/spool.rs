@@ -18,11 +18,13 @@ pub struct Record {
     pub body: Vec<u8>,
 }
 
-impl Spool {
-    pub fn new() -> Self {
+impl Default for Spool {
+    fn default() -> Self {
         Self { file: SpooledTempFile::new(IN_MEMORY), length: 0 }
     }
+}
 
+impl Spool {
     pub fn length(&self) -> u64 {
         self.length
     }
