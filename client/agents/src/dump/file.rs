@@ -6,7 +6,7 @@ use ddlgate_client::Table;
 use ddlgate_mysql::create_text;
 use ddlgate_sql::script::{self, Command, Piece, Script};
 
-use super::{Definition, Dump, Error, Kind, bytes, doubts, session::DumpSession};
+use super::{Definition, Dump, Error, Kind, bytes, session::DumpSession, warnings};
 
 /// Enough to tell what a statement is, however many rows it holds.
 const HEAD_BYTES: usize = 1024;
@@ -37,9 +37,10 @@ pub(super) fn read(input: impl Read, session: DumpSession) -> Result<Dump, Error
     let mut definitions: Vec<_> = reader.definitions.into_values().collect();
     definitions.sort_by_key(|(order, _)| *order);
     let definitions: Vec<_> = definitions.into_iter().map(|(_, one)| one).collect();
-    let doubts = doubts::about(&definitions, reader.session.feed_dialect, reader.session.server_version(), was_utf16);
+    let warnings =
+        warnings::about(&definitions, reader.session.feed_dialect, reader.session.server_version(), was_utf16);
     let DumpSession { positions, file_positions, .. } = reader.session;
-    Ok(Dump { definitions, positions, file_positions, doubts })
+    Ok(Dump { definitions, positions, file_positions, warnings })
 }
 
 /// A dump goes on without its tablespaces. After any other error it stops, or with --force leaves something out.

@@ -2,12 +2,12 @@
 
 mod bytes;
 mod comments;
-mod doubts;
 mod file;
 mod folder;
 mod session;
 #[cfg(test)]
 mod tests;
+mod warnings;
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -29,7 +29,7 @@ pub struct Dump {
     /// The same as `FILE:OFFSET`.
     pub file_positions: BTreeSet<String>,
     /// Where it may not say what the server has. Each is a sentence.
-    pub doubts: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -109,6 +109,6 @@ pub fn read_folder(path: &Path, dialect: Dialect, database: Option<&str>) -> Res
 fn finished(mut dump: Dump) -> Result<Dump, Error> {
     // Each file of a folder can raise the same doubt.
     let mut raised = HashSet::new();
-    dump.doubts.retain(|doubt| raised.insert(doubt.clone()));
+    dump.warnings.retain(|warning| raised.insert(warning.clone()));
     if dump.definitions.is_empty() { Err(Error::Empty) } else { Ok(dump) }
 }

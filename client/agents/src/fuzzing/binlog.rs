@@ -8,7 +8,7 @@ use ddlgate_mysql::charsets::Charsets;
 use ddlgate_sql::Dialect;
 
 use crate::{
-    producer::{bookmark::Bookmark, reader::Reader},
+    producer::{reader::Reader, resume_point::ResumePoint},
     tail::fuzzing::Lines,
 };
 
@@ -45,7 +45,7 @@ pub fn read_binlog(log: Log, mut events: impl Iterator<Item = Vec<u8>>) -> usize
         is_producing = is_producing && reader.read(&event).map(|entries| count += entries.len()).is_ok();
         is_tailing = is_tailing && lines.read(&event).map(|lines| count += lines).is_some();
     }
-    let token = reader.bookmark().to_string();
-    assert!(token.parse::<Bookmark>().is_ok(), "a producer could not resume from {token:?}");
+    let token = reader.resume_point().to_string();
+    assert!(token.parse::<ResumePoint>().is_ok(), "a producer could not resume from {token:?}");
     count
 }

@@ -1,15 +1,15 @@
 //! Is the orphan's worker really there? It does no I/O.
 //!
 //! The server does not say which GTID a worker runs, only its text. That is not enough: after a crash, people run the
-//! same ALTER again, and crash recovery may log it again. Such a later statement is called a twin here.
+//! same ALTER again, and crash recovery may log it again. Such a later statement is called a retry here.
 
 use ddlgate_binlog::{GtidPosition, POSITIONS_PER_TRANSACTION};
 use ddlgate_client::Statement;
 use ddlgate_mysql::charsets;
 
 use super::{
+    retries::Retries,
     server::{Applier, Snapshot, Threads, Worker},
-    twins::Twins,
 };
 
 /// A healthy online ALTER locks its table for a moment too.
@@ -45,7 +45,7 @@ impl Threads {
 
 impl Snapshot {
     /// The workers that may be running the statement.
-    pub fn lookalikes(&self, statement: &Statement) -> Vec<&Worker> {
+    pub fn matching_workers(&self, statement: &Statement) -> Vec<&Worker> {
         let any_database = self.applier.as_ref().is_some_and(|applier| applier.rewrites_databases);
         let (wanted, database) = (skeleton(&statement.sql), statement.database.to_lowercase());
         let has_text = |worker: &Worker| {
@@ -72,27 +72,27 @@ impl Snapshot {
     }
 
     /// The replica must have applied the orphan's start before the snapshot was taken.
-    pub fn diagnose(&self, orphan: &Statement, twins: &Twins) -> Finding {
-        let lookalikes = self.lookalikes(orphan);
-        let one_holds_its_lock = lookalikes.iter().any(|worker| worker.lock_wait_ms.is_none());
-        // What needs a live ALTER's lock had to wait on the primary too, and so comes after its commit. While a twin
+    pub fn diagnose(&self, orphan: &Statement, retries: &Retries) -> Finding {
+        let matching_workers = self.matching_workers(orphan);
+        let one_holds_its_lock = matching_workers.iter().any(|worker| worker.lock_wait_ms.is_none());
+        // What needs a live ALTER's lock had to wait on the primary too, and so comes after its commit. While a retry
         // is live, though, a worker that is stuck may be waiting for somebody's lock on another table.
-        let is_stuck_behind_it = lookalikes.iter().any(|worker| worker.is_stuck())
-            || (self.threads.has_stuck_worker() && !twins.one_is_live);
+        let is_stuck_behind_it = matching_workers.iter().any(|worker| worker.is_stuck())
+            || (self.threads.has_stuck_worker() && !retries.one_is_live);
 
-        if lookalikes.is_empty() {
+        if matching_workers.is_empty() {
             Finding::Gone
         } else if one_holds_its_lock && is_stuck_behind_it {
             Finding::Running
-        } else if twins.one_is_live {
-            // The twin got the table's lock. Or the replica had no worker to spare and only noted the twin's start;
+        } else if retries.one_is_live {
+            // The retry got the table's lock. Or the replica had no worker to spare and only noted the retry's start;
             // then it gets stuck at the commit, and the guard takes the abort up again.
             Finding::Gone
         } else if !one_holds_its_lock {
             Finding::Unclear("the worker with its text is waiting for a lock")
-        } else if twins.next.as_ref().is_some_and(|twin| twin.position <= twins.horizon) {
+        } else if retries.next.as_ref().is_some_and(|retry| retry.position <= retries.horizon) {
             Finding::Unclear("the worker with its text may be running a later statement with the same text")
-        } else if twins.next.is_none() && twins.known_through < twins.horizon {
+        } else if retries.next.is_none() && retries.known_through < retries.horizon {
             Finding::Unclear("the producer is behind the replica, so the worker with its text may be a live ALTER")
         } else {
             Finding::Running
@@ -115,7 +115,7 @@ fn skeleton(sql: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::twins::Logged, *};
+    use super::{super::retries::Logged, *};
 
     const ALTER: &str = "ALTER TABLE t ADD c INT";
 
@@ -137,16 +137,16 @@ mod tests {
         Snapshot { threads, applier, applied: applied.parse().unwrap(), ..Snapshot::default() }
     }
 
-    /// The orphan is transaction 5, and its twin is an ALTER that is still open.
-    fn diagnose(workers: Vec<Worker>, [applied, received, known]: [u64; 3], twin: Option<u64>) -> Finding {
+    /// The orphan is transaction 5, and its retry is an ALTER that is still open.
+    fn diagnose(workers: Vec<Worker>, [applied, received, known]: [u64; 3], retry: Option<u64>) -> Finding {
         let snapshot = snapshot(workers, &format!("0-1-{applied}"), &format!("0-1-{received}"));
-        let twins = Twins {
-            next: twin.filter(|at| *at > applied).map(|at| Logged { position: at * 10, statement: statement(ALTER) }),
-            one_is_live: twin.is_some_and(|at| at <= applied),
+        let retries = Retries {
+            next: retry.filter(|at| *at > applied).map(|at| Logged { position: at * 10, statement: statement(ALTER) }),
+            one_is_live: retry.is_some_and(|at| at <= applied),
             known_through: known * 10,
             horizon: snapshot.horizon(None),
         };
-        snapshot.diagnose(&statement(ALTER), &twins)
+        snapshot.diagnose(&statement(ALTER), &retries)
     }
 
     #[test]
@@ -157,14 +157,14 @@ mod tests {
     }
 
     #[test]
-    fn it_is_running_if_no_twin_can_have_begun() {
+    fn it_is_running_if_no_retry_can_have_begun() {
         assert_eq!(diagnose(vec![running(ALTER)], [5, 5, 5], None), Finding::Running);
         assert_eq!(diagnose(vec![running(ALTER)], [5, 5, 9], Some(6)), Finding::Running);
         assert_eq!(diagnose(vec![running(ALTER)], [6, 9, 9], Some(8)), Finding::Running);
     }
 
     #[test]
-    fn a_twin_is_left_alone() {
+    fn a_retry_is_left_alone() {
         assert_eq!(diagnose(vec![running(ALTER)], [6, 6, 6], Some(6)), Finding::Gone);
         assert_eq!(diagnose(vec![running(ALTER), waiting("", 5e3)], [6, 7, 7], Some(6)), Finding::Gone);
         assert!(matches!(diagnose(vec![running(ALTER)], [5, 6, 6], Some(6)), Finding::Unclear(_)));
@@ -196,7 +196,7 @@ mod tests {
             ("ALTER TABLE 名 FORCE".as_bytes(), "ALTER TABLE 表 FORCE", 0),
         ];
         for (shown, logged, count) in cases {
-            assert_eq!(snapshot(vec![running(shown)], "", "").lookalikes(&statement(logged)).len(), count);
+            assert_eq!(snapshot(vec![running(shown)], "", "").matching_workers(&statement(logged)).len(), count);
         }
     }
 }

@@ -6,17 +6,17 @@ mod diagnosis;
 mod drift;
 pub(crate) mod filters;
 mod locks;
-mod lookout;
 mod mode_record;
 mod mysql;
 mod persist;
 mod recovered;
 mod release;
+mod retries;
 mod rounds;
-mod seat;
 mod serial;
 mod server;
-mod twins;
+mod threads;
+mod tier_session;
 
 use std::{convert::Infallible, time::Duration};
 
@@ -24,7 +24,7 @@ use ddlgate_client::{Client, ConsumerName, Dialect, FeedOptions};
 use ddlgate_mysql::Database;
 use tokio::{sync::Mutex, time::timeout};
 
-use self::{persist::persist, rounds::Guard, seat::Seat, server::Replica};
+use self::{persist::persist, rounds::Guard, server::Replica, tier_session::TierSession};
 use crate::{Conditions, Error, error::Result, setup::feed_options};
 
 const ROUND: Duration = Duration::from_millis(200);
@@ -95,21 +95,24 @@ pub(crate) async fn admit(options: &Options) -> Result<FeedOptions> {
 async fn serve(client: &Client, options: &Options, releasing: &Mutex<()>) -> Result<Infallible> {
     let settings = persist(options, async || admit(options).await).await?;
     loop {
-        seat::prepare(client, options, settings.dialect).await?;
+        tier_session::prepare(client, options, settings.dialect).await?;
         // Before it joins, so that a guard at the wrong server does not fence the one at the right server.
         persist(options, async || chain::until_member(client, options, settings.dialect).await).await?;
-        let mut seat = Seat::take(client, options).await?;
+        let mut tier_session = TierSession::take(client, options).await?;
         let Err(error) = if settings.dialect == Dialect::Mysql {
-            persist(options, async || lookout::beside(options, releasing, mysql::watch(&mut seat, options)).await).await
+            persist(options, async || {
+                threads::beside(options, releasing, mysql::watch(&mut tier_session, options)).await
+            })
+            .await
         } else {
-            let mut guard = Guard::new(&mut seat, options, releasing);
+            let mut guard = Guard::new(&mut tier_session, options, releasing);
             tokio::select! {
-                ended = persist(options, async || lookout::beside(options, releasing, guard.watch()).await) => ended,
+                ended = persist(options, async || threads::beside(options, releasing, guard.watch()).await) => ended,
                 never = serial::watch(client, options, releasing) => match never {},
                 never = drift::run(client, options) => match never {},
             }
         };
-        if !seat.may_be_taken_again(&error).await? {
+        if !tier_session.may_be_taken_again(&error).await? {
             return Err(error);
         }
     }

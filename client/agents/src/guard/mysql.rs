@@ -11,7 +11,7 @@ use ddlgate_mysql::{
 use mysql_async::Row;
 use tokio::time::{Instant, sleep};
 
-use super::{Options, ROUND, connections, seat::Seat};
+use super::{Options, ROUND, connections, tier_session::TierSession};
 use crate::{Error, error::Result, feed_status};
 
 /// How often the coordinator is asked whose log the producer reads, while the replica keeps its source.
@@ -29,15 +29,15 @@ struct SourceCheck {
 }
 
 /// Goes round until the connection to the replica is lost.
-pub(super) async fn watch(seat: &mut Seat, options: &Options) -> Result<Infallible> {
+pub(super) async fn watch(tier_session: &mut TierSession, options: &Options) -> Result<Infallible> {
     let (mut session, ..) = options.replica.connect_to_any().await?;
     tracing::info!(replica = %options.replica, tier = options.tier, "guarding the replica; on MySQL that is only reporting how it does");
     let mut check = SourceCheck::default();
     loop {
-        let feed = seat.client.status(&options.feed).await?;
-        let place = place_in(&mut session, &seat.client, options, &feed, &mut check).await?;
-        seat.check_in(&feed, place.position(), &place.to_string()).await?;
-        seat.report_source(&mut session, options.connection.as_deref()).await?;
+        let feed = tier_session.client.status(&options.feed).await?;
+        let place = place_in(&mut session, &tier_session.client, options, &feed, &mut check).await?;
+        tier_session.check_in(&feed, place.position(), &place.to_string()).await?;
+        tier_session.report_source(&mut session, options.connection.as_deref()).await?;
         sleep(ROUND).await;
     }
 }
@@ -105,16 +105,16 @@ async fn by_gtids(session: &mut Session, feed: &GetStatusResponse, options: &Opt
     let mut known = GtidSet::default();
     feed_status::positions(feed).for_each(|read| read.as_set().into_iter().for_each(|set| known.add(set)));
     let (mut place, mut shares_a_writer) = (GtidSet::default(), false);
-    for (series, numbers) in executed.as_set().into_iter().flat_map(GtidSet::ranges) {
-        let is_known = known.by_series().any(|(one, _)| one.server == series.server);
-        if is_known || (options.connection.is_none() && series.server.to_string() != own) {
-            place.insert(series, numbers);
+    for (tsid, numbers) in executed.as_set().into_iter().flat_map(GtidSet::ranges) {
+        let is_known = known.by_tsid().any(|(one, _)| one.server == tsid.server);
+        if is_known || (options.connection.is_none() && tsid.server.to_string() != own) {
+            place.insert(tsid, numbers);
         }
         shares_a_writer |= is_known;
     }
     // The feed's set has every server that ever wrote in its chain.
     if let (Some((foreign, _)), Some((of_feed, _)), false) =
-        (place.by_series().next(), known.by_series().next(), shares_a_writer)
+        (place.by_tsid().next(), known.by_tsid().next(), shares_a_writer)
     {
         return Err(Error::OtherChain(format!(
             "The server does not follow the feed's source: it has GTIDs of {}, and none of the feed's, such as those \

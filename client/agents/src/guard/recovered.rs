@@ -80,7 +80,7 @@ impl<'a> RecoveredAlters<'a> {
         let snapshot = replica.snapshot().await?;
         let Some(applier) = &snapshot.applier else { return Ok(Remedy::None) };
         for (gtid, statement) in &self.open {
-            let (is_applied, workers) = (snapshot.applied.contains(*gtid), snapshot.lookalikes(statement));
+            let (is_applied, workers) = (snapshot.applied.contains(*gtid), snapshot.matching_workers(statement));
             // One that is at work is left alone, and one that is overtaken would be lost if it were interrupted.
             let may_be_stopped = workers.is_empty() || workers.iter().any(|worker| worker.is_stuck());
             match applier.error_code {
@@ -95,7 +95,10 @@ impl<'a> RecoveredAlters<'a> {
         // The position can pass an ALTER that is still at work, and an error can follow one that is done.
         let has_gone_well = |gtid: Gtid, statement: &Statement| {
             let has_gone_on = snapshot.has_overtaken(gtid) || snapshot.applied.contains(gtid) && snapshot.is_drained();
-            applier.is_running && applier.error_code == 0 && has_gone_on && snapshot.lookalikes(statement).is_empty()
+            applier.is_running
+                && applier.error_code == 0
+                && has_gone_on
+                && snapshot.matching_workers(statement).is_empty()
         };
         self.open.retain(|(gtid, statement)| !has_gone_well(*gtid, statement));
         Ok(Remedy::None)

@@ -13,9 +13,9 @@ use tokio::{sync::Mutex, time::Instant};
 use super::{
     Options, ROUND, chain,
     diagnosis::Finding,
-    seat::Seat,
+    retries::{Logged, Retries},
     server::{Applier, Replica, Snapshot},
-    twins::{Logged, Twins},
+    tier_session::TierSession,
 };
 use crate::{conditions::PATIENCE, error::Result};
 
@@ -27,7 +27,7 @@ const ABORTS_PER_ROUND: usize = 15;
 const ABORT: &str = "abort";
 
 pub(super) struct Guard<'a> {
-    seat: &'a mut Seat,
+    tier_session: &'a mut TierSession,
     options: &'a Options,
     /// What was last reported.
     place: GtidPosition,
@@ -44,10 +44,10 @@ pub(super) struct Guard<'a> {
 }
 
 impl<'a> Guard<'a> {
-    pub fn new(seat: &'a mut Seat, options: &'a Options, releasing: &'a Mutex<()>) -> Self {
+    pub fn new(tier_session: &'a mut TierSession, options: &'a Options, releasing: &'a Mutex<()>) -> Self {
         let (place, said, next_look_for_stall) = (GtidPosition::default(), HashMap::new(), Instant::now());
         Self {
-            seat,
+            tier_session,
             options,
             place,
             releasing,
@@ -66,19 +66,19 @@ impl<'a> Guard<'a> {
         tracing::info!(replica = %address, tier, observe, "guarding the replica");
         loop {
             replica.start_interrupted_connections().await?;
-            let feed = self.seat.feed().await?;
+            let feed = self.tier_session.feed().await?;
             self.place = replica.place_in(&feed).await?;
             chain::ensure_member(&mut replica, self.options, &feed, &self.place).await?;
-            if self.seat.check_in(&feed, self.place.position(), &self.place.to_string()).await? {
+            if self.tier_session.check_in(&feed, self.place.position(), &self.place.to_string()).await? {
                 self.go_round(&mut replica).await?;
             }
-            self.seat.rest(ROUND).await;
+            self.tier_session.rest(ROUND).await;
         }
     }
 
     async fn go_round(&mut self, replica: &mut Replica) -> Result<()> {
-        let owed = match self.seat.may_owe_aborts() {
-            true => self.seat.client.pending_keys(&self.seat.name, usize::MAX).await?,
+        let owed = match self.tier_session.may_owe_aborts() {
+            true => self.tier_session.client.pending_keys(&self.tier_session.name, usize::MAX).await?,
             false => Vec::new(),
         };
         for (orphan, in_doubt) in self.due(&owed, &self.place).await? {
@@ -90,7 +90,7 @@ impl<'a> Guard<'a> {
         }
         if Instant::now() >= self.next_look_for_stall {
             self.look_for_stall(replica).await?;
-            self.seat.report_source(&mut replica.session, self.options.connection.as_deref()).await?;
+            self.tier_session.report_source(&mut replica.session, self.options.connection.as_deref()).await?;
             self.next_look_for_stall = Instant::now() + LOOK_FOR_STALL_EVERY;
         }
         Ok(())
@@ -100,7 +100,7 @@ impl<'a> Guard<'a> {
     async fn due(&self, owed: &[Key], applied: &GtidPosition) -> Result<Vec<(Logged, bool)>> {
         let mut due = Vec::new();
         for keys in owed.chunks(ABORTS_PER_ROUND) {
-            for decision in self.seat.client.preview(&self.seat.name, keys, applied.position()).await? {
+            for decision in self.tier_session.client.preview(&self.tier_session.name, keys, applied.position()).await? {
                 if let (Key::AlterAbort(position), Verdict::Safe | Verdict::InDoubt, Some(statement)) =
                     (decision.key, decision.verdict, decision.statement)
                 {
@@ -151,22 +151,23 @@ impl<'a> Guard<'a> {
     }
 
     async fn diagnose(&self, snapshot: &Snapshot, orphan: &Logged) -> Result<Finding> {
-        if snapshot.lookalikes(&orphan.statement).is_empty() {
+        if snapshot.matching_workers(&orphan.statement).is_empty() {
             return Ok(Finding::Gone);
         }
-        let twins = Twins::look_up(&self.seat.client, &self.seat.name.feed, orphan, snapshot).await?;
-        Ok(snapshot.diagnose(&orphan.statement, &twins))
+        let retries =
+            Retries::look_up(&self.tier_session.client, &self.tier_session.name.feed, orphan, snapshot).await?;
+        Ok(snapshot.diagnose(&orphan.statement, &retries))
     }
 
     async fn take_and_release(&mut self, replica: &mut Replica, orphan: &Logged, diagnosed: &Snapshot) -> Result<()> {
         // A release needs a second session. It comes first, so that little can fail once the abort is in hand.
         let stopper = self.options.replica.connect().await?;
-        let decisions = self.seat.consumer.check(&[Key::AlterAbort(orphan.position)], 0).await?;
+        let decisions = self.tier_session.consumer.check(&[Key::AlterAbort(orphan.position)], 0).await?;
         let is_ours = decisions.iter().all(|decision| matches!(decision.verdict, Verdict::Safe | Verdict::InDoubt));
         // The coordinator may have kept us waiting for any length of time.
         let is_unchanged = |now: &Snapshot| {
             let queries = |snapshot: &Snapshot| -> Vec<u64> {
-                snapshot.lookalikes(&orphan.statement).iter().map(|worker| worker.query_id).collect()
+                snapshot.matching_workers(&orphan.statement).iter().map(|worker| worker.query_id).collect()
             };
             let still_run = queries(diagnosed).iter().all(|query| queries(now).contains(query));
             still_run && now.objection_to_release().is_none() && !now.stop_is_pending()
@@ -198,7 +199,7 @@ impl<'a> Guard<'a> {
 
     async fn mark(&mut self, orphan: &Logged) -> Result<()> {
         self.unfinished.take_if(|start| *start == orphan.position);
-        self.seat.consumer.mark(&[Key::AlterAbort(orphan.position)]).await?;
+        self.tier_session.consumer.mark(&[Key::AlterAbort(orphan.position)]).await?;
         self.said.remove(&orphan.position);
         tracing::info!(gtid = orphan.statement.source_position, "abort done");
         Ok(())
@@ -206,21 +207,22 @@ impl<'a> Guard<'a> {
 
     /// A position below the start makes the tier owe the abort afresh.
     async fn owe_anew(&mut self, orphan: &Logged) -> Result<()> {
-        self.seat.consumer.report_position(orphan.position - 1, "").await?;
-        self.seat.report(self.place.position(), &self.place.to_string()).await
+        self.tier_session.consumer.report_position(orphan.position - 1, "").await?;
+        self.tier_session.report(self.place.position(), &self.place.to_string()).await
     }
 
     /// A marked abort can turn out to be needed after all: the replica was restored and passed the start again while
-    /// no guard was looking, or the worker was taken for a twin's.
+    /// no guard was looking, or the worker was taken for a retry's.
     async fn look_for_stall(&mut self, replica: &mut Replica) -> Result<()> {
         if !replica.threads().await?.has_stuck_worker() {
             self.has_warned_of_stall = false;
             return Ok(());
         }
-        let orphans = self.seat.client.alters(&self.seat.name.feed, 0, Some(AlterState::Orphaned)).await?;
+        let orphans =
+            self.tier_session.client.alters(&self.tier_session.name.feed, 0, Some(AlterState::Orphaned)).await?;
         let snapshot = replica.snapshot().await?;
         for alter in orphans.into_iter().rev() {
-            let is_owed = alter.tiers_owing_abort.contains(&self.seat.name.tier);
+            let is_owed = alter.tiers_owing_abort.contains(&self.tier_session.name.tier);
             let orphan = Logged::new(alter.start_position, alter.statement);
             if orphan.is_within(&snapshot.applied) && self.diagnose(&snapshot, &orphan).await? == Finding::Running {
                 if !is_owed && self.intend(&orphan, "take the abort up again, since the replica is stuck behind it") {

@@ -4,8 +4,8 @@ use ddlgate_binlog::{
     GtidPosition, Unreadable,
     event::Event,
     failover::{
-        landmark::{Sought, unless_unavailable},
-        lineage::Lineage,
+        executed::ExecutedGtids,
+        fingerprint::{Sought, unless_unavailable},
         server::Server,
     },
     gtid::DomainGtid,
@@ -13,7 +13,7 @@ use ddlgate_binlog::{
 };
 use ddlgate_client::Dialect;
 
-use super::{Options, bookmark::Bookmark};
+use super::{Options, resume_point::ResumePoint};
 use crate::{Error, error::Result};
 
 pub(super) enum Admission {
@@ -29,9 +29,9 @@ pub(super) enum Admission {
     NeverWritten,
 }
 
-pub(super) async fn admit(options: &Options, server: &Server, bookmark: &Bookmark) -> Result<Admission> {
-    let (Bookmark { at, trail, .. }, database) = (bookmark, &options.source);
-    let (mut source, feed) = (options.connect().await?, trail.lineage(at));
+pub(super) async fn admit(options: &Options, server: &Server, resume_point: &ResumePoint) -> Result<Admission> {
+    let (ResumePoint { at, failover, .. }, database) = (resume_point, &options.source);
+    let (mut source, feed) = (options.connect().await?, failover.executed(at));
     source.ensure_same_spelling(at)?;
     let by_offsets = at.as_offset().is_some();
     let another_log = |evidence: String| {
@@ -41,16 +41,16 @@ pub(super) async fn admit(options: &Options, server: &Server, bookmark: &Bookmar
         ))
     };
 
-    if let Some(landmark) = trail.landmark.filter(|_| trail.source == Some(server.id)) {
-        match landmark.seek(&mut source).await? {
+    if let Some(fingerprint) = failover.fingerprint.filter(|_| failover.source == Some(server.id)) {
+        match fingerprint.seek(&mut source).await? {
             // A log that is reset in the second in which it was begun starts with the very same bytes.
-            Sought::Found if server.lineage.end.position() == 0 && at.position() > 0 => {}
+            Sought::Found if server.executed.end.position() == 0 && at.position() > 0 => {}
             Sought::Found => return ensure_forward(options, &source, at).map(|()| Admission::GoesOn),
             Sought::CutOff(end) if by_offsets => return Ok(Admission::Lost { kept: end, by_crash: true }),
             Sought::CutOff(end) => {
                 // What a relay lost, it fetches again.
-                let relayed = server.lineage.gtids().filter(|gtid| gtid.server != server.id);
-                let survived = Lineage::new(end, relayed);
+                let relayed = server.executed.gtids().filter(|gtid| gtid.server != server.id);
+                let survived = ExecutedGtids::new(end, relayed);
                 if feed.has_more_by(server.writer, &survived) {
                     return Ok(Admission::Lost { kept: survived.common_with(&feed), by_crash: true });
                 }
@@ -59,37 +59,37 @@ pub(super) async fn admit(options: &Options, server: &Server, bookmark: &Bookmar
             Sought::Missing if by_offsets => {}
             Sought::Missing => {
                 if !options.connect().await?.beginning().await?.contains_all(at) {
-                    let file = landmark.file_name();
+                    let file = fingerprint.file_name();
                     return Err(another_log(format!("it has the same server id, but not the same {file}")));
                 }
             }
         }
     }
-    if server.lineage.has_all_of(&feed) || source.dialect == Dialect::Mysql && source.reaches(at) {
+    if server.executed.has_all_of(&feed) || source.dialect == Dialect::Mysql && source.reaches(at) {
         let is_not_logged = |domain| !server.logged.gtids().any(|logged| logged.domain == domain);
-        let is_beyond = |domain| server.lineage.end.gtids().any(|last| last.domain == domain && !at.contains(last));
+        let is_beyond = |domain| server.executed.end.gtids().any(|last| last.domain == domain && !at.contains(last));
         // MariaDB passes over a domain that its log lacks without a word.
         if at.gtids().any(|last| is_not_logged(last.domain) && is_beyond(last.domain)) {
             return Err(purged(options, at).await?);
         }
-        if trail.source != Some(server.id)
-            && let Some(evidence) = compare_last_transaction(options, bookmark).await?
+        if failover.source != Some(server.id)
+            && let Some(evidence) = compare_last_transaction(options, resume_point).await?
         {
             return Err(another_log(evidence));
         }
         return Ok(Admission::GoesOn);
     }
 
-    let kept = server.lineage.common_with(&feed);
-    let lacks_its_own = by_offsets || feed.has_more_by(server.writer, &server.lineage);
-    if lacks_its_own && trail.source.is_none() {
+    let kept = server.executed.common_with(&feed);
+    let lacks_its_own = by_offsets || feed.has_more_by(server.writer, &server.executed);
+    if lacks_its_own && failover.source.is_none() {
         Ok(Admission::NeverWritten)
     } else if kept.position() == 0 {
         Err(another_log(format!("it ends at {:?}, and has nothing of {at}", server.logged.to_string())))
-    } else if lacks_its_own && trail.source == Some(server.id)
+    } else if lacks_its_own && failover.source == Some(server.id)
         || server.has_written_beyond(&feed) && !server.is_read_only
     {
-        Ok(Admission::Lost { kept, by_crash: trail.source == Some(server.id) })
+        Ok(Admission::Lost { kept, by_crash: failover.source == Some(server.id) })
     } else {
         Err(Error::Disconnected(format!(
             "it lacks part of the feed, which stands at {at}. It has written nothing in its place, so it may be a \
@@ -111,11 +111,11 @@ fn ensure_forward(options: &Options, source: &Source, at: &GtidPosition) -> Resu
 }
 
 /// Two chains can have the same server ids, and then only what a GTID stands for tells them apart. Says what differs.
-async fn compare_last_transaction(options: &Options, bookmark: &Bookmark) -> Result<Option<String>> {
-    let Some(before) = &bookmark.replay_after else { return Ok(None) };
-    let Some(last) = bookmark.at.gtids().find(|gtid| !before.contains(*gtid)) else { return Ok(None) };
+async fn compare_last_transaction(options: &Options, resume_point: &ResumePoint) -> Result<Option<String>> {
+    let Some(before) = &resume_point.replay_after else { return Ok(None) };
+    let Some(last) = resume_point.at.gtids().find(|gtid| !before.contains(*gtid)) else { return Ok(None) };
     let mut source = options.connect().await?;
-    let time = if source.keeps_times().await? { bookmark.trail.time } else { None };
+    let time = if source.keeps_times().await? { resume_point.failover.time } else { None };
     // A replica that began from a backup may have applied it before its log began.
     if !source.end.contains(last) {
         return Ok(None);

@@ -6,16 +6,16 @@ use ddlgate_binlog::{
     GtidPosition, POSITIONS_PER_TRANSACTION,
     event::RawEvent,
     failover::{
-        Lookout, Sources,
-        landmark::unless_unavailable,
-        lineage::{Lineage, Writer},
+        FailoverWatcher, Sources,
+        executed::{ExecutedGtids, Writer},
+        fingerprint::unless_unavailable,
         server::Server,
     },
     source::Stream,
 };
 use ddlgate_change::for_parser;
 use ddlgate_client::{Client, ConditionKind};
-use ddlgate_mysql::charsets::Alphabets;
+use ddlgate_mysql::charsets::CharsetDecoders;
 use tokio::{
     sync::mpsc,
     time::{Instant, timeout, timeout_at},
@@ -24,7 +24,6 @@ use tokio::{
 use super::{
     Options, admission,
     admission::Admission,
-    bookmark::Bookmark,
     import::Importer,
     look_back,
     look_back::Found,
@@ -33,6 +32,7 @@ use super::{
     reader::{Entry, Reader},
     refresh::{Batch, News, Refresher, Request},
     reporter::Reporter,
+    resume_point::ResumePoint,
     table_maps::MapChecker,
 };
 use crate::{Error, error::Result, shell};
@@ -57,7 +57,7 @@ struct Reading<'a> {
     news: mpsc::UnboundedSender<News>,
     requests: mpsc::UnboundedReceiver<Request>,
     older: mpsc::UnboundedReceiver<Found>,
-    lookout: Lookout,
+    watcher: FailoverWatcher,
     /// Where the log ended when we connected. Imports wait until then, since the log may yet create the tables.
     backlog_end: GtidPosition,
     /// If the server replicates from nothing: its id, and the end of what others wrote in its log.
@@ -74,13 +74,13 @@ impl Follower<'_> {
             if let Some(loss) = self.loss_on(server, options).await? {
                 return lost_tail::settle(self.client, &mut self.reporter, options, self.sources, server, loss).await;
             }
-            let bookmark = self.reporter.resume_with_replay().moved_to(server);
-            let (stream, mut reader, backlog_end, maps) = resume(self.client, &bookmark, options).await?;
+            let resume_point = self.reporter.resume_with_replay().moved_to(server);
+            let (stream, mut reader, backlog_end, maps) = resume(self.client, &resume_point, options).await?;
             if options.import_schemas {
                 reader.watch_table_maps();
             }
-            if bookmark != *self.reporter.resume_at() {
-                self.reporter.store(bookmark.clone()).await?;
+            if resume_point != *self.reporter.resume_at() {
+                self.reporter.store(resume_point.clone()).await?;
             }
             tracing::info!(source = %options.source, after = %reader.at(), "reading the binary log");
             options.conditions.clear(ConditionKind::SourceUnreachable, "");
@@ -88,30 +88,32 @@ impl Follower<'_> {
                 options.conditions.set_source_uuid(uuid.to_string());
             }
 
-            let by_others =
-                Lineage::new(GtidPosition::default(), server.lineage.gtids().filter(|gtid| gtid.server != server.id));
+            let by_others = ExecutedGtids::new(
+                GtidPosition::default(),
+                server.executed.gtids().filter(|gtid| gtid.server != server.id),
+            );
             let alone_after = server.replicates_from_nothing().then_some((server.id, by_others.end));
-            let lookout = self.sources.lookout(&chosen, bookmark.progress());
+            let watcher = self.sources.watcher(&chosen, resume_point.progress());
             let ((news, for_refresher), (from_refresher, requests)) =
                 (mpsc::unbounded_channel(), mpsc::unbounded_channel());
             let refresher = Refresher::new(self.client, options, from_refresher).run(for_refresher);
             let (found, older) = mpsc::unbounded_channel();
             let look_back = look_back::run(options, self.reporter.begin_search(), found);
             let mut reading =
-                Reading { stream, reader, maps, news, requests, older, lookout, backlog_end, alone_after };
+                Reading { stream, reader, maps, news, requests, older, watcher, backlog_end, alone_after };
             let ended = tokio::select! {
                 ended = self.pump(&mut reading, options) => ended,
                 never = refresher => match never {},
                 never = look_back => match never {},
             };
             // What came before the trouble is sound, and a crash report within it takes effect only with the watermark.
-            let sound = match (&ended, reading.reader.bookmark()) {
+            let sound = match (&ended, reading.reader.resume_point()) {
                 (Ok(()) | Err(Error::Disconnected(_) | Error::Unreadable(_)), all) => Some(all),
                 (Err(Error::EventRefused { .. }), all) => all.before_last(),
                 _ => None,
             };
-            if let Some(bookmark) = sound {
-                self.reporter.advance(bookmark).await?;
+            if let Some(resume_point) = sound {
+                self.reporter.advance(resume_point).await?;
             }
             ended.map_err(|error| self.with_cure(error, options))?;
             tracing::info!(from = %options.source, "another server has become the primary");
@@ -131,40 +133,40 @@ impl Follower<'_> {
     /// Returns `None` if the server has every transaction that was read. Otherwise it returns what the server has of the
     /// feed, and whether a crash took the rest.
     async fn loss_on(&self, server: &Server, options: &Options) -> Result<Option<(GtidPosition, bool)>> {
-        let (bookmark, watermark) = (self.reporter.resume_at(), self.reporter.watermark());
+        let (resume_point, watermark) = (self.reporter.resume_at(), self.reporter.watermark());
         // An import can put the watermark between two transactions.
         let is_beyond = |place: &GtidPosition| watermark.saturating_sub(place.position()) >= POSITIONS_PER_TRANSACTION;
-        let read = match admission::admit(options, server, bookmark).await? {
+        let read = match admission::admit(options, server, resume_point).await? {
             Admission::Lost { kept, by_crash } => return Ok(Some((kept, by_crash))),
             Admission::NeverWritten => None,
-            Admission::GoesOn if !is_beyond(&bookmark.at) => return Ok(None),
+            Admission::GoesOn if !is_beyond(&resume_point.at) => return Ok(None),
             // What lies between the two is known only by its number, which on another server means something else.
-            Admission::GoesOn if bookmark.trail.source.is_some_and(|id| id != server.id) => {
-                return Ok(Some((bookmark.at.clone(), false)));
+            Admission::GoesOn if resume_point.failover.source.is_some_and(|id| id != server.id) => {
+                return Ok(Some((resume_point.at.clone(), false)));
             }
-            Admission::GoesOn if is_beyond(&server.lineage.end) => Some(&bookmark.at),
+            Admission::GoesOn if is_beyond(&server.executed.end) => Some(&resume_point.at),
             Admission::GoesOn => return Ok(None),
         };
-        Err(lost_tail::mistyped(self.client, options, watermark, &server.lineage.end, read).await?)
+        Err(lost_tail::mistyped(self.client, options, watermark, &server.executed.end, read).await?)
     }
 
     /// Returns when another server is to be read.
     async fn pump(&mut self, reading: &mut Reading<'_>, options: &Options) -> Result<()> {
-        let mut lacks_landmark = self.reporter.resume_at().trail.landmark.is_none();
+        let mut lacks_fingerprint = self.reporter.resume_at().failover.fingerprint.is_none();
         let (mut batch_ends, mut announced, mut waiting) = (None::<Instant>, None, None::<Batch>);
         loop {
-            let Reading { stream, reader, news, requests, older, lookout, backlog_end, alone_after, .. } = reading;
+            let Reading { stream, reader, news, requests, older, watcher, backlog_end, alone_after, .. } = reading;
             let (reporter, importer) = (&mut self.reporter, &mut self.importer);
             // No end of another server's ALTER can follow, in whichever domain this one writes.
             if let Some((id, _)) = alone_after.take_if(|(_, end)| reader.at().contains_all(end)) {
                 reporter.report_end_of_all_but(id, reader.at().position()).await?;
             }
             if importer.is_due(reporter) && reader.at().contains_all(backlog_end) {
-                importer.import_the_rest(reporter, &reader.bookmark()).await?;
-                reporter.advance_after_import(reader.bookmark()).await?;
+                importer.import_the_rest(reporter, &reader.resume_point()).await?;
+                reporter.advance_after_import(reader.resume_point()).await?;
             }
             if let Some(batch) = waiting.take_if(|batch| reader.at().contains_all(&batch.read_through)) {
-                reporter.advance(reader.bookmark()).await?;
+                reporter.advance(reader.resume_point()).await?;
                 let sent = reporter.refresh(batch.read_after..=reporter.watermark(), &batch.definitions);
                 let _ = batch.reply.send(timeout(REFRESHED_WITHIN, sent).await.unwrap_or(Ok(None)));
             }
@@ -182,7 +184,7 @@ impl Follower<'_> {
             };
             let event = tokio::select! {
                 biased;
-                () = lookout.promotion() => return Ok(()),
+                () = watcher.promotion() => return Ok(()),
                 Some(request) = requests.recv() => {
                     match request {
                         Request::Send(batch) => waiting = Some(batch),
@@ -200,17 +202,17 @@ impl Follower<'_> {
                 event = next => event?,
             };
             let Some(event) = event else {
-                reporter.advance(reader.bookmark()).await?;
-                lookout.update(reporter.resume_at().progress());
+                reporter.advance(reader.resume_point()).await?;
+                watcher.update(reporter.resume_at().progress());
                 batch_ends = None;
                 continue;
             };
             self.take_in(&event, reading, &options.feed).await?;
             let (reporter, reader) = (&mut self.reporter, &reading.reader);
-            if lacks_landmark && let Some(landmark) = reader.landmark() {
-                let mut bookmark = reporter.resume_at().clone();
-                (bookmark.trail.landmark, lacks_landmark) = (Some(landmark), false);
-                reporter.store(bookmark).await?;
+            if lacks_fingerprint && let Some(fingerprint) = reader.fingerprint() {
+                let mut resume_point = reporter.resume_at().clone();
+                (resume_point.failover.fingerprint, lacks_fingerprint) = (Some(fingerprint), false);
+                reporter.store(resume_point).await?;
             }
             if batch_ends.is_none() && reader.at().position() > reporter.watermark() {
                 batch_ends = Some(Instant::now() + BATCH_TIME);
@@ -234,7 +236,7 @@ impl Follower<'_> {
             entries => entries,
         };
         for entry in entries.map_err(|problem| problem.after(reader.at()))? {
-            let before = || reader.bookmark().before_last();
+            let before = || reader.resume_point().before_last();
             match entry {
                 Entry::TableMaps { position, maps } if position > reporter.watermark() + 1 => {
                     if let Some(before) = (reporter.last_change() > reporter.watermark()).then(before).flatten() {
@@ -254,25 +256,25 @@ impl Follower<'_> {
 /// Also says where the log ends at present.
 async fn resume<'a>(
     client: &'a Client,
-    bookmark: &Bookmark,
+    resume_point: &ResumePoint,
     options: &'a Options,
 ) -> Result<(Stream, Reader, GtidPosition, MapChecker<'a>)> {
     let open_after = async |position: &GtidPosition| {
         let mut source = options.connect().await?;
-        let (reader, end) = (Reader::resume(&mut source, position, bookmark).await?, source.end.clone());
-        let alphabets = Alphabets::new(options.source.clone(), source.charsets.clone());
-        let maps = MapChecker { client, feed: &options.feed, dialect: for_parser(source.dialect), alphabets };
+        let (reader, end) = (Reader::resume(&mut source, position, resume_point).await?, source.end.clone());
+        let decoders = CharsetDecoders::new(options.source.clone(), source.charsets.clone());
+        let maps = MapChecker { client, feed: &options.feed, dialect: for_parser(source.dialect), decoders };
         let mut stream = source.stream_after(position).await?;
         stream.set_max_silence(options.max_silence);
         Ok((stream, reader, end, maps))
     };
-    if let Some(earlier) = &bookmark.replay_after
+    if let Some(earlier) = &resume_point.replay_after
         && let Some(opened) = unless_unavailable(open_after(earlier).await)?
     {
         return Ok(opened);
     }
-    let opened = admission::explain_refusal(open_after(&bookmark.at).await, options, &bookmark.at).await?;
-    if bookmark.replay_after.is_some() {
+    let opened = admission::explain_refusal(open_after(&resume_point.at).await, options, &resume_point.at).await?;
+    if resume_point.replay_after.is_some() {
         tracing::warn!(
             "the log with the last transaction read was purged, and a restart of the source may have gone with it; if \
              `ddlgate status` shows an open ALTER that no longer runs, use `ddlgate report-crash`"

@@ -15,7 +15,7 @@ use crate::{
     setup::{ensure_feed, feed_options},
 };
 
-/// Joins the feed, and leaves it with a bookmark.
+/// Joins the feed, and leaves it with a resume point.
 pub(super) async fn join(
     client: &Client,
     options: &Options,

@@ -8,9 +8,9 @@ use ddlgate_client::{Client, Reason, RewindPoint, proto::RewindResult};
 
 use super::{
     Options,
-    bookmark::Bookmark,
     dead_replicas::{dead_replicas, tiers_of},
     reporter::Reporter,
+    resume_point::ResumePoint,
     spared_replicas,
 };
 use crate::{Error, error::Result, shell};
@@ -24,11 +24,11 @@ pub(super) async fn settle(
     server: &Server,
     (kept, by_crash): (GtidPosition, bool),
 ) -> Result<()> {
-    let Bookmark { at, trail, .. } = reporter.resume_at().clone();
+    let ResumePoint { at, failover, .. } = reporter.resume_at().clone();
     let cause = if by_crash { "lost the end of its log" } else { "has begun to write, and lacks the end of the feed" };
     let found =
         format!("{} {cause}: the feed stands at {at}, and it has only {:?} of that", options.source, kept.to_string());
-    let Some(to) = (if by_crash { Some(kept.clone()) } else { trail.last_place_within(&at, &kept) }) else {
+    let Some(to) = (if by_crash { Some(kept.clone()) } else { failover.last_place_within(&at, &kept) }) else {
         return Err(Error::LostTail(format!(
             "{found}. The order of the lost transactions is no longer known, so choose a position before all of them, \
              and run `ddlgate feed rewind` to it"
@@ -42,10 +42,11 @@ pub(super) async fn settle(
     }
 
     let promoted = Some(server.id).filter(|_| !by_crash && to.gtids().next().is_some());
-    let old_primary = trail.source.filter(|id| *id != server.id);
-    let trail = trail.wound_back_to(server.id, &server.lineage, &to);
+    let old_primary = failover.source.filter(|id| *id != server.id);
+    let failover = failover.wound_back_to(server.id, &server.executed, &to);
     let mut point = RewindPoint::new(to.position());
-    point.resume_token = reporter.token_after_rewind(&Bookmark { at: to.clone(), trail, ..Bookmark::default() });
+    point.resume_token =
+        reporter.token_after_rewind(&ResumePoint { at: to.clone(), failover, ..ResumePoint::default() });
     point.source_position = to.to_string();
     let feed = client.status(&options.feed).await?;
     point.spared_replicas = spared_replicas(&feed, &to, promoted);

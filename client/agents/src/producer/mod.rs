@@ -1,7 +1,6 @@
 //! The producer that reads a MariaDB or MySQL primary's binary log.
 
 mod admission;
-pub(crate) mod bookmark;
 pub(crate) mod ddl;
 mod dead_replicas;
 mod follow;
@@ -13,6 +12,7 @@ pub(crate) mod passed;
 pub(crate) mod reader;
 mod refresh;
 mod reporter;
+pub(crate) mod resume_point;
 mod table_maps;
 mod temporary;
 #[cfg(test)]

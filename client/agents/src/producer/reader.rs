@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ddlgate_binlog::{
     GtidPosition, Unreadable,
     event::{Content, Ddl, Phase, Query, RawEvent, TransactionHeader},
-    failover::{Tracker, landmark::Landmark},
+    failover::{FailoverTracker, fingerprint::Fingerprint},
     gtid::Gtid,
     source::{Source, SystemZone},
     transaction::{Assembled, Assembler, Ending, Part, Piece},
@@ -13,8 +13,8 @@ use ddlgate_binlog::{
 use ddlgate_mysql::charsets::Charsets;
 
 use super::{
-    bookmark::Bookmark,
     ddl::{Changed, within_limit},
+    resume_point::ResumePoint,
     table_maps::SeenMaps,
     temporary::TemporaryTables,
 };
@@ -49,7 +49,7 @@ pub(crate) enum Change {
 pub(crate) struct Reader {
     assembler: Assembler<Body>,
     context: Context,
-    tracker: Tracker,
+    tracker: FailoverTracker,
 }
 
 /// What the reading of an event depends on, beside its own transaction.
@@ -84,26 +84,26 @@ struct Body {
 impl Reader {
     pub fn new(after: GtidPosition, charsets: Charsets) -> Self {
         let context = Context { charsets, ..Context::default() };
-        Self { assembler: Assembler::new(after), context, tracker: Tracker::default() }
+        Self { assembler: Assembler::new(after), context, tracker: FailoverTracker::default() }
     }
 
-    /// Reads the source's log after `after`, which is the bookmark's own position or an earlier one.
+    /// Reads the source's log after `after`, which is the resume point's own position or an earlier one.
     pub async fn resume(
         source: &mut Source,
         after: &GtidPosition,
-        bookmark: &Bookmark,
+        resume_point: &ResumePoint,
     ) -> ddlgate_binlog::Result<Self> {
         let Self { assembler, context, .. } = Self::new(after.clone(), source.charsets.clone());
         let context = Context {
             zone: Some(source.system_zone().await?),
             defaults: source.unlogged_defaults().await?,
             ignores_name_case: source.ignores_name_case,
-            temporary: bookmark.temporary.clone(),
-            replay_through: bookmark.at.clone(),
-            known_file: bookmark.at.as_offset().map(|at| at.file).zip(bookmark.file_origin),
+            temporary: resume_point.temporary.clone(),
+            replay_through: resume_point.at.clone(),
+            known_file: resume_point.at.as_offset().map(|at| at.file).zip(resume_point.file_origin),
             ..context
         };
-        Ok(Self { assembler, context, tracker: Tracker::new(bookmark.trail.clone()) })
+        Ok(Self { assembler, context, tracker: FailoverTracker::new(resume_point.failover.clone()) })
     }
 
     /// Makes it give [`Entry::TableMaps`].
@@ -120,18 +120,18 @@ impl Reader {
         self.assembler.at()
     }
 
-    pub fn bookmark(&self) -> Bookmark {
-        Bookmark {
+    pub fn resume_point(&self) -> ResumePoint {
+        ResumePoint {
             at: self.at().clone(),
             replay_after: self.assembler.before_last().cloned(),
             temporary: self.context.temporary.clone(),
             file_origin: self.context.known_file.map(|(_, origin)| origin),
-            trail: self.tracker.trail(),
+            failover: self.tracker.failover(),
         }
     }
 
-    pub fn landmark(&self) -> Option<Landmark> {
-        self.tracker.landmark()
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        self.tracker.fingerprint()
     }
 
     /// A transaction's entries come out when it ends, since only then is it sure to be whole.

@@ -20,10 +20,10 @@ use tokio::time::timeout;
 
 use super::{
     Options,
-    bookmark::Bookmark,
     ddl::Changed,
     look_back::{LookBack, OlderStart},
     reader::{Change, Entry},
+    resume_point::ResumePoint,
 };
 use crate::{Error, error::Result};
 
@@ -35,7 +35,7 @@ const REGISTERED_WITHIN: Duration = Duration::from_secs(1);
 
 pub(super) struct Reporter {
     producer: Producer,
-    resume_at: Bookmark,
+    resume_at: ResumePoint,
     /// The position of each start that may yet end, by its domain and sequence number.
     starts: HashMap<(u32, u64), u64>,
     /// The servers that may have an ALTER open.
@@ -97,9 +97,9 @@ impl Reporter {
         })
     }
 
-    pub fn token_after_rewind(&self, bookmark: &Bookmark) -> String {
+    pub fn token_after_rewind(&self, resume_point: &ResumePoint) -> String {
         let look_back = self.look_back.as_ref().map_or(String::new(), |look| format!("{} ", look.after_rewind()));
-        format!("{look_back}{IMPORTING}{bookmark}")
+        format!("{look_back}{IMPORTING}{resume_point}")
     }
 
     pub fn incarnation(&self) -> &str {
@@ -110,33 +110,33 @@ impl Reporter {
         self.producer.watermark()
     }
 
-    pub fn resume_at(&self) -> &Bookmark {
+    pub fn resume_at(&self) -> &ResumePoint {
         &self.resume_at
     }
 
     /// Where to resume, with a transaction to read again if there is none and an ALTER is open, as after a rewind.
     /// Only so is the reader sure to see a restart that followed the last transaction, and with it that ALTER's death.
-    pub fn resume_with_replay(&self) -> Bookmark {
-        let mut bookmark = self.resume_at.clone();
+    pub fn resume_with_replay(&self) -> ResumePoint {
+        let mut resume_point = self.resume_at.clone();
         // A search for older ALTERs finds restarts by itself.
-        if bookmark.replay_after.is_none() && self.look_back.is_none() && !self.origins.is_empty() {
+        if resume_point.replay_after.is_none() && self.look_back.is_none() && !self.origins.is_empty() {
             let newest = self.starts.iter().max_by_key(|(_, position)| **position);
-            bookmark.replay_after = newest.and_then(|((domain, _), _)| bookmark.at.before_last_of(*domain));
+            resume_point.replay_after = newest.and_then(|((domain, _), _)| resume_point.at.before_last_of(*domain));
         }
-        bookmark
+        resume_point
     }
 
     pub fn has_begun(&self) -> bool {
         !self.producer.resume_token().is_empty()
     }
 
-    /// Stores the first bookmark, so that a restart does not begin at a later "now".
+    /// Stores the first resume point, so that a restart does not begin at a later "now".
     pub async fn begin(&mut self, after: GtidPosition) -> Result<()> {
-        self.store(Bookmark { at: after, ..Bookmark::default() }).await
+        self.store(ResumePoint { at: after, ..ResumePoint::default() }).await
     }
 
-    pub async fn advance(&mut self, bookmark: Bookmark) -> Result<()> {
-        if bookmark.at.position() > self.watermark() { self.store(bookmark).await } else { Ok(()) }
+    pub async fn advance(&mut self, resume_point: ResumePoint) -> Result<()> {
+        if resume_point.at.position() > self.watermark() { self.store(resume_point).await } else { Ok(()) }
     }
 
     pub async fn heartbeat(&mut self) -> Result<()> {
@@ -144,7 +144,7 @@ impl Reporter {
     }
 
     /// Leaves out the last transaction, which is then read again after a restart.
-    pub async fn advance_to_just_before(&mut self, read: &Bookmark) -> Result<()> {
+    pub async fn advance_to_just_before(&mut self, read: &ResumePoint) -> Result<()> {
         let watermark = read.at.position().saturating_sub(2);
         if watermark > self.watermark() {
             let token = self.token(&self.resume_at, watermark);
@@ -154,10 +154,10 @@ impl Reporter {
         Ok(())
     }
 
-    /// Stores the bookmark even where it is the old one, since an import may have become whole or be waiting.
-    pub async fn advance_after_import(&mut self, bookmark: Bookmark) -> Result<()> {
-        let is_ahead = bookmark.at.position() > self.resume_at.at.position();
-        self.store(if is_ahead { bookmark } else { self.resume_at.clone() }).await
+    /// Stores the resume point even where it is the old one, since an import may have become whole or be waiting.
+    pub async fn advance_after_import(&mut self, resume_point: ResumePoint) -> Result<()> {
+        let is_ahead = resume_point.at.position() > self.resume_at.at.position();
+        self.store(if is_ahead { resume_point } else { self.resume_at.clone() }).await
     }
 
     pub async fn import(&mut self, position: u64, statements: &[Statement]) -> ddlgate_client::Result<()> {
@@ -171,11 +171,11 @@ impl Reporter {
         self.watermark() >= self.last_import
     }
 
-    fn token(&self, bookmark: &Bookmark, watermark: u64) -> String {
+    fn token(&self, resume_point: &ResumePoint, watermark: u64) -> String {
         let prefix = if self.import_is_incomplete || watermark < self.last_import { IMPORTING } else { "" };
         let unchecked = self.unchecked_after.map_or(String::new(), |after| format!("{UNCHECKED}{after} "));
         let look_back = self.look_back.as_ref().map_or(String::new(), |look| format!("{look} "));
-        format!("{look_back}{unchecked}{prefix}{bookmark}")
+        format!("{look_back}{unchecked}{prefix}{resume_point}")
     }
 
     /// For a feed that is about to begin there. Its first token says so.
@@ -262,8 +262,8 @@ impl Reporter {
         let changed_meanwhile = self.producer.refresh_schema(read, position, all).await?;
         if all.iter().filter(|definition| definition.replaces).count() > changed_meanwhile.len() {
             self.last_import = self.last_import.max(position);
-            let (bookmark, token) = (&self.resume_at, self.token(&self.resume_at, position));
-            self.producer.advance_watermark_to(position, &token, &bookmark.at.to_string()).await?;
+            let (resume_point, token) = (&self.resume_at, self.token(&self.resume_at, position));
+            self.producer.advance_watermark_to(position, &token, &resume_point.at.to_string()).await?;
         }
         Ok(Some(changed_meanwhile))
     }
@@ -290,8 +290,8 @@ impl Reporter {
         Ok(())
     }
 
-    pub async fn store(&mut self, bookmark: Bookmark) -> Result<()> {
-        let Bookmark { at, replay_after, .. } = &bookmark;
+    pub async fn store(&mut self, resume_point: ResumePoint) -> Result<()> {
+        let ResumePoint { at, replay_after, .. } = &resume_point;
         // A reader that has no transaction to read again can miss a restart, which another search would find.
         if self.search_is_over && (replay_after.is_some() || self.starts.is_empty()) {
             self.look_back = None;
@@ -300,14 +300,14 @@ impl Reporter {
         let is_before_the_next = self.last_import.saturating_sub(at.position()) < POSITIONS_PER_TRANSACTION - 1;
         let watermark = if is_before_the_next { at.position().max(self.last_import) } else { at.position() };
         let watermark = watermark.max(self.watermark());
-        self.producer.advance_watermark_to(watermark, &self.token(&bookmark, watermark), &at.to_string()).await?;
-        self.resume_at = bookmark;
+        self.producer.advance_watermark_to(watermark, &self.token(&resume_point, watermark), &at.to_string()).await?;
+        self.resume_at = resume_point;
         Ok(())
     }
 
     /// A statement that meets the quota waits for room, which the tiers can make only of what is stable. So when one
     /// takes long, the watermark first moves up to just before it.
-    pub async fn report_after(&mut self, entry: Entry, before: impl FnOnce() -> Option<Bookmark>) -> Result<()> {
+    pub async fn report_after(&mut self, entry: Entry, before: impl FnOnce() -> Option<ResumePoint>) -> Result<()> {
         // These two can be cancelled and repeated.
         if matches!(entry, Entry::Logged { change: Change::Ddl { .. } | Change::Start(_), .. }) {
             if let Ok(reported) = timeout(REGISTERED_WITHIN, self.report(entry.clone())).await {

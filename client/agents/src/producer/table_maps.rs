@@ -11,7 +11,7 @@ use ddlgate_binlog::{
 };
 use ddlgate_change::SYSTEM_DATABASES;
 use ddlgate_client::{Client, Gap, GapKind, Reason, Table, fold_case};
-use ddlgate_mysql::charsets::Alphabets;
+use ddlgate_mysql::charsets::CharsetDecoders;
 use ddlgate_sql::Dialect;
 
 use super::{refresh::phrase, reporter::Reporter};
@@ -62,7 +62,7 @@ pub(super) struct MapChecker<'a> {
     pub client: &'a Client,
     pub feed: &'a str,
     pub dialect: Dialect,
-    pub alphabets: Alphabets,
+    pub decoders: CharsetDecoders,
 }
 
 impl MapChecker<'_> {
@@ -80,7 +80,7 @@ impl MapChecker<'_> {
             }
             match self.client.schema(self.feed, &map.table, reporter.watermark()).await {
                 Ok(schema) => {
-                    let plan = Plan::new(&schema, &mut self.alphabets).await?;
+                    let plan = Plan::new(&schema, &mut self.decoders).await?;
                     if let Err(cause) = plan.fields(&map) {
                         causes.push(format!("{}: {cause}", map.table));
                         contradicted.push(map.table);

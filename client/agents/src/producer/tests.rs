@@ -8,8 +8,8 @@ use ddlgate_mysql::charsets::Charsets;
 use ddlgate_sql::Dialect;
 
 use super::{
-    bookmark::Bookmark,
     reader::{Change, Entry, Reader},
+    resume_point::ResumePoint,
 };
 
 fn recorded(name: &str) -> Vec<u8> {
@@ -69,7 +69,7 @@ fn the_primarys_log_gives_its_phases_and_restarts_in_order() {
     let (reader, entries) = read(&primary());
     let entries = entries.unwrap();
     assert_eq!(entries.iter().map(describe).collect::<Vec<_>>(), PRIMARY);
-    assert_eq!(reader.bookmark().to_string(), "at=0-1-18 replay=0-1-17 trail=order=0/0-1-0,;time=1798188505");
+    assert_eq!(reader.resume_point().to_string(), "at=0-1-18 replay=0-1-17 trail=order=0/0-1-0,;time=1798188505");
 
     let Some(Entry::Logged { change: Change::Ddl { ddl: Ddl { statement: recovered, .. }, .. }, .. }) = entries.last()
     else {
@@ -124,7 +124,7 @@ fn a_gtid_that_comes_again_is_not_given_a_position() {
 }
 
 #[test]
-fn a_bookmark_survives_its_token() {
+fn a_resume_point_survives_its_token() {
     for token in [
         "at=",
         "at=0-1-1 replay=",
@@ -132,7 +132,7 @@ fn a_bookmark_survives_its_token() {
         "at=0-1-7 temporary=1:9:77,1:9:78",
         "at=bin.000002:157 replay=bin.000001:900 file=1:1700000000 temporary=1:9:77",
     ] {
-        assert_eq!(token.parse::<Bookmark>().unwrap().to_string(), token);
+        assert_eq!(token.parse::<ResumePoint>().unwrap().to_string(), token);
     }
-    assert_eq!("0-1-7".parse::<Bookmark>().unwrap().to_string(), "at=0-1-7");
+    assert_eq!("0-1-7".parse::<ResumePoint>().unwrap().to_string(), "at=0-1-7");
 }

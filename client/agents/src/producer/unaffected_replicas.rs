@@ -1,7 +1,7 @@
 //! Replicas go on with a new primary before the feed does. So their positions pass the point of a rewind although they
 //! have none of what is lost, and only their GTIDs tell.
 
-use ddlgate_binlog::{GtidPosition, failover::lineage::Lineage};
+use ddlgate_binlog::{GtidPosition, failover::executed::ExecutedGtids};
 use ddlgate_client::{
     TierMode,
     proto::{GetStatusResponse, TierStatus},
@@ -19,9 +19,9 @@ pub fn spared_replicas(feed: &GetStatusResponse, to: &GtidPosition, promoted: Op
             let is_sound = applied.gtids().all(|gtid| to.contains(gtid) || Some(gtid.server) == promoted);
             return promoted.is_some() && applied.gtids().next().is_some() && is_sound;
         }
-        let applied = Lineage::new(applied, []);
+        let applied = ExecutedGtids::new(applied, []);
         let has_nothing_lost = |read: &GtidPosition| {
-            read.as_set().is_some() && to.contains_all(&applied.common_with(&Lineage::new(read.clone(), [])))
+            read.as_set().is_some() && to.contains_all(&applied.common_with(&ExecutedGtids::new(read.clone(), [])))
         };
         read.as_ref().is_some_and(|all| all.iter().all(has_nothing_lost))
     };

@@ -23,8 +23,8 @@ use super::{
     output::Output,
     printer::Printer,
     sources,
-    sources::{Doubt, Witness},
-    start::Place,
+    sources::{ControlConnection, Divergence},
+    start::StartAt,
     statements::Reach,
 };
 use crate::{Error, error::Result};
@@ -55,7 +55,7 @@ pub(super) struct Tail<'a> {
     done: Option<GtidPosition>,
     report_due: Option<Instant>,
     look_due: Instant,
-    doubt: Doubt,
+    divergence: Divergence,
 }
 
 enum Pause {
@@ -67,7 +67,7 @@ enum Pause {
 impl<'a> Tail<'a> {
     pub fn new(options: &'a Options, feed: Feed, output: Output, writing: &'a Mutex<()>) -> Self {
         let (printer, look_due) = (Printer::new(&feed, options), Instant::now());
-        let (end, transactions, looked_back_for, done, report_due, doubt) = Default::default();
+        let (end, transactions, looked_back_for, done, report_due, divergence) = Default::default();
         Self {
             options,
             feed,
@@ -82,7 +82,7 @@ impl<'a> Tail<'a> {
             done,
             report_due,
             look_due,
-            doubt,
+            divergence,
         }
     }
 
@@ -95,7 +95,7 @@ impl<'a> Tail<'a> {
         self.report().await?;
         self.feed.refresh().await?;
         if self.feed.stable == 0 && self.options.until_caught_up {
-            let end = sources::open(self.options, None, Place::Oldest(0), None).await?.1.end;
+            let end = sources::open(self.options, None, StartAt::Oldest(0), None).await?.1.end;
             if self.end.get_or_insert(end).position() == 0 {
                 return Ok(());
             }
@@ -105,14 +105,14 @@ impl<'a> Tail<'a> {
         }
         let mut preferred = None;
         loop {
-            let (mut witness, stream) = self.open(preferred).await?;
-            preferred = Some(witness.index);
+            let (mut control, stream) = self.open(preferred).await?;
+            preferred = Some(control.index);
             if !self.has_checked_names {
                 let end = self.end.as_ref().filter(|_| self.options.until_caught_up);
-                included::until_all_exist(self.options, &mut self.feed, &witness.database, end).await?;
+                included::until_all_exist(self.options, &mut self.feed, &control.database, end).await?;
                 self.has_checked_names = true;
             }
-            match self.read(&mut witness, stream).await? {
+            match self.read(&mut control, stream).await? {
                 Pause::CaughtUp => {
                     self.feed.refresh().await?;
                     return self.clear_next_gaps().await;
@@ -123,16 +123,16 @@ impl<'a> Tail<'a> {
         }
     }
 
-    async fn open(&mut self, preferred: Option<usize>) -> Result<(Witness, Stream)> {
+    async fn open(&mut self, preferred: Option<usize>) -> Result<(ControlConnection, Stream)> {
         let passed = self.printed_through().max(self.feed.began_after);
         let place = match (&self.transactions, &self.feed.began_after_gtids) {
-            (Some(transactions), _) => Place::After(transactions.at()),
-            _ if self.looked_back_for.is_some() => Place::Oldest(passed),
-            (None, Some(gtids)) => Place::After(gtids),
-            (None, None) => Place::Near(passed),
+            (Some(transactions), _) => StartAt::After(transactions.at()),
+            _ if self.looked_back_for.is_some() => StartAt::Oldest(passed),
+            (None, Some(gtids)) => StartAt::After(gtids),
+            (None, None) => StartAt::Near(passed),
         };
-        let (witness, opened) = sources::open(self.options, self.feed.read.as_ref(), place, preferred).await?;
-        tracing::info!(source = %witness.database, after = %opened.after, "reading the binary log");
+        let (control, opened) = sources::open(self.options, self.feed.read.as_ref(), place, preferred).await?;
+        tracing::info!(source = %control.database, after = %opened.after, "reading the binary log");
         self.options.conditions.clear(ConditionKind::SourceUnreachable, "");
         // A failover or a crash may have lost the end that was aimed at.
         let is_ahead = |end: &GtidPosition| self.feed.read.iter().chain([&opened.end]).any(|log| log.contains_all(end));
@@ -140,16 +140,16 @@ impl<'a> Tail<'a> {
         let new = || Transactions::new(opened.after, passed, self.feed.filter.clone(), self.feed.naming);
         let transactions = self.transactions.get_or_insert_with(new);
         transactions.reconnect(opened.charsets.clone());
-        (self.printer.alphabets.source, self.printer.alphabets.charsets) = (witness.database.clone(), opened.charsets);
+        (self.printer.decoders.source, self.printer.decoders.charsets) = (control.database.clone(), opened.charsets);
         self.look_due = Instant::now() + LOOK_EVERY;
-        Ok((witness, opened.stream))
+        Ok((control, opened.stream))
     }
 
     fn transactions(&mut self) -> &mut Transactions {
         self.transactions.as_mut().expect("`open` has set it")
     }
 
-    async fn read(&mut self, witness: &mut Witness, mut stream: Stream) -> Result<Pause> {
+    async fn read(&mut self, control: &mut ControlConnection, mut stream: Stream) -> Result<Pause> {
         loop {
             let at = self.transactions.as_ref().map(Transactions::at);
             if self.options.until_caught_up && at.zip(self.end.as_ref()).is_some_and(|(at, end)| at.contains_all(end)) {
@@ -157,19 +157,19 @@ impl<'a> Tail<'a> {
             }
             let event = match stream.next().now_or_never() {
                 Some(event) => event?,
-                None => match self.through_lull(witness, &mut stream).await? {
+                None => match self.through_lull(control, &mut stream).await? {
                     Ok(event) => event,
                     Err(pause) => return Ok(pause),
                 },
             };
-            self.transactions().prepare_for(&event, &witness.database).await?;
+            self.transactions().prepare_for(&event, &control.database).await?;
             let ended = match self.transactions().read(&event) {
                 Ok(ended) => ended,
                 Err(Failure::Spool(error)) => return Err(Error::Spool(error)),
                 Err(Failure::Log(problem)) => self.pass_over(&event, problem).await?,
             };
             let Some(mut ended) = ended else { continue };
-            match self.pass(witness, &mut ended).await {
+            match self.pass(control, &mut ended).await {
                 Ok(None) => self.report_if_due().await?,
                 not_passed => {
                     self.transactions().take_back(ended);
@@ -201,14 +201,14 @@ impl<'a> Tail<'a> {
     /// A lull is the time to flush, to report and to look around.
     async fn through_lull(
         &mut self,
-        witness: &mut Witness,
+        control: &mut ControlConnection,
         stream: &mut Stream,
     ) -> Result<std::result::Result<RawEvent, Pause>> {
         self.flush().await?;
         let mut silence = Duration::ZERO;
         while silence < self.options.max_silence {
             self.report_if_due().await?;
-            if let Some(other) = self.look_if_due(witness, None).await? {
+            if let Some(other) = self.look_if_due(control, None).await? {
                 return Ok(Err(Pause::ReadFrom(other)));
             }
             self.clear_next_gaps().await?;
@@ -221,11 +221,11 @@ impl<'a> Tail<'a> {
         Err(Error::Disconnected(format!("the source has sent nothing for {} s", silence.as_secs())))
     }
 
-    async fn pass(&mut self, witness: &mut Witness, ended: &mut Ended) -> Result<Option<Pause>> {
-        while !self.is_in_the_feed(witness, ended).await? {
+    async fn pass(&mut self, control: &mut ControlConnection, ended: &mut Ended) -> Result<Option<Pause>> {
+        while !self.is_in_the_feed(control, ended).await? {
             self.flush().await?;
             self.report_if_due().await?;
-            if let Some(other) = self.look_if_due(witness, Some(ended)).await? {
+            if let Some(other) = self.look_if_due(control, Some(ended)).await? {
                 return Ok(Some(Pause::ReadFrom(other)));
             }
             self.feed.wait(REPORT_AFTER).await?;
@@ -241,7 +241,7 @@ impl<'a> Tail<'a> {
             &mut self.reach,
             ended,
             &mut self.feed,
-            &witness.database,
+            &control.database,
             self.options,
         )
         .await?;
@@ -256,20 +256,21 @@ impl<'a> Tail<'a> {
         self.printer.print(ended, &self.feed, &mut self.output).await?;
         self.feed.pass(ended);
         let now = Instant::now();
-        (self.done, self.look_due, self.doubt) = (Some(ended.after.clone()), now + LOOK_EVERY, Doubt::default());
+        (self.done, self.look_due, self.divergence) =
+            (Some(ended.after.clone()), now + LOOK_EVERY, Divergence::default());
         self.report_due.get_or_insert(now + REPORT_AFTER);
         Ok(None)
     }
 
-    async fn is_in_the_feed(&self, witness: &mut Witness, ended: &Ended) -> Result<bool> {
-        if self.feed.covers(ended) && !witness.vouches_for(ended.gtid) {
-            witness.look(self.feed.read.as_ref()).await?;
+    async fn is_in_the_feed(&self, control: &mut ControlConnection, ended: &Ended) -> Result<bool> {
+        if self.feed.covers(ended) && !control.vouches_for(ended.gtid) {
+            control.look(self.feed.read.as_ref()).await?;
         }
-        Ok(self.feed.covers(ended) && witness.vouches_for(ended.gtid))
+        Ok(self.feed.covers(ended) && control.vouches_for(ended.gtid))
     }
 
     /// Gives another server to read, if the feed goes on and this one's log does not go with it.
-    async fn look_if_due(&mut self, witness: &mut Witness, next: Option<&Ended>) -> Result<Option<usize>> {
+    async fn look_if_due(&mut self, control: &mut ControlConnection, next: Option<&Ended>) -> Result<Option<usize>> {
         if Instant::now() < self.look_due {
             return Ok(None);
         }
@@ -277,14 +278,14 @@ impl<'a> Tail<'a> {
         let at = next.map_or_else(|| self.transactions().at().position(), |next| next.before.position());
         let mut other = None;
         if self.feed.read.as_ref().is_some_and(|read| read.position() > at) {
-            witness.look(self.feed.read.as_ref()).await?;
+            control.look(self.feed.read.as_ref()).await?;
             let goes_on = match next {
-                Some(next) => self.feed.covers(next) && witness.vouches_for(next.gtid),
-                None => witness.has_more_of_the_feed_than(at),
+                Some(next) => self.feed.covers(next) && control.vouches_for(next.gtid),
+                None => control.has_more_of_the_feed_than(at),
             };
             if !goes_on {
-                next.map_or(Ok(()), |next| self.doubt.judge(witness, next, &self.feed))?;
-                other = sources::further(self.options, self.feed.read.as_ref(), witness, at).await;
+                next.map_or(Ok(()), |next| self.divergence.judge(control, next, &self.feed))?;
+                other = sources::further(self.options, self.feed.read.as_ref(), control, at).await;
             }
         }
         self.look_due = Instant::now() + LOOK_EVERY;

@@ -15,7 +15,7 @@ use ddlgate_binlog::{
     transaction::{Ended, Outcome, Record, Work},
 };
 use ddlgate_client::{PlanCache, Reason, Table};
-use ddlgate_mysql::charsets::Alphabets;
+use ddlgate_mysql::charsets::CharsetDecoders;
 
 use super::{Options, feed::Feed, line, line::Origin, output::Output};
 use crate::{Error, error::Result, shell};
@@ -26,7 +26,7 @@ pub(super) struct Printer {
     plans: PlanCache<Plan>,
     /// Plans go by the hash of a name, since a server with many tables keeps giving them new ids.
     hasher: RandomState,
-    pub alphabets: Alphabets,
+    pub decoders: CharsetDecoders,
 }
 
 /// Why a transaction cannot be printed.
@@ -49,7 +49,7 @@ enum NoPlan {
 
 /// A transaction, as an error names it.
 #[derive(Clone, Copy)]
-struct Place {
+struct TransactionAt {
     gtid: Gtid,
     position: u64,
     /// Its rows have the schemas of this position.
@@ -60,8 +60,8 @@ impl Printer {
     pub fn new(feed: &Feed, options: &Options) -> Self {
         let mut plans = PlanCache::new(&options.feed, PLANS);
         plans.set_incarnation(feed.consumer.incarnation());
-        let alphabets = Alphabets::new(options.source.clone(), Default::default());
-        Self { plans, hasher: RandomState::new(), alphabets }
+        let decoders = CharsetDecoders::new(options.source.clone(), Default::default());
+        Self { plans, hasher: RandomState::new(), decoders }
     }
 
     /// Does all that may wait or fail for want of a schema, so that no transaction is printed in part.
@@ -146,12 +146,12 @@ impl Printer {
     async fn fields(
         &mut self,
         table_map: &[u8],
-        place: Place,
+        place: TransactionAt,
         feed: &Feed,
     ) -> std::result::Result<(Table, Vec<Field>), Unprintable> {
         let map = TableMap::decode(table_map, feed.naming.dialect).map_err(|problem| place.unreadable(&problem))?;
         let make = async |schema: &_| {
-            let plan = Plan::new(schema, &mut self.alphabets).await.map_err(|error| NoPlan::Failed(error.into()))?;
+            let plan = Plan::new(schema, &mut self.decoders).await.map_err(|error| NoPlan::Failed(error.into()))?;
             plan.unreadable_text().map_or(Ok(plan), |problem| Err(NoPlan::NoCharset(problem)))
         };
         let id = self.hasher.hash_one(&map.table);
@@ -185,10 +185,14 @@ impl Printer {
     }
 }
 
-fn work_of<'a>(ended: &'a mut Ended, feed: &Feed) -> Option<(Place, &'a mut Work)> {
+fn work_of<'a>(ended: &'a mut Ended, feed: &Feed) -> Option<(TransactionAt, &'a mut Work)> {
     let Outcome::Commits(work) = &mut ended.outcome else { return None };
     Some((
-        Place { gtid: ended.gtid, position: ended.after.position(), schemas_at: work.schemas_at(feed.beginning) },
+        TransactionAt {
+            gtid: ended.gtid,
+            position: ended.after.position(),
+            schemas_at: work.schemas_at(feed.beginning),
+        },
         work,
     ))
 }
@@ -215,7 +219,7 @@ impl From<ddlgate_client::Error> for NoPlan {
     }
 }
 
-impl Place {
+impl TransactionAt {
     /// An import cannot change a known schema at a position that is stable.
     fn misfit(&self, table: &Table, problem: &str, feed: &Feed) -> Error {
         let cure = format!(

@@ -8,7 +8,7 @@ use std::{cmp::Reverse, time::Duration};
 use ddlgate_binlog::{
     GtidPosition,
     failover::{
-        lineage::{Lineage, Writer},
+        executed::{ExecutedGtids, Writer},
         offsets_need_one_source,
         server::Server,
     },
@@ -23,17 +23,17 @@ use super::{
     Options,
     feed::Feed,
     start,
-    start::{Opened, Place},
+    start::{Opened, StartAt},
 };
 use crate::{Error, error::Result};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 /// How long an old primary gets to follow its successor, before its log counts as another history.
-const DOUBT_LASTS: Duration = Duration::from_secs(5);
+const DIVERGENCE_LASTS: Duration = Duration::from_secs(5);
 
 /// A second connection to a server, which is older than the stream of its log. While it answers, the server has not
 /// restarted, and so has not lost what the stream has brought and given its GTIDs to other transactions.
-pub(super) struct Witness {
+pub(super) struct ControlConnection {
     pub index: usize,
     pub database: Database,
     session: Session,
@@ -45,7 +45,7 @@ pub(super) struct Witness {
     pub retired: Vec<DomainGtid>,
 }
 
-impl Witness {
+impl ControlConnection {
     /// `passed` is known to be the feed's, and is not needed any more.
     async fn new(
         index: usize,
@@ -84,7 +84,7 @@ impl Witness {
     fn may_lag_with(&self, gtid: Gtid, watermark: u64) -> bool {
         let writer = match gtid {
             Gtid::MariaDb(gtid) => Writer::Id(gtid.server),
-            Gtid::MySql(series, _) => Writer::Uuid(series.server),
+            Gtid::MySql(tsid, _) => Writer::Uuid(tsid.server),
             Gtid::Anonymous(_) => return false,
         };
         writer != self.server.writer && self.server.logged.position() < watermark
@@ -92,23 +92,23 @@ impl Witness {
 
     /// On MariaDB a number names a GTID only if one server wrote all.
     pub fn has_one_writer(&self) -> bool {
-        self.server.lineage.gtids().count() <= 1
+        self.server.executed.gtids().count() <= 1
     }
 }
 
 /// Since when the feed is past the number of the next transaction, and is not known to have it.
 #[derive(Default)]
-pub(super) struct Doubt(Option<Instant>);
+pub(super) struct Divergence(Option<Instant>);
 
-impl Doubt {
-    pub fn judge(&mut self, witness: &Witness, next: &Ended, feed: &Feed) -> Result<()> {
-        let (source, gtid, position) = (&witness.database, next.gtid, next.after.position());
+impl Divergence {
+    pub fn judge(&mut self, control: &ControlConnection, next: &Ended, feed: &Feed) -> Result<()> {
+        let (source, gtid, position) = (&control.database, next.gtid, next.after.position());
         let Some(read) = feed.read.as_ref().filter(|read| read.position() >= position) else { return Ok(()) };
         let since = *self.0.get_or_insert_with(|| {
             tracing::warn!(%source, %gtid, feed = %read, "the feed is not known to have this transaction; waiting");
             Instant::now()
         });
-        if since.elapsed() < DOUBT_LASTS || witness.may_lag_with(gtid, read.position()) {
+        if since.elapsed() < DIVERGENCE_LASTS || control.may_lag_with(gtid, read.position()) {
             return Ok(());
         }
         Err(Error::Unsuitable(format!(
@@ -130,55 +130,63 @@ fn add_retired(server: &mut Server, read: Option<&GtidPosition>, passed: &GtidPo
     let of_feed = read.into_iter().flat_map(GtidPosition::gtids);
     let (logged, mut retired): (Vec<_>, Vec<_>) = of_feed.partition(|last| server.logged.has_domain(last.domain));
     retired.retain(|last| {
-        !logged.is_empty() && (last.server == server.id || server.lineage.end.contains(*last) || passed.contains(*last))
+        !logged.is_empty()
+            && (last.server == server.id || server.executed.end.contains(*last) || passed.contains(*last))
     });
     if !retired.is_empty() {
         server.logged = server.logged.clone().with(&retired);
-        server.lineage = Lineage::new(server.logged.clone(), server.lineage.gtids());
+        server.executed = ExecutedGtids::new(server.logged.clone(), server.executed.gtids());
     }
     retired
 }
 
 fn shared(server: &Server, read: Option<&GtidPosition>) -> GtidPosition {
     match read {
-        Some(read) if read.as_offset().is_none() => server.lineage.common_with(&Lineage::new(read.clone(), [])),
+        Some(read) if read.as_offset().is_none() => server.executed.common_with(&ExecutedGtids::new(read.clone(), [])),
         Some(read) if server.logged.contains_all(read) => read.clone(),
         _ => server.logged.clone(),
     }
 }
 
-async fn survey(options: &Options, read: Option<&GtidPosition>, passed: &GtidPosition) -> Vec<Result<Witness>> {
-    join_all(options.sources().enumerate().map(|(index, database)| Witness::new(index, database, read, passed))).await
+async fn probe(
+    options: &Options,
+    read: Option<&GtidPosition>,
+    passed: &GtidPosition,
+) -> Vec<Result<ControlConnection>> {
+    join_all(
+        options.sources().enumerate().map(|(index, database)| ControlConnection::new(index, database, read, passed)),
+    )
+    .await
 }
 
 /// Opens the log of the preferred server, or else of the one that has most of the feed, among those that have the place.
 pub(super) async fn open(
     options: &Options,
     read: Option<&GtidPosition>,
-    place: Place<'_>,
+    place: StartAt<'_>,
     preferred: Option<usize>,
-) -> Result<(Witness, Opened)> {
-    let (mut witnesses, mut failures) = (Vec::new(), Vec::new());
-    let passed = if let Place::After(after) = place { after } else { &GtidPosition::default() };
-    for (database, answer) in options.sources().zip(survey(options, read, passed).await) {
+) -> Result<(ControlConnection, Opened)> {
+    let (mut controls, mut failures) = (Vec::new(), Vec::new());
+    let passed = if let StartAt::After(after) = place { after } else { &GtidPosition::default() };
+    for (database, answer) in options.sources().zip(probe(options, read, passed).await) {
         match answer {
-            Ok(witness) if witness.server.logged.as_offset().is_some() && !options.other_sources.is_empty() => {
+            Ok(control) if control.server.logged.as_offset().is_some() && !options.other_sources.is_empty() => {
                 return Err(offsets_need_one_source(database).into());
             }
-            Ok(witness) => witnesses.push(witness),
+            Ok(control) => controls.push(control),
             Err(error) => failures.push((database.to_string(), error)),
         }
     }
-    witnesses.sort_by_key(|Witness { index, shared, server, .. }| {
+    controls.sort_by_key(|ControlConnection { index, shared, server, .. }| {
         Reverse((Some(*index) == preferred, shared.position(), server.logged.position()))
     });
-    for witness in witnesses {
-        match start::open(options, &witness, read, place).await {
+    for control in controls {
+        match start::open(options, &control, read, place).await {
             Ok(opened) => {
                 failures.iter().for_each(|(source, error)| tracing::warn!(source, %error, "passing over a source"));
-                return Ok((witness, opened));
+                return Ok((control, opened));
             }
-            Err(error) => failures.push((witness.database.to_string(), error)),
+            Err(error) => failures.push((control.database.to_string(), error)),
         }
     }
     let reasons = failures.iter().map(|(source, error)| format!("{source}: {error}")).collect::<Vec<_>>().join(". ");
@@ -194,13 +202,13 @@ pub(super) async fn open(
 pub(super) async fn further(
     options: &Options,
     read: Option<&GtidPosition>,
-    than: &Witness,
+    than: &ControlConnection,
     position: u64,
 ) -> Option<usize> {
     if options.other_sources.is_empty() {
         return None;
     }
-    let others = survey(options, read, &GtidPosition::default())
+    let others = probe(options, read, &GtidPosition::default())
         .await
         .into_iter()
         .flatten()

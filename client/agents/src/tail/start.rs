@@ -2,20 +2,20 @@
 
 use ddlgate_binlog::{
     GtidPosition, POSITIONS_PER_TRANSACTION,
-    failover::landmark::unless_unavailable,
+    failover::fingerprint::unless_unavailable,
     gtid::DomainGtid,
     source::{Source, Stream},
 };
 use ddlgate_mysql::{Database, charsets::Charsets};
 
-use super::{Options, sources::Witness};
+use super::{Options, sources::ControlConnection};
 use crate::{Error, error::Result};
 
 const NEW_TIER: &str = "give a --source that has it, or go on without it in a new tier from `ddlgate tier create \
                         --initial-checkpoint`";
 
 #[derive(Clone, Copy)]
-pub(super) enum Place<'a> {
+pub(super) enum StartAt<'a> {
     After(&'a GtidPosition),
     /// As close before this position as a number can tell.
     Near(u64),
@@ -35,20 +35,20 @@ pub(super) struct Opened {
 /// `read` is how far the producer has read.
 pub(super) async fn open(
     options: &Options,
-    witness: &Witness,
+    control: &ControlConnection,
     read: Option<&GtidPosition>,
-    place: Place<'_>,
+    place: StartAt<'_>,
 ) -> Result<Opened> {
-    let log = Log { database: &witness.database, server_id: options.server_id };
+    let log = Log { database: &control.database, server_id: options.server_id };
     let source = log.connect().await?;
     read.map_or(Ok(()), |read| source.ensure_same_spelling(read))?;
-    let end = source.end.clone().with(&witness.retired);
+    let end = source.end.clone().with(&control.retired);
     match place {
-        Place::After(after) if !source.reaches(after) && !end.contains_all(after) => {
+        StartAt::After(after) if !source.reaches(after) && !end.contains_all(after) => {
             return Err(ends_before(&source, &after.to_string()));
         }
-        Place::After(after) => {
-            if let Some(last) = witness.retired.iter().find(|last| !after.contains(**last)) {
+        StartAt::After(after) => {
+            if let Some(last) = control.retired.iter().find(|last| !after.contains(**last)) {
                 return Err(Error::Unsuitable(format!(
                     "the tier stands at {after}, and the feed goes on to {last}, but the source's log has nothing of that \
                      domain. It was purged and deleted; {NEW_TIER}"
@@ -56,13 +56,13 @@ pub(super) async fn open(
             }
         }
         // An import can put a feed's beginning, or its horizon, between two transactions.
-        Place::Near(position) if position.saturating_sub(end.position()) >= POSITIONS_PER_TRANSACTION => {
+        StartAt::Near(position) if position.saturating_sub(end.position()) >= POSITIONS_PER_TRANSACTION => {
             return Err(ends_before(&source, &format!("position {position}")));
         }
         _ => {}
     }
     let likely = match place {
-        Place::Near(position) if witness.has_one_writer() => end.wound_back_to(position),
+        StartAt::Near(position) if control.has_one_writer() => end.wound_back_to(position),
         _ => None,
     };
     // Without GTIDs, all that tells the producer's log from another is where its transactions end.
@@ -76,8 +76,8 @@ pub(super) async fn open(
         return Ok(opened);
     }
     match place {
-        Place::After(after) => log.after(after).await,
-        Place::Near(position) | Place::Oldest(position) => log.at_oldest(position, &witness.retired).await,
+        StartAt::After(after) => log.after(after).await,
+        StartAt::Near(position) | StartAt::Oldest(position) => log.at_oldest(position, &control.retired).await,
     }
 }
 

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use ddlgate_binlog::{
     GtidPosition, InvalidGtid, POSITIONS_PER_TRANSACTION,
-    failover::lineage::Lineage,
-    gtid::{Gtid, GtidSet, Series},
+    failover::executed::ExecutedGtids,
+    gtid::{Gtid, GtidSet, Tsid},
     source::gtid_position,
 };
 use ddlgate_client::{
@@ -51,7 +51,7 @@ pub(crate) async fn of_server(session: &mut Session, feed: &GetStatusResponse) -
 pub(super) fn in_domains_of(feed: &GetStatusResponse, at: &GtidPosition) -> GtidPosition {
     let domains: Vec<u32> =
         feed_status::positions(feed).flat_map(|read| Vec::from_iter(read.gtids().map(|last| last.domain))).collect();
-    Lineage::new(GtidPosition::default(), at.gtids().filter(|last| domains.contains(&last.domain))).end
+    ExecutedGtids::new(GtidPosition::default(), at.gtids().filter(|last| domains.contains(&last.domain))).end
 }
 
 async fn of_mysql(session: &mut Session, feed: &GetStatusResponse) -> Result<GtidPosition> {
@@ -68,17 +68,16 @@ async fn of_mysql(session: &mut Session, feed: &GetStatusResponse) -> Result<Gti
     }
     let Some(executed) = end.as_set() else { return Ok(end) };
     let own: String = session.one("SELECT @@server_uuid").await?;
-    let is_own = |series: &Series| series.server.to_string().eq_ignore_ascii_case(&own);
-    let has_own =
-        |read: GtidPosition| read.as_set().is_some_and(|set| set.by_series().any(|(series, _)| is_own(&series)));
+    let is_own = |tsid: &Tsid| tsid.server.to_string().eq_ignore_ascii_case(&own);
+    let has_own = |read: GtidPosition| read.as_set().is_some_and(|set| set.by_tsid().any(|(tsid, _)| is_own(&tsid)));
     let is_unknown_to_feed =
         feed_status::positions(feed).next().is_some() && !feed_status::positions(feed).any(has_own);
     if !is_unknown_to_feed || !replicates(session).await? {
         return Ok(end);
     }
     let mut applied = GtidSet::default();
-    for (series, numbers) in executed.ranges().filter(|(series, _)| !is_own(series)) {
-        applied.insert(series, numbers);
+    for (tsid, numbers) in executed.ranges().filter(|(tsid, _)| !is_own(tsid)) {
+        applied.insert(tsid, numbers);
     }
     applied.try_into().map_err(|invalid: InvalidGtid| Error::Unsuitable(invalid.to_string()))
 }

@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::{Bytes, Query, TransactionHeader, kind, unpack::Unpacked};
 use crate::{
     GtidPosition, Unreadable,
-    gtid::{FileOffset, Gtid, GtidSet, Series},
+    gtid::{FileOffset, Gtid, GtidSet, Tsid},
 };
 
 pub struct RawEvent {
@@ -171,8 +171,8 @@ fn xa_name(statement: &[u8]) -> Option<&[u8]> {
     Some(&name[..memchr::memrchr(b',', name)?])
 }
 
-fn numbered(series: Series, number: u64) -> Result<Gtid, Unreadable> {
-    if Series::NUMBERS.contains(&number) { Ok(Gtid::MySql(series, number)) } else { Err(Unreadable::Malformed) }
+fn numbered(tsid: Tsid, number: u64) -> Result<Gtid, Unreadable> {
+    if Tsid::NUMBERS.contains(&number) { Ok(Gtid::MySql(tsid, number)) } else { Err(Unreadable::Malformed) }
 }
 
 fn uuid(body: &mut Bytes) -> Result<Uuid, Unreadable> {
@@ -181,7 +181,7 @@ fn uuid(body: &mut Bytes) -> Result<Uuid, Unreadable> {
 
 fn untagged_gtid(mut body: Bytes) -> Result<Gtid, Unreadable> {
     let (_flags, server) = (body.u8()?, uuid(&mut body)?);
-    numbered(Series { server, tag: "" }, body.u64()?)
+    numbered(Tsid { server, tag: "" }, body.u64()?)
 }
 
 /// Each field follows its own number, and all numbers have a variable length. Those that matter here come first.
@@ -199,7 +199,7 @@ fn tagged_gtid(mut body: Bytes) -> Result<Gtid, Unreadable> {
     // The lowest bit is a sign.
     let number = varying(&mut body)?.rotate_right(1);
     field(&mut body, 3)?;
-    numbered(Series::new(Uuid::from_bytes(server), tag(&mut body)?)?, number)
+    numbered(Tsid::new(Uuid::from_bytes(server), tag(&mut body)?)?, number)
 }
 
 fn gtid_set(mut body: Bytes) -> Result<GtidSet, Unreadable> {
@@ -211,9 +211,9 @@ fn gtid_set(mut body: Bytes) -> Result<GtidSet, Unreadable> {
     };
     let mut set = GtidSet::default();
     for _ in 0..count {
-        let series = Series::new(uuid(&mut body)?, if has_tags { tag(&mut body)? } else { "" })?;
+        let tsid = Tsid::new(uuid(&mut body)?, if has_tags { tag(&mut body)? } else { "" })?;
         for _ in 0..body.u64()? {
-            set.insert(series, body.u64()?..body.u64()?);
+            set.insert(tsid, body.u64()?..body.u64()?);
         }
     }
     Ok(set)

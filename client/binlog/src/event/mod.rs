@@ -62,10 +62,10 @@ pub struct TransactionHeader {
     pub gtid: Gtid,
     /// The id of the server on which it ran first.
     pub origin: u32,
-    /// The group ends with its one statement, and has no commit.
+    /// The transaction ends with its one statement, and has no commit.
     pub standalone: bool,
     pub phase: Option<Phase>,
-    /// Names the XA transaction that this group prepares or, if it is standalone, ends.
+    /// Names the XA transaction that this one prepares or, if it is standalone, ends.
     pub xa: Option<Vec<u8>>,
 }
 

@@ -7,7 +7,7 @@ use ddlgate_mysql::replication::LinkState;
 
 use super::{
     Progress,
-    lineage::{Lineage, Writer},
+    executed::{ExecutedGtids, Writer},
     server::Server,
 };
 
@@ -46,15 +46,15 @@ pub(super) struct Choice {
 }
 
 pub(super) fn choose(servers: &[&Server], progress: &Progress, all_answered: bool) -> Choice {
-    let view = View { servers, feed: progress.lineage(), progress };
-    let leader = match progress.trail.source {
+    let view = View { servers, feed: progress.executed(), progress };
+    let leader = match progress.failover.source {
         Some(id) => servers.iter().position(|server| server.id == id),
         None => view.first_leader(all_answered),
     };
     let verdicts: Vec<_> = servers.iter().map(|server| view.judge(server, leader.map(|n| servers[n]))).collect();
     let promoted: Vec<usize> = (0..servers.len()).filter(|n| verdicts[*n].is_ok()).collect();
     // A leader that crashed may have come back read_only, with its tail cut, for another to be promoted.
-    let can_lead = |n: &usize| !servers[*n].is_read_only || servers[*n].lineage.has_all_of(&view.feed);
+    let can_lead = |n: &usize| !servers[*n].is_read_only || servers[*n].executed.has_all_of(&view.feed);
     let chosen = if promoted.is_empty() { leader.filter(can_lead) } else { view.furthest(&promoted) };
     let passed = verdicts.iter().enumerate().map(|(n, verdict)| match verdict {
         _ if Some(n) == leader && !can_lead(&n) => Passed::Behind,
@@ -67,18 +67,18 @@ pub(super) fn choose(servers: &[&Server], progress: &Progress, all_answered: boo
 struct View<'a> {
     servers: &'a [&'a Server],
     progress: &'a Progress,
-    feed: Lineage,
+    feed: ExecutedGtids,
 }
 
 impl View<'_> {
     fn is_related(&self, server: &Server) -> bool {
-        self.feed.end.position() == 0 || server.lineage.common_with(&self.feed).position() > 0
+        self.feed.end.position() == 0 || server.executed.common_with(&self.feed).position() > 0
     }
 
     /// The first one that has all that the others have.
     fn furthest(&self, among: &[usize]) -> Option<usize> {
-        let lineage = |n: &usize| &self.servers[*n].lineage;
-        among.iter().copied().find(|one| among.iter().all(|other| lineage(one).has_all_of(lineage(other))))
+        let executed = |n: &usize| &self.servers[*n].executed;
+        among.iter().copied().find(|one| among.iter().all(|other| executed(one).has_all_of(executed(other))))
     }
 
     /// For a feed that is new or was rewound.
@@ -86,7 +86,7 @@ impl View<'_> {
         let those = |holds: &dyn Fn(&Server) -> bool| -> Vec<usize> {
             (0..self.servers.len()).filter(|n| self.is_related(self.servers[*n]) && holds(self.servers[*n])).collect()
         };
-        let wrote_last = |server: &Server| server.lineage.end.gtids().any(|gtid| gtid.server == server.id);
+        let wrote_last = |server: &Server| server.executed.end.gtids().any(|gtid| gtid.server == server.id);
         let primaries = those(&|server| !server.is_read_only && server.replicates_from_nothing());
         if !primaries.is_empty() {
             return self.furthest(&primaries);
@@ -105,7 +105,7 @@ impl View<'_> {
     /// The state of the connection that brings the feed, if it has any connection.
     fn link(&self, server: &Server) -> Option<LinkState> {
         let is_in_line = |id| {
-            self.progress.trail.source == Some(id)
+            self.progress.failover.source == Some(id)
                 || self.servers.iter().any(|other| other.id == id)
                 || self.feed.gtids().any(|gtid| gtid.server == id)
         };
@@ -119,15 +119,15 @@ impl View<'_> {
     /// Whether the leader is only a relay of this one, as when it was the only source before.
     fn is_above(&self, server: &Server, leader: &Server) -> bool {
         let is_primary = server.replicates_from_nothing() && !server.is_read_only;
-        let has_all = server.lineage.has_all_of(&leader.lineage) && server.lineage.has_all_of(&self.feed);
-        let wrote_the_feed = self.feed.has_more_by(server.writer, &Lineage::default());
+        let has_all = server.executed.has_all_of(&leader.executed) && server.executed.has_all_of(&self.feed);
+        let wrote_the_feed = self.feed.has_more_by(server.writer, &ExecutedGtids::default());
         is_primary && has_all && wrote_the_feed && self.link(leader) == Some(LinkState::Connected)
     }
 
     /// Whether it was promoted. The more it still looks like a replica, the more it takes.
     fn judge(&self, server: &Server, leader: Option<&Server>) -> Result<(), Passed> {
         // The feed may have its transactions already, by way of the leader.
-        let is_heir = self.progress.trail.heir == Some(server.id) && server.lineage.has_all_of(&self.feed);
+        let is_promoted = self.progress.failover.promoted == Some(server.id) && server.executed.has_all_of(&self.feed);
         if leader.is_some_and(|leader| leader.id == server.id) {
             return Err(Passed::SameId);
         } else if leader.is_some_and(|leader| self.is_above(server, leader)) {
@@ -135,20 +135,20 @@ impl View<'_> {
         } else if !server.logs_what_it_applies && !server.replicates_from_nothing() {
             return Err(Passed::LogsNothing);
         } else if !self.is_related(server) {
-            return Err(if server.lineage.end.position() == 0 { Passed::Idle } else { Passed::Unrelated });
+            return Err(if server.executed.end.position() == 0 { Passed::Idle } else { Passed::Unrelated });
         } else if server.is_read_only {
             return Err(Passed::ReadOnly);
-        } else if !is_heir && !server.has_written_beyond(&self.feed) {
+        } else if !is_promoted && !server.has_written_beyond(&self.feed) {
             return Err(Passed::Idle);
-        } else if server.lineage.was_left_behind(server.writer, &self.feed) {
+        } else if server.executed.was_left_behind(server.writer, &self.feed) {
             return Err(Passed::LeftBehind);
         }
 
         let is_mysql = matches!(server.writer, Writer::Uuid(_));
-        let took_over = is_heir || server.lineage.shows_takeover_by(server.id, &self.feed);
+        let took_over = is_promoted || server.executed.shows_takeover_by(server.id, &self.feed);
         let leader_is_out = leader.is_none_or(|leader| leader.is_read_only);
         let leader_follows = took_over && leader.is_some_and(|leader| leader.receives_from(server));
-        let has_all_of_leader = leader.is_some_and(|leader| server.lineage.has_all_of(&leader.lineage));
+        let has_all_of_leader = leader.is_some_and(|leader| server.executed.has_all_of(&leader.executed));
         let (has_its_place, otherwise) = match self.link(server) {
             None => (leader_is_out || leader_follows || has_all_of_leader, Passed::Rival),
             Some(LinkState::Stopped) => (leader_follows || leader_is_out && (took_over || is_mysql), Passed::Attached),

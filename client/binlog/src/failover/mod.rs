@@ -1,16 +1,16 @@
 //! Choosing which of a source's servers to read, and noticing when that changes.
 //!
-//! A reader of the log asks [`Sources::choose`] before each connection, keeps a [`Trail`] beside its position, and
-//! while it reads lets a [`Lookout`] watch the other servers.
+//! A reader of the log asks [`Sources::choose`] before each connection, keeps a [`FailoverState`] beside its position, and
+//! while it reads lets a [`FailoverWatcher`] watch the other servers.
 
 mod choice;
-pub mod landmark;
-pub mod lineage;
-mod order;
+pub mod executed;
+pub mod fingerprint;
+mod interleaving;
 pub mod server;
+mod state;
 #[cfg(test)]
 mod tests;
-mod trail;
 
 use std::{collections::HashMap, fmt, time::Duration};
 
@@ -22,8 +22,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-pub use self::trail::{Tracker, Trail};
-use self::{choice::Passed, lineage::Lineage, server::Server};
+pub use self::state::{FailoverState, FailoverTracker};
+use self::{choice::Passed, executed::ExecutedGtids, server::Server};
 use crate::{Error, GtidPosition, Result};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -34,12 +34,12 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 #[derive(Debug, Clone, Default)]
 pub struct Progress {
     pub at: GtidPosition,
-    pub trail: Trail,
+    pub failover: FailoverState,
 }
 
 impl Progress {
-    pub fn lineage(&self) -> Lineage {
-        self.trail.lineage(&self.at)
+    pub fn executed(&self) -> ExecutedGtids {
+        self.failover.executed(&self.at)
     }
 }
 
@@ -65,7 +65,7 @@ impl Sources {
 
     /// A lone server is always the choice. [`Error::Disconnected`] says why none of several can be read just now.
     pub async fn choose(&self, progress: &Progress) -> Result<Chosen> {
-        Survey::new(&self.counting_by_offsets(progress.at.as_offset().is_some())).choose(progress).await
+        Probe::new(&self.counting_by_offsets(progress.at.as_offset().is_some())).choose(progress).await
     }
 
     /// Whether there is just one server.
@@ -96,23 +96,23 @@ impl Sources {
         join_all(self.0.iter().map(is_it)).await.contains(&true)
     }
 
-    pub fn lookout(&self, reading: &Chosen, progress: Progress) -> Lookout {
+    pub fn watcher(&self, reading: &Chosen, progress: Progress) -> FailoverWatcher {
         let (progress, latest) = watch::channel(progress);
-        let (mut task, mut survey, reading) = (JoinSet::new(), Survey::new(self), reading.index);
+        let (mut task, mut probe, reading) = (JoinSet::new(), Probe::new(self), reading.index);
         if self.0.len() > 1 {
             task.spawn(async move {
-                survey.warns = true;
+                probe.warns = true;
                 loop {
                     // Taken before the look, it cannot be ahead of what the leader is seen to have.
                     let progress = latest.borrow().clone();
-                    if survey.choose(&progress).await.is_ok_and(|chosen| chosen.index != reading) {
+                    if probe.choose(&progress).await.is_ok_and(|chosen| chosen.index != reading) {
                         return;
                     }
                     sleep(LOOK_EVERY).await;
                 }
             });
         }
-        Lookout { progress, task }
+        FailoverWatcher { progress, task }
     }
 }
 
@@ -126,12 +126,12 @@ impl fmt::Display for Sources {
 }
 
 /// Watches for a promotion while a server is being read, which may be silent, or alive and no longer the primary.
-pub struct Lookout {
+pub struct FailoverWatcher {
     progress: watch::Sender<Progress>,
     task: JoinSet<()>,
 }
 
-impl Lookout {
+impl FailoverWatcher {
     pub fn update(&self, progress: Progress) {
         self.progress.send_replace(progress);
     }
@@ -144,14 +144,14 @@ impl Lookout {
     }
 }
 
-struct Survey {
+struct Probe {
     sessions: Vec<(Database, Option<Session>)>,
     /// Whether to log what is wrong with the servers that are passed over.
     warns: bool,
     warned: HashMap<usize, String>,
 }
 
-impl Survey {
+impl Probe {
     fn new(sources: &Sources) -> Self {
         let sessions = sources.0.iter().map(|database| (database.clone(), None)).collect();
         Self { sessions, warns: false, warned: HashMap::new() }

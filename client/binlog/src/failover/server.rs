@@ -7,7 +7,7 @@ use ddlgate_mysql::{
     unexpected_answer,
 };
 
-use super::lineage::{Lineage, Writer};
+use super::executed::{ExecutedGtids, Writer};
 use crate::{Error, GtidPosition, Result, source::end_of_log};
 
 #[derive(Debug, Clone)]
@@ -17,7 +17,7 @@ pub struct Server {
     pub is_read_only: bool,
     pub logs_what_it_applies: bool,
     /// All that it has. A replica that began from a backup has more than its log does.
-    pub lineage: Lineage,
+    pub executed: ExecutedGtids,
     pub logged: GtidPosition,
     /// Its replication connections, if it was asked for them.
     pub links: Option<Vec<Link>>,
@@ -47,8 +47,8 @@ impl Server {
             let sql = "SELECT @@server_uuid";
             (Writer::Uuid(session.one::<String>(sql).await?.parse().map_err(|_| unexpected_answer(sql))?), Vec::new())
         };
-        let lineage = Lineage::new(logged.clone(), more);
-        Ok(Self { id, writer, is_read_only, logs_what_it_applies, lineage, logged, links })
+        let executed = ExecutedGtids::new(logged.clone(), more);
+        Ok(Self { id, writer, is_read_only, logs_what_it_applies, executed, logged, links })
     }
 
     pub fn replicates_from_nothing(&self) -> bool {
@@ -60,7 +60,7 @@ impl Server {
     }
 
     /// Whether it has transactions of its own that the feed lacks.
-    pub fn has_written_beyond(&self, feed: &Lineage) -> bool {
-        self.lineage.has_more_by(self.writer, feed)
+    pub fn has_written_beyond(&self, feed: &ExecutedGtids) -> bool {
+        self.executed.has_more_by(self.writer, feed)
     }
 }

@@ -2,16 +2,16 @@ use ddlgate_mysql::replication::{Link, LinkState};
 use uuid::Uuid;
 
 use super::{
-    Progress, Trail,
+    FailoverState, Progress,
     choice::{Passed, choose},
-    lineage::{Writer, tests::lineage},
+    executed::{Writer, tests::executed},
     server::Server,
 };
 
 /// `ID GTIDS [ro] [LINK…]`. A link is `up=ID`, `retrying=ID`, `stopped=ID` or `named=ID`.
 fn server(text: &str) -> Server {
     let words: Vec<&str> = text.split(' ').collect();
-    let (id, lineage) = (words[0].parse().unwrap(), lineage(words[1]));
+    let (id, executed) = (words[0].parse().unwrap(), executed(words[1]));
     let link = |word: &&str| {
         let (kind, source_id) = word.split_once('=')?;
         let state = match kind {
@@ -27,21 +27,21 @@ fn server(text: &str) -> Server {
     };
     Server {
         id,
-        writer: if lineage.end.is_of_mysql() { Writer::Uuid(Uuid::from_u128(id.into())) } else { Writer::Id(id) },
+        writer: if executed.end.is_of_mysql() { Writer::Uuid(Uuid::from_u128(id.into())) } else { Writer::Id(id) },
         is_read_only: words.contains(&"ro"),
         logs_what_it_applies: true,
-        logged: lineage.end.clone(),
-        lineage,
+        logged: executed.end.clone(),
+        executed,
         links: Some(words.iter().filter_map(link).collect()),
     }
 }
 
 /// The id of the chosen server, or why the last one was passed over. `?` is a server that does not answer.
-fn chosen(feed: &str, trail: &str, servers: &[&str]) -> Result<u32, Passed> {
-    let (feed, mut trail) = (lineage(feed), trail.parse::<Trail>().unwrap());
-    trail.learn_writers(&feed, &feed.end);
+fn chosen(feed: &str, failover: &str, servers: &[&str]) -> Result<u32, Passed> {
+    let (feed, mut failover) = (executed(feed), failover.parse::<FailoverState>().unwrap());
+    failover.learn_writers(&feed, &feed.end);
     let answered: Vec<Server> = servers.iter().filter(|text| **text != "?").map(|text| server(text)).collect();
-    let progress = Progress { at: feed.end, trail };
+    let progress = Progress { at: feed.end, failover };
     let choice = choose(&answered.iter().collect::<Vec<_>>(), &progress, answered.len() == servers.len());
     choice.chosen.map(|n| answered[n].id).ok_or(*choice.passed.last().unwrap())
 }
@@ -130,8 +130,8 @@ fn a_new_feed_begins_on_the_primary_in_whatever_order_they_are_given() {
 }
 
 #[test]
-fn a_trail_survives_as_text_whatever_its_file_is_called() {
+fn a_failover_survives_as_text_whatever_its_file_is_called() {
     let text = "source=1;heir=2;earlier=0-3-4,1-3-1;time=77;landmark=5:6:7:8:a b;c=d.000001";
-    assert_eq!(text.parse::<Trail>().unwrap().to_string(), text);
-    assert!("source=x".parse::<Trail>().is_err());
+    assert_eq!(text.parse::<FailoverState>().unwrap().to_string(), text);
+    assert!("source=x".parse::<FailoverState>().is_err());
 }

@@ -3,7 +3,7 @@
 //! A feed's position is only a count of transactions. Any GTID set has such a count, and so one that is incomplete, or is
 //! another cluster's, would pass for some other place in the feed.
 
-use super::{DomainGtid, Gtid, GtidPosition, GtidSet, POSITIONS_PER_TRANSACTION, Place};
+use super::{DomainGtid, Gtid, GtidPosition, GtidSet, POSITIONS_PER_TRANSACTION, Spelling};
 
 /// The places in its log that a feed can name as the source does.
 #[derive(Debug, Default)]
@@ -121,17 +121,17 @@ impl GtidPosition {
     fn without_holes(self, end: Option<&Self>) -> Result<Self, String> {
         let Some(set) = self.as_set() else { return Ok(self) };
         let (is_one, of_log) = (self.position == POSITIONS_PER_TRANSACTION, end.and_then(Self::as_set));
-        let is_in_log = |series, number| of_log.map_or(is_one, |log| log.contains(series, number));
-        let only_series = of_log.and_then(GtidSet::only_series);
-        let Some((series, numbers)) = set.ranges().find(|(series, numbers)| {
-            numbers.start > 1 && (is_in_log(*series, numbers.start - 1) || only_series == Some(*series))
+        let is_in_log = |tsid, number| of_log.map_or(is_one, |log| log.contains(tsid, number));
+        let only_tsid = of_log.and_then(GtidSet::only_tsid);
+        let Some((tsid, numbers)) = set.ranges().find(|(tsid, numbers)| {
+            numbers.start > 1 && (is_in_log(*tsid, numbers.start - 1) || only_tsid == Some(*tsid))
         }) else {
             return Ok(self);
         };
-        match is_one && only_series == Some(series) {
-            true => GtidSet::first_of(series, numbers.start).try_into().map_err(|invalid| format!("{invalid}")),
+        match is_one && only_tsid == Some(tsid) {
+            true => GtidSet::first_of(tsid, numbers.start).try_into().map_err(|invalid| format!("{invalid}")),
             false => Err(format!(
-                "it leaves out the GTID {series}:{}. Give the whole set of all that came before, as @@gtid_executed \
+                "it leaves out the GTID {tsid}:{}. Give the whole set of all that came before, as @@gtid_executed \
                  showed it, or the \"position\" of one of tail's lines",
                 numbers.start - 1
             )),
@@ -140,8 +140,8 @@ impl GtidPosition {
 
     /// A sequence number of 0 says that a domain had no transaction yet.
     fn without_empty_domains(&self) -> Self {
-        match self.place {
-            Place::Domains(_) => {
+        match self.spelling {
+            Spelling::Domains(_) => {
                 Self::default().with(&self.gtids().filter(|gtid| gtid.sequence > 0).collect::<Vec<_>>())
             }
             _ => self.clone(),
@@ -151,16 +151,16 @@ impl GtidPosition {
     /// A domain or a server that the other has, and of which this says nothing.
     fn first_left_out_of(&self, other: &Self) -> Option<String> {
         let domain = other.gtids().find(|last| !self.has_domain(last.domain));
-        let is_left_out = |(series, _): &_| self.as_set().is_none_or(|own| !own.has_series(*series));
-        let series = other.as_set().and_then(|set| set.by_series().find(is_left_out));
-        domain.map(|last| format!("domain {}", last.domain)).or(series.map(|(series, _)| format!("server {series}")))
+        let is_left_out = |(tsid, _): &_| self.as_set().is_none_or(|own| !own.has_tsid(*tsid));
+        let tsid = other.as_set().and_then(|set| set.by_tsid().find(is_left_out));
+        domain.map(|last| format!("domain {}", last.domain)).or(tsid.map(|(tsid, _)| format!("server {tsid}")))
     }
 
-    /// With a transaction, and all before it in its domain or series.
+    /// With a transaction, and all before it in its domain or TSID.
     fn through(mut self, gtid: Gtid) -> Self {
-        if let Gtid::MySql(series, number) = gtid {
+        if let Gtid::MySql(tsid, number) = gtid {
             let mut set = self.as_set().cloned().unwrap_or_default();
-            set.insert(series, 1..number + 1);
+            set.insert(tsid, 1..number + 1);
             return set.try_into().unwrap_or(self);
         }
         let _ = self.raise_to(gtid);

@@ -14,7 +14,7 @@ pub use self::{
     domains::DomainGtid,
     known::KnownPositions,
     offset::FileOffset,
-    set::{GtidSet, Series},
+    set::{GtidSet, Tsid},
 };
 
 /// With GTIDs, a transaction's position is this many times its number. The gap leaves room for the DDL of a
@@ -25,7 +25,7 @@ pub const POSITIONS_PER_TRANSACTION: u64 = 10;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Gtid {
     MariaDb(DomainGtid),
-    MySql(Series, u64),
+    MySql(Tsid, u64),
     /// MySQL's word for a transaction without a GTID. It goes by the offset of its end.
     Anonymous(FileOffset),
 }
@@ -34,12 +34,12 @@ pub enum Gtid {
 /// offset. It parses and prints as the server spells it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct GtidPosition {
-    place: Place,
+    spelling: Spelling,
     position: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-enum Place {
+enum Spelling {
     /// Both servers spell it as the empty text. Its first GTID decides what it becomes.
     #[default]
     Nothing,
@@ -77,12 +77,12 @@ impl GtidPosition {
 
     /// Whether it is spelled as only MySQL spells it.
     pub fn is_of_mysql(&self) -> bool {
-        matches!(self.place, Place::Set(_) | Place::Offset(_))
+        matches!(self.spelling, Spelling::Set(_) | Spelling::Offset(_))
     }
 
     /// MariaDB's last GTID of each domain. MySQL has none.
     pub fn gtids(&self) -> impl Iterator<Item = DomainGtid> {
-        let domains = if let Place::Domains(domains) = &self.place { Some(domains) } else { None };
+        let domains = if let Spelling::Domains(domains) = &self.spelling { Some(domains) } else { None };
         domains.into_iter().flat_map(Domains::gtids)
     }
 
@@ -99,34 +99,34 @@ impl GtidPosition {
     }
 
     pub fn as_set(&self) -> Option<&GtidSet> {
-        if let Place::Set(set) = &self.place { Some(set) } else { None }
+        if let Spelling::Set(set) = &self.spelling { Some(set) } else { None }
     }
 
     pub fn as_offset(&self) -> Option<FileOffset> {
-        if let Place::Offset(offset) = self.place { Some(offset) } else { None }
+        if let Spelling::Offset(offset) = self.spelling { Some(offset) } else { None }
     }
 
     /// Whether every server logs all this in the same order, so that the number alone says what is within it.
     pub fn is_one_sequence(&self) -> bool {
-        self.as_set().map_or(self.gtids().count() < 2, |set| set.only_series().is_some())
+        self.as_set().map_or(self.gtids().count() < 2, |set| set.only_tsid().is_some())
     }
 
     pub fn contains(&self, gtid: impl Into<Gtid>) -> bool {
-        match (&self.place, gtid.into()) {
-            (Place::Domains(domains), Gtid::MariaDb(gtid)) => domains.contains(gtid),
-            (Place::Set(set), Gtid::MySql(series, number)) => set.contains(series, number),
-            (Place::Offset(_), Gtid::Anonymous(end)) => self.position >= end.position(),
+        match (&self.spelling, gtid.into()) {
+            (Spelling::Domains(domains), Gtid::MariaDb(gtid)) => domains.contains(gtid),
+            (Spelling::Set(set), Gtid::MySql(tsid, number)) => set.contains(tsid, number),
+            (Spelling::Offset(_), Gtid::Anonymous(end)) => self.position >= end.position(),
             _ => false,
         }
     }
 
     pub fn contains_all(&self, other: &Self) -> bool {
-        match &other.place {
-            Place::Nothing => true,
+        match &other.spelling {
+            Spelling::Nothing => true,
             _ if self.position < other.position => false,
-            Place::Domains(domains) => domains.gtids().all(|gtid| self.contains(gtid)),
-            Place::Set(set) => self.as_set().is_some_and(|own| own.contains_all(set)),
-            Place::Offset(end) => self.contains(Gtid::Anonymous(*end)),
+            Spelling::Domains(domains) => domains.gtids().all(|gtid| self.contains(gtid)),
+            Spelling::Set(set) => self.as_set().is_some_and(|own| own.contains_all(set)),
+            Spelling::Offset(end) => self.contains(Gtid::Anonymous(*end)),
         }
     }
 
@@ -139,9 +139,9 @@ impl GtidPosition {
     /// A place at or before an earlier position, if the number tells. For GTIDs it is a guess that one server wrote all.
     pub fn wound_back_to(&self, position: u64) -> Option<Self> {
         let count = position / POSITIONS_PER_TRANSACTION;
-        let earlier = match &self.place {
-            Place::Set(set) => GtidSet::first_of(set.only_series()?, count).try_into().ok()?,
-            Place::Offset(end) => end.beginning_of_file_at(position).into(),
+        let earlier = match &self.spelling {
+            Spelling::Set(set) => GtidSet::first_of(set.only_tsid()?, count).try_into().ok()?,
+            Spelling::Offset(end) => end.beginning_of_file_at(position).into(),
             _ => {
                 let only = self.gtids().next().filter(|_| self.is_one_sequence())?;
                 let mut earlier = Self::default();
@@ -167,16 +167,16 @@ impl GtidPosition {
             return Ok(());
         }
         let position = self.position_with(gtid)?;
-        match (&mut self.place, gtid) {
-            (Place::Nothing, Gtid::MariaDb(gtid)) => self.place = Place::Domains(gtid.into()),
-            (Place::Domains(domains), Gtid::MariaDb(gtid)) => domains.insert(gtid),
-            (Place::Nothing, Gtid::MySql(series, number)) => {
+        match (&mut self.spelling, gtid) {
+            (Spelling::Nothing, Gtid::MariaDb(gtid)) => self.spelling = Spelling::Domains(gtid.into()),
+            (Spelling::Domains(domains), Gtid::MariaDb(gtid)) => domains.insert(gtid),
+            (Spelling::Nothing, Gtid::MySql(tsid, number)) => {
                 let mut set = GtidSet::default();
-                set.insert(series, number..number + 1);
+                set.insert(tsid, number..number + 1);
                 *self = set.try_into()?;
             }
-            (Place::Set(set), Gtid::MySql(series, number)) => set.insert(series, number..number + 1),
-            (Place::Nothing | Place::Offset(_), Gtid::Anonymous(end)) => *self = end.into(),
+            (Spelling::Set(set), Gtid::MySql(tsid, number)) => set.insert(tsid, number..number + 1),
+            (Spelling::Nothing | Spelling::Offset(_), Gtid::Anonymous(end)) => *self = end.into(),
             _ => return Err(InvalidGtid::OtherKind),
         }
         self.position = position;
@@ -185,8 +185,8 @@ impl GtidPosition {
 
     /// The position in the feed after a transaction that is not within this one.
     pub(crate) fn position_with(&self, gtid: Gtid) -> Result<u64, InvalidGtid> {
-        match (&self.place, gtid) {
-            (Place::Domains(domains), Gtid::MariaDb(gtid)) => {
+        match (&self.spelling, gtid) {
+            (Spelling::Domains(domains), Gtid::MariaDb(gtid)) => {
                 further(self.position, gtid.sequence.saturating_sub(domains.reached(gtid.domain)))
             }
             (_, Gtid::MariaDb(gtid)) => further(self.position, gtid.sequence),
@@ -226,7 +226,7 @@ impl From<DomainGtid> for Gtid {
 
 impl From<FileOffset> for GtidPosition {
     fn from(offset: FileOffset) -> Self {
-        Self { place: Place::Offset(offset), position: offset.position() }
+        Self { spelling: Spelling::Offset(offset), position: offset.position() }
     }
 }
 
@@ -235,7 +235,7 @@ impl TryFrom<GtidSet> for GtidPosition {
 
     fn try_from(set: GtidSet) -> Result<Self, InvalidGtid> {
         let position = set.ranges().try_fold(0, |position, (_, range)| further(position, range.end - range.start))?;
-        Ok(Self { place: if position == 0 { Place::Nothing } else { Place::Set(set) }, position })
+        Ok(Self { spelling: if position == 0 { Spelling::Nothing } else { Spelling::Set(set) }, position })
     }
 }
 
@@ -264,10 +264,10 @@ impl FromStr for Gtid {
 
     fn from_str(text: &str) -> Result<Self, InvalidGtid> {
         let parsed: GtidPosition = text.parse()?;
-        let only = match &parsed.place {
-            Place::Offset(end) => Some(Self::Anonymous(*end)),
-            Place::Set(set) if parsed.position == POSITIONS_PER_TRANSACTION => {
-                set.ranges().next().map(|(series, range)| Self::MySql(series, range.start))
+        let only = match &parsed.spelling {
+            Spelling::Offset(end) => Some(Self::Anonymous(*end)),
+            Spelling::Set(set) if parsed.position == POSITIONS_PER_TRANSACTION => {
+                set.ranges().next().map(|(tsid, range)| Self::MySql(tsid, range.start))
             }
             _ => parsed.gtids().next().filter(|_| parsed.is_one_sequence()).map(Self::MariaDb),
         };
@@ -279,7 +279,7 @@ impl fmt::Display for Gtid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::MariaDb(gtid) => gtid.fmt(f),
-            Self::MySql(series, number) => write!(f, "{series}:{number}"),
+            Self::MySql(tsid, number) => write!(f, "{tsid}:{number}"),
             Self::Anonymous(end) => end.fmt(f),
         }
     }
@@ -287,11 +287,11 @@ impl fmt::Display for Gtid {
 
 impl fmt::Display for GtidPosition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.place {
-            Place::Nothing => Ok(()),
-            Place::Domains(domains) => domains.fmt(f),
-            Place::Set(set) => set.fmt(f),
-            Place::Offset(offset) => offset.fmt(f),
+        match &self.spelling {
+            Spelling::Nothing => Ok(()),
+            Spelling::Domains(domains) => domains.fmt(f),
+            Spelling::Set(set) => set.fmt(f),
+            Spelling::Offset(offset) => offset.fmt(f),
         }
     }
 }

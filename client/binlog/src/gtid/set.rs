@@ -11,18 +11,18 @@ const TAG_BYTES: usize = 32;
 
 /// The transactions that one server numbers under one tag.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Series {
+pub struct Tsid {
     pub server: Uuid,
     /// Empty: none.
     pub tag: &'static str,
 }
 
-/// No series in it is empty. Readers copy it for each transaction, and it may have hundreds of servers, so copies share
+/// No TSID in it is empty. Readers copy it for each transaction, and it may have hundreds of servers, so copies share
 /// what they can.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct GtidSet(Arc<BTreeMap<Series, Arc<RangeSet<u64>>>>);
+pub struct GtidSet(Arc<BTreeMap<Tsid, Arc<RangeSet<u64>>>>);
 
-impl Series {
+impl Tsid {
     /// The numbers that a transaction can have.
     pub const NUMBERS: Range<u64> = 1..i64::MAX as u64;
 
@@ -36,48 +36,48 @@ impl Series {
 }
 
 impl GtidSet {
-    pub fn first_of(series: Series, count: u64) -> Self {
+    pub fn first_of(tsid: Tsid, count: u64) -> Self {
         let mut set = Self::default();
-        set.insert(series, 1..count + 1);
+        set.insert(tsid, 1..count + 1);
         set
     }
 
-    pub fn insert(&mut self, series: Series, numbers: Range<u64>) {
+    pub fn insert(&mut self, tsid: Tsid, numbers: Range<u64>) {
         if !numbers.is_empty() {
-            Arc::make_mut(Arc::make_mut(&mut self.0).entry(series).or_default()).insert(numbers);
+            Arc::make_mut(Arc::make_mut(&mut self.0).entry(tsid).or_default()).insert(numbers);
         }
     }
 
     pub fn add(&mut self, other: &Self) {
-        other.ranges().for_each(|(series, numbers)| self.insert(series, numbers));
+        other.ranges().for_each(|(tsid, numbers)| self.insert(tsid, numbers));
     }
 
-    pub fn ranges(&self) -> impl Iterator<Item = (Series, Range<u64>)> {
-        self.0.iter().flat_map(|(series, numbers)| numbers.iter().map(|range| (*series, range.clone())))
+    pub fn ranges(&self) -> impl Iterator<Item = (Tsid, Range<u64>)> {
+        self.0.iter().flat_map(|(tsid, numbers)| numbers.iter().map(|range| (*tsid, range.clone())))
     }
 
-    pub fn by_series(&self) -> impl Iterator<Item = (Series, &RangeSet<u64>)> {
-        self.0.iter().map(|(series, numbers)| (*series, &**numbers))
+    pub fn by_tsid(&self) -> impl Iterator<Item = (Tsid, &RangeSet<u64>)> {
+        self.0.iter().map(|(tsid, numbers)| (*tsid, &**numbers))
     }
 
     /// If it is all that the set has, from 1 on and without a gap.
-    pub fn only_series(&self) -> Option<Series> {
+    pub fn only_tsid(&self) -> Option<Tsid> {
         let mut ranges = self.ranges();
-        let (series, first) = ranges.next()?;
-        (first.start == 1 && ranges.next().is_none()).then_some(series)
+        let (tsid, first) = ranges.next()?;
+        (first.start == 1 && ranges.next().is_none()).then_some(tsid)
     }
 
-    pub fn has_series(&self, series: Series) -> bool {
-        self.0.contains_key(&series)
+    pub fn has_tsid(&self, tsid: Tsid) -> bool {
+        self.0.contains_key(&tsid)
     }
 
-    pub fn contains(&self, series: Series, number: u64) -> bool {
-        self.0.get(&series).is_some_and(|numbers| numbers.contains(&number))
+    pub fn contains(&self, tsid: Tsid, number: u64) -> bool {
+        self.0.get(&tsid).is_some_and(|numbers| numbers.contains(&number))
     }
 
     pub fn contains_all(&self, other: &Self) -> bool {
-        other.ranges().all(|(series, range)| {
-            self.0.get(&series).and_then(|own| own.get(&range.start)).is_some_and(|own| own.end >= range.end)
+        other.ranges().all(|(tsid, range)| {
+            self.0.get(&tsid).and_then(|own| own.get(&range.start)).is_some_and(|own| own.end >= range.end)
         })
     }
 }
@@ -91,12 +91,12 @@ impl FromStr for GtidSet {
         for of_server in text.trim().split_terminator(',') {
             let mut parts = of_server.split(':').map(str::trim);
             let server = parts.next().and_then(|text| Uuid::try_parse(text).ok()).ok_or(InvalidGtid::Malformed)?;
-            let (mut series, mut ends_in_range) = (Series { server, tag: "" }, false);
+            let (mut tsid, mut ends_in_range) = (Tsid { server, tag: "" }, false);
             for part in parts {
                 ends_in_range = !part.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_');
                 match ends_in_range {
-                    true => set.insert(series, range(part).ok_or(InvalidGtid::Malformed)?),
-                    false => series = Series::new(server, part)?,
+                    true => set.insert(tsid, range(part).ok_or(InvalidGtid::Malformed)?),
+                    false => tsid = Tsid::new(server, part)?,
                 }
             }
             if !ends_in_range {
@@ -109,11 +109,11 @@ impl FromStr for GtidSet {
 
 fn range(text: &str) -> Option<Range<u64>> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let number = |text: &str| text.trim().parse().ok().filter(|number| Series::NUMBERS.contains(number));
+    let number = |text: &str| text.trim().parse().ok().filter(|number| Tsid::NUMBERS.contains(number));
     Some(number(first)?..number(last)? + 1).filter(|range| !range.is_empty())
 }
 
-impl fmt::Display for Series {
+impl fmt::Display for Tsid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}{}", self.server, if self.tag.is_empty() { "" } else { ":" }, self.tag)
     }
@@ -122,11 +122,11 @@ impl fmt::Display for Series {
 impl fmt::Display for GtidSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut last_server = None;
-        for (series, numbers) in self.by_series() {
-            match last_server.replace(series.server) {
-                None => write!(f, "{series}")?,
-                Some(last) if last == series.server => write!(f, ":{}", series.tag)?,
-                Some(_) => write!(f, ",{series}")?,
+        for (tsid, numbers) in self.by_tsid() {
+            match last_server.replace(tsid.server) {
+                None => write!(f, "{tsid}")?,
+                Some(last) if last == tsid.server => write!(f, ":{}", tsid.tag)?,
+                Some(_) => write!(f, ",{tsid}")?,
             }
             for Range { start, end } in numbers.iter() {
                 if *end == start + 1 { write!(f, ":{start}") } else { write!(f, ":{start}-{}", end - 1) }?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ddlgate_change::schema::{Column, Generation, TableSchema};
 use ddlgate_mysql::{
     Database,
-    charsets::{Alphabet, Alphabets},
+    charsets::{CharsetDecoder, CharsetDecoders},
 };
 use futures_util::FutureExt;
 
@@ -41,16 +41,16 @@ pub fn fields_to_fit(map: &mut TableMap) -> Option<Vec<Field>> {
         }
     });
     let schema = TableSchema { columns: columns.collect(), ..Default::default() };
-    let mut alphabets = Alphabets::new(
+    let mut decoders = CharsetDecoders::new(
         Database::new("mysql://nobody@127.0.0.1:1", None).expect("the URL is valid"),
         Default::default(),
     );
     let characters = [((1, 0x41), 'A'), ((2, 0xB0A1), '啊')].into();
-    alphabets.known.insert(
+    decoders.known.insert(
         "gb18030".into(),
-        Arc::new(Alphabet::Table { characters, unconverted: [].into(), most_bytes: 4, keeps_ascii: true }),
+        Arc::new(CharsetDecoder::Table { characters, unconverted: [].into(), most_bytes: 4, keeps_ascii: true }),
     );
-    Plan::new(&schema, &mut alphabets).now_or_never()?.ok()?.fields(map).ok()
+    Plan::new(&schema, &mut decoders).now_or_never()?.ok()?.fields(map).ok()
 }
 
 fn type_of(stored: Stored, choice: usize, character_bytes: usize) -> String {

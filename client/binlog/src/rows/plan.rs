@@ -6,7 +6,7 @@ use ddlgate_change::{
     fold_case,
     schema::{Column, Generation, TableSchema},
 };
-use ddlgate_mysql::charsets::{Alphabet, Alphabets, Charsets};
+use ddlgate_mysql::charsets::{CharsetDecoder, CharsetDecoders, Charsets};
 use ddlgate_sql::{Dialect, Session, schema::binary_label, tokens};
 
 use super::{
@@ -40,7 +40,7 @@ struct Declared {
     /// The numbers in the parentheses of its type.
     sizes: Vec<usize>,
     /// `None` for binary strings, for what is no string, and for a character set that cannot be read.
-    alphabet: Option<Arc<Alphabet>>,
+    decoder: Option<Arc<CharsetDecoder>>,
 }
 
 /// One column of a row in the log.
@@ -53,7 +53,7 @@ pub struct Field {
 }
 
 impl Plan {
-    pub async fn new(schema: &TableSchema, alphabets: &mut Alphabets) -> Result<Self> {
+    pub async fn new(schema: &TableSchema, decoders: &mut CharsetDecoders) -> Result<Self> {
         let (mut columns, stale) = (Vec::new(), computed_too_early(schema));
         for (index, column) in schema.columns.iter().chain(&schema.hidden_columns).enumerate() {
             let mut column = column.clone();
@@ -64,17 +64,17 @@ impl Plan {
                     .then(|| serde_json::json!(column.name).to_string().into()),
                 members: std::mem::take(&mut column.labels).into(),
                 sizes: parenthesis.split(',').map_while(|size| size.parse().ok()).collect(),
-                alphabet: if has_text { alphabets.get(&column.charset).await? } else { None },
+                decoder: if has_text { decoders.get(&column.charset).await? } else { None },
                 column,
             });
         }
-        Ok(Self { columns, charsets: alphabets.charsets.clone() })
+        Ok(Self { columns, charsets: decoders.charsets.clone() })
     }
 
     /// A phrase that names a column whose text cannot be read. The [`Self::fields`] of such a plan are not for printing.
     pub fn unreadable_text(&self) -> Option<String> {
-        let lacks_alphabet = |declared: &&Declared| is_text(&declared.column.data_type) && declared.alphabet.is_none();
-        let Column { name, charset, .. } = &self.columns.iter().find(lacks_alphabet)?.column;
+        let lacks_decoder = |declared: &&Declared| is_text(&declared.column.data_type) && declared.decoder.is_none();
+        let Column { name, charset, .. } = &self.columns.iter().find(lacks_decoder)?.column;
         Some(match charset.is_empty() {
             true => format!("the character set of its column {name:?} is unknown"),
             false => format!("its column {name:?} has the character set {charset:?}, which cannot be read"),
@@ -142,7 +142,7 @@ impl Declared {
 
     fn but(&self, its_rows: &str) -> String {
         let Column { name, r#type, charset, .. } = &self.column;
-        let charset = if self.alphabet.is_some() { format!(" in {charset}") } else { String::new() };
+        let charset = if self.decoder.is_some() { format!(" in {charset}") } else { String::new() };
         format!("its schema has the column {name:?} as {type:.80}{charset}, but its rows {its_rows}")
     }
 
@@ -161,8 +161,8 @@ impl Declared {
             return Some(format!("have {} labels", logged.len()));
         }
         logged.iter().zip(&*self.members).find_map(|(bytes, own)| {
-            let label = match &self.alphabet {
-                Some(alphabet) => alphabet.decode_valid(bytes.into())?,
+            let label = match &self.decoder {
+                Some(decoder) => decoder.decode_valid(bytes.into())?,
                 None if self.column.charset == "binary" => binary_label(bytes).into(),
                 None => return None,
             };
@@ -185,7 +185,7 @@ impl Declared {
         let integer = |fits: bool| fits.then_some(if self.column.unsigned { Meaning::Plain } else { Meaning::Signed });
         let members = |fits: bool| fits.then(|| Meaning::Members(self.members.clone()));
         let is_json = self.column.json;
-        let text = || self.alphabet.clone().map_or(Meaning::Plain, |alphabet| Meaning::Text { alphabet, is_json });
+        let text = || self.decoder.clone().map_or(Meaning::Plain, |decoder| Meaning::Text { decoder, is_json });
         match (self.column.data_type.as_str(), stored) {
             ("tinyint", Stored::Integer { bytes }) => integer(bytes == 1),
             ("smallint", Stored::Integer { bytes }) => integer(bytes == 2),
@@ -208,8 +208,8 @@ impl Declared {
                 members(bytes == if needed > 4 { 8 } else { needed })
             }
             ("char", Stored::Char { bytes }) | ("varchar", Stored::VarChar { bytes, .. }) => {
-                let fits = |alphabet: &Arc<Alphabet>| size(0, 1).checked_mul(alphabet.most_bytes()) == Some(bytes);
-                self.alphabet.as_ref().is_none_or(fits).then(text)
+                let fits = |decoder: &Arc<CharsetDecoder>| size(0, 1).checked_mul(decoder.most_bytes()) == Some(bytes);
+                self.decoder.as_ref().is_none_or(fits).then(text)
             }
             ("xmltype", Stored::Blob { .. }) => Some(text()),
             (name, Stored::Blob { length_bytes, .. }) => {

@@ -1,7 +1,7 @@
 //! What no server writes. tests/suite/tail/types.rs has what servers do write.
 
 use ddlgate_change::schema::{Column, TableSchema};
-use ddlgate_mysql::{Database, charsets::Alphabets};
+use ddlgate_mysql::{Database, charsets::CharsetDecoders};
 
 use super::*;
 
@@ -41,7 +41,7 @@ async fn damaged_events_give_errors_or_rows_and_never_panic() {
     };
     let schema = TableSchema { columns: COLUMNS.iter().map(column).collect(), ..Default::default() };
     let never_asked = Database::new("mysql://nobody@127.0.0.1:1", None).unwrap();
-    let plan = Plan::new(&schema, &mut Alphabets::new(never_asked, Default::default())).await.unwrap();
+    let plan = Plan::new(&schema, &mut CharsetDecoders::new(never_asked, Default::default())).await.unwrap();
     let (count, metadata) = (COLUMNS.len() as u8, COLUMNS.map(|column| column.2).concat());
     let types = COLUMNS.map(|column| column.1);
     let map = [&[0; 8][..], b"\x01d\0\x01t\0", &[count], &types, &[metadata.len() as u8], &metadata, &[0, 0, 1, 1, 0]]

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use ddlgate_mysql::charsets::Alphabet;
+use ddlgate_mysql::charsets::CharsetDecoder;
 
 use super::{Result, decimal, geometry, json::Document, json_edit::Edit, table_map::Stored, temporal};
 use crate::{
@@ -50,7 +50,7 @@ pub(super) enum Meaning {
     YearOfCentury,
     Members(Arc<[String]>),
     Text {
-        alphabet: Arc<Alphabet>,
+        decoder: Arc<CharsetDecoder>,
         is_json: bool,
     },
     Uuid,
@@ -114,8 +114,8 @@ impl Format {
     fn interpret<'a>(&self, bytes: Cow<'a, [u8]>) -> Result<Value<'a>> {
         let sixteen = || <[u8; 16]>::try_from(&*bytes).map_err(|_| Malformed);
         Ok(match &self.meaning {
-            Meaning::Text { alphabet, is_json: false } => Value::Text(alphabet.decode_valid(bytes).ok_or(InvalidText)?),
-            Meaning::Text { alphabet, is_json: true } => Value::Json(alphabet.decode_valid(bytes).ok_or(InvalidText)?),
+            Meaning::Text { decoder, is_json: false } => Value::Text(decoder.decode_valid(bytes).ok_or(InvalidText)?),
+            Meaning::Text { decoder, is_json: true } => Value::Json(decoder.decode_valid(bytes).ok_or(InvalidText)?),
             Meaning::Uuid => Value::Text(uuid::Uuid::from_bytes(sixteen()?).to_string().into()),
             Meaning::Inet4 => Value::Text(Ipv4Addr::from(Bytes(&bytes).big_endian(4)? as u32).to_string().into()),
             Meaning::Inet6 => Value::Text(inet6(sixteen()?.into()).into()),

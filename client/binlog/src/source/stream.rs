@@ -159,11 +159,11 @@ impl Stream {
 }
 
 fn sids(set: &GtidSet) -> Vec<Sid<'static>> {
-    let sids = set.by_series().map(|(series, numbers)| {
+    let sids = set.by_tsid().map(|(tsid, numbers)| {
         let ranges = numbers.iter().map(|range| GnoInterval::new(range.start, range.end));
-        let sid = Sid::new(series.server.into_bytes()).with_intervals(ranges.collect());
-        // The only tag of a series that the driver refuses is the empty one.
-        Tag::new(series.tag).into_iter().fold(sid, Sid::with_tag)
+        let sid = Sid::new(tsid.server.into_bytes()).with_intervals(ranges.collect());
+        // The only tag of a TSID that the driver refuses is the empty one.
+        Tag::new(tsid.tag).into_iter().fold(sid, Sid::with_tag)
     });
     sids.collect()
 }

@@ -79,7 +79,7 @@ pub async fn run(client: &Client, args: Args) -> Result<Report> {
         lines.push(format!("it takes effect when the stable watermark, now at {stable}, gets there"));
     }
     lines.extend(unknown.iter().map(|one| format!("{} is unknown: {}", name_of(&one.table), one.why_unknown)));
-    lines.extend(dump.doubts.iter().map(|doubt| format!("warning: {doubt}")));
+    lines.extend(dump.warnings.iter().map(|warning| format!("warning: {warning}")));
     let unknown = unknown.iter().map(|one| {
         let table = table_of(&one.table);
         json!({"database": table.database, "table": table.name, "why": one.why_unknown})
@@ -92,7 +92,7 @@ pub async fn run(client: &Client, args: Args) -> Result<Report> {
         "tables": tables,
         "views": views,
         "unknown": unknown.collect::<Vec<_>>(),
-        "warnings": dump.doubts,
+        "warnings": dump.warnings,
     });
     Ok(Report { lines, json })
 }

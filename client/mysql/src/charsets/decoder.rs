@@ -14,7 +14,7 @@ use encoding_rs::{Encoding, GB18030, UTF_16BE, UTF_16LE};
 use super::Charsets;
 use crate::{Database, Result, Session, numbers::numbers_below};
 
-pub enum Alphabet {
+pub enum CharsetDecoder {
     Utf8 {
         most_bytes: usize,
     },
@@ -31,7 +31,7 @@ pub enum Alphabet {
     },
 }
 
-impl Alphabet {
+impl CharsetDecoder {
     /// Of one character.
     pub fn most_bytes(&self) -> usize {
         match self {
@@ -130,39 +130,39 @@ fn utf8(bytes: Cow<'_, [u8]>) -> (Cow<'_, str>, bool) {
 }
 
 /// The character sets that were needed so far.
-pub struct Alphabets {
+pub struct CharsetDecoders {
     /// The server to ask.
     pub source: Database,
     /// Its collations.
     pub charsets: Charsets,
-    pub known: HashMap<String, Arc<Alphabet>>,
+    pub known: HashMap<String, Arc<CharsetDecoder>>,
 }
 
-impl Alphabets {
+impl CharsetDecoders {
     pub fn new(source: Database, charsets: Charsets) -> Self {
         let unicode = [
-            ("utf8mb4", Alphabet::Utf8 { most_bytes: 4 }),
-            ("utf8mb3", Alphabet::Utf8 { most_bytes: 3 }),
-            ("utf8", Alphabet::Utf8 { most_bytes: 3 }),
-            ("utf16", Alphabet::Utf16(UTF_16BE)),
-            ("utf16le", Alphabet::Utf16(UTF_16LE)),
-            ("ucs2", Alphabet::CodePoints(2)),
-            ("utf32", Alphabet::CodePoints(4)),
+            ("utf8mb4", CharsetDecoder::Utf8 { most_bytes: 4 }),
+            ("utf8mb3", CharsetDecoder::Utf8 { most_bytes: 3 }),
+            ("utf8", CharsetDecoder::Utf8 { most_bytes: 3 }),
+            ("utf16", CharsetDecoder::Utf16(UTF_16BE)),
+            ("utf16le", CharsetDecoder::Utf16(UTF_16LE)),
+            ("ucs2", CharsetDecoder::CodePoints(2)),
+            ("utf32", CharsetDecoder::CodePoints(4)),
         ];
-        Self { source, charsets, known: unicode.map(|(name, alphabet)| (name.to_owned(), Arc::new(alphabet))).into() }
+        Self { source, charsets, known: unicode.map(|(name, decoder)| (name.to_owned(), Arc::new(decoder))).into() }
     }
 
     /// `None` if the source does not have it, or its codes are too many to list.
-    pub async fn get(&mut self, charset: &str) -> Result<Option<Arc<Alphabet>>> {
+    pub async fn get(&mut self, charset: &str) -> Result<Option<Arc<CharsetDecoder>>> {
         if !self.known.contains_key(charset) && !charset.is_empty() {
-            let alphabet = tabulate(&mut self.source.connect_to_any().await?.0, charset).await?;
-            self.known.extend(alphabet.map(|alphabet| (charset.to_owned(), Arc::new(alphabet))));
+            let decoder = tabulate(&mut self.source.connect_to_any().await?.0, charset).await?;
+            self.known.extend(decoder.map(|decoder| (charset.to_owned(), Arc::new(decoder))));
         }
         Ok(self.known.get(charset).cloned())
     }
 }
 
-pub(super) async fn tabulate(session: &mut Session, charset: &str) -> Result<Option<Alphabet>> {
+pub(super) async fn tabulate(session: &mut Session, charset: &str) -> Result<Option<CharsetDecoder>> {
     // The name goes into SQL, so it must be one of the server's own.
     let all: Vec<(String, usize)> =
         session.rows("SELECT character_set_name, maxlen FROM information_schema.character_sets").await?;
@@ -193,5 +193,5 @@ pub(super) async fn tabulate(session: &mut Session, charset: &str) -> Result<Opt
         }
     }
     let keeps_ascii = (0..0x80_u8).all(|byte| characters.get(&(1, byte.into())) == Some(&byte.into()));
-    Ok(Some(Alphabet::Table { characters, unconverted, most_bytes, keeps_ascii }))
+    Ok(Some(CharsetDecoder::Table { characters, unconverted, most_bytes, keeps_ascii }))
 }

@@ -12,7 +12,7 @@ use ddlgate_sql::script::text_with_hex_literals;
 use encoding_rs::*;
 
 use self::decoder::tabulate;
-pub use self::decoder::{Alphabet, Alphabets};
+pub use self::decoder::{CharsetDecoder, CharsetDecoders};
 use crate::{Result, Session, code};
 
 /// By the servers' names.
@@ -52,7 +52,7 @@ pub struct Charsets {
     collations: Arc<HashMap<u16, Collation>>,
     /// The server's own, which all copies share. It has sets that no library has, and differs from the web in corners of
     /// the others. `None` for a set that it cannot list.
-    tables: Arc<Mutex<HashMap<String, Option<Alphabet>>>>,
+    tables: Arc<Mutex<HashMap<String, Option<CharsetDecoder>>>>,
 }
 
 #[derive(Debug)]
@@ -113,7 +113,7 @@ impl Charsets {
         collation.and_then(|id| self.collation(id)).map_or("utf8mb4", |known| &known.charset)
     }
 
-    fn tables(&self) -> MutexGuard<'_, HashMap<String, Option<Alphabet>>> {
+    fn tables(&self) -> MutexGuard<'_, HashMap<String, Option<CharsetDecoder>>> {
         self.tables.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -96,7 +96,7 @@ impl Folder {
         }
         self.dump.positions.extend(part.positions);
         self.dump.file_positions.extend(part.file_positions);
-        self.dump.doubts.extend(part.doubts);
+        self.dump.warnings.extend(part.warnings);
         Ok(())
     }
 

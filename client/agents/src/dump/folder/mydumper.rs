@@ -35,7 +35,7 @@ pub(super) fn read(folder: &mut Folder) -> Result<(), Error> {
         }
         let lines: Vec<&str> = metadata.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty()).collect();
         if lines.is_empty() {
-            folder.dump.doubts.push("the file metadata is empty, so the dump's position is not known".into());
+            folder.dump.warnings.push("the file metadata is empty, so the dump's position is not known".into());
         }
         let metadata = lines.join("\n");
         note_position(&metadata, &mut folder.dump);
@@ -120,7 +120,7 @@ fn note_missing_files(metadata: &str, folder: &mut Folder) {
         let has_file = [TABLE, VIEW, SEQUENCE].iter().any(|ending| folder.has(&format!("{stem}{ending}")));
         // Some versions name the real database here, and an alias in the file's name.
         if !has_file && folder.has(&format!("{database}{DATABASE}")) {
-            folder.dump.doubts.push(format!("the metadata lists {stem}, but the folder has no definition of it"));
+            folder.dump.warnings.push(format!("the metadata lists {stem}, but the folder has no definition of it"));
         }
     }
 }

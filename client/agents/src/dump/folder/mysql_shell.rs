@@ -43,7 +43,7 @@ pub(super) fn read(folder: &mut Folder) -> Result<(), Error> {
     let of_dump: OfDump = json(folder, OF_DUMP)?.unwrap_or_default();
     note_position(&of_dump, folder);
     if of_dump.compatibility_options.iter().any(|option| option == "force_innodb") {
-        folder.dump.doubts.push("with force_innodb, the dump gives every table that engine, whatever it has".into());
+        folder.dump.warnings.push("with force_innodb, the dump gives every table that engine, whatever it has".into());
     }
     let session = |folder: &Folder, database: Option<&str>| {
         let mut session = DumpSession::new(folder.dialect, database);
@@ -69,8 +69,8 @@ pub(super) fn read(folder: &mut Folder) -> Result<(), Error> {
         folder.add(&file, part)?;
     }
     if !folder.has(DONE) {
-        let doubt = "MySQL Shell has not written @.done.json, so it did not finish, though every definition is there";
-        folder.dump.doubts.push(doubt.into());
+        let warning = "MySQL Shell has not written @.done.json, so it did not finish, though every definition is there";
+        folder.dump.warnings.push(warning.into());
     }
     Ok(())
 }
@@ -93,8 +93,8 @@ fn listed_files(folder: &Folder, of_dump: &OfDump) -> Result<Option<Vec<(String,
 
 fn note_position(of_dump: &OfDump, Folder { dump, .. }: &mut Folder) {
     if of_dump.consistent == Some(false) || of_dump.gtid_executed_inconsistent {
-        let doubt = "MySQL Shell says that the dump is not of one position, so its own is not used";
-        return dump.doubts.push(doubt.into());
+        let warning = "MySQL Shell says that the dump is not of one position, so its own is not used";
+        return dump.warnings.push(warning.into());
     }
     let gtids: String = of_dump.gtid_executed.split_whitespace().collect();
     dump.positions.extend(Some(gtids).filter(|gtids| !gtids.is_empty()));

@@ -63,7 +63,7 @@ fn mydumpers_folder_gives_the_real_names() {
     assert_refused(&with(&files, "shop.t-schema.sql", ""), "in the file \"shop.t-schema.sql\": it lacks");
     assert_refused(&with(&files, "metadata", "Started dump at: 1\n"), "still running or has failed");
     let listing = folder(&with(&files, "metadata", "[`shop`.`t`]\nrows = 0\n[`shop`.`gone`]\n")).unwrap();
-    assert!(listing.doubts.len() == 1 && listing.doubts[0].contains("shop.gone"));
+    assert!(listing.warnings.len() == 1 && listing.warnings[0].contains("shop.gone"));
 }
 
 #[test]
@@ -104,15 +104,15 @@ fn mysql_shells() -> Files {
 fn mysql_shells_folder_is_read_by_its_lists_or_else_by_its_headers() {
     let (files, all) = (mysql_shells(), ["Database a b.", "Table a b.t.pre", "View a b.v"]);
     let dump = folder(&files).unwrap();
-    assert_eq!((names(&dump), dump.doubts.len()), (all.map(String::from).into(), 0));
+    assert_eq!((names(&dump), dump.warnings.len()), (all.map(String::from).into(), 0));
     assert_eq!(dump.definitions[1].statement.time_zone, "+00:00");
     assert_eq!(Vec::from_iter(dump.positions), ["a:1-5,b:1"]);
     assert_eq!(Vec::from_iter(dump.file_positions), ["bin.000002:7"]);
     assert_eq!(names(&folder(&without(&files, &["@.json", "a%20b.json"])).unwrap()), all);
 
-    assert!(folder(&without(&files, &["@.done.json"])).unwrap().doubts[0].contains("did not finish"));
+    assert!(folder(&without(&files, &["@.done.json"])).unwrap().warnings[0].contains("did not finish"));
     let inconsistent = folder(&with(&files, "@.json", &OF_DUMP.replace("t\": true", "t\": false"))).unwrap();
-    assert!(inconsistent.positions.is_empty() && inconsistent.doubts[0].contains("not of one position"));
+    assert!(inconsistent.positions.is_empty() && inconsistent.warnings[0].contains("not of one position"));
     assert_refused(&without(&files, &["@.done.json", "a%20b.json"]), "still running or has failed");
     assert_refused(&without(&files, &["a%20b@v.sql"]), "lacks the file \"a%20b@v.sql\"");
     assert_refused(&with(&files, "@.json", "{\n\"basen"), "line 2 of \"@.json\"");

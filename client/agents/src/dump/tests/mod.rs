@@ -26,10 +26,10 @@ fn mysqls_dump_gives_its_definitions_and_both_forms_of_its_position() {
     assert_eq!(Vec::from_iter(dump.positions), ["6deb1dd3-0070-11f2-91ac-02fc00000001:1-15"]);
     assert_eq!(Vec::from_iter(dump.file_positions), ["bin.000001:4980"]);
     assert_eq!(dump.definitions[1].statement.time_zone, "+00:00");
-    assert!(dump.doubts.len() == 2 && dump.doubts[0].contains("shop.customers.`mood`"), "{:?}", dump.doubts);
+    assert!(dump.warnings.len() == 2 && dump.warnings[0].contains("shop.customers.`mood`"), "{:?}", dump.warnings);
 
     let as_mariadb = read(MYSQL, Dialect::Mariadb, None).unwrap();
-    assert!(as_mariadb.doubts[0].contains("\"8.4.2\", and the feed has DIALECT_MARIADB"));
+    assert!(as_mariadb.warnings[0].contains("\"8.4.2\", and the feed has DIALECT_MARIADB"));
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn every_way_of_saving_a_dump_gives_the_same_statements() {
     ] {
         assert_eq!(statements(saved), statements(MYSQL));
     }
-    assert!(mysql(&powershell).unwrap().doubts[0].contains("--result-file"));
+    assert!(mysql(&powershell).unwrap().warnings[0].contains("--result-file"));
     let packed = gzip(MYSQL);
     assert!(matches!(mysql(&packed[..packed.len() - 4]), Err(Error::Io(_))));
 }
@@ -160,7 +160,7 @@ fn each_tools_comments_name_the_database() {
         assert_eq!(names(&read(text.as_bytes(), Dialect::Mysql, Some("d")).unwrap()), ["Table d.t"]);
     }
     let translated = php("-- Version du serveur : 10.4.32-MariaDB\n-- Version de PHP : 8.2.12\n-- Base : `d`");
-    assert!(mysql(translated + "CREATE TABLE t (a INT);").unwrap().doubts[0].contains("10.4.32-MariaDB"));
+    assert!(mysql(translated + "CREATE TABLE t (a INT);").unwrap().warnings[0].contains("10.4.32-MariaDB"));
 
     let two = "-- a.t definition\nCREATE TABLE t (a INT);\n-- b.v source\nCREATE VIEW v AS SELECT 1;";
     assert_eq!(names(&mysql(two).unwrap()), ["Table a.t", "View b.v"]);

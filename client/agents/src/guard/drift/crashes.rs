@@ -8,7 +8,7 @@ use ddlgate_sql::Dialect;
 
 use crate::{
     error::Result,
-    guard::{Options, twins::Logged},
+    guard::{Options, retries::Logged},
     producer::ddl::changed_tables,
     verify,
 };

@@ -21,8 +21,8 @@ use self::{
 };
 use super::{
     Options,
-    bookmark::Bookmark,
     reporter::{Reporter, is_about_the_statement},
+    resume_point::ResumePoint,
 };
 use crate::{Error, error::Result};
 
@@ -92,7 +92,7 @@ impl<'a> Importer<'a> {
     }
 
     /// Imports at the source's present position what the catalog does not know. The reader stands at `read`.
-    pub async fn import_the_rest(&mut self, reporter: &mut Reporter, read: &Bookmark) -> Result<()> {
+    pub async fn import_the_rest(&mut self, reporter: &mut Reporter, read: &ResumePoint) -> Result<()> {
         // Held just short of the reader, the watermark leaves room for an import where an idle source stands.
         reporter.advance_to_just_before(read).await?;
         let tables = self.client.tables(&self.options.feed, "", 0).await?.into_iter();

@@ -27,8 +27,8 @@ use crate::{
     error::Result,
     producer::{
         Options,
-        bookmark::Bookmark,
         reader::{Change, Entry, Reader},
+        resume_point::ResumePoint,
     },
 };
 
@@ -254,6 +254,7 @@ impl Snapshot {
 
 async fn open_log(options: &Options, after: &GtidPosition) -> Result<(Stream, Reader)> {
     let mut source = Source::connect(&options.source).await?;
-    let reader = Reader::resume(&mut source, after, &Bookmark { at: after.clone(), ..Bookmark::default() }).await?;
+    let reader =
+        Reader::resume(&mut source, after, &ResumePoint { at: after.clone(), ..ResumePoint::default() }).await?;
     Ok((source.stream_after(after).await?, reader))
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use ddlgate_binlog::{
     GtidPosition, Result,
     event::{Event, RawEvent, kind},
-    failover::landmark::{file_of, unless_unavailable},
+    failover::fingerprint::{file_of, unless_unavailable},
     gtid::FileOffset,
     source::{Source, Stream},
 };
@@ -15,8 +15,8 @@ use tokio::sync::mpsc;
 use super::{Found, OlderStart};
 use crate::producer::{
     Options,
-    bookmark::Bookmark,
     reader::{Change, Entry, Reader},
+    resume_point::ResumePoint,
 };
 
 pub(super) struct Search<'a> {
@@ -78,8 +78,9 @@ impl<'a> Search<'a> {
 
     /// Reads to the end of the file, or to the feed's beginning.
     async fn open_starts(&mut self, source: &mut Source, mut stream: Stream, head: &Head) -> Result<Vec<OlderStart>> {
-        let (id, bookmark) = (source.id().await?, Bookmark { at: head.before.clone(), ..Bookmark::default() });
-        let mut reader = Reader::resume(source, &head.before, &bookmark).await?;
+        let (id, resume_point) =
+            (source.id().await?, ResumePoint { at: head.before.clone(), ..ResumePoint::default() });
+        let mut reader = Reader::resume(source, &head.before, &resume_point).await?;
         for event in &head.events {
             entries_of(&mut reader, event);
         }

@@ -26,7 +26,7 @@ const WARN_EVERY: Duration = Duration::from_secs(30);
 /// The subject of a condition.
 const DETACHED: &str = "replication";
 
-pub(super) struct Seat {
+pub(super) struct TierSession {
     pub client: Client,
     pub name: ConsumerName,
     pub consumer: Consumer,
@@ -87,14 +87,14 @@ pub(super) async fn prepare(client: &Client, options: &Options, dialect: Dialect
     Ok(())
 }
 
-impl Seat {
+impl TierSession {
     pub async fn take(client: &Client, options: &Options) -> Result<Self> {
         let Options { feed, tier, observe, .. } = options;
         let status = client.status(feed).await?;
         let name = ConsumerName::new(feed, tier);
         let consumer = if *observe { client.unjoined_consumer(&name) } else { client.join_consumer(&name).await? };
         let incarnation = if *observe { &status.incarnation } else { consumer.incarnation() }.to_owned();
-        let mut seat = Self {
+        let mut tier_session = Self {
             client: client.clone(),
             name,
             consumer,
@@ -108,8 +108,8 @@ impl Seat {
             checked_in: None,
             checked_in_at: Instant::now(),
         };
-        seat.was_held = seat.warn_of_hold(&status);
-        Ok(seat)
+        tier_session.was_held = tier_session.warn_of_hold(&status);
+        Ok(tier_session)
     }
 
     /// The feed's status, which is read again only when the tier's watch has news.

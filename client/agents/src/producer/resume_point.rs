@@ -2,14 +2,14 @@ use std::{fmt, str::FromStr};
 
 use ddlgate_binlog::{
     GtidPosition, InvalidGtid,
-    failover::{Progress, Trail, server::Server},
+    failover::{FailoverState, Progress, server::Server},
 };
 
 use super::temporary::TemporaryTables;
 
 /// Where to read on. Its text is the producer's resume token.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Bookmark {
+pub(crate) struct ResumePoint {
     /// Everything up to here is reported.
     pub at: GtidPosition,
     /// One transaction before `at`.
@@ -22,27 +22,27 @@ pub(crate) struct Bookmark {
     pub temporary: TemporaryTables,
     /// If `at` is an offset: the id of the server that began its file, and the time. Any log may have a file of that name.
     pub file_origin: Option<(u32, u32)>,
-    pub trail: Trail,
+    pub failover: FailoverState,
 }
 
-impl Bookmark {
+impl ResumePoint {
     /// Leaves out the last transaction that was read.
     pub fn before_last(self) -> Option<Self> {
         self.replay_after.clone().map(|at| Self { at, replay_after: None, ..self })
     }
 
     pub fn progress(&self) -> Progress {
-        Progress { at: self.at.clone(), trail: self.trail.clone() }
+        Progress { at: self.at.clone(), failover: self.failover.clone() }
     }
 
     /// Another server may have ordered domains differently, so in its log nothing is read a second time.
     pub fn moved_to(&self, server: &Server) -> Self {
-        let replay_after = self.replay_after.clone().filter(|_| self.trail.source.is_none_or(|id| id == server.id));
-        Self { replay_after, trail: self.trail.moved_to(server.id, &server.lineage, &self.at), ..self.clone() }
+        let replay_after = self.replay_after.clone().filter(|_| self.failover.source.is_none_or(|id| id == server.id));
+        Self { replay_after, failover: self.failover.moved_to(server.id, &server.executed, &self.at), ..self.clone() }
     }
 }
 
-impl fmt::Display for Bookmark {
+impl fmt::Display for ResumePoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // The prefix keeps the token of an empty log from being empty, which would mean "not begun".
         write!(f, "at={}", self.at)?;
@@ -51,17 +51,17 @@ impl fmt::Display for Bookmark {
         if !self.temporary.is_empty() {
             write!(f, " temporary={}", self.temporary)?;
         }
-        if self.trail == Trail::default() { Ok(()) } else { write!(f, " trail={}", self.trail) }
+        if self.failover == FailoverState::default() { Ok(()) } else { write!(f, " trail={}", self.failover) }
     }
 }
 
-impl FromStr for Bookmark {
+impl FromStr for ResumePoint {
     type Err = InvalidGtid;
 
     /// Takes a bare GTID position too, which is what a person would store.
     fn from_str(token: &str) -> Result<Self, InvalidGtid> {
         let token = token.strip_prefix("at=").unwrap_or(token);
-        let (token, trail) = token.split_once(" trail=").unwrap_or((token, ""));
+        let (token, failover) = token.split_once(" trail=").unwrap_or((token, ""));
         let (token, temporary) = token.split_once(" temporary=").unwrap_or((token, ""));
         let temporary = temporary.parse().map_err(|_| InvalidGtid::Malformed)?;
         let (token, file) = token.split_once(" file=").unwrap_or((token, ""));
@@ -72,7 +72,7 @@ impl FromStr for Bookmark {
             replay_after: earlier.map(str::parse).transpose()?,
             temporary,
             file_origin,
-            trail: trail.parse()?,
+            failover: failover.parse()?,
         })
     }
 }

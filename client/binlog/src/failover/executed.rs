@@ -20,13 +20,13 @@ pub enum Writer {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Lineage {
+pub struct ExecutedGtids {
     pub end: GtidPosition,
     /// The last sequence number, by domain and server.
     by_writer: BTreeMap<(u32, u32), u64>,
 }
 
-impl Lineage {
+impl ExecutedGtids {
     /// `more` may hold several GTIDs of one domain, and may go beyond `end`.
     pub fn new(mut end: GtidPosition, more: impl IntoIterator<Item = DomainGtid>) -> Self {
         let mut by_writer = BTreeMap::new();
@@ -55,9 +55,9 @@ impl Lineage {
     pub fn common_with(&self, other: &Self) -> GtidPosition {
         if let Some((own, others)) = self.end.as_set().zip(other.end.as_set()) {
             let mut both = GtidSet::default();
-            for (series, numbers) in own.by_series() {
-                for (_, theirs) in others.by_series().filter(|(one, _)| *one == series) {
-                    numbers.intersection(theirs).for_each(|range| both.insert(series, range));
+            for (tsid, numbers) in own.by_tsid() {
+                for (_, theirs) in others.by_tsid().filter(|(one, _)| *one == tsid) {
+                    numbers.intersection(theirs).for_each(|range| both.insert(tsid, range));
                 }
             }
             return both.try_into().unwrap_or_default();
@@ -75,9 +75,7 @@ impl Lineage {
             Writer::Id(id) => self.gtids().any(|gtid| gtid.server == id && !other.has(gtid)),
             Writer::Uuid(uuid) => self.end.as_set().is_some_and(|set| {
                 let mut own = GtidSet::default();
-                set.ranges()
-                    .filter(|(series, _)| series.server == uuid)
-                    .for_each(|(one, range)| own.insert(one, range));
+                set.ranges().filter(|(tsid, _)| tsid.server == uuid).for_each(|(one, range)| own.insert(one, range));
                 !other.end.contains_all(&own.try_into().unwrap_or_default())
             }),
         }
@@ -97,7 +95,7 @@ impl Lineage {
         let parts_at_own =
             common.gtids().any(|last| writer == Writer::Id(last.server) && !feed.end.gtids().any(|end| end == last));
         let by_uuid =
-            feed.end.as_set().into_iter().flat_map(GtidSet::by_series).map(|(series, _)| Writer::Uuid(series.server));
+            feed.end.as_set().into_iter().flat_map(GtidSet::by_tsid).map(|(tsid, _)| Writer::Uuid(tsid.server));
         let mut writers = feed.end.gtids().map(|gtid| Writer::Id(gtid.server)).chain(by_uuid);
         let lacks_a_writer = writers.any(|other| !self.has_more_by(other, &nothing));
         !self.has_all_of(feed) && feed.has_more_by(writer, &nothing) && (parts_at_own || lacks_a_writer)
@@ -109,12 +107,12 @@ pub(super) mod tests {
     use super::*;
 
     /// `A:`, `B:` and `C:` stand for the UUIDs 1, 2 and 3.
-    pub fn lineage(text: &str) -> Lineage {
+    pub fn executed(text: &str) -> ExecutedGtids {
         if text.contains(':') {
             let uuid = |text: String, (n, name)| text.replace(name, &format!("{}:", Uuid::from_u128(n)));
-            return Lineage::new((1..).zip(["A:", "B:", "C:"]).fold(text.into(), uuid).parse().unwrap(), []);
+            return ExecutedGtids::new((1..).zip(["A:", "B:", "C:"]).fold(text.into(), uuid).parse().unwrap(), []);
         }
-        Lineage::new(GtidPosition::default(), text.split_terminator(',').map(|gtid| gtid.parse().unwrap()))
+        ExecutedGtids::new(GtidPosition::default(), text.split_terminator(',').map(|gtid| gtid.parse().unwrap()))
     }
 
     #[test]
@@ -133,7 +131,7 @@ pub(super) mod tests {
             ("A:1-10", "A:1-10,B:1", "A:1-10"),
             ("A:1-10", "B:1-99", ""),
         ] {
-            let (feed, server, common) = (lineage(feed), lineage(server), lineage(common).end);
+            let (feed, server, common) = (executed(feed), executed(server), executed(common).end);
             assert_eq!((server.common_with(&feed), server.has_all_of(&feed)), (common.clone(), common == feed.end));
         }
     }

@@ -3,9 +3,9 @@
 use std::{fmt, str::FromStr};
 
 use super::{
-    landmark::{Landmark, Landmarks},
-    lineage::Lineage,
-    order::Order,
+    executed::ExecutedGtids,
+    fingerprint::{Fingerprint, Fingerprinter},
+    interleaving::Interleaving,
 };
 use crate::{
     GtidPosition, InvalidGtid,
@@ -17,45 +17,45 @@ use crate::{
 const MOST_EARLIER_WRITERS: usize = 200;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Trail {
+pub struct FailoverState {
     /// The id of the server whose log was read.
     pub source: Option<u32>,
     /// Another server that has since written in that one's place.
-    pub heir: Option<u32>,
+    pub promoted: Option<u32>,
     /// The last GTID of each server that no longer has the last word in its domain. Oldest first.
     earlier: Vec<DomainGtid>,
-    order: Order,
+    interleaving: Interleaving,
     /// When the last transaction ran, which replicas log unchanged.
     pub time: Option<u32>,
-    pub landmark: Option<Landmark>,
+    pub fingerprint: Option<Fingerprint>,
 }
 
-impl Trail {
-    pub fn lineage(&self, at: &GtidPosition) -> Lineage {
-        Lineage::new(at.clone(), self.earlier.iter().copied().filter(|gtid| at.contains(*gtid)))
+impl FailoverState {
+    pub fn executed(&self, at: &GtidPosition) -> ExecutedGtids {
+        ExecutedGtids::new(at.clone(), self.earlier.iter().copied().filter(|gtid| at.contains(*gtid)))
     }
 
     /// For reading on from `at` in the log of a server that has all that came before.
-    pub fn moved_to(&self, id: u32, log: &Lineage, at: &GtidPosition) -> Self {
-        let mut trail = self.clone();
-        if trail.source.replace(id) != Some(id) {
-            (trail.heir, trail.landmark) = (None, None);
+    pub fn moved_to(&self, id: u32, log: &ExecutedGtids, at: &GtidPosition) -> Self {
+        let mut failover = self.clone();
+        if failover.source.replace(id) != Some(id) {
+            (failover.promoted, failover.fingerprint) = (None, None);
         }
-        trail.learn_writers(log, at);
-        trail
+        failover.learn_writers(log, at);
+        failover
     }
 
     /// Where a feed that stands `at` must go back to, if only `kept` is left of it.
     pub fn last_place_within(&self, at: &GtidPosition, kept: &GtidPosition) -> Option<GtidPosition> {
-        self.order.last_place_within(at, kept)
+        self.interleaving.last_place_within(at, kept)
     }
 
-    pub fn wound_back_to(&self, id: u32, log: &Lineage, to: &GtidPosition) -> Self {
+    pub fn wound_back_to(&self, id: u32, log: &ExecutedGtids, to: &GtidPosition) -> Self {
         let earlier = self.earlier.iter().copied().filter(|gtid| to.contains(*gtid)).collect();
         Self { earlier, ..Self::default() }.moved_to(id, log, to)
     }
 
-    pub(super) fn learn_writers(&mut self, log: &Lineage, at: &GtidPosition) {
+    pub(super) fn learn_writers(&mut self, log: &ExecutedGtids, at: &GtidPosition) {
         let is_earlier = |gtid: &DomainGtid| {
             at.gtids()
                 .any(|last| last.domain == gtid.domain && last.server != gtid.server && last.sequence > gtid.sequence)
@@ -72,87 +72,87 @@ impl Trail {
     }
 }
 
-/// Keeps a trail up to date.
+/// Keeps a failover state up to date.
 #[derive(Default)]
-pub struct Tracker {
-    trail: Trail,
-    landmarks: Landmarks,
+pub struct FailoverTracker {
+    failover: FailoverState,
+    fingerprinter: Fingerprinter,
 }
 
-impl Tracker {
-    pub fn new(trail: Trail) -> Self {
-        Self { landmarks: Landmarks::new(trail.landmark), trail }
+impl FailoverTracker {
+    pub fn new(failover: FailoverState) -> Self {
+        Self { fingerprinter: Fingerprinter::new(failover.fingerprint), failover }
     }
 
-    pub fn trail(&self) -> Trail {
-        Trail { landmark: self.landmarks.last(), ..self.trail.clone() }
+    pub fn failover(&self) -> FailoverState {
+        FailoverState { fingerprint: self.fingerprinter.last(), ..self.failover.clone() }
     }
 
-    pub fn landmark(&self) -> Option<Landmark> {
-        self.landmarks.last()
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        self.fingerprinter.last()
     }
 
     /// Takes every event of the stream.
     pub fn see(&mut self, event: &RawEvent) {
-        self.landmarks.see(event);
+        self.fingerprinter.see(event);
     }
 
     /// Takes the end of each transaction, and the position before it. Returns the server that it replaces as the writer
     /// of its domain, unless that is the one being read, whose own log tells what became of its ALTERs.
     pub fn pass(&mut self, before: &GtidPosition, group: &TransactionHeader, end: &RawEvent) -> Option<u32> {
-        let trail = &mut self.trail;
-        self.landmarks.mark();
-        trail.order.pass(before, group.gtid);
+        let failover = &mut self.failover;
+        self.fingerprinter.mark();
+        failover.interleaving.pass(before, group.gtid);
         // A replica logs the end of an ALTER when it gets there.
-        trail.time = group.phase.is_none().then(|| end.header().timestamp());
-        let heir = Some(group.origin).filter(|origin| trail.source != Some(*origin));
+        failover.time = group.phase.is_none().then(|| end.header().timestamp());
+        let promoted = Some(group.origin).filter(|origin| failover.source != Some(*origin));
         let Gtid::MariaDb(gtid) = group.gtid else {
-            trail.heir = heir;
+            failover.promoted = promoted;
             return None;
         };
         let replaced = before.gtids().find(|last| last.domain == gtid.domain && last.server != gtid.server)?;
-        trail.add_earlier(replaced);
-        if [trail.source, trail.heir].contains(&Some(replaced.server)) {
-            trail.heir = heir;
+        failover.add_earlier(replaced);
+        if [failover.source, failover.promoted].contains(&Some(replaced.server)) {
+            failover.promoted = promoted;
         }
-        Some(replaced.server).filter(|server| trail.source != Some(*server))
+        Some(replaced.server).filter(|server| failover.source != Some(*server))
     }
 }
 
-impl fmt::Display for Trail {
+impl fmt::Display for FailoverState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let earlier = self.earlier.iter().map(DomainGtid::to_string).collect::<Vec<_>>().join(",");
         let fields = [
             self.source.map(|id| format!("source={id}")),
-            self.heir.map(|id| format!("heir={id}")),
+            self.promoted.map(|id| format!("heir={id}")),
             (!earlier.is_empty()).then(|| format!("earlier={earlier}")),
-            (self.order != Order::default()).then(|| format!("order={}", self.order)),
+            (self.interleaving != Interleaving::default()).then(|| format!("order={}", self.interleaving)),
             self.time.map(|time| format!("time={time}")),
-            self.landmark.map(|landmark| format!("landmark={landmark}")),
+            self.fingerprint.map(|fingerprint| format!("landmark={fingerprint}")),
         ];
         f.write_str(&fields.into_iter().flatten().collect::<Vec<_>>().join(";"))
     }
 }
 
-impl FromStr for Trail {
+impl FromStr for FailoverState {
     type Err = InvalidGtid;
 
     fn from_str(text: &str) -> Result<Self, InvalidGtid> {
         // It comes last, since a file's name can hold anything.
-        let (fields, landmark) =
+        let (fields, fingerprint) =
             text.split_once("landmark=").map_or((text, None), |(fields, rest)| (fields, Some(rest)));
-        let mut trail = Self { landmark: landmark.map(str::parse).transpose()?, ..Self::default() };
+        let mut failover = Self { fingerprint: fingerprint.map(str::parse).transpose()?, ..Self::default() };
         for (name, value) in fields.split(';').filter_map(|field| field.split_once('=')) {
             let number = || value.parse().map(Some).map_err(|_| InvalidGtid::Malformed);
             match name {
-                "source" => trail.source = number()?,
-                "heir" => trail.heir = number()?,
-                "order" => trail.order = value.parse()?,
-                "time" => trail.time = number()?,
-                "earlier" => trail.earlier = value.split(',').map(str::parse).collect::<Result<_, _>>()?,
+                "source" => failover.source = number()?,
+                "heir" => failover.promoted = number()?,
+                "order" => failover.interleaving = value.parse()?,
+                "time" => failover.time = number()?,
+                "earlier" => failover.earlier = value.split(',').map(str::parse).collect::<Result<_, _>>()?,
                 _ => {}
             }
         }
-        Ok(trail)
+        Ok(failover)
     }
 }

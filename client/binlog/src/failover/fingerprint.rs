@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Landmark {
+pub struct Fingerprint {
     start: FileOffset,
     /// When the server began the file.
     file_began: u32,
@@ -32,16 +32,16 @@ pub enum Sought {
 
 /// Follows a stream from file to file.
 #[derive(Default)]
-pub(super) struct Landmarks {
+pub(super) struct Fingerprinter {
     /// Its offset is the end of the last event. `None` in a file that has outgrown its offsets.
     place: Option<FileOffset>,
     file_began: u32,
-    seen: Option<Landmark>,
-    marked: Option<Landmark>,
+    seen: Option<Fingerprint>,
+    marked: Option<Fingerprint>,
 }
 
-impl Landmarks {
-    pub fn new(marked: Option<Landmark>) -> Self {
+impl Fingerprinter {
+    pub fn new(marked: Option<Fingerprint>) -> Self {
         Self { marked, ..Self::default() }
     }
 
@@ -55,7 +55,7 @@ impl Landmarks {
                 let start = header.log_pos().checked_sub(header.event_size());
                 let start = self.place.zip(start).filter(|(place, start)| *start >= place.offset);
                 self.place = start.map(|(place, _)| place.at(header.log_pos()));
-                self.seen = start.map(|(place, start)| Landmark {
+                self.seen = start.map(|(place, start)| Fingerprint {
                     start: place.at(start),
                     file_began: self.file_began,
                     time: header.timestamp(),
@@ -73,7 +73,7 @@ impl Landmarks {
         self.marked = self.seen;
     }
 
-    pub fn last(&self) -> Option<Landmark> {
+    pub fn last(&self) -> Option<Fingerprint> {
         self.marked
     }
 }
@@ -88,7 +88,7 @@ fn digest(event: &RawEvent) -> u64 {
     first << 32 | u64::from(event.checksum().map_or(event.header().event_size(), u32::from_le_bytes))
 }
 
-impl Landmark {
+impl Fingerprint {
     pub fn file_name(&self) -> String {
         self.start.file_name()
     }
@@ -117,15 +117,15 @@ impl Landmark {
     async fn first_from(source: &mut Source, place: FileOffset) -> Result<Option<Self>> {
         let search = async {
             let mut stream = source.stream_at(place).await?;
-            let mut landmarks = Landmarks::default();
-            while landmarks.seen.is_none() {
+            let mut fingerprinter = Fingerprinter::default();
+            while fingerprinter.seen.is_none() {
                 let event = stream.next().await?;
                 if matches!(event.header().event_type_raw(), kind::HEARTBEAT | kind::HEARTBEAT_V2) {
                     break;
                 }
-                landmarks.see(&event);
+                fingerprinter.see(&event);
             }
-            Ok(landmarks.seen)
+            Ok(fingerprinter.seen)
         };
         Ok(unless_unavailable(search.await)?.flatten())
     }
@@ -150,13 +150,13 @@ pub fn unless_unavailable<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-impl fmt::Display for Landmark {
+impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}:{}:{}:{}", self.file_began, self.start.offset, self.time, self.digest, self.file_name())
     }
 }
 
-impl FromStr for Landmark {
+impl FromStr for Fingerprint {
     type Err = InvalidGtid;
 
     fn from_str(text: &str) -> std::result::Result<Self, InvalidGtid> {

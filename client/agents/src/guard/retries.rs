@@ -1,4 +1,4 @@
-//! What the feed knows of an orphan's twins: the later statements that look like it in the list of threads.
+//! What the feed knows of an orphan's retries: the later statements that look like it in the list of threads.
 
 use std::time::Duration;
 
@@ -33,14 +33,14 @@ impl Logged {
         }
     }
 
-    fn is_twin_of(&self, orphan: &Self, replica: &Snapshot) -> bool {
+    fn is_retry_of(&self, orphan: &Self, replica: &Snapshot) -> bool {
         let rewrites_databases = replica.applier.as_ref().is_some_and(|applier| applier.rewrites_databases);
         self.position > orphan.position && look_alike(&self.statement, &orphan.statement, rewrites_databases)
     }
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Twins {
+pub(super) struct Retries {
     /// The first that the replica has yet to apply. That it is past an earlier one does not prove the orphan gone, since
     /// a relay can have lost that one.
     pub next: Option<Logged>,
@@ -52,7 +52,7 @@ pub(super) struct Twins {
     pub horizon: u64,
 }
 
-impl Twins {
+impl Retries {
     pub async fn look_up(client: &Client, feed: &str, orphan: &Logged, replica: &Snapshot) -> Result<Self> {
         let deadline = Instant::now() + PRODUCER_CATCHES_UP_WITHIN;
         let (known_through, horizon) = loop {
@@ -66,23 +66,24 @@ impl Twins {
             sleep(ASK_EVERY).await;
         };
 
-        let (mut twins, mut unapplied_commits, mut one_is_live) = (Vec::new(), Vec::new(), false);
+        let (mut retries, mut unapplied_commits, mut one_is_live) = (Vec::new(), Vec::new(), false);
         // Starts first: an ALTER that commits between the two lists is then still seen as live.
         let alters = client.alters(feed, orphan.position, None).await?;
         for ddl in client.kept_ddls(feed, orphan.position).await? {
             let logged = Logged::new(ddl.position, ddl.statement);
             unapplied_commits.extend((!logged.is_within(&replica.applied)).then_some(ddl.start_position));
-            twins.extend(logged.is_twin_of(orphan, replica).then_some(logged));
+            retries.extend(logged.is_retry_of(orphan, replica).then_some(logged));
         }
         for alter in alters {
             let is_unfinished = alter.state() == AlterState::Open || unapplied_commits.contains(&alter.start_position);
             let start = Logged::new(alter.start_position, alter.statement);
-            if start.is_twin_of(orphan, replica) {
+            if start.is_retry_of(orphan, replica) {
                 one_is_live |= is_unfinished && start.is_within(&replica.applied);
-                twins.push(start);
+                retries.push(start);
             }
         }
-        let next = twins.into_iter().filter(|twin| !twin.is_within(&replica.applied)).min_by_key(|twin| twin.position);
+        let next =
+            retries.into_iter().filter(|retry| !retry.is_within(&replica.applied)).min_by_key(|retry| retry.position);
         Ok(Self { next, one_is_live, known_through, horizon })
     }
 }
