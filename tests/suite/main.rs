@@ -48,6 +48,7 @@ mod scripts;
 mod secrets;
 mod serving;
 mod sessions;
+mod sink;
 mod soak;
 mod storage;
 mod tail;

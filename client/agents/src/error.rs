@@ -26,8 +26,9 @@ pub enum Error {
     #[error("{0}")]
     OtherChain(String),
 
+    /// A pipeline's sink has failed, with its own error.
     #[error("cannot write the output: {0}")]
-    Output(io::Error),
+    Sink(Box<dyn std::error::Error + Send + Sync>),
 
     #[error("cannot keep a large transaction in a temporary file: {0}; make room, or point TMPDIR elsewhere")]
     Spool(io::Error),
@@ -67,6 +68,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn of_sink(error: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::Sink(Box::new(error))
+    }
+
     /// Whether trying again can help though nobody has changed anything.
     pub fn may_pass(&self) -> bool {
         match self {

@@ -16,6 +16,7 @@ mod feed_status;
 #[doc(hidden)]
 pub mod fuzzing;
 pub mod guard;
+pub mod pipeline;
 pub mod producer;
 mod retry;
 mod setup;

@@ -67,6 +67,7 @@ pub struct UnreadableAfter {
 /// What is wrong with an event. None of these quotes a statement, which might hold a password.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "each has its message")]
 pub enum Unreadable {
     #[error("an event has the unknown type {0}")]
     UnknownType(u8),

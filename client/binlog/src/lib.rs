@@ -8,6 +8,8 @@
 //! 4. [`transaction`] gathers the events into whole transactions, less what was rolled back.
 //! 5. [`rows`] decodes their rows, with a table's schema for what the log leaves out.
 
+#![warn(missing_docs)]
+
 mod error;
 pub mod event;
 pub mod failover;

@@ -31,6 +31,7 @@ impl Filter {
         Self { include, exclude, ignores_case: false }
     }
 
+    /// The same filter for a source that does or does not ignore the case of names.
     pub fn ignoring_case(mut self, ignores_case: bool) -> Self {
         if ignores_case {
             for Pattern { database, table, .. } in self.include.iter_mut().chain(&mut self.exclude) {
@@ -51,6 +52,7 @@ impl Filter {
         })
     }
 
+    /// Whether the table is taken.
     pub fn admits(&self, table: &Table) -> bool {
         let folded = self.ignores_case.then(|| table.folded());
         let Table { database, name } = folded.as_ref().unwrap_or(table);

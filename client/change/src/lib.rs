@@ -1,16 +1,25 @@
-//! What every source and sink of ddlgate speaks of: tables, statements, schemas, and the filter that chooses tables.
+//! What every source and sink of ddlgate speaks of: tables, statements, row changes, the filter that chooses tables,
+//! and the [`Sink`] that takes the changes.
 //!
 //! This crate does no I/O and calls no coordinator. The readers of logs build on it, and so does the client library.
 
+#![warn(missing_docs)]
+
 mod filter;
+mod json;
 mod naming;
+mod row;
+mod sink;
 mod statement;
 mod table;
 mod text;
 
 pub use ddlgate_proto::v1::Dialect;
 pub use filter::Filter;
+pub use json::{Document, Edit, Operation, json_string};
 pub use naming::{Naming, claims_of, for_parser};
+pub use row::{Image, RowChange, Value};
+pub use sink::{Origin, Progress, Sink};
 pub use statement::Statement;
 pub use table::{SYSTEM_DATABASES, Table, fold_case, is_system};
 pub use text::{beginning, printable};

@@ -11,15 +11,19 @@ const NO_LIMITS: Limits = Limits { nesting: usize::MAX, name_bytes: usize::MAX }
 /// How a feed's statements are read, and its names compared.
 #[derive(Clone, Copy)]
 pub struct Naming {
+    /// The grammar of its statements.
     pub dialect: Dialect,
+    /// Whether the names of its databases and tables ignore case.
     pub ignores_case: bool,
 }
 
 impl Naming {
+    /// A table's name as the feed's catalog has it.
     pub fn table(self, database: &str, name: &str) -> Table {
         if self.ignores_case { Table::new(fold_case(database), fold_case(name)) } else { Table::new(database, name) }
     }
 
+    /// What the parser needs to know of the session in which a statement ran.
     pub fn session(self, statement: &Statement) -> Session<'_> {
         Session { dialect: self.dialect, database: &statement.database, sql_mode: &statement.sql_mode }
     }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
-use ddlgate_agents::{tail, tail::Options};
+use ddlgate_agents::{pipeline::Options, tail};
 use ddlgate_change::Filter;
 use ddlgate_client::Client;
 use tokio::sync::oneshot;

@@ -28,12 +28,15 @@ pub struct DoubtfulColumn<'a> {
     pub line: &'a str,
     /// With its quotes.
     pub name: &'a str,
+    /// It is a SET, and not an ENUM.
     pub is_set: bool,
+    /// Its labels as the server printed them.
     pub labels: Vec<String>,
     /// The line, up to the first label and from the end of the last.
     pub around_labels: (&'a str, &'a str),
 }
 
+/// The columns of a CREATE TABLE whose labels the server may have printed wrongly.
 pub fn doubtful_columns(sql: &str) -> Vec<DoubtfulColumn<'_>> {
     let table_charset = word_after(sql.rsplit("\n) ").next().unwrap_or_default(), " DEFAULT CHARSET=");
     let is_wide = |column: &DoubtfulColumn| {

@@ -64,6 +64,7 @@ impl Database {
         Self { counts_by_offsets, ..self.clone() }
     }
 
+    /// Whether the URL names this machine, so that nothing crosses a network.
     pub fn is_on_loopback(&self) -> bool {
         let host = self.opts.ip_or_hostname().trim_matches(['[', ']']);
         host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
@@ -79,6 +80,7 @@ impl Database {
         }
     }
 
+    /// Logs in on a connection that is read as packets, as the binary log must be.
     pub async fn connect_for_log(&self) -> Result<Wire> {
         Wire::connect(&self.opts, &self.tls).await
     }

@@ -4,6 +4,8 @@
 //! binary log is read. Both use TLS if the server offers it. An [`Error`] tells an outage, which is worth waiting out,
 //! from a refusal. This crate calls no coordinator.
 
+#![warn(missing_docs)]
+
 pub mod charsets;
 pub mod create_text;
 mod database;

@@ -30,6 +30,7 @@ impl LogFilters {
         Ok(None)
     }
 
+    /// Whether the server logs every database.
     pub fn is_empty(&self) -> bool {
         self.only.is_empty() && self.ignored.is_empty()
     }

@@ -5,20 +5,25 @@ use mysql_async::Row;
 
 use crate::{Result, Session, text_in};
 
+/// A replica's connection to one source.
 #[derive(Debug, Clone)]
 pub struct Link {
     /// Empty for the default connection.
     pub name: String,
     /// Zero until it has connected once.
     pub source_id: u32,
+    /// How its receiving thread is doing.
     pub state: LinkState,
 }
 
 /// Of the thread that receives.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LinkState {
+    /// It does not run.
     Stopped,
+    /// It runs, and has no connection.
     Retrying,
+    /// It runs, and is connected.
     Connected,
 }
 
@@ -38,6 +43,7 @@ pub fn status_field(row: &Row, name: &str) -> String {
     text_in(row, name).or_else(|| text_in(row, &on_mysql())).unwrap_or_default()
 }
 
+/// All of a server's replication connections. A primary has none.
 pub async fn links(session: &mut Session) -> Result<Vec<Link>> {
     let link = |row: &Row| {
         let text = |column| status_field(row, column);

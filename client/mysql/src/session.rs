@@ -11,6 +11,7 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A connection whose queries time out, so that a silent peer counts as a lost one.
 pub struct Session {
+    /// The driver's connection, for requests that must not time out.
     pub connection: Conn,
     dialect: Dialect,
     login: Login,
@@ -34,19 +35,23 @@ impl Session {
         Ok((session, version))
     }
 
+    /// The rows of a query.
     pub async fn rows<T: FromRow + Send + 'static>(&mut self, sql: &str) -> Result<Vec<T>> {
         self.rows_within(QUERY_TIMEOUT, sql).await
     }
 
+    /// The same, with a time limit of its own.
     pub async fn rows_within<T: FromRow + Send + 'static>(&mut self, limit: Duration, sql: &str) -> Result<Vec<T>> {
         let rows: Vec<mysql_async::Row> = within(limit, self.connection.query(sql)).await?;
         rows.into_iter().map(|row| T::from_row_opt(row).map_err(|_| unexpected_answer(sql))).collect()
     }
 
+    /// The last row of a query, which must have one.
     pub async fn one<T: FromRow + Send + 'static>(&mut self, sql: &str) -> Result<T> {
         self.rows(sql).await?.pop().ok_or_else(|| unexpected_answer(sql))
     }
 
+    /// Runs a statement, and drops any rows.
     pub async fn run(&mut self, sql: &str) -> Result<()> {
         within(QUERY_TIMEOUT, self.connection.query_drop(sql)).await
     }
@@ -67,14 +72,17 @@ impl Session {
         if has_new_name { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" }
     }
 
+    /// Whether the server is MySQL or MariaDB.
     pub fn dialect(&self) -> Dialect {
         self.dialect
     }
 
+    /// How the login went.
     pub fn login(&self) -> &Login {
         &self.login
     }
 
+    /// Whether the server ignores the case of table names.
     pub async fn ignores_name_case(&mut self) -> Result<bool> {
         self.one("SELECT @@lower_case_table_names > 0").await
     }
@@ -86,6 +94,7 @@ pub fn text_in(row: &mysql_async::Row, column: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).into())
 }
 
+/// The error for an answer that no MySQL or MariaDB gives to this query.
 pub fn unexpected_answer(sql: &str) -> Error {
     Error::Unsuitable(format!(
         "the server's answer to {sql:?} has an unexpected shape; check that it is MySQL or MariaDB"

@@ -8,9 +8,9 @@ use ddlgate_binlog::{
     rows::{RowsEvent, TableMap},
     transaction::{Outcome, Record, Transactions},
 };
-use ddlgate_change::{Filter, Naming};
+use ddlgate_change::{Filter, Naming, Origin};
 
-use super::{line, line::Origin};
+use super::line;
 
 pub(crate) struct Lines(Transactions);
 
@@ -28,7 +28,7 @@ impl Lines {
     pub fn read(&mut self, event: &RawEvent) -> Option<usize> {
         let Some(ended) = self.0.read(event).ok()? else { return Some(0) };
         let Outcome::Commits(mut work) = ended.outcome else { return Some(0) };
-        let (gtid, xid, position) = (ended.gtid, ended.xid, ended.after.position());
+        let (gtid, xid, position) = (ended.gtid.to_string(), ended.xid, ended.after.position());
         let (mut tables, mut count) = (HashMap::new(), 0);
         for record in work.events.records().expect("a spool can be read") {
             let Record { kind, seconds, body } = record.expect("a spool gives back what it took");
@@ -39,14 +39,15 @@ impl Lines {
             }
             let event = RowsEvent::decode(kind, &body).ok()?;
             let (fields, table) = tables.get(&rows::table_id(&body).ok()?)?;
+            let columns = &Vec::from_iter(fields.iter().map(|field| field.name.clone()));
             for change in event.changes(fields) {
-                let (origin, mut text) = (Origin { table, seconds, xid, offset: 0, position, gtid }, Vec::new());
-                if line::write(&mut text, &origin, fields, change.ok()?).ok()? {
-                    let is_json = serde_json::from_slice::<serde::de::IgnoredAny>(&text).is_ok();
-                    let is_one_line = memchr::memchr(b'\n', &text) == Some(text.len() - 1);
-                    assert!(is_json && is_one_line, "no line of JSON: {}", String::from_utf8_lossy(&text));
-                    count += 1;
-                }
+                let (origin, mut text) =
+                    (Origin { table, columns, seconds, position, gtid: Some(&gtid), xid }, Vec::new());
+                line::write(&mut text, &origin, 0, &change.ok()?).ok()?;
+                let is_json = serde_json::from_slice::<serde::de::IgnoredAny>(&text).is_ok();
+                let is_one_line = memchr::memchr(b'\n', &text) == Some(text.len() - 1);
+                assert!(is_json && is_one_line, "no line of JSON: {}", String::from_utf8_lossy(&text));
+                count += 1;
             }
         }
         Some(count)

@@ -1,72 +1,47 @@
 //! A row change as a line of JSON, in the shape that Maxwell gives it.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    sync::Arc,
+};
 
 use base64::{display::Base64Display, prelude::BASE64_STANDARD};
-use ddlgate_binlog::{
-    gtid::Gtid,
-    rows::{Change, Field, Value},
-};
-use ddlgate_client::Table;
+use ddlgate_change::{Origin, RowChange, Value};
 use serde_json::to_writer;
 
-/// The `row_end` of a current row, before and from MariaDB 11.5.
-const ENDS_OF_TIME: [&str; 2] = ["2038-01-19 03:14:07.999999", "2106-02-07 06:28:15.999999"];
 const END: &[u8] = b"}\n";
 
-pub(super) struct Origin<'a> {
-    pub table: &'a Table,
-    pub seconds: u32,
-    pub xid: Option<u64>,
-    /// How many lines of its transaction come before.
-    pub offset: u64,
-    pub position: u64,
-    pub gtid: Gtid,
-}
-
-/// False if the change is only to the history of a system-versioned table, and so has no line.
-pub(super) fn write(out: &mut Vec<u8>, origin: &Origin, fields: &[Field], change: Change) -> io::Result<bool> {
-    let Change { before, mut after } = change;
-    // A minimal image after an update has only the columns that were set.
-    for (old, new) in before.iter().flatten().zip(after.iter_mut().flatten()).filter(|(_, new)| new.is_none()) {
-        new.clone_from(old);
-    }
-    let row_end = fields.iter().position(|field| field.is_row_end);
-    let is_current = |image: &Vec<Option<Value>>| match row_end.and_then(|index| image[index].as_ref()) {
-        Some(Value::Text(end)) => ENDS_OF_TIME.contains(&&**end),
-        Some(Value::Unsigned(transaction)) => *transaction == u64::MAX,
-        _ => true,
-    };
-    let (kind, data, old) = match (before.filter(is_current), after.filter(is_current)) {
-        (None, Some(new)) => ("insert", new, None),
-        (Some(old), Some(new)) => ("update", new, Some(old)),
-        (Some(old), None) => ("delete", old, None),
-        (None, None) => return Ok(false),
+/// `offset` is how many lines of its transaction come before.
+pub(super) fn write(out: &mut Vec<u8>, origin: &Origin, offset: u64, change: &RowChange) -> io::Result<()> {
+    let (kind, data, old) = match (&change.before, &change.after) {
+        (None, new) => ("insert", new.as_deref().unwrap_or_default(), None),
+        (Some(old), Some(new)) => ("update", &new[..], Some(old)),
+        (Some(old), None) => ("delete", &old[..], None),
     };
 
-    let Origin { table, seconds, xid, offset, position, gtid } = origin;
+    let Origin { table, columns, seconds, position, gtid, xid } = origin;
     out.extend(br#"{"database":"#);
     to_writer(&mut *out, &table.database)?;
     out.extend(br#","table":"#);
     to_writer(&mut *out, &table.name)?;
     write!(out, r#","type":"{kind}","ts":{seconds},"position":"{position}""#)?;
-    if !matches!(gtid, Gtid::Anonymous(_)) {
+    if let Some(gtid) = gtid {
         write!(out, r#","gtid":"{gtid}""#)?;
     }
     out.extend(br#","data":"#);
     let is_edits = |value: &&Value| matches!(value, Value::Edits(_));
-    write_object(out, fields, data.iter().map(|value| value.as_ref().filter(|value| !is_edits(value))))?;
+    write_object(out, columns, data.iter().map(|value| value.as_ref().filter(|value| !is_edits(value))))?;
     if let Some(old) = old {
-        let changed = old.iter().zip(&data).map(|(old, new)| old.as_ref().filter(|_| old != new));
-        write_unless_empty(out, "old", fields, changed)?;
-        write_unless_empty(out, "json_edits", fields, data.iter().map(|value| value.as_ref().filter(is_edits)))?;
+        let changed = old.iter().zip(data).map(|(old, new)| old.as_ref().filter(|_| old != new));
+        write_unless_empty(out, "old", columns, changed)?;
+        write_unless_empty(out, "json_edits", columns, data.iter().map(|value| value.as_ref().filter(is_edits)))?;
     }
     if let Some(xid) = xid {
         write!(out, r#","xid":{xid}"#)?;
     }
     write!(out, r#","xoffset":{offset}"#)?;
     out.extend(END);
-    Ok(true)
+    Ok(())
 }
 
 /// Says of the last line that it ends its transaction.
@@ -78,13 +53,13 @@ pub(super) fn mark_as_commit(out: &mut Vec<u8>) {
 fn write_unless_empty<'a>(
     out: &mut Vec<u8>,
     name: &str,
-    fields: &[Field],
+    columns: &[Arc<str>],
     values: impl Iterator<Item = Option<&'a Value<'a>>>,
 ) -> io::Result<()> {
     let start = out.len();
     write!(out, r#","{name}":"#)?;
     let object_start = out.len();
-    write_object(out, fields, values)?;
+    write_object(out, columns, values)?;
     if out[object_start..] == *b"{}" {
         out.truncate(start);
     }
@@ -93,13 +68,15 @@ fn write_unless_empty<'a>(
 
 fn write_object<'a>(
     out: &mut Vec<u8>,
-    fields: &[Field],
+    columns: &[Arc<str>],
     values: impl Iterator<Item = Option<&'a Value<'a>>>,
 ) -> io::Result<()> {
     out.push(b'{');
-    let members = fields.iter().zip(values).filter_map(|(field, value)| field.label.as_ref().zip(value));
-    for (index, (label, value)) in members.enumerate() {
-        write!(out, "{}{label}:", if index > 0 { "," } else { "" })?;
+    let members = columns.iter().zip(values).filter_map(|(name, value)| Some((name, value?)));
+    for (index, (name, value)) in members.enumerate() {
+        out.extend((index > 0).then_some(b','));
+        to_writer(&mut *out, &**name)?;
+        out.push(b':');
         write_value(out, value)?;
     }
     out.write_all(b"}")

@@ -10,8 +10,6 @@ use std::{
 
 use tokio::{io::Interest, net::unix::pipe::Sender, task::spawn_blocking, time::timeout};
 
-use crate::{Error, error::Result};
-
 const BUFFER_BYTES: usize = 256 << 10;
 /// A write to a pipe succeeds before anyone has read it. This is how long a reader such as `head` gets to leave.
 const READER_LEAVES_WITHIN: Duration = Duration::from_millis(20);
@@ -49,38 +47,33 @@ impl Output {
         self.lines.len() >= BUFFER_BYTES
     }
 
-    pub async fn flush(&mut self) -> Result<()> {
-        self.flush_before(self.lines.len()).await
-    }
-
-    /// Keeps the lines from this offset on. It must not be cancelled.
-    pub async fn flush_before(&mut self, offset: usize) -> Result<()> {
-        if offset == 0 {
+    /// It must not be cancelled.
+    pub async fn flush(&mut self) -> io::Result<()> {
+        if self.lines.is_empty() {
             return Ok(());
         }
-        let kept = self.lines.split_off(offset);
-        let lines = std::mem::replace(&mut self.lines, kept);
+        let lines = std::mem::take(&mut self.lines);
         self.is_secured = false;
         self.blocking(move |mut file| file.write_all(&lines)).await
     }
 
     /// Makes as sure as it can that what was flushed will not be lost.
-    pub async fn secure(&mut self) -> Result<()> {
+    pub async fn secure(&mut self) -> io::Result<()> {
         if self.is_secured {
             return Ok(());
         }
         if self.is_on_disk {
             self.blocking(File::sync_data).await?;
         } else if self.pipe.is_some() && timeout(READER_LEAVES_WITHIN, self.reader_left()).await.is_ok() {
-            return Err(Error::Output(io::ErrorKind::BrokenPipe.into()));
+            return Err(io::ErrorKind::BrokenPipe.into());
         }
         self.is_secured = true;
         Ok(())
     }
 
     /// A slow reader must not hold up the connections' keep-alives, or a signal.
-    async fn blocking(&self, work: impl FnOnce(&File) -> io::Result<()> + Send + 'static) -> Result<()> {
+    async fn blocking(&self, work: impl FnOnce(&File) -> io::Result<()> + Send + 'static) -> io::Result<()> {
         let file = self.file.clone();
-        spawn_blocking(move || work(&file)).await.map_err(io::Error::from).and_then(|done| done).map_err(Error::Output)
+        spawn_blocking(move || work(&file)).await?
     }
 }

@@ -8,20 +8,22 @@ use crate::Unreadable;
 pub struct Bytes<'a>(pub &'a [u8]);
 
 impl<'a> Bytes<'a> {
+    /// The next bytes.
     pub fn take(&mut self, count: usize) -> Result<&'a [u8], Unreadable> {
         self.0.split_off(..count).ok_or(Unreadable::Malformed)
     }
 
-    pub fn take_counted(&mut self) -> Result<&'a [u8], Unreadable> {
+    pub(crate) fn take_counted(&mut self) -> Result<&'a [u8], Unreadable> {
         let count = self.u8()?;
         self.take(count.into())
     }
 
+    /// The next number, of so many bytes.
     pub fn number(&mut self, width: usize) -> Result<u64, Unreadable> {
         Ok(self.take(width)?.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte)))
     }
 
-    pub fn big_endian(&mut self, width: usize) -> Result<u64, Unreadable> {
+    pub(crate) fn big_endian(&mut self, width: usize) -> Result<u64, Unreadable> {
         Ok(self.take(width)?.iter().fold(0, |number, byte| number << 8 | u64::from(*byte)))
     }
 
@@ -39,18 +41,22 @@ impl<'a> Bytes<'a> {
         if read.is_ok_and(|read| read as u64 == length) { Ok(inflated) } else { Err(Unreadable::Malformed) }
     }
 
+    /// The next byte.
     pub fn u8(&mut self) -> Result<u8, Unreadable> {
         Ok(self.number(1)? as u8)
     }
 
+    /// The next number of two bytes.
     pub fn u16(&mut self) -> Result<u16, Unreadable> {
         Ok(self.number(2)? as u16)
     }
 
+    /// The next number of four bytes.
     pub fn u32(&mut self) -> Result<u32, Unreadable> {
         Ok(self.number(4)? as u32)
     }
 
+    /// The next number of eight bytes.
     pub fn u64(&mut self) -> Result<u64, Unreadable> {
         self.number(8)
     }

@@ -8,6 +8,7 @@ use ddlgate_sql::{Session, tokens};
 pub struct Ddl {
     /// If it has a [`Flaw::NotKept`], it serves only to tell its tables, and never leaves this process.
     pub statement: Statement,
+    /// What is wrong with its text, if anything.
     pub flaw: Option<Flaw>,
 }
 

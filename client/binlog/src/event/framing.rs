@@ -14,8 +14,10 @@ use crate::{
     gtid::{FileOffset, Gtid, GtidSet, Tsid},
 };
 
+/// An event's bytes, with what its neighbours have told about it.
 pub struct RawEvent {
     event: Unpacked,
+    /// The kind of server that wrote it.
     pub dialect: Dialect,
     /// Where it ends, in a log that is read by offsets. All of a compressed transaction's events end together.
     pub end: Option<FileOffset>,
@@ -42,6 +44,7 @@ impl Deref for RawEvent {
     }
 }
 
+/// Takes a stream's events through [`push`](Self::push), and gives them back in order through [`pop`](Self::pop).
 pub struct Framing {
     dialect: Dialect,
     /// `None` in a log that is read by GTIDs.
@@ -56,6 +59,7 @@ pub struct Framing {
 }
 
 impl Framing {
+    /// For a stream that is read by offsets from `offset` on, or else by GTIDs. `purged` is MySQL's `gtid_purged`.
     pub fn new(dialect: Dialect, offset: Option<FileOffset>, purged: GtidSet) -> Self {
         Self {
             dialect,
@@ -68,10 +72,11 @@ impl Framing {
         }
     }
 
-    pub fn counts_by_offsets(&self) -> bool {
+    pub(crate) fn counts_by_offsets(&self) -> bool {
         self.offset.is_some()
     }
 
+    /// The next event, unless it must wait for a later one.
     pub fn pop(&mut self) -> Option<RawEvent> {
         if let Some(index) = &mut self.held_from {
             *index = index.checked_sub(1)?;

@@ -24,29 +24,40 @@ use crate::{
     gtid::{DomainGtid, Gtid},
 };
 
+/// What an event is, as far as the order of a log goes.
 pub enum Event<'a> {
     /// The first event of a file. `restarted` names the server if its start is what opened the file.
     FormatDescription {
+        /// The server's id, if its start opened the file.
         restarted: Option<u32>,
         /// Of the server that wrote the file, as `SELECT VERSION()` prints it.
         version: &'a [u8],
     },
     /// What the log held before this file.
     FileBegins(GtidPosition),
+    /// The first event of a transaction.
     TransactionBegins(TransactionHeader),
+    /// A statement.
     Query(Query<'a>),
+    /// The end of a transaction that commits.
     Commits {
+        /// The storage engine's id for it.
         xid: Option<u64>,
     },
     /// The end of the first half of an XA transaction.
     Prepares,
+    /// Something that a transaction holds.
     Content(Content),
+    /// A heartbeat, a rotation or the like, which changes nothing.
     Housekeeping,
 }
 
+/// The kinds of event within a transaction that are no statements.
 #[derive(Debug, Clone, Copy)]
 pub enum Content {
+    /// The table and the column types of the rows that follow.
     TableMap,
+    /// Written, updated or deleted rows.
     Rows,
     /// A piece of a rows event that was too large to send, from MariaDB 12.3 on.
     Fragment,
@@ -56,6 +67,7 @@ pub enum Content {
     Context,
 }
 
+/// What the first event of a transaction says of it.
 #[derive(Debug, Clone)]
 pub struct TransactionHeader {
     /// Without GTIDs it stands in for the real one, which [`RawEvent::name_of_ended`] gives, and lies beyond it.
@@ -64,6 +76,7 @@ pub struct TransactionHeader {
     pub origin: u32,
     /// The transaction ends with its one statement, and has no commit.
     pub standalone: bool,
+    /// Which phase of a two-phase ALTER it is, if any.
     pub phase: Option<Phase>,
     /// Names the XA transaction that this one prepares or, if it is standalone, ends.
     pub xa: Option<Vec<u8>>,
@@ -72,11 +85,22 @@ pub struct TransactionHeader {
 /// The phases of a two-phase ALTER. An end names its start by the sequence number within its own domain.
 #[derive(Debug, Clone, Copy)]
 pub enum Phase {
+    /// The ALTER begins.
     Start,
-    Commit { start_sequence: u64 },
-    Rollback { start_sequence: u64 },
+    /// It takes effect.
+    Commit {
+        /// The sequence number of its start.
+        start_sequence: u64,
+    },
+    /// It is given up.
+    Rollback {
+        /// The sequence number of its start.
+        start_sequence: u64,
+    },
 }
 
+/// The numbers of the kinds of event, under the servers' own names.
+#[allow(missing_docs, reason = "each is named as in the servers' source")]
 pub mod kind {
     pub const QUERY: u8 = 2;
     pub const STOP: u8 = 3;
@@ -116,6 +140,7 @@ pub mod kind {
 }
 
 impl<'a> Event<'a> {
+    /// Says what an event is. It fails for one that is damaged or of an unknown kind, and for an incident.
     pub fn decode(raw: &'a RawEvent) -> Result<Self, Unreadable> {
         let (header, mut body) = (raw.header(), Bytes(raw.data()));
         let kind = header.event_type_raw();

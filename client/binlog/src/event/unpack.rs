@@ -27,6 +27,7 @@ pub struct Unpacked {
     checksum: Option<[u8; CHECKSUM_BYTES]>,
 }
 
+/// Checks each event of a stream against its checksum, and takes compressed transactions apart.
 #[derive(Default)]
 pub struct Unpacker {
     /// As the format description of the file at hand says.
@@ -57,12 +58,12 @@ impl Unpacked {
     }
 
     /// A reader that does not know its type may pass over it.
-    pub fn is_ignorable(&self) -> bool {
+    pub(crate) fn is_ignorable(&self) -> bool {
         self.header.flags().contains(EventFlags::LOG_EVENT_IGNORABLE_F)
     }
 
     /// The server makes these up as it sends, not always under the checksum setting of the file at hand.
-    pub fn is_made_up(&self) -> bool {
+    pub(crate) fn is_made_up(&self) -> bool {
         match self.header.event_type_raw() {
             kind::ROTATE | kind::GTID_LIST => self.header.flags().contains(EventFlags::LOG_EVENT_ARTIFICIAL_F),
             other => matches!(other, kind::HEARTBEAT | kind::HEARTBEAT_V2 | kind::START_ENCRYPTION),
@@ -71,10 +72,12 @@ impl Unpacked {
 }
 
 impl Unpacker {
+    /// Whether a compressed transaction has more events, which must be taken before the stream's next.
     pub fn is_inflating(&self) -> bool {
         self.payload.is_some()
     }
 
+    /// Takes the stream's next event.
     pub fn unpack(&mut self, mut bytes: bytes::Bytes) -> Result<Unpacked, Unreadable> {
         let header = header(&bytes).filter(|header| header.event_size() as usize == bytes.len());
         let mut event = Unpacked { header: header.ok_or(Unreadable::Malformed)?, ..Unpacked::default() };

@@ -15,12 +15,16 @@ use crate::{
 /// What a server's own transactions go by: the id on MariaDB, and the UUID on MySQL.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Writer {
+    /// MariaDB's server id.
     Id(u32),
+    /// MySQL's server UUID.
     Uuid(Uuid),
 }
 
+/// The transactions that a server or a reader has, with the last GTID of each server that wrote some.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ExecutedGtids {
+    /// The position after all of them.
     pub end: GtidPosition,
     /// The last sequence number, by domain and server.
     by_writer: BTreeMap<(u32, u32), u64>,
@@ -39,6 +43,7 @@ impl ExecutedGtids {
         Self { end, by_writer }
     }
 
+    /// On MariaDB, the last GTID of each server in each domain.
     pub fn gtids(&self) -> impl Iterator<Item = DomainGtid> {
         self.by_writer.iter().map(|(&(domain, server), &sequence)| DomainGtid { domain, server, sequence })
     }
@@ -47,6 +52,7 @@ impl ExecutedGtids {
         self.by_writer.get(&(gtid.domain, gtid.server)).is_some_and(|last| *last >= gtid.sequence)
     }
 
+    /// Whether every transaction of the other is among these.
     pub fn has_all_of(&self, other: &Self) -> bool {
         self.end.contains_all(&other.end) && other.end.gtids().all(|gtid| self.has(gtid))
     }
@@ -82,14 +88,14 @@ impl ExecutedGtids {
     }
 
     /// Whether this server has the last word in a domain in which `other` gives it to someone else.
-    pub fn shows_takeover_by(&self, id: u32, other: &Self) -> bool {
+    pub(crate) fn shows_takeover_by(&self, id: u32, other: &Self) -> bool {
         let is_anothers = |domain| other.end.gtids().any(|last| last.domain == domain && last.server != id);
         self.end.gtids().any(|last| last.server == id && is_anothers(last.domain) && !other.has(last))
     }
 
     /// Whether it wrote part of the feed and never got what its successor wrote. Such a server may be an old primary
     /// that came back, or one of another domain.
-    pub fn was_left_behind(&self, writer: Writer, feed: &Self) -> bool {
+    pub(crate) fn was_left_behind(&self, writer: Writer, feed: &Self) -> bool {
         let nothing = Self::default();
         let common = self.common_with(feed);
         let parts_at_own =

@@ -12,6 +12,7 @@ use crate::{
     source::{Source, Stream},
 };
 
+/// What tells one event from any other that could lie at its place.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Fingerprint {
     start: FileOffset,
@@ -21,8 +22,10 @@ pub struct Fingerprint {
     digest: u64,
 }
 
+/// What a search for a fingerprint's event has found.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Sought {
+    /// The log has that very event, and so is the one that was read.
     Found,
     /// Its file is there and ends before it, at this position.
     CutOff(GtidPosition),
@@ -78,6 +81,7 @@ impl Fingerprinter {
     }
 }
 
+/// The beginning of the file that a rotate event names.
 pub fn file_of(rotate: &RawEvent) -> Option<FileOffset> {
     FileOffset::beginning_of(str::from_utf8(rotate.data().get(8..)?).ok()?).ok()
 }
@@ -89,10 +93,12 @@ fn digest(event: &RawEvent) -> u64 {
 }
 
 impl Fingerprint {
+    /// The name of the file that the event is in.
     pub fn file_name(&self) -> String {
         self.start.file_name()
     }
 
+    /// Looks for the event in a server's log.
     pub async fn seek(&self, source: &mut Source) -> Result<Sought> {
         let beginning = self.start.beginning_of_file_at(self.start.position());
         // In another file the place may lie within an event, whose bytes the server would take for one.

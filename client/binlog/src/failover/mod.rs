@@ -33,11 +33,14 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 /// How far a reader has got.
 #[derive(Debug, Clone, Default)]
 pub struct Progress {
+    /// The end of the last transaction that it has read.
     pub at: GtidPosition,
+    /// What it remembers of the log up to there.
     pub failover: FailoverState,
 }
 
 impl Progress {
+    /// All that it has read.
     pub fn executed(&self) -> ExecutedGtids {
         self.failover.executed(&self.at)
     }
@@ -47,13 +50,17 @@ impl Progress {
 #[derive(Debug, Clone)]
 pub struct Sources(Vec<Database>);
 
+/// The server to read.
 pub struct Chosen {
+    /// Its address.
     pub database: Database,
+    /// What it was like when it was chosen.
     pub server: Server,
     index: usize,
 }
 
 impl Sources {
+    /// The servers with these addresses.
     pub fn new(first: &Database, others: &[Database]) -> Self {
         Self([first].into_iter().chain(others).cloned().collect())
     }
@@ -96,6 +103,7 @@ impl Sources {
         join_all(self.0.iter().map(is_it)).await.contains(&true)
     }
 
+    /// Begins to watch the other servers while the chosen one is read.
     pub fn watcher(&self, reading: &Chosen, progress: Progress) -> FailoverWatcher {
         let (progress, latest) = watch::channel(progress);
         let (mut task, mut probe, reading) = (JoinSet::new(), Probe::new(self), reading.index);
@@ -132,6 +140,7 @@ pub struct FailoverWatcher {
 }
 
 impl FailoverWatcher {
+    /// Tells it how far the reader has got.
     pub fn update(&self, progress: Progress) {
         self.progress.send_replace(progress);
     }

@@ -10,14 +10,20 @@ use ddlgate_mysql::{
 use super::executed::{ExecutedGtids, Writer};
 use crate::{Error, GtidPosition, Result, source::end_of_log};
 
+/// One server, at one moment.
 #[derive(Debug, Clone)]
 pub struct Server {
+    /// Its `server_id`.
     pub id: u32,
+    /// The name under which it writes GTIDs.
     pub writer: Writer,
+    /// Whether `read_only` is on.
     pub is_read_only: bool,
+    /// Whether its log has the transactions that it replicates.
     pub logs_what_it_applies: bool,
     /// All that it has. A replica that began from a backup has more than its log does.
     pub executed: ExecutedGtids,
+    /// Where its log ends.
     pub logged: GtidPosition,
     /// Its replication connections, if it was asked for them.
     pub links: Option<Vec<Link>>,
@@ -51,11 +57,12 @@ impl Server {
         Ok(Self { id, writer, is_read_only, logs_what_it_applies, executed, logged, links })
     }
 
+    /// Whether it is known to have no source.
     pub fn replicates_from_nothing(&self) -> bool {
         self.links.as_ref().is_some_and(Vec::is_empty)
     }
 
-    pub fn receives_from(&self, other: &Self) -> bool {
+    pub(crate) fn receives_from(&self, other: &Self) -> bool {
         self.links.iter().flatten().any(|link| link.source_id == other.id && link.state == LinkState::Connected)
     }
 

@@ -16,6 +16,7 @@ use crate::{
 /// They are part of every resume token.
 const MOST_EARLIER_WRITERS: usize = 200;
 
+/// What a reader stores beside its position, by which it knows its log again and judges a server that takes over.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct FailoverState {
     /// The id of the server whose log was read.
@@ -27,10 +28,12 @@ pub struct FailoverState {
     interleaving: Interleaving,
     /// When the last transaction ran, which replicas log unchanged.
     pub time: Option<u32>,
+    /// The last event that was read.
     pub fingerprint: Option<Fingerprint>,
 }
 
 impl FailoverState {
+    /// All that a reader at this position has.
     pub fn executed(&self, at: &GtidPosition) -> ExecutedGtids {
         ExecutedGtids::new(at.clone(), self.earlier.iter().copied().filter(|gtid| at.contains(*gtid)))
     }
@@ -50,6 +53,7 @@ impl FailoverState {
         self.interleaving.last_place_within(at, kept)
     }
 
+    /// The state after a rewind to a position in the log of the server with this id.
     pub fn wound_back_to(&self, id: u32, log: &ExecutedGtids, to: &GtidPosition) -> Self {
         let earlier = self.earlier.iter().copied().filter(|gtid| to.contains(*gtid)).collect();
         Self { earlier, ..Self::default() }.moved_to(id, log, to)
@@ -80,14 +84,17 @@ pub struct FailoverTracker {
 }
 
 impl FailoverTracker {
+    /// For a stream that goes on from this state.
     pub fn new(failover: FailoverState) -> Self {
         Self { fingerprinter: Fingerprinter::new(failover.fingerprint), failover }
     }
 
+    /// The state after the last whole transaction.
     pub fn failover(&self) -> FailoverState {
         FailoverState { fingerprint: self.fingerprinter.last(), ..self.failover.clone() }
     }
 
+    /// That of the last whole transaction, or else of the beginning of its file.
     pub fn fingerprint(&self) -> Option<Fingerprint> {
         self.fingerprinter.last()
     }

@@ -4,10 +4,14 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use super::InvalidGtid;
 
+/// MariaDB's name for a transaction, as in `0-1-7`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct DomainGtid {
+    /// The stream of transactions that it belongs to.
     pub domain: u32,
+    /// The id of the server on which it ran first.
     pub server: u32,
+    /// Its number within the domain.
     pub sequence: u64,
 }
 

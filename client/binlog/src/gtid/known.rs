@@ -8,11 +8,13 @@ use super::{DomainGtid, Gtid, GtidPosition, GtidSet, POSITIONS_PER_TRANSACTION, 
 /// The places in its log that a feed can name as the source does.
 #[derive(Debug, Default)]
 pub struct KnownPositions {
+    /// The feed has no history below this.
     pub beginning: u64,
     /// How far the producer has read.
     pub end: Option<GtidPosition>,
     /// That, and where the gated tiers stand.
     pub places: Vec<GtidPosition>,
+    /// The position and the GTID of each DDL.
     pub ddls: Vec<(u64, Gtid)>,
     /// The ids of the replicas and their sources, any of which may have been the primary.
     pub servers: Vec<u32>,

@@ -24,7 +24,9 @@ pub const POSITIONS_PER_TRANSACTION: u64 = 10;
 /// The name of one transaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Gtid {
+    /// MariaDB's GTID.
     MariaDb(DomainGtid),
+    /// MySQL's GTID: a server with any tag, and a number.
     MySql(Tsid, u64),
     /// MySQL's word for a transaction without a GTID. It goes by the offset of its end.
     Anonymous(FileOffset),
@@ -48,16 +50,20 @@ enum Spelling {
     Offset(FileOffset),
 }
 
+/// Why text is no position, or why a transaction cannot follow one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum InvalidGtid {
+    /// It is not spelled as a server spells one.
     #[error(
         "a position is MariaDB's DOMAIN-SERVER-SEQUENCE for each domain, such as 0-1-12,1-1-3, MySQL's GTID set, such \
          as UUID:1-5:7, or MySQL's FILE:OFFSET, such as bin.000007:1234"
     )]
     Malformed,
+    /// Its number does not fit in 64 bits.
     #[error("the sequence numbers add up to more than a position can hold")]
     TooLarge,
+    /// It is spelled in another way than the position that it is to follow.
     #[error("a transaction is not named in the way of those before it, so this is another server's log")]
     OtherKind,
 }
@@ -86,6 +92,7 @@ impl GtidPosition {
         domains.into_iter().flat_map(Domains::gtids)
     }
 
+    /// Whether it has a GTID of this MariaDB domain.
     pub fn has_domain(&self, domain: u32) -> bool {
         self.gtids().any(|last| last.domain == domain)
     }
@@ -98,10 +105,12 @@ impl GtidPosition {
         self
     }
 
+    /// MySQL's GTID set, if it is one.
     pub fn as_set(&self) -> Option<&GtidSet> {
         if let Spelling::Set(set) = &self.spelling { Some(set) } else { None }
     }
 
+    /// MySQL's file and offset, if it is one.
     pub fn as_offset(&self) -> Option<FileOffset> {
         if let Spelling::Offset(offset) = self.spelling { Some(offset) } else { None }
     }
@@ -111,6 +120,7 @@ impl GtidPosition {
         self.as_set().map_or(self.gtids().count() < 2, |set| set.only_tsid().is_some())
     }
 
+    /// Whether this transaction lies at or before it.
     pub fn contains(&self, gtid: impl Into<Gtid>) -> bool {
         match (&self.spelling, gtid.into()) {
             (Spelling::Domains(domains), Gtid::MariaDb(gtid)) => domains.contains(gtid),
@@ -120,6 +130,7 @@ impl GtidPosition {
         }
     }
 
+    /// Whether every transaction up to the other lies at or before it.
     pub fn contains_all(&self, other: &Self) -> bool {
         match &other.spelling {
             Spelling::Nothing => true,

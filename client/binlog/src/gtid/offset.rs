@@ -12,11 +12,14 @@ const NAME_BYTES: usize = 255;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct FileOffset {
     stem: &'static str,
+    /// The number at the end of the file's name.
     pub file: u32,
+    /// The count of bytes before this place in the file.
     pub offset: u32,
 }
 
 impl FileOffset {
+    /// The place of the first event in the file of this name.
     pub fn beginning_of(name: &str) -> Result<Self, InvalidGtid> {
         let (stem, digits) = name.rsplit_once('.').ok_or(InvalidGtid::Malformed)?;
         let is_a_name = (1..=NAME_BYTES).contains(&stem.len()) && !stem.contains(|c: char| c.is_control() || c == '/');
@@ -24,22 +27,26 @@ impl FileOffset {
         Ok(Self { file: file.ok_or(InvalidGtid::Malformed)?, stem: intern(stem), offset: FIRST_OFFSET })
     }
 
-    pub fn beginning_of_file_at(self, position: u64) -> Self {
+    pub(crate) fn beginning_of_file_at(self, position: u64) -> Self {
         Self { file: (position >> 32) as u32, offset: FIRST_OFFSET, ..self }
     }
 
+    /// The beginning of the file before this one.
     pub fn previous_file(self) -> Option<Self> {
         Some(Self { file: self.file.checked_sub(1)?, offset: FIRST_OFFSET, ..self })
     }
 
+    /// Another place in the same file.
     pub fn at(self, offset: u32) -> Self {
         Self { offset, ..self }
     }
 
+    /// The position in the feed.
     pub fn position(self) -> u64 {
         u64::from(self.file) << 32 | u64::from(self.offset)
     }
 
+    /// The name of the file, as the server lists it.
     pub fn file_name(self) -> String {
         format!("{}.{:06}", self.stem, self.file)
     }

@@ -12,6 +12,7 @@ const TAG_BYTES: usize = 32;
 /// The transactions that one server numbers under one tag.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Tsid {
+    /// The UUID of the server on which the transactions ran first.
     pub server: Uuid,
     /// Empty: none.
     pub tag: &'static str,
@@ -26,6 +27,7 @@ impl Tsid {
     /// The numbers that a transaction can have.
     pub const NUMBERS: Range<u64> = 1..i64::MAX as u64;
 
+    /// Fails if the tag is not one that MySQL takes.
     pub fn new(server: Uuid, tag: &str) -> Result<Self, InvalidGtid> {
         let is_word = tag.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         if !is_word || tag.len() > TAG_BYTES || tag.starts_with(|first: char| first.is_ascii_digit()) {
@@ -36,45 +38,51 @@ impl Tsid {
 }
 
 impl GtidSet {
-    pub fn first_of(tsid: Tsid, count: u64) -> Self {
+    pub(crate) fn first_of(tsid: Tsid, count: u64) -> Self {
         let mut set = Self::default();
         set.insert(tsid, 1..count + 1);
         set
     }
 
+    /// Adds these transactions.
     pub fn insert(&mut self, tsid: Tsid, numbers: Range<u64>) {
         if !numbers.is_empty() {
             Arc::make_mut(Arc::make_mut(&mut self.0).entry(tsid).or_default()).insert(numbers);
         }
     }
 
+    /// Adds all of another set.
     pub fn add(&mut self, other: &Self) {
         other.ranges().for_each(|(tsid, numbers)| self.insert(tsid, numbers));
     }
 
+    /// Each run of numbers without a gap, in order.
     pub fn ranges(&self) -> impl Iterator<Item = (Tsid, Range<u64>)> {
         self.0.iter().flat_map(|(tsid, numbers)| numbers.iter().map(|range| (*tsid, range.clone())))
     }
 
+    /// The numbers of each TSID.
     pub fn by_tsid(&self) -> impl Iterator<Item = (Tsid, &RangeSet<u64>)> {
         self.0.iter().map(|(tsid, numbers)| (*tsid, &**numbers))
     }
 
     /// If it is all that the set has, from 1 on and without a gap.
-    pub fn only_tsid(&self) -> Option<Tsid> {
+    pub(crate) fn only_tsid(&self) -> Option<Tsid> {
         let mut ranges = self.ranges();
         let (tsid, first) = ranges.next()?;
         (first.start == 1 && ranges.next().is_none()).then_some(tsid)
     }
 
-    pub fn has_tsid(&self, tsid: Tsid) -> bool {
+    pub(crate) fn has_tsid(&self, tsid: Tsid) -> bool {
         self.0.contains_key(&tsid)
     }
 
+    /// Whether it has this transaction.
     pub fn contains(&self, tsid: Tsid, number: u64) -> bool {
         self.0.get(&tsid).is_some_and(|numbers| numbers.contains(&number))
     }
 
+    /// Whether it has every transaction of the other.
     pub fn contains_all(&self, other: &Self) -> bool {
         other.ranges().all(|(tsid, range)| {
             self.0.get(&tsid).and_then(|own| own.get(&range.start)).is_some_and(|own| own.end >= range.end)

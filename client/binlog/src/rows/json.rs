@@ -1,8 +1,7 @@
 //! MySQL's binary JSON. A number keeps its digits, and what JSON has no type for reads as it does in a SELECT.
 
-use std::fmt;
-
 use base64::{Engine, prelude::BASE64_STANDARD};
+use ddlgate_change::{Document, json_string};
 
 use super::{Result, decimal, temporal};
 use crate::{Unreadable::Malformed, event::Bytes};
@@ -10,39 +9,28 @@ use crate::{Unreadable::Malformed, event::Bytes};
 /// The server's own limit is 100.
 pub(super) const DEEPEST: usize = 128;
 
-#[derive(Debug, Clone, PartialEq)]
-pub enum Document {
-    /// As JSON text.
-    Scalar(String),
-    Array(Vec<Document>),
-    /// Shorter keys come first, and those of one length by their bytes.
-    Object(Vec<(String, Document)>),
-}
-
 mod kind {
-    pub const SMALL_OBJECT: u8 = 0;
-    pub const LARGE_OBJECT: u8 = 1;
-    pub const SMALL_ARRAY: u8 = 2;
-    pub const LARGE_ARRAY: u8 = 3;
-    pub const LITERAL: u8 = 4;
-    pub const INT16: u8 = 5;
-    pub const UINT16: u8 = 6;
-    pub const INT32: u8 = 7;
-    pub const UINT32: u8 = 8;
-    pub const INT64: u8 = 9;
-    pub const UINT64: u8 = 10;
+    pub(crate) const SMALL_OBJECT: u8 = 0;
+    pub(crate) const LARGE_OBJECT: u8 = 1;
+    pub(crate) const SMALL_ARRAY: u8 = 2;
+    pub(crate) const LARGE_ARRAY: u8 = 3;
+    pub(crate) const LITERAL: u8 = 4;
+    pub(crate) const INT16: u8 = 5;
+    pub(crate) const UINT16: u8 = 6;
+    pub(crate) const INT32: u8 = 7;
+    pub(crate) const UINT32: u8 = 8;
+    pub(crate) const INT64: u8 = 9;
+    pub(crate) const UINT64: u8 = 10;
     pub const DOUBLE: u8 = 11;
-    pub const STRING: u8 = 12;
-    pub const OPAQUE: u8 = 15;
+    pub(crate) const STRING: u8 = 12;
+    pub(crate) const OPAQUE: u8 = 15;
 }
 
-impl Document {
-    pub(super) fn decode(stored: &[u8]) -> Result<Self> {
-        match stored {
-            // What old rows hold in a NOT NULL column that was added later.
-            [] => Ok(Self::Scalar("null".into())),
-            [kind, value @ ..] => Decoder { unspent: value.len() }.value(*kind, Bytes(value), 0),
-        }
+pub(super) fn decode(stored: &[u8]) -> Result<Document> {
+    match stored {
+        // What old rows hold in a NOT NULL column that was added later.
+        [] => Ok(Document::Scalar("null".into())),
+        [kind, value @ ..] => Decoder { unspent: value.len() }.value(*kind, Bytes(value), 0),
     }
 }
 
@@ -70,7 +58,7 @@ impl Decoder {
             kind::INT64 => (bytes.u64()? as i64).to_string(),
             kind::UINT64 => bytes.u64()?.to_string(),
             kind::DOUBLE => serde_json::Number::from_f64(f64::from_bits(bytes.u64()?)).ok_or(Malformed)?.to_string(),
-            kind::STRING => quoted(&String::from_utf8_lossy(self.counted(&mut bytes)?)),
+            kind::STRING => json_string(&String::from_utf8_lossy(self.counted(&mut bytes)?)),
             kind::OPAQUE => opaque(bytes.u8()?, Bytes(self.counted(&mut bytes)?))?,
             _ => return Err(Malformed),
         }))
@@ -121,38 +109,13 @@ fn opaque(code: u8, mut bytes: Bytes) -> Result<String> {
             let scale = Some(scale).filter(|scale| *scale <= precision).ok_or(Malformed)?;
             decimal::read(&mut bytes, precision.into(), scale.into())?
         }
-        10 => quoted(temporal::date_time_in_json(&mut bytes)?.split(' ').next().unwrap_or_default()),
-        11 => quoted(&temporal::time_in_json(&mut bytes)?),
-        7 | 12 => quoted(&temporal::date_time_in_json(&mut bytes)?),
-        253 => quoted(&String::from_utf8_lossy(bytes.0)),
+        10 => json_string(temporal::date_time_in_json(&mut bytes)?.split(' ').next().unwrap_or_default()),
+        11 => json_string(&temporal::time_in_json(&mut bytes)?),
+        7 | 12 => json_string(&temporal::date_time_in_json(&mut bytes)?),
+        253 => json_string(&String::from_utf8_lossy(bytes.0)),
         _ => {
             let lines: Vec<_> = bytes.0.chunks(57).map(|line| BASE64_STANDARD.encode(line)).collect();
-            quoted(&format!("base64:type{code}:{}", lines.join("\n")))
+            json_string(&format!("base64:type{code}:{}", lines.join("\n")))
         }
     })
-}
-
-pub(super) fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
-}
-
-impl fmt::Display for Document {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let comma = |index: usize| if index > 0 { "," } else { "" };
-        match self {
-            Self::Scalar(text) => f.write_str(text),
-            Self::Array(items) => {
-                f.write_str("[")?;
-                items.iter().enumerate().try_for_each(|(index, item)| write!(f, "{}{item}", comma(index)))?;
-                f.write_str("]")
-            }
-            Self::Object(members) => {
-                f.write_str("{")?;
-                for (index, (key, value)) in members.iter().enumerate() {
-                    write!(f, "{}{}:{value}", comma(index), quoted(key))?;
-                }
-                f.write_str("}")
-            }
-        }
-    }
 }

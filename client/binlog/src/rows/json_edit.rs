@@ -1,29 +1,11 @@
 //! What MySQL logs in the place of a JSON value with `binlog_row_value_options=PARTIAL_JSON`.
 
-use std::fmt;
+use ddlgate_change::{Document, Edit, Operation};
 
-use super::{
-    Result,
-    json::{DEEPEST, Document, quoted},
-    table_map::packed_bytes,
-};
+use super::{Result, json, json::DEEPEST, table_map::packed_bytes};
 use crate::{Unreadable, Unreadable::Malformed, event::Bytes};
 
 const MISFIT: Unreadable = Unreadable::Misplaced("a partial update does not fit the JSON value before it");
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Edit {
-    /// Such as `$.a."b c"[2]`.
-    path: String,
-    operation: Operation,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-enum Operation {
-    Replace(Document),
-    Insert(Document),
-    Remove,
-}
 
 enum Step {
     Key(String),
@@ -31,47 +13,44 @@ enum Step {
     FromLast(usize),
 }
 
-impl Edit {
-    pub(super) fn decode_all(mut bytes: Bytes) -> Result<Vec<Self>> {
-        let mut edits = Vec::new();
-        while let Ok(code) = bytes.u8() {
-            let path = String::from_utf8_lossy(packed_bytes(&mut bytes)?).into_owned();
-            let operation = match code {
-                0 => Operation::Replace(Document::decode(packed_bytes(&mut bytes)?)?),
-                1 => Operation::Insert(Document::decode(packed_bytes(&mut bytes)?)?),
-                2 => Operation::Remove,
-                _ => return Err(Malformed),
-            };
-            edits.push(Self { path, operation });
-        }
-        Ok(edits)
-    }
-
-    pub(super) fn apply(self, mut document: &mut Document) -> Result<()> {
-        let mut steps = steps(&self.path).filter(|steps| steps.len() <= DEEPEST).ok_or(Malformed)?;
-        let Some(last) = steps.pop() else {
-            let Operation::Replace(whole) = self.operation else { return Err(MISFIT) };
-            *document = whole;
-            return Ok(());
+pub(super) fn decode_all(mut bytes: Bytes) -> Result<Vec<Edit>> {
+    let mut edits = Vec::new();
+    while let Ok(code) = bytes.u8() {
+        let path = String::from_utf8_lossy(packed_bytes(&mut bytes)?).into_owned();
+        let operation = match code {
+            0 => Operation::Replace(json::decode(packed_bytes(&mut bytes)?)?),
+            1 => Operation::Insert(json::decode(packed_bytes(&mut bytes)?)?),
+            2 => Operation::Remove,
+            _ => return Err(Malformed),
         };
-        for step in &steps {
-            document = member(document, step).ok_or(MISFIT)?;
-        }
-        match (self.operation, find(document, &last).ok_or(MISFIT)?, document, last) {
-            (Operation::Replace(new), _, parent, step)
-            | (Operation::Insert(new), Ok(_), parent, step @ Step::Key(_)) => {
-                *member(parent, &step).ok_or(MISFIT)? = new;
-            }
-            (Operation::Insert(new), Err(gap), Document::Object(members), Step::Key(key)) => {
-                members.insert(gap, (key, new));
-            }
-            (Operation::Insert(new), Ok(index) | Err(index), Document::Array(items), _) => items.insert(index, new),
-            (Operation::Remove, Ok(index), Document::Object(members), _) => drop(members.remove(index)),
-            (Operation::Remove, Ok(index), Document::Array(items), _) => drop(items.remove(index)),
-            _ => return Err(MISFIT),
-        }
-        Ok(())
+        edits.push(Edit { path, operation });
     }
+    Ok(edits)
+}
+
+pub(super) fn apply(edit: Edit, mut document: &mut Document) -> Result<()> {
+    let mut steps = steps(&edit.path).filter(|steps| steps.len() <= DEEPEST).ok_or(Malformed)?;
+    let Some(last) = steps.pop() else {
+        let Operation::Replace(whole) = edit.operation else { return Err(MISFIT) };
+        *document = whole;
+        return Ok(());
+    };
+    for step in &steps {
+        document = member(document, step).ok_or(MISFIT)?;
+    }
+    match (edit.operation, find(document, &last).ok_or(MISFIT)?, document, last) {
+        (Operation::Replace(new), _, parent, step) | (Operation::Insert(new), Ok(_), parent, step @ Step::Key(_)) => {
+            *member(parent, &step).ok_or(MISFIT)? = new;
+        }
+        (Operation::Insert(new), Err(gap), Document::Object(members), Step::Key(key)) => {
+            members.insert(gap, (key, new));
+        }
+        (Operation::Insert(new), Ok(index) | Err(index), Document::Array(items), _) => items.insert(index, new),
+        (Operation::Remove, Ok(index), Document::Object(members), _) => drop(members.remove(index)),
+        (Operation::Remove, Ok(index), Document::Array(items), _) => drop(items.remove(index)),
+        _ => return Err(MISFIT),
+    }
+    Ok(())
 }
 
 /// The index of the member, or else where it would go. `None` if the document cannot have such members.
@@ -118,15 +97,4 @@ fn steps(path: &str) -> Option<Vec<Step>> {
         steps.push(step);
     }
     Some(steps)
-}
-
-impl fmt::Display for Edit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let path = quoted(&self.path);
-        match &self.operation {
-            Operation::Replace(value) => write!(f, r#"{{"op":"replace","path":{path},"value":{value}}}"#),
-            Operation::Insert(value) => write!(f, r#"{{"op":"insert","path":{path},"value":{value}}}"#),
-            Operation::Remove => write!(f, r#"{{"op":"remove","path":{path}}}"#),
-        }
-    }
 }

@@ -32,7 +32,7 @@ impl Signs {
     }
 
     /// The first column whose sign is not the one that `is_unsigned` gives for its index.
-    pub fn first_other(&self, columns: &[Logged], is_unsigned: impl Fn(usize) -> bool) -> Option<usize> {
+    pub(crate) fn first_other(&self, columns: &[Logged], is_unsigned: impl Fn(usize) -> bool) -> Option<usize> {
         let first_other = |counts_years: bool| {
             let has_a_bit = |index: &usize| match columns[*index].stored {
                 Stored::Integer { .. } | Stored::Decimal { .. } | Stored::Float | Stored::Double => true,

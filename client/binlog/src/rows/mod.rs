@@ -1,6 +1,7 @@
 //! Decodes the rows of a binlog's events, with a table's schema for what the log leaves out. The driver's own decoder
 //! knows neither MariaDB's compressed events and columns nor its old fractional times, and panics on some bad input.
 
+mod current;
 mod decimal;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
@@ -15,25 +16,17 @@ mod temporal;
 mod tests;
 mod value;
 
+use ddlgate_change::{Image, RowChange, Value};
+
 pub use self::{
     plan::{Field, Plan},
     table_map::TableMap,
-    value::Value,
 };
 use crate::{Unreadable, event::Bytes};
 
 type Result<T> = std::result::Result<T, Unreadable>;
 
 const PARTIAL_UPDATE: u8 = 39;
-
-/// One entry for each field. `None` where the row image leaves the column out.
-pub type Image<'a> = Vec<Option<Value<'a>>>;
-
-/// An insert has no image before, and a delete none after.
-pub struct Change<'a> {
-    pub before: Option<Image<'a>>,
-    pub after: Option<Image<'a>>,
-}
 
 /// A write, update or delete event.
 pub struct RowsEvent<'a> {
@@ -52,6 +45,7 @@ pub fn table_id(body: &[u8]) -> Result<u64> {
 }
 
 impl<'a> RowsEvent<'a> {
+    /// Reads the body of an event of this kind, up to its rows.
     pub fn decode(kind: u8, body: &'a [u8]) -> Result<Self> {
         // Each family numbers its write, update and delete in this order.
         let (kind, is_partial) = if kind == PARTIAL_UPDATE { (31, true) } else { (kind, false) };
@@ -75,12 +69,20 @@ impl<'a> RowsEvent<'a> {
         Ok(Self { columns, before, after, is_partial, rows })
     }
 
+    /// Whether it has no rows.
     pub fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }
 
-    /// Stop at the first error.
-    pub fn changes<'b>(&'b self, fields: &'b [Field]) -> impl Iterator<Item = Result<Change<'b>>> {
+    /// The changes to the table's current rows. Stop at the first error.
+    ///
+    /// An image has an entry for each field, and none is given for a field that is hidden. The image after an update
+    /// also has what a minimal image leaves to the one before.
+    pub fn changes<'b>(&'b self, fields: &'b [Field]) -> impl Iterator<Item = Result<RowChange<'b>>> {
+        self.logged_changes(fields).filter_map(|change| change.map(|change| current::of(change, fields)).transpose())
+    }
+
+    fn logged_changes<'b>(&'b self, fields: &'b [Field]) -> impl Iterator<Item = Result<RowChange<'b>>> {
         let mut rest = Bytes(&self.rows);
         let mut is_first = true;
         std::iter::from_fn(move || {
@@ -94,7 +96,7 @@ impl<'a> RowsEvent<'a> {
         self.before.iter().chain(&self.after).all(|present| (0..self.columns).all(|index| !is_set(present, index)))
     }
 
-    fn change<'b>(&self, rest: &mut Bytes<'b>, fields: &'b [Field]) -> Result<Change<'b>> {
+    fn change<'b>(&self, rest: &mut Bytes<'b>, fields: &'b [Field]) -> Result<RowChange<'b>> {
         if self.columns != fields.len() {
             return Err(Unreadable::Malformed);
         }
@@ -102,7 +104,7 @@ impl<'a> RowsEvent<'a> {
         let before = self.before.map(|present| image(rest, present, fields, &[], None)).transpose()?;
         let edited = if self.is_partial { edited_columns(rest, fields)? } else { Vec::new() };
         let after = self.after.map(|present| image(rest, present, fields, &edited, before.as_ref())).transpose()?;
-        if left > 0 && rest.0.len() == left { Err(Unreadable::Malformed) } else { Ok(Change { before, after }) }
+        if left > 0 && rest.0.len() == left { Err(Unreadable::Malformed) } else { Ok(RowChange { before, after }) }
     }
 }
 

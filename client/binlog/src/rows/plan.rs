@@ -35,7 +35,8 @@ pub struct Plan {
 
 struct Declared {
     column: Column,
-    label: Option<Arc<str>>,
+    name: Arc<str>,
+    is_hidden: bool,
     members: Arc<[String]>,
     /// The numbers in the parentheses of its type.
     sizes: Vec<usize>,
@@ -45,14 +46,17 @@ struct Declared {
 
 /// One column of a row in the log.
 pub struct Field {
-    /// The name as a JSON string. `None` for the server's hidden columns, and for those whose logged value may be wrong.
-    pub label: Option<Arc<str>>,
+    /// The column's name.
+    pub name: Arc<str>,
+    /// It is one of the server's own columns, or its logged value may be wrong.
+    pub(super) is_hidden: bool,
     /// It says when a system-versioned row ended.
-    pub is_row_end: bool,
+    pub(super) is_row_end: bool,
     pub(super) format: Format,
 }
 
 impl Plan {
+    /// It may ask the source about a character set that no earlier plan had.
     pub async fn new(schema: &TableSchema, decoders: &mut CharsetDecoders) -> Result<Self> {
         let (mut columns, stale) = (Vec::new(), computed_too_early(schema));
         for (index, column) in schema.columns.iter().chain(&schema.hidden_columns).enumerate() {
@@ -60,8 +64,8 @@ impl Plan {
             let has_text = is_text(&column.data_type) || !column.labels.is_empty() && column.charset != "binary";
             let parenthesis = column.r#type.split(['(', ')']).nth(1).unwrap_or_default();
             columns.push(Declared {
-                label: (index < schema.columns.len() && !stale.contains(&fold_case(&column.name)))
-                    .then(|| serde_json::json!(column.name).to_string().into()),
+                name: column.name.as_str().into(),
+                is_hidden: index >= schema.columns.len() || stale.contains(&fold_case(&column.name)),
                 members: std::mem::take(&mut column.labels).into(),
                 sizes: parenthesis.split(',').map_while(|size| size.parse().ok()).collect(),
                 decoder: if has_text { decoders.get(&column.charset).await? } else { None },
@@ -85,7 +89,7 @@ impl Plan {
     pub fn fields(&self, map: &TableMap) -> std::result::Result<Vec<Field>, String> {
         let (logged, known) = (map.columns.len(), self.columns.len());
         if logged != known {
-            let hidden = self.columns.iter().filter(|declared| declared.label.is_none()).count();
+            let hidden = self.columns.iter().filter(|declared| declared.is_hidden).count();
             let note = if hidden > 0 { format!(", of which {hidden} are hidden") } else { String::new() };
             return Err(format!("its rows have {logged} columns, but its schema has {known}{note}"));
         }
@@ -120,8 +124,7 @@ fn computed_too_early(schema: &TableSchema) -> Vec<String> {
 impl Declared {
     fn field(&self, logged: &Logged, charsets: &Charsets) -> std::result::Result<Field, String> {
         let (name, stored) = (&self.column.name, logged.stored);
-        let is_another =
-            |other: &&String| self.label.is_some() && *other != name && fold_case(other) != fold_case(name);
+        let is_another = |other: &&String| !self.is_hidden && *other != name && fold_case(other) != fold_case(name);
         if let Some(other) = logged.name.as_ref().filter(is_another) {
             return Err(format!("its schema has the column {name:?} where its rows have {other:?}"));
         }
@@ -137,7 +140,7 @@ impl Declared {
             return Err(self.but(&difference));
         }
         let is_row_end = self.column.generation() == Generation::RowEnd;
-        Ok(Field { label: self.label.clone(), is_row_end, format: Format { stored, meaning } })
+        Ok(Field { name: self.name.clone(), is_hidden: self.is_hidden, is_row_end, format: Format { stored, meaning } })
     }
 
     fn but(&self, its_rows: &str) -> String {

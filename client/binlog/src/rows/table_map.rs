@@ -9,8 +9,11 @@ use super::{
 };
 use crate::{Unreadable, event::Bytes};
 
+/// The event that says of which table the following rows are, and how its columns are stored.
 pub struct TableMap {
+    /// The number by which those rows name the table.
     pub id: u64,
+    /// The table's name.
     pub table: Table,
     pub(super) columns: Vec<Logged>,
     pub(super) signs: Signs,
@@ -85,6 +88,7 @@ pub(super) enum Stored {
 }
 
 impl TableMap {
+    /// Reads the event's body.
     pub fn decode(body: &[u8], dialect: Dialect) -> Result<Self> {
         let mut body = Bytes(body);
         let (id, table) = Self::identity(&mut body)?;

@@ -79,12 +79,12 @@ fn a_deeply_nested_geometry_needs_no_stack() {
 #[test]
 fn json_whose_offsets_loop_or_share_their_bytes_is_refused() {
     // An array whose one member is itself.
-    assert!(json::Document::decode(&[2, 1, 0, 7, 0, 2, 0, 0]).is_err());
+    assert!(json::decode(&[2, 1, 0, 7, 0, 2, 0, 0]).is_err());
     // Arrays whose two members are the same bytes, which would make 2^60 values.
     let mut stored = vec![0, 0, 4, 0];
     for _ in 0..60 {
         let [low, high] = (stored.len() as u16 + 10).to_le_bytes();
         stored.splice(..0, [2, 0, low, high, 2, 10, 0, 2, 10, 0]);
     }
-    assert!(json::Document::decode(&[&[2][..], &stored].concat()).is_err());
+    assert!(json::decode(&[&[2][..], &stored].concat()).is_err());
 }

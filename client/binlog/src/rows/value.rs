@@ -6,34 +6,14 @@ use std::{
     sync::Arc,
 };
 
+use ddlgate_change::Value;
 use ddlgate_mysql::charsets::CharsetDecoder;
 
-use super::{Result, decimal, geometry, json::Document, json_edit::Edit, table_map::Stored, temporal};
+use super::{Result, decimal, geometry, json, json_edit, table_map::Stored, temporal};
 use crate::{
     Unreadable::{InvalidText, Malformed, UnknownMember},
     event::Bytes,
 };
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Value<'a> {
-    Null,
-    Signed(i64),
-    Unsigned(u64),
-    Float(f32),
-    Double(f64),
-    /// Digits, with a sign and a point if need be.
-    Decimal(String),
-    Text(Cow<'a, str>),
-    /// What a JSON column holds in MariaDB, which is not always valid.
-    Json(Cow<'a, str>),
-    /// What it holds in MySQL.
-    Document(Document),
-    /// What an update did to a document that the log leaves out.
-    Edits(Vec<Edit>),
-    Vector(Vec<f32>),
-    Binary(Cow<'a, [u8]>),
-    Set(Vec<&'a str>),
-}
 
 pub(super) struct Format {
     pub stored: Stored,
@@ -106,7 +86,7 @@ impl Format {
             }
             Stored::Blob { length_bytes, compressed } => self.interpret(string(row, length_bytes, compressed)?)?,
             Stored::Geometry { length_bytes } => text(geometry::to_text(&string(row, length_bytes, false)?)?),
-            Stored::Json { length_bytes } => Value::Document(Document::decode(&string(row, length_bytes, false)?)?),
+            Stored::Json { length_bytes } => Value::Document(json::decode(&string(row, length_bytes, false)?)?),
             Stored::Vector { length_bytes } => self.interpret(string(row, length_bytes, false)?)?,
         })
     }
@@ -130,11 +110,11 @@ impl Format {
 
 /// Reads a partial update of a JSON column, and applies it to the value before. `None` if that is unknown and stays.
 pub(super) fn read_edited<'a>(row: &mut Bytes, before: Option<&Value>) -> Result<Option<Value<'a>>> {
-    let edits = Edit::decode_all(Bytes(&string(row, 4, false)?))?;
+    let edits = json_edit::decode_all(Bytes(&string(row, 4, false)?))?;
     match before {
         Some(Value::Document(before)) => {
             let mut document = before.clone();
-            edits.into_iter().try_for_each(|edit| edit.apply(&mut document))?;
+            edits.into_iter().try_for_each(|edit| json_edit::apply(edit, &mut document))?;
             Ok(Some(Value::Document(document)))
         }
         Some(_) => Err(Malformed),

@@ -30,16 +30,20 @@ use crate::{
     gtid::{FileOffset, GtidSet},
 };
 
+/// A server whose log is about to be read. It answers questions about that log, and then opens a [`Stream`] of it.
 pub struct Source {
     database: Database,
     session: Session,
     server_id: u32,
+    /// Whether it is MySQL or MariaDB.
     pub dialect: Dialect,
     /// Where the log ended when we connected. To ask whether it has a position, use [`Self::reaches`].
     pub end: GtidPosition,
     /// MySQL sends a transaction before it counts it as executed. This is `end` with those that were in between.
     sent: GtidPosition,
+    /// Whether it ignores the case of table names.
     pub ignores_name_case: bool,
+    /// Its collations.
     pub charsets: Charsets,
 }
 
@@ -71,6 +75,7 @@ impl Source {
         Ok(self.session.one("SELECT @@server_uuid").await?)
     }
 
+    /// The time zone of its machine.
     pub async fn system_zone(&mut self) -> Result<SystemZone> {
         SystemZone::of(&mut self.session).await
     }
@@ -83,6 +88,7 @@ impl Source {
         Ok(found.try_into().map_err(|_| unexpected_answer(&sql))?)
     }
 
+    /// Its `server_id`.
     pub async fn id(&mut self) -> Result<u32> {
         Ok(self.session.one("SELECT @@server_id").await?)
     }
@@ -114,10 +120,12 @@ impl Source {
         )))
     }
 
+    /// Whether its log has all that lies at or before this position.
     pub fn reaches(&self, position: &GtidPosition) -> bool {
         self.sent.contains_all(position)
     }
 
+    /// The same, as an error that says what to check.
     pub fn ensure_reaches(&self, position: &GtidPosition) -> Result<()> {
         self.ensure_same_spelling(position)?;
         if self.reaches(position) {
@@ -176,7 +184,7 @@ impl Source {
         Ok(self.dialect == Dialect::Mariadb && self.session.one("SELECT @@secure_timestamp <> 'YES'").await?)
     }
 
-    pub async fn end_of_file(&mut self, file: FileOffset) -> Result<Option<FileOffset>> {
+    pub(crate) async fn end_of_file(&mut self, file: FileOffset) -> Result<Option<FileOffset>> {
         let files = self.session.rows::<Row>("SHOW BINARY LOGS").await?;
         let row = files.iter().find(|row| row.get_opt(0) == Some(Ok(file.file_name())));
         Ok(row.and_then(|row| row.get_opt(1)?.ok()).map(|size| file.at(size)))
@@ -191,6 +199,7 @@ impl Source {
         Ok(stream)
     }
 
+    /// The log from just after a position on. The stream then waits for new events.
     pub async fn stream_after(mut self, position: &GtidPosition) -> Result<Stream> {
         self.ensure_same_spelling(position)?;
         let mut stream = match self.dialect {

@@ -18,6 +18,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 /// With less, MariaDB replaces its GTID events by comments, and says nothing.
 const UNDERSTANDS_GTIDS: u8 = 4;
 
+/// The events of a binary log, as a server sends them to a replica.
 pub struct Stream {
     wire: Wire,
     unpacker: Unpacker,
@@ -56,6 +57,7 @@ impl Stream {
         Self::open(wire, request, Framing::new(dialect, by_offsets.then_some(place), purged)).await
     }
 
+    /// After this long without an event or a heartbeat, the connection counts as lost.
     pub fn set_max_silence(&mut self, limit: Duration) {
         self.wire.max_silence = limit;
     }

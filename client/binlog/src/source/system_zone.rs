@@ -24,6 +24,7 @@ pub struct SystemZone {
 }
 
 impl SystemZone {
+    /// Asks the server for its zone's offsets.
     pub async fn of(session: &mut Session) -> Result<Self> {
         let run = "SELECT @@server_id, UNIX_TIMESTAMP(), @@system_time_zone";
         let (server, now, name): (u32, i64, Option<String>) = session.one(run).await?;

@@ -20,7 +20,7 @@ pub(super) struct Fragments {
 }
 
 impl Fragments {
-    pub const INCOMPLETE: Unreadable = Unreadable::Misplaced("a piece of a large rows event is missing");
+    pub(crate) const INCOMPLETE: Unreadable = Unreadable::Misplaced("a piece of a large rows event is missing");
 
     pub fn is_empty(&self) -> bool {
         self.count == 0

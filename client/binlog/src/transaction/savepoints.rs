@@ -63,7 +63,7 @@ struct Run {
 }
 
 impl Savepoints {
-    pub fn see_map(&mut self, body: &[u8]) -> std::result::Result<(), Unreadable> {
+    pub(crate) fn see_map(&mut self, body: &[u8]) -> std::result::Result<(), Unreadable> {
         let (id, flags) = id_and_flags(body)?;
         if std::mem::replace(&mut self.last, Last::Map) != Last::Map {
             let Run { table, may_go_on, savepoints, goes_on_from, .. } = self.run;
@@ -75,7 +75,7 @@ impl Savepoints {
         Ok(())
     }
 
-    pub fn see_rows(&mut self, body: &[u8]) -> std::result::Result<(), Unreadable> {
+    pub(crate) fn see_rows(&mut self, body: &[u8]) -> std::result::Result<(), Unreadable> {
         let ((id, flags), run) = (id_and_flags(body)?, &mut self.run);
         let (is_of_table, ends) = (run.table == Some(id), flags & ENDS_THE_STATEMENT != 0);
         if !std::mem::replace(&mut run.has_rows, true) {
@@ -100,7 +100,7 @@ impl Savepoints {
     }
 
     /// Gives the length that the spool goes back to.
-    pub fn roll_back_to(&mut self, name: &str) -> std::result::Result<u64, Unreadable> {
+    pub(crate) fn roll_back_to(&mut self, name: &str) -> std::result::Result<u64, Unreadable> {
         let is_by_trigger = std::mem::take(&mut self.last) == Last::RowsThatGoOn;
         let named = || (0..self.all.len()).rev().filter(|index| self.all[*index].name == name);
         let unknown = Unreadable::Misplaced("a transaction rolls back to a savepoint that it did not set");
@@ -123,7 +123,7 @@ impl Savepoints {
     }
 
     /// After a trigger's rollback, MariaDB logs more rows under the table maps that it has just rolled back.
-    pub fn last_maps(&self) -> &[Vec<u8>] {
+    pub(crate) fn last_maps(&self) -> &[Vec<u8>] {
         &self.run.maps
     }
 }
@@ -140,7 +140,7 @@ fn id_and_flags(body: &[u8]) -> std::result::Result<(u64, u16), Unreadable> {
 pub struct Letters(HashMap<char, char>);
 
 impl Letters {
-    pub fn knows_all_of(&self, text: &str) -> bool {
+    pub(crate) fn knows_all_of(&self, text: &str) -> bool {
         text.chars().all(|letter| letter.is_ascii() || self.0.contains_key(&letter))
     }
 

@@ -6,15 +6,19 @@ use tempfile::SpooledTempFile;
 
 const IN_MEMORY: usize = 1 << 20;
 
+/// The table maps and rows events of one transaction.
 pub struct Spool {
     file: SpooledTempFile,
     length: u64,
 }
 
+/// One event in a [`Spool`].
 pub struct Record {
+    /// The number of its kind.
     pub kind: u8,
     /// When the statement began, in seconds since 1970.
     pub seconds: u32,
+    /// Its body, without the header and the checksum.
     pub body: Vec<u8>,
 }
 
@@ -25,11 +29,11 @@ impl Default for Spool {
 }
 
 impl Spool {
-    pub fn length(&self) -> u64 {
+    pub(super) fn length(&self) -> u64 {
         self.length
     }
 
-    pub fn push(&mut self, kind: u8, seconds: u32, body: &[u8]) -> io::Result<()> {
+    pub(super) fn push(&mut self, kind: u8, seconds: u32, body: &[u8]) -> io::Result<()> {
         let record = [&[kind][..], &seconds.to_le_bytes(), &(body.len() as u64).to_le_bytes(), body].concat();
         self.length += record.len() as u64;
         self.file.write_all(&record)

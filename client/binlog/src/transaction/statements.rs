@@ -16,6 +16,7 @@ use crate::{
 pub struct Logged {
     /// `None` if it is not understood.
     pub writes: Option<Writes>,
+    /// The log marks it as one that may have opened a temporary table.
     pub may_use_temporary_tables: bool,
 }
 
@@ -37,7 +38,7 @@ impl Statements {
         self.temporary.retain(|(own, ..)| *own != server);
     }
 
-    pub fn see_ddl(&mut self, query: &Query, origin: u32) {
+    pub(crate) fn see_ddl(&mut self, query: &Query, origin: u32) {
         let naming = self.naming;
         let key = |(database, name): &QualifiedName| (origin, query.thread, naming.table(database, name));
         let renames = match query.read(&self.charsets, ddlgate_sql::table_use).flatten() {
@@ -70,7 +71,7 @@ impl Statements {
     }
 
     /// The event of a LOAD DATA is a query event with more fields after the fixed ones.
-    pub fn read_load(&self, raw: &RawEvent, origin: u32) -> Result<Logged, Unreadable> {
+    pub(crate) fn read_load(&self, raw: &RawEvent, origin: u32) -> Result<Logged, Unreadable> {
         const FIXED_BYTES: usize = 13;
         const OWN_BYTES: usize = 13;
         let mut body = Bytes(raw.data());
@@ -81,7 +82,7 @@ impl Statements {
 }
 
 impl Logged {
-    pub fn is_understood(&self) -> bool {
+    pub(crate) fn is_understood(&self) -> bool {
         self.writes.is_some()
     }
 }

@@ -14,19 +14,26 @@ use encoding_rs::{Encoding, GB18030, UTF_16BE, UTF_16LE};
 use super::Charsets;
 use crate::{Database, Result, Session, numbers::numbers_below};
 
+/// Turns the bytes of one character set into text.
 pub enum CharsetDecoder {
+    /// UTF-8.
     Utf8 {
+        /// The most bytes of a character: 3 or 4.
         most_bytes: usize,
     },
+    /// UTF-16, in either byte order.
     Utf16(&'static Encoding),
     /// Big-endian code points, of so many bytes each.
     CodePoints(usize),
     /// By the length of the code and its bytes as a big-endian number.
     Table {
+        /// The character of each code.
         characters: HashMap<(usize, u64), char>,
         /// The other bytes that the server stores, such as 0x8EA0 in EUC-JP, which it converts to `??`.
         unconverted: HashSet<(usize, u64)>,
+        /// The length of the longest code.
         most_bytes: usize,
+        /// Whether each ASCII byte stands for itself.
         keeps_ascii: bool,
     },
 }
@@ -135,10 +142,12 @@ pub struct CharsetDecoders {
     pub source: Database,
     /// Its collations.
     pub charsets: Charsets,
+    /// The decoders by the names of their character sets.
     pub known: HashMap<String, Arc<CharsetDecoder>>,
 }
 
 impl CharsetDecoders {
+    /// It begins with the Unicode character sets, for which no server is asked.
     pub fn new(source: Database, charsets: Charsets) -> Self {
         let unicode = [
             ("utf8mb4", CharsetDecoder::Utf8 { most_bytes: 4 }),

@@ -55,9 +55,12 @@ pub struct Charsets {
     tables: Arc<Mutex<HashMap<String, Option<CharsetDecoder>>>>,
 }
 
+/// One of a server's collations.
 #[derive(Debug)]
 pub struct Collation {
+    /// Its full name, such as `utf8mb4_bin`.
     pub name: String,
+    /// The character set that it belongs to.
     pub charset: String,
 }
 
@@ -68,11 +71,13 @@ impl Charsets {
         Self { collations: Arc::new(collations.collect()), tables: Arc::default() }
     }
 
+    /// Whether text in this collation needs [`Self::fetch_table_for`] before it can be decoded exactly.
     pub fn lacks_table_for(&self, collation: Option<u16>) -> bool {
         let charset = self.charset(collation);
         !is_utf8(charset) && !self.tables().contains_key(charset)
     }
 
+    /// Asks the server what each code of the collation's character set means, and keeps the answer.
     pub async fn fetch_table_for(&self, collation: Option<u16>, session: &mut Session) -> Result<()> {
         let charset = self.charset(collation);
         let table = tabulate(session, charset).await?;
@@ -80,6 +85,7 @@ impl Charsets {
         Ok(())
     }
 
+    /// The collation with this id, if the server lists it.
     pub fn collation(&self, id: u16) -> Option<&Collation> {
         self.collations.get(&id)
     }

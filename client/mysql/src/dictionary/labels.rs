@@ -13,9 +13,13 @@ pub fn privileges(dialect: Dialect) -> &'static str {
 
 /// A column, and its labels as the server shows them.
 pub struct ShownLabels<'a> {
+    /// The column's table.
     pub table: &'a Table,
+    /// The column's name, as SQL.
     pub quoted_column: &'a str,
+    /// It is a SET, and not an ENUM.
     pub is_set: bool,
+    /// Its labels, in order.
     pub labels: &'a [String],
 }
 

@@ -29,10 +29,13 @@ const DEADLOCK: u16 = 1213;
 pub enum Shown {
     /// Its CREATE statement. A binary default is in it as raw bytes.
     Definition(Vec<u8>),
+    /// It is a view.
     View,
+    /// There is nothing of that name.
     Absent,
     /// A DDL holds it.
     Locked,
+    /// The user may not see it.
     Denied,
     /// With the server's message.
     Broken(String),
@@ -40,13 +43,18 @@ pub enum Shown {
 
 /// A session that reads definitions.
 pub struct Dictionary {
+    /// The connection, on which times are printed in UTC and a lock is awaited for one second.
     pub session: Session,
+    /// Whether the server is MySQL or MariaDB.
     pub dialect: Dialect,
+    /// The server's version, as `SELECT VERSION()` prints it.
     pub version: String,
+    /// Whether the server ignores the case of table names.
     pub ignores_name_case: bool,
 }
 
 impl Dictionary {
+    /// Connects, and sets the session up for reading definitions.
     pub async fn open(database: &Database) -> Result<Self> {
         let (mut session, dialect, version) = database.connect_to_any().await?;
         // A TIMESTAMP default is printed in the session's zone.
@@ -100,6 +108,7 @@ impl Dictionary {
         Ok(self.session.rows::<String>(&kind).await? == ["VIEW"])
     }
 
+    /// What the server says about a database.
     pub async fn show_database(&mut self, name: &str) -> Result<Shown> {
         self.show(&format!("SHOW CREATE DATABASE {}", quoted(name))).await
     }

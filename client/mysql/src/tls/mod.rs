@@ -41,7 +41,7 @@ pub struct Settings([Option<String>; PARAMETERS.len()]);
 
 impl Settings {
     /// Takes them out of the URL, since the driver does not know them.
-    pub fn take_from(url: &mut Url) -> Self {
+    pub(crate) fn take_from(url: &mut Url) -> Self {
         let mut settings = [const { None }; PARAMETERS.len()];
         let mut others = Vec::new();
         for (name, value) in url.query_pairs().into_owned() {

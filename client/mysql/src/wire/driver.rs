@@ -20,7 +20,7 @@ use crate::{Error, Result, tls::Tls};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
-pub async fn connect_driver(opts: &Opts, tls: &Tls) -> Result<(Conn, Login)> {
+pub(crate) async fn connect_driver(opts: &Opts, tls: &Tls) -> Result<(Conn, Login)> {
     let (server, greeting) = Wire::open(opts).await?;
     let meeting = Meeting::new().map_err(cannot_meet)?;
     let local = OptsBuilder::from_opts(opts.clone()).socket(Some(&meeting.address));

@@ -26,16 +26,27 @@ const TO_NONCE_LENGTH: usize = 21;
 /// How a connection was made.
 #[derive(Debug, Clone)]
 pub struct Login {
+    /// What the connection runs over.
     pub channel: Channel,
     /// The client's side of the plugin that checked the password.
     pub plugin: String,
 }
 
+/// What a connection runs over, and so who else could read it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Channel {
+    /// A Unix socket.
     Socket,
-    Plain { tls_was_offered: bool },
-    Tls { is_verified: bool },
+    /// TCP without encryption.
+    Plain {
+        /// The server offered TLS, and the URL declined it.
+        tls_was_offered: bool,
+    },
+    /// TLS.
+    Tls {
+        /// The server's certificate was checked.
+        is_verified: bool,
+    },
 }
 
 /// What a client asks for, beyond what the login itself takes.
@@ -47,6 +58,7 @@ pub(super) struct Wishes<'a> {
 }
 
 impl Wire {
+    /// Connects and logs in.
     pub async fn connect(opts: &Opts, tls: &Tls) -> Result<Self> {
         let (wire, greeting) = Self::open(opts).await?;
         Ok(wire.log_in(&greeting, opts, tls, Wishes::default()).await?.0)

@@ -17,10 +17,8 @@ use tokio::{
     time::timeout,
 };
 
-pub use self::{
-    driver::connect_driver,
-    login::{Channel, Login},
-};
+pub(crate) use self::driver::connect_driver;
+pub use self::login::{Channel, Login};
 use crate::{Error, Result, error::within};
 
 /// The server sends nothing while it looks for the start position in a large file.
@@ -39,12 +37,14 @@ const ERROR: u8 = 0xFF;
 trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
 
+/// A connection that has logged in, and is read and written as packets.
 pub struct Wire {
     socket: Box<dyn Socket>,
     received: BytesMut,
     /// The full packets of a message that is not whole yet.
     unfinished: Vec<u8>,
     sequence: u8,
+    /// After this long without a packet, the connection counts as lost.
     pub max_silence: Duration,
 }
 
@@ -64,11 +64,13 @@ impl Wire {
         (self.socket, self.received.to_vec())
     }
 
+    /// Sets a session variable.
     pub async fn set(&mut self, variable: &'static str, value: impl Into<Value>) -> Result<()> {
         self.query(&format!("SET {variable} = {}", value.into().as_sql(false))).await?;
         self.expect_ok().await
     }
 
+    /// The id of the server at the other end.
     pub async fn server_id(&mut self) -> Result<u32> {
         self.query("SELECT @@server_id").await?;
         let (_column_count, _column, _end) = (self.read().await?, self.read().await?, self.read().await?);
@@ -76,11 +78,13 @@ impl Wire {
         row.get(1..).and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()).ok_or_else(unexpected)
     }
 
+    /// Sends a command, and does not wait for its answer.
     pub async fn command(&mut self, command: &impl MySerialize) -> Result<()> {
         self.sequence = 0;
         self.write(&serialized(command)).await
     }
 
+    /// Reads the answer to a command that gives no rows.
     pub async fn expect_ok(&mut self) -> Result<()> {
         if self.read().await?.first() == Some(&OK) { Ok(()) } else { Err(unexpected()) }
     }

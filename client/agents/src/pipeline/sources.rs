@@ -1,6 +1,6 @@
 //! Which of the servers is read, and how much of its log is known to be the feed's.
 //!
-//! Unlike the producer, tail need not find the primary. Any server will do, for the transactions that the producer has
+//! Unlike the producer, a pipeline need not find the primary. Any server will do, for the transactions that the producer has
 //! read too. Numbers cannot show which those are: an old primary and its successor give the same ones to other rows.
 
 use std::{cmp::Reverse, time::Duration};

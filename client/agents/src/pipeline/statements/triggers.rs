@@ -7,7 +7,7 @@ use ddlgate_mysql::{literal, quoted};
 use ddlgate_sql::{Dialect, Namespace, Session, Token, is_definition, tokens, trigger_table};
 
 use super::reach::Moment;
-use crate::{error::Result, tail::feed::Feed};
+use crate::{error::Result, pipeline::feed::Feed};
 
 /// What the feed's DDLs say of triggers.
 #[derive(Default)]

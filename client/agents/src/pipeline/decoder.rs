@@ -4,6 +4,7 @@ use std::{
     collections::HashMap,
     hash::{BuildHasher, RandomState},
     num::NonZeroUsize,
+    sync::Arc,
 };
 
 use ddlgate_binlog::{
@@ -14,29 +15,38 @@ use ddlgate_binlog::{
     rows::{Field, Plan, RowsEvent, TableMap},
     transaction::{Ended, Outcome, Record, Work},
 };
+use ddlgate_change::{Origin, Sink};
 use ddlgate_client::{PlanCache, Reason, Table};
 use ddlgate_mysql::charsets::CharsetDecoders;
 
-use super::{Options, feed::Feed, line, line::Origin, output::Output};
+use super::{Options, delivery::Delivery, feed::Feed};
 use crate::{Error, error::Result, shell};
 
 const PLANS: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
 
-pub(super) struct Printer {
+pub(super) struct Decoder {
     plans: PlanCache<Plan>,
     /// Plans go by the hash of a name, since a server with many tables keeps giving them new ids.
     hasher: RandomState,
     pub decoders: CharsetDecoders,
 }
 
-/// Why a transaction cannot be printed.
-pub(super) enum Unprintable {
+/// Why a transaction cannot be decoded.
+pub(super) enum Undecodable {
     /// The producer may yet fill in the schema. It cannot once a later DDL has changed the table.
     Unknown {
         error: Error,
         is_outdated: bool,
     },
     Failed(Error),
+}
+
+/// A table whose map a transaction has given.
+struct Mapped {
+    map: Vec<u8>,
+    table: Table,
+    fields: Vec<Field>,
+    columns: Vec<Arc<str>>,
 }
 
 /// Why a table has no plan.
@@ -56,7 +66,7 @@ struct TransactionAt {
     schemas_at: u64,
 }
 
-impl Printer {
+impl Decoder {
     pub fn new(feed: &Feed, options: &Options) -> Self {
         let mut plans = PlanCache::new(&options.feed, PLANS);
         plans.set_incarnation(feed.consumer.incarnation());
@@ -64,8 +74,8 @@ impl Printer {
         Self { plans, hasher: RandomState::new(), decoders }
     }
 
-    /// Does all that may wait or fail for want of a schema, so that no transaction is printed in part.
-    pub async fn prepare(&mut self, ended: &mut Ended, feed: &Feed) -> std::result::Result<(), Unprintable> {
+    /// Does all that may wait or fail for want of a schema, so that no transaction is delivered in part.
+    pub async fn prepare(&mut self, ended: &mut Ended, feed: &Feed) -> std::result::Result<(), Undecodable> {
         let (gtid, position) = (ended.gtid, ended.after.position());
         if matches!(ended.outcome, Outcome::CommitsUnknownXa) {
             let problem = "it commits an XA transaction whose rows are no longer in the source's log";
@@ -83,39 +93,29 @@ impl Printer {
         Ok(())
     }
 
-    pub async fn print(&mut self, ended: &mut Ended, feed: &Feed, output: &mut Output) -> Result<()> {
-        let mut own_lines_from = output.lines.len();
-        let printed = self.print_lines(ended, feed, output, &mut own_lines_from).await;
-        if printed.is_err() {
-            output.lines.truncate(own_lines_from);
-        } else if output.is_full() {
-            output.flush().await?;
-        }
-        printed
-    }
-
-    async fn print_lines(
+    /// Writes the rows of a transaction that [`Self::prepare`] has passed.
+    pub async fn deliver(
         &mut self,
         ended: &mut Ended,
         feed: &Feed,
-        output: &mut Output,
-        own_lines_from: &mut usize,
+        delivery: &mut Delivery<'_, impl Sink>,
     ) -> Result<()> {
         let xid = ended.xid;
         let Some((place, work)) = work_of(ended, feed) else { return Ok(()) };
-        let mut tables: HashMap<u64, (Vec<u8>, Table, Vec<Field>)> = HashMap::new();
-        let (mut count, mut last_line) = (0, None);
+        let mut tables: HashMap<u64, Mapped> = HashMap::new();
+        let gtid = (!matches!(place.gtid, Gtid::Anonymous(_))).then(|| place.gtid.to_string());
         for record in work.events.records().map_err(Error::Spool)? {
             let Record { kind, seconds, body } = record.map_err(Error::Spool)?;
             let id = rows::table_id(&body).map_err(|problem| place.unreadable(&problem))?;
             if kind == kind::TABLE_MAP {
-                if tables.get(&id).is_none_or(|(map, ..)| *map != body) {
+                if tables.get(&id).is_none_or(|mapped| mapped.map != body) {
                     let (table, fields) = self.fields(&body, place, feed).await?;
-                    tables.insert(id, (body, table, fields));
+                    let columns = fields.iter().map(|field| field.name.clone()).collect();
+                    tables.insert(id, Mapped { map: body, table, fields, columns });
                 }
                 continue;
             }
-            let Some((_, table, fields)) = tables.get(&id) else {
+            let Some(Mapped { table, fields, columns, .. }) = tables.get(&id) else {
                 // A statement that changed no row may end with an event for no table.
                 match RowsEvent::decode(kind, &body) {
                     Ok(event) if event.is_empty() => continue,
@@ -123,22 +123,11 @@ impl Printer {
                 }
             };
             let event = RowsEvent::decode(kind, &body).map_err(|problem| place.unreadable(&problem))?;
+            let origin = Origin { table, columns, seconds, position: place.position, gtid: gtid.as_deref(), xid };
             for change in event.changes(fields) {
                 let change = change.map_err(|problem| place.misfit(table, &problem.to_string(), feed))?;
-                let origin = Origin { table, seconds, xid, offset: count, position: place.position, gtid: place.gtid };
-                let start = output.lines.len();
-                if line::write(&mut output.lines, &origin, fields, change).map_err(Error::Output)? {
-                    (count, last_line) = (count + 1, Some(start));
-                }
-                // The last line may yet turn out to be the one that commits.
-                if let Some(start) = last_line.filter(|_| output.is_full()) {
-                    (*own_lines_from, last_line) = (0, Some(0));
-                    output.flush_before(start).await?;
-                }
+                delivery.write(&origin, change).await?;
             }
-        }
-        if last_line.is_some() {
-            line::mark_as_commit(&mut output.lines);
         }
         Ok(())
     }
@@ -148,7 +137,7 @@ impl Printer {
         table_map: &[u8],
         place: TransactionAt,
         feed: &Feed,
-    ) -> std::result::Result<(Table, Vec<Field>), Unprintable> {
+    ) -> std::result::Result<(Table, Vec<Field>), Undecodable> {
         let map = TableMap::decode(table_map, feed.naming.dialect).map_err(|problem| place.unreadable(&problem))?;
         let make = async |schema: &_| {
             let plan = Plan::new(schema, &mut self.decoders).await.map_err(|error| NoPlan::Failed(error.into()))?;
@@ -181,7 +170,7 @@ impl Printer {
                  {position} --ordinal {ordinal} --feed {feed} --reason checked DB.TABLE`"
             );
         }
-        Err(Unprintable::Unknown { error: place.undecodable(&map.table, &unknown, &cure), is_outdated })
+        Err(Undecodable::Unknown { error: place.undecodable(&map.table, &unknown, &cure), is_outdated })
     }
 }
 
@@ -197,14 +186,14 @@ fn work_of<'a>(ended: &'a mut Ended, feed: &Feed) -> Option<(TransactionAt, &'a 
     ))
 }
 
-impl From<Error> for Unprintable {
+impl From<Error> for Undecodable {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
 }
 
-impl From<Unprintable> for Error {
-    fn from((Unprintable::Unknown { error, .. } | Unprintable::Failed(error)): Unprintable) -> Self {
+impl From<Undecodable> for Error {
+    fn from((Undecodable::Unknown { error, .. } | Undecodable::Failed(error)): Undecodable) -> Self {
         error
     }
 }

@@ -1,4 +1,4 @@
-//! The changes for which the feed has no statement. Tail passes one only if it prints none of its tables, or after an
+//! The changes for which the feed has no statement. The tier passes one only if the sink has none of its tables, or after an
 //! operator's skip.
 
 use std::{collections::BTreeMap, time::Duration};
@@ -16,13 +16,13 @@ pub(super) struct Gaps {
     tier: String,
     /// By position and ordinal.
     all: BTreeMap<(u64, u32), Entry>,
-    /// Tail has dealt with those below this position.
+    /// The pipeline has dealt with those below this position.
     cleared_below: u64,
 }
 
 struct Entry {
     is_passed_event: bool,
-    /// What it is, if it may touch a printed table.
+    /// What it is, if it may touch one of the sink's tables.
     problem: Option<String>,
 }
 
@@ -53,7 +53,7 @@ impl Gaps {
         self.all.range(between).any(|(_, gap)| gap.is_passed_event)
     }
 
-    /// Fails at the first gap up to a position that is on a printed table, and is not skipped.
+    /// Fails at the first gap up to a position that is on one of the sink's tables, and is not skipped.
     pub async fn clear_through(&mut self, through: u64, consumer: &mut Consumer) -> Result<()> {
         while let Some((&(position, ordinal), _)) = self.all.range((self.cleared_below, 0)..).next() {
             if position > through {

@@ -1,4 +1,4 @@
-//! What may keep a transaction from being printed, and how long it is waited out.
+//! What may keep a transaction from being delivered, and how long it is waited out.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use ddlgate_binlog::{
 use ddlgate_mysql::Database;
 use tokio::time::Instant;
 
-use super::{Options, feed::Feed, printer::Unprintable, statements::Reach};
+use super::{Options, decoder::Undecodable, feed::Feed, statements::Reach};
 use crate::{Error, error::Result, shell};
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -28,16 +28,16 @@ impl Patience {
         Self(Instant::now())
     }
 
-    /// Returns when it is worth another try. `end` is where the source's log ended when tail began.
+    /// Returns when it is worth another try. `end` is where the source's log ended when the pipeline began.
     pub async fn wait_out(
         &mut self,
-        unprintable: Unprintable,
+        undecodable: Undecodable,
         feed: &mut Feed,
         end: Option<&GtidPosition>,
     ) -> Result<()> {
-        let Unprintable::Unknown { is_outdated, .. } = unprintable else { return Err(unprintable.into()) };
+        let Undecodable::Unknown { is_outdated, .. } = undecodable else { return Err(undecodable.into()) };
         if self.0.elapsed() >= if is_outdated { FINISHED_WITHIN } else { FILLED_IN_WITHIN } {
-            return Err(unprintable.into());
+            return Err(undecodable.into());
         }
         let stable = feed.stable;
         feed.listen(LOOK_EVERY).await?;

@@ -3,11 +3,12 @@
 use std::{ops::RangeInclusive, time::Duration};
 
 use ddlgate_binlog::{GtidPosition, POSITIONS_PER_TRANSACTION, transaction::Ended};
-use ddlgate_change::{Filter, Naming, for_parser};
-use ddlgate_client::{BlockerReason, Client, Consumer, Gap, Key, Reason, Table, Verdict};
+use ddlgate_change::{Filter, Naming, Sink, for_parser};
+use ddlgate_client::{BlockerReason, Client, Consumer, Gap, Key, Reason, Statement, Table, Verdict};
+use ddlgate_sql::Namespace;
 use tokio::time::{Instant, timeout};
 
-use super::{Options, changes::Changes, gaps::Gaps, order::Order, tier};
+use super::{Options, changes::Changes, delivery::Delivery, gaps::Gaps, order::Order, tier};
 use crate::{Error, error::Result, shell};
 
 const WARN_AFTER: Duration = Duration::from_secs(5);
@@ -18,7 +19,7 @@ const DDLS_PER_CALL: usize = 16;
 pub(super) struct Feed {
     pub client: Client,
     pub name: String,
-    tier: String,
+    pub tier: String,
     needs_approval: bool,
     pub consumer: Consumer,
     pub naming: Naming,
@@ -27,6 +28,10 @@ pub(super) struct Feed {
     /// Where the tier stood when this run began.
     pub began_after: u64,
     pub began_after_gtids: Option<GtidPosition>,
+    /// Whether a run has put the tier where it stands, and not an operator.
+    pub has_run: bool,
+    /// Where the feed's last rewind went to.
+    pub rewound_to: Option<u64>,
     pub stable: u64,
     /// The stable watermark as the source spells it, if the producer gives that.
     pub read: Option<GtidPosition>,
@@ -35,6 +40,8 @@ pub(super) struct Feed {
     pub gaps: Gaps,
     /// In the feed's letter case.
     pub filter: Filter,
+    /// The last position that was reported with its GTIDs.
+    reported: u64,
     warn_at: Option<Instant>,
 }
 
@@ -54,6 +61,8 @@ impl Feed {
             naming,
             beginning: 0,
             began_after,
+            has_run: gtids.as_ref().is_some_and(|gtids| gtids.position() > 0),
+            rewound_to: status.rewound_to,
             began_after_gtids: gtids.filter(|gtids| gtids.position() == began_after && began_after > 0),
             stable: own.checkpoint,
             read: None,
@@ -61,6 +70,7 @@ impl Feed {
             changes: Changes::new(naming, own.checkpoint),
             gaps: Gaps::new(options),
             filter: options.filter.clone().ignoring_case(naming.ignores_case),
+            reported: began_after,
             warn_at: None,
         };
         feed.refresh().await?;
@@ -131,7 +141,7 @@ impl Feed {
         Ok(self.consumer.heartbeat().await?)
     }
 
-    /// As [`Self::listen`], for when there is a transaction to print.
+    /// As [`Self::listen`], for when there is a transaction to deliver.
     pub async fn wait(&mut self, longest: Duration) -> Result<()> {
         let watermark = self.stable;
         self.listen(longest).await?;
@@ -145,9 +155,9 @@ impl Feed {
         Ok(())
     }
 
-    /// A producer may choose where the feed begins only after it has created it. Nothing is printed until then.
+    /// A producer may choose where the feed begins only after it has created it. Nothing is delivered until then.
     ///
-    /// It is called once, before anything is printed. Later, compaction follows the tier past the place where it began.
+    /// It is called once, before anything is delivered. Later, compaction follows the tier past the place where it began.
     pub async fn until_begun(&mut self) -> Result<()> {
         while self.stable == 0 {
             self.wait(WARN_AFTER).await?;
@@ -186,34 +196,58 @@ impl Feed {
         self.changes.forget_through(ended.before.position());
     }
 
-    /// Nothing that follows a DDL is printed before the tier's policy has had its say.
+    /// Nothing that follows a DDL is delivered before the tier's policy has had its say.
     pub fn must_report_now(&self) -> bool {
         self.needs_approval && !self.order.passed.is_empty()
     }
 
-    /// Promises that all lines up to `done` are out, and marks the DDLs on the way, up to one that awaits approval. It
-    /// may be cancelled.
-    pub async fn report(&mut self, done: Option<&GtidPosition>) -> Result<()> {
-        if let Some(done) = done.filter(|done| done.position() > self.consumer.seen_through()) {
+    /// The position of the last DDL that comes before a transaction's rows, or is that transaction, if one is not passed.
+    pub fn last_ddl_within(&self, ended: &Ended) -> Option<u64> {
+        self.order.last_through(ended.after.position())
+    }
+
+    /// Promises that the sink has every row through the position of a DDL, so that the DDL can be released.
+    pub async fn reach_ddl(&mut self, position: u64) -> Result<()> {
+        self.consumer.check(&[], position).await?;
+        self.order.pass_through(position);
+        Ok(())
+    }
+
+    /// Promises that the sink has every row up to `done`, and marks the DDLs on the way, up to one that awaits approval.
+    /// It may be cancelled.
+    pub async fn report(&mut self, done: Option<&GtidPosition>, delivery: &mut Delivery<'_, impl Sink>) -> Result<()> {
+        if let Some(done) =
+            done.filter(|done| done.position() > self.reported.max(self.consumer.seen_through().saturating_sub(1)))
+        {
             self.consumer.report_position(done.position(), &done.to_string()).await?;
+            self.reported = done.position();
         }
-        while self.mark_released(Duration::ZERO).await? {}
+        while self.mark_released(Duration::ZERO, delivery).await? {}
         Ok(())
     }
 
     /// After a report: waits until the DDLs that it left are approved or skipped.
-    pub async fn until_approved(&mut self) -> Result<()> {
+    pub async fn until_approved(&mut self, delivery: &mut Delivery<'_, impl Sink>) -> Result<()> {
         while let Some(&Key::Ddl { position, ordinal }) = self.order.passed.front() {
             let approve = shell::ddl_approve(&self.name, &self.tier, position, ordinal);
             tracing::warn!("the tier's policy holds the DDL at {position}; to go on, run `{approve}`");
-            self.mark_released(WARN_EVERY).await?;
-            self.report(None).await?;
+            self.mark_released(WARN_EVERY, delivery).await?;
+            self.report(None, delivery).await?;
         }
         Ok(())
     }
 
-    /// Says whether there may be more to mark.
-    async fn mark_released(&mut self, wait: Duration) -> Result<bool> {
+    /// A DDL that changes only tables which the filter leaves out is none of the sink's business.
+    fn concerns_the_sink(&self, statement: &Statement) -> bool {
+        let Some(claims) = self.naming.claims(&statement.to_wire()) else { return true };
+        let is_left_out = |object: &ddlgate_sql::ObjectName| {
+            object.namespace == Namespace::Table && !self.filter.admits(&Table::new(&*object.database, &*object.name))
+        };
+        claims.changes.is_empty() || !claims.changes.iter().all(is_left_out)
+    }
+
+    /// Gives the sink the passed DDLs that are released, and marks them. Says whether there may be more.
+    async fn mark_released<S: Sink>(&mut self, wait: Duration, delivery: &mut Delivery<'_, S>) -> Result<bool> {
         let most = if wait.is_zero() { DDLS_PER_CALL } else { 1 };
         let keys: Vec<_> = self.order.passed.iter().take(most).cloned().collect();
         if keys.is_empty() {
@@ -229,6 +263,14 @@ impl Feed {
         let is_released =
             |verdict| matches!(verdict, Verdict::Safe | Verdict::InDoubt | Verdict::AlreadyApplied | Verdict::Skip);
         let released = decisions.iter().take_while(|decision| is_released(decision.verdict)).count();
+        for decision in decisions[..released].iter().filter(|_| S::TAKES_DDLS) {
+            if let (Key::Ddl { position, ordinal }, Verdict::Safe | Verdict::InDoubt, Some(statement)) =
+                (&decision.key, decision.verdict, &decision.statement)
+                && self.concerns_the_sink(statement)
+            {
+                delivery.apply_ddl(*position, *ordinal, statement).await?;
+            }
+        }
         if released > 0 {
             self.consumer.mark(&keys[..released]).await?;
             self.order.passed.drain(..released).for_each(|key| self.gaps.forget(&key));

@@ -17,6 +17,8 @@ pub(super) struct Order {
     positions_ahead: HashMap<Gtid, u64>,
     /// Those that it has passed, and not yet marked.
     pub passed: VecDeque<Key>,
+    /// The GTID of the last of all that it has passed. The rows of a `CREATE TABLE … SELECT` come after their DDL.
+    last_passed: Option<Gtid>,
     pub has_passed_a_transaction: bool,
     pub ddls_passed: u64,
 }
@@ -39,7 +41,7 @@ impl Order {
         let problem = match (missed, self.positions_ahead.get(&own)) {
             (Some((position, gtid)), _) => format!("the feed has the DDL {gtid} at {position}, and this log does not"),
             (None, Some(&position)) if position > here => format!("the feed has this DDL at {position}"),
-            (None, None) if must_have_it => "the feed does not have this DDL".into(),
+            (None, None) if must_have_it && self.last_passed != Some(own) => "the feed does not have this DDL".into(),
             _ => return Ok(()),
         };
         Err(Error::Unsuitable(format!(
@@ -50,6 +52,11 @@ impl Order {
         )))
     }
 
+    /// The position of the last DDL at or below this one that the tier has not passed.
+    pub fn last_through(&self, through: u64) -> Option<u64> {
+        self.ahead.iter().map(|(position, ..)| *position).take_while(|position| *position <= through).last()
+    }
+
     pub fn pass(&mut self, ended: &Ended) {
         self.has_passed_a_transaction = true;
         self.pass_through(ended.after.position());
@@ -58,7 +65,7 @@ impl Order {
     pub fn pass_through(&mut self, through: u64) {
         while let Some(&(position, ordinal, gtid)) = self.ahead.front().filter(|(position, ..)| *position <= through) {
             self.ahead.pop_front();
-            self.ddls_passed += 1;
+            (self.ddls_passed, self.last_passed) = (self.ddls_passed + 1, gtid);
             gtid.and_then(|gtid| self.positions_ahead.remove(&gtid));
             self.passed.push_back(Key::Ddl { position, ordinal });
         }

@@ -1,4 +1,4 @@
-//! Whether a statement can reach a printed table: by its name, or through a view, a trigger, a stored function or a
+//! Whether a statement can reach one of the sink's tables: by its name, or through a view, a trigger, a stored function or a
 //! foreign key.
 //!
 //! The catalog knows the tables of the statement's moment. For the rest the source is asked, whose answer holds for that
@@ -16,12 +16,12 @@ use ddlgate_mysql::{
 use ddlgate_sql::is_definition;
 
 use super::{cascades::Cascades, triggers::Triggers};
-use crate::{error::Result, tail::feed::Feed};
+use crate::{error::Result, pipeline::feed::Feed};
 
 const WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(in crate::tail) struct Reach {
+pub(in crate::pipeline) struct Reach {
     /// What was found harmless since the last DDL.
     harmless: HashSet<(Table, Use)>,
     ddls_passed: u64,
@@ -45,7 +45,7 @@ pub(super) struct Moment<'a> {
 }
 
 impl Reach {
-    /// A phrase that says how the statement may have changed a printed table.
+    /// A phrase that says how the statement may have changed one of the sink's tables.
     pub async fn of(
         &mut self,
         logged: &Logged,

@@ -1,4 +1,4 @@
-//! Reads, waits for the feed, prints and reports, on one server after another.
+//! Reads, waits for the feed, delivers and reports, on one server after another.
 
 use std::time::Duration;
 
@@ -9,20 +9,17 @@ use ddlgate_binlog::{
     source::Stream,
     transaction::{Ended, Failure, Outcome, Transactions},
 };
+use ddlgate_change::Sink;
 use ddlgate_client::ConditionKind;
 use futures_util::FutureExt;
-use tokio::{
-    sync::Mutex,
-    time::{Instant, timeout, timeout_at},
-};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
     Options,
+    decoder::Decoder,
+    delivery::Delivery,
     feed::Feed,
-    hindrances, included,
-    output::Output,
-    printer::Printer,
-    sources,
+    hindrances, included, sources,
     sources::{ControlConnection, Divergence},
     start::StartAt,
     statements::Reach,
@@ -36,22 +33,20 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// How long a stop waits for the coordinator to take the last report.
 const LAST_REPORT_WITHIN: Duration = Duration::from_secs(8);
 
-pub(super) struct Tail<'a> {
+pub(super) struct Follower<'a, S> {
     options: &'a Options,
     feed: Feed,
     has_checked_names: bool,
     reach: Reach,
-    printer: Printer,
-    output: Output,
-    /// Held while a stop would tear a transaction or a write.
-    writing: &'a Mutex<()>,
+    decoder: Decoder,
+    delivery: Delivery<'a, S>,
     /// Where the source's log ended at the first connection.
     end: Option<GtidPosition>,
     /// `None` until the place to begin is found.
     transactions: Option<Transactions>,
     /// The commit of an XA transaction that was prepared before the place where reading began.
     looked_back_for: Option<Gtid>,
-    /// The end of the last transaction whose lines were all handed to `output`.
+    /// The end of the last transaction that the sink has committed.
     done: Option<GtidPosition>,
     report_due: Option<Instant>,
     look_due: Instant,
@@ -64,18 +59,17 @@ enum Pause {
     ReadFrom(usize),
 }
 
-impl<'a> Tail<'a> {
-    pub fn new(options: &'a Options, feed: Feed, output: Output, writing: &'a Mutex<()>) -> Self {
-        let (printer, look_due) = (Printer::new(&feed, options), Instant::now());
+impl<'a, S: Sink> Follower<'a, S> {
+    pub fn new(options: &'a Options, feed: Feed, delivery: Delivery<'a, S>) -> Self {
+        let (decoder, look_due) = (Decoder::new(&feed, options), Instant::now());
         let (end, transactions, looked_back_for, done, report_due, divergence) = Default::default();
         Self {
             options,
             feed,
             has_checked_names: false,
             reach: Reach::default(),
-            printer,
-            output,
-            writing,
+            decoder,
+            delivery,
             end,
             transactions,
             looked_back_for,
@@ -86,7 +80,7 @@ impl<'a> Tail<'a> {
         }
     }
 
-    pub fn printed_through(&self) -> u64 {
+    pub fn delivered_through(&self) -> u64 {
         self.done.as_ref().map_or(0, GtidPosition::position)
     }
 
@@ -124,7 +118,7 @@ impl<'a> Tail<'a> {
     }
 
     async fn open(&mut self, preferred: Option<usize>) -> Result<(ControlConnection, Stream)> {
-        let passed = self.printed_through().max(self.feed.began_after);
+        let passed = self.delivered_through().max(self.feed.began_after);
         let place = match (&self.transactions, &self.feed.began_after_gtids) {
             (Some(transactions), _) => StartAt::After(transactions.at()),
             _ if self.looked_back_for.is_some() => StartAt::Oldest(passed),
@@ -140,7 +134,7 @@ impl<'a> Tail<'a> {
         let new = || Transactions::new(opened.after, passed, self.feed.filter.clone(), self.feed.naming);
         let transactions = self.transactions.get_or_insert_with(new);
         transactions.reconnect(opened.charsets.clone());
-        (self.printer.decoders.source, self.printer.decoders.charsets) = (control.database.clone(), opened.charsets);
+        (self.decoder.decoders.source, self.decoder.decoders.charsets) = (control.database.clone(), opened.charsets);
         self.look_due = Instant::now() + LOOK_EVERY;
         Ok((control, opened.stream))
     }
@@ -204,7 +198,7 @@ impl<'a> Tail<'a> {
         control: &mut ControlConnection,
         stream: &mut Stream,
     ) -> Result<std::result::Result<RawEvent, Pause>> {
-        self.flush().await?;
+        self.delivery.flush().await?;
         let mut silence = Duration::ZERO;
         while silence < self.options.max_silence {
             self.report_if_due().await?;
@@ -223,7 +217,7 @@ impl<'a> Tail<'a> {
 
     async fn pass(&mut self, control: &mut ControlConnection, ended: &mut Ended) -> Result<Option<Pause>> {
         while !self.is_in_the_feed(control, ended).await? {
-            self.flush().await?;
+            self.delivery.flush().await?;
             self.report_if_due().await?;
             if let Some(other) = self.look_if_due(control, Some(ended)).await? {
                 return Ok(Some(Pause::ReadFrom(other)));
@@ -246,20 +240,39 @@ impl<'a> Tail<'a> {
         )
         .await?;
         let mut patience = None;
-        while let Err(unprintable) = self.printer.prepare(ended, &self.feed).await {
-            self.flush().await?;
+        while let Err(undecodable) = self.decoder.prepare(ended, &self.feed).await {
+            self.delivery.flush().await?;
             let patience = patience.get_or_insert_with(hindrances::Patience::new);
-            patience.wait_out(unprintable, &mut self.feed, self.end.as_ref()).await?;
+            patience.wait_out(undecodable, &mut self.feed, self.end.as_ref()).await?;
         }
 
-        let _writing = self.writing.lock().await;
-        self.printer.print(ended, &self.feed, &mut self.output).await?;
+        if let Some(position) = self.feed.last_ddl_within(ended).filter(|_| S::TAKES_DDLS) {
+            self.apply_ddls_through(position).await?;
+        }
+
+        let _writing = self.delivery.begin_transaction().await;
+        if self.delivery.lacks_rows_at(ended.after.position()) {
+            match self.decoder.deliver(ended, &self.feed, &mut self.delivery).await {
+                Ok(()) => self.delivery.commit_rows(ended.after.position()).await?,
+                Err(error) => return self.delivery.roll_back().await.and(Err(error)),
+            }
+        }
         self.feed.pass(ended);
         let now = Instant::now();
         (self.done, self.look_due, self.divergence) =
             (Some(ended.after.clone()), now + LOOK_EVERY, Divergence::default());
         self.report_due.get_or_insert(now + REPORT_AFTER);
         Ok(None)
+    }
+
+    /// A transaction's DDLs lie at its own position if it has no rows, and just below if it has.
+    async fn apply_ddls_through(&mut self, position: u64) -> Result<()> {
+        let writing = self.delivery.begin_transaction().await;
+        self.delivery.commit_rows(position).await?;
+        drop(writing);
+        self.report().await?;
+        self.feed.reach_ddl(position).await?;
+        self.report().await
     }
 
     async fn is_in_the_feed(&self, control: &mut ControlConnection, ended: &Ended) -> Result<bool> {
@@ -292,30 +305,23 @@ impl<'a> Tail<'a> {
         Ok(other)
     }
 
-    async fn flush(&mut self) -> Result<()> {
-        let _writing = self.writing.lock().await;
-        self.output.flush().await
-    }
-
     async fn report_if_due(&mut self) -> Result<()> {
         let is_due = self.feed.must_report_now() || self.report_due.is_some_and(|due| Instant::now() >= due);
         if is_due { self.report().await } else { Ok(()) }
     }
 
     async fn report(&mut self) -> Result<()> {
-        self.flush().await?;
-        self.output.secure().await?;
-        self.feed.report(self.done.as_ref()).await?;
-        self.feed.until_approved().await?;
+        self.delivery.sync().await?;
+        self.feed.report(self.done.as_ref(), &mut self.delivery).await?;
+        self.feed.until_approved(&mut self.delivery).await?;
         self.report_due = None;
         Ok(())
     }
 
     pub async fn finish(&mut self) -> Result<()> {
-        self.flush().await?;
-        self.output.secure().await?;
-        let unreported = "the coordinator did not take the last report, so the next run repeats some lines; check it";
-        timeout(LAST_REPORT_WITHIN, self.feed.report(self.done.as_ref()))
+        self.delivery.sync().await?;
+        let unreported = "the coordinator did not take the last report, so the next run repeats some changes; check it";
+        timeout(LAST_REPORT_WITHIN, self.feed.report(self.done.as_ref(), &mut self.delivery))
             .await
             .map_err(|_| Error::Unsuitable(unreported.into()))?
     }

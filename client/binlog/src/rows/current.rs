@@ -1,0 +1,28 @@
+//! From a change as the log has it to what it does to the rows that a SELECT shows.
+
+use ddlgate_change::{Image, RowChange, Value};
+
+use super::Field;
+
+/// The `row_end` of a current row, before and from MariaDB 11.5.
+const ENDS_OF_TIME: [&str; 2] = ["2038-01-19 03:14:07.999999", "2106-02-07 06:28:15.999999"];
+
+/// `None` if the change is only to the history of a system-versioned table.
+pub(super) fn of<'a>(RowChange { before, mut after }: RowChange<'a>, fields: &[Field]) -> Option<RowChange<'a>> {
+    // A minimal image after an update has only the columns that were set.
+    for (old, new) in before.iter().flatten().zip(after.iter_mut().flatten()).filter(|(_, new)| new.is_none()) {
+        new.clone_from(old);
+    }
+    let row_end = fields.iter().position(|field| field.is_row_end);
+    let is_current = |image: &Image| match row_end.and_then(|index| image[index].as_ref()) {
+        Some(Value::Text(end)) => ENDS_OF_TIME.contains(&&**end),
+        Some(Value::Unsigned(transaction)) => *transaction == u64::MAX,
+        _ => true,
+    };
+    let [before, after] = [before, after].map(|image| {
+        let mut image = image.filter(is_current)?;
+        image.iter_mut().zip(fields).filter(|(_, field)| field.is_hidden).for_each(|(value, _)| *value = None);
+        Some(image)
+    });
+    (before.is_some() || after.is_some()).then_some(RowChange { before, after })
+}

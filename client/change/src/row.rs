@@ -1,0 +1,48 @@
+//! A change of one row, and the values in it.
+
+use std::borrow::Cow;
+
+use crate::{Document, Edit};
+
+/// One value of a row. It borrows from the event that it came in, where it can.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Value<'a> {
+    /// SQL NULL.
+    Null,
+    /// An integer of a signed type.
+    Signed(i64),
+    /// An integer of an unsigned type, a YEAR or a BIT.
+    Unsigned(u64),
+    /// A FLOAT.
+    Float(f32),
+    /// A DOUBLE.
+    Double(f64),
+    /// A DECIMAL's digits, with a sign and a point if need be.
+    Decimal(String),
+    /// Text, an ENUM's member, or a time, address or geometry as a SELECT prints it. A TIMESTAMP is in UTC.
+    Text(Cow<'a, str>),
+    /// What a JSON column holds in MariaDB, which is not always valid.
+    Json(Cow<'a, str>),
+    /// What it holds in MySQL.
+    Document(Document),
+    /// What an update did to a document that the log leaves out.
+    Edits(Vec<Edit>),
+    /// A VECTOR's numbers.
+    Vector(Vec<f32>),
+    /// A binary string.
+    Binary(Cow<'a, [u8]>),
+    /// A SET's members.
+    Set(Vec<&'a str>),
+}
+
+/// One entry for each column. It is `None` where the source says nothing of the column, which is not the same as NULL.
+pub type Image<'a> = Vec<Option<Value<'a>>>;
+
+/// A change of one row. An insert has no image before, and a delete none after.
+#[derive(Debug, Clone, PartialEq)]
+pub struct RowChange<'a> {
+    /// The row as it was.
+    pub before: Option<Image<'a>>,
+    /// The row as it is now.
+    pub after: Option<Image<'a>>,
+}
