@@ -70,7 +70,7 @@ async fn a_ddl_reaches_the_sink_only_as_an_operator_lets_it() {
     gate.run("tier policy history --approval on --feed main --reason test");
     tailed.run("CREATE TABLE t (a INT); TRUNCATE t; INSERT INTO t VALUES (1); DROP TABLE t").await;
     let mut sink = spawn(&tailed, &file);
-    until("the TRUNCATE to wait", async || gate.run("explain --feed main --tier history").contains("APPROVAL")).await;
+    until("the TRUNCATE to wait", async || tailed.checkpoint("history").await == 29).await;
     assert_eq!(history(&file).len(), 2);
 
     gate.run("ddl skip 30 --tier history --feed main --reason test");

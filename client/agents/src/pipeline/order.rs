@@ -17,8 +17,8 @@ pub(super) struct Order {
     positions_ahead: HashMap<Gtid, u64>,
     /// Those that it has passed, and not yet marked.
     pub passed: VecDeque<Key>,
-    /// The GTID of the last of all that it has passed. The rows of a `CREATE TABLE … SELECT` come after their DDL.
-    last_passed: Option<Gtid>,
+    /// The position through which it has passed all.
+    passed_through: u64,
     pub has_passed_a_transaction: bool,
     pub ddls_passed: u64,
 }
@@ -41,7 +41,8 @@ impl Order {
         let problem = match (missed, self.positions_ahead.get(&own)) {
             (Some((position, gtid)), _) => format!("the feed has the DDL {gtid} at {position}, and this log does not"),
             (None, Some(&position)) if position > here => format!("the feed has this DDL at {position}"),
-            (None, None) if must_have_it && self.last_passed != Some(own) => "the feed does not have this DDL".into(),
+            // A run can end between a `CREATE TABLE … SELECT` and its rows.
+            (None, None) if must_have_it && self.passed_through + 1 < here => "the feed does not have this DDL".into(),
             _ => return Ok(()),
         };
         Err(Error::Unsuitable(format!(
@@ -63,9 +64,10 @@ impl Order {
     }
 
     pub fn pass_through(&mut self, through: u64) {
+        self.passed_through = through;
         while let Some(&(position, ordinal, gtid)) = self.ahead.front().filter(|(position, ..)| *position <= through) {
             self.ahead.pop_front();
-            (self.ddls_passed, self.last_passed) = (self.ddls_passed + 1, gtid);
+            self.ddls_passed += 1;
             gtid.and_then(|gtid| self.positions_ahead.remove(&gtid));
             self.passed.push_back(Key::Ddl { position, ordinal });
         }
