@@ -2,8 +2,6 @@ use ddlgate_proto::{ERROR_DOMAIN, Reason};
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
-use crate::tls::Mismatch;
-
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -51,6 +49,11 @@ pub enum Error {
     #[error("unexpected answer: {0}; check that the endpoint is a ddlgate coordinator, and not an older one")]
     Unexpected(String),
 }
+
+/// A failed TLS handshake that another attempt would not cure.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Mismatch(pub String);
 
 impl Error {
     /// Why the coordinator refused the call, if it did.

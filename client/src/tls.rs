@@ -16,15 +16,10 @@ use tokio::{io::AsyncBufReadExt, net::TcpStream, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tower::BoxError;
 
-use crate::{Credentials, Error, Result, credentials::read};
+use crate::{Credentials, Error, Result, credentials::read, error::Mismatch};
 
 /// A coordinator speaks first, but a proxy in front of it may not.
 const WAIT_FOR_FIRST_BYTES: Duration = Duration::from_secs(1);
-
-/// A failed handshake that another attempt would not cure.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Mismatch(pub String);
 
 pub(crate) struct Connector {
     address: String,

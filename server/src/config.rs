@@ -11,8 +11,8 @@ use crate::{
     cluster,
     coordinator::Setup,
     memory::{self, Limit},
+    restore,
     store::Records,
-    tools::Tool,
 };
 
 /// The ddlgate coordinator: it orders schema changes for replication and CDC pipelines.
@@ -102,6 +102,20 @@ impl Config {
         }
         self.quota.unwrap_or(fitting).as_u64()
     }
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Tool {
+    /// Check a backup, and restore it into --data-dir, which must be new or empty
+    Restore(restore::Args),
+    /// Write a backup of --data-dir to standard output, while no server runs on it
+    Dump,
+    /// Make a token, add its hash to the access file, and print it this once
+    Token(access::NewToken),
+    /// Exit with status 0 if the server at --listen is serving. It needs no credentials
+    Health,
+    /// Print a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]

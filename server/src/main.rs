@@ -9,15 +9,18 @@ mod config;
 mod coordinator;
 mod grpc;
 mod host;
-mod locks;
+mod latency;
 mod memory;
 mod metrics;
 mod monitor;
+mod overview;
+mod panics;
+mod refusal;
 mod restore;
 mod store;
 mod tools;
 mod waiters;
-mod watch;
+mod watchers;
 mod web;
 
 use std::{error::Error, io::IsTerminal, process::ExitCode};
@@ -31,6 +34,7 @@ use crate::{
     access::Access,
     config::{Config, LogFormat},
     host::Host,
+    panics::exit_on_panic,
 };
 
 /// A call makes many small allocations on one thread and frees them on another, which glibc's allocator does slowly.
@@ -80,7 +84,7 @@ async fn serve(config: &Config) -> Result<(), Box<dyn Error>> {
     let metrics = http_listener.map(|listener| web::start(listener, host.clone(), access.clone())).transpose()?;
     let take_part = async {
         let Some(node) = host.node() else { return std::future::pending().await };
-        let Err(why) = tokio::spawn(node.run()).await?;
+        let Err(why) = tokio::spawn(node.run(grpc::feed_routes)).await?;
         Err(why.into())
     };
     let stop = async {
@@ -112,12 +116,4 @@ fn start_logging(config: &Config) {
         LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).with_target(false).init(),
         LogFormat::Json => logs.json().flatten_event(true).init(),
     }
-}
-
-/// A panic may leave a feed half changed in memory, and no answer may come from such a state.
-fn exit_on_panic(message: String) {
-    std::panic::set_hook(Box::new(move |panic| {
-        tracing::error!(cause = %panic, "{message}");
-        std::process::exit(1);
-    }));
 }

@@ -13,6 +13,7 @@ use ddlgate_migrations::{UnreadableFormat, Upgrades, backup};
 use crate::{
     clock::{new_incarnation, now},
     coordinator::{FeedCopies, key_prefix},
+    panics::exit_on_panic,
     store::{self, Store},
 };
 
@@ -44,9 +45,7 @@ pub fn run(args: &Args, data_dir: &Path) -> Result<Vec<String>, Box<dyn Error>> 
         feed.records_after(&[]).map(move |(key, value)| ([&prefix[..], &key].concat(), value))
     });
     // sled panics if the disk fails as it is closed.
-    crate::exit_on_panic(format!(
-        "the data directory {data_dir:?} cannot be written; check its disk, and restore again"
-    ));
+    exit_on_panic(format!("the data directory {data_dir:?} cannot be written; check its disk, and restore again"));
     Store::create(data_dir, records).map_err(|problem| problem.of(data_dir))?;
     lines.push(format!(
         "Restored into {data_dir:?}. Feeds: {}. Stop the old coordinator, and start this one.",

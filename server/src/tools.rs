@@ -12,23 +12,14 @@ use clap::CommandFactory;
 use tonic::transport::Endpoint;
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 
-use crate::{access::NewToken, cluster::write_backup, config::Config, restore, store::Store};
+use crate::{
+    cluster::write_backup,
+    config::{Config, Tool},
+    restore,
+    store::Store,
+};
 
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
-
-#[derive(Debug, clap::Subcommand)]
-pub enum Tool {
-    /// Check a backup, and restore it into --data-dir, which must be new or empty
-    Restore(restore::Args),
-    /// Write a backup of --data-dir to standard output, while no server runs on it
-    Dump,
-    /// Make a token, add its hash to the access file, and print it this once
-    Token(NewToken),
-    /// Exit with status 0 if the server at --listen is serving. It needs no credentials
-    Health,
-    /// Print a script that completes this command in a shell
-    Completions { shell: clap_complete::Shell },
-}
 
 impl Tool {
     pub fn run(&self, config: &Config) -> Result<(), Box<dyn Error>> {

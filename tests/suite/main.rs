@@ -25,6 +25,7 @@ mod guard;
 mod guard_topology;
 mod healing;
 mod import;
+mod layout;
 mod limits;
 mod locks;
 mod logins;

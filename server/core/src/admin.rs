@@ -1,30 +1,13 @@
 //! Creating feeds and tiers.
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
-    Command, Epoch, Error, Fullness, Name, Position, Timestamp,
-    compaction::Compaction,
-    feed::sealed::Run,
+    Command, Dialect, Epoch, Error, Fullness, Name, Position, TierMode, Timestamp,
+    command::sealed::Run,
+    header::Compaction,
     limits,
     state::{Consumer, Header, Producer, State, Tier},
     validate,
 };
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Dialect {
-    MySql,
-    MariaDb,
-    TiDb,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum TierMode {
-    /// Its consumers apply only what the coordinator releases.
-    Gated,
-    /// A database replica that follows its source by itself.
-    Replica,
-}
 
 #[derive(Debug, Clone)]
 pub struct FeedSettings {

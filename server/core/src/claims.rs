@@ -5,7 +5,11 @@ use std::collections::BTreeSet;
 use ddlgate_sql as sql;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Name, Statement, TableName, limits, state::Header};
+use crate::{
+    Error, Name, Statement, TableName,
+    header::{Header, lower_case},
+    limits,
+};
 
 pub(crate) const SQL_LIMITS: sql::Limits =
     sql::Limits { nesting: limits::NESTING_LEVELS, name_bytes: limits::NAME_BYTES };
@@ -244,11 +248,6 @@ fn object(named: &sql::ObjectName, feed: &Header) -> Object {
     };
     // Routines and events ignore case on every server. For triggers, folding can only add a wait.
     Object::Program(kind, TableName { database, name: lower_case(&named.name) })
-}
-
-/// Letter by letter, as the servers do it: `str::to_lowercase` would treat a final sigma differently.
-pub(crate) fn lower_case(name: &str) -> Name {
-    name.chars().filter_map(|letter| letter.to_lowercase().next()).collect()
 }
 
 fn refusal(error: sql::Error) -> Error {

@@ -1,10 +1,9 @@
 use std::collections::BTreeMap;
 
-use crate::{Change, ChangeSet, DamagedRecord, Error, FeedSettings, Fullness, Name, Reach, Signal, state::State};
-
-/// The most keys, and the most bytes of SQL, of a command that is brief.
-pub(crate) const BRIEF_KEYS: usize = 512;
-pub(crate) const BRIEF_SQL_BYTES: usize = 16 << 10;
+use crate::{
+    Change, ChangeSet, Command, DamagedRecord, Error, FeedSettings, Fullness, MEMORY_PER_COUNTED_BYTE, Name, Reach,
+    Signal, state::State,
+};
 
 /// One upstream change log, with its tiers. Feeds share nothing.
 #[derive(Debug, Clone, PartialEq)]
@@ -46,25 +45,6 @@ impl FeedCopy {
     }
 }
 
-/// A request that may change a feed.
-pub trait Command: sealed::Run<Self::Reply> {
-    type Reply;
-
-    /// The agent that this shows to be at work, if it succeeds. A join does not: one that fails again and again joins too.
-    fn agent(&self) -> Option<Agent> {
-        None
-    }
-}
-
-/// A producer or a consumer, as a call names it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Agent {
-    /// Empty for a producer.
-    pub tier: Name,
-    /// Empty: the only one.
-    pub name: Name,
-}
-
 /// What a command did. Its reply may be sent only once its changes, and all earlier ones, are on disk.
 #[derive(Debug)]
 pub struct Outcome<Reply> {
@@ -73,34 +53,6 @@ pub struct Outcome<Reply> {
     pub changes: ChangeSet,
     pub signals: Vec<Signal>,
     pub reach: Reach,
-}
-
-pub(crate) mod sealed {
-    use crate::{AuditEntry, Error, Fullness, state::State};
-
-    pub trait Run<Reply> {
-        /// May fail half-way: the journal undoes whatever it wrote.
-        fn run(&self, state: &mut State) -> Result<Reply, Error>;
-
-        fn is_dry_run(&self) -> bool {
-            false
-        }
-
-        /// Whether it is sure to take no more than a few milliseconds.
-        fn is_brief(&self, _state: &State) -> bool {
-            false
-        }
-
-        /// For a command that has run already, and made this entry. `None`: running it again does no harm.
-        fn reply_to_repeat(&self, _state: &State, _entry: &AuditEntry) -> Option<Reply> {
-            None
-        }
-
-        /// From when on it may bring no new work. `None`: the quota never stops it.
-        fn stops_at(&self) -> Option<Fullness> {
-            None
-        }
-    }
 }
 
 impl Feed {
@@ -132,6 +84,11 @@ impl Feed {
     /// Of all its keys and values.
     pub fn stored_bytes(&self) -> u64 {
         self.state.stored_bytes()
+    }
+
+    /// What it counts against the quota: the size of its records, or a tenth of its memory if that is more.
+    pub fn counted_bytes(&self) -> u64 {
+        self.stored_bytes().max(self.state.memory_bytes() / MEMORY_PER_COUNTED_BYTE)
     }
 
     /// Then it takes only [`crate::CreateFeed`], and has nothing to show but its audit log.

@@ -6,35 +6,14 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
-    Agent, Command, ConsumerId, DdlId, Error, Key, Name, Position, Statement, TableName, Verdict,
+    Agent, Command, ConsumerId, DdlId, Error, GapCause, GapKind, Key, Name, Position, Statement, TableName, Verdict,
     claims::Claims,
+    command::sealed::Run,
     consumer::not_released,
-    feed::sealed::Run,
     state::{Ddl, DdlKind, PackedStatement, Producer, Registrants, State},
     validate,
 };
-
-/// Part of the disk format.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum GapKind {
-    /// An operator let the producer pass an event that it could not read.
-    PassedEvent,
-    /// A DDL ran whose text is too long, or is no valid text.
-    StatementNotKept,
-    /// A table's columns turned out to be other than the catalog had them.
-    SchemaContradicted,
-}
-
-/// Why a feed has a gap. Part of the disk format.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct GapCause {
-    pub kind: GapKind,
-    /// A phrase for a person.
-    pub text: Name,
-}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Gap {

@@ -8,12 +8,14 @@ mod admin;
 mod catalog;
 mod changes;
 mod claims;
+mod command;
 mod compaction;
 mod consumer;
 mod decision;
 mod error;
 mod feed;
 mod gap;
+mod header;
 mod key;
 pub mod limits;
 mod lock;
@@ -25,40 +27,39 @@ mod repair;
 mod state;
 mod statement;
 pub mod validate;
-mod wake;
 
-pub use admin::{CreateFeed, CreateTier, Dialect, FeedSettings, TierMode};
+pub use admin::{CreateFeed, CreateTier, FeedSettings};
 pub use catalog::{ImportSchema, RefreshSchema, ReportUnknownTables, SetSchema, SourceDefinition};
 pub use changes::{Change, ChangeSet};
+pub use command::{Agent, Command};
 pub use compaction::{CompactionStep, GiveUpHistory, Pin};
-pub use consumer::{
-    CheckKeys, Checked, ConsumerId, JoinConsumer, JoinedConsumer, MarkApplied, Obstacle, ReportSource, Servers,
-};
+pub use consumer::{CheckKeys, Checked, ConsumerId, JoinConsumer, JoinedConsumer, MarkApplied, Obstacle, ReportSource};
 pub use ddlgate_sql::{
     mask_passwords,
     schema::{self, TableName},
 };
 pub use decision::{Blocker, Decision, Verdict};
 pub use error::Error;
-pub use feed::{Agent, Command, Feed, FeedCopy, FeedRecords, Outcome};
-pub use gap::{Gap, GapCause, GapKind, PassGap};
+pub use feed::{Feed, FeedCopy, FeedRecords, Outcome};
+pub use gap::{Gap, PassGap};
 pub use key::{FileKey, Key, Name, RowsKey};
-pub use lock::{FinishDdl, Grant, LockClaim, LockQueue, LockRequest, LockTicket, LockView, ReleaseLock};
+pub use lock::{FinishDdl, Grant, LockQueue, LockRequest, LockTicket, ReleaseLock};
 pub use position::{DdlId, Epoch, Position, Timestamp};
 pub use producer::{
     AdvanceWatermark, CommitAlter, CrashReported, JoinProducer, JoinedProducer, ProducerId, RegisterDdl, RegisterGap,
     ReportCrash, RollbackAlter, StartAlter, StartOlderAlter,
 };
 pub use query::{
-    AgentStatus, AlterState, AlterView, Clearance, CrashReport, DdlView, ListAlters, ListDdls, ListPendingKeys,
-    ListTables, Page, Paging, Projection, SchemaView, Source, Standing, Status, Subject, TierState, TierStatus,
-    TierVitals, UnknownTable, VersionView, Vitals,
+    AgentStatus, AlterView, Clearance, CrashReport, DdlView, ListAlters, ListDdls, ListPendingKeys, ListTables, Page,
+    Paging, Projection, SchemaView, Source, Standing, Status, Subject, TierState, TierStatus, TierVitals, UnknownTable,
+    VersionView, Vitals,
 };
 pub use quota::{Fullness, MEMORY_PER_COUNTED_BYTE, Share};
 pub use repair::{
-    Action, AuditEntry, Fix, Leaving, Once, Repair, Repaired, ReportLostTail, ResetTier, Restore, Rewind, RewindPoint,
-    Rewound,
+    Action, Fix, Leaving, Once, Repair, Repaired, ReportLostTail, ResetTier, Restore, Rewind, RewindPoint, Rewound,
 };
-pub use state::{DamagedRecord, Hold, Reach, TierTable};
-pub use statement::Statement;
-pub use wake::{Signal, Topic};
+pub use state::{
+    AlterState, AuditEntry, DamagedRecord, GapCause, GapKind, Hold, LockClaim, LockView, Reach, Servers, Signal,
+    TierMode, TierTable, Topic,
+};
+pub use statement::{Dialect, Statement};

@@ -1,7 +1,5 @@
 //! What a coordinator refuses as it fills up. All that lets the tiers drain must go on, or nothing could be compacted.
 
-use crate::{Feed, state::State};
-
 /// The memory that a feed may take for each byte that it counts against the quota.
 pub const MEMORY_PER_COUNTED_BYTE: u64 = 10;
 
@@ -40,20 +38,5 @@ impl Share {
         } else {
             Fullness::Overfull
         }
-    }
-}
-
-impl Feed {
-    /// What it counts against the quota: the size of its records, or a tenth of its memory if that is more.
-    pub fn counted_bytes(&self) -> u64 {
-        self.stored_bytes().max(self.state.memory_bytes() / MEMORY_PER_COUNTED_BYTE)
-    }
-}
-
-impl State {
-    /// A command that leaves this as it was, such as a repeat, brings no new work.
-    pub(crate) fn pieces_of_work(&self) -> usize {
-        let upstream = self.ddls.len() + self.alters.len() + self.imports.len();
-        upstream + self.tiers.len() + self.tier_alters.len() + self.pending_rows.len() + self.pending_files.len()
     }
 }

@@ -3,7 +3,14 @@ use std::{borrow::Cow, collections::BTreeMap};
 use ddlgate_sql as sql;
 use serde::{Deserialize, Serialize};
 
-use crate::{Dialect, Error, Name, Timestamp, limits, validate};
+use crate::{Error, Name, Timestamp, limits, validate};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Dialect {
+    MySql,
+    MariaDb,
+    TiDb,
+}
 
 /// One DDL statement and the session in which it ran.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,12 +19,14 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use ddlgate_proto::Reason;
 use http::{HeaderMap, header::AUTHORIZATION};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
     sync::watch,
 };
+use tonic::Status;
 
 pub use self::{
     args::Args,
@@ -37,6 +39,7 @@ use self::{
     tls::Tls,
     tokens::{Digest, Tokens},
 };
+use crate::refusal::status;
 
 /// Strangers can cause refusals at will, and must not fill the disk with them.
 const LOG_A_REFUSAL_EVERY: Duration = Duration::from_secs(1);
@@ -70,6 +73,16 @@ pub enum Denial {
     NoCredentials(&'static str),
     #[error("{0}")]
     WrongRole(String),
+}
+
+impl From<Denial> for Status {
+    fn from(denial: Denial) -> Self {
+        let reason = match denial {
+            Denial::NoCredentials(_) => Reason::NoCredentials,
+            Denial::WrongRole(_) => Reason::WrongRole,
+        };
+        status(reason, denial.to_string(), None)
+    }
 }
 
 impl Principal {

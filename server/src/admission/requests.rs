@@ -11,7 +11,7 @@ use prost::encoding::{self, DecodeContext};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tonic::{Status, body::Body};
 
-use crate::{coordinator::Refusal, memory};
+use crate::{memory, refusal::Refusal};
 
 /// Before each gRPC message: a byte that says whether it is compressed, and four for its length.
 pub const PREFIX_BYTES: usize = 5;

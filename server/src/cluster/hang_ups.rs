@@ -14,7 +14,7 @@ use tokio::{sync::watch, time::timeout};
 use tonic::body::Body;
 
 use super::{Node, links::Link};
-use crate::locks::HungUp;
+use crate::coordinator::HungUp;
 
 /// The number of a forwarded LockDdl.
 pub const CALL_HEADER: &str = "ddlgate-call";

@@ -14,7 +14,7 @@ use super::{
     args::is_address,
     types::{Member, Raft},
 };
-use crate::coordinator::Refusal;
+use crate::refusal::Refusal;
 
 /// In election timeouts.
 const STUCK_AFTER: u32 = 8;

@@ -38,6 +38,7 @@ pub use self::{
     args::{Args, Settings},
     leadership::Leadership,
     receiving::PeerApi,
+    reign::RoutesOf,
     snapshot::write_backup,
     types::NodeId,
 };
@@ -55,7 +56,8 @@ use self::{
 use crate::{
     clock::new_incarnation,
     commit::CommitLog,
-    coordinator::{Coordinator, Refusal, Setup},
+    coordinator::{Coordinator, Setup},
+    refusal::Refusal,
     store::{self, Database},
 };
 
@@ -143,7 +145,7 @@ impl Node {
     }
 
     /// Takes part in the cluster. The error says why it cannot any more.
-    pub async fn run(self: Arc<Self>) -> Result<Infallible, String> {
+    pub async fn run(self: Arc<Self>, routes_of: RoutesOf) -> Result<Infallible, String> {
         self.join().await?;
         let joined = self.joined.get().expect("it has joined");
         let (network, log, machine) = (Network(self.clone()), self.log.clone(), self.machine.clone());
@@ -154,7 +156,7 @@ impl Node {
             || format!("Raft has stopped: {:?}; start this node again", raft.metrics().borrow().running_state);
         tokio::select! {
             why = self.until_turned_away(joined) => Err(why),
-            () = self.reign_when_elected(raft) => Err(stopped()),
+            () = self.reign_when_elected(raft, routes_of) => Err(stopped()),
             () = self.keep_electing(raft) => Err(stopped()),
             () = self.keep_log_short(raft) => Err(stopped()),
         }

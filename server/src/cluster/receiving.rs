@@ -16,7 +16,7 @@ use super::{
     snapshot::Dump,
     types::{Applied, Raft, Types, Vote, decode, encode},
 };
-use crate::coordinator::Refusal;
+use crate::refusal::Refusal;
 
 type Reply<Message> = Result<Response<Message>, Status>;
 

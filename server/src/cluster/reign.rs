@@ -13,7 +13,10 @@ use super::{
     Node,
     types::{LeaderId, Proposal, Raft, Vote},
 };
-use crate::{commit::CommitLog, coordinator::Coordinator, grpc, store::Group};
+use crate::{commit::CommitLog, coordinator::Coordinator, store::Group};
+
+/// Builds the gRPC services with which a new leader's coordinator answers calls.
+pub type RoutesOf = fn(Arc<Coordinator>, Option<Arc<Node>>) -> Routes;
 
 pub struct Reign {
     pub coordinator: Arc<Coordinator>,
@@ -22,13 +25,13 @@ pub struct Reign {
 
 impl Node {
     /// Returns when Raft has stopped.
-    pub(super) async fn reign_when_elected(self: &Arc<Self>, raft: &Raft) {
+    pub(super) async fn reign_when_elected(self: &Arc<Self>, raft: &Raft, routes_of: RoutesOf) {
         let mut metrics = raft.server_metrics();
         let is_elected = |state, vote: Vote| state == ServerState::Leader && vote.committed;
         while let Ok(vote) = metrics.wait_for(|now| is_elected(now.state, now.vote)).await.map(|now| now.vote) {
             tokio::select! {
                 _ = metrics.wait_for(|now| now.vote != vote || now.state != ServerState::Leader) => {}
-                () = self.reign(raft, vote.leader_id) => {}
+                () = self.reign(raft, vote.leader_id, routes_of) => {}
             }
             let freeing = self.step_down();
             if self.leadership.borrow().is_stopping {
@@ -43,14 +46,14 @@ impl Node {
         }
     }
 
-    async fn reign(self: &Arc<Self>, raft: &Raft, leader: LeaderId) {
+    async fn reign(self: &Arc<Self>, raft: &Raft, leader: LeaderId, routes_of: RoutesOf) {
         // Once this counts, so does all that any earlier reign will ever get through.
         if !propose(raft, leader, None).await {
             return;
         }
         let log = CommitLog::replicated();
         let coordinator = Coordinator::start(self.machine.take_feeds().await, log.clone(), self.setup.clone());
-        let routes = grpc::feed_routes(coordinator.clone(), Some(self.clone()));
+        let routes = routes_of(coordinator.clone(), Some(self.clone()));
         self.leadership.send_modify(|leadership| leadership.reign = Some(Arc::new(Reign { coordinator, routes })));
         tracing::info!(term = leader.term, "leading");
         tokio::select! {

@@ -22,8 +22,8 @@ use crate::{
     access::{CALLER_HEADER, Principal, until},
     admission::PREFIX_BYTES,
     clock::random_number,
-    coordinator::Refusal,
-    metrics::MayHaveWaited,
+    latency::MayHaveWaited,
+    refusal::Refusal,
 };
 
 const CHECK_KEYS: &str = "/ddlgate.v1.ConsumerService/CheckKeys";

@@ -20,8 +20,8 @@ use tokio::sync::Notify;
 use self::queue::Queue;
 pub use self::queue::Ticket;
 use crate::{
+    latency::latency_histogram,
     memory,
-    metrics::latency_histogram,
     store::{Group, Store, stop_for},
 };
 

@@ -9,9 +9,10 @@ use super::{
     Refusal,
     backup::Followers,
     key_prefix,
+    locks::Locks,
     quota::{Account, Quota},
 };
-use crate::{admission::Admission, commit::Ticket, locks::Locks, monitor::Monitor, waiters::Waiters, watch::Watchers};
+use crate::{admission::Admission, commit::Ticket, monitor::Monitor, waiters::Waiters, watchers::Watchers};
 
 pub(super) struct Slot {
     pub name: Name,

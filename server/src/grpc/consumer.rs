@@ -15,7 +15,7 @@ use super::{
     decisions::decision_out,
     errors::refuse,
 };
-use crate::metrics::MayHaveWaited;
+use crate::latency::MayHaveWaited;
 
 fn consumer_id(tier: String, name: String, epoch: u64) -> ConsumerId {
     ConsumerId { tier: tier.into(), name: name.into(), epoch: Epoch(epoch) }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     clock::random_number,
-    locks::{LockCall, LockNews},
+    coordinator::{LockCall, LockNews},
 };
 
 #[tonic::async_trait]

@@ -9,6 +9,7 @@ mod deadline;
 mod decisions;
 mod errors;
 mod lock;
+mod metrics;
 mod paging;
 mod producer;
 mod query;
@@ -39,15 +40,14 @@ use tower::{ServiceBuilder, limit::GlobalConcurrencyLimitLayer, service_fn};
 use tower_http::trace::{DefaultOnFailure, TraceLayer};
 use tracing::{Level, Span};
 
-use self::{cluster::ClusterApi, deadline::Deadline};
-pub use self::{condition::kind_name, decisions::reason_name};
+use self::{cluster::ClusterApi, deadline::Deadline, metrics::MeasureCalls};
+pub use self::{condition::kind_name, decisions::reason_name, metrics::CallMetrics};
 use crate::{
     access::{Access, AccessLayer},
     cluster::{Node, PeerApi},
     config::Config,
     coordinator::Coordinator,
     host::{Host, Role},
-    metrics::{CallMetrics, MeasureCalls},
 };
 
 /// How long calls in progress may go on after a stop. Health watches and reflection streams never end by themselves.

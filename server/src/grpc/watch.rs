@@ -4,7 +4,7 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use tonic::Status;
 
 use super::{Api, Reply, query::status_out};
-use crate::watch::{WatchCall, Watched};
+use crate::coordinator::{WatchCall, Watched};
 
 pub type States = BoxStream<'static, Result<wire::WatchResponse, Status>>;
 

@@ -1,29 +1,18 @@
 //! Prometheus metrics. Labels hold only the names of feeds and tiers that exist, and words from fixed lists, so no
 //! caller can add a series by what it sends.
 
-mod calls;
 mod cluster;
 mod feeds;
 
 use prometheus_client::{
     encoding::prometheus_text,
-    metrics::{
-        gauge::ConstGauge,
-        histogram::{Histogram, exponential_buckets},
-        info::Info,
-    },
+    metrics::{gauge::ConstGauge, histogram::Histogram, info::Info},
     registry::Registry,
 };
 
-pub use self::calls::{CallMetrics, MayHaveWaited, MeasureCalls};
-use crate::monitor::Sight;
+use crate::{grpc::CallMetrics, overview::Sight};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
-
-/// From 50 µs to 6.6 s.
-pub fn latency_histogram() -> Histogram {
-    Histogram::new(exponential_buckets(0.000_05, 2.0, 18))
-}
 
 pub fn render(sight: Sight, sync_seconds: &Histogram, calls: &CallMetrics) -> String {
     let Sight { feeds, stored_bytes, quota_bytes, cluster } = sight;

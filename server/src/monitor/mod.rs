@@ -5,11 +5,10 @@ mod arrivals;
 mod attendance;
 mod conditions;
 mod reports;
-mod sight;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Mutex, MutexGuard},
     time::{Duration, Instant},
 };
 
@@ -20,15 +19,10 @@ pub use self::{
     attendance::Attendance,
     conditions::{AgentHealth, STUCK_AFTER},
     reports::Reports,
-    sight::Sight,
 };
-use crate::coordinator::Coordinator;
 
 /// The agents of this project call several times as often, even when idle.
 pub const SILENT_AFTER: Duration = Duration::from_secs(60);
-const SAMPLE_EVERY: Duration = Duration::from_secs(1);
-/// However many tiers there are, sampling takes at most this part of the time.
-const SAMPLING_SHARE: u32 = 100;
 /// A TiDB timestamp is Unix milliseconds, and this many bits of a counter.
 const TSO_COUNTER_BITS: u32 = 18;
 
@@ -86,7 +80,7 @@ impl Monitor {
     }
 
     /// Called under the feed's lock, so that samples come in the order of the feed's states.
-    fn sample(&self, standing: Standing, now: Instant) {
+    pub fn sample(&self, standing: Standing, now: Instant) {
         let mut clocks = self.clocks();
         clocks.first_sample.get_or_insert(now);
         clocks.arrivals.note(standing.stable_watermark, now);
@@ -101,7 +95,7 @@ impl Monitor {
         self.reports.forget_groups_but(exists);
     }
 
-    fn forget_deleted_feed(&self) {
+    pub fn forget_deleted_feed(&self) {
         *self.clocks() = Clocks::default();
         self.attendance.forget_groups_but(|_| false);
         self.reports.forget_groups_but(|_| false);
@@ -155,25 +149,6 @@ impl Monitor {
 fn since<T: PartialEq>(before: Option<(T, Instant)>, value: Option<T>, now: Instant) -> Option<(T, Instant)> {
     let value = value?;
     before.filter(|(same, _)| *same == value).or(Some((value, now)))
-}
-
-pub async fn keep_sampling(coordinator: Arc<Coordinator>) {
-    loop {
-        let mut cost = Duration::ZERO;
-        for (name, monitor) in coordinator.monitors() {
-            let sample = |feed: &Feed| {
-                let now = Instant::now();
-                monitor.sample(feed.standing(), now);
-                Ok(now.elapsed())
-            };
-            match coordinator.look(&name, sample).await {
-                Ok(took) => cost += took,
-                Err(_) => monitor.forget_deleted_feed(),
-            }
-        }
-        // A sample that was merely descheduled must not stop the clocks for long.
-        tokio::time::sleep((cost * SAMPLING_SHARE).clamp(SAMPLE_EVERY, 10 * SAMPLE_EVERY)).await;
-    }
 }
 
 #[cfg(test)]

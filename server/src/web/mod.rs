@@ -20,9 +20,10 @@ use tokio::{
 
 use crate::{
     access::{Access, Peer, Principal},
+    grpc::CallMetrics,
     host::Host,
-    metrics::{self, CallMetrics},
-    monitor::Sight,
+    metrics,
+    overview::Sight,
 };
 
 const CONNECTIONS: usize = 256;

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Definition, Part};
-use crate::{DdlId, TableName, schema::Table, state::State};
+use crate::{
+    DdlId, TableName,
+    schema::Table,
+    state::{Definition, Part, State},
+};
 
 /// Bounds the search for the runs that hold a part.
 const LONGEST_RUN: u32 = 64;

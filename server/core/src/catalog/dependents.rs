@@ -5,11 +5,11 @@ use std::{
     ops::Bound::{Excluded, Included, Unbounded},
 };
 
-use super::{END, Imported};
+use super::END;
 use crate::{
     DdlId, Name, Position, TableName,
     claims::{Claims, Object, Queue},
-    state::State,
+    state::{Imported, State},
 };
 
 /// Names, and the DDLs and imports above a position that concern them. None of those concerns any other name, so

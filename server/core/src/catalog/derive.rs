@@ -9,7 +9,7 @@ use std::{
 use ddlgate_sql as sql;
 
 use super::{
-    Database, END, Import, Imported, Version,
+    END,
     dependents::tables_in,
     editor::{Editor, FormerUids},
 };
@@ -17,7 +17,7 @@ use crate::{
     DdlId, Name, Position, Statement, TableName,
     claims::{Claims, Object, Queue, SQL_LIMITS},
     schema::{Catalog, Relation},
-    state::{Alter, Ddl, State},
+    state::{Alter, Database, Ddl, Import, Imported, State, Version},
 };
 
 /// In the order that holds at one position.

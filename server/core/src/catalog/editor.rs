@@ -5,12 +5,12 @@ use std::{
     sync::Arc,
 };
 
-use super::{Database, END, Reference, Shape, TableState, Version};
+use super::END;
 use crate::{
     DdlId, Dialect, Name, Position, TableName,
     claims::{Object, Queue, SQL_LIMITS},
     schema::{self, Catalog, Collation, Relation, Table},
-    state::{Header, State},
+    state::{Database, Header, Reference, Shape, State, TableState, Version},
 };
 
 /// The uids that tables had before their history was derived again, by the name and position at which each began.

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use ddlgate_sql as sql;
 
-use super::{Import, Imported, editor::FormerUids};
+use super::editor::FormerUids;
 use crate::{
     Command, Error, Fullness, Name, Position, ProducerId, Statement,
     claims::Claims,
-    feed::sealed::Run,
+    command::sealed::Run,
     limits,
     schema::{Column, Table},
-    state::{Header, State},
+    state::{Header, Import, Imported, State},
     validate,
 };
 
@@ -114,11 +114,6 @@ impl State {
                 && self.ddls.keys().next().is_none_or(|ddl| ddl.position > *position)
         });
         first.map_or(initial, |((position, _), _)| *position)
-    }
-
-    pub(crate) fn imports_above(&self, position: Position) -> impl Iterator<Item = (&(Position, Imported), &Import)> {
-        let first = position.0.checked_add(1).map(|next| (Position(next), Imported::Database(Name::default())));
-        first.into_iter().flat_map(|first| self.imports.range(first..))
     }
 
     fn is_new_import(&self, position: Position, what: &Imported, statement: &Statement) -> Result<bool, Error> {

@@ -8,16 +8,19 @@ mod dependents;
 mod derive;
 mod editor;
 mod import;
-mod records;
 mod refresh;
 
 use std::ops::Bound::{self, Excluded, Included, Unbounded};
 
 pub use import::{ImportSchema, SetSchema};
-pub(crate) use records::*;
 pub use refresh::{RefreshSchema, ReportUnknownTables, SourceDefinition};
 
-use crate::{DdlId, Name, Position, TableName, claims::Queue, schema::Collation, state::State};
+use crate::{
+    DdlId, Name, Position, TableName,
+    claims::Queue,
+    schema::Collation,
+    state::{Definition, Shape, State, TableState, Version},
+};
 
 const END: Position = Position(u64::MAX);
 

@@ -10,16 +10,13 @@ use std::{
 
 use ddlgate_sql as sql;
 
-use super::{
-    Imported,
-    import::{OPERATOR, describe},
-};
+use super::import::{OPERATOR, describe};
 use crate::{
     Command, DdlId, Error, Fullness, Gap, GapKind, Name, Position, ProducerId, Statement, TableName,
     claims::{Claims, Queue},
-    feed::sealed::Run,
+    command::sealed::Run,
     limits,
-    state::{Ddl, Header, State},
+    state::{Ddl, Header, Imported, State},
     validate,
 };
 

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use crate::{
     Error, Key, Name, Position, TableName,
-    catalog::{Imported, Version},
     claims::Object,
-    state::{FileLane, State},
+    state::{FileLane, Imported, State, Version},
 };
 
 impl State {

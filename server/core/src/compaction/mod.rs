@@ -8,13 +8,12 @@ mod sweep;
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
-    Command, DdlId, Error, Feed, Key, Name, Position, TableName, Timestamp,
-    claims::{Object, Queue},
-    feed::sealed::Run,
-    state::{Header, State},
+    Command, DdlId, Error, Feed, Key, Name, Position, Timestamp,
+    claims::Queue,
+    command::sealed::Run,
+    header::Compaction,
+    state::{Header, Milestone, State},
 };
 
 /// History outlives its retention by at most this share of it.
@@ -23,29 +22,6 @@ const MILESTONES_PER_RETENTION: u32 = 64;
 const STRIDES_PER_HISTORY: usize = 16;
 const LONGEST_STRIDE_DDLS: usize = 1_024;
 const BRIEF_FEED_BYTES: u64 = 1 << 20;
-
-/// In the header. Like the records below, it is part of the disk format.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Compaction {
-    /// The horizon. Statements at or below it are gone, and schemas below it.
-    pub through: Position,
-    /// Up to here, a table may have been dropped and have left no trace.
-    forgotten_through: Position,
-    /// The last version whose predecessors are gone.
-    swept: Option<(Position, TableName)>,
-}
-
-/// When the position under which it is stored was seen to be stable.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Milestone(Timestamp);
-
-/// What later rules need of the last compacted DDL of a table or trigger that still exists.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct LastChange {
-    position: Position,
-    /// Of a trigger, whose DROP does not name them.
-    pub tables: Vec<Object>,
-}
 
 /// What keeps the horizon below the stable watermark, however short the retention.
 #[derive(Debug, Clone, PartialEq, Eq)]

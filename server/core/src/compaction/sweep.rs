@@ -5,14 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use super::LastChange;
 use crate::{
     DdlId, Name, Position, TableName,
-    catalog::{Database, Import, Imported, Version},
     claims::{Claims, Object, Scope},
     limits,
     state::{
-        Alter, AppliedFiles, Ddl, FileLane, HighestMark, Rollback, RowLane, Ruling, Stage, State, Table, TierAlter,
+        Alter, AppliedFiles, Database, Ddl, FileLane, HighestMark, Import, Imported, LastChange, Rollback, RowLane,
+        Ruling, Stage, State, Table, TierAlter, Version,
     },
 };
 

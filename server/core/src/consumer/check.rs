@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use super::{Caller, ConsumerId};
 use crate::{
     Agent, Command, Decision, Error, Fullness, Key, Name, Position, Signal, TierMode, Verdict,
-    feed::{BRIEF_KEYS, sealed::Run},
+    command::{BRIEF_KEYS, sealed::Run},
     limits,
     state::{Consumer, RowLane, State},
     validate,

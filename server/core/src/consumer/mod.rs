@@ -10,15 +10,16 @@ mod progress;
 mod rows;
 mod source;
 mod start;
+mod wake;
 
 pub use check::{CheckKeys, Checked};
 pub use obstacle::Obstacle;
-pub use source::{ReportSource, Servers};
+pub use source::ReportSource;
 
 use crate::{
     Agent, Blocker, Command, DdlId, Decision, Epoch, Error, Hold, Key, Name, Position, Statement, TierMode, Timestamp,
     Verdict,
-    feed::{BRIEF_KEYS, sealed::Run},
+    command::{BRIEF_KEYS, sealed::Run},
     state::{Consumer, Holder, State, Tier},
     validate,
 };

@@ -1,21 +1,12 @@
 //! Where a replica stands in its chain. Only people are shown it: no verdict depends on it.
 
-use serde::{Deserialize, Serialize};
-
 use super::ConsumerId;
 use crate::{
-    Command, Error, Name,
-    feed::sealed::Run,
+    Command, Error, Servers,
+    command::sealed::Run,
     state::{State, Tier},
     validate,
 };
-
-/// Part of the disk format. A name is empty while it is not known.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Servers {
-    pub own: Name,
-    pub source: Name,
-}
 
 #[derive(Debug, Clone)]
 pub struct ReportSource {

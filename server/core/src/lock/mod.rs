@@ -8,29 +8,15 @@ mod queue;
 
 use std::sync::Arc;
 
-pub use queue::{LockQueue, LockTicket, LockView};
-use serde::{Deserialize, Serialize};
-
 use crate::{
-    Command, DdlId, Error, Feed, Name, Position, Statement, TableName, VersionView, claims::Claims, feed::sealed::Run,
-    limits, state::State, validate,
+    Command, DdlId, Error, Feed, LockClaim, LockView, Name, Position, Statement, TableName, VersionView,
+    claims::Claims,
+    command::sealed::Run,
+    limits,
+    state::{GrantedRequest, Progress, State},
+    validate,
 };
-
-/// Stored under its request id.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct GrantedRequest {
-    /// Counts up, so that the oldest can be forgotten.
-    pub number: u64,
-    /// Of the statement, which catches an id that is used again by mistake.
-    checksum: u32,
-    progress: Progress,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum Progress {
-    Granted { attempt: u64, in_doubt: bool },
-    Ran,
-}
+pub use queue::{LockQueue, LockTicket};
 
 #[derive(Debug, Clone)]
 pub struct LockRequest {
@@ -42,17 +28,6 @@ pub struct LockRequest {
     pub request_id: Name,
     pub holder: Name,
     pub attempt: u64,
-}
-
-/// A request that may enter the queue. As a command it grants the lock, which only its turn there allows.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct LockClaim {
-    /// Under which it is stored while it is held.
-    id: u64,
-    claims: Arc<Claims>,
-    view: LockView,
-    checksum: u32,
-    attempt: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -1,8 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::LockClaim;
 use crate::{
-    Name,
+    LockClaim, LockView, Name,
     claims::Queue,
     limits,
     state::{Edit, Grouped},
@@ -11,16 +10,6 @@ use crate::{
 /// A place in a [`LockQueue`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LockTicket(u64);
-
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct LockView {
-    pub request_id: Name,
-    pub holder: Name,
-    /// The beginning of the statement, without passwords.
-    pub sql: Name,
-    #[serde(skip)]
-    pub held: bool,
-}
 
 /// A request has its turn when no earlier one conflicts with it, whether that is held or waits too. So none is ever
 /// overtaken, and no two wait for each other.

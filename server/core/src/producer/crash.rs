@@ -1,6 +1,6 @@
 use crate::{
     AlterState, AlterView, Command, Error, Name, Page, Position,
-    feed::sealed::Run,
+    command::sealed::Run,
     limits,
     state::{DeferredCrash, State},
     validate,

@@ -15,10 +15,9 @@ pub use register::{CommitAlter, RegisterDdl, RegisterGap, RollbackAlter, StartAl
 use self::register::Registered;
 use crate::{
     Agent, Command, DdlId, Epoch, Error, Name, Position, Timestamp,
-    catalog::Import,
-    feed::sealed::Run,
+    command::sealed::Run,
     limits,
-    state::{Alter, Ddl, Producer, Rollback, State, Table},
+    state::{Alter, Ddl, Import, Producer, Rollback, State, Table},
     validate,
 };
 

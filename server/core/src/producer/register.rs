@@ -5,11 +5,10 @@ use std::sync::Arc;
 use super::ProducerId;
 use crate::{
     AlterState, Command, DdlId, Error, Fullness, Gap, Name, Position, Statement, TableName,
-    catalog::Import,
     claims::Claims,
-    feed::{BRIEF_KEYS, BRIEF_SQL_BYTES, sealed::Run},
+    command::{BRIEF_KEYS, BRIEF_SQL_BYTES, sealed::Run},
     limits,
-    state::{Alter, Ddl, DdlKind, PackedStatement, Record, Registrants, Rollback, State},
+    state::{Alter, Ddl, DdlKind, Import, PackedStatement, Record, Registrants, Rollback, State},
     validate,
 };
 

@@ -8,7 +8,7 @@ use std::{
 use crate::{
     AlterState, DdlId, Name, Position, TierMode,
     claims::{Claims, Scope},
-    feed::BRIEF_SQL_BYTES,
+    command::BRIEF_SQL_BYTES,
     state::{Alter, DeferredCrash, State, TierAlter},
 };
 

@@ -5,19 +5,8 @@ use std::{
     sync::Arc,
 };
 
-use serde::{Deserialize, Serialize};
-
 use super::{Page, Paging};
-use crate::{DdlId, Error, Feed, Gap, Name, Position, Statement, state::State};
-
-/// Where a two-phase ALTER stands at the stable watermark.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum AlterState {
-    Open,
-    Committed,
-    RolledBack,
-    Orphaned,
-}
+use crate::{AlterState, DdlId, Error, Feed, Gap, Name, Position, Statement, state::State};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AlterView {

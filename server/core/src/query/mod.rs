@@ -9,7 +9,7 @@ mod tier_state;
 mod unknown;
 mod vitals;
 
-pub use history::{AlterState, AlterView, DdlView, ListAlters, ListDdls};
+pub use history::{AlterView, DdlView, ListAlters, ListDdls};
 pub use page::{Page, Paging};
 pub use pending::ListPendingKeys;
 pub use schemas::{ListTables, Projection, SchemaView, Source, Subject, VersionView};

@@ -9,10 +9,9 @@ use std::{
 use super::{Page, Paging};
 use crate::{
     DdlId, Error, Feed, Name, Position, Statement, TableName,
-    catalog::{Imported, TableState},
     claims::Queue,
     schema::{Table, Value},
-    state::State,
+    state::{Imported, State, TableState},
     validate,
 };
 

@@ -5,10 +5,9 @@ use std::ops::Bound::{self, Unbounded};
 use super::{Page, Paging};
 use crate::{
     DdlId, Error, Feed, Name, Position, TableName,
-    catalog::Shape,
     claims::Queue,
     limits,
-    state::{CurrentTable, State},
+    state::{CurrentTable, Shape, State},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -2,24 +2,14 @@
 
 use std::ops::Bound::Unbounded;
 
-use ddlgate_sql::mask_passwords;
-use serde::{Deserialize, Serialize};
-
-use super::CallId;
 use crate::{
-    Command, Error, Feed, Fullness, Name, Page, Paging, Timestamp, feed::sealed::Run, limits, state::State, validate,
+    AuditEntry, Command, Error, Feed, Fullness, Name, Page, Paging, Timestamp,
+    command::sealed::Run,
+    limits,
+    state::{CallId, State},
+    validate,
 };
-
-/// Stored under its number. Part of the disk format.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AuditEntry {
-    pub time: Timestamp,
-    pub operator: Name,
-    /// The method's name.
-    pub action: Name,
-    pub summary: String,
-    pub reason: String,
-}
+use ddlgate_sql::mask_passwords;
 
 /// A command that overrides the rules.
 pub trait Action: Command {

@@ -1,7 +1,7 @@
 //! The repairs whose only reply is what they did.
 
-use super::{Action, AuditEntry, Leaving};
-use crate::{Command, DdlId, Error, Key, Name, Position, TableName, feed::sealed::Run, state::State};
+use super::{Action, Leaving};
+use crate::{AuditEntry, Command, DdlId, Error, Key, Name, Position, TableName, command::sealed::Run, state::State};
 
 #[derive(Debug, Clone)]
 pub enum Fix {

@@ -16,9 +16,8 @@ mod upstream;
 use std::fmt::Display;
 
 pub use agents::Leaving;
-pub use audit::{Action, AuditEntry, Repair, Repaired};
+pub use audit::{Action, Repair, Repaired};
 pub use fix::Fix;
-pub(crate) use once::CallId;
 pub use once::Once;
 pub use reset::ResetTier;
 pub use restore::Restore;

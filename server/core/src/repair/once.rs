@@ -3,14 +3,11 @@
 //! A caller whose reply was lost cannot know whether its repair ran. Run again, it could be refused for what it did
 //! itself, or delete a tier that an agent has created since.
 
-use serde::{Deserialize, Serialize};
-
-use super::AuditEntry;
-use crate::{Command, Error, Feed, Fullness, Name, feed::sealed::Run, state::State};
-
-/// Stored under the number of the audit entry that the call made, and forgotten with that. Part of the disk format.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct CallId(Name);
+use crate::{
+    AuditEntry, Command, Error, Feed, Fullness, Name,
+    command::sealed::Run,
+    state::{CallId, State},
+};
 
 /// An audited command that runs at most once for its id.
 #[derive(Debug, Clone)]

@@ -1,9 +1,9 @@
 //! An operator's word on what a tier holds.
 
-use super::{Action, AuditEntry};
+use super::Action;
 use crate::{
-    Command, Error, Name, Position, TierMode, Timestamp,
-    feed::sealed::Run,
+    AuditEntry, Command, Error, Name, Position, TierMode, Timestamp,
+    command::sealed::Run,
     state::{
         AppliedFiles, Consumer, Cursor, DdlProgress, HighestMark, PendingFile, PendingRows, Ruling, State, Tier,
         TierAlter,

@@ -3,7 +3,7 @@
 use super::Action;
 use crate::{
     Command, DdlId, Error, Name, Position, Statement, TierMode, Timestamp,
-    feed::sealed::Run,
+    command::sealed::Run,
     state::{Doubt, Header, Producer, State, Tier},
 };
 

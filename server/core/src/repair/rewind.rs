@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::{Action, AuditEntry, listed};
+use super::{Action, listed};
 use crate::{
-    AlterState, Command, Error, Name, Position, ProducerId, TierMode, Timestamp,
-    catalog::Import,
-    compaction::Milestone,
-    feed::sealed::Run,
+    AlterState, AuditEntry, Command, Error, Name, Position, ProducerId, TierMode, Timestamp,
+    command::sealed::Run,
     limits,
     state::{
-        Alter, Consumer, Ddl, DeferredCrash, Header, Hold, LastRewind, Producer, Rollback, Stage, State, Table, Tier,
+        Alter, Consumer, Ddl, DeferredCrash, Header, Hold, Import, LastRewind, Milestone, Producer, Rollback, Stage,
+        State, Table, Tier,
     },
     validate,
 };

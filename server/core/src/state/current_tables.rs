@@ -8,11 +8,8 @@ use std::{
     sync::Arc,
 };
 
-use super::{Edit, footprint::of_tree};
-use crate::{
-    DdlId, Position, TableName,
-    catalog::{Shape, Version},
-};
+use super::{Edit, Shape, Version, footprint::of_tree};
+use crate::{DdlId, Position, TableName};
 
 pub(super) type Versions = BTreeMap<(TableName, Position), Version>;
 

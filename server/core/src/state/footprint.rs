@@ -4,10 +4,9 @@
 
 use std::ops::Bound::{Excluded, Included};
 
-use super::{Edit, Entry, State, Tables};
+use super::{Edit, Entry, Part, State, Tables};
 use crate::{
     DdlId, Name, Position, Statement,
-    catalog::Part,
     schema::{Column, ForeignKey, Index, IndexPart, Options},
 };
 

@@ -16,12 +16,8 @@ use super::{
     tables::{Keyed, Tables},
 };
 use crate::{
-    AlterState, AuditEntry, DdlId, Name, Position, TableName,
-    catalog::{Database, Import, Part, Reference, Version},
+    DdlId, Name, Position, TableName,
     claims::{Claims, Queue, Scope},
-    compaction::{LastChange, Milestone},
-    lock::{GrantedRequest, LockClaim},
-    repair::CallId,
 };
 
 /// Where a pending key stands in the order of its feed.

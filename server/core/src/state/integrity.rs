@@ -1,7 +1,7 @@
 //! What the rules take for granted of the records. Commands keep it so; a file from outside may not.
 
-use super::{DamagedRecord, Stage, State, Table};
-use crate::{AlterState, Position, catalog::Definition};
+use super::{DamagedRecord, Definition, Stage, State, Table};
+use crate::{AlterState, Position};
 
 /// No feed counts this far, so what is below it can be raised without a check.
 const MOST_COUNTED: u64 = 1 << 63;

@@ -21,6 +21,7 @@ mod records;
 mod row_index;
 mod row_lane;
 mod runs;
+mod signals;
 mod table;
 mod tables;
 mod tier_table;
@@ -32,16 +33,17 @@ pub(crate) use grouped::{Edit, Grouped};
 pub(crate) use index::{Indexes, Place, Work};
 pub(crate) use packed_statement::PackedStatement;
 pub use reach::Reach;
-pub use records::Hold;
 pub(crate) use records::*;
+pub use records::{AlterState, AuditEntry, GapCause, GapKind, Hold, LockClaim, LockView, Servers, TierMode};
 pub(crate) use row_lane::{LaneNames, RowLane};
+pub use signals::{Signal, Topic};
 pub(crate) use table::Table;
 pub use tables::DamagedRecord;
 pub(crate) use tables::{Entry, Record, Tables};
 pub use tier_table::TierTable;
 
 use self::{footprint::Reserved, journal::Journal, originals::Originals, tables::Now};
-use crate::{Change, ChangeSet, Error, Name, Position, Signal, validate};
+use crate::{Change, ChangeSet, Error, Name, Position, validate};
 
 /// Room for the signals of most commands.
 const USUAL_SIGNALS: usize = 512;
@@ -173,6 +175,17 @@ impl State {
 
     pub(crate) fn stable_watermark(&self) -> Position {
         self.index.watermarks.first(&()).expect("a feed has a producer").0
+    }
+
+    pub(crate) fn imports_above(&self, position: Position) -> impl Iterator<Item = (&(Position, Imported), &Import)> {
+        let first = position.0.checked_add(1).map(|next| (Position(next), Imported::Database(Name::default())));
+        first.into_iter().flat_map(|first| self.imports.range(first..))
+    }
+
+    /// A command that leaves this as it was, such as a repeat, brings no new work.
+    pub(crate) fn pieces_of_work(&self) -> usize {
+        let upstream = self.ddls.len() + self.alters.len() + self.imports.len();
+        upstream + self.tiers.len() + self.tier_alters.len() + self.pending_rows.len() + self.pending_files.len()
     }
 
     pub(crate) fn ensure_stable(&self, field: &'static str, position: Position) -> Result<(), Error> {

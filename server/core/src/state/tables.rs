@@ -18,12 +18,8 @@ use super::{
     table::Table,
 };
 use crate::{
-    AuditEntry, ChangeSet, DdlId, Name, Position, TableName,
-    catalog::{Database, Import, Imported, Part, Reference, Version},
+    ChangeSet, DdlId, Name, Position, TableName,
     claims::{Object, Queue},
-    compaction::{LastChange, Milestone},
-    lock::{GrantedRequest, LockClaim},
-    repair::CallId,
 };
 
 /// The stored records do not make up a feed.

@@ -16,7 +16,7 @@ use self::{
     condition::{Tone, condition},
     words::{count, text},
 };
-use crate::monitor::{FeedHealth, Sight};
+use crate::{monitor::FeedHealth, overview::Sight};
 
 /// Of more feeds, those that do worst are shown in full and the rest by name.
 const FEEDS_IN_FULL: usize = 10;

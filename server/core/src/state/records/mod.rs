@@ -3,51 +3,22 @@
 //! These types, and all that they hold, are the disk format: fields and variants are encoded by their order. A
 //! change to any of them needs a new format version in `ddlgate-migrations`.
 
+mod catalog;
+mod locks;
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::catalog::*;
+pub(crate) use self::locks::{GrantedRequest, Progress};
+pub use self::locks::{LockClaim, LockView};
 use super::PackedStatement;
+pub(crate) use crate::header::{Header, LastRewind};
 use crate::{
-    AlterState, DdlId, Dialect, Epoch, GapCause, Name, Position, Servers, Statement, TableName, TierMode, Timestamp,
-    claims::{Claims, lower_case},
-    compaction::Compaction,
+    DdlId, Epoch, Name, Position, Statement, TableName, Timestamp,
+    claims::{Claims, Object},
 };
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Header {
-    pub dialect: Dialect,
-    pub ignore_name_case: bool,
-    pub initial_watermark: Position,
-    pub incarnation: Name,
-    pub last_epoch: Epoch,
-    pub last_table_uid: u64,
-    pub last_import: u64,
-    pub last_rewind: Option<LastRewind>,
-    pub compaction: Compaction,
-    pub is_deleted: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct LastRewind {
-    /// The incarnation that it ended.
-    pub of: Name,
-    pub to: Position,
-}
-
-impl Header {
-    /// The spelling under which a database or table is compared.
-    pub fn fold(&self, name: &str) -> Name {
-        if self.ignore_name_case { lower_case(name) } else { name.into() }
-    }
-
-    pub fn fold_table(&self, table: &TableName) -> TableName {
-        match self.ignore_name_case {
-            true => TableName { database: lower_case(&table.database), name: lower_case(&table.name) },
-            false => table.clone(),
-        }
-    }
-}
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Producer {
@@ -250,4 +221,74 @@ pub(crate) struct PendingFile {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct AppliedFiles {
     pub last: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TierMode {
+    /// Its consumers apply only what the coordinator releases.
+    Gated,
+    /// A database replica that follows its source by itself.
+    Replica,
+}
+
+/// A name is empty while it is not known.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Servers {
+    pub own: Name,
+    pub source: Name,
+}
+
+/// Where a two-phase ALTER stands at the stable watermark.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum AlterState {
+    Open,
+    Committed,
+    RolledBack,
+    Orphaned,
+}
+
+///
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GapKind {
+    /// An operator let the producer pass an event that it could not read.
+    PassedEvent,
+    /// A DDL ran whose text is too long, or is no valid text.
+    StatementNotKept,
+    /// A table's columns turned out to be other than the catalog had them.
+    SchemaContradicted,
+}
+
+/// Why a feed has a gap.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GapCause {
+    pub kind: GapKind,
+    /// A phrase for a person.
+    pub text: Name,
+}
+
+/// Stored under its number.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AuditEntry {
+    pub time: Timestamp,
+    pub operator: Name,
+    /// The method's name.
+    pub action: Name,
+    pub summary: String,
+    pub reason: String,
+}
+
+/// Stored under the number of the audit entry that the call made, and forgotten with that.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CallId(pub Name);
+
+/// When the position under which it is stored was seen to be stable.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Milestone(pub Timestamp);
+
+/// What later rules need of the last compacted DDL of a table or trigger that still exists.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LastChange {
+    pub position: Position,
+    /// Of a trigger, whose DROP does not name them.
+    pub tables: Vec<Object>,
 }

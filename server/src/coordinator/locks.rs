@@ -9,7 +9,8 @@ use std::{
 use ddlgate_core::{Grant, LockClaim, LockQueue, LockRequest, LockTicket, LockView, limits};
 use tokio::{sync::watch, time::sleep};
 
-use crate::coordinator::{Coordinator, Refusal};
+use super::Coordinator;
+use crate::refusal::Refusal;
 
 const PAUSE_WHILE_OVERLOADED: Duration = Duration::from_millis(100);
 /// The least time between two reports to a caller that waits, for each request ahead of it. To tell everyone of every

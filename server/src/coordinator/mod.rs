@@ -3,8 +3,11 @@
 mod backup;
 mod compactor;
 mod keys;
+mod locks;
 mod quota;
+mod sampler;
 mod slot;
+mod watch;
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
@@ -18,7 +21,7 @@ use ddlgate_core::{
     Page, Paging, validate,
 };
 use tokio::{
-    sync::{MutexGuard, watch},
+    sync::{MutexGuard, watch::Sender},
     task::block_in_place,
     time::{Instant, sleep_until},
 };
@@ -26,46 +29,23 @@ use tokio::{
 pub use self::{
     backup::Backup,
     keys::{FeedCopies, key_prefix},
+    locks::{HungUp, LockCall, LockNews},
     quota::QuotaStatus,
+    watch::{WatchCall, Watched},
 };
 use self::{
+    locks::Locks,
     quota::Quota,
     slot::{LiveFeed, Slot},
 };
 use crate::{
     admission::Admission,
-    commit::{Abandoned, CommitLog, Ticket},
-    locks::Locks,
-    monitor::{self, Monitor},
+    commit::{CommitLog, Ticket},
+    monitor::Monitor,
+    refusal::Refusal,
     store::Records,
-    watch::Subscription,
+    watchers::Subscription,
 };
-
-/// Why a call got no reply.
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error(transparent)]
-    Rule(#[from] Error),
-    #[error("the coordinator is overloaded: {0}; try again after a pause")]
-    Overloaded(&'static str),
-    #[error("the coordinator is stopping; repeat the call once it is back")]
-    Stopping,
-    #[error(
-        "the cluster has no leader with a majority, or has just changed it; repeat the call, and if this lasts, see \
-         `ddlgate cluster status`"
-    )]
-    NoLeader,
-    #[error("the lock is not held with this attempt any more, and another may hold it; ask for it anew")]
-    LockLost,
-    #[error("{0}")]
-    ClusterUnchanged(String),
-}
-
-impl From<Abandoned> for Refusal {
-    fn from(_: Abandoned) -> Self {
-        Self::NoLeader
-    }
-}
 
 /// What every coordinator of a process has. A node makes a new one each time that it becomes the leader.
 #[derive(Clone)]
@@ -81,7 +61,7 @@ pub struct Coordinator {
     feeds: RwLock<BTreeMap<Name, Arc<Slot>>>,
     pub log: Arc<CommitLog>,
     pub admission: Arc<Admission>,
-    stopping: watch::Sender<bool>,
+    stopping: Sender<bool>,
     quota: Quota,
 }
 
@@ -96,7 +76,7 @@ impl Coordinator {
         let slots = feeds
             .into_iter()
             .map(|(name, feed)| (name.clone(), Slot::new(name, feed, Ticket::default(), &admission, &quota)));
-        let (feeds, stopping) = (RwLock::new(slots.collect()), watch::Sender::new(false));
+        let (feeds, stopping) = (RwLock::new(slots.collect()), Sender::new(false));
         let started = Arc::new(Self { feeds, log, admission, stopping, quota });
         held_locks.into_iter().for_each(|(feed, claim)| Locks::keep(&started, &feed, claim));
         let coordinator = started.clone();
@@ -105,7 +85,7 @@ impl Coordinator {
                 _ = coordinator.until_stopping() => {}
                 () = coordinator.clone().keep_compacting(retention, &records) => {}
                 () = coordinator.keep_making_room() => {}
-                () = monitor::keep_sampling(coordinator.clone()) => {}
+                () = coordinator.keep_sampling() => {}
             }
         });
         started

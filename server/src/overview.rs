@@ -4,8 +4,7 @@ use std::time::Instant;
 
 use ddlgate_proto::v1::GetClusterResponse;
 
-use super::FeedHealth;
-use crate::host::Host;
+use crate::{host::Host, monitor::FeedHealth};
 
 pub struct Sight {
     /// By name. A follower has none.

@@ -10,14 +10,13 @@ use std::{
     time::Duration,
 };
 
-use ddlgate_core::{Feed, Name, Reach, Status, TierState};
+use ddlgate_core::{Name, Reach};
 use tokio::{
-    sync::{OwnedSemaphorePermit, watch},
+    sync::watch,
     time::{Instant, sleep_until},
 };
 
 use self::pace::Pace;
-use crate::coordinator::{Coordinator, QuotaStatus, Refusal};
 
 /// Any change marks it as changed. Its value counts the changes that were not routine.
 type Bell = watch::Sender<u64>;
@@ -73,6 +72,18 @@ pub struct Subscription {
 }
 
 impl Subscription {
+    /// The tier that is watched, or `None` for a watch of the whole feed.
+    pub fn tier(&self) -> Option<&Name> {
+        self.of_tier.as_ref().map(|(tier, _)| tier)
+    }
+
+    /// Waits for a change, and then until it is this watch's turn to read the feed. `cost` is what its last read took.
+    pub async fn until_due(&mut self, last_look: Instant, cost: Duration) {
+        self.until_rung().await;
+        until(Pace::rested(last_look, cost)).await;
+        until(self.shared.pace.book(Instant::now(), cost)).await;
+    }
+
     async fn until_rung(&mut self) {
         let of_tier = async {
             match &mut self.of_tier {
@@ -87,7 +98,7 @@ impl Subscription {
     }
 
     /// Forgets the rings so far, and gives the count of changes that were not routine.
-    fn acknowledge(&mut self) -> u64 {
+    pub fn acknowledge(&mut self) -> u64 {
         let of_tier = self.of_tier.as_mut().map_or(0, |(_, bell)| *bell.borrow_and_update());
         *self.of_feed.borrow_and_update() + of_tier
     }
@@ -102,95 +113,6 @@ impl Drop for Subscription {
                 by_tier.remove(&tier);
             }
         }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Watched {
-    Feed(Box<Status>, QuotaStatus),
-    Tier { state: TierState, work_revision: u64 },
-}
-
-/// One caller's watch. Dropping it, as a caller that hangs up does, leaves nothing behind.
-pub struct WatchCall {
-    coordinator: Arc<Coordinator>,
-    feed: String,
-    subscription: Subscription,
-    sent: Option<Watched>,
-    changes_acknowledged: u64,
-    last_look: Instant,
-    last_cost: Duration,
-    _seat: OwnedSemaphorePermit,
-}
-
-impl WatchCall {
-    /// Gives the first state too, so that a refusal is the call's own answer.
-    pub async fn begin(
-        coordinator: Arc<Coordinator>,
-        feed: String,
-        tier: Option<Name>,
-    ) -> Result<(Self, Watched), Refusal> {
-        // Before the first look, so that no change can slip in between.
-        let subscription = coordinator.subscribe(&feed, tier)?;
-        let seat = coordinator.admission.watches.clone().try_acquire_owned();
-        let mut call = Self {
-            _seat: seat.map_err(|_| Refusal::Overloaded("--max-watches watches are open"))?,
-            coordinator,
-            feed,
-            subscription,
-            sent: None,
-            changes_acknowledged: 0,
-            last_look: Instant::now(),
-            last_cost: Duration::ZERO,
-        };
-        let first = call.look().await?;
-        call.sent = Some(first.clone());
-        Ok((call, first))
-    }
-
-    /// The first state that differs from the last one sent.
-    pub async fn next(&mut self) -> Result<Watched, Refusal> {
-        let coordinator = self.coordinator.clone();
-        let changed = async {
-            loop {
-                self.subscription.until_rung().await;
-                let pace = &self.subscription.shared.pace;
-                until(Pace::rested(self.last_look, self.last_cost)).await;
-                until(pace.book(Instant::now(), self.last_cost)).await;
-                let now = self.look().await?;
-                if self.sent.as_ref() != Some(&now) {
-                    self.sent = Some(now.clone());
-                    return Ok(now);
-                }
-            }
-        };
-        tokio::select! {
-            biased;
-            stopping = coordinator.until_stopping() => Err(stopping),
-            changed = changed => changed,
-        }
-    }
-
-    async fn look(&mut self) -> Result<Watched, Refusal> {
-        let changes = self.subscription.acknowledge();
-        let tier = self.subscription.of_tier.as_ref().map(|(tier, _)| tier);
-        let timed = |feed: &Feed| {
-            let began = Instant::now();
-            let seen = match tier {
-                None => Watched::Feed(feed.status().into(), self.coordinator.quota_status(&self.feed)),
-                Some(tier) => Watched::Tier { state: feed.tier_state(tier)?, work_revision: 1 },
-            };
-            Ok((seen, began.elapsed()))
-        };
-        let (mut seen, cost) = self.coordinator.look(&self.feed, timed).await?;
-        if let (Watched::Tier { state, work_revision }, Some(Watched::Tier { state: before, work_revision: last })) =
-            (&mut seen, &self.sent)
-        {
-            let has_work = changes != self.changes_acknowledged || state.last_stable_ddl != before.last_stable_ddl;
-            *work_revision = last + u64::from(has_work);
-        }
-        (self.changes_acknowledged, self.last_look, self.last_cost) = (changes, Instant::now(), cost);
-        Ok(seen)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The catalog's stored records. Like those of `state::records`, they are the disk format.
+//! The catalog's stored records.
 
 use std::sync::Arc;
 

@@ -18,13 +18,9 @@ use tonic::{Code, Status};
 use tonic_types::StatusExt;
 use tower::{Layer, Service};
 
-use super::latency_histogram;
+use crate::latency::{MayHaveWaited, latency_histogram};
 
 type Labels<const N: usize> = [(&'static str, String); N];
-
-/// In a response's extensions: the caller asked to wait, so the time says nothing about the coordinator.
-#[derive(Clone)]
-pub struct MayHaveWaited;
 
 pub struct CallMetrics {
     /// By the path of their requests. Whatever else is asked for is not measured.
@@ -57,7 +53,7 @@ impl CallMetrics {
         Self { methods, seconds, refusals }
     }
 
-    pub(super) fn register(&self, registry: &mut Registry) {
+    pub fn register(&self, registry: &mut Registry) {
         let help = "Time to answer a call that succeeded and did not ask to wait; for a stream, to open it";
         registry.register("rpc_seconds", help, self.seconds.clone());
         registry.register("rpc_refusals", "Calls that were refused", self.refusals.clone());

@@ -1,0 +1,56 @@
+//! The record of a feed's settings and counters, and how the feed compares names. It is part of the disk format.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Dialect, Epoch, Name, Position, TableName};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Header {
+    pub dialect: Dialect,
+    pub ignore_name_case: bool,
+    pub initial_watermark: Position,
+    pub incarnation: Name,
+    pub last_epoch: Epoch,
+    pub last_table_uid: u64,
+    pub last_import: u64,
+    pub last_rewind: Option<LastRewind>,
+    pub compaction: Compaction,
+    pub is_deleted: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LastRewind {
+    /// The incarnation that it ended.
+    pub of: Name,
+    pub to: Position,
+}
+
+impl Header {
+    /// The spelling under which a database or table is compared.
+    pub fn fold(&self, name: &str) -> Name {
+        if self.ignore_name_case { lower_case(name) } else { name.into() }
+    }
+
+    pub fn fold_table(&self, table: &TableName) -> TableName {
+        match self.ignore_name_case {
+            true => TableName { database: lower_case(&table.database), name: lower_case(&table.name) },
+            false => table.clone(),
+        }
+    }
+}
+
+/// In the header. Like the records below, it is part of the disk format.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Compaction {
+    /// The horizon. Statements at or below it are gone, and schemas below it.
+    pub through: Position,
+    /// Up to here, a table may have been dropped and have left no trace.
+    pub forgotten_through: Position,
+    /// The last version whose predecessors are gone.
+    pub swept: Option<(Position, TableName)>,
+}
+
+/// Letter by letter, as the servers do it: `str::to_lowercase` would treat a final sigma differently.
+pub(crate) fn lower_case(name: &str) -> Name {
+    name.chars().filter_map(|letter| letter.to_lowercase().next()).collect()
+}
