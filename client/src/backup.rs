@@ -13,6 +13,7 @@ pub struct Backup {
 }
 
 impl Client {
+    /// Begins a backup of every feed. Write its pieces to a file in their order.
     pub async fn backup(&self) -> Result<Backup> {
         Ok(Backup {
             client: self.clone(),
@@ -22,7 +23,7 @@ impl Client {
 }
 
 impl Backup {
-    /// `None` at the end. After an error the pieces so far are worthless: take a new backup.
+    /// Returns the next piece, or `None` at the end. After an error the pieces so far are worthless: take a new backup.
     pub async fn next_piece(&mut self) -> Result<Option<Vec<u8>>> {
         let piece = self.pieces.message().await.map_err(|status| self.client.connection.error_of(&status))?;
         Ok(piece.map(|piece| piece.data))

@@ -1,3 +1,5 @@
+//! The client itself, and the calls that create and list feeds and tiers.
+
 use std::time::Duration;
 
 use ddlgate_proto::v1::{self as proto, AlterState, Dialect, TierMode};
@@ -7,15 +9,20 @@ use crate::{
     connection::{Connection, call},
 };
 
-/// A connection to a coordinator. Clones share it.
+/// A connection to a coordinator, and the start of every use of this library. Clones share it.
+///
+/// A call is repeated, on each endpoint in turn, while the coordinator is away, overloaded or at its quota. It gives up
+/// after the time that [`Client::with_patience`] sets. A call that returns `Ok` is durable.
 #[derive(Debug, Clone)]
 pub struct Client {
     pub(crate) connection: Connection,
 }
 
+/// The settings for [`Client::create_feed`].
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct FeedOptions {
+    /// The SQL that the upstream speaks.
     pub dialect: Dialect,
     /// Empty: one producer, named `default`.
     pub producers: Vec<String>,
@@ -26,14 +33,17 @@ pub struct FeedOptions {
 }
 
 impl FeedOptions {
+    /// The options of a feed with one producer, which begins at position zero.
     pub fn new(dialect: Dialect) -> Self {
         Self { dialect, producers: Vec::new(), ignore_name_case: false, initial_watermark: 0 }
     }
 }
 
+/// The settings for [`Client::create_tier`].
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct TierOptions {
+    /// Whether the coordinator releases the tier's work, or the tier is a replica that follows its source by itself.
     pub mode: TierMode,
     /// Empty: one consumer, named `default`.
     pub consumers: Vec<String>,
@@ -42,6 +52,7 @@ pub struct TierOptions {
 }
 
 impl TierOptions {
+    /// The options of a tier with one consumer, which begins where the feed does.
     pub fn new(mode: TierMode) -> Self {
         Self { mode, consumers: Vec::new(), initial_checkpoint: 0 }
     }
@@ -122,10 +133,12 @@ impl Client {
         call!(self.connection, producer.report_crash, request).await
     }
 
+    /// The names of the feeds that the caller may read, sorted.
     pub async fn feeds(&self) -> Result<Vec<String>> {
         all_pages!(self, list_feeds, proto::ListFeedsRequest::default(), feeds)
     }
 
+    /// How far the feed's producers and tiers have got.
     pub async fn status(&self, feed: &str) -> Result<proto::GetStatusResponse> {
         call!(self.connection, query.get_status, proto::GetStatusRequest { feed: feed.into() }).await
     }

@@ -10,6 +10,7 @@ use crate::{Client, ConsumerName, Result, connection::call};
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AgentName {
+    /// Its feed.
     pub feed: String,
     /// Empty for a producer.
     pub tier: String,
@@ -18,6 +19,7 @@ pub struct AgentName {
 }
 
 impl AgentName {
+    /// Names a producer. An empty name means the feed's only one. A consumer's comes from its [`ConsumerName`].
     pub fn producer(feed: impl Into<String>, producer: impl Into<String>) -> Self {
         Self { feed: feed.into(), tier: String::new(), agent: producer.into() }
     }
@@ -34,11 +36,13 @@ impl From<ConsumerName> for AgentName {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Condition {
+    /// What sort of condition it is. Metrics and alerts go by this.
     pub kind: ConditionKind,
     /// Tells conditions of one kind apart, as a table's name does.
     pub subject: String,
+    /// What is the matter, in whole sentences.
     pub cause: String,
-    /// Empty if there is nothing to do.
+    /// What a person can do about it, or empty if there is nothing to do.
     pub cure: String,
     /// At this age it is no longer expected to pass by itself. `None`: never.
     pub needs_person_after: Option<Duration>,
@@ -57,18 +61,22 @@ impl Condition {
         Self { kind, subject, cause: cause.into(), cure: cure.into(), needs_person_after, error_code, age, delay }
     }
 
+    /// Sets its subject.
     pub fn about(self, subject: impl Into<String>) -> Self {
         Self { subject: subject.into(), ..self }
     }
 
+    /// Says that it will not pass by itself.
     pub fn needing_person(self) -> Self {
         self.needing_person_after(Duration::ZERO)
     }
 
+    /// Says that it is no longer expected to pass by itself once it has lasted this long.
     pub fn needing_person_after(self, age: Duration) -> Self {
         Self { needs_person_after: Some(age), ..self }
     }
 
+    /// Sets the number of the database's error.
     pub fn with_error(self, code: impl Into<u32>) -> Self {
         Self { error_code: code.into(), ..self }
     }
@@ -91,6 +99,7 @@ impl Condition {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ConditionReport {
+    /// Its conditions. With none, the agent is well.
     pub conditions: Vec<Condition>,
     /// For a producer that reads a MySQL server: that server's `@@server_uuid`.
     pub source_uuid: String,

@@ -34,6 +34,7 @@ const REPLY_BYTES: usize = 256 << 20;
 
 type Channel = InterceptedService<tonic::transport::Channel, Bearer>;
 
+/// The endpoints of one deployment, with the retry loop that every call goes through.
 #[derive(Debug, Clone)]
 pub(crate) struct Connection {
     endpoints: Arc<[(String, Services)]>,
@@ -186,6 +187,7 @@ impl Connection {
     }
 }
 
+/// A run of failures of one call, with its backoff.
 struct Outage {
     began: Instant,
     failures: usize,

@@ -15,6 +15,7 @@ use crate::{Error, Result};
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Credentials {
+    /// The bearer token, for a coordinator that has an access file.
     pub token: Option<Token>,
     /// The CAs that may have signed the coordinator's certificate, in PEM. `None`: those of the system.
     pub ca_file: Option<PathBuf>,
@@ -30,10 +31,13 @@ impl Credentials {
     }
 }
 
+/// A token that `ddlgate-server token` printed. Its `Debug` does not show it.
 #[derive(Clone)]
 #[non_exhaustive]
 pub enum Token {
+    /// The token itself.
     Text(String),
+    /// A file that holds it, which is read again when the token is refused.
     File(PathBuf),
 }
 
@@ -73,11 +77,13 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
 pub struct Bearer(Option<Arc<(Token, RwLock<AsciiMetadataValue>)>>);
 
 impl Bearer {
+    /// Reads the token. With none, calls carry no header.
     pub fn new(token: Option<&Token>) -> Result<Self> {
         let Some(token) = token else { return Ok(Self(None)) };
         Ok(Self(Some(Arc::new((token.clone(), RwLock::new(token.header()?))))))
     }
 
+    /// The value of the `authorization` header.
     pub fn header(&self) -> Option<AsciiMetadataValue> {
         self.0.as_ref()?.1.read().ok().map(|header| header.clone())
     }

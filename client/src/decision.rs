@@ -1,3 +1,5 @@
+//! The coordinator's answers to `CheckKeys`.
+
 use ddlgate_proto::v1::{self as proto, BlockerReason, Verdict};
 
 use crate::{Error, Key, Result, Rows, Statement};
@@ -6,9 +8,11 @@ use crate::{Error, Key, Result, Rows, Statement};
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Decision {
+    /// The key that was asked about.
     pub key: Key,
     /// A verdict that is newer than this library arrives as [`Verdict::Wait`].
     pub verdict: Verdict,
+    /// What the key, or the rest of its rows, waits for.
     pub blockers: Vec<Blocker>,
     /// For rows that are safe or partly safe: the part to apply now, and then to mark.
     pub apply: Option<Rows>,
@@ -26,6 +30,7 @@ pub struct Decision {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Blocker {
+    /// What kind of thing is awaited.
     pub reason: BlockerReason,
     /// The producer or consumer that is awaited.
     pub agent: Option<String>,

@@ -8,6 +8,7 @@ use crate::{Credentials, Error, Result, tls::Connector};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// Returns a channel that connects on its first use. `tune` may change the endpoint's settings.
 pub fn channel(text: &str, credentials: &Credentials, tune: impl FnOnce(Endpoint) -> Endpoint) -> Result<Channel> {
     let (scheme, address) = text.split_once("://").unwrap_or(("", text));
     let address = address.trim_end_matches('/');

@@ -1,12 +1,18 @@
+//! Why a call failed, and which failures are worth another attempt.
+
 use ddlgate_proto::{ERROR_DOMAIN, Reason};
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
+/// The result of a call to the coordinator.
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// Why a call failed. Branch on [`Error::reason`]; the message is for people.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "the message of each variant says what its fields are")]
 pub enum Error {
+    /// An endpoint is not `HOST:PORT`.
     #[error("{0:?} is no endpoint; give HOST:PORT, or https://HOST:PORT for TLS")]
     InvalidEndpoint(String),
 

@@ -1,3 +1,5 @@
+//! Changes upstream for which the feed has no statement.
+
 use ddlgate_proto::v1::{self as proto, GapKind};
 
 use crate::Table;
@@ -7,6 +9,7 @@ use crate::Table;
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Gap {
+    /// How it came about.
     pub kind: GapKind,
     /// What happened, for a person. It must not quote a statement, which may hold a password.
     pub cause: String,
@@ -15,6 +18,7 @@ pub struct Gap {
 }
 
 impl Gap {
+    /// Makes a gap on these tables, or with `None` on any.
     pub fn new(kind: GapKind, cause: impl Into<String>, tables: Option<Vec<Table>>) -> Self {
         Self { kind, cause: cause.into(), tables }
     }

@@ -1,3 +1,5 @@
+//! The pieces of work that a consumer asks about.
+
 use ddlgate_change::Table;
 use ddlgate_proto::v1::{self as proto, key::Kind};
 
@@ -7,10 +9,14 @@ use ddlgate_proto::v1::{self as proto, key::Kind};
 pub enum Key {
     /// A DDL, or the commit of a two-phase ALTER.
     Ddl {
+        /// Where it stands in the feed.
         position: u64,
+        /// Its rank among the DDLs of that position, from zero.
         ordinal: u32,
     },
+    /// A range of row changes.
     Rows(Rows),
+    /// A numbered batch of row changes.
     File(File),
     /// Begin the two-phase ALTER that starts at this position, ahead of its commit.
     AlterStart(u64),
@@ -29,22 +35,28 @@ impl Key {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Rows {
+    /// The table that the rows belong to.
     pub table: Table,
+    /// The position of the first row.
     pub first_position: u64,
+    /// The position of the last row.
     pub last_position: u64,
     /// Tells apart batches of one table whose positions can overlap, such as two partitions.
     pub lane: String,
 }
 
 impl Rows {
+    /// Names rows in the table's unnamed lane.
     pub fn new(table: Table, first_position: u64, last_position: u64) -> Self {
         Self { table, first_position, last_position, lane: String::new() }
     }
 
+    /// Sets the lane.
     pub fn in_lane(self, lane: impl Into<String>) -> Self {
         Self { lane: lane.into(), ..self }
     }
 
+    /// Whether the position is within the range.
     pub fn contains(&self, position: u64) -> bool {
         (self.first_position..=self.last_position).contains(&position)
     }
@@ -54,18 +66,23 @@ impl Rows {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct File {
+    /// The table that the rows belong to.
     pub table: Table,
+    /// The position of the DDL after which the rows were written.
     pub schema_version: u64,
+    /// The file's number in its lane.
     pub sequence: u64,
     /// Tells apart files of one table and version that are numbered separately.
     pub lane: String,
 }
 
 impl File {
+    /// Names a file in the table's unnamed lane.
     pub fn new(table: Table, schema_version: u64, sequence: u64) -> Self {
         Self { table, schema_version, sequence, lane: String::new() }
     }
 
+    /// Sets the lane.
     pub fn in_lane(self, lane: impl Into<String>) -> Self {
         Self { lane: lane.into(), ..self }
     }

@@ -8,6 +8,8 @@
 #![doc = include_str!("../examples/rename.rs")]
 //! ```
 
+#![warn(missing_docs)]
+
 mod backup;
 mod client;
 mod cluster;

@@ -12,9 +12,11 @@ use crate::{Client, Error, Result, Statement, Table, connection::call};
 /// keeps the lock. So a holder has given up before anyone else is granted it.
 const RESUME_WITHIN: Duration = Duration::from_secs(6);
 
+/// What [`Client::lock_ddl`] asks for.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct LockRequest {
+    /// The statement that the caller wants to run.
     pub statement: Statement,
     /// Tables that it changes and that its text may not name.
     pub also_changes: Vec<Table>,
@@ -25,6 +27,7 @@ pub struct LockRequest {
 }
 
 impl LockRequest {
+    /// A request with no id and no holder's name.
     pub fn new(statement: Statement) -> Self {
         Self { statement, also_changes: Vec::new(), request_id: String::new(), holder: String::new() }
     }

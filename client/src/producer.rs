@@ -1,3 +1,5 @@
+//! The producer's side: registering what it reads upstream, and advancing its watermark.
+
 use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
 
 use ddlgate_proto::v1 as proto;
@@ -40,6 +42,7 @@ pub struct SourceDefinition {
 }
 
 impl SourceDefinition {
+    /// A definition that only fills in what is unknown.
     pub fn new(statement: Statement) -> Self {
         Self { statement, replaces: false, gap_cause: String::new() }
     }
@@ -90,7 +93,7 @@ impl Producer {
         self.joined.watermark
     }
 
-    /// As it was stored with the watermark.
+    /// The token that was stored with the watermark, from which the producer reads on.
     pub fn resume_token(&self) -> &str {
         &self.joined.resume_token
     }
@@ -171,7 +174,8 @@ impl Producer {
         confirm(&mut self.unconfirmed, position, Report::Import, sent).await
     }
 
-    /// `origin_server` is the `@@server_id` of the server on which the ALTER runs first.
+    /// Registers the start of a two-phase ALTER. `origin_server` is the `@@server_id` of the server on which the ALTER
+    /// runs first.
     pub async fn start_alter(&mut self, position: u64, statement: &Statement, origin_server: &str) -> Result<()> {
         let (statement, origin_server) = (Some(statement.to_wire()), origin_server.into());
         let request = request!(self, StartAlterRequest { position, statement, origin_server, predates_feed: false });
@@ -187,6 +191,7 @@ impl Producer {
         call!(self.client.connection, producer.start_alter, request).await.map(drop)
     }
 
+    /// Registers the commit of the two-phase ALTER that started at `start_position`.
     pub async fn commit_alter(&mut self, position: u64, start_position: u64, statement: &Statement) -> Result<()> {
         let request =
             request!(self, CommitAlterRequest { position, start_position, statement: Some(statement.to_wire()) });
@@ -194,13 +199,15 @@ impl Producer {
         confirm(&mut self.unconfirmed, position, Report::Ddl { ordinal: 0 }, sent).await.map(drop)
     }
 
+    /// Registers the rollback of the two-phase ALTER that started at `start_position`.
     pub async fn rollback_alter(&mut self, position: u64, start_position: u64) -> Result<()> {
         let request = request!(self, RollbackAlterRequest { position, start_position });
         let sent = call!(self.client.connection, producer.rollback_alter, request);
         confirm(&mut self.unconfirmed, position, Report::Rollback { start_position }, sent).await.map(drop)
     }
 
-    /// `last_position` is the last surviving position that the crashed run of the server wrote.
+    /// Says that a server crashed, which orphans the ALTERs that it had open. `last_position` is the last surviving
+    /// position that the crashed run of the server wrote.
     pub async fn report_crash(
         &mut self,
         origin_server: &str,

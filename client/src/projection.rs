@@ -1,3 +1,5 @@
+//! Reading an old row in its table's newer shape.
+
 use ddlgate_proto::v1::{self as proto, projected_column::Source, value::Kind};
 
 use crate::{Error, Result};

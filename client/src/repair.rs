@@ -34,6 +34,7 @@ pub enum PendingWork {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RewindPoint {
+    /// Everything above this is void.
     pub position: u64,
     /// What the producers that are taken back get when they join.
     pub resume_token: String,
@@ -47,6 +48,7 @@ pub struct RewindPoint {
 }
 
 impl RewindPoint {
+    /// A point with no resume token, which spares no replica.
     pub fn new(position: u64) -> Self {
         Self { position, ..Self::default() }
     }
@@ -61,6 +63,7 @@ macro_rules! repair {
 }
 
 impl Client {
+    /// Returns the repairs of a feed. Each that changes something is audited with this reason.
     pub fn repair(&self, feed: &str, reason: &str) -> Repair {
         Repair { client: self.clone(), feed: feed.into(), reason: reason.into(), dry_run: false }
     }
@@ -70,7 +73,7 @@ impl Client {
         Repair { dry_run: true, ..self.repair(feed, "") }
     }
 
-    /// Newest first. A deleted feed still has them.
+    /// The feed's audit log, newest first. A deleted feed still has it.
     pub async fn audit_entries(&self, feed: &str) -> Result<Vec<proto::AuditEntry>> {
         let request = proto::ListAuditEntriesRequest { feed: feed.into(), ..Default::default() };
         all_pages!(self, list_audit_entries, request, entries)
@@ -150,31 +153,31 @@ impl Repair {
         Ok(repair!(self.pass_event, PassEventRequest { producer, watermark, tables }).result.unwrap_or_default())
     }
 
-    /// It begins where the slowest one stands.
+    /// Declares another producer, which begins where the slowest one stands.
     pub async fn add_producer(&self, producer: &str) -> Result<RepairResult> {
         Ok(repair!(self.add_producer, AddProducerRequest { producer: producer.into() }).result.unwrap_or_default())
     }
 
-    /// What it registered stays.
+    /// Lets the stable watermark go on without this producer. What it registered stays.
     pub async fn retire_producer(&self, producer: &str) -> Result<RepairResult> {
         Ok(repair!(self.retire_producer, RetireProducerRequest { producer: producer.into() })
             .result
             .unwrap_or_default())
     }
 
-    /// It begins where the tier's slowest one stands.
+    /// Declares another consumer, which begins where the tier's slowest one stands.
     pub async fn add_consumer(&self, tier: &str, consumer: &str) -> Result<RepairResult> {
         Ok(repair!(self.add_consumer, AddConsumerRequest { tier: tier.into(), consumer: consumer.into() })
             .result
             .unwrap_or_default())
     }
 
-    /// With its progress.
+    /// Deletes a tier with its progress.
     pub async fn delete_tier(&self, tier: &str) -> Result<RepairResult> {
         Ok(repair!(self.delete_tier, DeleteTierRequest { tier: tier.into() }).result.unwrap_or_default())
     }
 
-    /// Its audit log stays.
+    /// Deletes the feed. Its audit log stays.
     pub async fn delete_feed(&self) -> Result<RepairResult> {
         Ok(repair!(self.delete_feed, DeleteFeedRequest {}).result.unwrap_or_default())
     }
@@ -184,6 +187,7 @@ impl Repair {
         Ok(repair!(self.compact, CompactRequest { through }).result.unwrap_or_default())
     }
 
+    /// Lets the tier go on without this consumer.
     pub async fn retire_consumer(&self, tier: &str, consumer: &str, pending: PendingWork) -> Result<RepairResult> {
         let (tier, consumer, dismiss_pending) = (tier.into(), consumer.into(), pending == PendingWork::Dismiss);
         let successor = if let PendingWork::PassTo(name) = pending { name } else { String::new() };

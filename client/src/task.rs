@@ -1,3 +1,5 @@
+//! Turning decisions into work that a consumer can do without knowing the rules.
+
 use crate::{Decision, Error, File, Key, Result, Rows, Statement, Verdict};
 
 /// Work that was released to a consumer. Do the action, then hand the task to [`crate::Consumer::finish`].
@@ -5,18 +7,25 @@ use crate::{Decision, Error, File, Key, Result, Rows, Statement, Verdict};
 #[non_exhaustive]
 #[must_use = "a task stays pending until it is finished"]
 pub struct Task {
+    /// What to do.
     pub action: Action,
     /// What finishing the task marks.
     pub key: Key,
 }
 
-/// Whatever needs a second look is a variant of its own, so that no `match` takes it for plain work by accident.
+/// What a task asks for. Whatever needs a second look is a variant of its own, so that no `match` takes it for plain
+/// work by accident.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Action {
     /// Apply the consumer's rows in this range. There may be none, and they may have been applied before a crash.
     #[non_exhaustive]
-    ApplyRows { rows: Rows, schema_version: u64 },
+    ApplyRows {
+        /// The range.
+        rows: Rows,
+        /// The position of the last DDL before these rows that changed the table, or 0.
+        schema_version: u64,
+    },
     /// Apply this file. It may have been applied before a crash.
     ApplyFile(File),
     /// The tier is past this file: it is a replay, or it holds lost rows. Finishing the task dismisses it.

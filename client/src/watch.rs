@@ -32,8 +32,11 @@ struct News<T> {
 pub struct TierState {
     /// Changes when the feed is rewound or made anew: whatever was cached is then void.
     pub incarnation: String,
+    /// The lowest watermark of the feed's producers.
     pub stable_watermark: u64,
+    /// The tier has applied everything at or below this.
     pub checkpoint: u64,
+    /// How many dead ALTERs the tier has yet to abort.
     pub owed_aborts: u64,
     /// The tier gets nothing until an operator resets it.
     pub is_held: bool,
@@ -87,6 +90,7 @@ impl Client {
         )
     }
 
+    /// Follows the state of a tier.
     pub fn watch_tier(&self, feed: &str, tier: &str) -> Watch<TierState> {
         // Each stream counts for itself, and anything may have happened between two of them.
         let (mut earlier_streams, mut revision) = (0, 0);
@@ -145,6 +149,7 @@ impl<T: Send + Sync + 'static> Watch<T> {
         news.is_connected && news.end.is_none()
     }
 
+    /// Whether an error has ended the watch. [`Watch::next`] returns it.
     pub fn has_ended(&self) -> bool {
         self.news.borrow().end.is_some()
     }

@@ -40,10 +40,12 @@ impl Writer {
         }
     }
 
+    /// The size of what [`Self::take_piece`] would give now.
     pub fn piece_bytes(&self) -> usize {
         self.piece.len()
     }
 
+    /// Gives the bytes that were added since the last piece.
     pub fn take_piece(&mut self) -> Vec<u8> {
         self.checksum.update(&self.piece);
         std::mem::take(&mut self.piece)
@@ -56,14 +58,17 @@ impl Writer {
     }
 }
 
-/// Each message continues "the file X".
+/// Why a backup cannot be read. Each message continues "the file X".
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    /// It does not begin as a backup does.
     #[error("is no ddlgate backup; give a file that `ddlgate backup` wrote, and unpack it first if it is compressed")]
     NotBackup,
+    /// It ends early, or its checksum is wrong.
     #[error("is cut short or damaged; copy it again, or take another backup")]
     Damaged,
+    /// Reading it failed.
     #[error("cannot be read: {0}; check the path and its permissions")]
     Io(io::Error),
 }
@@ -83,6 +88,7 @@ pub struct Reader<Input> {
 }
 
 impl<Input: Read> Reader<Input> {
+    /// Reads the first two lines, which give the format.
     pub fn new(input: Input) -> Result<Self, Error> {
         let (mut input, mut lines) = (BufReader::new(input), Vec::new());
         for _ in 0..2 {

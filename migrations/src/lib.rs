@@ -4,6 +4,8 @@
 //! frozen ones of each version, which tests open. This crate never imports the core, whose types only describe the
 //! newest format.
 
+#![warn(missing_docs)]
+
 pub mod backup;
 mod upgrade;
 
@@ -34,7 +36,7 @@ impl fmt::Display for Format {
     }
 }
 
-/// Each message continues "the data directory X" or "the file X".
+/// Why data of some format cannot be opened. Each message continues "the data directory X" or "the file X".
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum UnreadableFormat {
@@ -43,9 +45,12 @@ pub enum UnreadableFormat {
          upgrade ddlgate-server",
         current = Format::CURRENT
     )]
+    /// A later release wrote it.
     Newer(Format),
+    /// No release has this format.
     #[error("claims format {0}, which no release has written; restore a sound backup")]
     NeverWritten(Format),
+    /// The step from this format failed, for this cause.
     #[error("cannot be upgraded from format {0}: {1}; restore a sound backup")]
     NotUpgradable(Format, String),
 }

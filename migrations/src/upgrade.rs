@@ -12,6 +12,7 @@ pub struct Upgrades(pub &'static [Step]);
 /// What one step changes. It must be stored together with its format, all or none. Then a kill at any moment leaves
 /// whole records of one format, and the next start goes on from that.
 pub struct Stage<'a> {
+    /// The format that the records have after this step.
     pub format: Format,
     /// Records to put, and to delete if they have no value.
     pub changes: Vec<(&'a [u8], Option<&'a [u8]>)>,
@@ -21,10 +22,12 @@ impl Upgrades {
     /// The steps of this release.
     pub const RELEASED: Self = Self(&[to_format_2]);
 
+    /// The format that the last step leads to.
     pub const fn newest(self) -> Format {
         Format(self.0.len() as u32 + 1)
     }
 
+    /// Refuses a format that these steps cannot take to the newest.
     pub fn ensure_readable(self, format: Format) -> Result<(), UnreadableFormat> {
         match format {
             Format(0) => Err(UnreadableFormat::NeverWritten(format)),

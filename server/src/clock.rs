@@ -1,4 +1,4 @@
-//! What the core cannot have by itself: the time, and names that were never used.
+//! The time, and random ids. The core is deterministic, so the server puts these into its commands.
 
 use std::time::SystemTime;
 
@@ -9,6 +9,7 @@ pub fn now() -> Timestamp {
     Timestamp { seconds, nanos }
 }
 
+/// Returns a name that was never used before.
 pub fn new_incarnation() -> Name {
     uuid::Uuid::new_v4().to_string().into()
 }

@@ -1,3 +1,5 @@
+//! The command line of `ddlgate-server`. Each flag is also an environment variable.
+
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use bytesize::ByteSize;
@@ -80,6 +82,7 @@ pub struct Config {
 }
 
 impl Config {
+    /// Works out the limits that every coordinator of this process shares, and logs the quota.
     pub fn setup(&self, records: Arc<Records>) -> Setup {
         Setup {
             records,
@@ -104,6 +107,7 @@ impl Config {
     }
 }
 
+// A doc comment here would become the program's description in `--help`.
 #[derive(Debug, clap::Subcommand)]
 pub enum Tool {
     /// Check a backup, and restore it into --data-dir, which must be new or empty
@@ -118,13 +122,14 @@ pub enum Tool {
     Completions { shell: clap_complete::Shell },
 }
 
+/// How each line of the log is written.
 #[derive(Debug, Clone, Copy, ValueEnum)]
 pub enum LogFormat {
     Text,
     Json,
 }
 
-/// `None`: for ever.
+/// How long history is kept. `None` keeps it for ever.
 #[derive(Debug, Clone, Copy)]
 pub struct Retention(pub Option<Duration>);
 

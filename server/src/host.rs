@@ -1,4 +1,4 @@
-//! What a process is: a coordinator that runs alone, or a node that has one while it leads.
+//! What this process is: a coordinator that runs alone, or a node of a cluster, which has a coordinator while it leads.
 
 use std::{error::Error, sync::Arc};
 
@@ -12,6 +12,7 @@ use crate::{
     store::{self, Store},
 };
 
+/// The state of the process that the gRPC and HTTP servers share. `main` opens it once, before it listens.
 #[derive(Clone)]
 pub struct Host {
     pub role: Role,
@@ -19,6 +20,7 @@ pub struct Host {
     pub sync_seconds: Histogram,
 }
 
+/// Whether the process was started with `--node-id`.
 #[derive(Clone)]
 pub enum Role {
     Alone(Arc<Coordinator>),
@@ -26,6 +28,7 @@ pub enum Role {
 }
 
 impl Host {
+    /// Opens the data directory and loads the feeds. The caller must finish the [`Writer`] before the process ends.
     pub async fn open(config: &Config) -> Result<(Self, Writer), Box<dyn Error>> {
         let settings = config.cluster.settings(&config.access)?;
         let in_directory = |problem: store::Error| problem.of(&config.data_dir);
@@ -47,6 +50,7 @@ impl Host {
         Ok((Self { role, setup, sync_seconds: log.sync_seconds.clone() }, writer))
     }
 
+    /// Returns `None` on a node that does not lead.
     pub fn coordinator(&self) -> Option<Arc<Coordinator>> {
         match &self.role {
             Role::Alone(coordinator) => Some(coordinator.clone()),

@@ -1,4 +1,8 @@
 //! The ddlgate coordinator: the gRPC edge, the commit loop and the sled store around `ddlgate-core`.
+//!
+//! A call comes in through `grpc`, where `access` and `admission` may refuse it. `coordinator` runs it as a command on
+//! its feed, and replies once `commit` has made the changes durable in `store`, or on a majority of the `cluster`.
+//! `monitor`, `metrics` and `web` only show what happens. `docs/architecture.md` has the whole design.
 
 mod access;
 mod admission;
@@ -13,10 +17,10 @@ mod latency;
 mod memory;
 mod metrics;
 mod monitor;
-mod overview;
 mod panics;
 mod refusal;
 mod restore;
+mod status_snapshot;
 mod store;
 mod tools;
 mod waiters;

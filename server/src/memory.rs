@@ -15,8 +15,10 @@ const THREAD_BYTES: u64 = 4 * MIB;
 /// large repair needs room beside them.
 const PERCENT_FOR_FEEDS: u64 = 33;
 
+/// The limit of this process, which is read once.
 pub static LIMIT: LazyLock<Limit> = LazyLock::new(Limit::of_this_process);
 
+/// The most memory that a process may use. The default quota and the sizes of the shared buffers follow from it.
 #[derive(Debug, Clone, Copy)]
 pub struct Limit {
     pub bytes: u64,

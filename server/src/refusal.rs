@@ -9,7 +9,7 @@ use tonic_types::{ErrorDetails, StatusExt};
 
 use crate::commit::Abandoned;
 
-/// Why a call got no reply.
+/// Why a call failed. Handlers return it, and it becomes a gRPC status whose reason clients branch on.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     #[error(transparent)]

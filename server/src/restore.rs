@@ -1,4 +1,4 @@
-//! `ddlgate-server restore`.
+//! `ddlgate-server restore`: checks a backup file, fences the agents of its feeds, and fills a new data directory.
 
 use std::{
     error::Error,
@@ -26,7 +26,7 @@ pub struct Args {
     dry_run: bool,
 }
 
-/// Gives the lines to print.
+/// Restores the backup, and returns the lines to print.
 pub fn run(args: &Args, data_dir: &Path) -> Result<Vec<String>, Box<dyn Error>> {
     let mut feeds = read(&args.file).map_err(|problem| format!("the file {:?} {problem}", args.file))?;
     let mut lines = Vec::new();

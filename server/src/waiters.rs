@@ -1,4 +1,4 @@
-//! The calls that wait on one feed, indexed by what could end their wait.
+//! The `CheckKeys` calls that wait on one feed, indexed by the signals that could end their wait.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -8,6 +8,8 @@ use std::{
 use ddlgate_core::{Position, Signal, Topic};
 use tokio::sync::oneshot;
 
+/// One feed's waiting calls. The coordinator adds a call and passes on each command's signals, both under the feed's
+/// lock, so no call can miss a change.
 #[derive(Default)]
 pub struct Waiters(Mutex<Registry>);
 
@@ -18,7 +20,7 @@ struct Registry {
     last_id: u64,
 }
 
-/// Dropping it, as a caller that hangs up does, leaves nothing behind.
+/// One call's registration. Dropping it, as a caller that hangs up does, removes it.
 pub struct Waiter<'a> {
     waiters: &'a Waiters,
     id: u64,
@@ -26,6 +28,7 @@ pub struct Waiter<'a> {
 }
 
 impl Waiters {
+    /// Registers a call until one of these signals comes.
     pub fn add(&self, awaited: Vec<Signal>) -> Waiter<'_> {
         let (wake, woken) = oneshot::channel();
         let mut registry = self.registry();
@@ -38,6 +41,7 @@ impl Waiters {
         Waiter { waiters: self, id, woken }
     }
 
+    /// Wakes and removes the calls that wait for one of these topics at or below the signal's level.
     pub fn wake(&self, signals: &[Signal]) {
         let mut registry = self.registry();
         for signal in signals {

@@ -1,3 +1,5 @@
+//! The consumer's side: declaring work, asking what may be applied, and marking it.
+
 mod tasks;
 mod watching;
 
@@ -15,7 +17,9 @@ const KEYS_PER_CALL: usize = 10_000;
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ConsumerName {
+    /// Its feed.
     pub feed: String,
+    /// Its tier.
     pub tier: String,
     /// Empty: the tier's only consumer.
     pub consumer: String,

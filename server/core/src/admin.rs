@@ -9,11 +9,16 @@ use crate::{
     validate,
 };
 
+/// What a feed is created with. None of it can change later, except the producers.
 #[derive(Debug, Clone)]
 pub struct FeedSettings {
+    /// The SQL that the upstream speaks.
     pub dialect: Dialect,
+    /// The producers' names. An empty list declares one, named `default`.
     pub producers: Vec<Name>,
+    /// Whether names of databases and tables ignore letter case. For TiDB they always do.
     pub ignore_name_case: bool,
+    /// The first watermark of every producer.
     pub initial_watermark: Position,
 }
 
@@ -23,11 +28,13 @@ impl FeedSettings {
     }
 }
 
-/// For a name that has a feed already. It makes a deleted one anew, and otherwise only compares the settings.
+/// The command for a name that already has a feed. It makes a deleted feed anew, and otherwise only compares the
+/// settings.
 #[derive(Debug, Clone)]
 pub struct CreateFeed {
+    /// What the feed must have.
     pub settings: FeedSettings,
-    /// Must never have been used before.
+    /// The incarnation of a feed that is made anew. It must never have been used before.
     pub incarnation: Name,
 }
 
@@ -98,11 +105,16 @@ impl State {
     }
 }
 
+/// Declares a tier and its consumers. A repeat with the same settings changes nothing.
 #[derive(Debug, Clone)]
 pub struct CreateTier {
+    /// The tier's name.
     pub tier: Name,
+    /// Whether the coordinator releases its work.
     pub mode: TierMode,
+    /// The consumers' names. An empty list declares one, named `default`.
     pub consumers: Vec<Name>,
+    /// A gated tier already holds everything at or below this.
     pub initial_checkpoint: Position,
 }
 
@@ -137,8 +149,8 @@ impl Run<()> for CreateTier {
         }
 
         let (mode, base) = (self.mode, initial_checkpoint);
-        let (hold, last_reset, servers, needs_approval, doubt) = Default::default();
-        let tier = Tier { mode, initial_checkpoint, base, hold, last_reset, servers, needs_approval, doubt };
+        let (hold, last_reset, servers, needs_approval, restore_window) = Default::default();
+        let tier = Tier { mode, initial_checkpoint, base, hold, last_reset, servers, needs_approval, restore_window };
         state.put(self.tier.clone(), tier);
         for name in consumers {
             state.put((self.tier.clone(), name), Consumer { seen_through: initial_checkpoint, ..Consumer::default() });

@@ -1,9 +1,11 @@
 //! Change sets, packed as they are stored and sent. A command's changes cost one buffer, however many they are.
 
-/// A record to store, or to delete if it has no value.
+/// A record to store or to delete.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Change<'a> {
+    /// The record's key.
     pub key: &'a [u8],
+    /// The record's new value, or `None` to delete it.
     pub value: Option<&'a [u8]>,
 }
 
@@ -30,14 +32,17 @@ impl ChangeSet {
         Some(Self(bytes))
     }
 
+    /// The bytes that [`Self::from_bytes`] reads.
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
 
+    /// Whether it holds no change.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Adds a record to store, or one to delete if it has no value.
     pub fn push(&mut self, key: &[u8], value: Option<&[u8]>) {
         self.push_under(&[], Change { key, value });
     }
@@ -59,10 +64,12 @@ impl ChangeSet {
         set
     }
 
+    /// Adds all changes of a later set.
     pub fn append(&mut self, later: Self) {
         if self.is_empty() { *self = later } else { self.0.extend_from_slice(&later.0) }
     }
 
+    /// The changes in their order.
     pub fn iter(&self) -> impl Iterator<Item = Change<'_>> {
         let mut rest = &self.0[..];
         std::iter::from_fn(move || take_change(&mut rest))

@@ -23,6 +23,7 @@ pub(crate) enum Object {
     Program(ProgramKind, TableName),
 }
 
+/// The namespaces of stored programs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum ProgramKind {
     Trigger,
@@ -81,14 +82,16 @@ impl Scope {
     }
 }
 
+/// What one statement changes and reads. It is worked out when the statement is registered and stored with it. Two
+/// statements conflict if one changes what the other changes or reads.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Claims {
     changes: Vec<Object>,
     reads: Vec<Object>,
     dropped_databases: Vec<Name>,
-    /// Not even its tables are known.
+    /// Not even its tables are known, so it conflicts with everything.
     pub not_understood: bool,
-    /// If not, a producer may still have named its tables.
+    /// Whether the parser understood it. If not, a producer may still have named its tables.
     pub text_is_understood: bool,
     /// It does not take the lock that a running ALTER holds, so it does not prove one dead.
     runs_beside_alter: bool,
@@ -147,7 +150,7 @@ impl Claims {
         Self { reads, ..self.clone() }
     }
 
-    /// Of its lists.
+    /// The memory that its lists take.
     pub fn memory_bytes(&self) -> usize {
         size_of_val(&self.changes[..]) + size_of_val(&self.reads[..]) + size_of_val(&self.dropped_databases[..])
     }

@@ -6,11 +6,13 @@ use crate::Name;
 pub(crate) const BRIEF_KEYS: usize = 512;
 pub(crate) const BRIEF_SQL_BYTES: usize = 16 << 10;
 
-/// A request that may change a feed.
+/// A request that may change a feed. [`crate::Feed::execute`] runs it, all or nothing.
 pub trait Command: sealed::Run<Self::Reply> {
+    /// What the caller gets if it succeeds.
     type Reply;
 
-    /// The agent that this shows to be at work, if it succeeds. A join does not: one that fails again and again joins too.
+    /// The agent that a success of this command shows to be alive. A join names none, since an agent that keeps failing
+    /// keeps joining too.
     fn agent(&self) -> Option<Agent> {
         None
     }
@@ -19,17 +21,18 @@ pub trait Command: sealed::Run<Self::Reply> {
 /// A producer or a consumer, as a call names it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Agent {
-    /// Empty for a producer.
+    /// The consumer's tier, or empty for a producer.
     pub tier: Name,
-    /// Empty: the only one.
+    /// Its name, or empty if it is the only one.
     pub name: Name,
 }
 
 pub(crate) mod sealed {
     use crate::{AuditEntry, Error, Fullness, state::State};
 
+    /// The rule of a command. It is sealed, because a rule writes to the state directly.
     pub trait Run<Reply> {
-        /// May fail half-way: the journal undoes whatever it wrote.
+        /// Applies the rule. It may fail half-way, since the journal undoes whatever it wrote.
         fn run(&self, state: &mut State) -> Result<Reply, Error>;
 
         fn is_dry_run(&self) -> bool {
@@ -41,12 +44,13 @@ pub(crate) mod sealed {
             false
         }
 
-        /// For a command that has run already, and made this entry. `None`: running it again does no harm.
+        /// The reply to a repeat of a command that has run and made this audit entry. `None` means that it may simply
+        /// run again.
         fn reply_to_repeat(&self, _state: &State, _entry: &AuditEntry) -> Option<Reply> {
             None
         }
 
-        /// From when on it may bring no new work. `None`: the quota never stops it.
+        /// The fullness from which the command is refused if it adds work. `None` means that the quota never stops it.
         fn stops_at(&self) -> Option<Fullness> {
             None
         }

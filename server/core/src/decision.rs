@@ -1,23 +1,36 @@
+//! The answer to a consumer's question about one key.
+
 use std::{fmt, sync::Arc};
 
 use crate::{DdlId, GapCause, Hold, Key, Name, Position, RowsKey, Statement};
 
-/// What a consumer does with a key.
+/// What a consumer does with a key. `docs/protocol.md` says when each is given.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
+    /// Apply it, and then mark it.
     Safe,
+    /// Apply and mark the part of the rows that [`Decision::apply`] names, and ask again for the rest.
     PartlySafe,
+    /// Ask again later. The blockers say what for.
     Wait,
+    /// The tier has marked it.
     AlreadyApplied,
+    /// It came after the tier had passed it, so it is a replay or a broken promise.
     Stale,
+    /// The tier must not run it.
     Skip,
+    /// It was released to an earlier run of this consumer. Look at the target before running it.
     InDoubt,
+    /// The watermark has passed its position, and nobody registered it.
     UnknownKey,
 }
 
+/// A verdict, with all that the consumer needs in order to act on it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Decision {
+    /// What to do.
     pub verdict: Verdict,
+    /// What the key, or the rest of its rows, waits for.
     pub blockers: Vec<Blocker>,
     /// For rows: the part to apply now.
     pub apply: Option<RowsKey>,
@@ -25,7 +38,9 @@ pub struct Decision {
     pub clear_through: Position,
     /// With `apply`: the last DDL before these rows that changed the table.
     pub schema_version: Position,
+    /// For a DDL, or the start or abort of an ALTER: the statement, or the one that an operator put in its place.
     pub statement: Option<Arc<Statement>>,
+    /// For the commit of an ALTER: whether this tier has begun it, and so only has to finish it.
     pub finishes_started_alter: bool,
 }
 
@@ -58,19 +73,31 @@ impl Decision {
     }
 }
 
-/// One reason for a wait. Its `Display` says what would end the wait.
+/// One reason for a wait. Its `Display` is a sentence that says what would end the wait.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the sentence of each variant says what its fields are")]
 pub enum Blocker {
+    /// A producer has not reached the key's position.
     Watermark { producer: Name, watermark: Position, needed: Position },
+    /// A consumer of the tier may still have earlier rows that it has not declared.
     ConsumerBehind { consumer: Name, seen_through: Position, needed: Position },
+    /// The replica has not begun the ALTER that it is to abort.
     ReplicaBehind { consumer: Name, applied: Position, needed: Position },
+    /// An earlier statement that conflicts with the key is not marked.
     EarlierDdl { key: Key, owner: Option<Name> },
+    /// Earlier rows or files of a table that the statement changes are not marked.
     EarlierRows { key: Key, owner: Name },
+    /// The tier has yet to abort a dead ALTER that conflicts with the key.
     AbortOwed { start: Position, owner: Option<Name> },
+    /// The key belongs to another consumer.
     OtherOwner { key: Key, owner: Name },
+    /// The ALTER that is to be aborted may still commit.
     AlterOpen { start: Position, origin_server: Name },
+    /// The tier gets nothing until an operator resets it.
     TierHeld(Hold),
+    /// The tier's policy keeps this DDL back for an operator.
     ApprovalNeeded(DdlId),
+    /// The feed has no statement for this change.
     Gap { id: DdlId, cause: Arc<GapCause> },
 }
 

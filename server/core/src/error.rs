@@ -1,7 +1,10 @@
+//! Why a command was refused.
+
 use crate::{Name, Position, TableName};
 
 /// Why a command was refused. A refused command changes nothing.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "the message of each variant says what it and its fields mean")]
 pub enum Error {
     #[error("{field} {problem}")]
     InvalidField { field: String, problem: &'static str },
@@ -59,6 +62,7 @@ pub enum Error {
 }
 
 impl Error {
+    /// The error for a field of a request. `problem` continues a sentence that begins with the field's name.
     pub fn invalid(field: impl Into<String>, problem: &'static str) -> Self {
         Self::InvalidField { field: field.into(), problem }
     }

@@ -1,27 +1,34 @@
+//! The state machine itself: running a command on a feed, and loading a feed from its records.
+
 use std::collections::BTreeMap;
 
 use crate::{
-    Change, ChangeSet, Command, DamagedRecord, Error, FeedSettings, Fullness, MEMORY_PER_COUNTED_BYTE, Name, Reach,
-    Signal, state::State,
+    Change, ChangeSet, Command, DamagedRecord, Error, FeedSettings, Fullness, MEMORY_PER_COUNTED_BYTE, Name,
+    NotifyScope, Signal, state::State,
 };
 
-/// One upstream change log, with its tiers. Feeds share nothing.
+/// One upstream change log, with its tiers and its catalog. Feeds share nothing.
+///
+/// The server gets one from [`Feed::create`] or [`Feed::load`], and calls [`Feed::execute`] for each request, one at a
+/// time. It must store the changes of each [`Outcome`] in order, and send a reply only once they are durable. Loading
+/// the stored records then gives an equal feed. The other methods only read.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Feed {
     pub(crate) state: State,
 }
 
-/// The keys and values that a feed's changes left, in any order and each key once.
+/// Collects the stored keys and values of one feed as it is loaded. They may come in any order, but each key only once.
 #[derive(Debug, Default)]
 pub struct FeedRecords(BTreeMap<u8, ChangeSet>);
 
 impl FeedRecords {
+    /// Adds one stored record.
     pub fn add(&mut self, key: &[u8], value: &[u8]) {
         // No kind is zero.
         self.0.entry(key.first().copied().unwrap_or(0)).or_default().push(key, Some(value));
     }
 
-    /// Much quicker than to apply them one by one.
+    /// Builds the state from all records at once, which is much quicker than to apply them one by one.
     pub fn into_copy(self) -> Result<FeedCopy, DamagedRecord> {
         State::load(self.0).map(FeedCopy)
     }
@@ -32,10 +39,13 @@ impl FeedRecords {
 pub struct FeedCopy(State);
 
 impl FeedCopy {
+    /// Applies one change that a feed's command made.
     pub fn apply(&mut self, change: Change) -> Result<(), DamagedRecord> {
         self.0.restore(change)
     }
 
+    /// Turns the copy into a feed that takes commands. It fails if the records of the settings or producers are
+    /// missing.
     pub fn into_feed(mut self) -> Result<Feed, DamagedRecord> {
         if self.0.headers.is_empty() || self.0.producers.is_empty() {
             return Err(DamagedRecord::Missing);
@@ -48,11 +58,14 @@ impl FeedCopy {
 /// What a command did. Its reply may be sent only once its changes, and all earlier ones, are on disk.
 #[derive(Debug)]
 pub struct Outcome<Reply> {
+    /// The answer for the caller.
     pub reply: Reply,
-    /// To be stored all or none. Empty if the command changed nothing.
+    /// The records to store, all or none. It is empty if the command changed nothing.
     pub changes: ChangeSet,
+    /// What may end the wait of other calls.
     pub signals: Vec<Signal>,
-    pub reach: Reach,
+    /// Whose watches must be told.
+    pub notify_scope: NotifyScope,
 }
 
 impl Feed {
@@ -61,7 +74,7 @@ impl Feed {
         let mut state = State::default();
         state.create_feed(settings, incarnation)?;
         let (changes, signals) = state.commit();
-        Ok(Outcome { reply: Self { state }, changes, signals, reach: Reach::default() })
+        Ok(Outcome { reply: Self { state }, changes, signals, notify_scope: NotifyScope::default() })
     }
 
     /// Rebuilds a feed from the keys and values that its changes left, in any order.
@@ -71,7 +84,8 @@ impl Feed {
         all.into_copy()?.into_feed()
     }
 
-    /// For records from outside. It looks at every one, which a start is spared: the store has checksums.
+    /// Checks that the records fit together, as a restore must. It looks at every record, which a start is spared
+    /// because the store has checksums.
     pub fn ensure_consistent(&self) -> Result<(), DamagedRecord> {
         self.state.ensure_consistent()
     }
@@ -81,7 +95,7 @@ impl Feed {
         self.state.encode_after(key)
     }
 
-    /// Of all its keys and values.
+    /// The size of all its keys and values.
     pub fn stored_bytes(&self) -> u64 {
         self.state.stored_bytes()
     }
@@ -91,12 +105,14 @@ impl Feed {
         self.stored_bytes().max(self.state.memory_bytes() / MEMORY_PER_COUNTED_BYTE)
     }
 
-    /// Then it takes only [`crate::CreateFeed`], and has nothing to show but its audit log.
+    /// Whether the feed is deleted. It then takes only [`crate::CreateFeed`], and has nothing to show but its audit
+    /// log.
     pub fn is_deleted(&self) -> bool {
         self.state.header().is_deleted
     }
 
-    /// If not, it may take seconds, and should not run on a thread that others wait for.
+    /// Whether the command is sure to take no more than a few milliseconds. If not, it should not run on a thread that
+    /// others wait for.
     pub fn is_brief(&self, command: &impl Command) -> bool {
         command.is_brief(&self.state)
     }
@@ -106,6 +122,7 @@ impl Feed {
         self.execute_when(Fullness::HasRoom, command)
     }
 
+    /// Like [`Self::execute`], but refuses a command that adds work which the quota no longer allows.
     pub fn execute_when<C: Command>(&mut self, fullness: Fullness, command: &C) -> Result<Outcome<C::Reply>, Error> {
         let work_before = self.state.pieces_of_work();
         let mut result = command.run(&mut self.state);
@@ -116,8 +133,8 @@ impl Feed {
         if result.is_err() || command.is_dry_run() {
             self.state.roll_back();
         }
-        let reach = self.state.reach();
+        let notify_scope = self.state.notify_scope();
         let (changes, signals) = self.state.commit();
-        result.map(|reply| Outcome { reply, changes, signals, reach })
+        result.map(|reply| Outcome { reply, changes, signals, notify_scope })
     }
 }

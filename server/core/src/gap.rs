@@ -15,14 +15,17 @@ use crate::{
     validate,
 };
 
+/// A change upstream for which the feed has no statement.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Gap {
+    /// Why there is none.
     pub cause: Arc<GapCause>,
     /// The tables that it may have changed. `None`: any.
     pub tables: Option<Vec<TableName>>,
 }
 
 impl Gap {
+    /// Makes a gap on these tables, or with `None` on any.
     pub fn new(kind: GapKind, text: impl Into<Name>, tables: Option<Vec<TableName>>) -> Self {
         Self { cause: Arc::new(GapCause { kind, text: text.into() }), tables }
     }
@@ -100,10 +103,12 @@ impl State {
     }
 }
 
-/// A consumer's word that its tier keeps none of a gap's tables.
+/// Marks a gap without an operator's skip. The consumer promises that its tier keeps none of the gap's tables.
 #[derive(Debug, Clone)]
 pub struct PassGap {
+    /// The caller.
     pub consumer: ConsumerId,
+    /// The gap.
     pub id: DdlId,
 }
 

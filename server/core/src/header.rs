@@ -4,11 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Dialect, Epoch, Name, Position, TableName};
 
+/// The one record that every feed has.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Header {
     pub dialect: Dialect,
     pub ignore_name_case: bool,
     pub initial_watermark: Position,
+    /// Changes when the feed is rewound, restored or made anew, so that agents drop what they have cached.
     pub incarnation: Name,
     pub last_epoch: Epoch,
     pub last_table_uid: u64,
@@ -18,6 +20,7 @@ pub(crate) struct Header {
     pub is_deleted: bool,
 }
 
+/// Lets a repeat of a rewind be told from a new one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct LastRewind {
     /// The incarnation that it ended.
@@ -39,7 +42,7 @@ impl Header {
     }
 }
 
-/// In the header. Like the records below, it is part of the disk format.
+/// How far compaction has got.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Compaction {
     /// The horizon. Statements at or below it are gone, and schemas below it.
@@ -50,7 +53,7 @@ pub(crate) struct Compaction {
     pub swept: Option<(Position, TableName)>,
 }
 
-/// Letter by letter, as the servers do it: `str::to_lowercase` would treat a final sigma differently.
+/// Lowers a name letter by letter, as the servers do. `str::to_lowercase` would treat a final sigma differently.
 pub(crate) fn lower_case(name: &str) -> Name {
     name.chars().filter_map(|letter| letter.to_lowercase().next()).collect()
 }

@@ -1,3 +1,5 @@
+//! The pieces of work that consumers ask about.
+
 use std::fmt;
 
 use crate::{DdlId, Position, TableName};
@@ -8,28 +10,41 @@ pub type Name = smol_str::SmolStr;
 /// A piece of work that a consumer asks about.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
+    /// A DDL, a gap, or the commit of a two-phase ALTER.
     Ddl(DdlId),
+    /// A range of row changes.
     Rows(RowsKey),
+    /// A numbered batch of row changes.
     File(FileKey),
+    /// Beginning the two-phase ALTER that starts at this position, ahead of its commit.
     AlterStart(Position),
+    /// Making sure that the two-phase ALTER that starts at this position is not running.
     AlterAbort(Position),
 }
 
 /// One consumer's row changes to a table between two positions, both included.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RowsKey {
+    /// The table that the rows belong to.
     pub table: TableName,
+    /// The position of the first row.
     pub first: Position,
+    /// The position of the last row.
     pub last: Position,
+    /// Tells apart batches of one table whose positions can overlap, such as two partitions.
     pub lane: Name,
 }
 
 /// A numbered batch of which only the schema version is known.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FileKey {
+    /// The table that the rows belong to.
     pub table: TableName,
+    /// The position of the DDL after which the rows were written.
     pub version: Position,
+    /// Tells apart files of one table and version that are numbered separately.
     pub lane: Name,
+    /// The file's number in its lane.
     pub sequence: u64,
 }
 

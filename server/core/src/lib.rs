@@ -3,6 +3,11 @@
 //! A [`Feed`] takes a [`Command`] and hands back the reply, the records to store, and the [`Signal`]s that
 //! may end a wait. It does no I/O and reads no clock, so the same commands always give the same state.
 //! `docs/protocol.md` states the rules; `tests/transcripts` shows each of them at work.
+//!
+//! `state` holds the records and their indexes, and knows no rule. The rules are in the modules that are named after
+//! who sends the commands: `admin`, `producer`, `consumer`, `lock` and `repair`. `query` only reads.
+
+#![warn(missing_docs)]
 
 mod admin;
 mod catalog;
@@ -33,7 +38,9 @@ pub use catalog::{ImportSchema, RefreshSchema, ReportUnknownTables, SetSchema, S
 pub use changes::{Change, ChangeSet};
 pub use command::{Agent, Command};
 pub use compaction::{CompactionStep, GiveUpHistory, Pin};
-pub use consumer::{CheckKeys, Checked, ConsumerId, JoinConsumer, JoinedConsumer, MarkApplied, Obstacle, ReportSource};
+pub use consumer::{
+    BlockingKey, CheckKeys, Checked, ConsumerId, JoinConsumer, JoinedConsumer, MarkApplied, ReportSource,
+};
 pub use ddlgate_sql::{
     mask_passwords,
     schema::{self, TableName},
@@ -50,16 +57,16 @@ pub use producer::{
     ReportCrash, RollbackAlter, StartAlter, StartOlderAlter,
 };
 pub use query::{
-    AgentStatus, AlterView, Clearance, CrashReport, DdlView, ListAlters, ListDdls, ListPendingKeys, ListTables, Page,
-    Paging, Projection, SchemaView, Source, Standing, Status, Subject, TierState, TierStatus, TierVitals, UnknownTable,
-    VersionView, Vitals,
+    AgentStatus, AlterView, Clearance, CrashReport, DdlView, FeedMetrics, ListAlters, ListDdls, ListPendingKeys,
+    ListTables, Page, Paging, ProgressSample, Projection, SchemaView, Source, Status, Subject, TierMetrics, TierState,
+    TierStatus, UnknownTable, VersionView,
 };
 pub use quota::{Fullness, MEMORY_PER_COUNTED_BYTE, Share};
 pub use repair::{
-    Action, Fix, Leaving, Once, Repair, Repaired, ReportLostTail, ResetTier, Restore, Rewind, RewindPoint, Rewound,
+    Action, Fix, Once, Repair, Repaired, ReportLostTail, ResetTier, Restore, Retirement, Rewind, RewindPoint, Rewound,
 };
 pub use state::{
-    AlterState, AuditEntry, DamagedRecord, GapCause, GapKind, Hold, LockClaim, LockView, Reach, Servers, Signal,
+    AlterState, AuditEntry, DamagedRecord, GapCause, GapKind, Hold, LockClaim, LockView, NotifyScope, Servers, Signal,
     TierMode, TierTable, Topic,
 };
 pub use statement::{Dialect, Statement};

@@ -1,12 +1,15 @@
+//! Positions, epochs and times.
+
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-/// A place in a feed. Zero is before everything.
+/// A point in the order of a feed. Zero is before everything.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Position(pub u64);
 
 impl Position {
+    /// The position before everything.
     pub const ZERO: Self = Self(0);
 
     pub(crate) fn previous(self) -> Self {
@@ -41,7 +44,9 @@ impl fmt::Display for Position {
 /// Names a DDL, and orders it among the others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DdlId {
+    /// Where it stands in the feed.
     pub position: Position,
+    /// Its rank among the DDLs of that position, from zero.
     pub ordinal: u32,
 }
 
@@ -62,7 +67,9 @@ pub struct Epoch(pub u64);
 /// An instant, counted from the Unix epoch.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Timestamp {
+    /// Whole seconds.
     pub seconds: i64,
+    /// The nanoseconds past those.
     pub nanos: i32,
 }
 

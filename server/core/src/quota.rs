@@ -3,8 +3,10 @@
 /// The memory that a feed may take for each byte that it counts against the quota.
 pub const MEMORY_PER_COUNTED_BYTE: u64 = 10;
 
+/// How near a feed is to its part of the quota.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fullness {
+    /// Nothing is refused.
     HasRoom,
     /// No new statements, imports or tiers.
     Full,
@@ -15,11 +17,14 @@ pub enum Fullness {
 /// How one feed stands among those that share a quota.
 #[derive(Debug, Clone, Copy)]
 pub struct Share {
+    /// The quota of all feeds together.
     pub quota_bytes: u64,
+    /// What this feed counts against it.
     pub own_bytes: u64,
     /// The sum of the other feeds' bytes, each counted up to the quota.
     pub others_bytes: u64,
-    /// With this one. Zero for a feed that is yet to be created, which has no share of its own.
+    /// The number of feeds, with this one. It is zero for a feed that is yet to be created, which has no share of its
+    /// own.
     pub feeds: usize,
 }
 

@@ -1,3 +1,5 @@
+//! A statement with its session, as producers register it.
+
 use std::{borrow::Cow, collections::BTreeMap};
 
 use ddlgate_sql as sql;
@@ -5,22 +7,33 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Name, Timestamp, limits, validate};
 
+/// The SQL that an upstream speaks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Dialect {
+    /// MySQL.
     MySql,
+    /// MariaDB.
     MariaDb,
+    /// TiDB.
     TiDb,
 }
 
 /// One DDL statement and the session in which it ran.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Statement {
+    /// Its text.
     pub sql: String,
+    /// The session's default database, for unqualified names.
     pub database: Name,
+    /// The session's mode, as `@@sql_mode` prints it.
     pub sql_mode: Name,
+    /// When it ran upstream.
     pub execute_time: Option<Timestamp>,
+    /// The session's time zone. Empty means UTC.
     pub time_zone: Name,
+    /// Its position as the upstream prints it.
     pub source_position: Name,
+    /// Other session variables that bear on a schema, such as `collation_server`.
     pub variables: BTreeMap<Name, Name>,
 }
 
@@ -71,7 +84,7 @@ impl Statement {
         sql::mask_passwords(&self.sql)
     }
 
-    /// The beginning of that, on one line.
+    /// The beginning of the masked SQL, on one line.
     pub(crate) fn preview(&self) -> String {
         let sql = self.masked_sql();
         let mut letters = sql.split_whitespace().flat_map(|word| std::iter::once(' ').chain(word.chars())).skip(1);

@@ -2,8 +2,10 @@
 
 use crate::{Error, Key, Name, Position, TableName, limits};
 
+/// The problem of a field that is missing.
 pub const REQUIRED: &str = "is required; set it";
 
+/// Refuses a name that is empty or too long.
 pub fn name(field: &str, name: &str) -> Result<(), Error> {
     if name.is_empty() {
         return Err(Error::invalid(field, REQUIRED));
@@ -52,6 +54,7 @@ pub(crate) fn tables(field: &str, tables: &[TableName]) -> Result<(), Error> {
     tables.iter().enumerate().try_for_each(check)
 }
 
+/// Refuses more keys than one call may have.
 pub fn key_count(count: usize) -> Result<(), Error> {
     at_most("keys", count, limits::KEYS_PER_CALL, "keys", "split the call, and send seen_through with the last part")
 }

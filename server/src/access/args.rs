@@ -1,3 +1,5 @@
+//! The flags for tokens and TLS.
+
 use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;

@@ -27,26 +27,28 @@ use tokio_rustls::TlsAcceptor;
 use tonic::transport::server::Connected;
 
 use super::{Access, subject::subject_of, tls::Tls};
-use crate::admission::Reader;
+use crate::admission::UnreadReplies;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A process that is out of file descriptors would fail again at once.
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 const FIRST_BYTE_OF_TLS: u8 = 0x16;
 
-/// The other end of a connection.
+/// The other end of a connection, as the handshake showed it.
 #[derive(Debug, Clone)]
 pub struct Peer {
     pub address: SocketAddr,
     pub(super) is_encrypted: bool,
     /// If it has shown a certificate, which was then verified.
     pub(super) subject: Option<Arc<str>>,
-    pub(super) reader: Arc<Reader>,
+    pub(super) reader: Arc<UnreadReplies>,
 }
 
 trait Duplex: AsyncRead + AsyncWrite + Send {}
 impl<T: AsyncRead + AsyncWrite + Send> Duplex for T {}
 
+/// An accepted connection, with or without TLS. It fails once the peer's certificate is no longer trusted, or the peer
+/// leaves too many replies unread.
 pub struct Connection {
     pub peer: Peer,
     stream: Pin<Box<dyn Duplex>>,
@@ -61,7 +63,7 @@ impl Access {
             loop {
                 tokio::select! {
                     accepted = listener.accept() => match accepted {
-                        Ok((stream, address)) => drop(handshakes.spawn(access.clone().welcome(stream, address))),
+                        Ok((stream, address)) => drop(handshakes.spawn(access.clone().shake_hands(stream, address))),
                         Err(error) => {
                             tracing::debug!(%error, "cannot accept a connection");
                             sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
@@ -75,7 +77,7 @@ impl Access {
         })
     }
 
-    async fn welcome(self, stream: TcpStream, address: SocketAddr) -> Option<Connection> {
+    async fn shake_hands(self, stream: TcpStream, address: SocketAddr) -> Option<Connection> {
         let done = timeout(HANDSHAKE_TIMEOUT, handshake(self.tls.clone(), stream, address)).await.ok()?;
         done.inspect_err(|error| self.log_refusal(address, &format_args!("the TLS handshake failed: {error}"))).ok()
     }
@@ -87,7 +89,7 @@ async fn handshake(
     address: SocketAddr,
 ) -> io::Result<Connection> {
     stream.set_nodelay(true)?;
-    let mut peer = Peer { address, is_encrypted: false, subject: None, reader: Reader::new() };
+    let mut peer = Peer { address, is_encrypted: false, subject: None, reader: UnreadReplies::new() };
     let mut first = [0];
     // A plain client of a TLS server gets as far as a health check, since Kubernetes' probes speak no TLS.
     let mut tls = match tls {

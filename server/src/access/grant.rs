@@ -14,6 +14,7 @@ pub enum Role {
     Peer,
 }
 
+/// What one token of the access file may do. The access layer asks it when a call begins, and for each message.
 #[derive(Debug)]
 pub struct Grant {
     pub name: String,

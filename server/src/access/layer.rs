@@ -1,4 +1,5 @@
-//! The one place where calls are let in or refused. No handler has to remember.
+//! The tower layer that lets calls in or refuses them. It is in front of every handler, so none has to check access
+//! itself.
 
 use std::{
     collections::HashMap,
@@ -26,10 +27,12 @@ use super::{
     target::Target,
     tokens::{Digest, Tokens},
 };
-use crate::admission::{Share, whole_messages};
+use crate::admission::{BudgetPermit, whole_messages};
 
 const HEALTH_REQUEST_BYTES: usize = 1_024;
 
+/// Authenticates each call, checks its role and the feed and tier that it names, and ends it if its token is revoked.
+/// The request that it passes on has a `Principal` in its extensions, and one whole message in each frame.
 #[derive(Clone)]
 pub struct AccessLayer(Arc<Rules>);
 
@@ -38,6 +41,7 @@ struct Rules {
     methods: HashMap<String, Method>,
 }
 
+/// A service behind the [`AccessLayer`].
 #[derive(Clone)]
 pub struct Guarded<S> {
     rules: Arc<Rules>,
@@ -66,7 +70,7 @@ where
     type Error = Infallible;
     type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
 
-    /// The inner service is asked only once a call is let in, so that strangers take no place under the call limit.
+    /// The inner service is asked only once a call is let in, so that strangers use up no permit of the call limit.
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))
     }
@@ -75,7 +79,7 @@ where
         let Self { rules, inner } = self.clone();
         Box::pin(async move {
             let peer = request.extensions().get::<Peer>().expect("every connection comes from Access::accept").clone();
-            let share = Share::default();
+            let share = BudgetPermit::default();
             let (request, lasting) = match rules.admit(request, &peer, &share).await {
                 Ok(admitted) => admitted,
                 Err(status) => return Ok(status.into_http()),
@@ -98,11 +102,11 @@ impl Rules {
         &self,
         mut request: Request<Body>,
         peer: &Peer,
-        share: &Share,
+        share: &BudgetPermit,
     ) -> Result<(Request<Body>, Option<Arc<Call>>), Status> {
         let method = self.methods.get(request.uri().path()).copied();
         if method.is_some_and(|method| method.need == Need::Nothing) {
-            // Read whole, or a stranger could hold a place by never finishing it.
+            // Read whole, or a stranger could hold a connection's memory by never finishing it.
             let (head, body) = request.into_parts();
             let body = Limited::new(body, HEALTH_REQUEST_BYTES).collect().await;
             let body = body.map_err(|_| Status::internal("the health check is too long, or was cut short"))?;
@@ -185,7 +189,7 @@ impl Call {
     }
 }
 
-/// Passes a reply on, and ends it with the status of `revoked` if that comes first.
+/// Passes a reply's body on, and ends it with the status that `revoked` gives if that comes first.
 pub fn until(revoked: BoxFuture<'static, Status>, body: Body) -> Body {
     // A refusal has its status in the headers, and must stay without a body.
     if body.is_end_stream() {

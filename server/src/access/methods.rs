@@ -7,6 +7,7 @@ use prost_types::FileDescriptorSet;
 
 use super::target::TargetFields;
 
+/// What a caller must have in order to call a method.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Need {
     /// Health checks, which a container's runtime makes without credentials.
@@ -75,6 +76,7 @@ impl Need {
     }
 }
 
+/// What the access layer knows of one gRPC method.
 #[derive(Debug, Clone, Copy)]
 pub struct Method {
     pub need: Need,
@@ -83,7 +85,7 @@ pub struct Method {
     pub may_last: bool,
 }
 
-/// By the path of their requests.
+/// Returns every method that the server has, by the path of its requests.
 pub fn served_methods() -> Result<HashMap<String, Method>, DecodeError> {
     let mut files = Vec::new();
     for set in [

@@ -48,7 +48,8 @@ const LOG_A_REFUSAL_EVERY: Duration = Duration::from_secs(1);
 pub const CALLER_HEADER: &str = "ddlgate-caller";
 const CALLER_BYTES: usize = 64;
 
-/// The rules in force. Clones share them, and follow the files.
+/// The tokens and certificates in force. `main` starts it once, and both ports use it. Clones share the rules, which
+/// follow their files.
 #[derive(Clone)]
 pub struct Access {
     tokens: Option<watch::Receiver<Tokens>>,
@@ -67,6 +68,7 @@ pub struct Principal {
     grant: Option<Arc<Grant>>,
 }
 
+/// Why a caller is not let in. It becomes UNAUTHENTICATED or PERMISSION_DENIED.
 #[derive(Debug, thiserror::Error)]
 pub enum Denial {
     #[error("{0}")]

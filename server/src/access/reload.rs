@@ -16,6 +16,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
 const FILE_BYTES: u64 = 8 << 20;
 
+/// A file as it was read at one moment.
 #[derive(PartialEq)]
 pub struct Contents {
     pub path: PathBuf,

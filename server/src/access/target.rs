@@ -9,7 +9,7 @@ use prost_types::{
     field_descriptor_proto::{Label, Type},
 };
 
-/// A name is empty if the request gives none.
+/// What a request is about. A name is empty if the request gives none.
 #[derive(Debug, Default, PartialEq)]
 pub struct Target {
     pub feed: String,

@@ -11,6 +11,7 @@ use rustls::{
 
 use super::reload::Contents;
 
+/// The TLS settings that one reading of the certificate files gave.
 pub struct Tls {
     pub config: Arc<ServerConfig>,
     verifier: Arc<dyn ClientCertVerifier>,

@@ -34,6 +34,7 @@ impl Digest {
     }
 }
 
+/// The grants that one reading of the access file gave, by the hashes of their tokens.
 pub struct Tokens(HashMap<Digest, Arc<Grant>>);
 
 // A misspelt limit must not leave a token unlimited.

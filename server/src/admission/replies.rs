@@ -23,19 +23,20 @@ const STREAM_BYTES: usize = 16 << 10;
 
 static MOST_UNREAD_BYTES: LazyLock<usize> = LazyLock::new(|| memory::LIMIT.for_buffers(limits::UNREAD_REPLIES_BYTES));
 static UNREAD_BYTES: AtomicUsize = AtomicUsize::new(0);
-static READERS: Mutex<Vec<Weak<Reader>>> = Mutex::new(Vec::new());
+static READERS: Mutex<Vec<Weak<UnreadReplies>>> = Mutex::new(Vec::new());
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Status>>>;
 
-/// The other end of one connection.
+/// The bytes that one connection has been sent and has not read. The access layer counts each reply with it, and the
+/// connection fails its next read or write once it is evicted.
 #[derive(Debug, Default)]
-pub struct Reader {
+pub struct UnreadReplies {
     unread_bytes: AtomicUsize,
     is_evicted: AtomicBool,
     connection: AtomicWaker,
 }
 
-impl Reader {
+impl UnreadReplies {
     pub fn new() -> Arc<Self> {
         let (reader, mut readers) = (Arc::default(), readers());
         if readers.len() == readers.capacity() {
@@ -45,12 +46,13 @@ impl Reader {
         reader
     }
 
-    /// If not, the connection's task is woken when it is.
+    /// Whether the connection must close. If not, its task is woken when it must.
     pub fn is_evicted(&self, context: &Context) -> bool {
         self.connection.register(context.waker());
         self.is_evicted.load(Relaxed)
     }
 
+    /// Wraps a reply, so that its frames count until HTTP/2 has sent them.
     pub fn counting(self: Arc<Self>, body: Body) -> Body {
         // A refusal has its status in the headers, and must stay without a body.
         if body.is_end_stream() {
@@ -63,7 +65,7 @@ impl Reader {
     }
 }
 
-fn readers() -> MutexGuard<'static, Vec<Weak<Reader>>> {
+fn readers() -> MutexGuard<'static, Vec<Weak<UnreadReplies>>> {
     READERS.lock().expect("a panic ends the process")
 }
 
@@ -83,7 +85,7 @@ fn evict_slowest_readers() {
 }
 
 struct Counted {
-    reader: Arc<Reader>,
+    reader: Arc<UnreadReplies>,
     body: Body,
     first: Polled,
 }
@@ -102,10 +104,10 @@ impl http_body::Body for Counted {
 }
 
 /// HTTP/2 drops it once it is sent.
-struct Unread(Bytes, Arc<Reader>);
+struct Unread(Bytes, Arc<UnreadReplies>);
 
 impl Unread {
-    fn new(data: Bytes, reader: Arc<Reader>) -> Self {
+    fn new(data: Bytes, reader: Arc<UnreadReplies>) -> Self {
         let bytes = data.len() + STREAM_BYTES;
         reader.unread_bytes.fetch_add(bytes, Relaxed);
         if UNREAD_BYTES.fetch_add(bytes, Relaxed) + bytes > *MOST_UNREAD_BYTES {

@@ -19,33 +19,36 @@ pub const PREFIX_BYTES: usize = 5;
 static BUDGET: LazyLock<Semaphore> =
     LazyLock::new(|| Semaphore::new(memory::LIMIT.for_buffers(limits::LARGE_REQUESTS_BYTES)));
 
-/// What a call has taken of the budget. It is given back when the call has dropped this and its request.
+/// What one call has taken of the memory for large requests. It goes back when the call has dropped this and its
+/// request.
 #[derive(Clone, Default)]
-pub struct Share(Arc<Mutex<Option<SemaphorePermit<'static>>>>);
+pub struct BudgetPermit(Arc<Mutex<Option<SemaphorePermit<'static>>>>);
 
 /// Each frame of the new body is one whole message, with its prefix, that `check` has allowed.
 pub fn whole_messages(
     body: Body,
-    share: Option<Share>,
+    share: Option<BudgetPermit>,
     check: impl Fn(&[u8]) -> Result<(), Status> + Send + 'static,
 ) -> Body {
-    let messages =
-        stream::try_unfold((Intake { body, share, unread: Bytes::new() }, check), async |(mut intake, check)| {
-            let Some(message) = intake.next_message().await? else { return Ok(None) };
+    let messages = stream::try_unfold(
+        (MessageReader { body, share, unread: Bytes::new() }, check),
+        async |(mut reader, check)| {
+            let Some(message) = reader.next_message().await? else { return Ok(None) };
             ensure_few_fields(&message[PREFIX_BYTES..])?;
             check(&message[PREFIX_BYTES..])?;
-            Ok::<_, Status>(Some((Frame::data(message), (intake, check))))
-        });
+            Ok::<_, Status>(Some((Frame::data(message), (reader, check))))
+        },
+    );
     Body::new(StreamBody::new(messages))
 }
 
-struct Intake {
+struct MessageReader {
     body: Body,
-    share: Option<Share>,
+    share: Option<BudgetPermit>,
     unread: Bytes,
 }
 
-impl Intake {
+impl MessageReader {
     /// The codes are those of tonic's decoder, so these refusals get the same reasons as its own.
     async fn next_message(&mut self) -> Result<Option<Bytes>, Status> {
         self.fill(PREFIX_BYTES).await?;
@@ -60,7 +63,8 @@ impl Intake {
         if length as usize > limits::REQUEST_BYTES {
             return Err(Status::out_of_range("the message is too long"));
         }
-        if let Some(Share(share)) = self.share.as_ref().filter(|_| length as usize > limits::SMALL_REQUEST_BYTES) {
+        if let Some(BudgetPermit(share)) = self.share.as_ref().filter(|_| length as usize > limits::SMALL_REQUEST_BYTES)
+        {
             let taken =
                 BUDGET.try_acquire_many(length).map_err(|_| Refusal::Overloaded("too many large calls are open"));
             *share.lock().expect("a panic ends the process") = Some(taken?);

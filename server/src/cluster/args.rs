@@ -1,3 +1,5 @@
+//! The flags of a cluster's node.
+
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use ddlgate_client::{Credentials, Token};
@@ -67,7 +69,7 @@ impl Args {
 }
 
 impl Settings {
-    /// openraft sends one every one and a half of these, and waits one for an answer.
+    /// The heartbeat interval. openraft sends a heartbeat every one and a half intervals, and waits one for the answer.
     pub fn heartbeat(&self) -> Duration {
         self.election_timeout * 2 / 15
     }

@@ -22,23 +22,27 @@ pub const PURGED: &[u8] = &[OWN_KEYS, b'p'];
 /// With the entry's index after it, as eight big-endian bytes.
 pub const ENTRIES: &[u8] = &[OWN_KEYS, b'l'];
 
+/// Which node and which cluster a data directory belongs to.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     pub node: NodeId,
+    /// A random id of the data directory, by which the others notice that it was replaced.
     pub disk: String,
     /// `None` until it has joined.
     pub cluster: Option<Joined>,
 }
 
+/// The cluster that a node has joined.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Joined {
     pub id: String,
-    /// Of a list of members that has this node. An older one that lacks it does not mean that it was removed.
+    /// The index of a membership entry that lists this node. An older entry that lacks it does not mean that it was
+    /// removed.
     pub log_index: u64,
 }
 
-/// Writes that reach the disk in their order. The log and the state each have their own, so that a large change of
-/// the state holds up no entry.
+/// A stream of writes that reach the store in their order. Raft's log and its state machine each have their own, so
+/// that a large change of the state holds up no entry.
 pub struct Disk {
     log: Arc<CommitLog>,
     records: Arc<Records>,

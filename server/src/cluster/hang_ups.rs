@@ -19,7 +19,7 @@ use crate::coordinator::HungUp;
 /// The number of a forwarded LockDdl.
 pub const CALL_HEADER: &str = "ddlgate-call";
 
-/// On the leader.
+/// On the leader: the forwarded `LockDdl` calls whose callers may yet be reported to have hung up.
 #[derive(Default)]
 pub struct HangUps(Mutex<HashMap<u64, watch::Sender<bool>>>);
 
@@ -39,36 +39,37 @@ impl HangUps {
     }
 }
 
-/// On the node in between. Dropping it says that the caller hung up.
-pub struct Witness(Option<(Arc<Node>, Link, u64)>);
+/// On the forwarding node: dropping it tells the leader that the caller hung up.
+pub struct HangUpNotifier(Option<(Arc<Node>, Link, u64)>);
 
-impl Witness {
+impl HangUpNotifier {
     pub fn new(node: Arc<Node>, leader: Link, call: u64) -> Self {
         Self(Some((node, leader, call)))
     }
 
-    /// The call has ended for another reason.
-    pub fn dismiss(&mut self) {
+    /// Sends nothing after all, because the call has ended for another reason.
+    pub fn disarm(&mut self) {
         self.0 = None;
     }
 
-    pub fn watching(self, reply: Body) -> Body {
-        let frames = stream::unfold((self, reply), async |(mut witness, mut reply)| {
+    /// Ties the notifier to the reply, so that it fires if the caller drops that before its end.
+    pub fn attached_to(self, reply: Body) -> Body {
+        let frames = stream::unfold((self, reply), async |(mut notifier, mut reply)| {
             let frame = reply.frame().await;
             if !matches!(&frame, Some(Ok(frame)) if frame.is_data()) {
-                witness.dismiss();
+                notifier.disarm();
             }
-            Some((frame?, (witness, reply)))
+            Some((frame?, (notifier, reply)))
         });
         Body::new(StreamBody::new(frames))
     }
 }
 
-impl Drop for Witness {
+impl Drop for HangUpNotifier {
     fn drop(&mut self) {
         if let Some((_, mut leader, call)) = self.0.take().filter(|(node, ..)| !node.leadership.borrow().is_stopping) {
             tokio::spawn(
-                async move { timeout(limits::LOCK_GRACE, leader.greetings.hang_up(HangUpRequest { call })).await },
+                async move { timeout(limits::LOCK_GRACE, leader.control.hang_up(HangUpRequest { call })).await },
             );
         }
     }

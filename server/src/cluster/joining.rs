@@ -6,9 +6,9 @@ use openraft::{LogIdOptionExt, Membership};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Greeting, Node, NodeId,
+    Node, NodeId, NodeInfo,
     disk::{self, Identity, Joined, record},
-    greeting::Greetings,
+    node_info::NodeInfos,
     types::{Applied, LogId, Member, Members},
 };
 use crate::clock::new_incarnation;
@@ -17,6 +17,7 @@ const COMPLAIN_AFTER: Duration = Duration::from_secs(2);
 const COMPLAIN_EVERY: Duration = Duration::from_secs(30);
 const START_ANEW: &str = "start it on an empty data directory, and add it with `ddlgate cluster add`";
 
+/// What a node that is in no cluster does next.
 enum Step {
     Found(BTreeMap<NodeId, Member>),
     Join(Joined),
@@ -28,7 +29,7 @@ impl Node {
     pub(super) async fn join(&self) -> Result<(), String> {
         let mut next_complaint = Instant::now() + COMPLAIN_AFTER;
         while self.joined.get().is_none() {
-            match next_step(&self.greeting(), &self.greet_all(&self.settings.peers).await, &self.settings.peers)? {
+            match next_step(&self.node_info(), &self.probe_all(&self.settings.peers).await, &self.settings.peers)? {
                 Step::Found(members) => self.found(members).await,
                 Step::Join(joined) => {
                     self.own_disk.write(self.identity_record(&joined)).await;
@@ -65,13 +66,13 @@ impl Node {
     }
 
     /// Returns only if the node must stop, and says why. A node that a leader talks to has nothing to ask.
-    pub(super) async fn until_turned_away(&self, joined: &Joined) -> String {
+    pub(super) async fn until_excluded(&self, joined: &Joined) -> String {
         loop {
             if self.leadership.borrow().leader(self.settings.id).is_none() {
                 let mut addresses = self.addresses();
                 addresses.extend(self.settings.peers.clone());
-                let greetings = self.greet_all(&addresses).await;
-                if let Some(why) = reason_to_leave(&self.greeting(), joined, &greetings, &self.settings.peers) {
+                let node_infos = self.probe_all(&addresses).await;
+                if let Some(why) = reason_to_leave(&self.node_info(), joined, &node_infos, &self.settings.peers) {
                     return why;
                 }
             }
@@ -80,9 +81,9 @@ impl Node {
     }
 }
 
-fn next_step(own: &Greeting, greetings: &Greetings, peers: &BTreeMap<NodeId, String>) -> Result<Step, String> {
-    let (id, answers) = (own.node, || greetings.values().flatten());
-    let in_a_cluster = answers().filter_map(|greeting| Some((greeting.cluster.clone()?, &greeting.members)));
+fn next_step(own: &NodeInfo, node_infos: &NodeInfos, peers: &BTreeMap<NodeId, String>) -> Result<Step, String> {
+    let (id, answers) = (own.node, || node_infos.values().flatten());
+    let in_a_cluster = answers().filter_map(|node_info| Some((node_info.cluster.clone()?, &node_info.members)));
     if let Some((cluster, members)) = in_a_cluster.max_by_key(|(_, members)| *members.log_id()) {
         return match (members.log_id().index(), members.membership().get_node(&id)) {
             (None, _) => Ok(Step::Wait(format!("the nodes of cluster {cluster} that answer have no state yet"))),
@@ -102,10 +103,10 @@ fn next_step(own: &Greeting, greetings: &Greetings, peers: &BTreeMap<NodeId, Str
         };
     }
     // With less than all of them, nodes that lost their disks could found a second cluster beside the first.
-    for (other, greeting) in greetings {
-        match greeting {
+    for (other, node_info) in node_infos {
+        match node_info {
             Err(problem) => return Ok(Step::Wait(format!("it takes every node to form one; node {other}: {problem}"))),
-            Ok(greeting) if greeting.peers != own.peers => {
+            Ok(node_info) if node_info.peers != own.peers => {
                 return Ok(Step::Wait(format!("node {other} has other --peers; give every node the same")));
             }
             Ok(_) => {}
@@ -117,7 +118,7 @@ fn next_step(own: &Greeting, greetings: &Greetings, peers: &BTreeMap<NodeId, Str
         let why = format!("the nodes {with_feeds:?} each have feeds; start all but one on an empty data directory");
         return if founder != id && own.has_own_feeds { Err(why) } else { Ok(Step::Wait(why)) };
     }
-    let member = |one: &Greeting| (one.node, Member { address: peers[&one.node].clone(), disk: one.disk.clone() });
+    let member = |one: &NodeInfo| (one.node, Member { address: peers[&one.node].clone(), disk: one.disk.clone() });
     Ok(match founder == id {
         true => Step::Found(answers().map(member).collect()),
         false => Step::Wait(format!("node {founder} is to found it; see its log")),
@@ -125,12 +126,12 @@ fn next_step(own: &Greeting, greetings: &Greetings, peers: &BTreeMap<NodeId, Str
 }
 
 fn reason_to_leave(
-    own: &Greeting,
+    own: &NodeInfo,
     joined: &Joined,
-    greetings: &Greetings,
+    node_infos: &NodeInfos,
     peers: &BTreeMap<NodeId, String>,
 ) -> Option<String> {
-    let (id, answers) = (own.node, || greetings.values().flatten());
+    let (id, answers) = (own.node, || node_infos.values().flatten());
     let of_peers = || answers().filter(|one| peers.contains_key(&one.node)).filter_map(|one| one.cluster.as_ref());
     let has_majority = |cluster: &&String| 2 * of_peers().filter(|other| other == cluster).count() > peers.len();
     if let Some(theirs) = of_peers().find(has_majority).filter(|theirs| **theirs != joined.id) {

@@ -9,44 +9,47 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use openraft::ServerState;
 use tokio::time::{Instant, sleep};
 
-use super::{Node, NodeId, reign::Reign, types::Raft};
+use super::{Node, NodeId, leader_term::LeaderTerm, types::Raft};
 
+/// Who leads, as far as this node knows. Calls that are being routed watch it for changes.
 #[derive(Clone)]
 pub struct Leadership {
-    pub(super) reign: Option<Arc<Reign>>,
+    /// Set while this node leads.
+    pub(super) leader_term: Option<Arc<LeaderTerm>>,
     /// The leader that was heard within the election timeout.
     pub(super) heard: Option<NodeId>,
+    /// When the leader last changed or was lost.
     pub(super) since: Instant,
     pub(super) is_stopping: bool,
 }
 
 impl Leadership {
     pub(super) fn new() -> Self {
-        Self { reign: None, heard: None, since: Instant::now(), is_stopping: false }
+        Self { leader_term: None, heard: None, since: Instant::now(), is_stopping: false }
     }
 
     pub fn leader(&self, own: NodeId) -> Option<NodeId> {
-        self.reign.as_ref().map(|_| own).or(self.heard)
+        self.leader_term.as_ref().map(|_| own).or(self.heard)
     }
 }
 
 impl Node {
-    /// A leader's message was accepted.
-    pub(super) fn hear(&self, leader: NodeId) {
+    /// Called when a leader's message was accepted.
+    pub(super) fn note_leader_contact(&self, leader: NodeId) {
         self.put_off_election();
         self.note_heard(Some(leader));
     }
 
     pub(super) fn put_off_election(&self) {
-        *self.last_word.lock().expect("a panic ends the process") = Some(Instant::now());
+        *self.last_contact.lock().expect("a panic ends the process") = Some(Instant::now());
     }
 
     pub(super) fn would_vote(&self) -> bool {
-        self.silence() >= self.settings.election_timeout && self.leadership.borrow().reign.is_none()
+        self.silence() >= self.settings.election_timeout && self.leadership.borrow().leader_term.is_none()
     }
 
     fn silence(&self) -> Duration {
-        self.last_word.lock().expect("a panic ends the process").map_or(Duration::MAX, |word| word.elapsed())
+        self.last_contact.lock().expect("a panic ends the process").map_or(Duration::MAX, |contact| contact.elapsed())
     }
 
     fn note_heard(&self, leader: Option<NodeId>) {
@@ -80,7 +83,7 @@ impl Node {
             sleep(heartbeat / 5 + heartbeat * rivals.count() as u32).await;
             let may_stand = metrics.state != ServerState::Leader && !self.leadership.borrow().is_stopping;
             let configs = metrics.membership_config.membership().get_joint_config();
-            if may_stand && self.would_vote() && self.would_win(configs).await && self.would_vote() {
+            if may_stand && self.would_vote() && self.wins_pre_vote(configs).await && self.would_vote() {
                 self.put_off_election();
                 let _ = raft.trigger().elect().await;
             } else {
@@ -89,16 +92,17 @@ impl Node {
         }
     }
 
-    /// While the voters change, it takes a majority of both the old and the new.
-    async fn would_win(&self, configs: &[BTreeSet<NodeId>]) -> bool {
+    /// Asks the other nodes whether they would vote for this one. While the voters change, it takes a majority of both
+    /// the old and the new.
+    async fn wins_pre_vote(&self, configs: &[BTreeSet<NodeId>]) -> bool {
         if !configs.iter().any(|voters| voters.contains(&self.settings.id)) {
             return false;
         }
-        let (own, addresses, mut willing) = (self.greeting(), self.addresses(), BTreeSet::new());
-        let mut greetings: FuturesUnordered<_> =
-            addresses.iter().map(|(id, address)| self.greet(*id, address)).collect();
-        while let Some(greeting) = greetings.next().await {
-            let agrees = greeting.ok().filter(|one| one.cluster == own.cluster && one.last_entry <= own.last_entry);
+        let (own, addresses, mut willing) = (self.node_info(), self.addresses(), BTreeSet::new());
+        let mut node_infos: FuturesUnordered<_> =
+            addresses.iter().map(|(id, address)| self.probe(*id, address)).collect();
+        while let Some(node_info) = node_infos.next().await {
+            let agrees = node_info.ok().filter(|one| one.cluster == own.cluster && one.last_entry <= own.last_entry);
             willing.extend(agrees.filter(|one| one.would_vote).map(|one| one.node));
             if configs.iter().all(|voters| 2 * voters.intersection(&willing).count() > voters.len()) {
                 return true;

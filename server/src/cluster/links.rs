@@ -14,7 +14,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use super::{Greeting, NodeId, Settings, types::decode};
+use super::{NodeId, NodeInfo, Settings, types::decode};
 
 /// Callers that read slowly must not use up the window that the other forwarded calls share.
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
@@ -22,18 +22,19 @@ const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 
 pub type PeerClient = PeerServiceClient<InterceptedService<Channel, Bearer>>;
 
+/// The connections to the other nodes, which are opened when they are first used.
 pub struct Links {
     settings: Arc<Settings>,
     bearer: Bearer,
     by_address: Mutex<HashMap<String, Link>>,
 }
 
-/// A connection for each purpose, so that a heartbeat queues behind nothing large.
+/// The connections to one node. There is one for each purpose, so that a heartbeat queues behind nothing large.
 #[derive(Clone)]
 pub struct Link {
     pub raft: PeerClient,
     pub snapshots: PeerClient,
-    pub greetings: PeerClient,
+    pub control: PeerClient,
     /// Without this node's token: a call keeps its caller's.
     pub forwarded: Channel,
 }
@@ -48,7 +49,8 @@ impl Links {
         Ok(links)
     }
 
-    /// `--peers` has the last word, so that nodes can move while there is no leader to record it.
+    /// Prefers the address in `--peers` to the recorded one, so that nodes can move while there is no leader to record
+    /// it.
     pub fn address_of<'a>(&'a self, id: NodeId, recorded: &'a str) -> &'a str {
         self.settings.peers.get(&id).map_or(recorded, String::as_str)
     }
@@ -75,15 +77,15 @@ impl Links {
         };
         let open = || channel(&format!("{scheme}://{address}"), credentials, tune);
         let client = || open().map(|channel| PeerServiceClient::with_interceptor(channel, self.bearer.clone()));
-        let link = Link { raft: client()?, snapshots: client()?, greetings: client()?, forwarded: open()? };
+        let link = Link { raft: client()?, snapshots: client()?, control: client()?, forwarded: open()? };
         by_address.insert(address.into(), link.clone());
         Ok(link)
     }
 
     /// The error says in a few words why the node did not answer.
-    pub async fn greet(&self, address: &str) -> Result<Greeting, String> {
-        let greet = async { self.to(address)?.greetings.greet(GreetRequest {}).await };
-        let reply = timeout(self.settings.election_timeout / 2, greet).await.map_err(|_| "no answer in time")?;
+    pub async fn probe(&self, address: &str) -> Result<NodeInfo, String> {
+        let probe = async { self.to(address)?.control.greet(GreetRequest {}).await };
+        let reply = timeout(self.settings.election_timeout / 2, probe).await.map_err(|_| "no answer in time")?;
         let payload = reply.map_err(|status| self.problem_of(&status))?.into_inner().payload;
         decode(&payload).ok_or_else(|| "its answer cannot be read; run the same release on every node".into())
     }

@@ -15,7 +15,7 @@ use openraft::{
 
 use super::{
     disk::{self, Disk, record},
-    machine::Machine,
+    state_machine::StateMachine,
     types::{Entry, LogId, Stored, Types, Vote, decode, encode},
 };
 use crate::store::{Database, Error};
@@ -25,11 +25,12 @@ const KEPT_BYTES: usize = 16 << 20;
 const PURGE_STEP_BYTES: usize = 2 << 20;
 const BYTES_PER_CALL: usize = 1 << 20;
 
+/// openraft's log storage. An append or a vote returns once it is durable.
 #[derive(Clone)]
 pub struct Log {
     kept: Arc<Mutex<Kept>>,
     disk: Arc<Disk>,
-    machine: Machine,
+    machine: StateMachine,
 }
 
 #[derive(Default)]
@@ -68,7 +69,7 @@ impl Kept {
 }
 
 impl Log {
-    pub fn load(database: &Database, disk: Arc<Disk>, machine: Machine) -> Result<Self, Error> {
+    pub fn load(database: &Database, disk: Arc<Disk>, machine: StateMachine) -> Result<Self, Error> {
         let mut kept = Kept { vote: disk::get(database, disk::VOTE)?, ..Kept::default() };
         database.scan(disk::ENTRIES, |record| {
             kept.insert(record.value.and_then(decode).ok_or_else(disk::undecodable)?);
@@ -82,7 +83,7 @@ impl Log {
         self.kept().last()
     }
 
-    /// For a cluster's first state, which no entry made. [`Machine::replace`] stores the same.
+    /// For a cluster's first state, which no entry made. [`StateMachine::replace`] stores the same.
     pub fn begin_after(&self, id: LogId) {
         self.kept().purge(id);
     }

@@ -31,24 +31,24 @@ impl Node {
         if listed != address {
             return unchanged(format!("the leader's --peers has it at {listed}; give that address, or another id"));
         }
-        let greeting = match self.greet(id, &address).await {
-            Ok(greeting) => greeting,
+        let node_info = match self.probe(id, &address).await {
+            Ok(node_info) => node_info,
             Err(problem) => return unchanged(format!("{problem}; start it first, with --node-id {id} and --peers")),
         };
-        let (members, member) = (self.members(), Member { address, disk: greeting.disk });
+        let (members, member) = (self.members(), Member { address, disk: node_info.disk });
         match members.membership().get_node(&id) {
             Some(known) if known.disk != member.disk => {
                 return unchanged(format!(
                     "it is a member with another data directory; run `ddlgate cluster remove {id}`"
                 ));
             }
-            None if greeting.cluster.is_some() || greeting.has_own_feeds => {
+            None if node_info.cluster.is_some() || node_info.has_own_feeds => {
                 return unchanged("its data directory is in use; start it on an empty one".into());
             }
             None if members.nodes().count() >= limits::NODES => {
                 return unchanged(format!("a cluster has at most {} nodes; remove one first", limits::NODES));
             }
-            None if !members.nodes().any(|(id, _)| greeting.peers.contains(id)) => {
+            None if !members.nodes().any(|(id, _)| node_info.peers.contains(id)) => {
                 return unchanged("its --peers names no node of this cluster; list them all there".into());
             }
             Some(known) if *known == member => {}
@@ -61,10 +61,10 @@ impl Node {
 
     /// It waits for as long as the node is at work, and gives up on one that has been failing for a while.
     async fn until_caught_up(&self, id: NodeId, member: &Member) -> Result<(), Refusal> {
-        let (own, end) = (self.greeting().cluster, self.log.last().index());
-        let (patience, mut failing_since) = (STUCK_AFTER * self.settings.election_timeout, None);
+        let (own, end) = (self.node_info().cluster, self.log.last().index());
+        let (time_limit, mut failing_since) = (STUCK_AFTER * self.settings.election_timeout, None);
         loop {
-            let problem = match self.greet(id, &member.address).await {
+            let problem = match self.probe(id, &member.address).await {
                 Ok(now) if now.cluster == own && now.last_entry.index() >= end => return Ok(()),
                 _ if self.members().membership().get_node(&id) != Some(member) => {
                     return Err(Refusal::ClusterUnchanged(format!(
@@ -83,7 +83,8 @@ impl Node {
                 Ok(_) => self.send_failures().get(&id).map(|problem| format!("it does not get the log: {problem}")),
             };
             failing_since = problem.as_ref().and(failing_since.or_else(|| Some(Instant::now())));
-            if let Some(problem) = problem.filter(|_| failing_since.is_some_and(|since| since.elapsed() >= patience)) {
+            if let Some(problem) = problem.filter(|_| failing_since.is_some_and(|since| since.elapsed() >= time_limit))
+            {
                 return Err(Refusal::ClusterUnchanged(format!(
                     "node {id} does not catch up, since {problem}. It stays a learner, without a vote: mend that and \
                      add it again, or run `ddlgate cluster remove {id}`"
@@ -100,10 +101,10 @@ impl Node {
         if !voters.remove(&id) {
             return self.change(raft, ChangeMembers::RemoveNodes([id].into())).await;
         }
-        let greetings = self.greet_all(&self.addresses()).await;
+        let node_infos = self.probe_all(&self.addresses()).await;
         let is_up = |id: &&NodeId| {
             let member = members.membership().get_node(id).map(|member| &member.disk);
-            greetings.get(id).is_some_and(|greeting| greeting.as_ref().is_ok_and(|one| Some(&one.disk) == member))
+            node_infos.get(id).is_some_and(|node_info| node_info.as_ref().is_ok_and(|one| Some(&one.disk) == member))
         };
         // Raft would begin the change, and then commit nothing more until they are back.
         if 2 * voters.iter().filter(is_up).count() <= voters.len() {
@@ -130,7 +131,7 @@ impl Node {
                 }
                 _ => Err(Refusal::NoLeader),
             },
-            _ = leadership.wait_for(|now| now.reign.is_none()) => Err(Refusal::NoLeader),
+            _ = leadership.wait_for(|now| now.leader_term.is_none()) => Err(Refusal::NoLeader),
         }
     }
 }

@@ -3,19 +3,19 @@
 
 mod args;
 mod disk;
-mod greeting;
 mod hang_ups;
 mod joining;
+mod leader_term;
 mod leadership;
 mod links;
 mod log;
-mod machine;
 mod membership;
+mod node_info;
 mod receiving;
-mod reign;
 mod routing;
 mod sending;
 mod snapshot;
+mod state_machine;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -36,21 +36,21 @@ use tokio::{
 
 pub use self::{
     args::{Args, Settings},
+    leader_term::RoutesOf,
     leadership::Leadership,
     receiving::PeerApi,
-    reign::RoutesOf,
     snapshot::write_backup,
     types::NodeId,
 };
 use self::{
     disk::{Disk, Identity, Joined},
-    greeting::Greeting,
     hang_ups::HangUps,
     links::Links,
     log::Log,
-    machine::Machine,
+    node_info::NodeInfo,
     sending::Network,
     snapshot::Spool,
+    state_machine::StateMachine,
     types::{Members, Raft},
 };
 use crate::{
@@ -61,6 +61,11 @@ use crate::{
     store::{self, Database},
 };
 
+/// This process as a member of a cluster.
+///
+/// `main` opens it and spawns [`Node::run`], which joins or founds the cluster, starts Raft, and stands for election.
+/// While the node leads it has a coordinator. The gRPC edge gives every call to [`Node::route`], which answers it with
+/// that coordinator or forwards it to the leader.
 pub struct Node {
     settings: Arc<Settings>,
     disk_id: String,
@@ -71,19 +76,20 @@ pub struct Node {
     /// It starts once the node has joined.
     raft: OnceLock<Raft>,
     log: Log,
-    machine: Machine,
+    machine: StateMachine,
     own_disk: Arc<Disk>,
     spool: Spool,
     links: Links,
     leadership: watch::Sender<Leadership>,
-    /// From a leader, or in an election.
-    last_word: Mutex<Option<Instant>>,
+    /// When a leader was last heard, or a vote was last cast or asked for.
+    last_contact: Mutex<Option<Instant>>,
     /// Why the last message to each node failed, if it did.
     send_failures: Mutex<BTreeMap<NodeId, String>>,
     hang_ups: HangUps,
     setup: Setup,
 }
 
+/// Why a node cannot start.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error(transparent)]
@@ -92,11 +98,13 @@ pub enum OpenError {
     Links(#[from] ddlgate_client::Error),
 }
 
+/// The refusal of a call about the cluster by a coordinator that runs alone.
 pub fn alone() -> Refusal {
     Refusal::ClusterUnchanged("this coordinator runs alone; restart it with --node-id and --peers".into())
 }
 
-/// A node's data may lack the latest writes, and its peers may be serving without it.
+/// Refuses to run alone on a node's data directory. It may lack the latest writes, and its peers may be serving without
+/// it.
 pub fn ensure_in_no_cluster(database: &Database) -> Result<(), store::Error> {
     match disk::get(database, disk::IDENTITY)? {
         Some(Identity { node, cluster: Some(Joined { id, .. }), .. }) => {
@@ -107,11 +115,12 @@ pub fn ensure_in_no_cluster(database: &Database) -> Result<(), store::Error> {
 }
 
 impl Node {
+    /// Loads the node's identity, log and state. It talks to no other node yet.
     pub async fn open(settings: Settings, commits: Arc<CommitLog>, setup: Setup) -> Result<Arc<Self>, OpenError> {
         let records = setup.records.clone();
         let new_disk = || Disk::new(commits.clone(), records.clone());
         let (identity, log, machine, spool) = records.read(|database| {
-            let machine = Machine::load(database, new_disk())?;
+            let machine = StateMachine::load(database, new_disk())?;
             let log = Log::load(database, new_disk(), machine.clone())?;
             Ok((disk::get::<Identity>(database, disk::IDENTITY)?, log, machine, Spool(database.path.clone())))
         })?;
@@ -137,7 +146,7 @@ impl Node {
             own_disk,
             spool,
             leadership: watch::Sender::new(Leadership::new()),
-            last_word: Mutex::default(),
+            last_contact: Mutex::default(),
             send_failures: Mutex::default(),
             hang_ups: HangUps::default(),
             setup,
@@ -155,8 +164,8 @@ impl Node {
         let stopped =
             || format!("Raft has stopped: {:?}; start this node again", raft.metrics().borrow().running_state);
         tokio::select! {
-            why = self.until_turned_away(joined) => Err(why),
-            () = self.reign_when_elected(raft, routes_of) => Err(stopped()),
+            why = self.until_excluded(joined) => Err(why),
+            () = self.lead_when_elected(raft, routes_of) => Err(stopped()),
             () = self.keep_electing(raft) => Err(stopped()),
             () = self.keep_log_short(raft) => Err(stopped()),
         }
@@ -191,7 +200,7 @@ impl Node {
 
     /// `None` unless this node leads.
     pub fn coordinator(&self) -> Option<Arc<Coordinator>> {
-        self.leadership.borrow().reign.as_ref().map(|reign| reign.coordinator.clone())
+        self.leadership.borrow().leader_term.as_ref().map(|leader_term| leader_term.coordinator.clone())
     }
 
     /// Returns once whether a leader is known differs from `had_one`.

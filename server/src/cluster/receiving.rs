@@ -1,4 +1,4 @@
-//! The messages of other nodes.
+//! `PeerService`: the handlers of the messages that other nodes send.
 
 use std::io::Write;
 
@@ -20,7 +20,7 @@ use crate::refusal::Refusal;
 
 type Reply<Message> = Result<Response<Message>, Status>;
 
-/// `None` in a coordinator that runs alone.
+/// Hands Raft's messages to this node. It holds `None` in a coordinator that runs alone, which refuses them.
 pub struct PeerApi(pub Option<std::sync::Arc<Node>>);
 
 impl PeerApi {
@@ -48,7 +48,7 @@ impl PeerApi {
 #[tonic::async_trait]
 impl PeerService for PeerApi {
     async fn greet(&self, _: Request<wire::GreetRequest>) -> Reply<wire::GreetResponse> {
-        Ok(wire::GreetResponse { payload: encode(&self.node()?.greeting()) }.into())
+        Ok(wire::GreetResponse { payload: encode(&self.node()?.node_info()) }.into())
     }
 
     async fn append_entries(&self, request: Request<wire::AppendEntriesRequest>) -> Reply<wire::AppendEntriesResponse> {
@@ -57,7 +57,7 @@ impl PeerService for PeerApi {
         let leader = request.vote.leader_id.node_id;
         let reply = raft.append_entries(request).await.map_err(|_| Refusal::Stopping)?;
         if !matches!(reply, AppendEntriesResponse::HigherVote(_)) {
-            node.hear(leader);
+            node.note_leader_contact(leader);
         }
         Ok(wire::AppendEntriesResponse { payload: encode(&reply) }.into())
     }

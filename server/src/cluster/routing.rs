@@ -15,8 +15,8 @@ use tower::ServiceExt;
 
 use super::{
     Leadership, Node, NodeId,
-    hang_ups::{CALL_HEADER, Witness},
-    reign::Reign,
+    hang_ups::{CALL_HEADER, HangUpNotifier},
+    leader_term::LeaderTerm,
 };
 use crate::{
     access::{CALLER_HEADER, Principal, until},
@@ -53,10 +53,10 @@ impl Node {
         let (began, mut first_failure, mut message) = (Instant::now(), None, first.clone());
         let mut changes = self.leadership.subscribe();
         loop {
-            let Leadership { reign, heard, since, is_stopping } = changes.borrow_and_update().clone();
-            let (reply, has_leader) = match (reign, heard) {
+            let Leadership { leader_term, heard, since, is_stopping } = changes.borrow_and_update().clone();
+            let (reply, has_leader) = match (leader_term, heard) {
                 _ if is_stopping => return Status::from(Refusal::Stopping).into_http(),
-                (Some(reign), _) => (self.answer(&reign, &head, message).await, true),
+                (Some(leader_term), _) => (self.answer(&leader_term, &head, message).await, true),
                 (None, Some(leader)) if !was_forwarded => (self.forward(leader, &head, message).await, true),
                 _ => (None, false),
             };
@@ -74,15 +74,15 @@ impl Node {
         }
     }
 
-    async fn answer(&self, reign: &Reign, head: &Parts, message: Bytes) -> Option<Response<Body>> {
+    async fn answer(&self, leader_term: &LeaderTerm, head: &Parts, message: Bytes) -> Option<Response<Body>> {
         let mut request = Request::from_parts(head.clone(), Body::new(Full::new(message)));
         if let Some(call) = head.headers.get(CALL_HEADER).and_then(|call| call.to_str().ok()?.parse().ok()) {
             request.extensions_mut().insert(self.hang_ups.await_one(call));
         }
-        let Ok(reply) = reign.routes.clone().oneshot(request).await;
+        let Ok(reply) = leader_term.routes.clone().oneshot(request).await;
         // A feed that is missing has no log to wait for, but a later leader may have created it.
         if code_of(&reply) == Some(Code::NotFound) {
-            reign.coordinator.confirm().await.ok()?;
+            leader_term.coordinator.confirm().await.ok()?;
         }
         Some(reply)
     }
@@ -94,10 +94,10 @@ impl Node {
         request.headers_mut().remove(http::header::CONTENT_LENGTH);
         let caller = head.extensions.get::<Principal>().and_then(|caller| caller.to_string().try_into().ok());
         request.headers_mut().insert(CALLER_HEADER, caller.unwrap_or(HeaderValue::from_static("?")));
-        let mut witness = (head.uri.path() == LOCK_DDL).then(|| {
+        let mut notifier = (head.uri.path() == LOCK_DDL).then(|| {
             let call = random_number();
             request.headers_mut().insert(CALL_HEADER, call.into());
-            Witness::new(self.clone(), link.clone(), call)
+            HangUpNotifier::new(self.clone(), link.clone(), call)
         });
 
         let mut changes = self.leadership.subscribe();
@@ -106,7 +106,7 @@ impl Node {
             Status::from(Refusal::NoLeader)
         }
         .boxed();
-        let (mut reply, mut waiting_room) = (pin!(link.forwarded.oneshot(request)), None);
+        let (mut reply, mut wait_permit) = (pin!(link.forwarded.oneshot(request)), None);
         let mut may_wait = head.uri.path() == CHECK_KEYS;
         let reply = loop {
             tokio::select! {
@@ -114,19 +114,19 @@ impl Node {
                 reply = &mut reply => break reply.ok(),
                 _ = &mut is_gone => break None,
                 () = sleep(WAITS_AFTER), if may_wait => {
-                    (waiting_room, may_wait) = (self.setup.admission.begin_waiting(), false);
+                    (wait_permit, may_wait) = (self.setup.admission.begin_waiting(), false);
                 }
             }
         };
         let Some(mut reply) = reply else {
-            witness.iter_mut().for_each(Witness::dismiss);
+            notifier.iter_mut().for_each(HangUpNotifier::disarm);
             return None;
         };
-        if waiting_room.is_some() {
+        if wait_permit.is_some() {
             reply.extensions_mut().insert(MayHaveWaited);
         }
-        Some(reply.map(|body| match witness.filter(|_| !body.is_end_stream()) {
-            Some(witness) => witness.watching(until(is_gone, body)),
+        Some(reply.map(|body| match notifier.filter(|_| !body.is_end_stream()) {
+            Some(notifier) => notifier.attached_to(until(is_gone, body)),
             None => until(is_gone, body),
         }))
     }

@@ -27,8 +27,10 @@ use super::{
 
 type Sent<Reply> = Result<Reply, RPCError<NodeId, Member, RaftError<NodeId>>>;
 
+/// Makes openraft's client for each other node.
 pub struct Network(pub Arc<Node>);
 
+/// openraft's client for one other node.
 pub struct Target {
     node: Arc<Node>,
     id: NodeId,
@@ -83,8 +85,8 @@ impl Target {
 
     async fn send_snapshot(&mut self, vote: Vote, dump: Dump) -> Result<SnapshotResponse<NodeId>, Unreachable> {
         // openraft tries a dead node again and again, and each dump reads the whole store.
-        let greeting = self.node.links.greet(&self.address).await.map_err(unreachable)?;
-        let is_addressee = greeting.disk == self.to.disk_id && greeting.cluster.as_ref() == Some(&self.to.cluster_id);
+        let node_info = self.node.links.probe(&self.address).await.map_err(unreachable)?;
+        let is_addressee = node_info.disk == self.to.disk_id && node_info.cluster.as_ref() == Some(&self.to.cluster_id);
         let (true, Dump::Of(disk)) = (is_addressee, dump) else { return Err(unreachable("it has not joined")) };
 
         // What failed before the node had joined must not count against a large snapshot, which takes long.
@@ -99,7 +101,7 @@ impl Target {
         if applied.through.is_some_and(|through| through.leader_id > vote.leader_id) {
             return Err(unreachable("another node leads"));
         }
-        tracing::info!(node = greeting.node, "sending a snapshot");
+        tracing::info!(node = node_info.node, "sending a snapshot");
         let first = wire::InstallSnapshotRequest { to: Some(self.to.clone()), payload: encode(&(vote, applied)) };
         // A piece that cannot be read ends the stream, and then the checksum is missing.
         let next_piece = move || {
@@ -142,7 +144,7 @@ impl RaftNetwork<Types> for Target {
 
     async fn vote(&mut self, request: VoteRequest<NodeId>, _: RPCOption) -> Sent<VoteResponse<NodeId>> {
         let request = wire::VoteRequest { to: Some(self.to.clone()), payload: encode(&request) };
-        let reply = self.link().map_err(unreachable)?.greetings.vote(request).await;
+        let reply = self.link().map_err(unreachable)?.control.vote(request).await;
         Ok(self.read(reply.map(|reply| reply.into_inner().payload))?)
     }
 

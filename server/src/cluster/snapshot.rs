@@ -18,6 +18,7 @@ use crate::store::{Database, Error};
 
 pub const PIECE_BYTES: usize = 256 << 10;
 
+/// The data of a Raft snapshot, on the node that sends it or on the one that has received it.
 pub enum Dump {
     /// Whatever this node has stored by the time that it is read.
     Of(Arc<Disk>),

@@ -7,19 +7,21 @@ use super::{Node, NodeId};
 
 impl Node {
     pub async fn status(&self) -> wire::GetClusterResponse {
-        let (own, members) = (self.greeting(), self.members());
+        let (own, members) = (self.node_info(), self.members());
         let addresses = Some(self.addresses()).filter(|all| !all.is_empty()).unwrap_or(self.settings.peers.clone());
-        let greetings = self.greet_all(&addresses).await;
+        let node_infos = self.probe_all(&addresses).await;
         let metrics = self.raft.get().map(|raft| raft.metrics().borrow().clone());
         let leader = self.leadership.borrow().leader(own.node);
 
-        let answer_of = |id: NodeId| match (&greetings[&id], members.membership().get_node(&id)) {
-            (Ok(greeting), Some(member)) if greeting.disk != member.disk => Err("it has another data directory".into()),
+        let answer_of = |id: NodeId| match (&node_infos[&id], members.membership().get_node(&id)) {
+            (Ok(node_info), Some(member)) if node_info.disk != member.disk => {
+                Err("it has another data directory".into())
+            }
             (answer, _) => answer.as_ref().map_err(String::clone),
         };
         let acknowledged = |id: NodeId| metrics.as_ref()?.replication.as_ref()?.get(&id)?.index();
         let last_index = |id: NodeId| answer_of(id).map_or(acknowledged(id), |one| one.last_entry.index().or(Some(0)));
-        let end = leader.filter(|leader| greetings.contains_key(leader)).and_then(last_index);
+        let end = leader.filter(|leader| node_infos.contains_key(leader)).and_then(last_index);
         let node = |(id, address): (NodeId, String)| wire::Node {
             id,
             address,

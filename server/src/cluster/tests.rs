@@ -27,20 +27,20 @@ impl Drop for Closer {
     }
 }
 
-fn open(directory: &Path) -> (Closer, Log, Machine) {
+fn open(directory: &Path) -> (Closer, Log, StateMachine) {
     let store = reopen_with(directory, ddlgate_migrations::Upgrades::RELEASED).unwrap();
     let records = store.records.clone();
     let (commits, writer) = CommitLog::start(store).unwrap();
     let new_disk = || Disk::new(commits.clone(), records.clone());
-    let machine = records.read(|database| Machine::load(database, new_disk())).unwrap();
+    let machine = records.read(|database| StateMachine::load(database, new_disk())).unwrap();
     let log = records.read(|database| Log::load(database, new_disk(), machine.clone())).unwrap();
     (Closer(Some(writer)), log, machine)
 }
 
 struct OnDisk;
 
-impl StoreBuilder<Types, Log, Machine, (Closer, TempDir)> for OnDisk {
-    async fn build(&self) -> Stored<((Closer, TempDir), Log, Machine)> {
+impl StoreBuilder<Types, Log, StateMachine, (Closer, TempDir)> for OnDisk {
+    async fn build(&self) -> Stored<((Closer, TempDir), Log, StateMachine)> {
         let directory = TempDir::new().unwrap();
         let (closer, log, machine) = open(directory.path());
         Ok(((closer, directory), log, machine))
@@ -66,12 +66,12 @@ fn entry(index: u64, decided_in_term: u64, group: Option<Group>) -> Entry {
     Entry { log_id: LogId::new(LeaderId::new(2, 1), index), payload: EntryPayload::Normal(proposal) }
 }
 
-async fn feed_names(machine: &Machine) -> Vec<String> {
+async fn feed_names(machine: &StateMachine) -> Vec<String> {
     machine.take_feeds().await.into_iter().map(|(name, _)| name.into()).collect()
 }
 
 #[tokio::test]
-async fn what_an_earlier_reign_decided_or_left_unfinished_does_not_count() {
+async fn what_an_earlier_term_decided_or_left_unfinished_is_not_applied() {
     let directory = TempDir::new().unwrap();
     let (_closer, _, mut machine) = open(directory.path());
     let whole = |name| Some(Group::new(&new_feed(name), None));

@@ -9,7 +9,7 @@ use crate::store::Group;
 
 pub type NodeId = u64;
 
-openraft::declare_raft_types!(pub Types: D = Proposal, R = Counts, Node = Member, SnapshotData = Dump);
+openraft::declare_raft_types!(pub Types: D = Proposal, R = IsApplied, Node = Member, SnapshotData = Dump);
 
 pub type Raft = openraft::Raft<Types>;
 pub type Entry = openraft::Entry<Types>;
@@ -20,6 +20,7 @@ pub type Members = openraft::StoredMembership<NodeId, Member>;
 pub type SnapshotMeta = openraft::SnapshotMeta<NodeId, Member>;
 pub type Stored<T> = Result<T, openraft::StorageError<NodeId>>;
 
+/// One node, as the cluster's membership records it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     pub address: String,
@@ -27,16 +28,18 @@ pub struct Member {
     pub disk: String,
 }
 
+/// The payload of one log entry.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Proposal {
-    /// As whom its node decided. If that node has lost and regained the lead since, the changes rest on an old state.
+    /// The leader term in which the changes were decided. If the entry is appended in another, they rest on an old
+    /// state, and it is not applied.
     pub leader: LeaderId,
-    /// `None` begins a reign.
+    /// `None` is the no-op that begins a leader term.
     pub group: Option<Arc<Group>>,
 }
 
 /// Whether an entry was applied, and not passed over.
-pub type Counts = bool;
+pub type IsApplied = bool;
 
 /// How far the feeds' records have followed the log.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

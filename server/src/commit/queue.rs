@@ -9,7 +9,8 @@ use ddlgate_core::ChangeSet;
 
 use crate::store::{Group, PART_BYTES, Part};
 
-/// How many change sets have got through each lane, or must have. Zero is on disk from the start.
+/// A point in the commit queue: how many change sets have gone through each lane. The default is durable from the
+/// start.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Ticket {
     quick: u64,
@@ -17,11 +18,14 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    /// Whether all that `other` stands for is durable once this is.
     pub fn covers(self, other: Self) -> bool {
         self.quick >= other.quick && self.slow >= other.slow
     }
 }
 
+/// The change sets that no group holds yet. The commit log pushes them as commands end, and takes a group for each
+/// sync.
 #[derive(Default)]
 pub struct Queue {
     quick: VecDeque<ChangeSet>,
@@ -34,7 +38,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// The ticket that it returns also covers `after`, which is the same feed's last.
+    /// Queues a change set behind `after`, the ticket of its feed's last one. The returned ticket covers both.
     pub fn push(&mut self, changes: ChangeSet, after: Ticket) -> Ticket {
         let bytes = changes.as_bytes().len();
         self.bytes += bytes;
@@ -51,6 +55,7 @@ impl Queue {
         self.quick.is_empty() && self.slow.is_empty()
     }
 
+    /// Whether all change sets of the ticket are in groups that were taken already.
     pub fn has_given(&self, ticket: Ticket) -> bool {
         self.taken.covers(ticket)
     }

@@ -18,21 +18,23 @@ const PIECE_BYTES: usize = 64 << 10;
 
 type Changes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
-/// The backups that are reading a feed. One that is given up drops out by itself.
+/// The backups that are reading a feed, each of which collects the feed's changes. One that is given up drops out by
+/// itself.
 #[derive(Default)]
-pub(super) struct Followers(Vec<Weak<Mutex<Changes>>>);
+pub(super) struct RunningBackups(Vec<Weak<Mutex<Changes>>>);
 
-impl Followers {
+impl RunningBackups {
     pub fn tell(&mut self, changes: &ChangeSet) {
-        self.0.retain(|follower| {
-            let Some(follower) = follower.upgrade() else { return false };
+        self.0.retain(|backup| {
+            let Some(backup) = backup.upgrade() else { return false };
             let changes = changes.iter().map(|change| (change.key.into(), change.value.map(Vec::from)));
-            follower.lock().expect("a panic ends the process").extend(changes);
+            backup.lock().expect("a panic ends the process").extend(changes);
             true
         });
     }
 }
 
+/// One `Backup` call. Its handler calls [`Backup::next_piece`] until that gives `None`.
 pub struct Backup {
     coordinator: Arc<Coordinator>,
     /// The last is the one that is being written.
@@ -40,9 +42,10 @@ pub struct Backup {
     phase: Phase,
     /// `None` once the file is whole.
     writer: Option<Writer>,
-    _seat: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
+/// How far the backup has got with the current feed.
 enum Phase {
     Unread,
     Reading { last_key: Vec<u8>, meanwhile: Arc<Mutex<Changes>> },
@@ -51,10 +54,10 @@ enum Phase {
 
 impl Backup {
     pub fn begin(coordinator: Arc<Coordinator>) -> Result<Self, Refusal> {
-        let seat = coordinator.admission.backups.clone().try_acquire_owned();
-        let _seat = seat.map_err(|_| Refusal::Overloaded("other backups are being taken"))?;
+        let permit = coordinator.admission.backups.clone().try_acquire_owned();
+        let _permit = permit.map_err(|_| Refusal::Overloaded("other backups are being taken"))?;
         let feeds = coordinator.feeds().values().rev().cloned().collect();
-        Ok(Self { coordinator, feeds, phase: Phase::Unread, writer: Some(Writer::default()), _seat })
+        Ok(Self { coordinator, feeds, phase: Phase::Unread, writer: Some(Writer::default()), _permit })
     }
 
     pub async fn next_piece(&mut self) -> Result<Option<Vec<u8>>, Refusal> {
@@ -76,7 +79,7 @@ impl Backup {
                     self.phase.read_on(live, has_room_after);
                     Ok(())
                 };
-                self.coordinator.settle(slot.live.lock().await, read).await?;
+                self.coordinator.reply_when_durable(slot.live.lock().await, read).await?;
                 tokio::task::yield_now().await;
             }
             if writer.piece_bytes() >= PIECE_BYTES {

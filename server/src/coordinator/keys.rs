@@ -1,4 +1,4 @@
-//! How the feeds share one store.
+//! How the feeds share one store: each record's key begins with the name of its feed.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,8 @@ pub fn key_prefix(feed: &str) -> Vec<u8> {
     postcard::to_stdvec(feed).expect("a string can be encoded")
 }
 
-/// All feeds, as stored records and changes make them.
+/// All feeds, built from stored records and changes without running any rule. A start and a restore turn them into
+/// feeds at once. A follower keeps them up to date until it becomes the leader.
 #[derive(Default)]
 pub struct FeedCopies(BTreeMap<Name, FeedCopy>);
 

@@ -1,4 +1,4 @@
-//! A feed's DDL locks: who stands in the queue, telling them when it moves, and keeping a lock whose stream broke.
+//! A feed's DDL locks: the queue of requests, the events that their callers get, and the grace for a broken stream.
 
 use std::{
     collections::BTreeMap,
@@ -19,41 +19,45 @@ const PAUSE_FOR_EACH_AHEAD: Duration = Duration::from_millis(100);
 /// The same for one with more ahead of it than a report names.
 const PAUSE_FAR_BEHIND: Duration = Duration::from_secs(30);
 
+/// The queue of one feed's DDL locks. It lives in memory; the core stores only the locks that are held.
 #[derive(Clone, Default)]
 pub struct Locks {
     /// The queue is its own signal: every departure marks it as changed.
     pub queue: watch::Sender<LockQueue>,
-    /// For each place, a channel that closes when it is given up.
+    /// For each entry of the queue, a channel that closes when it leaves.
     departures: Arc<Mutex<BTreeMap<LockTicket, watch::Sender<()>>>>,
-    /// The places that have had their turn.
-    held: Arc<Mutex<Vec<Weak<Seat>>>>,
+    /// The entries that have had their turn, which a holder that reconnects can take over.
+    held: Arc<Mutex<Vec<Weak<SharedEntry>>>>,
 }
 
-/// Comes with a call that another node forwarded. Such a stream also ends when that node fails, and then its caller
-/// still holds the lock. It turns true when the node says that the caller itself hung up.
+/// Turns true when the node that forwarded a `LockDdl` says that its caller hung up. The stream also ends when that
+/// node fails, and then the caller still holds the lock.
 #[derive(Clone)]
 pub struct HungUp(pub watch::Receiver<bool>);
 
+/// One message of a `LockDdl` stream. `Done` says that the request has run already.
 #[derive(Debug, Clone, PartialEq)]
-pub enum LockNews {
+pub enum LockEvent {
     Queued { ahead: Vec<LockView>, truncated: bool },
     Granted(Grant),
     Done,
 }
 
-/// One caller's request. Dropping it, as a caller that hangs up does, gives up its place or its lock.
+/// One `LockDdl` call. Its handler calls [`LockCall::next`] for each event. Dropping it, as a caller that hangs up
+/// does, leaves the queue and releases the lock.
 pub struct LockCall {
     coordinator: Arc<Coordinator>,
     /// `None` if the request has run.
-    seat: Option<Arc<Seat>>,
-    last_news: Option<LockNews>,
+    shared: Option<Arc<SharedEntry>>,
+    last_event: Option<LockEvent>,
     hung_up: Option<HungUp>,
 }
 
-/// Empty once a later call has taken over its place.
-struct Seat(Mutex<Option<Place>>);
+/// A queue entry that a later call of the same holder can take over, which leaves this empty.
+struct SharedEntry(Mutex<Option<QueueEntry>>);
 
-struct Place {
+/// A request's position in the queue. Dropping it leaves the queue, and releases the lock if that was granted.
+struct QueueEntry {
     coordinator: Arc<Coordinator>,
     feed: String,
     locks: Locks,
@@ -63,7 +67,7 @@ struct Place {
     has_a_stream: bool,
 }
 
-impl Place {
+impl QueueEntry {
     fn enter(coordinator: &Arc<Coordinator>, feed: &str, claim: LockClaim) -> Result<Self, Refusal> {
         let (locks, mut ticket) = (coordinator.locks(feed)?, None);
         // An arrival concerns none of those who came before it.
@@ -78,7 +82,7 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for QueueEntry {
     fn drop(&mut self) {
         self.locks.queue.send_modify(|queue| queue.leave(self.ticket));
         self.locks.departures().remove(&self.ticket);
@@ -94,31 +98,31 @@ impl Drop for Place {
     }
 }
 
-impl Seat {
-    fn of(place: Place) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Some(place))))
+impl SharedEntry {
+    fn of(entry: QueueEntry) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(Some(entry))))
     }
 
-    fn place(&self) -> MutexGuard<'_, Option<Place>> {
+    fn entry(&self) -> MutexGuard<'_, Option<QueueEntry>> {
         self.0.lock().expect("a panic ends the process")
     }
 
     fn note_turn(self: &Arc<Self>) {
-        let Some(locks) = self.place().as_mut().map(|place| {
-            place.has_had_its_turn = true;
-            place.locks.clone()
+        let Some(locks) = self.entry().as_mut().map(|entry| {
+            entry.has_had_its_turn = true;
+            entry.locks.clone()
         }) else {
             return;
         };
         let mut held = locks.held.lock().expect("a panic ends the process");
-        held.retain(|seat| seat.strong_count() > 0);
+        held.retain(|shared| shared.strong_count() > 0);
         held.push(Arc::downgrade(self));
     }
 
     fn keep_for_its_holder(self: Arc<Self>, hung_up: Option<HungUp>) {
-        let Some(coordinator) = self.place().as_mut().filter(|place| place.has_had_its_turn).map(|place| {
-            place.has_a_stream = false;
-            place.coordinator.clone()
+        let Some(coordinator) = self.entry().as_mut().filter(|entry| entry.has_had_its_turn).map(|entry| {
+            entry.has_a_stream = false;
+            entry.coordinator.clone()
         }) else {
             return;
         };
@@ -135,11 +139,11 @@ impl Seat {
 }
 
 impl Locks {
-    /// For a lock that an earlier start or an earlier leader granted.
+    /// Keeps a lock that an earlier start or leader granted, for as long as its holder may take to reconnect.
     pub fn keep(coordinator: &Arc<Coordinator>, feed: &str, claim: LockClaim) {
-        if let Ok(seat) = Place::enter(coordinator, feed, claim).map(Seat::of) {
-            seat.note_turn();
-            seat.keep_for_its_holder(None);
+        if let Ok(shared) = QueueEntry::enter(coordinator, feed, claim).map(SharedEntry::of) {
+            shared.note_turn();
+            shared.keep_for_its_holder(None);
         }
     }
 
@@ -154,14 +158,15 @@ impl Locks {
         }
     }
 
-    /// Only a holder that resumes may take a place from a stream, which it knows to be broken.
-    fn take_over(&self, claim: &LockClaim, resumes: bool) -> Option<Place> {
+    /// Only a holder that resumes may take an entry from a stream, which it knows to be broken.
+    fn take_over(&self, claim: &LockClaim, resumes: bool) -> Option<QueueEntry> {
         let held: Vec<_> =
             self.held.lock().expect("a panic ends the process").iter().filter_map(Weak::upgrade).collect();
-        let is_its_own = |place: &mut Place| place.claim.is_same_attempt(claim) && (resumes || !place.has_a_stream);
-        let mut place = held.iter().find_map(|seat| seat.place().take_if(is_its_own))?;
-        place.has_a_stream = true;
-        Some(place)
+        let is_its_own =
+            |entry: &mut QueueEntry| entry.claim.is_same_attempt(claim) && (resumes || !entry.has_a_stream);
+        let mut entry = held.iter().find_map(|shared| shared.entry().take_if(is_its_own))?;
+        entry.has_a_stream = true;
+        Some(entry)
     }
 }
 
@@ -173,54 +178,54 @@ impl LockCall {
         resumes: bool,
         hung_up: Option<HungUp>,
     ) -> Result<Self, Refusal> {
-        let seat = match coordinator.read(feed, |feed| feed.claim_lock(request)).await? {
+        let shared = match coordinator.read(feed, |feed| feed.claim_lock(request)).await? {
             None => None,
-            Some(claim) => Some(match coordinator.locks(feed)?.take_over(&claim, resumes).map(Seat::of) {
-                Some(seat) => {
-                    seat.note_turn();
-                    seat
+            Some(claim) => Some(match coordinator.locks(feed)?.take_over(&claim, resumes).map(SharedEntry::of) {
+                Some(shared) => {
+                    shared.note_turn();
+                    shared
                 }
                 None if resumes => return Err(Refusal::LockLost),
-                None => Seat::of(Place::enter(&coordinator, feed, claim)?),
+                None => SharedEntry::of(QueueEntry::enter(&coordinator, feed, claim)?),
             }),
         };
-        Ok(Self { coordinator, seat, last_news: None, hung_up })
+        Ok(Self { coordinator, shared, last_event: None, hung_up })
     }
 
-    /// `None` ends the call. After the grant there is no news, except that the coordinator stops.
-    pub async fn next(&mut self) -> Result<Option<LockNews>, Refusal> {
-        let news = match (&self.last_news, &self.seat) {
-            (Some(LockNews::Done), _) => return Ok(None),
-            (Some(LockNews::Granted(_)), _) => return Err(self.coordinator.until_stopping().await),
-            (_, None) => LockNews::Done,
-            (_, Some(seat)) => self.wait_in(seat).await?,
+    /// `None` ends the call. After the grant there is no further event, except that the coordinator stops.
+    pub async fn next(&mut self) -> Result<Option<LockEvent>, Refusal> {
+        let event = match (&self.last_event, &self.shared) {
+            (Some(LockEvent::Done), _) => return Ok(None),
+            (Some(LockEvent::Granted(_)), _) => return Err(self.coordinator.until_stopping().await),
+            (_, None) => LockEvent::Done,
+            (_, Some(shared)) => self.wait_in(shared).await?,
         };
-        if news == LockNews::Done {
-            self.seat = None;
+        if event == LockEvent::Done {
+            self.shared = None;
         }
-        self.last_news = Some(news);
-        Ok(self.last_news.clone())
+        self.last_event = Some(event);
+        Ok(self.last_event.clone())
     }
 
-    async fn wait_in(&self, seat: &Arc<Seat>) -> Result<LockNews, Refusal> {
-        let seen = |place: &Place| {
-            (place.feed.clone(), place.locks.clone(), place.ticket, place.claim.clone(), place.has_had_its_turn)
+    async fn wait_in(&self, shared: &Arc<SharedEntry>) -> Result<LockEvent, Refusal> {
+        let seen = |entry: &QueueEntry| {
+            (entry.feed.clone(), entry.locks.clone(), entry.ticket, entry.claim.clone(), entry.has_had_its_turn)
         };
-        let (feed, locks, ticket, claim, is_held) = seat.place().as_ref().map(seen).ok_or(Refusal::LockLost)?;
+        let (feed, locks, ticket, claim, is_held) = shared.entry().as_ref().map(seen).ok_or(Refusal::LockLost)?;
         if !is_held {
             if let Some(queued) = self.next_report(&locks, ticket).await? {
                 return Ok(queued);
             }
-            seat.note_turn();
+            shared.note_turn();
         }
-        Ok(self.coordinator.execute(&feed, &claim).await?.map_or(LockNews::Done, LockNews::Granted))
+        Ok(self.coordinator.execute(&feed, &claim).await?.map_or(LockEvent::Done, LockEvent::Granted))
     }
 
     /// `None` once it is the caller's turn, which no pause holds up.
-    async fn next_report(&self, locks: &Locks, ticket: LockTicket) -> Result<Option<LockNews>, Refusal> {
-        let pause = match &self.last_news {
-            Some(LockNews::Queued { truncated: true, .. }) => Some(PAUSE_FAR_BEHIND),
-            Some(LockNews::Queued { ahead, .. }) => Some(PAUSE_FOR_EACH_AHEAD * ahead.len() as u32),
+    async fn next_report(&self, locks: &Locks, ticket: LockTicket) -> Result<Option<LockEvent>, Refusal> {
+        let pause = match &self.last_event {
+            Some(LockEvent::Queued { truncated: true, .. }) => Some(PAUSE_FAR_BEHIND),
+            Some(LockEvent::Queued { ahead, .. }) => Some(PAUSE_FOR_EACH_AHEAD * ahead.len() as u32),
             _ => None,
         };
         let mut queue = locks.queue.subscribe();
@@ -236,9 +241,9 @@ impl LockCall {
                 }
             }
             let (ahead, truncated) = queue.borrow_and_update().ahead_of(ticket);
-            let news = (!ahead.is_empty()).then_some(LockNews::Queued { ahead, truncated });
-            if news.is_none() || news != self.last_news {
-                return Ok(news);
+            let event = (!ahead.is_empty()).then_some(LockEvent::Queued { ahead, truncated });
+            if event.is_none() || event != self.last_event {
+                return Ok(event);
             }
         }
     }
@@ -246,8 +251,8 @@ impl LockCall {
 
 impl Drop for LockCall {
     fn drop(&mut self) {
-        if let (Some(seat), Some(hung_up)) = (self.seat.take(), self.hung_up.take()) {
-            seat.keep_for_its_holder(Some(hung_up));
+        if let (Some(shared), Some(hung_up)) = (self.shared.take(), self.hung_up.take()) {
+            shared.keep_for_its_holder(Some(hung_up));
         }
     }
 }

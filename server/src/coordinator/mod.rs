@@ -1,4 +1,4 @@
-//! Runs commands on feeds: decide in memory, queue the change set, and reply once what was seen is on disk.
+//! Runs commands on feeds: it decides in memory, queues the change set, and replies once what the call saw is durable.
 
 mod backup;
 mod compactor;
@@ -29,7 +29,7 @@ use tokio::{
 pub use self::{
     backup::Backup,
     keys::{FeedCopies, key_prefix},
-    locks::{HungUp, LockCall, LockNews},
+    locks::{HungUp, LockCall, LockEvent},
     quota::QuotaStatus,
     watch::{WatchCall, Watched},
 };
@@ -47,7 +47,7 @@ use crate::{
     watchers::Subscription,
 };
 
-/// What every coordinator of a process has. A node makes a new one each time that it becomes the leader.
+/// What the coordinators of one process share. A node makes a new coordinator each time that it becomes the leader.
 #[derive(Clone)]
 pub struct Setup {
     pub admission: Arc<Admission>,
@@ -57,6 +57,11 @@ pub struct Setup {
     pub retention: Option<Duration>,
 }
 
+/// All feeds of a deployment, with the calls that wait for them. The gRPC handlers call it.
+///
+/// Each method takes the feed's lock, runs the core, and gives the lock back before it waits for the disk. When it
+/// returns, whether with a reply or a refusal, every change that it saw is durable. A caller may drop a method's future
+/// at any time: the command has then either not run, or will be stored whole.
 pub struct Coordinator {
     feeds: RwLock<BTreeMap<Name, Arc<Slot>>>,
     pub log: Arc<CommitLog>,
@@ -66,7 +71,7 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    /// Its work in the background goes on until it is stopped.
+    /// Takes over the loaded feeds, and starts compaction and sampling, which go on until [`Self::stop`].
     pub fn start(feeds: Vec<(Name, Feed)>, log: Arc<CommitLog>, setup: Setup) -> Arc<Self> {
         let Setup { admission, records, quota_bytes, retention } = setup;
         let quota = Quota::new(quota_bytes, retention.is_some());
@@ -101,6 +106,7 @@ impl Coordinator {
         self.stopping.send_replace(true);
     }
 
+    /// Waits for [`Self::stop`], and returns the refusal with which a waiting call should end.
     pub async fn until_stopping(&self) -> Refusal {
         let _ = self.stopping.subscribe().wait_for(|stopping| *stopping).await;
         self.refusal_once_stopped()
@@ -110,8 +116,7 @@ impl Coordinator {
         if self.log.is_replicated() { Refusal::NoLeader } else { Refusal::Stopping }
     }
 
-    /// Makes sure that no other node had become the leader when this was called. Only then may a reply tell of what was
-    /// seen before it.
+    /// Makes sure that this node still led when this was called. Only then may a reply tell of what was read before.
     pub async fn confirm(&self) -> Result<(), Refusal> {
         Ok(self.log.until_durable(self.confirming(Ticket::default())).await?)
     }
@@ -136,6 +141,7 @@ impl Coordinator {
         self.feeds().values().map(|slot| (slot.name.clone(), slot.monitor.clone())).collect()
     }
 
+    /// Creates a feed, or succeeds without a change if it exists with the same settings.
     pub async fn create_feed(&self, name: &str, settings: &FeedSettings, incarnation: Name) -> Result<(), Refusal> {
         validate::name("feed", name)?;
         self.ensure_running()?;
@@ -144,14 +150,14 @@ impl Coordinator {
         let slot = match self.feeds.write().expect("a panic ends the process").entry(name.into()) {
             Entry::Occupied(slot) => slot.get().clone(),
             Entry::Vacant(_) if !has_room => return Err(Error::QuotaReached.into()),
-            Entry::Vacant(place) => {
+            Entry::Vacant(entry) => {
                 tracing::info!(feed = ?name, dialect = ?settings.dialect, "creating feed");
                 let created = self.log.append(changes.under(&key_prefix(name)), Ticket::default());
-                place.insert(Slot::new(name.into(), feed, created, &self.admission, &self.quota)).clone()
+                entry.insert(Slot::new(name.into(), feed, created, &self.admission, &self.quota)).clone()
             }
         };
         let command = CreateFeed { settings: settings.clone(), incarnation };
-        self.settle(slot.live.lock().await, |live| self.run(&slot, live, &command)).await
+        self.reply_when_durable(slot.live.lock().await, |live| self.run(&slot, live, &command)).await
     }
 
     pub async fn list_feeds(&self, paging: &Paging, is_shown: impl Fn(&str) -> bool) -> Result<Page<Name>, Refusal> {
@@ -163,7 +169,7 @@ impl Coordinator {
         };
         let mut items = Vec::new();
         for slot in page.items {
-            if !self.settle(slot.live.lock().await, |live| Ok(live.feed.is_deleted())).await? {
+            if !self.reply_when_durable(slot.live.lock().await, |live| Ok(live.feed.is_deleted())).await? {
                 items.push(slot.name.clone());
             }
         }
@@ -172,25 +178,32 @@ impl Coordinator {
     }
 
     pub async fn list_audit_entries(&self, feed: &str, paging: &Paging) -> Result<Page<(u64, AuditEntry)>, Refusal> {
-        self.settle(self.slot(feed)?.live.lock().await, |live| Ok(live.feed.list_audit_entries(paging)?)).await
+        self.reply_when_durable(self.slot(feed)?.live.lock().await, |live| Ok(live.feed.list_audit_entries(paging)?))
+            .await
     }
 
+    /// Answers a call that changes nothing. It counts against the feed's share of `--max-calls`.
     pub async fn read<T>(&self, feed: &str, query: impl FnOnce(&Feed) -> Result<T, Error>) -> Result<T, Refusal> {
         let slot = self.slot(feed)?;
-        let _place = slot.admit()?;
+        let _permit = slot.admit()?;
         self.on_feed(&slot, slot.live.lock().await, |live| Ok(query(&live.feed)?)).await
     }
 
-    /// The same for what is no new call, and so is never shed.
-    pub async fn look<T>(&self, feed: &str, query: impl FnOnce(&Feed) -> Result<T, Error>) -> Result<T, Refusal> {
+    /// Like [`Self::read`], but never shed. It is for watches and the server's own work, which are no new calls.
+    pub async fn read_unlimited<T>(
+        &self,
+        feed: &str,
+        query: impl FnOnce(&Feed) -> Result<T, Error>,
+    ) -> Result<T, Refusal> {
         let slot = self.slot(feed)?;
         self.on_feed(&slot, slot.live.lock().await, |live| Ok(query(&live.feed)?)).await
     }
 
+    /// Runs a command. At the quota it first gives up old history, if that makes room.
     pub async fn execute<C: Command>(&self, feed: &str, command: &C) -> Result<C::Reply, Refusal> {
         self.ensure_running()?;
         let slot = self.slot(feed)?;
-        let _place = slot.admit()?;
+        let _permit = slot.admit()?;
         loop {
             match self.on_feed(&slot, slot.live.lock().await, |live| self.run(&slot, live, command)).await {
                 Err(Refusal::Rule(Error::QuotaReached)) if Box::pin(self.make_room(Some(&slot))).await? => {}
@@ -199,6 +212,7 @@ impl Coordinator {
         }
     }
 
+    /// Runs an audited command at most once for its id. A repeat is answered even if the command deleted the feed.
     pub async fn execute_once<C: Command>(&self, feed: &str, once: &Once<C>) -> Result<C::Reply, Refusal> {
         match self.execute(feed, once).await {
             Err(Refusal::Rule(gone @ Error::FeedNotFound(_))) => {
@@ -207,13 +221,14 @@ impl Coordinator {
                     true => self.run(&slot, live, once),
                     false => Err(gone.into()),
                 };
-                self.settle(slot.live.lock().await, if_repeat).await
+                self.reply_when_durable(slot.live.lock().await, if_repeat).await
             }
             answer => answer,
         }
     }
 
-    /// Runs the check again after each change that may end its wait, since hearing SAFE takes ownership.
+    /// Runs the check, and while every key must wait, runs it again after each change that may end the wait. It has to
+    /// run as a command each time, because a SAFE verdict gives the key to the caller.
     pub async fn check_keys(&self, feed: &str, check: &mut CheckKeys, wait: Duration) -> Result<Checked, Refusal> {
         if wait.is_zero() {
             return self.execute(feed, check).await;
@@ -221,7 +236,7 @@ impl Coordinator {
         self.ensure_running()?;
         let slot = self.slot(feed)?;
         let deadline = Instant::now() + wait;
-        let (mut place, mut waiting_room) = (Some(slot.admit()?), None);
+        let (mut permit, mut wait_permit) = (Some(slot.admit()?), None);
         loop {
             check.will_wait = Instant::now() < deadline;
             let run_and_enlist = |live: &mut LiveFeed| {
@@ -235,14 +250,14 @@ impl Coordinator {
                 Err(Refusal::Rule(Error::QuotaReached)) if Box::pin(self.make_room(Some(&slot))).await? => continue,
                 answer => answer?,
             };
-            drop(place.take());
+            drop(permit.take());
             let Some(waiter) = waiter else { return Ok(checked) };
-            waiting_room = waiting_room.or_else(|| self.admission.begin_waiting());
-            if waiting_room.is_none() {
+            wait_permit = wait_permit.or_else(|| self.admission.begin_waiting());
+            if wait_permit.is_none() {
                 // What it reported may be what the others wait for, so that stands, and then it cannot be refused.
                 return if wrote { Ok(checked) } else { Err(Refusal::Overloaded("--max-waits calls are waiting")) };
             }
-            let _present = check.agent().map(|agent| slot.monitor.attendance.begin_waiting(agent));
+            let _present = check.agent().map(|agent| slot.monitor.last_seen.begin_waiting(agent));
             tokio::select! {
                 () = waiter.woken() => {}
                 () = sleep_until(deadline) => {}
@@ -262,11 +277,12 @@ impl Coordinator {
             true => Err(Error::FeedNotFound(slot.name.clone()).into()),
             false => act(live),
         };
-        self.settle(live, unless_deleted).await
+        self.reply_when_durable(live, unless_deleted).await
     }
 
-    /// A refusal waits for the disk too: it may rest on a change that a crash would take back.
-    async fn settle<T>(
+    /// Runs `act` under the feed's lock, and returns its result once the feed's last change is durable. A refusal waits
+    /// too, since it may rest on a change that a crash would take back.
+    async fn reply_when_durable<T>(
         &self,
         mut live: MutexGuard<'_, LiveFeed>,
         act: impl FnOnce(&mut LiveFeed) -> Result<T, Refusal>,
@@ -279,13 +295,13 @@ impl Coordinator {
         result
     }
 
-    /// Has no await, so a caller that hangs up cannot come between the decision and the queue. It runs within
-    /// [`Self::settle`], which asks for the sync.
+    /// Runs a command and queues its changes. It has no await, so a caller that hangs up cannot come between the two.
+    /// Call it within [`Self::reply_when_durable`], which asks for the sync.
     fn run<C: Command>(&self, slot: &Slot, live: &mut LiveFeed, command: &C) -> Result<C::Reply, Refusal> {
         if self.log.is_full_for(live.last_change) {
             return Err(Refusal::Overloaded("the disk is behind"));
         }
-        // Otherwise the connections of this thread, and other feeds' calls with them, would wait for its end.
+        // A long command hands this thread's other tasks to another thread, or they would wait for its end.
         let is_brief = live.feed.is_brief(command);
         let mut run = || self.run_here(slot, live, command);
         Ok(if is_brief { run() } else { block_in_place(run) }?)
@@ -298,10 +314,10 @@ impl Coordinator {
             live.backups.tell(&outcome.changes);
             live.last_change = self.log.append_lazily(outcome.changes.under(&slot.key_prefix), live.last_change);
             slot.waiters.wake(&outcome.signals);
-            slot.watchers.tell(&outcome.reach);
+            slot.watchers.tell(&outcome.notify_scope);
         }
         if let Some(agent) = command.agent() {
-            slot.monitor.attendance.hear(&agent);
+            slot.monitor.last_seen.note_call(&agent);
         }
         Ok(outcome.reply)
     }

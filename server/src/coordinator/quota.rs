@@ -10,13 +10,15 @@ use std::{
 };
 
 use bytesize::ByteSize;
-use ddlgate_core::{Fullness, GiveUpHistory, Pin, Reach, Share};
+use ddlgate_core::{Fullness, GiveUpHistory, NotifyScope, Pin, Share};
 
 use super::{Coordinator, LiveFeed, Refusal, Slot};
 
 const ROUND: Duration = Duration::from_secs(1);
 const LOG_EVERY: Duration = Duration::from_secs(600);
 
+/// The sum of what all feeds count against `--quota`. The coordinator updates it after each command that changed a
+/// feed.
 pub(super) struct Quota {
     pub bytes: u64,
     /// Whether history may go before its retention is over.
@@ -137,7 +139,7 @@ impl Coordinator {
         }
         drop(live);
         let step = |live: &mut LiveFeed| self.run(slot, live, &GiveUpHistory);
-        let has_freed = self.settle(slot.live.lock().await, step).await?;
+        let has_freed = self.reply_when_durable(slot.live.lock().await, step).await?;
         let mut last_logged = slot.account.last_logged_loss.lock().expect("a panic ends the process");
         if has_freed && last_logged.is_none_or(|last| last.elapsed() >= LOG_EVERY) {
             *last_logged = Some(Instant::now());
@@ -153,7 +155,7 @@ impl Coordinator {
         if slot.account.is_refused.swap(!has_room, Relaxed) != has_room {
             return;
         }
-        slot.watchers.tell(&Reach { only_tier: None, is_routine: true });
+        slot.watchers.tell(&NotifyScope { only_tier: None, is_routine: true });
         if has_room {
             return tracing::info!(feed = ?slot.name, "the feed is within the quota again");
         }

@@ -18,10 +18,10 @@ impl Coordinator {
             for (name, monitor) in self.monitors() {
                 let sample = |feed: &Feed| {
                     let now = Instant::now();
-                    monitor.sample(feed.standing(), now);
+                    monitor.sample(feed.progress_sample(), now);
                     Ok(now.elapsed())
                 };
-                match self.look(&name, sample).await {
+                match self.read_unlimited(&name, sample).await {
                     Ok(took) => cost += took,
                     Err(_) => monitor.forget_deleted_feed(),
                 }

@@ -8,22 +8,24 @@ use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 use super::{Coordinator, QuotaStatus};
 use crate::{refusal::Refusal, watchers::Subscription};
 
+/// One message of a `Watch` stream.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Watched {
     Feed(Box<Status>, QuotaStatus),
     Tier { state: TierState, work_revision: u64 },
 }
 
-/// One caller's watch. Dropping it, as a caller that hangs up does, leaves nothing behind.
+/// One `Watch` call. Its handler calls [`WatchCall::next`] whenever the caller can take another message. Dropping it,
+/// as a caller that hangs up does, unsubscribes.
 pub struct WatchCall {
     coordinator: Arc<Coordinator>,
     feed: String,
     subscription: Subscription,
     sent: Option<Watched>,
     changes_acknowledged: u64,
-    last_look: Instant,
+    last_read: Instant,
     last_cost: Duration,
-    _seat: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl WatchCall {
@@ -33,20 +35,20 @@ impl WatchCall {
         feed: String,
         tier: Option<Name>,
     ) -> Result<(Self, Watched), Refusal> {
-        // Before the first look, so that no change can slip in between.
+        // Before the first read, so that no change can slip in between.
         let subscription = coordinator.subscribe(&feed, tier)?;
-        let seat = coordinator.admission.watches.clone().try_acquire_owned();
+        let permit = coordinator.admission.watches.clone().try_acquire_owned();
         let mut call = Self {
-            _seat: seat.map_err(|_| Refusal::Overloaded("--max-watches watches are open"))?,
+            _permit: permit.map_err(|_| Refusal::Overloaded("--max-watches watches are open"))?,
             coordinator,
             feed,
             subscription,
             sent: None,
             changes_acknowledged: 0,
-            last_look: Instant::now(),
+            last_read: Instant::now(),
             last_cost: Duration::ZERO,
         };
-        let first = call.look().await?;
+        let first = call.read().await?;
         call.sent = Some(first.clone());
         Ok((call, first))
     }
@@ -56,8 +58,8 @@ impl WatchCall {
         let coordinator = self.coordinator.clone();
         let changed = async {
             loop {
-                self.subscription.until_due(self.last_look, self.last_cost).await;
-                let now = self.look().await?;
+                self.subscription.until_due(self.last_read, self.last_cost).await;
+                let now = self.read().await?;
                 if self.sent.as_ref() != Some(&now) {
                     self.sent = Some(now.clone());
                     return Ok(now);
@@ -71,7 +73,7 @@ impl WatchCall {
         }
     }
 
-    async fn look(&mut self) -> Result<Watched, Refusal> {
+    async fn read(&mut self) -> Result<Watched, Refusal> {
         let changes = self.subscription.acknowledge();
         let tier = self.subscription.tier();
         let timed = |feed: &Feed| {
@@ -82,14 +84,14 @@ impl WatchCall {
             };
             Ok((seen, began.elapsed()))
         };
-        let (mut seen, cost) = self.coordinator.look(&self.feed, timed).await?;
+        let (mut seen, cost) = self.coordinator.read_unlimited(&self.feed, timed).await?;
         if let (Watched::Tier { state, work_revision }, Some(Watched::Tier { state: before, work_revision: last })) =
             (&mut seen, &self.sent)
         {
             let has_work = changes != self.changes_acknowledged || state.last_stable_ddl != before.last_stable_ddl;
             *work_revision = last + u64::from(has_work);
         }
-        (self.changes_acknowledged, self.last_look, self.last_cost) = (changes, Instant::now(), cost);
+        (self.changes_acknowledged, self.last_read, self.last_cost) = (changes, Instant::now(), cost);
         Ok(seen)
     }
 }

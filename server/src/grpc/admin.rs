@@ -1,3 +1,5 @@
+//! `AdminService`: creating feeds and tiers, and taking backups.
+
 use ddlgate_core::{CreateTier, Dialect, Error, FeedSettings, Position, TierMode};
 use ddlgate_proto::v1::{self as wire, admin_service_server::AdminService};
 use futures_util::{

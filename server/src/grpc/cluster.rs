@@ -1,3 +1,5 @@
+//! `ClusterService`: showing, adding and removing nodes.
+
 use std::sync::Arc;
 
 use ddlgate_proto::v1::{self as wire, cluster_service_server::ClusterService};
@@ -6,7 +8,7 @@ use tonic::Request;
 use super::Reply;
 use crate::cluster::{Node, alone};
 
-/// `None` in a coordinator that runs alone.
+/// It holds `None` in a coordinator that runs alone.
 pub struct ClusterApi(pub Option<Arc<Node>>);
 
 #[tonic::async_trait]

@@ -1,3 +1,5 @@
+//! `ConditionService`: what agents report about themselves, and the list of all that is the matter with a feed.
+
 use std::time::{Duration, Instant};
 
 use ddlgate_core::{Agent, Error, limits, validate};

@@ -53,7 +53,7 @@ impl ConsumerService for Api {
             && !request.dry_run
             && let Ok(monitor) = self.0.monitor(&request.feed)
         {
-            monitor.attendance.count_stale_verdicts(&command.consumer.tier, stale);
+            monitor.last_seen.count_stale_verdicts(&command.consumer.tier, stale);
         }
         let decisions = (command.keys.into_iter().zip(&checked.decisions).enumerate())
             .map(|(n, (key, decision))| decision_out(key_out(key), decision, n < limits::EXPLAINED_DECISIONS))

@@ -1,3 +1,5 @@
+//! `LockService`: locks for DDL that has not run yet.
+
 use ddlgate_core::{FinishDdl, LockRequest, LockView};
 use ddlgate_proto::v1::{self as wire, lock_ddl_response::Kind, lock_service_server::LockService};
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -11,7 +13,7 @@ use super::{
 };
 use crate::{
     clock::random_number,
-    coordinator::{LockCall, LockNews},
+    coordinator::{LockCall, LockEvent},
 };
 
 #[tonic::async_trait]
@@ -30,10 +32,10 @@ impl LockService for Api {
             attempt: request.attempt,
         };
         let call = LockCall::enter(self.0.clone(), &request.feed, &lock, request.resume, hung_up).await?;
-        let news = stream::try_unfold(call, |mut call| async move {
-            Ok(call.next().await?.map(|news| (wire::LockDdlResponse { kind: Some(news_out(news)) }, call)))
+        let events = stream::try_unfold(call, |mut call| async move {
+            Ok(call.next().await?.map(|event| (wire::LockDdlResponse { kind: Some(event_out(event)) }, call)))
         });
-        Ok(news.boxed().into())
+        Ok(events.boxed().into())
     }
 
     async fn finish_ddl(&self, request: Request<wire::FinishDdlRequest>) -> Reply<wire::FinishDdlResponse> {
@@ -49,15 +51,15 @@ impl LockService for Api {
     }
 }
 
-fn news_out(news: LockNews) -> Kind {
-    match news {
-        LockNews::Queued { ahead, truncated } => Kind::Queued(wire::LockQueued { ahead: locks_out(ahead), truncated }),
-        LockNews::Granted(grant) => Kind::Granted(wire::LockGranted {
+fn event_out(event: LockEvent) -> Kind {
+    match event {
+        LockEvent::Queued { ahead, truncated } => Kind::Queued(wire::LockQueued { ahead: locks_out(ahead), truncated }),
+        LockEvent::Granted(grant) => Kind::Granted(wire::LockGranted {
             tables: grant.tables.into_iter().map(version_out).collect(),
             stable_watermark: grant.stable_watermark.0,
             in_doubt: grant.in_doubt,
         }),
-        LockNews::Done => Kind::Done(wire::LockDone {}),
+        LockEvent::Done => Kind::Done(wire::LockDone {}),
     }
 }
 

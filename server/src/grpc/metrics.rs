@@ -22,6 +22,7 @@ use crate::latency::{MayHaveWaited, latency_histogram};
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
+/// The latency and the refusals of each method. The layer writes them, and each scrape reads them.
 pub struct CallMetrics {
     /// By the path of their requests. Whatever else is asked for is not measured.
     methods: HashMap<String, Arc<Method>>,
@@ -72,7 +73,7 @@ impl Method {
     }
 }
 
-/// Without metrics it hands each call straight on.
+/// The layer, and the service that it makes. Without metrics it hands each call straight on.
 #[derive(Clone)]
 pub struct MeasureCalls<Inner = ()> {
     metrics: Option<Arc<CallMetrics>>,

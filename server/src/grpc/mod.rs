@@ -69,6 +69,7 @@ const SERVICES: [&str; 10] = [
 
 type Reply<Message> = Result<tonic::Response<Message>, tonic::Status>;
 
+/// Implements each service that acts on feeds. The methods are in the file that is named after their service.
 #[derive(Clone)]
 struct Api(Arc<Coordinator>);
 

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 
 use ddlgate_core::{Error, Paging};
 
+/// Makes and checks the page tokens of one list.
 pub struct Pager {
     list: crc32fast::Hasher,
 }

@@ -1,3 +1,5 @@
+//! `ProducerService`: producers register what they read upstream, and advance their watermarks.
+
 use ddlgate_core::{
     AdvanceWatermark, CommitAlter, DdlId, Epoch, ImportSchema, JoinProducer, Once, Position, ProducerId, RefreshSchema,
     RegisterDdl, RegisterGap, ReportCrash, ReportLostTail, ReportUnknownTables, RollbackAlter, SourceDefinition,

@@ -1,3 +1,5 @@
+//! `QueryService`: the calls that only read.
+
 use ddlgate_core::{
     AlterState, DdlView, Dialect, Error, ListAlters, ListDdls, ListPendingKeys, ListTables, Page, Pin, Position,
     Status, Subject, TierMode, TierStatus, validate,

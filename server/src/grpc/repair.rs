@@ -1,6 +1,8 @@
+//! `RepairService`: an operator's commands, each of which is audited and runs at most once.
+
 use ddlgate_core::{
-    Action, Error, Fix, Leaving, Name, Once, Position, Repair, ResetTier, Rewind, Rewound, SetSchema, mask_passwords,
-    validate,
+    Action, Error, Fix, Name, Once, Position, Repair, ResetTier, Retirement, Rewind, Rewound, SetSchema,
+    mask_passwords, validate,
 };
 use ddlgate_proto::v1::{self as wire, repair_service_server::RepairService};
 use tonic::{Request, Status};
@@ -151,7 +153,7 @@ impl RepairService for Api {
         request: Request<wire::RetireConsumerRequest>,
     ) -> Reply<wire::RetireConsumerResponse> {
         let (call, request) = open!(request);
-        let action = Fix::RetireConsumer(Leaving {
+        let action = Fix::RetireConsumer(Retirement {
             tier: request.tier.into(),
             consumer: request.consumer.into(),
             successor: request.successor.into(),

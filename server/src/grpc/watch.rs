@@ -1,3 +1,5 @@
+//! The stream of `QueryService.Watch`.
+
 use ddlgate_core::TierState;
 use ddlgate_proto::v1::{self as wire, watch_response::State};
 use futures_util::stream::{self, BoxStream, StreamExt};

@@ -50,12 +50,12 @@ const OF_TIERS: &[Gauge<TierHealth>] = &[
     ("oldest_wait_seconds", "How long the oldest pending key has been that", |tier| tier.oldest_wait.as_secs_f64()),
     ("owed_aborts", "Dead ALTERs that the tier has yet to abort", |tier| tier.status.owed_aborts as f64),
     ("pending_batches", "Runs of rows, and files, that are declared and not marked", |tier| {
-        tier.vitals.pending_batches as f64
+        tier.metrics.pending_batches as f64
     }),
-    ("stale_files", "Files that came too late and await a review", |tier| tier.vitals.stale_files as f64),
+    ("stale_files", "Files that came too late and await a review", |tier| tier.metrics.stale_files as f64),
     ("tier_held", "1 while the tier gets nothing until it is reset", |tier| f64::from(tier.status.hold.is_some())),
     ("approvals_awaited", "DDLs that the tier's policy holds for an operator", |tier| {
-        tier.vitals.awaiting_approval.len() as f64
+        tier.metrics.awaiting_approval.len() as f64
     }),
     ("silent_consumers", "Consumers that have not called for a minute", |tier| silent(&tier.consumers)),
     ("consumer_silence_seconds", "The longest time for which one of the consumers has not called", |tier| {
@@ -98,7 +98,7 @@ impl Collector for Feeds {
         let help = "1 for each reason for which the oldest pending key waits";
         let mut metric = encoder.encode_descriptor("blocked", help, None, MetricType::Gauge)?;
         for ([feed, name], tier) in self.tiers() {
-            let blockers = tier.vitals.obstacle.iter().flat_map(|obstacle| &obstacle.decision.blockers);
+            let blockers = tier.metrics.blocking_key.iter().flat_map(|blocking_key| &blocking_key.decision.blockers);
             for reason in blockers.map(reason_name).collect::<BTreeSet<_>>() {
                 metric.encode_family(&[feed, name, ("reason", reason)])?.encode_gauge(&1i64)?;
             }

@@ -10,12 +10,12 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{grpc::CallMetrics, overview::Sight};
+use crate::{grpc::CallMetrics, status_snapshot::StatusSnapshot};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub fn render(sight: Sight, sync_seconds: &Histogram, calls: &CallMetrics) -> String {
-    let Sight { feeds, stored_bytes, quota_bytes, cluster } = sight;
+pub fn render(snapshot: StatusSnapshot, sync_seconds: &Histogram, calls: &CallMetrics) -> String {
+    let StatusSnapshot { feeds, stored_bytes, quota_bytes, cluster } = snapshot;
     let mut registry = Registry::with_prefix("ddlgate");
     registry.register("build", "The running release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
     registry.register("sync_seconds", "Time to write and sync one batch of changes", sync_seconds.clone());

@@ -7,7 +7,7 @@ use ddlgate_proto::v1::{Condition, ConditionKind as Kind, ListedCondition};
 
 use super::{
     FeedHealth, SILENT_AFTER, TierHealth,
-    reports::{Word, is_ending},
+    reports::{CurrentReport, is_ending},
 };
 
 /// A tier whose oldest key has been the same for so long is stuck.
@@ -43,8 +43,8 @@ fn for_a_person(kind: Kind, cause: String, cure: &str) -> Condition {
 }
 
 impl AgentHealth {
-    pub(super) fn new(name: Name, silent_for: Duration, word: Option<Word>) -> Self {
-        let Word { mut conditions, source_uuid, has_lapsed } = word.unwrap_or_default();
+    pub(super) fn new(name: Name, silent_for: Duration, current: Option<CurrentReport>) -> Self {
+        let CurrentReport { mut conditions, source_uuid, has_lapsed } = current.unwrap_or_default();
         // Whoever was to start it again has had their time.
         for ending in conditions.iter_mut().filter(|one| is_ending(one)) {
             ending.needs_person |= ending.age.is_some_and(|age| age.seconds >= SILENT_AFTER.as_secs() as i64);
@@ -90,7 +90,7 @@ impl TierHealth {
     }
 
     fn blockers(&self) -> &[Blocker] {
-        self.vitals.obstacle.as_ref().map_or(&[], |obstacle| &obstacle.decision.blockers)
+        self.metrics.blocking_key.as_ref().map_or(&[], |blocking_key| &blocking_key.decision.blockers)
     }
 
     /// A blocker's text has its cure in it.
@@ -99,22 +99,22 @@ impl TierHealth {
         if let Some(hold) = self.status.hold {
             return vec![for_a_person(Kind::TierHeld, Blocker::TierHeld(hold).to_string(), "")];
         }
-        let approval = self.vitals.awaiting_approval.first().map(|(id, _)| Blocker::ApprovalNeeded(*id).to_string());
+        let approval = self.metrics.awaiting_approval.first().map(|(id, _)| Blocker::ApprovalNeeded(*id).to_string());
         let mut conditions = Vec::from_iter(approval.map(|cause| for_a_person(Kind::ApprovalAwaited, cause, "")));
         if let Some(gap) = self.gap() {
             conditions.push(for_a_person(Kind::Gap, gap.to_string(), ""));
         }
-        if self.vitals.stale_files > 0 {
+        if self.metrics.stale_files > 0 {
             let cause =
-                format!("Files came after the tier had passed them, and {} await a review.", self.vitals.stale_files);
+                format!("Files came after the tier had passed them, and {} await a review.", self.metrics.stale_files);
             conditions.push(for_a_person(Kind::StaleFiles, cause, EXPLAIN));
         }
-        if let Some(obstacle) = &self.vitals.obstacle
+        if let Some(blocking_key) = &self.metrics.blocking_key
             && conditions.is_empty()
             && self.oldest_wait >= STUCK_AFTER
             && !self.waits_out_its_delay()
         {
-            let is_abort = matches!(obstacle.key, Key::AlterAbort(_));
+            let is_abort = matches!(blocking_key.key, Key::AlterAbort(_));
             let patience = if is_abort { ABORT_NEEDS_PERSON_AFTER } else { KEY_NEEDS_PERSON_AFTER };
             let blocker = self.blockers().first().map_or(String::new(), |blocker| format!(" {blocker}"));
             conditions.push(Condition {
@@ -122,7 +122,7 @@ impl TierHealth {
                 age: self.oldest_wait.try_into().ok(),
                 ..for_a_person(
                     Kind::Stuck,
-                    format!("Its oldest pending key is still {}.{blocker}", obstacle.key),
+                    format!("Its oldest pending key is still {}.{blocker}", blocking_key.key),
                     EXPLAIN,
                 )
             });
@@ -177,8 +177,12 @@ mod tests {
             let silence = Duration::from_secs(seconds);
             let condition =
                 |kind: Kind| Condition { kind: kind.into(), age: silence.try_into().ok(), ..Default::default() };
-            let word = Word { conditions: Vec::from_iter(said.map(condition)), has_lapsed, ..Word::default() };
-            let agent = AgentHealth::new("a".into(), silence, Some(word));
+            let current = CurrentReport {
+                conditions: Vec::from_iter(said.map(condition)),
+                has_lapsed,
+                ..CurrentReport::default()
+            };
+            let agent = AgentHealth::new("a".into(), silence, Some(current));
             (Vec::from_iter(agent.conditions.iter().map(|one| (one.kind(), one.needs_person))), agent.is_heard())
         };
         assert_eq!([seen(59, None, false), seen(1, None, true)], [(vec![], true), (vec![], true)]);

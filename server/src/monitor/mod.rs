@@ -1,10 +1,11 @@
-//! How long things have stood still. The core reads no clock and stores no times, so this lives in memory, and begins
-//! anew with each start. So does what the agents say about themselves. No verdict depends on it.
+//! Measures lags, waits and silences, and keeps what the agents report about themselves.
+//!
+//! The core reads no clock, so these times live in memory and begin anew with each start. No verdict depends on them.
 
-mod arrivals;
-mod attendance;
 mod conditions;
+mod last_seen;
 mod reports;
+mod watermark_times;
 
 use std::{
     collections::BTreeMap,
@@ -12,12 +13,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ddlgate_core::{AgentStatus, Dialect, Feed, Key, Name, Position, Standing, Status, TierStatus, TierVitals, Vitals};
+use ddlgate_core::{
+    AgentStatus, Dialect, Feed, FeedMetrics, Key, Name, Position, ProgressSample, Status, TierMetrics, TierStatus,
+};
 
-use self::arrivals::Arrivals;
+use self::watermark_times::WatermarkTimes;
 pub use self::{
-    attendance::Attendance,
     conditions::{AgentHealth, STUCK_AFTER},
+    last_seen::LastSeen,
     reports::Reports,
 };
 
@@ -26,10 +29,11 @@ pub const SILENT_AFTER: Duration = Duration::from_secs(60);
 /// A TiDB timestamp is Unix milliseconds, and this many bits of a counter.
 const TSO_COUNTER_BITS: u32 = 18;
 
-/// The clocks of one feed.
+/// The clocks of one feed. The coordinator tells it of each agent's call and samples the feed about once a second. The
+/// metrics, the page and `ListConditions` read it through [`Monitor::health`].
 #[derive(Default)]
 pub struct Monitor {
-    pub attendance: Attendance,
+    pub last_seen: LastSeen,
     pub reports: Reports,
     clocks: Mutex<Clocks>,
 }
@@ -37,7 +41,7 @@ pub struct Monitor {
 #[derive(Default)]
 struct Clocks {
     first_sample: Option<Instant>,
-    arrivals: Arrivals,
+    watermark_times: WatermarkTimes,
     oldest_open_alter: Option<(Position, Instant)>,
     tiers: BTreeMap<Name, TierClock>,
 }
@@ -47,7 +51,7 @@ struct TierClock {
     oldest: Option<(Key, Instant)>,
 }
 
-/// A feed at one moment.
+/// A feed's status at one moment, with the times that the monitor adds.
 pub struct FeedHealth {
     pub name: Name,
     /// Without its tiers, which are below.
@@ -62,9 +66,10 @@ pub struct FeedHealth {
     pub tiers: Vec<TierHealth>,
 }
 
+/// The same for one tier.
 pub struct TierHealth {
     pub status: TierStatus,
-    pub vitals: TierVitals,
+    pub metrics: TierMetrics,
     pub lag_positions: u64,
     pub lag: Duration,
     /// How long its oldest pending key has been that.
@@ -80,54 +85,54 @@ impl Monitor {
     }
 
     /// Called under the feed's lock, so that samples come in the order of the feed's states.
-    pub fn sample(&self, standing: Standing, now: Instant) {
+    pub fn sample(&self, progress_sample: ProgressSample, now: Instant) {
         let mut clocks = self.clocks();
         clocks.first_sample.get_or_insert(now);
-        clocks.arrivals.note(standing.stable_watermark, now);
-        clocks.oldest_open_alter = since(clocks.oldest_open_alter, standing.oldest_open_alter, now);
+        clocks.watermark_times.note(progress_sample.stable_watermark, now);
+        clocks.oldest_open_alter = since(clocks.oldest_open_alter, progress_sample.oldest_open_alter, now);
         let mut before = std::mem::take(&mut clocks.tiers);
-        for (tier, oldest) in standing.tiers {
+        for (tier, oldest) in progress_sample.tiers {
             let clock = before.remove(&tier).unwrap_or(TierClock { first_sample: now, oldest: None });
             clocks.tiers.insert(tier, TierClock { oldest: since(clock.oldest, oldest, now), ..clock });
         }
         let exists = |tier: &Name| tier.is_empty() || clocks.tiers.contains_key(tier);
-        self.attendance.forget_groups_but(exists);
+        self.last_seen.forget_groups_but(exists);
         self.reports.forget_groups_but(exists);
     }
 
     pub fn forget_deleted_feed(&self) {
         *self.clocks() = Clocks::default();
-        self.attendance.forget_groups_but(|_| false);
+        self.last_seen.forget_groups_but(|_| false);
         self.reports.forget_groups_but(|_| false);
     }
 
     fn agents(&self, tier: &Name, agents: &[AgentStatus], known_since: Instant, now: Instant) -> Vec<AgentHealth> {
-        let silences = agents.iter().zip(self.attendance.silences(tier, agents, known_since, now));
+        let silences = agents.iter().zip(self.last_seen.silences(tier, agents, known_since, now));
         silences
             .map(|(one, silence)| AgentHealth::new(one.name.clone(), silence, self.reports.of(tier, &one.name, now)))
             .collect()
     }
 
-    /// Called under the feed's lock.
+    /// Takes a fresh sample, and returns the feed's health. It is called under the feed's lock.
     pub fn health(&self, name: Name, feed: &Feed, now: Instant) -> FeedHealth {
-        self.sample(feed.standing(), now);
-        let Vitals { mut status, open_alters, tiers } = feed.vitals();
+        self.sample(feed.progress_sample(), now);
+        let FeedMetrics { mut status, open_alters, tiers } = feed.metrics();
         let clocks = self.clocks();
         let age = |since: Option<Instant>| since.map_or(Duration::ZERO, |since| now - since);
-        let tiers = std::mem::take(&mut status.tiers).into_iter().zip(tiers).map(|(tier, vitals)| {
+        let tiers = std::mem::take(&mut status.tiers).into_iter().zip(tiers).map(|(tier, metrics)| {
             let clock = &clocks.tiers[&tier.name];
             let lag_positions = status.stable_watermark.0.saturating_sub(tier.checkpoint.0);
             let is_timestamp = status.dialect == Dialect::TiDb && tier.checkpoint.0 >> TSO_COUNTER_BITS > 0;
             let upstream = Duration::from_millis(if is_timestamp { lag_positions >> TSO_COUNTER_BITS } else { 0 });
-            let behind_since = clocks.arrivals.first_above(tier.checkpoint).map(|at| at.max(clock.first_sample));
+            let behind_since = clocks.watermark_times.first_above(tier.checkpoint).map(|at| at.max(clock.first_sample));
             TierHealth {
                 lag_positions,
                 lag: age(behind_since).max(upstream),
                 oldest_wait: age(clock.oldest.as_ref().map(|(_, since)| *since)),
                 consumers: self.agents(&tier.name, &tier.consumers, clock.first_sample, now),
-                stale_verdicts: self.attendance.stale_verdicts(&tier.name),
+                stale_verdicts: self.last_seen.stale_verdicts(&tier.name),
                 status: tier,
-                vitals,
+                metrics,
             }
         });
         let tiers = tiers.collect();

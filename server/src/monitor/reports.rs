@@ -13,6 +13,7 @@ use prost::Message;
 /// How long an agent's last failure is shown once it runs again.
 const FAILURE_SHOWN_FOR: Duration = Duration::from_secs(3_600);
 
+/// The latest `ReportConditions` of each agent of a feed.
 #[derive(Default)]
 pub struct Reports(Mutex<Kept>);
 
@@ -30,9 +31,9 @@ struct Report {
     last_failure: Option<(Condition, Instant)>,
 }
 
-/// What stands of an agent's reports.
+/// The part of an agent's reports that still holds.
 #[derive(Default)]
-pub struct Word {
+pub struct CurrentReport {
     /// With their ages as of now.
     pub conditions: Vec<Condition>,
     pub source_uuid: String,
@@ -46,7 +47,7 @@ impl Report {
         self.conditions.iter().chain(failure).map(Message::encoded_len).sum()
     }
 
-    fn word(&self, now: Instant) -> Word {
+    fn current(&self, now: Instant) -> CurrentReport {
         let aged = |one: &Condition, received: Instant| {
             let age = one.age.and_then(|age| Duration::try_from(age).ok()).unwrap_or_default();
             let age = age.saturating_add(now.saturating_duration_since(received));
@@ -54,7 +55,7 @@ impl Report {
         };
         let has_ended = self.conditions.iter().any(is_ending);
         let has_lapsed = !has_ended && now >= self.received + limits::REPORT_LIFE;
-        let standing = self.conditions.iter().filter(|_| !has_lapsed).map(|one| aged(one, self.received));
+        let reported = self.conditions.iter().filter(|_| !has_lapsed).map(|one| aged(one, self.received));
         let failure =
             self.last_failure.iter().filter(|(_, at)| !has_ended && !has_lapsed && now < *at + FAILURE_SHOWN_FOR);
         let restarted = failure.map(|(failure, at)| Condition {
@@ -64,7 +65,11 @@ impl Report {
             needs_person: false,
             ..aged(failure, *at)
         });
-        Word { conditions: standing.chain(restarted).collect(), source_uuid: self.source_uuid.clone(), has_lapsed }
+        CurrentReport {
+            conditions: reported.chain(restarted).collect(),
+            source_uuid: self.source_uuid.clone(),
+            has_lapsed,
+        }
     }
 }
 
@@ -99,8 +104,8 @@ impl Reports {
     }
 
     /// `None` if it has never reported.
-    pub fn of(&self, tier: &Name, agent: &Name, now: Instant) -> Option<Word> {
-        self.kept().by_agent.get(&(tier.clone(), agent.clone())).map(|report| report.word(now))
+    pub fn of(&self, tier: &Name, agent: &Name, now: Instant) -> Option<CurrentReport> {
+        self.kept().by_agent.get(&(tier.clone(), agent.clone())).map(|report| report.current(now))
     }
 
     pub(super) fn forget_groups_but(&self, exists: impl Fn(&Name) -> bool) {
@@ -132,9 +137,9 @@ mod tests {
             reports.put(agent.clone(), conditions.collect(), String::new(), at(second)).unwrap();
         };
         let seen = |second| {
-            let word = reports.of(&agent.tier, &agent.name, at(second)).unwrap();
-            let conditions = word.conditions.iter().map(|one| (one.kind(), one.age.unwrap().seconds));
-            (conditions.collect::<Vec<_>>(), word.has_lapsed)
+            let current = reports.of(&agent.tier, &agent.name, at(second)).unwrap();
+            let conditions = current.conditions.iter().map(|one| (one.kind(), one.age.unwrap().seconds));
+            (conditions.collect::<Vec<_>>(), current.has_lapsed)
         };
         put(&[LockWait], 0);
         assert_eq!([seen(19), seen(20)], [(vec![(LockWait, 19)], false), (vec![], true)]);

@@ -10,7 +10,8 @@ use ddlgate_core::ChangeSet;
 
 use super::{Assembler, Database, Error, Group, directory::Directory, stop_for};
 
-/// The store's records. It can be read from any thread while the store is being written.
+/// The store's records: those in sled, and the groups that only the journal holds yet. Any thread may read them while
+/// the store is being written.
 pub struct Records {
     stored: Mutex<Stored>,
     backlog: Mutex<Backlog>,

@@ -47,6 +47,8 @@ const PAGES: &[u8] = b"r/";
 const FURTHER_CHUNKS: &[u8] = b"c/";
 const SUMMARY_KEY: &[u8] = b"summary";
 
+/// The sled database, as a sorted map of records. It is reached through `Records::read`, which first brings it up to
+/// date.
 pub struct Database {
     pub path: PathBuf,
     pub(super) db: sled::Db,

@@ -22,6 +22,7 @@ const RESTORING: &str = "ddlgate.restoring";
 const OF_OTHERS: u32 = 0o077;
 const STICKY: u32 = 0o1000;
 
+/// A data directory that this process has locked. The lock ends when this is dropped.
 pub struct Directory {
     path: PathBuf,
     /// Holds the lock.

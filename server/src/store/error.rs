@@ -1,3 +1,5 @@
+//! What can be wrong with a data directory, with the next step for each case.
+
 use std::{ffi::OsString, io, path::Path};
 
 use ddlgate_migrations::UnreadableFormat;

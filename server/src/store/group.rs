@@ -6,7 +6,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 const FIRST: u8 = 1;
 const LAST: u8 = 2;
 
-/// Flags, the length of the whole change sets as four little-endian bytes, those, and then the part.
+/// The bytes of one frame of the journal, or of one Raft entry: flags, the length of the whole change sets as four
+/// little-endian bytes, those change sets, and then the part.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Group(Vec<u8>);
 

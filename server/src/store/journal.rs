@@ -25,6 +25,7 @@ const GROWTH_BYTES: u64 = 1 << 20;
 const PAGE_BYTES: usize = 4 << 10;
 const HEADER_BYTES: usize = 32;
 
+/// The write-ahead log. When [`Journal::append`] returns, the group survives a power cut.
 pub struct Journal {
     store: Uuid,
     current: JournalFile,

@@ -16,11 +16,13 @@ use super::Error;
 
 pub const FILE: &str = "ddlgate.marker";
 
+/// The open marker file, which the store updates after each commit.
 pub struct Marker {
     file: File,
     store: Uuid,
 }
 
+/// What the marker file says.
 #[derive(Clone, Copy)]
 pub struct Noted {
     pub store: Uuid,

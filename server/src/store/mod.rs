@@ -48,6 +48,8 @@ pub const OWN_KEYS: u8 = 0;
 /// A key and its value.
 pub type Record = (Vec<u8>, Vec<u8>);
 
+/// An open data directory. The commit thread owns it and calls [`Store::write`] for each group. Other threads read
+/// through `records`.
 pub struct Store {
     journal: Journal,
     marker: Marker,

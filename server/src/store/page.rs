@@ -11,6 +11,7 @@ const FILL_BYTES: usize = 512;
 /// How many bytes of the key before begin this one, the rest of the key, and the value.
 type Encoded<'a> = (usize, &'a [u8], &'a [u8]);
 
+/// The encoded records of one sled entry.
 #[derive(Default)]
 pub struct Page {
     pub bytes: Vec<u8>,

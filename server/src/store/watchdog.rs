@@ -21,7 +21,7 @@ const TICK: Duration = Duration::from_millis(250);
 const TICKS_FOR_AN_ENTRY: u32 = 20;
 const UNLIMITED: u32 = u32::MAX;
 
-/// Its thread ends when it is dropped.
+/// A thread that ends the process if sled makes no progress. It stops when this is dropped.
 pub struct Watchdog {
     ticks_left: Arc<AtomicU32>,
     _alive: mpsc::Sender<()>,

@@ -1,7 +1,9 @@
-//! Watches. Nothing is queued for one: it is only told that something changed, and looks when its reader asks for more.
-//! So a slow reader costs no memory here, and a commit costs the same beside any number of watches that are busy.
+//! Tells the watches of a feed that something has changed.
+//!
+//! No state is queued for a watch: it reads the feed when its caller asks for more. So a slow caller costs no memory
+//! here, and a commit costs the same however many watches are busy.
 
-mod pace;
+mod throttle;
 
 use std::{
     collections::BTreeMap,
@@ -10,54 +12,56 @@ use std::{
     time::Duration,
 };
 
-use ddlgate_core::{Name, Reach};
+use ddlgate_core::{Name, NotifyScope};
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
 };
 
-use self::pace::Pace;
+use self::throttle::Throttle;
 
-/// Any change marks it as changed. Its value counts the changes that were not routine.
-type Bell = watch::Sender<u64>;
+/// Every change marks this channel as changed. Its value counts the changes that were not routine.
+type Notifier = watch::Sender<u64>;
 
-/// The watches of one feed.
+/// The watches of one feed. The coordinator calls [`Watchers::tell`] after each command that changed the feed.
 #[derive(Default)]
 pub struct Watchers {
     /// For the watches of the feed.
-    anything: Bell,
+    anything: Notifier,
     /// For the watches of tiers.
-    every_tier: Bell,
+    every_tier: Notifier,
     shared: Arc<Shared>,
 }
 
 #[derive(Default)]
 struct Shared {
-    by_tier: Mutex<BTreeMap<Name, Bell>>,
-    pace: Pace,
+    by_tier: Mutex<BTreeMap<Name, Notifier>>,
+    throttle: Throttle,
 }
 
 impl Shared {
-    fn by_tier(&self) -> MutexGuard<'_, BTreeMap<Name, Bell>> {
+    fn by_tier(&self) -> MutexGuard<'_, BTreeMap<Name, Notifier>> {
         self.by_tier.lock().expect("a panic ends the process")
     }
 }
 
 impl Watchers {
-    pub fn tell(&self, reach: &Reach) {
-        let ring = |bell: &Bell| {
-            if bell.receiver_count() > 0 {
-                bell.send_modify(|count| *count += u64::from(!reach.is_routine));
+    /// Notifies the watches of the feed, and those of the tiers that are in the scope.
+    pub fn tell(&self, notify_scope: &NotifyScope) {
+        let notify = |notifier: &Notifier| {
+            if notifier.receiver_count() > 0 {
+                notifier.send_modify(|count| *count += u64::from(!notify_scope.is_routine));
             }
         };
-        ring(&self.anything);
-        match &reach.only_tier {
-            None => ring(&self.every_tier),
+        notify(&self.anything);
+        match &notify_scope.only_tier {
+            None => notify(&self.every_tier),
             Some(_) if self.every_tier.receiver_count() == 0 => {}
-            Some(tier) => self.shared.by_tier().get(tier).into_iter().for_each(ring),
+            Some(tier) => self.shared.by_tier().get(tier).into_iter().for_each(notify),
         }
     }
 
+    /// Begins a watch of one tier, or with `None` of the whole feed.
     pub fn subscribe(&self, tier: Option<Name>) -> Subscription {
         let of_feed = if tier.is_some() { &self.every_tier } else { &self.anything }.subscribe();
         let of_tier = tier.map(|tier| (tier.clone(), self.shared.by_tier().entry(tier).or_default().subscribe()));
@@ -65,6 +69,7 @@ impl Watchers {
     }
 }
 
+/// The notifications of one watch. Dropping it unsubscribes.
 pub struct Subscription {
     of_feed: watch::Receiver<u64>,
     of_tier: Option<(Name, watch::Receiver<u64>)>,
@@ -78,16 +83,16 @@ impl Subscription {
     }
 
     /// Waits for a change, and then until it is this watch's turn to read the feed. `cost` is what its last read took.
-    pub async fn until_due(&mut self, last_look: Instant, cost: Duration) {
-        self.until_rung().await;
-        until(Pace::rested(last_look, cost)).await;
-        until(self.shared.pace.book(Instant::now(), cost)).await;
+    pub async fn until_due(&mut self, last_read: Instant, cost: Duration) {
+        self.until_notified().await;
+        until(Throttle::rested(last_read, cost)).await;
+        until(self.shared.throttle.book(Instant::now(), cost)).await;
     }
 
-    async fn until_rung(&mut self) {
+    async fn until_notified(&mut self) {
         let of_tier = async {
             match &mut self.of_tier {
-                Some((_, bell)) => bell.changed().await,
+                Some((_, notifier)) => notifier.changed().await,
                 None => pending().await,
             }
         };
@@ -97,19 +102,19 @@ impl Subscription {
         }
     }
 
-    /// Forgets the rings so far, and gives the count of changes that were not routine.
+    /// Marks all notifications as seen, and returns how many changes so far were not routine.
     pub fn acknowledge(&mut self) -> u64 {
-        let of_tier = self.of_tier.as_mut().map_or(0, |(_, bell)| *bell.borrow_and_update());
+        let of_tier = self.of_tier.as_mut().map_or(0, |(_, notifier)| *notifier.borrow_and_update());
         *self.of_feed.borrow_and_update() + of_tier
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        if let Some((tier, bell)) = self.of_tier.take() {
+        if let Some((tier, notifier)) = self.of_tier.take() {
             let mut by_tier = self.shared.by_tier();
-            drop(bell);
-            if by_tier.get(&tier).is_some_and(Bell::is_closed) {
+            drop(notifier);
+            if by_tier.get(&tier).is_some_and(Notifier::is_closed) {
                 by_tier.remove(&tier);
             }
         }
@@ -130,16 +135,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_change_rings_only_those_that_it_reaches_and_a_watch_leaves_nothing_behind() {
+    fn a_change_notifies_only_those_in_its_scope_and_a_watch_leaves_nothing_behind() {
         let watchers = Watchers::default();
         let mut all = [None, Some("x".into()), Some("y".into())].map(|tier| watchers.subscribe(tier));
-        let mut rung_by = |only_tier: Option<&str>, is_routine| {
-            watchers.tell(&Reach { only_tier: only_tier.map(Name::from), is_routine });
-            all.each_mut().map(|one| (one.until_rung().now_or_never().is_some(), one.acknowledge()))
+        let mut notified_by = |only_tier: Option<&str>, is_routine| {
+            watchers.tell(&NotifyScope { only_tier: only_tier.map(Name::from), is_routine });
+            all.each_mut().map(|one| (one.until_notified().now_or_never().is_some(), one.acknowledge()))
         };
-        assert_eq!(rung_by(Some("x"), true), [(true, 0), (true, 0), (false, 0)]);
-        assert_eq!(rung_by(Some("y"), false), [(true, 1), (false, 0), (true, 1)]);
-        assert_eq!(rung_by(None, false), [(true, 2), (true, 1), (true, 2)]);
+        assert_eq!(notified_by(Some("x"), true), [(true, 0), (true, 0), (false, 0)]);
+        assert_eq!(notified_by(Some("y"), false), [(true, 1), (false, 0), (true, 1)]);
+        assert_eq!(notified_by(None, false), [(true, 2), (true, 1), (true, 2)]);
         drop(all);
         assert!(watchers.shared.by_tier().is_empty());
     }

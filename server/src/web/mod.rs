@@ -23,7 +23,7 @@ use crate::{
     grpc::CallMetrics,
     host::Host,
     metrics,
-    overview::Sight,
+    status_snapshot::StatusSnapshot,
 };
 
 const CONNECTIONS: usize = 256;
@@ -45,6 +45,7 @@ const ON_EVERY_RESPONSE: [(header::HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
+/// What the HTTP port's connections share.
 struct Site {
     host: Host,
     access: Access,
@@ -106,12 +107,13 @@ impl Site {
                 let mut query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
                 let only = query.find(|(name, _)| name == "feed").map(|(_, feed)| feed.into_owned());
                 let asked = only.clone();
-                let page = self.render(&reader, only.as_deref(), move |sight| page::render(&sight, asked.as_deref()));
+                let page =
+                    self.render(&reader, only.as_deref(), move |snapshot| page::render(&snapshot, asked.as_deref()));
                 found("text/html; charset=utf-8", page.await)
             }
             "/metrics" => {
                 let site = self.clone();
-                let write = move |sight| metrics::render(sight, &site.host.sync_seconds, &site.calls);
+                let write = move |snapshot| metrics::render(snapshot, &site.host.sync_seconds, &site.calls);
                 let text = self.render(&reader, None, write);
                 found(metrics::CONTENT_TYPE, text.await)
             }
@@ -127,13 +129,13 @@ impl Site {
         &self,
         reader: &Principal,
         only_feed: Option<&str>,
-        write: impl FnOnce(Sight) -> String + Send + 'static,
+        write: impl FnOnce(StatusSnapshot) -> String + Send + 'static,
     ) -> String {
         let turn = self.turn.clone().acquire_owned().await;
         let is_wanted = |feed: &str| reader.may_read(feed) && only_feed.is_none_or(|only| only == feed);
-        let sight = Sight::of(&self.host, is_wanted).await;
+        let snapshot = StatusSnapshot::of(&self.host, is_wanted).await;
         // It is cancelled only when the process ends.
-        spawn_blocking(move || (write(sight), turn).0).await.unwrap_or_default()
+        spawn_blocking(move || (write(snapshot), turn).0).await.unwrap_or_default()
     }
 }
 

@@ -16,7 +16,8 @@ use crate::{
 /// The uids that tables had before their history was derived again, by the name and position at which each began.
 pub(super) type FormerUids = BTreeMap<(TableName, Position), u64>;
 
-/// No name that its statement reads or changes may have a version above its position.
+/// The catalog as `ddlgate-sql` sees it while it applies one statement. No name that the statement reads or changes may
+/// have a version above its position.
 pub(super) struct Editor<'a> {
     pub state: &'a mut State,
     pub at: DdlId,

@@ -18,10 +18,14 @@ use crate::{
 /// Stands among an import's registrants for an operator. No producer has this name, so no join takes the import back.
 pub(super) const OPERATOR: Name = Name::new_static("");
 
+/// A producer describes databases and tables as they are at a position above its watermark, or at the feed's beginning.
 #[derive(Debug, Clone)]
 pub struct ImportSchema {
+    /// The caller.
     pub producer: ProducerId,
+    /// The definitions hold after the DDLs of this position.
     pub position: Position,
+    /// Their CREATE statements.
     pub statements: Vec<Arc<Statement>>,
 }
 
@@ -60,8 +64,9 @@ impl Run<()> for ImportSchema {
 /// position.
 #[derive(Debug, Clone)]
 pub struct SetSchema {
-    /// Zero: the stable watermark.
+    /// Where the definitions hold. Zero means the stable watermark.
     pub position: Position,
+    /// Their CREATE statements.
     pub statements: Vec<Arc<Statement>>,
 }
 

@@ -74,7 +74,7 @@ impl State {
     /// The first statement that may have changed the table without the catalog knowing how.
     ///
     /// It is looked up and not stored, because it concerns every table, and because naming its tables undoes it.
-    pub(crate) fn first_doubt(&self, definition: &Definition) -> Option<DdlId> {
+    pub(crate) fn first_not_understood(&self, definition: &Definition) -> Option<DdlId> {
         let later = (Excluded(definition.described_at), Unbounded);
         self.index().ddl_queues.range(&Queue::NotUnderstood, later).next().copied()
     }
@@ -83,13 +83,15 @@ impl State {
     pub(crate) fn known<'a>(&self, table: &'a TableState, position: Position) -> Result<&'a Definition, String> {
         match &table.shape {
             Shape::Unknown { since, why, .. } => Err(format!("at position {since}, {why}")),
-            Shape::Known(definition) => match self.first_doubt(definition).filter(|ddl| ddl.position <= position) {
-                Some(ddl) if self.ddls[&ddl].gap().is_some() => {
-                    Err(format!("the gap at position {} may have changed any table", ddl.position))
+            Shape::Known(definition) => {
+                match self.first_not_understood(definition).filter(|ddl| ddl.position <= position) {
+                    Some(ddl) if self.ddls[&ddl].gap().is_some() => {
+                        Err(format!("the gap at position {} may have changed any table", ddl.position))
+                    }
+                    Some(ddl) => Err(format!("the statement at position {} was not understood at all", ddl.position)),
+                    None => Ok(definition),
                 }
-                Some(ddl) => Err(format!("the statement at position {} was not understood at all", ddl.position)),
-                None => Ok(definition),
-            },
+            }
         }
     }
 }

@@ -20,11 +20,16 @@ use crate::{
     validate,
 };
 
+/// A producer says that some tables exist at a position, and that the log does not settle their schemas.
 #[derive(Debug, Clone)]
 pub struct ReportUnknownTables {
+    /// The caller.
     pub producer: ProducerId,
+    /// A position above its watermark.
     pub position: Position,
+    /// The tables.
     pub tables: Vec<TableName>,
+    /// The cause, as a phrase for a person.
     pub why: Name,
 }
 
@@ -65,16 +70,19 @@ pub struct SourceDefinition {
     pub gap_cause: Name,
 }
 
-/// Replies with the tables that a DDL changed meanwhile, whose definitions were not taken.
+/// A producer hands in definitions that it read from the source. Replies with the tables that a DDL changed meanwhile,
+/// whose definitions were not taken.
 #[derive(Debug, Clone)]
 pub struct RefreshSchema {
+    /// The caller.
     pub producer: ProducerId,
     /// The source's log ended here before the definitions were read.
     pub read_after: Position,
-    /// And here afterwards.
+    /// The source's log ended here after they were read.
     pub read_through: Position,
     /// Where replacements take effect.
     pub position: Position,
+    /// What the source showed.
     pub definitions: Vec<SourceDefinition>,
 }
 
@@ -153,9 +161,10 @@ impl State {
             Imported::Database(name) => self.database_versions(name, at).next().map(|(since, _)| since),
             Imported::Table(name) | Imported::Unknown(name, _) => self.version_at(name, at).map(|(since, _)| since),
         };
-        let doubt = self.index().ddl_queues.range(&Queue::NotUnderstood, ..=DdlId::last_at(at)).next_back();
+        let not_understood_ddl =
+            self.index().ddl_queues.range(&Queue::NotUnderstood, ..=DdlId::last_at(at)).next_back();
         let kept = [self.beginning(), self.horizon()];
-        own.into_iter().chain(doubt.map(|id| id.position)).chain(kept).fold(Position(1), Ord::max)
+        own.into_iter().chain(not_understood_ddl.map(|id| id.position)).chain(kept).fold(Position(1), Ord::max)
     }
 
     /// A DDL counts even if it is not stable yet.

@@ -13,11 +13,11 @@ use crate::{
     claims::Queue,
     command::sealed::Run,
     header::Compaction,
-    state::{Header, Milestone, State},
+    state::{Header, State, WatermarkSample},
 };
 
 /// History outlives its retention by at most this share of it.
-const MILESTONES_PER_RETENTION: u32 = 64;
+const SAMPLES_PER_RETENTION: u32 = 64;
 /// At the quota, the horizon moves by this share of the DDLs at a time, and by no more than so many.
 const STRIDES_PER_HISTORY: usize = 16;
 const LONGEST_STRIDE_DDLS: usize = 1_024;
@@ -26,16 +26,22 @@ const BRIEF_FEED_BYTES: u64 = 1 << 20;
 /// What keeps the horizon below the stable watermark, however short the retention.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Pin {
+    /// The tier with the lowest checkpoint.
     Tier(Name),
-    /// Naming its tables derives all later schemas again.
+    /// A DDL whose tables are not known. Naming them derives all later schemas again.
     NotUnderstood(DdlId),
 }
 
-/// Replies with whether another step should follow at once.
+/// One small step of compaction, which the server runs about once a second. Replies with whether another step should
+/// follow at once.
+///
+/// Retention is a time, but the core knows only positions. So the step also records a sample of the time and the
+/// watermark, 64 times per retention period.
 #[derive(Debug, Clone)]
 pub struct CompactionStep {
-    /// `None`: the horizon moves only by an operator's hand.
+    /// How long history is kept. With `None` the horizon moves only by an operator's command.
     pub retention: Option<Duration>,
+    /// The time.
     pub now: Timestamp,
 }
 
@@ -114,20 +120,20 @@ impl State {
     }
 
     fn expire(&mut self, retention: Duration, now: Timestamp) {
-        let age = |milestone: &Milestone| Duration::from_micros(now.micros().saturating_sub(milestone.0.micros()));
+        let age = |sample: &WatermarkSample| Duration::from_micros(now.micros().saturating_sub(sample.0.micros()));
         let stable = self.stable_watermark();
-        let is_due = match self.milestones.last_key_value() {
-            Some((at, last)) => stable > *at && age(last) >= retention / MILESTONES_PER_RETENTION,
+        let is_due = match self.watermark_samples.last_key_value() {
+            Some((at, last)) => stable > *at && age(last) >= retention / SAMPLES_PER_RETENTION,
             None => stable > self.horizon().max(self.header().initial_watermark),
         };
         if is_due {
-            self.put(stable, Milestone(now));
+            self.put(stable, WatermarkSample(now));
         }
-        let expired = self.milestones.iter().take_while(|(_, one)| age(one) >= retention).last();
+        let expired = self.watermark_samples.iter().take_while(|(_, one)| age(one) >= retention).last();
         if let Some((&expired, _)) = expired {
             self.raise_horizon_towards(expired);
             let horizon = self.horizon();
-            self.delete_where::<Milestone>(|at, _| *at < expired || *at <= horizon);
+            self.delete_where::<WatermarkSample>(|at, _| *at < expired || *at <= horizon);
         }
     }
 

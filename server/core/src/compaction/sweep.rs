@@ -10,8 +10,8 @@ use crate::{
     claims::{Claims, Object, Scope},
     limits,
     state::{
-        Alter, AppliedFiles, Database, Ddl, FileLane, HighestMark, Import, Imported, LastChange, Rollback, RowLane,
-        Ruling, Stage, State, Table, TierAlter, Version,
+        Alter, AppliedFiles, Database, Ddl, FileLane, HighestMark, Import, Imported, LastChange, Override, Rollback,
+        RowLane, Stage, State, Table, TierAlter, Version,
     },
 };
 
@@ -88,7 +88,7 @@ impl State {
         }
         claims.changed_databases().for_each(|name| self.sweep_database(name));
         for tier in self.tiers.keys().cloned().collect::<Vec<_>>() {
-            self.delete::<Ruling>((tier, id));
+            self.delete::<Override>((tier, id));
         }
         self.delete::<Ddl>(id);
         if let Some(start) = commits {

@@ -5,21 +5,22 @@ use crate::{
     Blocker, DdlId, Decision, Key, Name, Position, Verdict,
     claims::{Claims, Queue},
     limits,
-    state::{DdlProgress, Place, State, Work},
+    state::{DdlProgress, SortKey, State, Work},
 };
 
 impl State {
     /// The five conditions of a DDL or of the start of an ALTER.
-    pub(crate) fn statement_blockers(&self, tier: &Name, place: &Place, claims: &Claims) -> Vec<Blocker> {
+    pub(crate) fn statement_blockers(&self, tier: &Name, sort_key: &SortKey, claims: &Claims) -> Vec<Blocker> {
         let conflicting = claims.conflicting_queues();
-        let mut blockers = self.lagging_producers(place.position);
-        blockers.extend(self.lagging_consumers(tier, place.position));
-        let earlier = self.first_unapplied(tier, &conflicting).filter(|id| Place::from(*id) < *place);
+        let mut blockers = self.lagging_producers(sort_key.position);
+        blockers.extend(self.lagging_consumers(tier, sort_key.position));
+        let earlier = self.first_unapplied(tier, &conflicting).filter(|id| SortKey::from(*id) < *sort_key);
         blockers.extend(earlier.map(|id| self.earlier_ddl(tier, id)));
         // A later start waits for this statement in turn, so it must not hold it back.
         let starts = conflicting.iter().filter_map(|queue| self.index().pending_starts.first(&in_tier(tier, queue)));
-        blockers.extend(starts.min().filter(|start| **start < place.position).map(|at| self.earlier_start(tier, *at)));
-        blockers.extend(self.earlier_rows(tier, place, claims));
+        blockers
+            .extend(starts.min().filter(|start| **start < sort_key.position).map(|at| self.earlier_start(tier, *at)));
+        blockers.extend(self.earlier_rows(tier, sort_key, claims));
         blockers.extend(self.owed_abort(tier, &conflicting));
         blockers
     }
@@ -60,18 +61,22 @@ impl State {
         Some(Blocker::AbortOwed { start, owner: self.owner_of_alter(tier, start).cloned() })
     }
 
-    fn earlier_rows(&self, tier: &Name, place: &Place, claims: &Claims) -> Option<Blocker> {
+    fn earlier_rows(&self, tier: &Name, sort_key: &SortKey, claims: &Claims) -> Option<Blocker> {
         // Such a statement begins no new version, so files of the old one go on after it. Waiting for them all
         // could last for ever.
-        let keeps_version = place.work == Work::Start || claims.not_understood;
+        let keeps_version = sort_key.work == Work::Start || claims.not_understood;
         let index = self.index();
         let earlier_in = |scope| {
-            let rows = self.oldest_rows(tier, &scope).filter(|rows| rows < place);
+            let rows = self.oldest_rows(tier, &scope).filter(|rows| rows < sort_key);
             let group = (tier.clone(), scope);
             let file = if keeps_version {
-                index.files_by_hold.first(&group).filter(|(hold, _)| *hold < place.position).map(|(_, file)| file)
+                index
+                    .files_by_cap
+                    .first(&group)
+                    .filter(|(checkpoint_cap, _)| *checkpoint_cap < sort_key.position)
+                    .map(|(_, file)| file)
             } else {
-                index.files_by_version.first(&group).filter(|file| *file < place)
+                index.files_by_version.first(&group).filter(|file| *file < sort_key)
             };
             rows.into_iter().chain(file.cloned())
         };

@@ -1,3 +1,5 @@
+//! `CheckKeys`, the command by which a consumer declares its work and asks what it may apply.
+
 use std::collections::BTreeMap;
 
 use super::{Caller, ConsumerId};
@@ -9,13 +11,19 @@ use crate::{
     validate,
 };
 
-/// Declares the keys, then raises `seen_through`, then judges each key.
+/// Declares the keys, then raises `seen_through`, then judges each key. A statement that is judged SAFE belongs to the
+/// caller from then on.
 #[derive(Debug, Clone, Default)]
 pub struct CheckKeys {
+    /// The caller.
     pub consumer: ConsumerId,
+    /// What it asks about.
     pub keys: Vec<Key>,
+    /// Its promise that all its rows at or below this are declared or applied. Zero promises nothing.
     pub seen_through: Position,
+    /// `seen_through` as the upstream prints it.
     pub source_position: Name,
+    /// Answer without changing anything, and without checking the epoch.
     pub dry_run: bool,
     /// The caller will wait if every key must, and wants [`Checked::awaited`].
     pub will_wait: bool,
@@ -24,10 +32,12 @@ pub struct CheckKeys {
     pub resumed: bool,
 }
 
+/// The reply to [`CheckKeys`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Checked {
     /// In the order of the keys.
     pub decisions: Vec<Decision>,
+    /// The lowest watermark of the feed's producers.
     pub stable_watermark: Position,
     /// What could end the wait. Empty if the call is not to wait.
     pub awaited: Vec<Signal>,

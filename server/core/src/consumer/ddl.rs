@@ -3,7 +3,7 @@
 use super::{Caller, Marked};
 use crate::{
     Blocker, DdlId, Decision, Key, Verdict,
-    state::{Ddl, DdlKind, DdlProgress, Ruling, State},
+    state::{Ddl, DdlKind, DdlProgress, Override, State},
 };
 
 impl State {
@@ -17,8 +17,8 @@ impl State {
         };
         let finishes_started_alter =
             ddl.commits().and_then(|start| self.early_start_owner(&caller.tier, start)).is_some();
-        let statement = match self.rulings.get(&(caller.tier.clone(), id)) {
-            Some(Ruling::Replaced(replacement)) => replacement,
+        let statement = match self.overrides.get(&(caller.tier.clone(), id)) {
+            Some(Override::Replaced(replacement)) => replacement,
             _ if matches!(ddl.kind, DdlKind::Gap(_)) => return decision,
             _ => &ddl.statement.unpack(),
         };
@@ -31,7 +31,7 @@ impl State {
         blockers.extend(caller.other_owner(Key::Ddl(id), self.owner_of_ddl(tier, id)));
         blockers.extend(self.awaits_approval(tier, id, ddl).then_some(Blocker::ApprovalNeeded(id)));
         if let DdlKind::Gap(cause) = &ddl.kind
-            && !self.rulings.contains_key(&(tier.clone(), id))
+            && !self.overrides.contains_key(&(tier.clone(), id))
         {
             blockers.push(Blocker::Gap { id, cause: cause.clone() });
         }

@@ -29,7 +29,7 @@ impl State {
         let next_ddl = Queue::naming(&key.0.table).iter().filter_map(next_in).min();
         let pending = PendingFile {
             owner: caller.consumer.clone(),
-            hold: file.version.max(caller.seen_through),
+            checkpoint_cap: file.version.max(caller.seen_through),
             stale: next_ddl.is_some_and(|ddl| self.progress_of(&caller.tier, ddl).is_some()),
             spelling: spelling(&file.table, &key.0.table),
         };

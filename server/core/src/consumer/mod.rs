@@ -2,18 +2,18 @@
 
 mod abort;
 mod blockers;
+mod blocking_key;
 mod check;
 mod ddl;
 mod file;
-mod obstacle;
 mod progress;
 mod rows;
 mod source;
 mod start;
 mod wake;
 
+pub use blocking_key::BlockingKey;
 pub use check::{CheckKeys, Checked};
-pub use obstacle::Obstacle;
 pub use source::ReportSource;
 
 use crate::{
@@ -27,8 +27,11 @@ use crate::{
 /// The consumer that makes a call. An empty name means the tier's only one.
 #[derive(Debug, Clone, Default)]
 pub struct ConsumerId {
+    /// Its tier.
     pub tier: Name,
+    /// Its name in the tier.
     pub name: Name,
+    /// What its join gave it. Any other epoch is fenced.
     pub epoch: Epoch,
 }
 
@@ -38,7 +41,7 @@ impl ConsumerId {
     }
 }
 
-/// A declared consumer, in its current epoch.
+/// A declared consumer, with what the rules need to know of it and its tier during one command.
 pub(crate) struct Caller {
     pub tier: Name,
     pub consumer: Name,
@@ -46,7 +49,8 @@ pub(crate) struct Caller {
     pub epoch: Epoch,
     pub seen_through: Position,
     pub hold: Option<Hold>,
-    /// The tier's. It moves when a DDL is applied, and a call may have thousands of other keys.
+    /// The tier's floor. It is kept here because a call may have thousands of keys, and it moves only when a DDL is
+    /// applied.
     pub floor: DdlId,
 }
 
@@ -122,17 +126,25 @@ impl State {
     }
 }
 
+/// Gives a consumer a new epoch, and so fences the process that had the last one.
 #[derive(Debug, Clone)]
 pub struct JoinConsumer {
+    /// Its tier.
     pub tier: Name,
+    /// Its name, or empty if it is the tier's only one.
     pub consumer: Name,
+    /// The time, from which the epoch is made.
     pub now: Timestamp,
 }
 
+/// The reply to [`JoinConsumer`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JoinedConsumer {
+    /// What its calls must carry from now on.
     pub epoch: Epoch,
+    /// All its rows at or below this are declared or applied.
     pub seen_through: Position,
+    /// The feed's current incarnation.
     pub incarnation: Name,
 }
 
@@ -150,10 +162,12 @@ impl Run<JoinedConsumer> for JoinConsumer {
     }
 }
 
-/// Replies with the tier's checkpoint.
+/// Records keys as applied, all or none. Replies with the tier's checkpoint.
 #[derive(Debug, Clone)]
 pub struct MarkApplied {
+    /// The caller.
     pub consumer: ConsumerId,
+    /// What it has applied.
     pub keys: Vec<Key>,
 }
 

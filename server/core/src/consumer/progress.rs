@@ -11,7 +11,7 @@ use super::Caller;
 use crate::{
     DdlId, Name, Position, TableName, TierMode,
     claims::{Queue, Scope},
-    state::{Cursor, DdlProgress, Ruling, State},
+    state::{Cursor, DdlProgress, Override, State},
 };
 
 impl State {
@@ -57,13 +57,13 @@ impl State {
     }
 
     pub(super) fn is_skipped(&self, tier: &Name, id: DdlId) -> bool {
-        self.rulings.get(&(tier.clone(), id)) == Some(&Ruling::Skipped)
+        self.overrides.get(&(tier.clone(), id)) == Some(&Override::Skipped)
     }
 
     pub(crate) fn record_applied(&mut self, tier: &Name, id: DdlId) {
         // A consumer that was away must be able to tell a skip from work that its target has lost.
         if !self.is_skipped(tier, id) {
-            self.delete::<Ruling>((tier.clone(), id));
+            self.delete::<Override>((tier.clone(), id));
         }
         self.put((tier.clone(), id), DdlProgress::Applied);
         let floor = self.floor(tier);
@@ -104,14 +104,14 @@ impl State {
             return *seen_through;
         }
         let everything = (tier.clone(), Scope::Everything);
-        let holds = [
+        let caps = [
             Some(self.stable_watermark()),
             self.tiers[tier].hold.map(|hold| hold.rewound_to),
             self.first_unapplied(tier, &[Queue::All]).map(|id| id.position.previous()),
-            self.oldest_rows(tier, &Scope::Everything).map(|place| place.position.previous()),
-            index.files_by_hold.first(&everything).map(|(hold, _)| *hold),
-            index.alter_holds.first(tier).map(|(hold, _)| *hold),
+            self.oldest_rows(tier, &Scope::Everything).map(|sort_key| sort_key.position.previous()),
+            index.files_by_cap.first(&everything).map(|(cap, _)| *cap),
+            index.alter_caps.first(tier).map(|(cap, _)| *cap),
         ];
-        holds.into_iter().flatten().fold(*seen_through, Position::min)
+        caps.into_iter().flatten().fold(*seen_through, Position::min)
     }
 }

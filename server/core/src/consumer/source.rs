@@ -8,9 +8,12 @@ use crate::{
     validate,
 };
 
+/// A replica's guard says which server it guards, and which server that follows.
 #[derive(Debug, Clone)]
 pub struct ReportSource {
+    /// The caller.
     pub consumer: ConsumerId,
+    /// The two servers.
     pub servers: Servers,
 }
 

@@ -6,7 +6,7 @@ use super::{Caller, Marked};
 use crate::{
     AlterState, DdlId, Decision, Key, Name, Position, Verdict,
     claims::Claims,
-    state::{Alter, Place, Ruling, Stage, State, TierAlter, Work},
+    state::{Alter, Override, SortKey, Stage, State, TierAlter, Work},
 };
 
 impl State {
@@ -22,8 +22,8 @@ impl State {
 
     /// Makes the start or the abort of an ALTER pending in a tier.
     pub(super) fn make_pending(&mut self, tier: &Name, start: Position, stage: Stage, claims: Arc<Claims>) {
-        let hold = start.previous().max(self.checkpoint(tier));
-        self.put((start, tier.clone()), TierAlter { stage, claims, hold });
+        let checkpoint_cap = start.previous().max(self.checkpoint(tier));
+        self.put((start, tier.clone()), TierAlter { stage, claims, checkpoint_cap });
     }
 
     /// The consumer that began the ALTER in this tier, unless it was called off since.
@@ -63,8 +63,8 @@ impl State {
             Some(Stage::AbortOwed { .. } | Stage::AbortReleased(_) | Stage::Aborted) => Verdict::Skip.into(),
             _ if self.skips_start(&caller.tier, start, alter) => Verdict::Skip.into(),
             _ => {
-                let place = Place { position: start, work: Work::Start };
-                Decision::safe_unless(self.statement_blockers(&caller.tier, &place, &alter.claims))
+                let sort_key = SortKey { position: start, work: Work::Start };
+                Decision::safe_unless(self.statement_blockers(&caller.tier, &sort_key, &alter.claims))
             }
         };
         decision.about(&alter.statement)
@@ -72,13 +72,13 @@ impl State {
 
     fn skips_start(&self, tier: &Name, start: Position, alter: &Alter) -> bool {
         let commit = self.index().commits.first(&start);
-        let is_overruled = |commit: &DdlId| {
-            matches!(self.rulings.get(&(tier.clone(), *commit)), Some(Ruling::Skipped | Ruling::Replaced(_)))
+        let is_overridden = |commit: &DdlId| {
+            matches!(self.overrides.get(&(tier.clone(), *commit)), Some(Override::Skipped | Override::Replaced(_)))
         };
         alter.state == AlterState::RolledBack
             || alter.orphaned_at.is_some()
             || start <= self.tiers[tier].base
-            || commit.is_some_and(|commit| self.progress_of(tier, *commit).is_some() || is_overruled(commit))
+            || commit.is_some_and(|commit| self.progress_of(tier, *commit).is_some() || is_overridden(commit))
             // Its commit is compacted.
 || (alter.state == AlterState::Committed && commit.is_none())
     }

@@ -18,27 +18,36 @@ use crate::{
 };
 pub use queue::{LockQueue, LockTicket};
 
+/// A caller's request for a lock on what a statement changes. [`Feed::claim_lock`] checks it.
 #[derive(Debug, Clone)]
 pub struct LockRequest {
-    /// Must never have been used before.
+    /// A random number that has never been used before.
     pub id: u64,
+    /// The statement that the caller wants to run.
     pub statement: Arc<Statement>,
+    /// Tables that it changes and that its text may not name.
     pub also_changes: Vec<TableName>,
-    /// Empty: it is not remembered.
+    /// The same for every retry of this statement. If it is empty, the request is not remembered.
     pub request_id: Name,
+    /// Who asks, for those who wait.
     pub holder: Name,
+    /// Tells a reconnect of one caller from a retry by another. Zero is never the same attempt.
     pub attempt: u64,
 }
 
+/// What the holder of a lock is told when it gets it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Grant {
+    /// The versions of the tables that the statement changes.
     pub tables: Vec<VersionView>,
+    /// The position at which those were looked up.
     pub stable_watermark: Position,
+    /// Whether an earlier attempt may have run the statement.
     pub in_doubt: bool,
 }
 
 impl Feed {
-    /// `None` if the request has run already.
+    /// Checks a request, and works out what it conflicts with. Returns `None` if the request has run already.
     pub fn claim_lock(&self, request: &LockRequest) -> Result<Option<LockClaim>, Error> {
         let LockRequest { id, statement, also_changes, request_id, holder, attempt } = request.clone();
         statement.validate()?;
@@ -68,6 +77,7 @@ impl LockClaim {
         self.attempt != 0 && identity(self) == identity(other)
     }
 
+    /// The command that gives this lock up.
     pub fn release(&self) -> ReleaseLock {
         ReleaseLock(self.id)
     }
@@ -128,10 +138,14 @@ impl Run<()> for ReleaseLock {
     }
 }
 
+/// Records what came of a granted request, so that a retry does not run the statement twice.
 #[derive(Debug, Clone)]
 pub struct FinishDdl {
+    /// The request.
     pub request_id: Name,
+    /// The attempt that held the lock.
     pub attempt: u64,
+    /// Whether the statement ran. If not, it certainly did not.
     pub ran: bool,
 }
 

@@ -1,3 +1,5 @@
+//! The order in which requests get their DDL locks.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
@@ -7,12 +9,12 @@ use crate::{
     state::{Edit, Grouped},
 };
 
-/// A place in a [`LockQueue`].
+/// Names one entry of a [`LockQueue`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LockTicket(u64);
 
-/// A request has its turn when no earlier one conflicts with it, whether that is held or waits too. So none is ever
-/// overtaken, and no two wait for each other.
+/// The requests for one feed's DDL locks, which the server keeps in memory. A request has its turn when no earlier one
+/// conflicts with it, whether that is held or waits too. So none is ever overtaken, and no two wait for each other.
 #[derive(Debug, Default)]
 pub struct LockQueue {
     claims: BTreeMap<LockTicket, LockClaim>,
@@ -23,7 +25,7 @@ pub struct LockQueue {
 }
 
 impl LockQueue {
-    /// `None` if the queue is full.
+    /// Adds a request at the end. Returns `None` if the queue is full.
     pub fn enter(&mut self, claim: LockClaim) -> Option<LockTicket> {
         if self.claims.len() >= limits::LOCKS {
             return None;
@@ -35,6 +37,7 @@ impl LockQueue {
         Some(ticket)
     }
 
+    /// Removes a request, whether or not it has had its turn.
     pub fn leave(&mut self, ticket: LockTicket) {
         if let Some(claim) = self.claims.remove(&ticket) {
             self.index(Edit::Remove, ticket, &claim);

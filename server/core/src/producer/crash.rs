@@ -1,3 +1,5 @@
+//! Crash reports, which turn the ALTERs that a server had open into orphans.
+
 use crate::{
     AlterState, AlterView, Command, Error, Name, Page, Position,
     command::sealed::Run,
@@ -6,18 +8,23 @@ use crate::{
     validate,
 };
 
+/// Says that a server crashed. The ALTERs that it had open become orphans, whose aborts the tiers then owe.
 #[derive(Debug, Clone)]
 pub struct ReportCrash {
+    /// The server's id.
     pub origin_server: Name,
     /// The last surviving position that the crashed run of the server wrote.
     pub last_position: Position,
 }
 
+/// The reply to [`ReportCrash`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct CrashReported {
     /// The server's orphaned ALTERs that were open at `last_position`.
     pub orphaned: Page<AlterView>,
+    /// Whether the report waits for the stable watermark to reach its position.
     pub deferred: bool,
+    /// The ALTERs of any server that are still open.
     pub still_open: Page<AlterView>,
 }
 

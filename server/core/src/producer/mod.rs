@@ -24,7 +24,9 @@ use crate::{
 /// The producer that makes a call. An empty name means the feed's only one.
 #[derive(Debug, Clone, Default)]
 pub struct ProducerId {
+    /// Its name.
     pub name: Name,
+    /// What its join gave it. Any other epoch is fenced.
     pub epoch: Epoch,
 }
 
@@ -77,17 +79,26 @@ impl State {
     }
 }
 
+/// Gives a producer a new epoch, and so fences the process that had the last one. What it had registered above its
+/// watermark is taken back.
 #[derive(Debug, Clone)]
 pub struct JoinProducer {
+    /// Its name, or empty if it is the feed's only one.
     pub producer: Name,
+    /// The time, from which the epoch is made.
     pub now: Timestamp,
 }
 
+/// The reply to [`JoinProducer`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JoinedProducer {
+    /// What its calls must carry from now on.
     pub epoch: Epoch,
+    /// It has registered everything at or below this.
     pub watermark: Position,
+    /// What it stored with that watermark.
     pub resume_token: Name,
+    /// The feed's current incarnation.
     pub incarnation: Name,
 }
 
@@ -106,12 +117,17 @@ impl Run<JoinedProducer> for JoinProducer {
     }
 }
 
-/// Replies with the stable watermark.
+/// A producer promises that it has registered everything at or below a position. What every producer has passed becomes
+/// stable and takes effect. Replies with the stable watermark.
 #[derive(Debug, Clone)]
 pub struct AdvanceWatermark {
+    /// The caller.
     pub producer: ProducerId,
+    /// The position. One below its last is ignored.
     pub watermark: Position,
+    /// What it needs in order to read on from there. The coordinator only stores it.
     pub resume_token: Name,
+    /// The position as the upstream prints it.
     pub source_position: Name,
 }
 

@@ -41,7 +41,7 @@ impl Registered for Import {
     }
 }
 
-/// A producer in good standing that registers something at a position.
+/// A producer whose epoch is current, and the position at which it registers something.
 struct Registration {
     producer: Name,
     watermark: Position,
@@ -81,7 +81,7 @@ impl Registration {
     }
 
     /// Stores the record with this producer among its registrants. What is stable is final, and needs none.
-    fn vouch_for<R: Registered>(&self, state: &mut State, key: R::Key, mut record: R) {
+    fn store_registered<R: Registered>(&self, state: &mut State, key: R::Key, mut record: R) {
         if self.position > state.stable_watermark() {
             if !record.registrants().contains(&self.producer) {
                 Arc::make_mut(record.registrants()).push(self.producer.clone());
@@ -109,7 +109,7 @@ impl Registration {
             self.ensure_above_watermark()?;
             let statement = PackedStatement::of(statement);
             let kind = commits.map_or(DdlKind::Plain, DdlKind::Commit);
-            self.vouch_for(state, id, Ddl { statement, claims, kind, registrants: Registrants::default() });
+            self.store_registered(state, id, Ddl { statement, claims, kind, registrants: Registrants::default() });
             return Ok(false);
         };
         if commits.is_some() && commits != ddl.commits() {
@@ -124,17 +124,21 @@ impl Registration {
             }
             ddl.claims = Arc::new(claims);
         }
-        self.vouch_for(state, id, ddl);
+        self.store_registered(state, id, ddl);
         Ok(true)
     }
 }
 
-/// Replies with whether the DDL was already registered.
+/// Stores a DDL above the producer's watermark. Replies with whether it was registered already.
 #[derive(Debug, Clone)]
 pub struct RegisterDdl {
+    /// The caller.
     pub producer: ProducerId,
+    /// Where it stands in the feed.
     pub id: DdlId,
+    /// What ran.
     pub statement: Arc<Statement>,
+    /// Tables that it changes and that its text may not name.
     pub also_changes: Vec<TableName>,
 }
 
@@ -159,11 +163,16 @@ impl Run<bool> for RegisterDdl {
     }
 }
 
+/// Stores a gap where a DDL would stand.
 #[derive(Debug, Clone)]
 pub struct RegisterGap {
+    /// The caller.
     pub producer: ProducerId,
+    /// Where it stands in the feed.
     pub id: DdlId,
+    /// What is known of the change.
     pub gap: Gap,
+    /// Its position as the upstream prints it.
     pub source_position: Name,
 }
 
@@ -182,7 +191,7 @@ impl Run<()> for RegisterGap {
             Some(known) if known.gap().is_some() && known.claims.covers(&new.claims) => known.clone(),
             Some(_) => return Err(registration.conflict("already holds a DDL or another gap with this ordinal")),
         };
-        registration.vouch_for(state, self.id, record);
+        registration.store_registered(state, self.id, record);
         Ok(())
     }
 
@@ -191,11 +200,16 @@ impl Run<()> for RegisterGap {
     }
 }
 
+/// Stores the start of a two-phase ALTER.
 #[derive(Debug, Clone)]
 pub struct StartAlter {
+    /// The caller.
     pub producer: ProducerId,
+    /// The position of the start, which names the ALTER from now on.
     pub position: Position,
+    /// The ALTER.
     pub statement: Arc<Statement>,
+    /// The id of the server on which it runs first.
     pub origin_server: Name,
 }
 
@@ -211,7 +225,7 @@ impl StartAlter {
             if alter.origin_server != self.origin_server {
                 return Err(registration.conflict("already starts this ALTER, but on another origin_server"));
             }
-            registration.vouch_for(state, self.position, alter);
+            registration.store_registered(state, self.position, alter);
             return Ok(None);
         }
         let claims = Arc::new(Claims::of(&self.statement, &[], state.header())?);
@@ -243,7 +257,7 @@ impl Run<()> for StartAlter {
         let registration = Registration::new(state, &self.producer, self.position)?;
         let Some(alter) = self.unless_repeat(state, &registration)? else { return Ok(()) };
         registration.ensure_above_watermark()?;
-        registration.vouch_for(state, self.position, alter);
+        registration.store_registered(state, self.position, alter);
         registration.ensure_phases_agree(state, self.position)
     }
 
@@ -279,7 +293,7 @@ impl Run<()> for StartOlderAlter {
             return Err(registration.conflict("starts an ALTER whose end is registered already"));
         }
         if position > state.stable_watermark() {
-            registration.vouch_for(state, position, alter);
+            registration.store_registered(state, position, alter);
         } else {
             state.put(position, alter);
         }
@@ -291,11 +305,16 @@ impl Run<()> for StartOlderAlter {
     }
 }
 
+/// Stores the commit of a two-phase ALTER, which tiers get as a DDL.
 #[derive(Debug, Clone)]
 pub struct CommitAlter {
+    /// The caller.
     pub producer: ProducerId,
+    /// The position of the commit.
     pub position: Position,
+    /// The position of the ALTER's start.
     pub start: Position,
+    /// The ALTER.
     pub statement: Arc<Statement>,
 }
 
@@ -313,10 +332,14 @@ impl Run<()> for CommitAlter {
     }
 }
 
+/// Stores the rollback of a two-phase ALTER.
 #[derive(Debug, Clone)]
 pub struct RollbackAlter {
+    /// The caller.
     pub producer: ProducerId,
+    /// The position of the rollback.
     pub position: Position,
+    /// The position of the ALTER's start.
     pub start: Position,
 }
 
@@ -330,11 +353,11 @@ impl Run<()> for RollbackAlter {
         let registration = Registration::new(state, &self.producer, self.position)?;
         let key = (self.position, self.start);
         if let Some(rollback) = state.rollbacks.get(&key).cloned() {
-            registration.vouch_for(state, key, rollback);
+            registration.store_registered(state, key, rollback);
             return Ok(());
         }
         registration.ensure_above_watermark()?;
-        registration.vouch_for(state, key, Rollback { registrants: Registrants::default() });
+        registration.store_registered(state, key, Rollback { registrants: Registrants::default() });
         registration.ensure_phases_agree(state, self.start)
     }
 }

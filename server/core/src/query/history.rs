@@ -8,42 +8,58 @@ use std::{
 use super::{Page, Paging};
 use crate::{AlterState, DdlId, Error, Feed, Gap, Name, Position, Statement, state::State};
 
+/// A two-phase ALTER, as lists and the status show it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AlterView {
+    /// The position of its start.
     pub start: Position,
+    /// The id of the server on which it ran first.
     pub origin_server: Name,
+    /// The ALTER.
     pub statement: Arc<Statement>,
+    /// Where it stands.
     pub state: AlterState,
-    /// Sorted.
+    /// The tiers that have yet to abort it, sorted by name.
     pub tiers_owing_abort: Vec<Name>,
 }
 
+/// A stable DDL, as lists show it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct DdlView {
+    /// Where it stands in the feed.
     pub id: DdlId,
+    /// What ran.
     pub statement: Arc<Statement>,
     /// The start of the ALTER that it commits.
     pub commits: Option<Position>,
+    /// Whether not even its tables are known.
     pub not_understood: bool,
-    /// If it is one, its statement has no SQL.
+    /// Set if it is a gap, whose statement has no SQL.
     pub gap: Option<Gap>,
 }
 
+/// The query of [`Feed::list_alters`].
 #[derive(Debug, Clone, Default)]
 pub struct ListAlters {
+    /// The lowest start that is wanted.
     pub from: Position,
     /// `None`: every state.
     pub state: Option<AlterState>,
+    /// The page that is wanted.
     pub paging: Paging,
 }
 
+/// The query of [`Feed::list_ddls`].
 #[derive(Debug, Clone, Default)]
 pub struct ListDdls {
+    /// The lowest position that is wanted.
     pub from: Position,
+    /// The page that is wanted.
     pub paging: Paging,
 }
 
 impl Feed {
+    /// The two-phase ALTERs whose start is stable, oldest first.
     pub fn list_alters(&self, query: &ListAlters) -> Result<Page<AlterView>, Error> {
         let (state, stable) = (&self.state, self.state.stable_watermark());
         let range = (query.paging.start(Included(query.from))?, Unbounded);
@@ -54,7 +70,7 @@ impl Feed {
         Ok(query.paging.fill(starts.copied().take_while(|start| *start <= stable), |start| state.alter_view(*start)))
     }
 
-    /// From zero, it lists all that are kept.
+    /// The stable DDLs, oldest first. From position zero it lists all that compaction has kept.
     pub fn list_ddls(&self, query: &ListDdls) -> Result<Page<DdlView>, Error> {
         let state = &self.state;
         state.ensure_event_kept("from_position", query.from)?;

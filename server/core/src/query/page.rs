@@ -1,3 +1,5 @@
+//! Cutting a list into pages that stay right while the list changes.
+
 use std::ops::Bound;
 
 use serde::{Serialize, de::DeserializeOwned};
@@ -13,14 +15,17 @@ pub struct Paging {
     pub after: Option<Vec<u8>>,
 }
 
+/// One page of a list.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Page<Item> {
+    /// Its items, in the list's order.
     pub items: Vec<Item>,
     /// Names the last item, so the next page is right whatever changed meanwhile. `None` on the last page.
     pub next: Option<Vec<u8>>,
 }
 
 impl Paging {
+    /// The refusal of a page token that this list did not give.
     pub fn invalid_token() -> Error {
         Error::invalid("page_token", "is not from this list; pass the previous next_page_token, or none")
     }

@@ -6,14 +6,17 @@ use super::{Page, Paging};
 use crate::{
     DdlId, Error, Feed, FileKey, Key, Name, Position, RowsKey, TableName, TierMode,
     consumer::Caller,
-    state::{DdlProgress, Place, Spelling, State, Work},
+    state::{DdlProgress, SortKey, Spelling, State, Work},
 };
 
+/// The query of [`Feed::list_pending_keys`].
 #[derive(Debug, Clone, Default)]
 pub struct ListPendingKeys {
+    /// The consumer's tier.
     pub tier: Name,
     /// Empty: the tier's only consumer.
     pub consumer: Name,
+    /// The page that is wanted.
     pub paging: Paging,
 }
 
@@ -26,17 +29,17 @@ impl Feed {
         // One more than fits shows whether another page follows.
         let enough = query.paging.most_items() + 1;
 
-        let mut places: Vec<Place> = state.pending_ddls(&caller, &start).take(enough).collect();
-        let after = if let Excluded(place) = &start { Some(place) } else { None };
-        places.extend(state.index().rows.of_consumer(&caller.tier, &caller.consumer, after).take(enough));
+        let mut sort_keys: Vec<SortKey> = state.pending_ddls(&caller, &start).take(enough).collect();
+        let after = if let Excluded(sort_key) = &start { Some(sort_key) } else { None };
+        sort_keys.extend(state.index().rows.of_consumer(&caller.tier, &caller.consumer, after).take(enough));
         for owner in [None, Some(caller.consumer.clone())] {
             let owned =
                 state.index().pending_by_owner.range(&(caller.tier.clone(), owner), (start.as_ref(), Unbounded));
-            places.extend(owned.take(enough).cloned());
+            sort_keys.extend(owned.take(enough).cloned());
         }
-        places.sort();
-        Ok(query.paging.fill(places.into_iter(), |place| {
-            let key = state.key_at(place);
+        sort_keys.sort();
+        Ok(query.paging.fill(sort_keys.into_iter(), |sort_key| {
+            let key = state.key_at(sort_key);
             let bytes = match &key {
                 Key::Rows(RowsKey { table, lane, .. }) | Key::File(FileKey { table, lane, .. }) => {
                     table.database.len() + table.name.len() + lane.len()
@@ -49,13 +52,13 @@ impl Feed {
 }
 
 impl State {
-    fn pending_ddls(&self, caller: &Caller, start: &Bound<Place>) -> impl Iterator<Item = Place> {
+    fn pending_ddls(&self, caller: &Caller, start: &Bound<SortKey>) -> impl Iterator<Item = SortKey> {
         let listed = match start {
-            Excluded(Place { position, work: Work::Rows(_) }) => DdlId::last_at(position.previous()),
-            Excluded(Place { position, work: Work::Ddl { ordinal } }) => {
+            Excluded(SortKey { position, work: Work::Rows(_) }) => DdlId::last_at(position.previous()),
+            Excluded(SortKey { position, work: Work::Ddl { ordinal } }) => {
                 DdlId { position: *position, ordinal: *ordinal }
             }
-            Excluded(Place { position, .. }) => DdlId::last_at(*position),
+            Excluded(SortKey { position, .. }) => DdlId::last_at(*position),
             _ => DdlId::last_at(Position::ZERO),
         };
         let (tier, stable) = (&caller.tier, self.stable_watermark());
@@ -65,14 +68,14 @@ impl State {
             .take_while(move |id| caller.mode == TierMode::Gated && id.position <= stable)
             .filter(|id| self.progress_of(tier, *id) != Some(&DdlProgress::Applied))
             .filter(|id| self.owner_of_ddl(tier, *id).is_none_or(|owner| *owner == caller.consumer))
-            .map(Place::from)
+            .map(SortKey::from)
     }
 
-    /// The pending key at a place that an index gave.
-    pub(crate) fn key_at(&self, place: &Place) -> Key {
-        let position = place.position;
+    /// The pending key for a sort key that an index gave.
+    pub(crate) fn key_at(&self, sort_key: &SortKey) -> Key {
+        let position = sort_key.position;
         let spelled = |spelling: &Spelling, folded: &TableName| spelling.as_deref().unwrap_or(folded).clone();
-        match &place.work {
+        match &sort_key.work {
             &Work::Ddl { ordinal } => Key::Ddl(DdlId { position, ordinal }),
             Work::Start => Key::AlterStart(position),
             Work::Abort => Key::AlterAbort(position),

@@ -15,46 +15,64 @@ use crate::{
     validate,
 };
 
+/// A table's schema at one position.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SchemaView {
+    /// The table's name, folded as the feed says.
     pub name: TableName,
+    /// The table's identity, which stays the same through renames.
     pub uid: u64,
+    /// The position from which this schema holds.
     pub version: Position,
+    /// The last position at which it is known to hold.
     pub valid_through: Position,
+    /// Its columns, indexes and options.
     pub table: Table,
 }
 
 /// Where a column of the wanted shape gets its value.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Source {
+    /// The field of the written row with this index.
     Field(u32),
+    /// This value, since the row predates the column.
     Fill(Value),
 }
 
+/// How a row that was written in an older shape of its table reads in a newer one.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Projection {
     /// One for each column of the wanted shape.
     pub columns: Vec<(Name, Source)>,
+    /// How many fields the written row has.
     pub written_columns: u32,
 }
 
+/// What a name stands for from one position on.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct VersionView {
+    /// The name, folded as the feed says.
     pub name: TableName,
+    /// The position.
     pub version: Position,
     /// `None` if the name stands for no table.
     pub uid: Option<u64>,
+    /// Why the table's columns are unknown, if they are.
     pub why_unknown: Option<String>,
     /// Only in a history: the import, or else the last DDL, that made the version.
     pub statement: Option<Arc<Statement>>,
+    /// Whether an import made the version.
     pub imported: bool,
 }
 
+/// The query of [`Feed::list_tables`].
 #[derive(Debug, Clone, Default)]
 pub struct ListTables {
     /// Empty: every database.
     pub database: Name,
+    /// Where the tables must exist. Zero means the stable watermark.
     pub position: Position,
+    /// The page that is wanted.
     pub paging: Paging,
 }
 
@@ -71,6 +89,7 @@ pub enum Subject {
 
 /// A position of zero means the stable watermark.
 impl Feed {
+    /// The table's schema after every DDL at or below a stable position.
     pub fn schema(&self, table: &TableName, position: Position) -> Result<SchemaView, Error> {
         self.state.schema(self.state.folded(table)?, self.state.stable_position("position", position)?)
     }
@@ -171,7 +190,7 @@ impl State {
             Ok(definition) => definition,
             Err(why) => return Err(Error::SchemaUnknown { table: name, position, why }),
         };
-        let ends = [self.next_version(&name, position), self.first_doubt(definition).map(|ddl| ddl.position)];
+        let ends = [self.next_version(&name, position), self.first_not_understood(definition).map(|ddl| ddl.position)];
         let valid_through = ends.into_iter().flatten().map(Position::previous).fold(self.stable_watermark(), Ord::min);
         Ok(SchemaView { name, uid: table.uid, version, valid_through, table: self.table_of(definition) })
     }

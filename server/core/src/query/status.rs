@@ -1,59 +1,90 @@
+//! A feed's status, as `GetStatus` and a watch of the feed give it.
+
 use std::collections::BTreeSet;
 
 use super::{AlterView, DdlView, Page, Paging, UnknownTable};
 use crate::{Dialect, Feed, Hold, Name, Pin, Position, Servers, TierMode, claims::Queue, limits, state::State};
 
+/// A feed at one moment. Its lists are bounded, however large the feed is.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Status {
+    /// The SQL that the upstream speaks.
     pub dialect: Dialect,
+    /// Whether names of databases and tables ignore letter case.
     pub ignore_name_case: bool,
+    /// Where the feed begins.
     pub initial_watermark: Position,
+    /// Changes when the feed is rewound, restored or made anew.
     pub incarnation: Name,
+    /// The lowest watermark of the producers.
     pub stable_watermark: Position,
     /// Where the incarnation began, if a rewind began it.
     pub rewound_to: Option<Position>,
+    /// The producers, sorted by name.
     pub producers: Vec<AgentStatus>,
+    /// The tiers, sorted by name.
     pub tiers: Vec<TierStatus>,
-    /// Open, or with an abort that a tier owes.
+    /// The ALTERs that are open, or whose abort a tier owes.
     pub unsettled_alters: Page<AlterView>,
+    /// The crash reports that wait for the stable watermark.
     pub deferred_crashes: Vec<CrashReport>,
+    /// The stable DDLs whose tables are not known.
     pub ddls_not_understood: Page<DdlView>,
-    /// The first of them.
+    /// The first of the tables whose columns are unknown.
     pub unknown_tables: Vec<UnknownTable>,
+    /// How many such tables there are.
     pub unknown_table_count: usize,
+    /// The horizon: statements at or below it are gone.
     pub compacted_through: Position,
+    /// What keeps the horizon from the stable watermark.
     pub history_pin: Option<Pin>,
-    /// Against the quota.
+    /// What the feed counts against the quota.
     pub counted_bytes: u64,
 }
 
+/// How far a producer or a consumer has got.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AgentStatus {
+    /// Its name.
     pub name: Name,
     /// A producer's watermark, or a consumer's `seen_through`.
     pub reached: Position,
+    /// That position as the upstream prints it.
     pub source_position: Name,
 }
 
+/// How far a tier has got.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TierStatus {
+    /// Its name.
     pub name: Name,
+    /// Whether the coordinator releases its work.
     pub mode: TierMode,
+    /// It has applied everything at or below this.
     pub checkpoint: Position,
+    /// Its consumers, sorted by name.
     pub consumers: Vec<AgentStatus>,
+    /// How many dead ALTERs it has yet to abort.
     pub owed_aborts: usize,
+    /// Set while it gets nothing until an operator resets it.
     pub hold: Option<Hold>,
+    /// Whether statements that discard data wait for an operator.
     pub needs_approval: bool,
+    /// For a replica: its server and that server's source.
     pub servers: Servers,
 }
 
+/// A crash that was reported above the stable watermark.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct CrashReport {
+    /// The id of the server that crashed.
     pub origin_server: Name,
+    /// The last surviving position that its crashed run wrote.
     pub last_position: Position,
 }
 
 impl Feed {
+    /// The feed's status.
     pub fn status(&self) -> Status {
         let (state, header, index) = (&self.state, self.state.header(), self.state.index());
         let producers = state.producers.iter().map(|(name, producer)| AgentStatus {

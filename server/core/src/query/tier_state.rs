@@ -12,19 +12,28 @@ use crate::{
     state::{DdlProgress, State},
 };
 
+/// A tier at one moment, as its watches get it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TierState {
+    /// The feed's current incarnation.
     pub incarnation: Name,
+    /// Whether the names in `clearance` are in lower case.
     pub ignore_name_case: bool,
+    /// The lowest watermark of the producers.
     pub stable_watermark: Position,
+    /// When this changes, the tier has a new pending key.
     pub last_stable_ddl: Option<DdlId>,
+    /// The tier has applied everything at or below this.
     pub checkpoint: Position,
+    /// How many dead ALTERs it has yet to abort.
     pub owed_aborts: usize,
+    /// Whether it gets nothing until an operator resets it.
     pub is_held: bool,
+    /// How far its rows may be applied without asking.
     pub clearance: Clearance,
 }
 
-/// Never above the `clear_through` that `CheckKeys` gives for a table.
+/// The position up to which no DDL holds back each table. It is never above the `clear_through` that `CheckKeys` gives.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Clearance {
     /// For every table that is not listed.
@@ -34,6 +43,7 @@ pub struct Clearance {
 }
 
 impl Feed {
+    /// The state of one tier. The work is bounded, however far behind the tier is.
     pub fn tier_state(&self, tier: &Name) -> Result<TierState, Error> {
         let state = &self.state;
         let (record, stable_watermark) = (state.tier(tier)?, state.stable_watermark());

@@ -10,15 +10,20 @@ use crate::{
     state::{CurrentTable, Shape, State},
 };
 
+/// A table that exists, and whose columns the catalog does not know.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct UnknownTable {
+    /// Its name, folded as the feed says.
     pub name: TableName,
+    /// The position from which it is unknown.
     pub since: Position,
+    /// Why, as a phrase for a person.
     pub cause: Name,
 }
 
 impl Feed {
-    /// With the stable watermark. The work follows the page, however many tables are known.
+    /// One page of the unknown tables, and the stable watermark. The work follows the page, however many tables are
+    /// known.
     pub fn list_unknown_tables(&self, paging: &Paging) -> Result<(Page<UnknownTable>, Position), Error> {
         Ok((self.state.page_of_unknown_tables(paging, paging.start(Unbounded)?), self.state.stable_watermark()))
     }
@@ -30,25 +35,29 @@ impl State {
     }
 
     pub(super) fn count_unknown_tables(&self) -> usize {
-        self.index().current_tables.count_unknown(self.last_doubt())
+        self.index().current_tables.count_unknown(self.last_not_understood())
     }
 
     /// The last stable statement that may have changed any table.
-    fn last_doubt(&self) -> Option<DdlId> {
+    fn last_not_understood(&self) -> Option<DdlId> {
         let stable = ..=DdlId::last_at(self.stable_watermark());
         self.index().ddl_queues.range(&Queue::NotUnderstood, stable).next_back().copied()
     }
 
     fn page_of_unknown_tables(&self, paging: &Paging, start: Bound<CurrentTable>) -> Page<UnknownTable> {
-        paging.fill(self.index().current_tables.unknown(self.last_doubt(), start), |(_, name)| {
+        paging.fill(self.index().current_tables.unknown(self.last_not_understood(), start), |(_, name)| {
             let table = self.table_at(name, Position(u64::MAX)).expect("only tables are indexed");
             let (since, cause) = match &table.shape {
                 Shape::Unknown { since, why, .. } => (*since, why.clone()),
                 Shape::Known(definition) => {
-                    let doubt = self.first_doubt(definition).expect("the last doubt is later than its definition");
+                    let not_understood_ddl =
+                        self.first_not_understood(definition).expect("the last doubt is later than its definition");
                     let not_understood =
                         Name::new_static("a statement was not understood at all, and may have changed it");
-                    (doubt.position, self.ddls[&doubt].gap().map_or(not_understood, |gap| gap.cause.text.clone()))
+                    (
+                        not_understood_ddl.position,
+                        self.ddls[&not_understood_ddl].gap().map_or(not_understood, |gap| gap.cause.text.clone()),
+                    )
                 }
             };
             let bytes = name.database.len() + name.name.len() + cause.len();

@@ -11,13 +11,16 @@ use crate::{
 
 /// A consumer that is retired, and what becomes of its pending rows and files.
 #[derive(Debug, Clone, Default)]
-pub struct Leaving {
+pub struct Retirement {
+    /// Its tier.
     pub tier: Name,
+    /// Its name.
     pub consumer: Name,
-    /// Takes over its share. Empty: nobody does.
+    /// The consumer that takes over its share, or empty if none does.
     pub successor: Name,
-    /// Without a successor, they count as applied.
+    /// Without a successor: count its pending rows and files as applied, instead of refusing.
     pub dismiss_pending: bool,
+    /// The time, from which the successor's new epoch is made.
     pub now: Timestamp,
 }
 
@@ -64,40 +67,41 @@ impl State {
         Ok(format!("Tier {tier:?} waits for consumer {name:?}, whose rows begin above {seen_through}."))
     }
 
-    pub(super) fn retire_consumer(&mut self, leaving: &Leaving) -> Result<String, Error> {
-        let Leaving { tier, consumer: name, successor, .. } = leaving;
+    pub(super) fn retire_consumer(&mut self, retirement: &Retirement) -> Result<String, Error> {
+        let Retirement { tier, consumer: name, successor, .. } = retirement;
         validate::name("consumer", name)?;
         let seen_through = self.caller(tier, name)?.seen_through;
         let Some((other, _)) = self.consumers_of(tier).find(|(other, _)| *other != name) else {
             return Err(Error::invalid("consumer", "is the tier's last; add another first, or delete the tier"));
         };
-        let heir = if successor.is_empty() { other.clone() } else { self.caller(tier, successor)?.consumer };
-        if heir == *name || (leaving.dismiss_pending && !successor.is_empty()) {
+        let new_owner = if successor.is_empty() { other.clone() } else { self.caller(tier, successor)?.consumer };
+        if new_owner == *name || (retirement.dismiss_pending && !successor.is_empty()) {
             return Err(Error::invalid("successor", "must be another consumer, and rules out dismiss_pending"));
         }
 
-        let pending = self.pass_on_rows_and_files(leaving)?;
-        let statements = self.pass_on_statements(tier, name, &heir);
+        let pending = self.pass_on_rows_and_files(retirement)?;
+        let statements = self.pass_on_statements(tier, name, &new_owner);
         self.delete::<Consumer>((tier.clone(), name.clone()));
         let mut summary = format!("Consumer {name:?} of tier {tier:?} is retired, having seen through {seen_through}.");
         if successor.is_empty() {
             summary += &format!(" Pending rows and files that are dismissed: {pending}.");
         } else {
-            let key = (tier.clone(), heir.clone());
+            let key = (tier.clone(), new_owner.clone());
             let seen_through = seen_through.min(self.consumers[&key].seen_through);
-            let epoch = self.new_epoch(leaving.now);
+            let epoch = self.new_epoch(retirement.now);
             self.put(key, Consumer { epoch, seen_through, ..Consumer::default() });
             summary +=
-                &format!(" {heir:?} is fenced, and reads on from {seen_through}. Keys that it takes: {pending}.");
+                &format!(" {new_owner:?} is fenced, and reads on from {seen_through}. Keys that it takes: {pending}.");
         }
         if statements > 0 {
-            summary += &format!(" Statements that pass to {heir:?}, in doubt if they were released: {statements}.");
+            summary +=
+                &format!(" Statements that pass to {new_owner:?}, in doubt if they were released: {statements}.");
         }
         Ok(summary)
     }
 
-    fn pass_on_rows_and_files(&mut self, leaving: &Leaving) -> Result<usize, Error> {
-        let Leaving { tier, consumer, successor, dismiss_pending, .. } = leaving;
+    fn pass_on_rows_and_files(&mut self, retirement: &Retirement) -> Result<usize, Error> {
+        let Retirement { tier, consumer, successor, dismiss_pending, .. } = retirement;
         let is_its = |lane: &RowLane| lane.tier == *tier && lane.consumer == *consumer;
         let rows = self.take_where::<PendingRows>(|(lane, _), _| is_its(lane));
         let marks = self.take_where::<HighestMark>(|lane, _| is_its(lane));
@@ -123,8 +127,8 @@ impl State {
         Ok(count)
     }
 
-    fn pass_on_statements(&mut self, tier: &Name, from: &Name, heir: &Name) -> usize {
-        let in_doubt = || Holder::in_doubt(heir);
+    fn pass_on_statements(&mut self, tier: &Name, from: &Name, new_owner: &Name) -> usize {
+        let in_doubt = || Holder::in_doubt(new_owner);
         let ddls = self.revise::<DdlProgress>(|(of, _): &(Name, DdlId), progress| match progress {
             DdlProgress::Released(holder) if of == tier && holder.consumer == *from => {
                 Some(DdlProgress::Released(in_doubt()))
@@ -136,7 +140,7 @@ impl State {
                 _ if of != tier || one.stage.owner() != Some(from) => return None,
                 Stage::StartReleased(_) => Stage::StartReleased(in_doubt()),
                 Stage::AbortReleased(_) => Stage::AbortReleased(in_doubt()),
-                Stage::Started { .. } => Stage::Started { owner: heir.clone() },
+                Stage::Started { .. } => Stage::Started { owner: new_owner.clone() },
                 _ => Stage::AbortOwed { owner: None },
             };
             Some(TierAlter { stage, ..one.clone() })

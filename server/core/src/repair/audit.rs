@@ -19,21 +19,29 @@ pub trait Action: Command {
     fn summary(&self, reply: &Self::Reply) -> String;
 }
 
+/// Runs an operator's action, and writes an entry to the audit log if it changed anything.
 #[derive(Debug, Clone)]
 pub struct Repair<A> {
+    /// What to do.
     pub action: A,
+    /// Who asks.
     pub operator: Name,
-    /// A dry run needs none.
+    /// Why. A dry run needs no reason.
     pub reason: String,
+    /// Answer without changing anything.
     pub dry_run: bool,
+    /// The time of the audit entry.
     pub now: Timestamp,
 }
 
+/// The reply to a [`Repair`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Repaired<Reply> {
     /// False if there was nothing to do, as for a repeat. That leaves no entry in the log.
     pub changed: bool,
+    /// What it did, in sentences for a person.
     pub summary: String,
+    /// The action's own reply.
     pub reply: Reply,
 }
 

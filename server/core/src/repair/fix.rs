@@ -1,68 +1,49 @@
 //! The repairs whose only reply is what they did.
 
-use super::{Action, Leaving};
+use super::{Action, Retirement};
 use crate::{AuditEntry, Command, DdlId, Error, Key, Name, Position, TableName, command::sealed::Run, state::State};
 
+/// A repair that replies with a summary of what it did. Each is the method of `RepairService` with the same name.
 #[derive(Debug, Clone)]
+#[expect(missing_docs, reason = "the fields are those of each method's request in repair.proto")]
 pub enum Fix {
-    SkipDdl {
-        tier: Name,
-        id: DdlId,
-    },
-    ReplaceDdl {
-        tier: Name,
-        id: DdlId,
-        sql: String,
-    },
-    ApproveDdl {
-        tier: Name,
-        id: DdlId,
-    },
-    RevertDdl {
-        tier: Name,
-        id: DdlId,
-    },
-    SetTierPolicy {
-        tier: Name,
-        needs_approval: bool,
-    },
-    NameDdlTables {
-        id: DdlId,
-        tables: Vec<TableName>,
-    },
-    AbortAlter {
-        start: Position,
-    },
-    DismissKey {
-        tier: Name,
-        consumer: Name,
-        key: Key,
-    },
+    /// The tier does not run the DDL, which keeps its turn.
+    SkipDdl { tier: Name, id: DdlId },
+    /// The tier runs other SQL instead of the DDL.
+    ReplaceDdl { tier: Name, id: DdlId, sql: String },
+    /// The tier may run a DDL that its policy keeps back.
+    ApproveDdl { tier: Name, id: DdlId },
+    /// Takes back a skip, a replacement or an approval.
+    RevertDdl { tier: Name, id: DdlId },
+    /// Says whether the tier waits for approval of statements that discard data.
+    SetTierPolicy { tier: Name, needs_approval: bool },
+    /// Names the tables of a DDL that was not understood.
+    NameDdlTables { id: DdlId, tables: Vec<TableName> },
+    /// Makes an open ALTER an orphan.
+    AbortAlter { start: Position },
+    /// Takes a pending key for done.
+    DismissKey { tier: Name, consumer: Name, key: Key },
+    /// Lets a producer go on past an event that it cannot read, which becomes a gap.
     PassEvent {
         producer: Name,
         watermark: Position,
         /// Empty: all.
         tables: Vec<TableName>,
     },
-    AddProducer {
-        producer: Name,
-    },
-    RetireProducer {
-        producer: Name,
-    },
-    AddConsumer {
-        tier: Name,
-        consumer: Name,
-    },
-    RetireConsumer(Leaving),
-    DeleteTier {
-        tier: Name,
-    },
+    /// Declares another producer.
+    AddProducer { producer: Name },
+    /// The stable watermark no longer waits for this producer.
+    RetireProducer { producer: Name },
+    /// Declares another consumer of a gated tier.
+    AddConsumer { tier: Name, consumer: Name },
+    /// The tier no longer waits for this consumer.
+    RetireConsumer(Retirement),
+    /// Deletes a tier with its progress.
+    DeleteTier { tier: Name },
+    /// Deletes all but the audit log.
     DeleteFeed,
-    /// Zero: as far as the tiers allow.
-    Compact {
-        through: Position,
-    },
+    /// Drops history at or below a position, or with zero as far as the tiers allow.
+    Compact { through: Position },
 }
 
 impl Command for Fix {
@@ -88,7 +69,7 @@ impl Run<String> for Fix {
             Self::AddProducer { producer } => state.add_producer(producer),
             Self::RetireProducer { producer } => state.retire_producer(producer),
             Self::AddConsumer { tier, consumer } => state.add_consumer(tier, consumer),
-            Self::RetireConsumer(leaving) => state.retire_consumer(leaving),
+            Self::RetireConsumer(retirement) => state.retire_consumer(retirement),
             Self::DeleteTier { tier } => state.delete_tier(tier),
             Self::DeleteFeed => Ok(state.delete_feed()),
             Self::Compact { through } => Ok(state.compact_now(*through)),

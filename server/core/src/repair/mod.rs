@@ -1,4 +1,4 @@
-//! What overrides the rules.
+//! An operator's commands, which override the rules. Each one that changes something is written to the audit log.
 
 mod agents;
 mod audit;
@@ -6,16 +6,16 @@ mod delete;
 mod dismiss;
 mod fix;
 mod once;
+mod overrides;
 mod reset;
 mod restore;
 mod rewind;
-mod rulings;
 mod trim;
 mod upstream;
 
 use std::fmt::Display;
 
-pub use agents::Leaving;
+pub use agents::Retirement;
 pub use audit::{Action, Repair, Repaired};
 pub use fix::Fix;
 pub use once::Once;

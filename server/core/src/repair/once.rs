@@ -12,8 +12,9 @@ use crate::{
 /// An audited command that runs at most once for its id.
 #[derive(Debug, Clone)]
 pub struct Once<C> {
-    /// Empty: every call is a new one.
+    /// Names the call. If it is empty, every call is a new one.
     pub id: Name,
+    /// What to run.
     pub command: C,
 }
 
@@ -54,7 +55,7 @@ impl State {
 }
 
 impl Feed {
-    /// Even a deleted feed answers a repeat.
+    /// Whether the call with this id has run. Even a deleted feed can tell.
     pub fn is_repeat<C>(&self, once: &Once<C>) -> bool {
         self.state.entry_of_call(&once.id).is_some()
     }

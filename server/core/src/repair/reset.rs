@@ -1,11 +1,11 @@
-//! An operator's word on what a tier holds.
+//! Resetting a tier, by which an operator says what it holds.
 
 use super::Action;
 use crate::{
     AuditEntry, Command, Error, Name, Position, TierMode, Timestamp,
     command::sealed::Run,
     state::{
-        AppliedFiles, Consumer, Cursor, DdlProgress, HighestMark, PendingFile, PendingRows, Ruling, State, Tier,
+        AppliedFiles, Consumer, Cursor, DdlProgress, HighestMark, Override, PendingFile, PendingRows, State, Tier,
         TierAlter,
     },
 };
@@ -13,12 +13,14 @@ use crate::{
 /// Ends a tier's hold and fences its consumers. Replies with its checkpoint.
 #[derive(Debug, Clone, Default)]
 pub struct ResetTier {
+    /// The tier's name.
     pub tier: Name,
     /// The tier was rebuilt, and holds exactly what lies at or below this. `None`: it keeps its progress, and the call
     /// does nothing unless the tier is held.
     pub checkpoint: Option<Position>,
     /// Tells a repeat from a new reset, which would make the tier apply again what it has done since.
     pub request_id: Name,
+    /// The time, from which the consumers' new epochs are made.
     pub now: Timestamp,
 }
 
@@ -74,12 +76,12 @@ impl Action for ResetTier {
 impl State {
     fn begin_again(&mut self, name: &Name, tier: Tier, now: Timestamp) {
         self.fence_consumers(name, now, |_| Consumer { seen_through: tier.base, ..Consumer::default() });
-        self.put(name.clone(), Tier { doubt: None, ..tier });
+        self.put(name.clone(), Tier { restore_window: None, ..tier });
         self.forget_progress_of(name);
     }
 
     pub(super) fn forget_progress_of(&mut self, name: &Name) {
-        self.delete_where::<Ruling>(|(tier, _), _| tier == name);
+        self.delete_where::<Override>(|(tier, _), _| tier == name);
         self.delete_where::<DdlProgress>(|(tier, _), _| tier == name);
         self.delete_where::<Cursor>(|(tier, _), _| tier == name);
         self.delete_where::<TierAlter>(|(_, tier), _| tier == name);

@@ -4,14 +4,15 @@ use super::Action;
 use crate::{
     Command, DdlId, Error, Name, Position, Statement, TierMode, Timestamp,
     command::sealed::Run,
-    state::{Doubt, Header, Producer, State, Tier},
+    state::{Header, Producer, RestoreWindow, State, Tier},
 };
 
 /// Starts a new incarnation and fences every agent. Replies with the stable watermark.
 #[derive(Debug, Clone)]
 pub struct Restore {
-    /// Must never have been used before.
+    /// The feed's incarnation from now on. It must never have been used before.
     pub new_incarnation: Name,
+    /// The time of the restore. A statement that ran upstream before it may have run in a tier too.
     pub now: Timestamp,
 }
 
@@ -35,7 +36,7 @@ impl Run<Position> for Restore {
             if tier.mode == TierMode::Replica {
                 state.owe_every_orphans_abort(&name);
             }
-            state.put(name, Tier { doubt: Some(Doubt { through, executed_until: self.now }), ..tier });
+            state.put(name, Tier { restore_window: Some(RestoreWindow { through, executed_until: self.now }), ..tier });
         }
         Ok(state.stable_watermark())
     }
@@ -54,8 +55,9 @@ impl Action for Restore {
 impl State {
     /// Whether the tier may have run the statement between the backup and the restore.
     pub(crate) fn may_have_run(&self, tier: &Name, position: Position, statement: &Statement) -> bool {
-        self.tiers[tier].doubt.is_some_and(|doubt| {
-            position <= doubt.through || statement.execute_time.is_some_and(|time| time <= doubt.executed_until)
+        self.tiers[tier].restore_window.is_some_and(|restore_window| {
+            position <= restore_window.through
+                || statement.execute_time.is_some_and(|time| time <= restore_window.executed_until)
         })
     }
 }

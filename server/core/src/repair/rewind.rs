@@ -8,8 +8,8 @@ use crate::{
     command::sealed::Run,
     limits,
     state::{
-        Alter, Consumer, Ddl, DeferredCrash, Header, Hold, Import, LastRewind, Milestone, Producer, Rollback, Stage,
-        State, Table, Tier,
+        Alter, Consumer, Ddl, DeferredCrash, Header, Hold, Import, LastRewind, Producer, Rollback, Stage, State, Table,
+        Tier, WatermarkSample,
     },
     validate,
 };
@@ -17,29 +17,37 @@ use crate::{
 /// The last position that stands, and what follows from going back to it.
 #[derive(Debug, Clone, Default)]
 pub struct RewindPoint {
+    /// Everything above this is void.
     pub position: Position,
-    /// For the producers that are taken back.
+    /// What the producers that are taken back get when they join.
     pub resume_token: Name,
+    /// The position as the upstream prints it.
     pub source_position: Name,
     /// Replica tiers whose progress above the position is the new primary's work. They are not held.
     pub spared_replicas: Vec<Name>,
-    /// Must never have been used before.
+    /// The feed's incarnation from now on. It must never have been used before.
     pub new_incarnation: Name,
+    /// The time, from which the agents' new epochs are made.
     pub now: Timestamp,
 }
 
+/// The reply to [`Rewind`] and to [`ReportLostTail`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Rewound {
     /// False for a report that left the feed as it was.
     pub is_done: bool,
+    /// The feed's incarnation afterwards.
     pub incarnation: Name,
     /// The tiers that may have applied what is void, and how far each got.
     pub tiers_past: BTreeMap<Name, Position>,
+    /// How many DDLs lie above the position.
     pub void_ddls: usize,
 }
 
+/// Voids the feed above a position, fences every agent, and holds each tier that may have applied what is void.
 #[derive(Debug, Clone, Default)]
 pub struct Rewind {
+    /// Where to go back to.
     pub to: RewindPoint,
     /// The incarnation that is meant, so that a repeat does not void what came since. Empty: the current one.
     pub incarnation: Name,
@@ -90,7 +98,9 @@ impl Rewound {
 /// A producer found that its source lacks what the feed has above a position.
 #[derive(Debug, Clone, Default)]
 pub struct ReportLostTail {
+    /// The caller.
     pub producer: ProducerId,
+    /// The last position that the source has.
     pub to: RewindPoint,
     /// Rewind, unless a living tier went past.
     pub may_rewind: bool,
@@ -237,7 +247,7 @@ impl State {
         self.delete_where::<Alter>(|start, _| *start > position);
         self.delete_where::<Rollback>(|(at, _), _| *at > position);
         self.delete_where::<Import>(|(at, _), _| *at > position);
-        self.delete_where::<Milestone>(|at, _| *at > position);
+        self.delete_where::<WatermarkSample>(|at, _| *at > position);
         self.delete_where::<DeferredCrash>(|(at, _), _| *at > position);
     }
 

@@ -4,7 +4,8 @@ use crate::{
     DdlId, Position,
     claims::Queue,
     state::{
-        AppliedFiles, Cursor, DdlProgress, Doubt, HighestMark, PendingFile, PendingRows, Ruling, State, Tier, TierAlter,
+        AppliedFiles, Cursor, DdlProgress, HighestMark, Override, PendingFile, PendingRows, RestoreWindow, State, Tier,
+        TierAlter,
     },
 };
 
@@ -12,10 +13,13 @@ impl State {
     /// The DDLs above the position must be gone already.
     pub(super) fn trim_tiers_to(&mut self, position: Position) {
         self.revise::<Tier>(|_, tier| {
-            let doubt = tier.doubt.map(|doubt| Doubt { through: doubt.through.min(position), ..doubt });
-            Some(Tier { base: tier.base.min(position), doubt, ..tier.clone() })
+            let restore_window = tier.restore_window.map(|restore_window| RestoreWindow {
+                through: restore_window.through.min(position),
+                ..restore_window
+            });
+            Some(Tier { base: tier.base.min(position), restore_window, ..tier.clone() })
         });
-        self.delete_where::<Ruling>(|(_, id), _| id.position > position);
+        self.delete_where::<Override>(|(_, id), _| id.position > position);
 
         self.delete_where::<DdlProgress>(|(_, id), _| id.position > position);
         let above = self.cursors.iter().filter(|(_, cursor)| cursor.0.position > position);
@@ -34,7 +38,9 @@ impl State {
         }
 
         self.delete_where::<TierAlter>(|(start, _), _| *start > position);
-        self.revise::<TierAlter>(|_, one| (one.hold > position).then(|| TierAlter { hold: position, ..one.clone() }));
+        self.revise::<TierAlter>(|_, one| {
+            (one.checkpoint_cap > position).then(|| TierAlter { checkpoint_cap: position, ..one.clone() })
+        });
 
         self.delete_where::<PendingRows>(|(_, first), _| *first > position.0);
         self.revise::<PendingRows>(|_, run| {
@@ -45,7 +51,7 @@ impl State {
         self.delete_where::<AppliedFiles>(|(lane, _), _| lane.version > position);
         self.delete_where::<PendingFile>(|(lane, _), _| lane.version > position);
         self.revise::<PendingFile>(|_, file| {
-            (file.hold > position).then(|| PendingFile { hold: position, ..file.clone() })
+            (file.checkpoint_cap > position).then(|| PendingFile { checkpoint_cap: position, ..file.clone() })
         });
     }
 }

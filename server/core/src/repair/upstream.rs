@@ -1,4 +1,4 @@
-//! An operator's word on what happened upstream.
+//! Repairs by which an operator says what happened upstream: the tables of a DDL, the death of an ALTER, or a schema.
 
 use std::sync::Arc;
 

@@ -39,18 +39,22 @@ impl CurrentTables {
         of_tree::<CurrentTable>(self.0.len())
     }
 
-    /// Those without a definition, and then those whose definition is older than `doubt`.
-    pub fn unknown(&self, doubt: Option<DdlId>, start: Bound<CurrentTable>) -> impl Iterator<Item = &CurrentTable> {
-        self.0.range((start, Unbounded)).take_while(move |table| is_unknown(table, doubt))
+    /// Those without a definition, and then those whose definition is older than `not_understood_ddl`.
+    pub fn unknown(
+        &self,
+        not_understood_ddl: Option<DdlId>,
+        start: Bound<CurrentTable>,
+    ) -> impl Iterator<Item = &CurrentTable> {
+        self.0.range((start, Unbounded)).take_while(move |table| is_unknown(table, not_understood_ddl))
     }
 
     /// It counts from both ends and stops with the shorter side, since as a rule nearly all tables are on one of them.
-    pub fn count_unknown(&self, doubt: Option<DdlId>) -> usize {
+    pub fn count_unknown(&self, not_understood_ddl: Option<DdlId>) -> usize {
         for (count, (from_first, from_last)) in self.0.iter().zip(self.0.iter().rev()).enumerate() {
-            if !is_unknown(from_first, doubt) {
+            if !is_unknown(from_first, not_understood_ddl) {
                 return count;
             }
-            if is_unknown(from_last, doubt) {
+            if is_unknown(from_last, not_understood_ddl) {
                 return self.0.len() - count;
             }
         }
@@ -58,8 +62,8 @@ impl CurrentTables {
     }
 }
 
-fn is_unknown((described_at, _): &CurrentTable, doubt: Option<DdlId>) -> bool {
-    described_at.is_none() || *described_at < doubt
+fn is_unknown((described_at, _): &CurrentTable, not_understood_ddl: Option<DdlId>) -> bool {
+    described_at.is_none() || *described_at < not_understood_ddl
 }
 
 /// `None` if the version is no table.

@@ -60,9 +60,9 @@ pub(super) fn of_part(part: &Part) -> usize {
 
 /// A sum of bytes to which each record adds as it comes, and from which it takes the same as it goes.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(super) struct Tally(pub usize);
+pub(super) struct ByteCount(pub usize);
 
-impl Tally {
+impl ByteCount {
     pub fn edit(&mut self, edit: Edit, bytes: usize) {
         match edit {
             Edit::Add => self.0 += bytes,
@@ -77,7 +77,7 @@ impl Tally {
 pub(super) struct Reserved {
     /// The stable watermark as it was last seen. `None` in a feed that is being loaded.
     above: Option<Position>,
-    bytes: Tally,
+    bytes: ByteCount,
 }
 
 impl Reserved {

@@ -1,3 +1,5 @@
+//! The container that most indexes are made of.
+
 use std::{
     collections::{BTreeSet, hash_map::Entry},
     hash::Hash,
@@ -6,6 +8,7 @@ use std::{
 
 use super::footprint::{of_hash_table, of_tree};
 
+/// Whether a record enters an index or leaves it.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Edit {
     Add,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     current_tables::{CurrentTables, Versions},
-    footprint::{self, Tally},
+    footprint::{self, ByteCount},
     grouped::{Edit, Grouped},
     interned::Interned,
     packed_statement::PackedStatement,
@@ -22,12 +22,13 @@ use crate::{
 
 /// Where a pending key stands in the order of its feed.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Place {
+pub(crate) struct SortKey {
     pub position: Position,
     pub work: Work,
 }
 
-/// In the order that holds at one position. A file comes last, since its rows lie after its version.
+/// The kind of a pending key. The variants are in the order that holds at one position. A file comes last, since its
+/// rows lie after its version.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Work {
     Rows(RowLane),
@@ -37,13 +38,13 @@ pub(crate) enum Work {
     File(Arc<FileLane>, u64),
 }
 
-impl From<DdlId> for Place {
+impl From<DdlId> for SortKey {
     fn from(id: DdlId) -> Self {
         Self { position: id.position, work: Work::Ddl { ordinal: id.ordinal } }
     }
 }
 
-/// A `Name` that leads a group is a tier's.
+/// Every index of a feed. Where a group's key begins with a `Name`, that is a tier's.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Indexes {
     pub watermarks: Grouped<(), (Position, Name)>,
@@ -65,15 +66,15 @@ pub(crate) struct Indexes {
     /// Each ALTER's start with a tier that owes its abort.
     pub aborts_in_order: Grouped<(), (Position, Name)>,
     pub aborted: Grouped<Name, Position>,
-    /// The hold of each pending start and abort, and its ALTER.
-    pub alter_holds: Grouped<Name, (Position, Position)>,
+    /// The checkpoint cap of each pending start and abort, and its ALTER.
+    pub alter_caps: Grouped<Name, (Position, Position)>,
 
     pub rows: RowIndex,
-    pub files_by_version: Grouped<(Name, Scope), Place>,
-    pub files_by_hold: Grouped<(Name, Scope), (Position, Place)>,
-    pub stale_files: Grouped<Name, Place>,
+    pub files_by_version: Grouped<(Name, Scope), SortKey>,
+    pub files_by_cap: Grouped<(Name, Scope), (Position, SortKey)>,
+    pub stale_files: Grouped<Name, SortKey>,
     /// Every pending key but DDLs and rows, by its owner if it has one.
-    pub pending_by_owner: Grouped<(Name, Option<Name>), Place>,
+    pub pending_by_owner: Grouped<(Name, Option<Name>), SortKey>,
 
     /// By the table's uid.
     pub table_versions: Grouped<u64, (Position, Arc<TableName>)>,
@@ -93,14 +94,14 @@ pub(crate) struct Indexes {
     table_names: Interned<TableName>,
 
     /// The memory of what the records point to, apart from text.
-    pointed_to: Tally,
+    pointed_to: ByteCount,
 }
 
 impl Indexes {
     /// Takes all indexes in which DDLs stand from the other.
     pub(super) fn with_ddls_of(self, other: Self) -> Self {
         let Self { ddl_queues, discarding_ddls, commits, claims, registrants, pointed_to, .. } = other;
-        let pointed_to = Tally(pointed_to.0 + self.pointed_to.0);
+        let pointed_to = ByteCount(pointed_to.0 + self.pointed_to.0);
         Self { ddl_queues, discarding_ddls, commits, claims, registrants, pointed_to, ..self }
     }
 
@@ -121,11 +122,11 @@ impl Indexes {
             self.owed_aborts.memory_bytes(),
             self.aborts_in_order.memory_bytes(),
             self.aborted.memory_bytes(),
-            self.alter_holds.memory_bytes(),
+            self.alter_caps.memory_bytes(),
             lanes + self.rows.memory_bytes(),
             footprint::shared::<FileLane>() * (tables.pending_files.len() + tables.applied_files.len()),
             self.files_by_version.memory_bytes(),
-            self.files_by_hold.memory_bytes(),
+            self.files_by_cap.memory_bytes(),
             self.stale_files.memory_bytes(),
             self.pending_by_owner.memory_bytes(),
             self.table_versions.memory_bytes(),
@@ -181,10 +182,10 @@ impl Indexed for HighestMark {}
 impl Indexed for AppliedFiles {}
 impl Indexed for Database {}
 impl Indexed for Reference {}
-impl Indexed for Ruling {}
+impl Indexed for Override {}
 impl Indexed for AuditEntry {}
 impl Indexed for CallId {}
-impl Indexed for Milestone {}
+impl Indexed for WatermarkSample {}
 impl Indexed for LastChange {}
 impl Indexed for LockClaim {}
 
@@ -264,11 +265,11 @@ impl Indexed for TierAlter {
         for queue in self.claims.queues().chain([Queue::All]) {
             by_queue.edit(edit, (tier.clone(), queue), start);
         }
-        indexes.alter_holds.edit(edit, tier.clone(), (self.hold, start));
+        indexes.alter_caps.edit(edit, tier.clone(), (self.checkpoint_cap, start));
         indexes.pending_by_owner.edit(
             edit,
             (tier.clone(), self.stage.owner().cloned()),
-            Place { position: start, work },
+            SortKey { position: start, work },
         );
     }
 }
@@ -281,17 +282,17 @@ impl Indexed for PendingRows {
 
 impl Indexed for PendingFile {
     fn index(&self, (lane, sequence): &Self::Key, edit: Edit, indexes: &mut Indexes) {
-        let place = Place { position: lane.version, work: Work::File(lane.clone(), *sequence) };
+        let sort_key = SortKey { position: lane.version, work: Work::File(lane.clone(), *sequence) };
         for scope in Scope::containing(&lane.table) {
             if scope != Scope::Everything {
-                indexes.files_by_version.edit(edit, (lane.tier.clone(), scope.clone()), place.clone());
+                indexes.files_by_version.edit(edit, (lane.tier.clone(), scope.clone()), sort_key.clone());
             }
-            indexes.files_by_hold.edit(edit, (lane.tier.clone(), scope), (self.hold, place.clone()));
+            indexes.files_by_cap.edit(edit, (lane.tier.clone(), scope), (self.checkpoint_cap, sort_key.clone()));
         }
         if self.stale {
-            indexes.stale_files.edit(edit, lane.tier.clone(), place.clone());
+            indexes.stale_files.edit(edit, lane.tier.clone(), sort_key.clone());
         }
-        indexes.pending_by_owner.edit(edit, (lane.tier.clone(), Some(self.owner.clone())), place);
+        indexes.pending_by_owner.edit(edit, (lane.tier.clone(), Some(self.owner.clone())), sort_key);
     }
 }
 

@@ -37,7 +37,7 @@ impl State {
 
     fn tiers_named(&self) -> impl Iterator<Item = &crate::Name> {
         (self.consumers.keys().map(|(tier, _)| tier))
-            .chain(self.ddl_progress.keys().chain(self.rulings.keys()).map(|(tier, _)| tier))
+            .chain(self.ddl_progress.keys().chain(self.overrides.keys()).map(|(tier, _)| tier))
             .chain(self.tier_alters.keys().map(|(_, tier)| tier))
             .chain(self.pending_rows.records().map(|((lane, _), _)| &lane.tier))
             .chain(self.highest_marks.records().map(|(lane, _)| &lane.tier))

@@ -1,3 +1,5 @@
+//! Sharing equal values among records.
+
 use std::{hash::Hash, sync::Arc};
 
 use super::{

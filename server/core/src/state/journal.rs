@@ -1,4 +1,4 @@
-//! What the running command's writes replaced.
+//! The undo journal: the records that the running command's writes replaced.
 
 use super::Entry;
 

@@ -14,9 +14,9 @@ mod interned;
 mod journal;
 mod lane_map;
 mod load;
+mod notify_scope;
 mod originals;
 mod packed_statement;
-mod reach;
 mod records;
 mod row_index;
 mod row_lane;
@@ -30,9 +30,9 @@ use std::ops::Deref;
 
 pub(crate) use current_tables::CurrentTable;
 pub(crate) use grouped::{Edit, Grouped};
-pub(crate) use index::{Indexes, Place, Work};
+pub(crate) use index::{Indexes, SortKey, Work};
+pub use notify_scope::NotifyScope;
 pub(crate) use packed_statement::PackedStatement;
-pub use reach::Reach;
 pub(crate) use records::*;
 pub use records::{AlterState, AuditEntry, GapCause, GapKind, Hold, LockClaim, LockView, Servers, TierMode};
 pub(crate) use row_lane::{LaneNames, RowLane};
@@ -50,6 +50,8 @@ const USUAL_SIGNALS: usize = 512;
 /// The room that the journal keeps between commands follows the feed's size, or it could be most of a small feed.
 const BYTES_FOR_A_SPARE_ENTRY: u64 = 32;
 
+/// All that a feed knows. The rules read its tables and indexes, and write through `put` and `delete`. `Feed::execute`
+/// then ends the command with `commit`, or first undoes it with `roll_back`.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct State {
     tables: Tables,
@@ -96,7 +98,7 @@ impl State {
         }
     }
 
-    /// Of the running command.
+    /// How many writes the running command has made.
     pub(crate) fn writes(&self) -> usize {
         self.journal.len()
     }
@@ -148,6 +150,7 @@ impl State {
         (changes, signals)
     }
 
+    /// Applies a stored change, without the journal.
     pub(crate) fn restore(&mut self, change: Change) -> Result<(), DamagedRecord> {
         if let Some(replaced) = self.tables.swap(Entry::decode(change.key, change.value)?, &mut self.index) {
             self.count_bytes(change, &replaced);
@@ -173,6 +176,7 @@ impl State {
         &self.headers[&()]
     }
 
+    /// The lowest watermark of the producers. The order of all that lies at or below it is final.
     pub(crate) fn stable_watermark(&self) -> Position {
         self.index.watermarks.first(&()).expect("a feed has a producer").0
     }
@@ -182,7 +186,7 @@ impl State {
         first.into_iter().flat_map(|first| self.imports.range(first..))
     }
 
-    /// A command that leaves this as it was, such as a repeat, brings no new work.
+    /// Counts what the quota limits. A command that leaves this as it was, such as a repeat, brings no new work.
     pub(crate) fn pieces_of_work(&self) -> usize {
         let upstream = self.ddls.len() + self.alters.len() + self.imports.len();
         upstream + self.tiers.len() + self.tier_alters.len() + self.pending_rows.len() + self.pending_files.len()

@@ -1,3 +1,5 @@
+//! Reducing a command's journal to the first entry for each key.
+
 use std::ops::Range;
 
 use super::{Entry, journal::Journal};

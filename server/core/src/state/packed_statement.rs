@@ -1,3 +1,5 @@
+//! Keeping statements small in memory.
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};

@@ -6,7 +6,7 @@ use std::{
     ops::Bound::{self, Excluded, Included, Unbounded},
 };
 
-use super::{Edit, Grouped, Place, RowLane, State, Table, TierTable, Work};
+use super::{Edit, Grouped, RowLane, SortKey, State, Table, TierTable, Work};
 use crate::{Name, Position, claims::Scope};
 
 type Run = (Position, RowLane);
@@ -66,23 +66,23 @@ impl RowIndex {
     }
 
     /// Oldest first.
-    pub fn of_consumer(&self, tier: &Name, consumer: &Name, after: Option<&Place>) -> impl Iterator<Item = Place> {
+    pub fn of_consumer(&self, tier: &Name, consumer: &Name, after: Option<&SortKey>) -> impl Iterator<Item = SortKey> {
         let runs = self.tiers.get(tier).zip(after.map_or(Some(Unbounded), start_after));
-        runs.into_iter().flat_map(|(rows, start)| rows.by_consumer.range(consumer, (start, Unbounded))).map(place)
+        runs.into_iter().flat_map(|(rows, start)| rows.by_consumer.range(consumer, (start, Unbounded))).map(sort_key)
     }
 }
 
 impl State {
     /// The first of a tier's pending runs in a set of tables.
-    pub(crate) fn oldest_rows(&self, tier: &Name, scope: &Scope) -> Option<Place> {
+    pub(crate) fn oldest_rows(&self, tier: &Name, scope: &Scope) -> Option<SortKey> {
         let rows = self.index().rows.tiers.get(tier)?;
         match scope {
             // One of the two is most often a single group, and the consumers have a limit.
             Scope::Everything if rows.by_database.groups() < rows.by_consumer.groups() => {
-                rows.by_database.least().map(place)
+                rows.by_database.least().map(sort_key)
             }
-            Scope::Everything => rows.by_consumer.least().map(place),
-            Scope::Database(database) => rows.by_database.first(database).map(place),
+            Scope::Everything => rows.by_consumer.least().map(sort_key),
+            Scope::Database(database) => rows.by_database.first(database).map(sort_key),
             Scope::Table(table) => {
                 let lowest = (RowLane::lowest_of(tier, table), 0);
                 let named = rows.by_table.first(&TierTable::of(&lowest.0)).cloned();
@@ -92,18 +92,18 @@ impl State {
                     (lane.is_of(tier, table) && lane.lane.is_empty()).then(|| (Position(*first), lane.clone()))
                 };
                 let of_next_consumer = |(_, lane): &Run| first_from(Excluded((lane.clone(), u64::MAX)));
-                successors(first_from(Included(lowest)), of_next_consumer).chain(named).min().as_ref().map(place)
+                successors(first_from(Included(lowest)), of_next_consumer).chain(named).min().as_ref().map(sort_key)
             }
         }
     }
 }
 
-fn place((position, lane): &Run) -> Place {
-    Place { position: *position, work: Work::Rows(lane.clone()) }
+fn sort_key((position, lane): &Run) -> SortKey {
+    SortKey { position: *position, work: Work::Rows(lane.clone()) }
 }
 
-/// `None` if no rows can follow the place.
-fn start_after(Place { position, work }: &Place) -> Option<Bound<Run>> {
+/// `None` if no rows can follow the sort key.
+fn start_after(SortKey { position, work }: &SortKey) -> Option<Bound<Run>> {
     Some(match work {
         Work::Rows(lane) => Excluded((*position, lane.clone())),
         _ => Included((Position(position.0.checked_add(1)?), RowLane::lowest())),

@@ -1,3 +1,5 @@
+//! The key under which a consumer's rows of one table are stored.
+
 use std::{cmp::Ordering, ops::Deref, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};

@@ -5,37 +5,33 @@ use crate::{DdlId, Name, Position};
 
 /// A part of a feed's state that a wait can depend on.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[expect(missing_docs, reason = "the fields only name what the variant is about")]
 pub enum Topic {
-    /// A repair can end any wait.
+    /// An operator's repair, which can end any wait.
     Repair,
+    /// The stable watermark, whose position is the level.
     StableWatermark,
-    Alter {
-        start: Position,
-    },
-    SeenThrough {
-        tier: Name,
-        consumer: Name,
-    },
-    Epoch {
-        tier: Name,
-        consumer: Name,
-    },
-    Ddl {
-        tier: Name,
-        id: DdlId,
-    },
-    TierAlter {
-        tier: Name,
-        start: Position,
-    },
+    /// The state of a two-phase ALTER.
+    Alter { start: Position },
+    /// A consumer's `seen_through`, whose position is the level.
+    SeenThrough { tier: Name, consumer: Name },
+    /// A consumer's epoch.
+    Epoch { tier: Name, consumer: Name },
+    /// What a tier has done with a DDL.
+    Ddl { tier: Name, id: DdlId },
+    /// What a tier has done with the start or the abort of an ALTER.
+    TierAlter { tier: Name, start: Position },
+    /// A tier's pending rows and files of one table.
     Table(TierTable),
 }
 
-/// From a command: the topic changed, and stands at `level`. For a wait: look again once the topic has a signal
-/// at `level` or above. Topics without a position have level zero.
+/// From a command: the topic changed, and stands at `level`. For a wait: look again once the topic has a signal at
+/// `level` or above. Topics without a position have level zero.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Signal {
+    /// What changed, or is waited for.
     pub topic: Topic,
+    /// The position that it has reached, or must reach.
     pub level: Position,
 }
 

@@ -22,15 +22,19 @@ use crate::{
     claims::{Object, Queue},
 };
 
-/// The stored records do not make up a feed.
+/// Why stored records do not make up a feed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum DamagedRecord {
+    /// A key begins with a byte that names no table.
     #[error("a record is of no known kind")]
     UnknownKind,
+    /// A key or value of this kind of record cannot be decoded.
     #[error("a record of kind {0} cannot be decoded")]
     Undecodable(&'static str),
+    /// A record that every feed has is not there.
     #[error("the record of its settings or its producers is missing")]
     Missing,
+    /// The records break this rule.
     #[error("its records do not fit together: {0}")]
     Inconsistent(&'static str),
 }
@@ -41,6 +45,7 @@ pub(crate) trait Keyed {
     type Key: Ord + Clone;
 }
 
+/// A kind of record, with the table that holds it. The `tables!` macro implements it.
 pub(crate) trait Record: Indexed + PartialEq + 'static {
     type Table: Table<Self::Key, Self> + FromIterator<(Self::Key, Self)>;
 
@@ -207,9 +212,9 @@ tables! {
     19u8 references: BTreeMap<(TableName, TableName), Reference>,
     20u8 imports: BTreeMap<(Position, Imported), Import>,
     21u8 granted_requests: BTreeMap<Name, GrantedRequest>,
-    22u8 rulings: BTreeMap<(Name, DdlId), Ruling>,
+    22u8 overrides: BTreeMap<(Name, DdlId), Override>,
     23u8 audit_log: BTreeMap<u64, AuditEntry>,
-    24u8 milestones: BTreeMap<Position, Milestone>,
+    24u8 watermark_samples: BTreeMap<Position, WatermarkSample>,
     25u8 last_changes: BTreeMap<Object, LastChange>,
     26u8 held_locks: BTreeMap<u64, LockClaim>,
     27u8 call_ids: BTreeMap<u64, CallId>,

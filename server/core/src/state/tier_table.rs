@@ -1,3 +1,5 @@
+//! The key of the indexes and signals that concern one table in one tier.
+
 use std::{
     cmp::Ordering,
     hash::{Hash, Hasher},
@@ -20,6 +22,7 @@ impl TierTable {
         Self(lane.clone())
     }
 
+    /// The tier's name, and the table's folded name.
     pub fn names(&self) -> (&Name, &TableName) {
         (&self.0.tier, &self.0.table)
     }

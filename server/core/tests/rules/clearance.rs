@@ -37,16 +37,18 @@ pub fn hold_against_check_keys(feed: &Feed, tier: &str, consumer: &str, tables: 
 }
 
 /// No change to a tier's state goes untold, and no key that its consumer did not declare comes as routine.
-pub fn hold_reach_against_the_change(before: &Feed, after: &Feed, reach: Option<&Reach>, agent: &str) {
+pub fn hold_reach_against_the_change(before: &Feed, after: &Feed, notify_scope: Option<&NotifyScope>, agent: &str) {
     let (tier, consumer) = agent.split_once('/').unwrap_or((agent, ""));
     let [old, new] = [before, after].map(|feed| feed.tier_state(&tier.into()).unwrap());
-    let reach = reach.filter(|reach| reach.only_tier.as_ref().is_none_or(|only| only == tier));
-    assert!(reach.is_some() || old == new, "the watch of {tier} was not told");
+    let notify_scope =
+        notify_scope.filter(|notify_scope| notify_scope.only_tier.as_ref().is_none_or(|only| only == tier));
+    assert!(notify_scope.is_some() || old == new, "the watch of {tier} was not told");
 
     let list = ListPendingKeys { tier: tier.into(), consumer: consumer.into(), paging: Paging::default() };
     let [old_keys, new_keys] = [before, after].map(|feed| feed.list_pending_keys(&list).unwrap().items);
     let has_work = new_keys.iter().any(|key| !matches!(key, Key::Rows(_) | Key::File(_)) && !old_keys.contains(key));
-    let is_told = reach.is_some_and(|reach| !reach.is_routine) || old.last_stable_ddl != new.last_stable_ddl;
+    let is_told =
+        notify_scope.is_some_and(|notify_scope| !notify_scope.is_routine) || old.last_stable_ddl != new.last_stable_ddl;
     assert!(is_told || !has_work, "{agent} was not told of its work");
 }
 

@@ -158,14 +158,14 @@ impl History {
     /// Runs a command, and checks that it ended no wait in silence and took no checkpoint back.
     fn run<C: Command>(&mut self, command: &C) -> Result<C::Reply, Error> {
         let before = self.player.feed().clone();
-        let Outcome { reply, signals, changes, reach } = self.player.execute(command)?;
+        let Outcome { reply, signals, changes, notify_scope } = self.player.execute(command)?;
         self.twin.execute(command).unwrap();
         clearance::hold_against_check_keys(self.player.feed(), "x", "a", &TABLES);
         for agent in ["x/a", "x/b", "r"] {
             clearance::hold_reach_against_the_change(
                 &before,
                 self.player.feed(),
-                (!changes.is_empty()).then_some(&reach),
+                (!changes.is_empty()).then_some(&notify_scope),
                 agent,
             );
         }

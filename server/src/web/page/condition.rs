@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ddlgate_core::{Blocker, DdlId, Key, Obstacle, TierMode, Verdict};
+use ddlgate_core::{Blocker, BlockingKey, DdlId, Key, TierMode, Verdict};
 use ddlgate_proto::v1::{Condition, ConditionKind as Kind};
 use maud::{Markup, html};
 
@@ -22,6 +22,7 @@ const LAGGING_AFTER: Duration = Duration::from_secs(60);
 const NAMED: usize = 3;
 const CONDITIONS_SHOWN: usize = 10;
 
+/// How serious a state is, which sets its colour.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tone {
     Good,
@@ -51,9 +52,9 @@ pub fn condition(feed: &FeedHealth, tier: &TierHealth) -> (Tone, &'static str) {
         bad
     } else if tier.gap().is_some() {
         (Tone::Bad, "Gap")
-    } else if tier.vitals.stale_files > 0 {
+    } else if tier.metrics.stale_files > 0 {
         (Tone::Bad, "Stale files")
-    } else if !tier.vitals.awaiting_approval.is_empty() {
+    } else if !tier.metrics.awaiting_approval.is_empty() {
         (Tone::Warning, "Approval")
     } else if tier.oldest_wait >= STUCK_AFTER && !is_delayed {
         (Tone::Bad, "Stuck")
@@ -99,11 +100,12 @@ fn own_notes(feed: &FeedHealth, tier: &TierHealth) -> Vec<Markup> {
         let blocker = Blocker::TierHeld(hold);
         return vec![html! { span.reason { (reason_name(&blocker)) } " " (blocker) }];
     }
-    let is_batch = |obstacle: &Obstacle| {
-        matches!(obstacle.key, Key::Rows(_) | Key::File(_)) && obstacle.decision.verdict != Verdict::Stale
+    let is_batch = |blocking_key: &BlockingKey| {
+        matches!(blocking_key.key, Key::Rows(_) | Key::File(_)) && blocking_key.decision.verdict != Verdict::Stale
     };
-    let obstacle = tier.vitals.obstacle.as_ref().filter(|one| tier.oldest_wait >= EXPLAIN_AFTER || !is_batch(one));
-    let mut notes = obstacle.map_or_else(Vec::new, |obstacle| of_obstacle(tier, obstacle));
+    let blocking_key =
+        tier.metrics.blocking_key.as_ref().filter(|one| tier.oldest_wait >= EXPLAIN_AFTER || !is_batch(one));
+    let mut notes = blocking_key.map_or_else(Vec::new, |blocking_key| of_blocking_key(tier, blocking_key));
 
     if notes.is_empty() && tier.agents_conditions().next().is_none() && tier.lag >= EXPLAIN_AFTER {
         let slowest = tier.status.consumers.iter().filter(|one| one.reached == tier.status.checkpoint).take(NAMED);
@@ -114,18 +116,18 @@ fn own_notes(feed: &FeedHealth, tier: &TierHealth) -> Vec<Markup> {
             }
         }));
     }
-    let is_explained = |id: &DdlId| obstacle.is_some_and(|obstacle| obstacle.key == Key::Ddl(*id));
-    let awaiting = tier.vitals.awaiting_approval.iter().filter(|(id, _)| !is_explained(id));
+    let is_explained = |id: &DdlId| blocking_key.is_some_and(|blocking_key| blocking_key.key == Key::Ddl(*id));
+    let awaiting = tier.metrics.awaiting_approval.iter().filter(|(id, _)| !is_explained(id));
     notes.extend(awaiting.take(NAMED).map(|(id, statement)| {
         html! { "Awaits approval: " (Key::Ddl(*id)) ". " code { (text(&statement.masked_sql())) } }
     }));
-    if tier.vitals.stale_files > 0 {
-        notes.push(html! { "To review: " (count(tier.vitals.stale_files, "stale file")) "." });
+    if tier.metrics.stale_files > 0 {
+        notes.push(html! { "To review: " (count(tier.metrics.stale_files, "stale file")) "." });
     }
     notes
 }
 
-fn of_obstacle(tier: &TierHealth, Obstacle { key, owner, decision }: &Obstacle) -> Vec<Markup> {
+fn of_blocking_key(tier: &TierHealth, BlockingKey { key, owner, decision }: &BlockingKey) -> Vec<Markup> {
     let who = html! { @if let Some(owner) = owner { "consumer " q { (text(owner)) } } @else { "a consumer" } };
     let mut notes = vec![html! {
         "Pending for " (duration(tier.oldest_wait)) ": " (text(&key.to_string())) "."

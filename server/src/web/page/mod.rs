@@ -16,18 +16,18 @@ use self::{
     condition::{Tone, condition},
     words::{count, text},
 };
-use crate::{monitor::FeedHealth, overview::Sight};
+use crate::{monitor::FeedHealth, status_snapshot::StatusSnapshot};
 
 /// Of more feeds, those that do worst are shown in full and the rest by name.
 const FEEDS_IN_FULL: usize = 10;
 const NEARLY_FULL_PERCENT: u64 = 80;
 
 /// `only` is the feed that was asked for, if one was.
-pub fn render(sight: &Sight, only: Option<&str>) -> String {
-    let mut feeds: Vec<&FeedHealth> = sight.feeds.iter().collect();
+pub fn render(snapshot: &StatusSnapshot, only: Option<&str>) -> String {
+    let mut feeds: Vec<&FeedHealth> = snapshot.feeds.iter().collect();
     feeds.sort_by_cached_key(|feed| Reverse(tone_of(feed).max(Tone::Busy)));
     let (in_full, by_name) = feeds.split_at(feeds.len().min(FEEDS_IN_FULL));
-    let (tone, summary) = sight.cluster.as_ref().and_then(cluster::summary).unwrap_or_else(|| summary(&feeds));
+    let (tone, summary) = snapshot.cluster.as_ref().and_then(cluster::summary).unwrap_or_else(|| summary(&feeds));
     let refused = feeds.iter().filter(|feed| feed.is_at_quota).count();
     let page = html! {
         (DOCTYPE)
@@ -46,14 +46,14 @@ pub fn render(sight: &Sight, only: Option<&str>) -> String {
                     header.top {
                         a.brand href="." { img src="icon.svg" alt="" width="26" height="26"; "ddlgate" }
                         span.summary.pill.(tone.class()) { (summary) }
-                        @match sight.stored_bytes.unwrap_or(0).saturating_mul(100) / sight.quota_bytes.max(1) {
+                        @match snapshot.stored_bytes.unwrap_or(0).saturating_mul(100) / snapshot.quota_bytes.max(1) {
                             _ if refused > 0 => span.summary.pill.bad { "Quota reached by " (count(refused, "feed")) },
                             percent @ NEARLY_FULL_PERCENT.. => span.summary.pill.warning { (percent) "% of the quota is used" },
                             _ => {},
                         }
                         a href="metrics" { "Metrics" }
                     }
-                    @if let Some(nodes) = &sight.cluster { (cluster::section(nodes)) }
+                    @if let Some(nodes) = &snapshot.cluster { (cluster::section(nodes)) }
                     @for (n, feed) in in_full.iter().enumerate() { (feed::section(feed, n)) }
                     @if !by_name.is_empty() {
                         section.card.others {
@@ -61,11 +61,11 @@ pub fn render(sight: &Sight, only: Option<&str>) -> String {
                             p.chips { @for feed in by_name { span.pill.(tone_of(feed).class()) { (link_to(feed)) } } }
                         }
                     }
-                    @if feeds.is_empty() && sight.stored_bytes.is_some() { (nothing_to_show(only)) }
+                    @if feeds.is_empty() && snapshot.stored_bytes.is_some() { (nothing_to_show(only)) }
                     footer {
                         "ddlgate " (env!("CARGO_PKG_VERSION"))
-                        @if let Some(stored) = sight.stored_bytes {
-                            " · " (ByteSize(stored)) " stored of " (ByteSize(sight.quota_bytes))
+                        @if let Some(stored) = snapshot.stored_bytes {
+                            " · " (ByteSize(stored)) " stored of " (ByteSize(snapshot.quota_bytes))
                             " · times begin with the coordinator's last start"
                         }
                     }

@@ -14,6 +14,7 @@ pub enum Root {
     Coordinator,
 }
 
+/// One tier's line in the drawing of a tree.
 #[derive(Debug, PartialEq)]
 pub struct Row {
     /// Its index among the feed's tiers.

@@ -26,11 +26,11 @@ pub fn read_catalog(feed: &Feed) {
 
 pub fn read_everything(feed: &Feed) {
     read_catalog(feed);
-    feed.standing();
+    feed.progress_sample();
     _ = feed.list_alters(&ListAlters::default());
     _ = feed.list_ddls(&ListDdls::default());
     _ = feed.list_audit_entries(&Paging::default());
-    for tier in feed.vitals().status.tiers.iter().take(FEW) {
+    for tier in feed.metrics().status.tiers.iter().take(FEW) {
         _ = feed.tier_state(&tier.name);
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Name, claims::Claims};
 
-/// Stored under its request id.
+/// What came of a request for a lock, stored under its request id.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct GrantedRequest {
     /// Counts up, so that the oldest can be forgotten.
@@ -33,12 +33,16 @@ pub struct LockClaim {
     pub(crate) attempt: u64,
 }
 
+/// A request for a lock, as those who wait for it and `ListLocks` see it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LockView {
+    /// The caller's id for the statement.
     pub request_id: Name,
+    /// Who asked.
     pub holder: Name,
     /// The beginning of the statement, without passwords.
     pub sql: Name,
+    /// Whether it has had its turn.
     #[serde(skip)]
     pub held: bool,
 }

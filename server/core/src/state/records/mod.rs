@@ -20,6 +20,7 @@ use crate::{
     claims::{Claims, Object},
 };
 
+/// A declared producer, stored under its name.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Producer {
     pub epoch: Epoch,
@@ -28,6 +29,7 @@ pub(crate) struct Producer {
     pub source_position: Name,
 }
 
+/// A tier, stored under its name.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tier {
     pub mode: TierMode,
@@ -41,21 +43,21 @@ pub(crate) struct Tier {
     pub servers: Servers,
     /// Statements that discard data wait for an operator.
     pub needs_approval: bool,
-    pub doubt: Option<Doubt>,
+    pub restore_window: Option<RestoreWindow>,
 }
 
 /// The statements that a tier may have run between a backup and its restore.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Doubt {
+pub(crate) struct RestoreWindow {
     /// Those that the backup has.
     pub through: Position,
     /// And those that are registered again, if they say when they ran upstream.
     pub executed_until: Timestamp,
 }
 
-/// An operator's word on a DDL that a tier has not applied. Each of them stands for an approval too.
+/// What an operator has decided about one DDL in one tier. Each variant counts as an approval too.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Ruling {
+pub(crate) enum Override {
     Approved,
     Skipped,
     Replaced(Arc<Statement>),
@@ -64,10 +66,13 @@ pub(crate) enum Ruling {
 /// A tier may have applied work that a rewind voided, and gets nothing until an operator resets it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hold {
+    /// The position to which the feed was rewound.
     pub rewound_to: Position,
+    /// How far the tier may have got before that.
     pub reached: Position,
 }
 
+/// A declared consumer, stored under its tier and its name.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Consumer {
     pub epoch: Epoch,
@@ -78,7 +83,8 @@ pub(crate) struct Consumer {
 /// The producers that registered something. It is forgotten when the last of them takes it back.
 pub(crate) type Registrants = Arc<Vec<Name>>;
 
-/// The claims are stored beside the text, so that a newer parser cannot change history.
+/// A DDL or a gap, stored under its id. The claims are stored beside the text, so that a newer parser cannot change
+/// history.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ddl {
     pub statement: PackedStatement,
@@ -124,7 +130,7 @@ pub(crate) struct Rollback {
     pub registrants: Registrants,
 }
 
-/// A crash report above the stable watermark. Its key says it all.
+/// A crash report above the stable watermark. Its key holds the position and the server.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct DeferredCrash;
 
@@ -160,9 +166,10 @@ pub(crate) struct TierAlter {
     /// The ALTER's claims, for the indexes. Empty until its start is stable.
     pub claims: Arc<Claims>,
     /// While it is pending, a gated tier's checkpoint stays at or below this.
-    pub hold: Position,
+    pub checkpoint_cap: Position,
 }
 
+/// How far a tier has got with the start of an ALTER, or with its abort.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Stage {
     Asked,
@@ -212,7 +219,7 @@ pub(crate) struct FileLane {
 pub(crate) struct PendingFile {
     pub owner: Name,
     /// Its rows lie above this: the higher of its version and what its owner had seen through before.
-    pub hold: Position,
+    pub checkpoint_cap: Position,
     pub stale: bool,
     pub spelling: Spelling,
 }
@@ -223,6 +230,7 @@ pub(crate) struct AppliedFiles {
     pub last: u64,
 }
 
+/// Who decides when a tier applies something.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TierMode {
     /// Its consumers apply only what the coordinator releases.
@@ -231,23 +239,29 @@ pub enum TierMode {
     Replica,
 }
 
-/// A name is empty while it is not known.
+/// Where a replica stands in its chain. A name is empty while it is not known.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Servers {
+    /// The id of the replica's server.
     pub own: Name,
+    /// The id of the server that it follows.
     pub source: Name,
 }
 
 /// Where a two-phase ALTER stands at the stable watermark.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum AlterState {
+    /// It has started and not ended.
     Open,
+    /// Its commit is stable.
     Committed,
+    /// Its rollback is stable.
     RolledBack,
+    /// It will never end, because its server crashed or a later statement took its table's lock.
     Orphaned,
 }
 
-///
+/// The ways in which a feed gets a gap.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum GapKind {
     /// An operator let the producer pass an event that it could not read.
@@ -261,19 +275,24 @@ pub enum GapKind {
 /// Why a feed has a gap.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GapCause {
+    /// How it came about.
     pub kind: GapKind,
     /// A phrase for a person.
     pub text: Name,
 }
 
-/// Stored under its number.
+/// One repair in a feed's audit log, stored under its number.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AuditEntry {
+    /// When it ran.
     pub time: Timestamp,
+    /// Who asked for it.
     pub operator: Name,
     /// The method's name.
     pub action: Name,
+    /// What it did, in sentences for a person.
     pub summary: String,
+    /// Why, as the operator gave it.
     pub reason: String,
 }
 
@@ -281,9 +300,9 @@ pub struct AuditEntry {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CallId(pub Name);
 
-/// When the position under which it is stored was seen to be stable.
+/// A time at which the position under which this is stored was seen to be stable. Compaction goes by these.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Milestone(pub Timestamp);
+pub(crate) struct WatermarkSample(pub Timestamp);
 
 /// What later rules need of the last compacted DDL of a table or trigger that still exists.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use ddlgate_core::*;
 use super::print::{self, list, variant};
 
 pub fn of<Reply>(is_brief: bool, agent: Option<Agent>, outcome: &Outcome<Reply>) -> [String; 2] {
-    let Reach { only_tier, is_routine } = &outcome.reach;
+    let NotifyScope { only_tier, is_routine } = &outcome.notify_scope;
     let traits = [
         Some(if is_brief { "brief" } else { "long" }.into()),
         agent.map(|Agent { tier, name }| format!("by {tier}/{name}")),
@@ -28,21 +28,21 @@ pub fn signals(signals: &[Signal]) -> String {
     }))
 }
 
-pub fn vitals(feed: &Feed) -> Vec<String> {
+pub fn metrics(feed: &Feed) -> Vec<String> {
     if feed.is_deleted() {
         return vec!["deleted".into()];
     }
-    let (vitals, standing) = (feed.vitals(), feed.standing());
-    let oldest_alter = list(standing.oldest_open_alter.iter().map(Position::to_string));
-    let tiers = vitals.tiers.iter().zip(standing.tiers).map(|(tier, (name, oldest))| {
+    let (metrics, progress_sample) = (feed.metrics(), feed.progress_sample());
+    let oldest_alter = list(progress_sample.oldest_open_alter.iter().map(Position::to_string));
+    let tiers = metrics.tiers.iter().zip(progress_sample.tiers).map(|(tier, (name, oldest))| {
         let approvals = list(tier.awaiting_approval.iter().map(|(id, _)| id.position.to_string()));
-        let obstacle = list(tier.obstacle.iter().map(|Obstacle { key, owner, decision }| {
+        let blocking_key = list(tier.blocking_key.iter().map(|BlockingKey { key, owner, decision }| {
             format!("{} of {} is {}", print::key(key), owner.as_deref().unwrap_or("anyone"), variant(&decision.verdict))
         }));
         let (batches, stale, oldest) = (tier.pending_batches, tier.stale_files, list(oldest.iter().map(print::key)));
-        format!("{name}: {batches} batches, {stale} stale, to approve {approvals}; at {oldest}; {obstacle}")
+        format!("{name}: {batches} batches, {stale} stale, to approve {approvals}; at {oldest}; {blocking_key}")
     });
-    [format!("{} open, from {oldest_alter}", vitals.open_alters)].into_iter().chain(tiers).collect()
+    [format!("{} open, from {oldest_alter}", metrics.open_alters)].into_iter().chain(tiers).collect()
 }
 
 pub fn tier_state(state: &TierState) -> String {

@@ -251,7 +251,7 @@ impl Player {
             }
             "clear" => Ok(print::clearance(&self.feed().tier_state(&step.argument(0).into())?.clearance)),
             "status" => Ok(print::status(&self.feed().status())),
-            "vitals" => Ok(effects::vitals(self.feed())),
+            "metrics" => Ok(effects::metrics(self.feed())),
             "watch" => Ok(vec![effects::tier_state(&self.feed().tier_state(&step.argument(0).into())?)]),
             "lock" | "grant" | "finish" | "unlock" | "locks" | "stored-locks" | "same" => self.answer_on_locks(step),
             _ => self.answer_on_repairs(step),

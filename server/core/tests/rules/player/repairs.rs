@@ -112,7 +112,7 @@ fn fix(step: &Step) -> Option<Fix> {
         "add-producer" => Fix::AddProducer { producer: step.argument(0).into() },
         "retire-producer" => Fix::RetireProducer { producer: step.argument(0).into() },
         "add" => Fix::AddConsumer { tier: tier(), consumer: consumer() },
-        "retire" => Fix::RetireConsumer(Leaving {
+        "retire" => Fix::RetireConsumer(Retirement {
             tier: tier(),
             consumer: consumer(),
             successor: step.name("to"),

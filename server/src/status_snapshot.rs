@@ -1,4 +1,4 @@
-//! All that the metrics and the page show.
+//! Collects all that one scrape of the metrics, or one view of the status page, shows.
 
 use std::time::Instant;
 
@@ -6,8 +6,9 @@ use ddlgate_proto::v1::GetClusterResponse;
 
 use crate::{host::Host, monitor::FeedHealth};
 
-pub struct Sight {
-    /// By name. A follower has none.
+/// The feeds and the cluster at about one moment. `web` takes one for each request.
+pub struct StatusSnapshot {
+    /// Sorted by name. A follower has none.
     pub feeds: Vec<FeedHealth>,
     /// `None` on a follower.
     pub stored_bytes: Option<u64>,
@@ -15,14 +16,15 @@ pub struct Sight {
     pub cluster: Option<GetClusterResponse>,
 }
 
-impl Sight {
-    /// Like any reply, it shows only what is on disk.
+impl StatusSnapshot {
+    /// Reads each feed for which `is_wanted` is true. Like any reply, the result shows only what is durable.
     pub async fn of(host: &Host, is_wanted: impl Fn(&str) -> bool) -> Self {
         let (mut feeds, coordinator) = (Vec::new(), host.coordinator());
         if let Some(coordinator) = &coordinator {
             for (name, monitor) in coordinator.monitors().into_iter().filter(|(name, _)| is_wanted(name)) {
-                let health =
-                    coordinator.look(&name, |feed| Ok(monitor.health(name.clone(), feed, Instant::now()))).await;
+                let health = coordinator
+                    .read_unlimited(&name, |feed| Ok(monitor.health(name.clone(), feed, Instant::now())))
+                    .await;
                 // It may have been deleted meanwhile.
                 let is_at_quota = coordinator.quota_status(&name).is_reached;
                 feeds.extend(health.ok().map(|health| FeedHealth { is_at_quota, ..health }));

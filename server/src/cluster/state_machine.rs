@@ -10,26 +10,29 @@ use tokio::task::block_in_place;
 use super::{
     disk::{self, Disk, record},
     snapshot::Dump,
-    types::{Applied, Counts, Entry, LogId, Members, Proposal, SnapshotMeta, Stored, Types},
+    types::{Applied, Entry, IsApplied, LogId, Members, Proposal, SnapshotMeta, Stored, Types},
 };
 use crate::{
     coordinator::FeedCopies,
     store::{Assembler, Database, Error, OWN_KEYS, PART_BYTES, stop_for},
 };
 
+/// openraft's state machine. It stores the change sets of committed entries, and on a follower also applies them to
+/// copies of the feeds. A new leader takes those with [`StateMachine::take_feeds`].
 #[derive(Clone)]
-pub struct Machine(Arc<Shared>);
+pub struct StateMachine(Arc<Shared>);
 
 struct Shared {
     disk: Arc<Disk>,
-    following: tokio::sync::Mutex<Following>,
+    replica: tokio::sync::Mutex<Replica>,
     /// What the disk has been given. It is never in the middle of a staged change set.
     stored: Mutex<Applied>,
     snapshot: Mutex<Option<SnapshotMeta>>,
 }
 
+/// What the applied entries have made of this node's state.
 #[derive(Default)]
-struct Following {
+struct Replica {
     applied: Applied,
     assembler: Assembler,
     /// Since `stored`. They are held back while a change set is staged, since a start or a snapshot could not go on
@@ -39,12 +42,12 @@ struct Following {
     copies: Option<FeedCopies>,
 }
 
-impl Machine {
+impl StateMachine {
     pub fn load(database: &Database, disk: Arc<Disk>) -> Result<Self, Error> {
         let applied: Applied = disk::get(database, disk::APPLIED)?.unwrap_or_default();
         let copies = Some(FeedCopies::load(database)?);
-        let following = Following { applied: applied.clone(), copies, ..Following::default() }.into();
-        Ok(Self(Arc::new(Shared { disk, following, stored: Mutex::new(applied), snapshot: Mutex::default() })))
+        let replica = Replica { applied: applied.clone(), copies, ..Replica::default() }.into();
+        Ok(Self(Arc::new(Shared { disk, replica, stored: Mutex::new(applied), snapshot: Mutex::default() })))
     }
 
     pub fn stored(&self) -> MutexGuard<'_, Applied> {
@@ -52,10 +55,10 @@ impl Machine {
     }
 
     pub async fn has_feeds(&self) -> bool {
-        self.0.following.lock().await.copies.as_ref().is_none_or(|copies| !copies.is_empty())
+        self.0.replica.lock().await.copies.as_ref().is_none_or(|copies| !copies.is_empty())
     }
 
-    /// Ordered after the state.
+    /// Writes the changes behind the state, but only if the stored state includes the entry `id`.
     pub fn write_if_stored_through(&self, id: LogId, changes: impl FnOnce() -> ChangeSet) {
         if self.stored().through >= Some(id) {
             self.0.disk.write_lazily(changes());
@@ -64,39 +67,40 @@ impl Machine {
 
     pub async fn take_feeds(&self) -> Vec<(Name, Feed)> {
         self.copy_feeds_again().await;
-        let copies = self.0.following.lock().await.copies.take().unwrap_or_default();
+        let copies = self.0.replica.lock().await.copies.take().unwrap_or_default();
         copies.into_feeds().unwrap_or_else(|error| stop_for(&error))
     }
 
-    /// A coordinator's feeds hold what it decided and not only what counts, so they cannot be given back.
+    /// Loads the feeds from the store after this node has led. Its coordinator's feeds cannot be reused, since they may
+    /// hold changes that were never committed.
     pub async fn copy_feeds_again(&self) {
-        let mut following = self.0.following.lock().await;
-        if following.copies.is_none() {
-            following.copies = Some(self.0.disk.read(FeedCopies::load).await);
+        let mut replica = self.0.replica.lock().await;
+        if replica.copies.is_none() {
+            replica.copies = Some(self.0.disk.read(FeedCopies::load).await);
         }
     }
 
     /// Stores the changes as the state after a stretch of the log that this node does not have.
     pub async fn replace(&self, applied: Applied, mut changes: ChangeSet) {
-        let mut following = self.0.following.lock().await;
+        let mut replica = self.0.replica.lock().await;
         applied.through.into_iter().for_each(|through| changes.append(record(disk::PURGED, &through)));
-        let copies = following.copies.take();
-        *following = Following { applied, unstored: changes, copies, ..Following::default() };
-        self.store(&mut following);
+        let copies = replica.copies.take();
+        *replica = Replica { applied, unstored: changes, copies, ..Replica::default() };
+        self.store(&mut replica);
         self.0.disk.write(ChangeSet::default()).await;
     }
 
-    fn store(&self, following: &mut Following) {
-        let mut changes = std::mem::take(&mut following.unstored);
-        if let Some(copies) = &mut following.copies {
+    fn store(&self, replica: &mut Replica) {
+        let mut changes = std::mem::take(&mut replica.unstored);
+        if let Some(copies) = &mut replica.copies {
             let mut of_feeds = changes.iter().filter(|change| !change.key.starts_with(&[OWN_KEYS]));
             let mut copy = || of_feeds.try_for_each(|change| copies.apply(change));
             let copied = if changes.as_bytes().len() > PART_BYTES { block_in_place(copy) } else { copy() };
             copied.unwrap_or_else(|error| stop_for(&error));
         }
-        changes.append(record(disk::APPLIED, &following.applied));
+        changes.append(record(disk::APPLIED, &replica.applied));
         self.0.disk.write_lazily(changes);
-        *self.stored() = following.applied.clone();
+        *self.stored() = replica.applied.clone();
     }
 
     fn snapshot(&self) -> MutexGuard<'_, Option<SnapshotMeta>> {
@@ -108,15 +112,15 @@ impl Machine {
     }
 }
 
-impl Following {
-    fn follow(&mut self, Entry { log_id, payload }: Entry) -> Counts {
+impl Replica {
+    fn follow(&mut self, Entry { log_id, payload }: Entry) -> IsApplied {
         self.applied.through = Some(log_id);
         match payload {
             EntryPayload::Normal(proposal) if proposal.leader != log_id.leader_id => return false,
             EntryPayload::Normal(Proposal { group: Some(group), .. }) => {
                 self.unstored.append(self.assembler.add(&group).unwrap_or_else(|error| stop_for(&error.into())));
             }
-            // A new leader or reign knows nothing of a change set that the last one had begun.
+            // A new leader term knows nothing of a change set that the last one had begun.
             EntryPayload::Normal(_) | EntryPayload::Blank => self.assembler = Assembler::default(),
             EntryPayload::Membership(members) => self.applied.members = Members::new(Some(log_id), members),
         }
@@ -124,22 +128,22 @@ impl Following {
     }
 }
 
-impl RaftStateMachine<Types> for Machine {
+impl RaftStateMachine<Types> for StateMachine {
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> Stored<(Option<LogId>, Members)> {
-        let Applied { through, members } = self.0.following.lock().await.applied.clone();
+        let Applied { through, members } = self.0.replica.lock().await.applied.clone();
         Ok((through, members))
     }
 
-    async fn apply<I: IntoIterator<Item = Entry> + Send>(&mut self, entries: I) -> Stored<Vec<Counts>> {
-        let mut following = self.0.following.lock().await;
+    async fn apply<I: IntoIterator<Item = Entry> + Send>(&mut self, entries: I) -> Stored<Vec<IsApplied>> {
+        let mut replica = self.0.replica.lock().await;
         let follow = |entry| {
-            let counts = following.follow(entry);
-            if !following.assembler.is_staging() {
-                self.store(&mut following);
+            let is_applied = replica.follow(entry);
+            if !replica.assembler.is_staging() {
+                self.store(&mut replica);
             }
-            counts
+            is_applied
         };
         Ok(entries.into_iter().map(follow).collect())
     }
@@ -166,7 +170,7 @@ impl RaftStateMachine<Types> for Machine {
 }
 
 /// It costs nothing: the records are on the disk anyway, and are dumped only if a node needs them.
-impl RaftSnapshotBuilder<Types> for Machine {
+impl RaftSnapshotBuilder<Types> for StateMachine {
     async fn build_snapshot(&mut self) -> Stored<Snapshot<Types>> {
         let mut snapshot = self.snapshot();
         let meta = snapshot.insert(self.stored().clone().into_meta()).clone();

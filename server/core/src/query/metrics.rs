@@ -6,53 +6,61 @@ use std::{
 };
 
 use crate::{
-    Agent, DdlId, Error, Feed, Key, Name, Obstacle, Position, RowsKey, Statement, Status, claims::Scope, limits,
+    Agent, BlockingKey, DdlId, Error, Feed, Key, Name, Position, RowsKey, Statement, Status, claims::Scope, limits,
     state::State,
 };
 
+/// What the metrics and the page show of a feed.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Vitals {
+pub struct FeedMetrics {
+    /// The feed's status.
     pub status: Status,
-    /// Counted up to the most that a page holds.
+    /// The number of open ALTERs, counted up to the most that a page holds.
     pub open_alters: usize,
     /// In the order of the status's tiers.
-    pub tiers: Vec<TierVitals>,
+    pub tiers: Vec<TierMetrics>,
 }
 
+/// What they show of a tier, beyond its status.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct TierVitals {
-    /// Runs of rows, and files.
+pub struct TierMetrics {
+    /// The number of pending files and runs of rows.
     pub pending_batches: usize,
+    /// The number of files that came too late and await a review.
     pub stale_files: usize,
-    pub obstacle: Option<Obstacle>,
-    /// Oldest first.
+    /// The key that keeps its checkpoint lowest.
+    pub blocking_key: Option<BlockingKey>,
+    /// The DDLs that wait for an operator, oldest first.
     pub awaiting_approval: Vec<(DdlId, Arc<Statement>)>,
 }
 
-/// The little that must be looked at often, to tell how long something has stood still.
+/// The little that the server samples every second, to tell how long something has stood still.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Standing {
+pub struct ProgressSample {
+    /// The lowest watermark of the producers.
     pub stable_watermark: Position,
     /// Each tier by name, with its oldest pending key. Rows are cut to their first position, since their end moves
     /// while they wait.
     pub tiers: Vec<(Name, Option<Key>)>,
+    /// The start of the oldest ALTER that is open.
     pub oldest_open_alter: Option<Position>,
 }
 
 impl Feed {
-    pub fn vitals(&self) -> Vitals {
+    /// The figures for one scrape or one view of the page.
+    pub fn metrics(&self) -> FeedMetrics {
         let (state, index) = (&self.state, self.state.index());
         let tiers = state.tiers.keys().map(|tier| {
             let everything = (tier.clone(), Scope::Everything);
-            TierVitals {
-                pending_batches: index.rows.count(tier) + index.files_by_hold.count(&everything),
+            TierMetrics {
+                pending_batches: index.rows.count(tier) + index.files_by_cap.count(&everything),
                 stale_files: index.stale_files.count(tier),
-                obstacle: state.obstacle(tier),
+                blocking_key: state.blocking_key(tier),
                 awaiting_approval: state.awaiting_approval(tier),
             }
         });
         let open_alters = state.open_alters().take(limits::PAGE_ITEMS).count();
-        Vitals { status: self.status(), open_alters, tiers: tiers.collect() }
+        FeedMetrics { status: self.status(), open_alters, tiers: tiers.collect() }
     }
 
     /// The agent that a call means, under its full name.
@@ -61,13 +69,14 @@ impl Feed {
         Ok(Agent { tier: tier.clone(), name })
     }
 
-    pub fn standing(&self) -> Standing {
+    /// The positions and keys whose changes the server times.
+    pub fn progress_sample(&self) -> ProgressSample {
         let state = &self.state;
         let oldest = |tier| match state.key_at(&state.oldest_pending(tier)?.0) {
             Key::Rows(rows) => Some(Key::Rows(RowsKey { last: rows.first, ..rows })),
             other => Some(other),
         };
-        Standing {
+        ProgressSample {
             stable_watermark: state.stable_watermark(),
             tiers: state.tiers.keys().map(|tier| (tier.clone(), oldest(tier))).collect(),
             oldest_open_alter: state.open_alters().next(),

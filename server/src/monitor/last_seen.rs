@@ -8,36 +8,36 @@ use std::{
 
 use ddlgate_core::{Agent, AgentStatus, Name};
 
-/// By tier. Producers stand under the empty name, which no tier can have.
+/// The time of each agent's last call, by tier. Producers are under the empty name, which no tier can have.
 #[derive(Default)]
-pub struct Attendance(Mutex<BTreeMap<Name, Group>>);
+pub struct LastSeen(Mutex<BTreeMap<Name, TierAgents>>);
 
 #[derive(Default)]
-struct Group {
+struct TierAgents {
     /// By the name that the call gave, which is empty for a group's only agent.
-    agents: BTreeMap<Name, Presence>,
+    agents: BTreeMap<Name, AgentCalls>,
     stale_verdicts: u64,
 }
 
-struct Presence {
+struct AgentCalls {
     last_heard: Instant,
     waiting_calls: usize,
 }
 
-/// An agent is not silent while a call of its waits.
+/// Held while a call waits, during which its agent does not count as silent.
 pub struct Waiting<'a> {
-    attendance: &'a Attendance,
+    last_seen: &'a LastSeen,
     agent: Agent,
 }
 
-impl Attendance {
-    pub fn hear(&self, agent: &Agent) {
+impl LastSeen {
+    pub fn note_call(&self, agent: &Agent) {
         self.update(agent, |_| {});
     }
 
     pub fn begin_waiting(&self, agent: Agent) -> Waiting<'_> {
         self.update(&agent, |waiting_calls| *waiting_calls += 1);
-        Waiting { attendance: self, agent }
+        Waiting { last_seen: self, agent }
     }
 
     pub fn count_stale_verdicts(&self, tier: &Name, count: usize) {
@@ -58,8 +58,8 @@ impl Attendance {
     ) -> Vec<Duration> {
         let groups = self.groups();
         let heard = |name: &str| {
-            let presence = groups.get(tier)?.agents.get(name)?;
-            Some(if presence.waiting_calls > 0 { now } else { presence.last_heard })
+            let calls = groups.get(tier)?.agents.get(name)?;
+            Some(if calls.waiting_calls > 0 { now } else { calls.last_heard })
         };
         let unnamed = heard("").filter(|_| agents.len() == 1);
         agents
@@ -75,12 +75,12 @@ impl Attendance {
     fn update(&self, agent: &Agent, change: impl FnOnce(&mut usize)) {
         let (now, mut groups) = (Instant::now(), self.groups());
         let agents = &mut groups.entry(agent.tier.clone()).or_default().agents;
-        let presence = agents.entry(agent.name.clone()).or_insert(Presence { last_heard: now, waiting_calls: 0 });
-        presence.last_heard = now;
-        change(&mut presence.waiting_calls);
+        let calls = agents.entry(agent.name.clone()).or_insert(AgentCalls { last_heard: now, waiting_calls: 0 });
+        calls.last_heard = now;
+        change(&mut calls.waiting_calls);
     }
 
-    fn groups(&self) -> MutexGuard<'_, BTreeMap<Name, Group>> {
+    fn groups(&self) -> MutexGuard<'_, BTreeMap<Name, TierAgents>> {
         self.0.lock().expect("a panic ends the process")
     }
 }
@@ -88,7 +88,7 @@ impl Attendance {
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         // Its tier may have been forgotten meanwhile.
-        self.attendance.update(&self.agent, |waiting_calls| *waiting_calls = waiting_calls.saturating_sub(1));
+        self.last_seen.update(&self.agent, |waiting_calls| *waiting_calls = waiting_calls.saturating_sub(1));
     }
 }
 
@@ -98,7 +98,7 @@ mod tests {
 
     #[test]
     fn an_agent_is_silent_from_its_last_call_and_never_while_one_waits() {
-        let (attendance, tier) = (Attendance::default(), Name::from("x"));
+        let (last_seen, tier) = (LastSeen::default(), Name::from("x"));
         let agent = |name: &str| Agent { tier: tier.clone(), name: name.into() };
         let (known_since, hour) = (Instant::now(), Duration::from_secs(3_600));
         let hours_of_silence = |names: &[&str]| -> Vec<f64> {
@@ -108,11 +108,11 @@ mod tests {
                 source_position: "".into(),
             };
             let agents: Vec<_> = names.iter().map(status).collect();
-            let silences = attendance.silences(&tier, &agents, known_since + hour, known_since + 3 * hour);
+            let silences = last_seen.silences(&tier, &agents, known_since + hour, known_since + 3 * hour);
             silences.iter().map(|silence| silence.div_duration_f64(hour).round()).collect()
         };
-        attendance.hear(&agent("a"));
-        let waiting = [attendance.begin_waiting(agent("b")), attendance.begin_waiting(agent(""))];
+        last_seen.note_call(&agent("a"));
+        let waiting = [last_seen.begin_waiting(agent("b")), last_seen.begin_waiting(agent(""))];
         assert_eq!(hours_of_silence(&["a", "b", "never"]), [3.0, 0.0, 2.0]);
         assert_eq!(hours_of_silence(&["only"]), [0.0]);
         drop(waiting);

@@ -1,12 +1,13 @@
-//! Whose watched state a command may have changed.
+//! Which watches a command must notify.
 
 use super::{Entry, State};
 use crate::Name;
 
-/// It follows from the records that were written, so no command can forget to tell a watcher.
+/// Whose watched state a command may have changed. It follows from the records that were written, so no command can
+/// forget to tell a watch.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Reach {
-    /// `None`: the whole feed.
+pub struct NotifyScope {
+    /// The one tier that is concerned, or `None` for the whole feed.
     pub only_tier: Option<Name>,
     /// It only moved positions, or rows and files that a consumer declared itself. Unless a DDL became stable by
     /// that, no consumer has a key that it does not know of.
@@ -14,20 +15,20 @@ pub struct Reach {
 }
 
 impl State {
-    /// Of the running command.
-    pub(crate) fn reach(&self) -> Reach {
-        let mut written = self.journal.iter().map(|before| self.reach_of(before));
-        let Some((mut only_tier, mut is_routine)) = written.next() else { return Reach::default() };
+    /// The scope of the running command's writes.
+    pub(crate) fn notify_scope(&self) -> NotifyScope {
+        let mut written = self.journal.iter().map(|before| self.notify_scope_of(before));
+        let Some((mut only_tier, mut is_routine)) = written.next() else { return NotifyScope::default() };
         for (tier, routine) in written {
             only_tier = only_tier.filter(|_| only_tier == tier);
             is_routine &= routine;
         }
-        Reach { only_tier: only_tier.cloned(), is_routine }
+        NotifyScope { only_tier: only_tier.cloned(), is_routine }
     }
 
-    fn reach_of<'a>(&self, before: &'a Entry) -> (Option<&'a Name>, bool) {
+    fn notify_scope_of<'a>(&self, before: &'a Entry) -> (Option<&'a Name>, bool) {
         match before {
-            Entry::Producer(..) | Entry::Milestone(..) | Entry::LockClaim(..) => (None, true),
+            Entry::Producer(..) | Entry::WatermarkSample(..) | Entry::LockClaim(..) => (None, true),
             Entry::Consumer(id, before) => {
                 let epochs = [before.as_ref(), self.consumers.get(id)].map(|record| record.map(|one| one.epoch));
                 (Some(&id.0), epochs[0] == epochs[1])

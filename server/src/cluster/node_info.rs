@@ -1,4 +1,4 @@
-//! What a node says of itself. Forming a cluster, elections and the status all begin with it.
+//! What a node says of itself in answer to `Greet`. Forming a cluster, the pre-vote and the status all begin with it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,9 +11,10 @@ use super::{
     types::{LogId, Members},
 };
 
-/// A later release may only add fields at the end.
+/// One node's view of itself and its cluster. It is sent between nodes, so a later release may only add fields at the
+/// end.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Greeting {
+pub struct NodeInfo {
     pub format: u32,
     pub version: String,
     pub node: NodeId,
@@ -26,18 +27,19 @@ pub struct Greeting {
     /// As applied, and so committed.
     pub members: Members,
     pub last_entry: Option<LogId>,
-    /// It knows of no leader that is alive, and of no election that is under way.
+    /// Its answer to a pre-vote: it knows of no leader that is alive, and of no election that is under way.
     pub would_vote: bool,
     /// Why it is in no cluster yet.
     pub waits_for: Option<String>,
 }
 
-pub type Greetings = BTreeMap<NodeId, Result<Greeting, String>>;
+/// Each node's answer, or why it gave none.
+pub type NodeInfos = BTreeMap<NodeId, Result<NodeInfo, String>>;
 
 impl Node {
-    pub fn greeting(&self) -> Greeting {
+    pub fn node_info(&self) -> NodeInfo {
         let cluster = self.joined.get().map(|joined| joined.id.clone());
-        Greeting {
+        NodeInfo {
             format: Format::CURRENT.0,
             version: env!("CARGO_PKG_VERSION").into(),
             node: self.settings.id,
@@ -52,20 +54,21 @@ impl Node {
         }
     }
 
-    /// Asks the node that should be at an address.
-    pub(super) async fn greet(&self, id: NodeId, address: &str) -> Result<Greeting, String> {
-        let greeting = if id == self.settings.id { self.greeting() } else { self.links.greet(address).await? };
-        match greeting {
-            Greeting { node, .. } if node != id => Err(format!("node {node} answers at its address")),
-            Greeting { format, .. } if format != Format::CURRENT.0 => {
+    /// Asks the node at an address for its [`NodeInfo`], and makes sure that it is the expected node with the same
+    /// format.
+    pub(super) async fn probe(&self, id: NodeId, address: &str) -> Result<NodeInfo, String> {
+        let node_info = if id == self.settings.id { self.node_info() } else { self.links.probe(address).await? };
+        match node_info {
+            NodeInfo { node, .. } if node != id => Err(format!("node {node} answers at its address")),
+            NodeInfo { format, .. } if format != Format::CURRENT.0 => {
                 Err(format!("it writes format {format}, and this node format {}", Format::CURRENT))
             }
-            _ => Ok(greeting),
+            _ => Ok(node_info),
         }
     }
 
-    pub(super) async fn greet_all(&self, addresses: &BTreeMap<NodeId, String>) -> Greetings {
-        let greet = async |(&id, address): (&NodeId, &String)| (id, self.greet(id, address).await);
-        join_all(addresses.iter().map(greet)).await.into_iter().collect()
+    pub(super) async fn probe_all(&self, addresses: &BTreeMap<NodeId, String>) -> NodeInfos {
+        let probe = async |(&id, address): (&NodeId, &String)| (id, self.probe(id, address).await);
+        join_all(addresses.iter().map(probe)).await.into_iter().collect()
     }
 }

@@ -1,11 +1,11 @@
-//! An operator's word on one DDL in one tier, and the policy that asks for it.
+//! Skipping, replacing and approving one DDL in one tier, and the policy that asks for approval.
 
 use std::sync::Arc;
 
 use crate::{
     DdlId, Error, Key, Name, Statement, TierMode,
     claims::Claims,
-    state::{Ddl, DdlProgress, Ruling, State, Tier},
+    state::{Ddl, DdlProgress, Override, State, Tier},
     validate,
 };
 
@@ -27,7 +27,7 @@ impl State {
     }
 
     /// Lets `rule` decide, unless the tier has applied the DDL.
-    fn rule_on(
+    fn override_ddl(
         &mut self,
         tier: &Name,
         id: DdlId,
@@ -44,9 +44,9 @@ impl State {
 
     /// The DDL keeps its turn, so that what comes before it and what comes after stay in order.
     pub(super) fn skip_ddl(&mut self, tier: &Name, id: DdlId) -> Result<String, Error> {
-        self.rule_on(tier, id, |state, ddl, subject| {
+        self.override_ddl(tier, id, |state, ddl, subject| {
             let was_released = state.progress_of(tier, id).is_some();
-            state.put((tier.clone(), id), Ruling::Skipped);
+            state.put((tier.clone(), id), Override::Skipped);
             let abort = state.call_off_start_of(tier, ddl);
             if was_released {
                 state.record_applied(tier, id);
@@ -62,7 +62,7 @@ impl State {
 
     /// The replacement is ordered as the original is, so it may change nothing else.
     pub(super) fn replace_ddl(&mut self, tier: &Name, id: DdlId, sql: &str) -> Result<String, Error> {
-        self.rule_on(tier, id, |state, ddl, subject| {
+        self.override_ddl(tier, id, |state, ddl, subject| {
             let statement = Statement { sql: sql.into(), ..Statement::clone(&ddl.statement.unpack()) };
             let claims = statement.validate().and_then(|()| Claims::of(&statement, &[], state.header()));
             let claims = claims.map_err(|error| error.of_field("sql"))?;
@@ -72,7 +72,7 @@ impl State {
             let caveat =
                 if claims.not_understood { " It was not understood, so its tables are unchecked." } else { "" };
             let replacement = statement.preview();
-            state.put((tier.clone(), id), Ruling::Replaced(Arc::new(statement)));
+            state.put((tier.clone(), id), Override::Replaced(Arc::new(statement)));
             let abort = state.call_off_start_of(tier, ddl);
             Ok(format!("In the place of {subject}, tier {tier:?} runs: {replacement}.{caveat}{abort}"))
         })
@@ -87,22 +87,22 @@ impl State {
     }
 
     pub(super) fn approve_ddl(&mut self, tier: &Name, id: DdlId) -> Result<String, Error> {
-        self.rule_on(tier, id, |state, ddl, subject| {
+        self.override_ddl(tier, id, |state, ddl, subject| {
             if !state.awaits_approval(tier, id, ddl) {
                 return Ok(format!("Tier {tier:?} awaits no approval of {subject}."));
             }
-            state.put((tier.clone(), id), Ruling::Approved);
+            state.put((tier.clone(), id), Override::Approved);
             Ok(format!("Tier {tier:?} may run {subject}."))
         })
     }
 
     pub(super) fn revert_ddl(&mut self, tier: &Name, id: DdlId) -> Result<String, Error> {
-        self.rule_on(tier, id, |state, _, subject| {
+        self.override_ddl(tier, id, |state, _, subject| {
             let key = (tier.clone(), id);
-            if state.progress_of(tier, id).is_some() && state.rulings.contains_key(&key) {
+            if state.progress_of(tier, id).is_some() && state.overrides.contains_key(&key) {
                 return Err(Error::invalid("ddl.position", "was released, and may be running; skip or replace it"));
             }
-            state.delete::<Ruling>(key);
+            state.delete::<Override>(key);
             Ok(format!("Tier {tier:?} treats {subject} as if nobody had skipped, replaced or approved it."))
         })
     }
@@ -116,7 +116,7 @@ impl State {
     pub(crate) fn awaits_approval(&self, tier: &Name, id: DdlId, ddl: &Ddl) -> bool {
         ddl.claims.discards_data
             && self.tiers[tier].needs_approval
-            && !self.rulings.contains_key(&(tier.clone(), id))
+            && !self.overrides.contains_key(&(tier.clone(), id))
             && self.progress_of(tier, id).is_none()
     }
 }

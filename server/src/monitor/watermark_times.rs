@@ -7,8 +7,9 @@ use ddlgate_core::Position;
 /// Steps are merged while together they span less than this part of their age. A year then takes about 2,000.
 const PRECISION: u32 = 64;
 
+/// A history of the stable watermark, which grows coarser with age so that it stays small.
 #[derive(Default)]
-pub struct Arrivals {
+pub struct WatermarkTimes {
     /// Ascending in position and in time.
     steps: Vec<Step>,
     merge_at: usize,
@@ -21,7 +22,8 @@ struct Step {
     last: Instant,
 }
 
-impl Arrivals {
+impl WatermarkTimes {
+    /// Records where the watermark stands now.
     pub fn note(&mut self, stable: Position, now: Instant) {
         let at = self.steps.partition_point(|step| step.through < stable);
         self.steps.truncate(at + 1);
@@ -42,6 +44,7 @@ impl Arrivals {
         }
     }
 
+    /// Returns when the watermark first went above the position, or `None` if it has not.
     pub fn first_above(&self, position: Position) -> Option<Instant> {
         self.steps.get(self.steps.partition_point(|step| step.through <= position)).map(|step| step.first)
     }
@@ -56,19 +59,19 @@ mod tests {
     #[test]
     fn a_week_of_steps_stays_small_and_within_two_percent() {
         const WEEK: u64 = 7 * 24 * 3_600;
-        let (mut arrivals, began) = (Arrivals::default(), Instant::now());
+        let (mut watermark_times, began) = (WatermarkTimes::default(), Instant::now());
         let at = |second| began + Duration::from_secs(second);
-        (1..=WEEK).for_each(|second| arrivals.note(Position(second), at(second)));
-        assert!(arrivals.steps.len() < 1_500, "{} steps", arrivals.steps.len());
+        (1..=WEEK).for_each(|second| watermark_times.note(Position(second), at(second)));
+        assert!(watermark_times.steps.len() < 1_500, "{} steps", watermark_times.steps.len());
         for lag in [1, 50, 1_000, 86_400, WEEK - 1] {
-            let found = (at(WEEK) - arrivals.first_above(Position(WEEK - lag - 1)).unwrap()).as_secs();
+            let found = (at(WEEK) - watermark_times.first_above(Position(WEEK - lag - 1)).unwrap()).as_secs();
             assert!((lag..=lag + lag / 50).contains(&found), "{found} for {lag}");
         }
-        assert_eq!(arrivals.first_above(Position(WEEK)), None);
+        assert_eq!(watermark_times.first_above(Position(WEEK)), None);
 
-        arrivals.note(Position(100), at(WEEK + 1));
-        assert_eq!(arrivals.first_above(Position(100)), None);
-        arrivals.note(Position(101), at(WEEK + 2));
-        assert_eq!(arrivals.first_above(Position(100)), Some(at(WEEK + 2)));
+        watermark_times.note(Position(100), at(WEEK + 1));
+        assert_eq!(watermark_times.first_above(Position(100)), None);
+        watermark_times.note(Position(101), at(WEEK + 2));
+        assert_eq!(watermark_times.first_above(Position(100)), Some(at(WEEK + 2)));
     }
 }
