@@ -107,7 +107,6 @@ impl Config {
     }
 }
 
-// A doc comment here would become the program's description in `--help`.
 #[derive(Debug, clap::Subcommand)]
 pub enum Tool {
     /// Check a backup, and restore it into --data-dir, which must be new or empty

@@ -80,7 +80,9 @@ impl State {
     ) -> Result<String, Error> {
         validate::tables("tables", tables)?;
         let (name, producer) = self.producer(name)?;
-        let position = Position(watermark.0.saturating_add(1));
+        let Some(position) = watermark.0.checked_add(1).map(Position) else {
+            return Err(Error::invalid("watermark", "is the last position, which no event follows; rewind the feed"));
+        };
         let mut here = self.ddls.range(DdlId::first_at(position)..=DdlId::last_at(position));
         let is_passed = here.any(|(_, ddl)| ddl.gap().is_some_and(|gap| gap.cause.kind == GapKind::PassedEvent));
         if producer.watermark == watermark {

@@ -81,6 +81,11 @@ pub(super) struct Reserved {
 }
 
 impl Reserved {
+    /// The stable watermark as it was before the running command.
+    pub fn last_stable_watermark(&self) -> Option<Position> {
+        self.above
+    }
+
     /// For a record that a command has changed.
     pub fn follow(&mut self, before: &Entry, now: &Tables) {
         let is_reserved = |position: Position| self.above.is_some_and(|above| position > above);

@@ -27,6 +27,12 @@ impl State {
         let files = self.applied_files.iter().map(|((_, first), run)| *first..=run.last);
         ensure(rows.chain(files).all(|run| !run.is_empty()), "a range ends before it begins")?;
         ensure(self.counters().all(|count| count < MOST_COUNTED), "a counter is out of range")?;
+        let header = self.header();
+        let producers = self.producers.values().map(|producer| producer.epoch);
+        let mut epochs = producers.chain(self.consumers.values().map(|consumer| consumer.epoch));
+        ensure(epochs.all(|epoch| epoch <= header.last_epoch), "an agent has an epoch that was never given out")?;
+        let is_horizon_stable = header.is_deleted || header.compaction.through <= self.stable_watermark();
+        ensure(is_horizon_stable, "history is compacted, and is not stable")?;
         let mut definitions = self.versions.values().filter_map(|version| version.definition());
         ensure(definitions.all(|definition| self.is_whole(definition)), "a table's definition lacks a part")
     }

@@ -11,6 +11,7 @@ mod grouped;
 mod index;
 mod integrity;
 mod interned;
+mod invariants;
 mod journal;
 mod lane_map;
 mod load;
@@ -136,6 +137,7 @@ impl State {
                 Now::Stored => Some(&encoded[..]),
                 Now::Deleted => None,
             };
+            self.assert_invariants(original);
             self.count_bytes(Change { key, value }, original);
             self.reserved.follow(original, &self.tables);
             changes.push(key, value);
