@@ -7,6 +7,7 @@
 #![warn(missing_docs)]
 
 pub mod backup;
+mod format_2;
 mod upgrade;
 
 use std::{collections::BTreeMap, fmt};

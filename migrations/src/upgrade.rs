@@ -1,6 +1,6 @@
 //! Taking records from the format that they have to the newest.
 
-use crate::{Format, Records, UnreadableFormat};
+use crate::{Format, Records, UnreadableFormat, format_2};
 
 /// Gives the records of the next format, or says what is wrong with these.
 pub type Step = fn(&Records) -> Result<Records, String>;
@@ -20,7 +20,7 @@ pub struct Stage<'a> {
 
 impl Upgrades {
     /// The steps of this release.
-    pub const RELEASED: Self = Self(&[to_format_2]);
+    pub const RELEASED: Self = Self(&[format_2::upgrade]);
 
     /// The format that the last step leads to.
     pub const fn newest(self) -> Format {
@@ -54,10 +54,4 @@ impl Upgrades {
         }
         Ok(records)
     }
-}
-
-/// Format 2 adds kinds of record and variants, such as gaps, that format 1 cannot decode. The records of format 1 keep
-/// their bytes and their meaning, so the entries of a cluster's log stay valid too.
-fn to_format_2(records: &Records) -> Result<Records, String> {
-    Ok(records.clone())
 }

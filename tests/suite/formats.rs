@@ -24,7 +24,7 @@ const QUESTIONS: [&str; 7] = [
     "audit --feed main",
 ];
 
-fn fixtures() -> PathBuf {
+pub fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../migrations/fixtures")
 }
 
@@ -47,7 +47,14 @@ fn assert_holds(now: &Value, frozen: &Value, free: &[&str], path: &str) {
     }
 }
 
-fn tar(action: &str, archive: &Path, directory: &Path) {
+/// Format 1 has them only in the summaries, from which its upgrade takes them.
+async fn assert_audited_ddls_are_named(gate: &Gate) {
+    let entries = gate.client.audit_entries(FEED).await.unwrap();
+    let named = entries.iter().filter_map(|entry| Some((&*entry.action, &*entry.tier, entry.ddl?.position)));
+    assert_eq!(Vec::from_iter(named), [("ApproveDdl", "x", 21), ("ReplaceDdl", "x", 13), ("SkipDdl", "x", 11)]);
+}
+
+pub fn tar(action: &str, archive: &Path, directory: &Path) {
     let mut tar = Command::new("tar");
     tar.args(["--owner=0", "--group=0", "--no-same-owner", action]).arg(archive).arg("-C").arg(directory).arg(".");
     assert!(tar.status().unwrap().success());
@@ -90,8 +97,10 @@ async fn the_data_directory_and_backup_of_every_format_open_whole() {
         tar("-xzf", &folder.join("data.tar.gz"), &gate.data_dir());
         gate.restart().await;
         assert_holds(&answers(&gate), &frozen, &sentences, "the directory");
+        assert_audited_ddls_are_named(&gate).await;
 
         gate.restore(&folder.join("backup")).await;
         assert_holds(&answers(&gate), &frozen, &[&sentences[..], &["incarnation"]].concat(), "the backup");
+        assert_audited_ddls_are_named(&gate).await;
     }
 }

@@ -63,10 +63,11 @@ pub use query::{
 };
 pub use quota::{Fullness, MEMORY_PER_COUNTED_BYTE, Share};
 pub use repair::{
-    Action, Fix, Once, Repair, Repaired, ReportLostTail, ResetTier, Restore, Retirement, Rewind, RewindPoint, Rewound,
+    Action, AuditView, Fix, Once, Repair, Repaired, ReportLostTail, ResetTier, Restore, Retirement, Rewind,
+    RewindPoint, Rewound,
 };
 pub use state::{
-    AlterState, AuditEntry, DamagedRecord, GapCause, GapKind, Hold, LockClaim, LockView, NotifyScope, Servers, Signal,
-    TierMode, TierTable, Topic,
+    AlterState, AuditEntry, AuditSubject, DamagedRecord, GapCause, GapKind, Hold, LockClaim, LockView, NotifyScope,
+    Servers, Signal, TierMode, TierTable, Topic,
 };
 pub use statement::{Dialect, Statement};

@@ -17,7 +17,7 @@ use std::{
 };
 
 use ddlgate_core::{
-    AuditEntry, ChangeSet, CheckKeys, Checked, Command, CreateFeed, Error, Feed, FeedSettings, Name, Once, Outcome,
+    AuditView, ChangeSet, CheckKeys, Checked, Command, CreateFeed, Error, Feed, FeedSettings, Name, Once, Outcome,
     Page, Paging, validate,
 };
 use tokio::{
@@ -177,7 +177,7 @@ impl Coordinator {
         Ok(Page { items, next: page.next })
     }
 
-    pub async fn list_audit_entries(&self, feed: &str, paging: &Paging) -> Result<Page<(u64, AuditEntry)>, Refusal> {
+    pub async fn list_audit_entries(&self, feed: &str, paging: &Paging) -> Result<Page<AuditView>, Refusal> {
         self.reply_when_durable(self.slot(feed)?.live.lock().await, |live| Ok(live.feed.list_audit_entries(paging)?))
             .await
     }

@@ -1,8 +1,8 @@
 //! `QueryService`: the calls that only read.
 
 use ddlgate_core::{
-    AlterState, DdlView, Dialect, Error, ListAlters, ListDdls, ListPendingKeys, ListTables, Page, Pin, Position,
-    Status, Subject, TierMode, TierStatus, validate,
+    AlterState, AuditView, DdlView, Dialect, Error, ListAlters, ListDdls, ListPendingKeys, ListTables, Page, Pin,
+    Position, Status, Subject, TierMode, TierStatus, validate,
 };
 use ddlgate_proto::v1::{
     self as wire, get_status_response::HistoryPin, list_table_versions_request, query_service_server::QueryService,
@@ -141,13 +141,15 @@ impl QueryService for Api {
         let pager = Pager::new(("audit", &request.feed));
         let paging = pager.paging(request.page_size, &request.page_token).map_err(refuse)?;
         let page = self.0.list_audit_entries(&request.feed, &paging).await?;
-        let entries = page.items.into_iter().map(|(number, entry)| wire::AuditEntry {
+        let entries = page.items.into_iter().map(|AuditView { number, entry, subject }| wire::AuditEntry {
             number,
             time: Some(prost_types::Timestamp { seconds: entry.time.seconds, nanos: entry.time.nanos }),
             operator: entry.operator.into(),
             action: entry.action.into(),
             summary: entry.summary,
             reason: entry.reason,
+            ddl: subject.as_ref().map(|one| wire::DdlKey { position: one.ddl.position.0, ordinal: one.ddl.ordinal }),
+            tier: subject.map(|one| one.tier.into()).unwrap_or_default(),
         });
         Ok(wire::ListAuditEntriesResponse { entries: entries.collect(), next_page_token: pager.token(page.next) }
             .into())

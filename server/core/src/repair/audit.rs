@@ -3,7 +3,7 @@
 use std::ops::Bound::Unbounded;
 
 use crate::{
-    AuditEntry, Command, Error, Feed, Fullness, Name, Page, Paging, Timestamp,
+    AuditEntry, AuditSubject, Command, Error, Feed, Fullness, Name, Page, Paging, Timestamp,
     command::sealed::Run,
     limits,
     state::{CallId, State},
@@ -17,6 +17,22 @@ pub trait Action: Command {
     fn name(&self) -> &'static str;
     /// What it does, in sentences that are as true of a dry run.
     fn summary(&self, reply: &Self::Reply) -> String;
+
+    /// The tier and the DDL that it concerns, if it is about one DDL in one tier.
+    fn subject(&self) -> Option<AuditSubject> {
+        None
+    }
+}
+
+/// One entry of the audit log, as its list shows it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct AuditView {
+    /// Counts the feed's entries, from 1.
+    pub number: u64,
+    /// The entry, without passwords.
+    pub entry: AuditEntry,
+    /// Set if the repair was about one DDL in one tier.
+    pub subject: Option<AuditSubject>,
 }
 
 /// Runs an operator's action, and writes an entry to the audit log if it changed anything.
@@ -58,13 +74,16 @@ impl<A: Action> Run<Repaired<A::Reply>> for Repair<A> {
         let reply = self.action.run(state)?;
         let (changed, summary) = (state.has_changed(), self.action.summary(&reply));
         if changed {
-            state.audit(AuditEntry {
+            let number = state.audit(AuditEntry {
                 time: self.now,
                 operator: self.operator.clone(),
                 action: self.action.name().into(),
                 summary: summary.clone(),
                 reason: self.reason.clone(),
             });
+            if let Some(subject) = self.action.subject() {
+                state.put(number, subject);
+            }
         }
         Ok(Repaired { changed, summary, reply })
     }
@@ -84,7 +103,8 @@ impl<A: Action> Run<Repaired<A::Reply>> for Repair<A> {
 }
 
 impl State {
-    pub(super) fn audit(&mut self, mut entry: AuditEntry) {
+    /// Appends an entry to the log, and returns its number.
+    pub(super) fn audit(&mut self, mut entry: AuditEntry) -> u64 {
         if let Some((cut, _)) = entry.summary.char_indices().nth(limits::AUDIT_SUMMARY_CHARS) {
             entry.summary.replace_range(cut.., "…");
         }
@@ -92,22 +112,26 @@ impl State {
         self.put(number, entry);
         if let Some(oldest) = number.checked_sub(limits::AUDIT_ENTRIES as u64) {
             self.delete::<AuditEntry>(oldest);
+            self.delete::<AuditSubject>(oldest);
             self.delete::<CallId>(oldest);
         }
+        number
     }
 }
 
 impl Feed {
-    /// Newest first, each with its number. The log outlives the feed.
-    pub fn list_audit_entries(&self, paging: &Paging) -> Result<Page<(u64, AuditEntry)>, Error> {
+    /// The audit log, newest first. It outlives the feed.
+    pub fn list_audit_entries(&self, paging: &Paging) -> Result<Page<AuditView>, Error> {
         let log = &self.state.audit_log;
         let numbers = log.range((Unbounded, paging.start::<u64>(Unbounded)?)).rev().map(|(number, _)| *number);
         Ok(paging.fill(numbers, |number| {
             let entry = &log[number];
             // A stored summary may be older than the masking of statements, and a reason may quote one.
             let [summary, reason] = [&entry.summary, &entry.reason].map(|text| mask_passwords(text).into_owned());
-            let bytes = entry.operator.len() + summary.len() + reason.len();
-            ((*number, AuditEntry { summary, reason, ..entry.clone() }), bytes)
+            let subject = self.state.audit_subjects.get(number).cloned();
+            let tier_bytes = subject.as_ref().map_or(0, |subject| subject.tier.len());
+            let bytes = entry.operator.len() + summary.len() + reason.len() + tier_bytes;
+            (AuditView { number: *number, entry: AuditEntry { summary, reason, ..entry.clone() }, subject }, bytes)
         }))
     }
 }

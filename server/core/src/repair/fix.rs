@@ -1,7 +1,9 @@
 //! The repairs whose only reply is what they did.
 
 use super::{Action, Retirement};
-use crate::{AuditEntry, Command, DdlId, Error, Key, Name, Position, TableName, command::sealed::Run, state::State};
+use crate::{
+    AuditEntry, AuditSubject, Command, DdlId, Error, Key, Name, Position, TableName, command::sealed::Run, state::State,
+};
 
 /// A repair that replies with a summary of what it did. Each is the method of `RepairService` with the same name.
 #[derive(Debug, Clone)]
@@ -101,5 +103,15 @@ impl Action for Fix {
 
     fn summary(&self, reply: &String) -> String {
         reply.clone()
+    }
+
+    fn subject(&self) -> Option<AuditSubject> {
+        match self {
+            Self::SkipDdl { tier, id }
+            | Self::ReplaceDdl { tier, id, .. }
+            | Self::ApproveDdl { tier, id }
+            | Self::RevertDdl { tier, id } => Some(AuditSubject { tier: tier.clone(), ddl: *id }),
+            _ => None,
+        }
     }
 }

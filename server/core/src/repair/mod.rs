@@ -16,7 +16,7 @@ mod upstream;
 use std::fmt::Display;
 
 pub use agents::Retirement;
-pub use audit::{Action, Repair, Repaired};
+pub use audit::{Action, AuditView, Repair, Repaired};
 pub use fix::Fix;
 pub use once::Once;
 pub use reset::ResetTier;

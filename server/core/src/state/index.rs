@@ -184,6 +184,7 @@ impl Indexed for Database {}
 impl Indexed for Reference {}
 impl Indexed for Override {}
 impl Indexed for AuditEntry {}
+impl Indexed for AuditSubject {}
 impl Indexed for CallId {}
 impl Indexed for WatermarkSample {}
 impl Indexed for LastChange {}

@@ -35,7 +35,9 @@ pub(crate) use index::{Indexes, SortKey, Work};
 pub use notify_scope::NotifyScope;
 pub(crate) use packed_statement::PackedStatement;
 pub(crate) use records::*;
-pub use records::{AlterState, AuditEntry, GapCause, GapKind, Hold, LockClaim, LockView, Servers, TierMode};
+pub use records::{
+    AlterState, AuditEntry, AuditSubject, GapCause, GapKind, Hold, LockClaim, LockView, Servers, TierMode,
+};
 pub(crate) use row_lane::{LaneNames, RowLane};
 pub use signals::{Signal, Topic};
 pub(crate) use table::Table;
@@ -90,7 +92,7 @@ impl State {
 
     pub(crate) fn delete_all_but_audit_log(&mut self) {
         let (all, mut deletions) = (self.tables.deletions(), Journal::default());
-        all.filter(|entry| !matches!(entry, Entry::AuditEntry(..) | Entry::CallId(..)))
+        all.filter(|entry| !matches!(entry, Entry::AuditEntry(..) | Entry::AuditSubject(..) | Entry::CallId(..)))
             .for_each(|entry| deletions.push(entry));
         for deletion in deletions.into_entries() {
             if let Some(deleted) = self.tables.swap(deletion, &mut self.index) {

@@ -218,6 +218,7 @@ tables! {
     25u8 last_changes: BTreeMap<Object, LastChange>,
     26u8 held_locks: BTreeMap<u64, LockClaim>,
     27u8 call_ids: BTreeMap<u64, CallId>,
+    28u8 audit_subjects: BTreeMap<u64, AuditSubject>,
 }
 
 /// Returns the key with the record that it had, unless that is equal.

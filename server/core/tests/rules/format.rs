@@ -71,7 +71,7 @@ mark r: abort 5";
 fn the_current_format_matches_its_frozen_fixture() {
     let player = Player::after(CALLS.lines());
     let kinds: BTreeSet<u8> = player.records.keys().map(|key| key[0]).collect();
-    assert!(kinds.iter().copied().eq(1..=27), "{kinds:?}");
+    assert!(kinds.iter().copied().eq(1..=28), "{kinds:?}");
 
     assert!(player.feed().records_after(&[]).collect::<BTreeMap<_, _>>() == player.records);
 

@@ -6,7 +6,7 @@ use crate::player::Player;
 
 /// Epochs, incarnations and the audit log differ by design. A key begins with its kind, as `state/tables.rs` numbers
 /// them.
-const HEADER_AGENTS_AND_AUDIT: [u8; 5] = [1, 2, 3, 4, 23];
+const HEADER_AGENTS_AND_AUDIT: [u8; 6] = [1, 2, 3, 4, 23, 28];
 
 fn records_after(calls: &[&str]) -> BTreeMap<String, String> {
     let player = Player::after(calls.iter().flat_map(|calls| calls.split("; ")));

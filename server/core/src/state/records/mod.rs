@@ -296,6 +296,15 @@ pub struct AuditEntry {
     pub reason: String,
 }
 
+/// The tier and the DDL that a repair concerned, stored under the number of its audit entry and forgotten with that.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AuditSubject {
+    /// The tier's name.
+    pub tier: Name,
+    /// The DDL.
+    pub ddl: DdlId,
+}
+
 /// Stored under the number of the audit entry that the call made, and forgotten with that.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CallId(pub Name);

@@ -54,9 +54,10 @@ impl Player {
                 Ok(vec![self.run(repair(step, restore))?.summary])
             }
             "audit" => {
-                let entry =
-                    |(number, entry): &(u64, AuditEntry)| format!("{number} {} by {}", entry.action, entry.operator);
-                let summary = |(_, entry): &(u64, AuditEntry)| format!("{}: {}", entry.action, entry.summary);
+                let entry = |AuditView { number, entry, .. }: &AuditView| {
+                    format!("{number} {} by {}", entry.action, entry.operator)
+                };
+                let summary = |AuditView { entry, .. }: &AuditView| format!("{}: {}", entry.action, entry.summary);
                 let print = |one: &_| if step.has("summaries") { summary(one) } else { entry(one) };
                 pages(step, |paging| self.feed().list_audit_entries(&paging), print)
             }
