@@ -44,6 +44,7 @@ mod refresh;
 mod regression;
 mod repair;
 mod repeats;
+mod resume_tokens;
 mod schemas;
 mod scripts;
 mod secrets;
