@@ -14,7 +14,7 @@ pub struct Args {
     #[command(flatten)]
     login: Login,
 
-    /// What to log: a level, or a filter such as "info,ddlgate_agents=debug"
+    /// What to log: a level, or a filter such as "info,ddlgate=debug"
     #[arg(
         long,
         global = true,

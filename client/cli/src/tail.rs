@@ -49,7 +49,7 @@ pub struct Args {
     #[arg(long, env = "DDLGATE_MAX_SILENCE", default_value_t = 30, value_name = "SECONDS")]
     #[arg(value_parser = clap::value_parser!(u64).range(2..=86_400))]
     max_silence: u64,
-    /// What to log on standard error: a level, or a filter such as "info,ddlgate_agents=debug"
+    /// What to log on standard error: a level, or a filter such as "info,ddlgate=debug"
     #[arg(long, env = "DDLGATE_LOG", default_value = "warn", value_name = "FILTER")]
     log: String,
     #[command(flatten)]
