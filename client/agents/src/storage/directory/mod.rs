@@ -1,5 +1,6 @@
 //! A changefeed's directory, as far as it has been listed.
 
+mod bucket;
 mod history;
 mod lane;
 mod layout;

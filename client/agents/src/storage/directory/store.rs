@@ -10,13 +10,12 @@ use std::{
 use bytes::Bytes;
 use object_store::{
     ObjectStore, ObjectStoreExt,
-    aws::{AmazonS3, AmazonS3Builder},
-    list::{PaginatedListOptions, PaginatedListStore},
+    list::PaginatedListOptions,
     local::LocalFileSystem,
     path::Path,
 };
 
-use super::source::{self, Place, Source};
+use super::{bucket::{Bucket, BucketClient}, source::{Place, Source}};
 use crate::{
     Error,
     storage::trouble::{Result, Trouble, held},
@@ -29,7 +28,7 @@ const CLOCK_GRAIN: Duration = Duration::from_secs(3);
 
 pub(in crate::storage) enum Store {
     Local { files: LocalFileSystem, root: PathBuf },
-    S3 { bucket: AmazonS3, prefix: String },
+    Bucket(Box<Bucket>),
 }
 
 /// Takes a folder's entries, in any order.
@@ -78,10 +77,7 @@ impl Store {
                 let files = LocalFileSystem::new_with_prefix(root).map_err(|error| unreadable(error.to_string()))?;
                 Ok(Self::Local { files, root: root.clone() })
             }
-            Place::S3 { bucket, prefix, parameters } => {
-                let bucket = source::bucket(AmazonS3Builder::from_env(), bucket, parameters)?;
-                Ok(Self::S3 { bucket, prefix: prefix.clone() })
-            }
+            Place::Bucket(uri) => Ok(Self::Bucket(Bucket::new(uri)?.into())),
         }
     }
 
@@ -89,17 +85,17 @@ impl Store {
         matches!(self, Self::Local { .. })
     }
 
-    fn locate(&self, path: &str) -> Result<(&dyn ObjectStore, Path)> {
+    async fn locate(&self, path: &str) -> Result<(&dyn ObjectStore, Path)> {
         let (store, location): (&dyn ObjectStore, _) = match self {
             Self::Local { files, .. } => (files, Path::parse(path)),
-            Self::S3 { bucket, prefix } => (bucket, Path::parse(join(prefix, path))),
+            Self::Bucket(bucket) => (bucket.client().await?, Path::parse(join(&bucket.prefix, path))),
         };
         Ok((store, location.map_err(|error| unreadable(path, error))?))
     }
 
     /// `None` if there is no such file.
     pub async fn size(&self, path: &str) -> Result<Option<u64>> {
-        let (store, location) = self.locate(path)?;
+        let (store, location) = self.locate(path).await?;
         match store.head(&location).await {
             Ok(file) => Ok(Some(file.size)),
             Err(object_store::Error::NotFound { .. }) => Ok(None),
@@ -109,14 +105,14 @@ impl Store {
 
     /// Fails unless the file has all of the range.
     pub async fn read(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
-        let (store, location) = self.locate(path)?;
+        let (store, location) = self.locate(path).await?;
         let bytes = store.get_range(&location, range.clone()).await.map_err(|error| unreadable(path, error))?;
         if bytes.len() as u64 == range.end - range.start { Ok(bytes) } else { Err(unreadable(path, "it has shrunk")) }
     }
 
     /// A small file without its byte-order mark, or `None` if there is no such file.
     pub async fn read_whole(&self, path: &str) -> Result<Option<Bytes>> {
-        let (store, location) = self.locate(path)?;
+        let (store, location) = self.locate(path).await?;
         let bytes = match store.get(&location).await {
             Ok(file) if file.meta.size > WHOLE_FILE_BYTES => return Err(unreadable(path, "it is over 32 MiB")),
             Ok(file) => file.bytes().await.map_err(|error| unreadable(path, error))?,
@@ -150,10 +146,10 @@ impl Store {
                 }
                 listed => listed.map_err(|error| failed(error.to_string())),
             },
-            Self::S3 { bucket, prefix } => {
-                let prefix = [prefix, folder].into_iter().filter(|part| !part.is_empty());
+            Self::Bucket(bucket) => {
+                let prefix = [&bucket.prefix, folder].into_iter().filter(|part| !part.is_empty());
                 let prefix: String = prefix.flat_map(|part| [part, "/"]).collect();
-                list_in_bucket(bucket, &prefix, visitor).await.map_err(|error| failed(error.to_string()))
+                list_in_bucket(bucket.client().await?, &prefix, visitor).await.map_err(|error| failed(error.to_string()))
             }
         }
     }
@@ -177,8 +173,9 @@ fn list_on_disk(folder: PathBuf, visitor: &mut impl Visitor) -> io::Result<()> {
     Ok(())
 }
 
-async fn list_in_bucket(bucket: &AmazonS3, prefix: &str, visitor: &mut impl Visitor) -> object_store::Result<()> {
+async fn list_in_bucket(bucket: &dyn BucketClient, prefix: &str, visitor: &mut impl Visitor) -> object_store::Result<()> {
     let (mut after, mut page_token) = (visitor.known_through(""), None);
+    let mut furthest = after.clone();
     loop {
         let offset = after.map(|name| format!("{prefix}{name}"));
         let options = PaginatedListOptions { offset, delimiter: Some("/".into()), page_token, ..Default::default() };
@@ -192,7 +189,9 @@ async fn list_in_bucket(bucket: &AmazonS3, prefix: &str, visitor: &mut impl Visi
         if page.page_token.is_none() {
             return Ok(());
         }
-        after = last.and_then(|last| visitor.known_through(&last));
+        // A server that ignores the offset would otherwise give the same page for ever.
+        after = last.and_then(|last| visitor.known_through(&last)).filter(|name| Some(name) > furthest.as_ref());
+        furthest = furthest.max(after.clone());
         page_token = page.page_token.filter(|_| after.is_none());
     }
 }
