@@ -2,7 +2,11 @@
 //!
 //! `CHANGEFEED_SEEDS` is how many workloads run, and `CHANGEFEED_FIRST_SEED` is where they begin.
 
-use std::{collections::BTreeMap, env, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    env,
+    time::Duration,
+};
 
 use ddlgate_tests::{changefeed::*, *};
 use fastrand::Rng;
@@ -95,9 +99,38 @@ pub fn skip_empty_files(steps: &[Step]) -> Vec<String> {
     files(steps).iter().filter(|(_, bytes)| bytes.is_empty()).map(|(path, _)| format!("--skip-file={path}")).collect()
 }
 
-/// Whether each file so far is as it will stay. One without commit-ts cannot be seen to lie above the checkpoint, so it
-/// needs its schema file too.
-pub fn is_whole((taken, later): (&[Step], &[Step]), has_commit_ts: bool) -> bool {
+/// A table's folder with each line of its data files. canal-json's lines come without what differs in a replay.
+fn lines(steps: &[Step]) -> Vec<(&str, String)> {
+    let mut all = Vec::new();
+    for (path, bytes) in files(steps).into_iter().filter(|(path, _)| path.contains("/CDC")) {
+        // The version is the first long number.
+        let table = path.split("/47").next().unwrap();
+        for line in String::from_utf8_lossy(bytes).lines().filter(|line| !line.starts_with("ticdc-meta")) {
+            let parts =
+                line.split_once(r#","ts":"#).and_then(|(head, rest)| Some([head, rest.split_once(r#","old":"#)?.1]));
+            all.push((table, parts.map_or(line.into(), |parts| parts.concat())));
+        }
+    }
+    all
+}
+
+/// Without commit-ts, the first part of a replay can hold its table until the rest has come.
+fn is_amid_replay(taken: &[Step], later: &[Step]) -> bool {
+    let (mut seen, mut replayed) = (HashSet::new(), HashSet::new());
+    for line in lines(taken) {
+        replayed.extend(seen.replace(line).map(|(table, _)| table));
+    }
+    lines(later).iter().any(|line| replayed.contains(line.0) && seen.contains(line))
+}
+
+/// Whether a tier can reach the last checkpoint that was taken. Each file so far must be as it will stay. One without
+/// commit-ts cannot be seen to lie above the checkpoint, so it needs its schema file too. After a switch of commit-ts,
+/// files may wait for a later checkpoint.
+pub fn is_whole((taken, later): (&[Step], &[Step]), options: &Options) -> bool {
+    let has_commit_ts = options.commit_ts;
+    if (options.switches_commit_ts && !later.is_empty()) || (!has_commit_ts && is_amid_replay(taken, later)) {
+        return false;
+    }
     let so_far = files(taken);
     files(later).iter().all(|(path, bytes)| match (so_far.get(path), path.split_once("/meta/schema_")) {
         (Some(now), _) => now == bytes,
@@ -133,7 +166,15 @@ async fn follow(history: &History, directory: &Directory, targets: &[MariaDb]) {
             }
         }
         // A file that is half written holds its table.
-        if !is_whole(steps.split_at(taken), history.options.commit_ts) {
+        if !is_whole(steps.split_at(taken), &history.options) {
+            if history.options.switches_commit_ts {
+                // Time for a few rounds, and sometimes a kill amid them.
+                tokio::time::sleep(Duration::from_millis(rng.u64(..200))).await;
+                if rng.u8(..100) < 20 {
+                    tiers[0].agent.kill();
+                    tiers[0] = Tier::start(&gate, directory, &targets[0], &flags);
+                }
+            }
             continue;
         }
         let at = rng.usize(..tiers.len());
@@ -175,7 +216,7 @@ async fn follow(history: &History, directory: &Directory, targets: &[MariaDb]) {
 #[tokio::test]
 async fn seeded_workloads_end_equal_to_the_upstream_despite_kills() {
     let setting = |name, default: u64| env::var(name).map_or(default, |text| text.parse().expect(name));
-    let (first, count) = (setting("CHANGEFEED_FIRST_SEED", 0), setting("CHANGEFEED_SEEDS", 6));
+    let (first, count) = (setting("CHANGEFEED_FIRST_SEED", 0), setting("CHANGEFEED_SEEDS", 8));
     let (a, b) = tokio::join!(fast_server(), fast_server());
     let (servers, mut failed) = ([a, b], Vec::new());
     for seed in first..first + count {

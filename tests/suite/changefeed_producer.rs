@@ -145,6 +145,7 @@ async fn the_producer_keeps_the_formats_promises_and_takes_its_liberties() {
     let (mut taken, mut actions) = (BTreeSet::new(), BTreeSet::new());
     for seed in 0..8 {
         let options = Options { format: Format::Canal(Canal::default()), commit_ts: true, ..Options::draw(seed) };
+        let options = Options { switches_commit_ts: false, by_table_id: false, clock_goes_back: false, ..options };
         let history = History::run(&server, seed, options).await;
         taken.extend(liberties(&history.steps()));
         actions.extend(history.schema_files().map(|file| file.action));

@@ -28,7 +28,7 @@ pub struct Args {
     /// This target's name, which no other may have. The tier is created if it is missing
     #[arg(long, env = "DDLGATE_TIER", value_name = "NAME")]
     tier: String,
-    /// The changefeed's directory: a path, or its sink URI, such as s3://BUCKET/PREFIX?endpoint=URL
+    /// The changefeed's directory: a path, or its sink URI, which begins with s3://, gcs:// or azure://
     #[arg(long, env = "DDLGATE_SOURCE", hide_env_values = true, value_name = "DIR|URI")]
     source: String,
     /// The MySQL or MariaDB to write to, as mysql://USER@HOST:PORT or mysql://USER@localhost?socket=PATH
@@ -37,9 +37,9 @@ pub struct Args {
     /// TiCDC's own TOML for this changefeed, for the options that the files leave in doubt
     #[arg(long, env = "DDLGATE_CHANGEFEED_CONFIG", value_name = "FILE")]
     changefeed_config: Option<PathBuf>,
-    /// The time zone of the TiCDC server, in which it writes TIMESTAMP values
-    #[arg(long, env = "DDLGATE_TIME_ZONE", default_value = "+00:00", value_name = "ZONE", allow_hyphen_values = true)]
-    time_zone: String,
+    /// The time zone of the TiCDC server, in which it writes TIMESTAMP values. Without it, their tables are held
+    #[arg(long, env = "DDLGATE_TIME_ZONE", value_name = "ZONE", allow_hyphen_values = true)]
+    time_zone: Option<String>,
     /// For a new tier: the target was seeded with everything at or below this commit-ts
     #[arg(long, env = "DDLGATE_START_TS", value_name = "TSO")]
     start_ts: Option<u64>,
@@ -52,7 +52,7 @@ pub struct Args {
     /// Also apply what lies at the checkpoint itself. Only for a changefeed that has stopped
     #[arg(long, env = "DDLGATE_INCLUDE_CHECKPOINT", value_parser = FalseyValueParser::new())]
     include_checkpoint: bool,
-    /// Drop the files and rows that turn up after a later DDL of their table, instead of stopping
+    /// Drop the STALE files and rows, which turned up too late to be applied, instead of holding their tables
     #[arg(long, env = "DDLGATE_DISMISS_STALE", value_parser = FalseyValueParser::new())]
     dismiss_stale: bool,
     /// Count the DDLs of this version as applied, without running them
@@ -61,6 +61,9 @@ pub struct Args {
     /// Count this data file as empty. Its path is the one within the directory
     #[arg(long, env = "DDLGATE_SKIP_FILE", value_name = "PATH")]
     skip_file: Vec<String>,
+    /// Give up the rows at or below this commit-ts whose files may have expired
+    #[arg(long, env = "DDLGATE_SKIP_EXPIRED", value_name = "TSO")]
+    skip_expired: Option<u64>,
     /// How many tables to load at once
     #[arg(long, env = "DDLGATE_PARALLEL", default_value_t = 4, value_name = "TABLES")]
     #[arg(value_parser = clap::value_parser!(u8).range(1..))]
@@ -81,12 +84,13 @@ pub async fn run(client: Client, args: Args, login: &Login, stop: impl Future<Ou
             .map_err(|error| format!("cannot read {file:?}: {error}; give the changefeed's TOML, in UTF-8"))?;
         options.config = Some(ChangefeedConfig::from_toml(&text)?);
     }
-    (options.time_zone, options.start_ts) = (args.time_zone, args.start_ts);
+    (options.time_zone, options.start_ts) = (args.time_zone.unwrap_or_default(), args.start_ts);
     (options.until_caught_up, options.includes_checkpoint) = (args.until_caught_up, args.include_checkpoint);
     options.give_up_after = Duration::from_secs(args.give_up_after.into());
     (options.dismisses_stale, options.skip_ddls, options.skip_files) =
         (args.dismiss_stale, args.skip_ddl, args.skip_file);
     (options.parallel, options.poll_interval) = (args.parallel.into(), Duration::from_millis(args.poll_ms.into()));
+    options.skip_expired = args.skip_expired.unwrap_or(0);
     options.progress_database = args.progress_database;
 
     let watcher = io::stderr().is_terminal().then_some(&show as &dyn Fn(Load));

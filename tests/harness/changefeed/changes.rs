@@ -10,13 +10,6 @@ pub enum Change {
     Delete(Row),
 }
 
-impl Change {
-    pub(super) fn row(&self) -> &Row {
-        let (Self::Insert(row) | Self::Update(row, _) | Self::Delete(row)) = self;
-        row
-    }
-}
-
 /// A transaction's net effect on one physical table.
 pub(super) struct Effect<'a> {
     pub shape: &'a Shape,

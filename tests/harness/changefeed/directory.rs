@@ -73,7 +73,10 @@ impl Directory {
     /// `ddlgate agent storage` for this directory.
     pub fn agent(&self, gate: &Gate, tier: &str, target: &MariaDb) -> Command {
         let mut agent = gate.cli(&format!("agent storage --feed {FEED} --tier {tier} --target {}", target.url("root")));
-        agent.arg("--source").arg(self.path()).args(["--time-zone", self.options.time_zone, "--poll-ms", "30"]);
+        agent.arg("--source").arg(self.path()).args(["--poll-ms", "30"]);
+        if !self.options.time_zone.is_empty() {
+            agent.args(["--time-zone", self.options.time_zone]);
+        }
         if self.options.gives_config {
             agent.arg("--changefeed-config").arg(self.config_path());
         }

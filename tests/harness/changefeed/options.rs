@@ -23,6 +23,14 @@ pub struct Options {
     pub format: Format,
     /// `include-commit-ts`, or `enable-tidb-extension`.
     pub commit_ts: bool,
+    /// Each restart of TiCDC turns `commit_ts` on or off. The workload is one for a changefeed without it.
+    pub switches_commit_ts: bool,
+    /// `use-table-id-as-path`.
+    pub by_table_id: bool,
+    /// A slow clock files some rows under an earlier date than those before them.
+    pub clock_goes_back: bool,
+    /// `file-expiration-days`.
+    pub expiration_days: u32,
     pub terminator: &'static str,
     pub date_separator: DateSeparator,
     pub file_index_digits: usize,
@@ -37,7 +45,7 @@ pub struct Options {
     pub column_members: bool,
     /// Those that have four digits look like years.
     pub first_table_id: u64,
-    /// Of the TiCDC server and of the upstream's sessions.
+    /// Of the TiCDC server and of the upstream's sessions. If it is empty, the consumer is not given one.
     pub time_zone: &'static str,
     /// Whether the consumer is given the TOML. Without it, CSV has no binary columns: base64 can look like hex.
     pub gives_config: bool,
@@ -49,6 +57,10 @@ impl Default for Options {
         Self {
             format: Format::Csv(Csv::default()),
             commit_ts: true,
+            switches_commit_ts: false,
+            by_table_id: false,
+            clock_goes_back: false,
+            expiration_days: 0,
             terminator: "\r\n",
             date_separator: DateSeparator::None,
             file_index_digits: 20,
@@ -66,7 +78,7 @@ impl Default for Options {
 
 impl Options {
     /// Only combinations from which the upstream can be rebuilt. Four seeds in a row have both formats, with and
-    /// without commit-ts.
+    /// without commit-ts. Every other such run of four switches it, and one seed in five has `use-table-id-as-path`.
     pub fn draw(seed: u64) -> Self {
         use DateSeparator::{Day, Month, Year};
         let rng = &mut Rng::with_seed(seed ^ 0x6f70_7473);
@@ -104,7 +116,20 @@ impl Options {
         };
         options.raw_changes = options.commit_ts && options.has_old_values() && rng.percent(35);
         options.gives_config = options.files_leave_doubt() || rng.percent(40);
+        options.switches_commit_ts = !options.commit_ts && seed % 8 >= 4;
+        options.by_table_id = seed % 5 == 4;
+        options.clock_goes_back = options.has_commit_times() && !options.switches_commit_ts && rng.percent(50);
+        options.expiration_days = rng.one_of(&[0, 0, 1]);
         options
+    }
+
+    fn has_commit_times(&self) -> bool {
+        self.commit_ts || matches!(self.format, Format::Canal(_))
+    }
+
+    /// Whether two folders can hold rows that only their commit times put in order.
+    pub(super) fn needs_distinct_milliseconds(&self) -> bool {
+        !self.commit_ts && (self.switches_commit_ts || self.clock_goes_back)
     }
 
     fn has_old_values(&self) -> bool {
@@ -150,6 +175,8 @@ impl Options {
             ],
         });
         lines.push(format!("[sink.cloud-storage-config]\noutput-column-id = {}", self.column_ids));
+        lines.push(format!("file-expiration-days = {}", self.expiration_days));
+        lines.push(format!("use-table-id-as-path = {}", self.by_table_id));
         lines.push(format!("output-raw-change-event = {}\n", self.raw_changes));
         lines.join("\n")
     }

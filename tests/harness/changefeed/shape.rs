@@ -145,7 +145,12 @@ impl SchemaFile {
     }
 
     pub fn path(&self) -> String {
-        format!("{}/meta/schema_{}_{:010}.json", self.shape.folder(), self.version, self.shape.checksum())
+        self.path_in(&self.shape.folder())
+    }
+
+    /// With `use-table-id-as-path`, the folder is the table's id.
+    pub fn path_in(&self, folder: &str) -> String {
+        format!("{folder}/meta/schema_{}_{:010}.json", self.version, self.shape.checksum())
     }
 
     pub fn bytes(&self) -> Vec<u8> {

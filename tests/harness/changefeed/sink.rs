@@ -6,7 +6,7 @@ use fastrand::Rng;
 use jiff::{ToSpan, civil::Date};
 
 use super::{
-    Action, DateSeparator, Draw, History, SchemaFile, Shape,
+    Action, DateSeparator, Draw, History, Options, SchemaFile, Shape,
     reveal::{Reveal, Step},
     upstream::Batch,
 };
@@ -35,6 +35,8 @@ struct Sink<'a> {
     /// This life began after that commit-ts.
     resumed_at: u64,
     crashes: usize,
+    /// Those of this life.
+    options: Options,
     checkpoints: Vec<u64>,
     today: Date,
 }
@@ -54,6 +56,7 @@ impl History {
             numbers: BTreeMap::new(),
             resumed_at: 0,
             crashes: 0,
+            options: self.options.clone(),
             checkpoints: vec![self.start + 1],
             today: Date::constant(2026, 12, 30),
         };
@@ -86,7 +89,8 @@ impl Sink<'_> {
             }
             if crashes {
                 self.crashes += 1;
-                // `metadata` can be ahead of what TiCDC has stored. Without commit-ts that replay would be STALE.
+                self.options.commit_ts ^= self.options.switches_commit_ts;
+                // `metadata` can be ahead of what TiCDC has stored. Without commit-ts, that can hold a table for good.
                 let back = if self.history.options.commit_ts { self.rng.one_of(&[0, 0, 1, 3]) } else { 0 };
                 self.checkpoints.truncate(self.checkpoints.len().saturating_sub(back).max(1));
                 self.resume(self.checkpoints.last().unwrap() - 1);
@@ -132,21 +136,37 @@ impl Sink<'_> {
     fn write_ddl(&mut self, at: usize, crashes: bool) {
         let ddl = &self.history.ddls[at];
         for file in ddl.files.iter().take(if crashes { 1 } else { usize::MAX }) {
-            self.write_schema(file, ddl.ts);
+            // Any number will do for the id of a view or a partitioned table, as long as no other table has it.
+            let own = self.history.batches.iter().find(|batch| {
+                !batch.is_partition && batch.physical.version == ddl.ts && batch.shape.folder() == file.shape.folder()
+            });
+            let unused = (1 << 32) + u64::from(crc32fast::hash(file.shape.folder().as_bytes()));
+            self.write_schema(file, &self.folder(&file.shape, own.map_or(unused, |batch| batch.physical.id)), ddl.ts);
         }
         self.ddls.remove(&at);
     }
 
-    fn write_schema(&mut self, file: &SchemaFile, due: u64) {
-        self.schemas.insert((file.shape.folder(), file.shape.checksum(), file.version));
-        self.out.write(&file.path(), due, file.path(), file.bytes());
+    fn folder(&self, shape: &Shape, id: u64) -> String {
+        if self.options.by_table_id { id.to_string() } else { shape.folder() }
+    }
+
+    /// Writes with the same name are revealed in their order.
+    fn sequence(&self, folder: &str, own: String) -> String {
+        // Only its schema files say which table an id stands for.
+        if self.options.by_table_id { folder.into() } else { own }
+    }
+
+    fn write_schema(&mut self, file: &SchemaFile, folder: &str, due: u64) {
+        self.schemas.insert((folder.into(), file.shape.checksum(), file.version));
+        self.out.write(&self.sequence(folder, file.path()), due, file.path_in(folder), file.bytes());
     }
 
     /// The version in the path, by TiCDC's three rules. None if it discards the batch as a replay.
     fn directory_version(&mut self, at: usize) -> Option<u64> {
         let Batch { shape, physical, ts, .. } = &self.history.batches[at];
         let own = physical.version.max(self.resumed_at);
-        let key = |version| (shape.folder(), Shape::checksum(shape), version);
+        let folder = self.folder(shape, physical.id);
+        let key = |version| (folder.clone(), Shape::checksum(shape), version);
         let alike: Vec<u64> = self.schemas.range(key(0)..=key(u64::MAX)).map(|(.., version)| *version).collect();
         let is_outdated = !alike.contains(&own) && alike.last() > Some(&own);
         // Without commit-ts a replay that ends halfway would leave old values behind.
@@ -156,8 +176,9 @@ impl Sink<'_> {
         let existing = alike.into_iter().rfind(|version| *version <= own);
         let file = SchemaFile::new(shape, existing.unwrap_or(own), Action::ShapeOnly, "");
         match existing {
+            Some(_) if self.options.by_table_id => {}
             Some(_) => self.out.hurry(&file.path(), *ts),
-            None => self.write_schema(&file, *ts),
+            None => self.write_schema(&file, &folder, *ts),
         }
         Some(file.version)
     }
@@ -180,6 +201,7 @@ impl Sink<'_> {
             let (batch, from) = (&batches[at], self.batches.remove(&at).unwrap());
             // A large transaction can span files. In a keyless table its second part would look like a replay.
             let splits = !batch.shape.keys.is_empty() && batch.changes.len() - from > 1 && self.rng.percent(10);
+            let splits = splits && (options.commit_ts || !options.clock_goes_back);
             let to = if splits { self.rng.usize(from + 1..batch.changes.len()) } else { batch.changes.len() };
             changes.extend(batch.changes[from..to].iter().map(|change| (batch.ts, change.clone())));
             if splits {
@@ -188,15 +210,20 @@ impl Sink<'_> {
             }
             self.ever_written.extend((!crashes).then_some(at));
         }
-        let partition = if first.is_partition { format!("/{}", first.physical.id) } else { String::new() };
-        let lane = format!("{}/{version}{partition}", first.shape.folder());
-        self.write_data(first, &lane, options.encode(&first.shape, &changes, self.crashes), crashes);
+        let table = self.folder(&first.shape, first.physical.id);
+        let has_partition = first.is_partition && !options.by_table_id;
+        let partition = if has_partition { format!("/{}", first.physical.id) } else { String::new() };
+        let folder = format!("{table}/{version}{partition}");
+        // Without commit-ts, a reader relies on listing a table's newer versions before its older ones.
+        let lane = if options.commit_ts { folder.clone() } else { format!("{table}{partition}") };
+        let bytes = self.options.encode(&first.shape, &changes, self.crashes);
+        self.write_data(first, &folder, &self.sequence(&table, lane), bytes, crashes);
     }
 
     /// A crash comes between the data and the index.
-    fn write_data(&mut self, first: &Batch, lane: &str, bytes: Vec<u8>, crashes: bool) {
+    fn write_data(&mut self, first: &Batch, folder: &str, lane: &str, bytes: Vec<u8>, crashes: bool) {
         let options = &self.history.options;
-        let (folder, dispatcher) = (format!("{lane}{}", self.date()), self.dispatcher(first));
+        let (folder, dispatcher) = (format!("{folder}{}", self.date()), self.dispatcher(first));
         let last = self.numbers.entry((folder.clone(), dispatcher.clone())).or_default();
         let (name, index) = options.file_names(dispatcher.as_deref(), *last + 1);
         *last += u64::from(!(crashes && options.index_first));
@@ -232,12 +259,13 @@ impl Sink<'_> {
         if self.rng.percent(8) {
             self.today += self.rng.one_of(&[1, 1, 30, 200]).days();
         }
+        let is_slow = self.options.clock_goes_back && self.rng.percent(15);
         let pattern = match self.history.options.date_separator {
             DateSeparator::None => "",
             DateSeparator::Year => "/%Y",
             DateSeparator::Month => "/%Y-%m",
             DateSeparator::Day => "/%Y-%m-%d",
         };
-        self.today.strftime(pattern).to_string()
+        (self.today - i32::from(is_slow).days()).strftime(pattern).to_string()
     }
 }

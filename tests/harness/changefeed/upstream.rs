@@ -7,6 +7,7 @@ use super::{
     Action, Change, Contents, Draw, Options, SchemaFile, Shape,
     contents::{read_shape, read_table},
     qualified,
+    workload_tables::DATABASES,
 };
 use crate::MariaDb;
 
@@ -100,6 +101,12 @@ impl History {
             upstream.create_table().await;
             upstream.transaction(upstream.tables.len() - 1).await;
         }
+        if upstream.history.options.by_table_id {
+            // No file would say which collation a new database has.
+            for database in DATABASES {
+                upstream.ensure_database(database).await;
+            }
+        }
         upstream.start_changefeed().await;
         for _ in 0..EVENTS {
             upstream.event().await;
@@ -155,7 +162,11 @@ impl Upstream {
 
     /// Moves on to the next commit-ts, which is often the very next number.
     pub async fn tick(&mut self) {
-        self.now += if self.rng.percent(40) { 1 } else { self.rng.u64(1..2000 << 18) };
+        let History { options, ddls, .. } = &self.history;
+        // Without a commit-ts, nothing would say on which side of an exchange a row of the same millisecond lies.
+        let follows_exchange = ddls.last().is_some_and(|ddl| ddl.files[0].action == Action::ExchangePartition);
+        let leaps = options.needs_distinct_milliseconds() || (follows_exchange && !options.commit_ts);
+        self.now += if self.rng.percent(40) { 1 } else { self.rng.u64(1..2000 << 18) } + (u64::from(leaps) << 18);
         let milliseconds = self.now >> 18;
         self.must(&format!("SET timestamp = {}.{:03}", milliseconds / 1000, milliseconds % 1000)).await;
     }

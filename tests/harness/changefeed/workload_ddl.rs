@@ -27,6 +27,8 @@ impl Upstream {
             6..9 => self.drop_table(at).await,
             9..19 => self.some_rename(at).await,
             19..22 => self.create_or_drop_view(at).await,
+            // TiCDC would not write these.
+            22 | 23 if self.history.options.by_table_id => self.transaction(at).await,
             22 => {
                 self.database_ddl(&database, Action::DropDatabase, &format!("DROP DATABASE {}", quoted(&database)))
                     .await
@@ -204,14 +206,9 @@ impl Upstream {
         (self.tables[at].parts[0], self.tables[plain].parts[0]) = (incoming, before[0]);
         self.reload(at).await;
         self.reload(plain).await;
-        let mut blocks = vec![incoming, before[0]];
-        // In the new architecture the other partitions never hear of it, and go on in their old directory. Only
-        // commit-ts can tell those rows from replays.
-        if self.history.options.commit_ts {
-            self.tables[at].parts[1..].copy_from_slice(&before[1..]);
-        } else {
-            blocks.extend(&before[1..]);
-        }
+        let blocks = vec![incoming, before[0]];
+        // In the new architecture the other partitions never hear of it, and go on in their old directory.
+        self.tables[at].parts[1..].copy_from_slice(&before[1..]);
         let files = vec![
             self.file(&self.tables[at].shape, Action::ExchangePartition, &query),
             self.file(&self.tables[plain].shape, Action::ShapeOnly, ""),

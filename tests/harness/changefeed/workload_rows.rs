@@ -104,8 +104,6 @@ impl Upstream {
                 let span = match options.spans {
                     // Equal rows of a keyless table in two spans would look like a replay.
                     Some(count) if options.commit_ts && !shape.keys.is_empty() => self.rng.u64(..count),
-                    // Without commit-ts nothing orders two spans, so no key may pass between them.
-                    Some(count) if shape.keys.len() == 1 => id(&shape, change.row()) as u64 % count,
                     _ => 0,
                 };
                 spans.entry(span).or_default().push(change);

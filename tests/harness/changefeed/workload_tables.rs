@@ -8,7 +8,7 @@ use super::{
     workload_ddl::PARTITIONS,
 };
 
-const DATABASES: &[&str] = &["shop", "shop", "meta", "Odd db-é"];
+pub(super) const DATABASES: &[&str] = &["shop", "shop", "meta", "Odd db-é"];
 /// Few, so that they are used again.
 const NAMES: &[&str] =
     &["a", "b", "z", "meta", "order", "2031", "Mixed Case", "naïve表", "x`y.z", "it's \"q\",|", "5%20#?<&>"];
@@ -26,11 +26,15 @@ impl Upstream {
 
     async fn some_database(&mut self) -> &'static str {
         let database = self.rng.one_of(DATABASES);
+        self.ensure_database(database).await;
+        database
+    }
+
+    pub(super) async fn ensure_database(&mut self, database: &str) {
         if !self.contents.0.contains_key(&(database.into(), String::new())) {
             let query = format!("CREATE DATABASE {} CHARACTER SET = utf8mb4", quoted(database));
             self.database_ddl(database, Action::CreateDatabase, &query).await;
         }
-        database
     }
 
     pub(super) async fn database_ddl(&mut self, database: &str, action: Action, query: &str) {

@@ -14,7 +14,8 @@ async fn rig(commit_ts: bool, flags: &[&str]) -> Rig {
 async fn after_a_restore_nothing_runs_twice_and_what_never_ran_does() {
     for commit_ts in [true, false] {
         let mut rig = rig(commit_ts, &[]).await;
-        let (a, b) = (rig.create("a", false), rig.create("b", false));
+        // A table without a key shows a row that is applied twice, but it needs commit-ts.
+        let (a, b) = (rig.create("a", !commit_ts), rig.create("b", !commit_ts));
         rig.rows(&a, &[insert(15, 1, "a")]);
         rig.directory.checkpoint(16);
         let agent = rig.spawn("");
@@ -164,12 +165,14 @@ async fn compacted_history_costs_no_row_and_hides_no_ddl() {
 #[tokio::test]
 async fn a_deleted_tier_stops_the_agent_and_a_deleted_feed_is_made_anew() {
     let rig = rig(false, &[]).await;
-    let a = rig.create("a", false);
+    let a = rig.create("a", true);
     rig.rows(&a, &[insert(15, 1, "a")]);
     rig.directory.ddl(&a, 20, Action::Comment, "ALTER TABLE a COMMENT 'x'");
     rig.directory.checkpoint(21);
     let agent = rig.spawn("");
     until_at(&rig.gate, "lake", 20).await;
+    // This shows whether the file is applied again.
+    rig.target.run("UPDATE d.a SET v = 'x'").await;
     rig.gate.run("feed delete main --reason test");
     until_at(&rig.gate, "lake", 20).await;
     repair(&rig.gate, "tier delete lake");
@@ -177,9 +180,8 @@ async fn a_deleted_tier_stops_the_agent_and_a_deleted_feed_is_made_anew() {
 
     rig.catch_up(21, "").await;
     rig.rows(&a, &[insert(15, 1, "a")]);
-    assert_contains(&rig.refusal(21, "").await, &["STALE"]);
-    rig.catch_up(21, "--dismiss-stale").await;
-    rig.assert_holds("a", "1a").await;
+    rig.catch_up(21, "").await;
+    rig.assert_holds("a", "1x").await;
 }
 
 #[tokio::test]

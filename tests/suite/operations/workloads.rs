@@ -32,7 +32,7 @@ async fn follow(history: &History, target: &MariaDb) {
             Step::Checkpoint(checkpoint) if checkpoint >= highest => highest = checkpoint,
             _ => continue,
         }
-        if !is_whole(steps.split_at(taken), history.options.commit_ts) {
+        if !is_whole(steps.split_at(taken), &history.options) {
             continue;
         }
         if rng.u8(..4) > 0 {

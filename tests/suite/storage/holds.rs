@@ -4,7 +4,7 @@ use std::fs;
 
 use ddlgate_tests::{changefeed::*, *};
 
-use super::{Rig, insert, row};
+use super::{Rig, insert, row, update};
 
 #[tokio::test]
 async fn damage_holds_its_table_until_the_cause_is_gone() {
@@ -65,27 +65,110 @@ async fn damage_holds_its_table_until_the_cause_is_gone() {
 }
 
 #[tokio::test]
-async fn a_stale_file_stops_the_agent_until_it_is_dismissed() {
+async fn a_late_row_that_is_no_replay_holds_its_table_until_it_is_dismissed() {
+    let mut rig = Rig::new(Options::default()).await;
+    let [a, b, c, d, e, f] = ["a", "b", "c", "d", "e", "f"].map(|name| rig.create(name, true));
+    rig.rows(&a, &[insert(20, 1, "a")]);
+    rig.directory.ddl(&a, 30, Action::Truncate, "TRUNCATE TABLE a");
+    rig.rows_in(&b, "11/102", &[insert(30, 1, "a")]);
+    rig.rows(&c, &[insert(30, 1, "a"), insert(90, 9, "z")]);
+    rig.rows(&e, &[insert(20, 1, "a"), update(30, 1, "a", "b")]);
+    rig.directory.options.commit_ts = false;
+    rig.rows(&f, &[insert(0, 1, "a")]);
+    rig.directory.ddl(&f, 31, Action::Truncate, "TRUNCATE TABLE f");
+    rig.catch_up(41, "").await;
+
+    rig.rows(&f, &[insert(0, 1, "a"), insert(0, 2, "b")]);
+    rig.directory.options.commit_ts = true;
+    // Behind a DDL, behind another partition, behind a row above the checkpoint, and twice behind a newer row.
+    rig.rows(&a, &[insert(20, 1, "a"), insert(25, 2, "b")]);
+    rig.rows_in(&b, "11/101", &[insert(30, 2, "b")]);
+    rig.rows(&c, &[insert(20, 2, "b")]);
+    rig.rows(&d, &[insert(50, 1, "a")]);
+    for _ in 0..2 {
+        rig.rows(&d, &[insert(45, 2, "b"), insert(50, 1, "a")]);
+    }
+    rig.rows(&e, &[insert(20, 1, "a")]);
+    rig.directory.checkpoint(60);
+    let mut agent = rig.spawn("");
+    for (folder, file, line) in [("a/10", 2, 2), ("b/11/101", 1, 1), ("c/12", 2, 1), ("d/13", 2, 1), ("f/15", 2, 2)] {
+        agent.until_logged(&format!("d/{folder}/CDC{file:020}.csv, line {line}: the row is STALE")).await;
+    }
+    rig.rows(&e, &[insert(65, 2, "b")]);
+    rig.directory.checkpoint(70);
+    rig.until_holds("e", "1b 2b").await;
+    agent.kill();
+    assert!(!agent.log().contains("`e` is held"), "{}", agent.log());
+
+    rig.catch_up(100, "--dismiss-stale").await;
+    rig.catch_up(101, "").await;
+    for (table, rows) in [("a", ""), ("b", "1a"), ("c", "1a 9z"), ("d", "1a"), ("f", "")] {
+        rig.assert_holds(table, rows).await;
+    }
+}
+
+#[tokio::test]
+async fn a_row_past_max_allowed_packet_is_held_with_its_line() {
+    let rig = Rig::new(Options::default()).await;
+    rig.target.run("SET GLOBAL max_allowed_packet = 65536").await;
+    let a = Shape::new("d", "a", [Column::key("id", "INT"), Column::new("v", "LONGTEXT")]);
+    rig.directory.ddl(&a, 10, Action::CreateTable, "CREATE TABLE a (id INT PRIMARY KEY, v LONGTEXT)");
+    // Together these are past the limit too.
+    rig.rows(&a, &(1..=9).map(|id| insert(20, id, &"x".repeat(30_000))).collect::<Vec<_>>());
+    rig.catch_up(21, "").await;
+    rig.rows(&a, &[insert(30, 10, "x"), insert(30, 11, &"x".repeat(70_000))]);
+    rig.directory.checkpoint(31);
+    let mut agent = rig.spawn("--until-caught-up --give-up-after 600");
+    agent.until_logged("CDC00000000000000000002.csv, line 2: the row needs a packet of").await;
+    rig.target.run("SET GLOBAL max_allowed_packet = 131072").await;
+    assert!(agent.exit_status().await.success());
+    assert!(agent.log().contains("max_allowed_packet is 65536") && !agent.log().contains("no connection"));
+    assert_eq!(rig.target.value("SELECT SUM(LENGTH(v)) FROM d.a").await, "340001");
+}
+
+#[tokio::test]
+async fn a_looser_key_on_the_target_overwrites_no_row() {
     for commit_ts in [false, true] {
-        let rig = Rig::new(Options { commit_ts, gives_config: true, ..Options::default() }).await;
-        let a = rig.create("a", true);
-        rig.rows(&a, &[insert(20, 1, "a")]);
-        rig.directory.ddl(&a, 30, Action::Truncate, "TRUNCATE TABLE a");
-        rig.directory.rows(&a, 30, &[insert(40, 2, "b")]);
-        let log = rig.catch_up(41, "").await;
-        assert_eq!(log.matches("carry no commit-ts").count(), usize::from(!commit_ts));
-        rig.rows(&a, &[insert(if commit_ts { 20 } else { 0 }, 1, "a")]);
-        if commit_ts {
-            // That was a replay, while this row was lost.
-            rig.catch_up(41, "").await;
-            rig.directory.ddl(&a, 50, Action::Comment, "ALTER TABLE a COMMENT 'x'");
-            rig.catch_up(51, "").await;
-            rig.directory.rows(&a, 30, &[insert(45, 3, "c")]);
+        let rig = Rig::new(Options { commit_ts, ..Options::default() }).await;
+        let create = |name, version, columns: [Column; 2], key| {
+            let (shape, query) =
+                (Shape::new("d", name, columns), format!("CREATE TABLE {name} (id INT, v VARCHAR(9){key})"));
+            rig.directory.ddl(&shape, version, Action::CreateTable, &query);
+            shape
+        };
+        let a = create("a", 10, [Column::new("id", "INT"), Column::key("v", "VARCHAR")], ", PRIMARY KEY (v)");
+        let b = create("b", 11, [Column::key("id", "INT"), Column::key("v", "VARCHAR")], ", PRIMARY KEY (id, v)");
+        let c = rig.create("c", true);
+        let d = create("d", 13, [Column::new("id", "INT"), Column::new("v", "VARCHAR")], " NOT NULL UNIQUE");
+        rig.catch_up(15, "").await;
+        let alter = async |clauses: [&str; 4]| {
+            for (table, clause) in ["a", "b", "c", "d"].iter().zip(clauses) {
+                rig.target.run(&format!("ALTER TABLE d.{table} {clause}")).await;
+            }
+        };
+        let collation = |name| format!("MODIFY v VARCHAR(9) COLLATE utf8mb4_{name}");
+        alter([
+            &collation("general_ci"),
+            "DROP PRIMARY KEY, ADD PRIMARY KEY (id)",
+            "ADD UNIQUE (v)",
+            "ADD PRIMARY KEY (id)",
+        ])
+        .await;
+        let rows = [(&a, 2, "A"), (&b, 1, "b"), (&c, 2, "a"), (&d, 1, "b")];
+        rows.iter().for_each(|(shape, ..)| drop(rig.rows(shape, &[insert(20, 1, "a")])));
+        rig.catch_up(21, "").await;
+        rows.iter().for_each(|(shape, id, v)| drop(rig.rows(shape, &[insert(30, *id, v)])));
+        rig.directory.checkpoint(31);
+        let mut agent = rig.spawn("--until-caught-up --give-up-after 600");
+        for (table, version) in ["a", "b", "c", "d"].iter().zip(10..) {
+            agent.until_logged(&format!("d/{table}/{version}/CDC{:020}.csv, line 1: the row collides", 2)).await;
+            rig.assert_holds(table, "1a").await;
         }
-        assert_contains(&rig.spawn("").failure().await, &["CDC00000000000000000002.csv", "STALE", "--dismiss-stale"]);
-        rig.catch_up(60, "--dismiss-stale").await;
-        rig.catch_up(61, "").await;
-        rig.assert_holds("a", "2b").await;
+        alter([&collation("bin"), "DROP PRIMARY KEY, ADD PRIMARY KEY (id, v)", "DROP KEY v", "DROP PRIMARY KEY"]).await;
+        assert!(agent.exit_status().await.success());
+        for (shape, id, v) in rows {
+            rig.assert_holds(&shape.table, &format!("1a {id}{v}")).await;
+        }
     }
 }
 

@@ -1,11 +1,22 @@
 //! `ddlgate agent storage` on directories that each test writes itself.
 
+mod buckets;
 mod holds;
+mod options;
 mod recovery;
 mod rows;
 mod s3;
+mod without_commit_ts;
 
 use ddlgate_tests::{changefeed::*, *};
+
+/// As a difference of commit-ts.
+const SECOND: u64 = 1000 << 18;
+
+/// The commit-ts of so many seconds after 06:00 UTC on 10 March 2026.
+fn at(seconds: u64) -> u64 {
+    (1_773_122_400 + seconds) * SECOND
+}
 
 pub struct Rig {
     pub gate: Gate,
@@ -35,6 +46,15 @@ impl Rig {
             &format!("CREATE TABLE `{name}` (id INT {key}, v VARCHAR(200))"),
         );
         shape
+    }
+
+    /// Rows in a folder below that of their table, such as `10/117/2031-04-09`.
+    pub fn rows_in(&self, shape: &Shape, folder: &str, changes: &[(u64, Change)]) -> std::path::PathBuf {
+        self.directory.data(
+            &format!("{}/{folder}", shape.folder()),
+            None,
+            self.directory.options.encode(shape, changes, 0),
+        )
     }
 
     /// Rows in the folder of the version at which [`Rig::create`] made the table.
@@ -88,6 +108,10 @@ pub fn row(id: i32, v: &str) -> Row {
 
 pub fn insert(commit_ts: u64, id: i32, v: &str) -> (u64, Change) {
     (commit_ts, Change::Insert(row(id, v)))
+}
+
+pub fn update(commit_ts: u64, id: i32, old: &str, new: &str) -> (u64, Change) {
+    (commit_ts, Change::Update(row(id, old), row(id, new)))
 }
 
 fn with_old_values() -> Options {

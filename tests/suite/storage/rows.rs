@@ -3,7 +3,7 @@
 use ddlgate_client::Table;
 use ddlgate_tests::{changefeed::*, *};
 
-use super::{Rig, insert, row, with_old_values};
+use super::{Rig, SECOND, at, insert, row, with_old_values};
 
 #[tokio::test]
 async fn nothing_at_or_above_the_checkpoint_is_applied() {
@@ -56,7 +56,6 @@ async fn a_transaction_larger_than_a_batch_may_shift_all_keys() {
 
 #[tokio::test]
 async fn a_row_older_than_its_table_is_projected_and_a_seeded_table_is_imported() {
-    const SECOND: u64 = 1000 << 18;
     const START: u64 = 1_798_600_000 * SECOND;
     let rig = Rig::new(Options { time_zone: "+08:00", ..Options::default() }).await;
     rig.target.run("CREATE DATABASE d; CREATE TABLE d.a (id INT PRIMARY KEY, gone INT, v VARCHAR(9))").await;
@@ -168,5 +167,41 @@ async fn the_hidden_column_of_an_expression_index_is_not_looked_for() {
         // MariaDB has no such index.
         rig.catch_up(26, "--skip-ddl 20 --give-up-after 2").await;
         rig.assert_holds("a", "1a").await;
+    }
+}
+
+#[tokio::test]
+async fn a_row_in_the_new_folder_that_lacks_a_column_gets_its_first_default() {
+    let mut rig = Rig::new(Options::default()).await;
+    let formats = [Format::Csv(Csv::default()), Format::Canal(Canal::default())];
+    let modes = formats.into_iter().flat_map(|format| [(format.clone(), true), (format, false)]);
+    for ((name, (format, commit_ts)), version) in ["a", "b", "c", "d"].into_iter().zip(modes).zip((1..).step_by(2)) {
+        rig.directory.options = Options { format, commit_ts, ..Options::default() };
+        let old = rig.create(name, true);
+        let mut new = old.clone();
+        new.columns.insert(1, Column::new("n", "INT"));
+        rig.directory.ddl(
+            &new,
+            at(version),
+            Action::AddColumn,
+            &format!("ALTER TABLE {name} ADD n INT DEFAULT 5 AFTER id"),
+        );
+        rig.directory.ddl(
+            &new,
+            at(version + 1),
+            Action::SetDefault,
+            &format!("ALTER TABLE {name} ALTER n SET DEFAULT 9"),
+        );
+        let whole = (at(21), Change::Insert(vec![2.into(), 7.into(), "b".into()]));
+        rig.directory.rows(&old, at(version + 1), &[insert(at(20), 1, "a")]);
+        rig.directory.rows(&new, at(version + 1), &[whole]);
+        rig.directory.rows(&old, at(version + 1), &[insert(at(22), 3, "c")]);
+    }
+    rig.catch_up(at(30), "").await;
+    for name in ["a", "b", "c", "d"] {
+        assert_eq!(
+            rig.target.value(&format!("SELECT GROUP_CONCAT(id, n, v ORDER BY id) FROM d.{name}")).await,
+            "15a,27b,35c"
+        );
     }
 }

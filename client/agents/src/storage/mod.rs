@@ -32,7 +32,7 @@ pub struct Options {
     pub target: Database,
     /// Without it, the options are worked out from the files.
     pub config: Option<ChangefeedConfig>,
-    /// TiCDC's, in which it writes TIMESTAMP values.
+    /// TiCDC's, in which it writes TIMESTAMP values. While it is empty, a table with a TIMESTAMP is held.
     pub time_zone: String,
     /// For a new tier: the target was seeded with all at or below this commit-ts.
     pub start_ts: Option<u64>,
@@ -44,12 +44,14 @@ pub struct Options {
     pub give_up_after: Duration,
     /// All at the checkpoint itself is written too, as in a changefeed that has stopped.
     pub includes_checkpoint: bool,
-    /// Drops the files and rows that turn up after a later DDL of their table has run.
+    /// Drops the files and rows that turn up late, and can neither be applied nor be shown to be replays.
     pub dismisses_stale: bool,
     /// The versions whose DDLs count as applied.
     pub skip_ddls: Vec<u64>,
     /// The data files that count as empty, by their paths within the directory.
     pub skip_files: Vec<String>,
+    /// Gives up the rows at or below this commit-ts whose files may have expired.
+    pub skip_expired: u64,
     /// How many tables are loaded at once.
     pub parallel: usize,
     pub poll_interval: Duration,
@@ -65,7 +67,7 @@ impl Options {
             source,
             target,
             config: None,
-            time_zone: "+00:00".into(),
+            time_zone: String::new(),
             start_ts: None,
             progress_database: "ddlgate".into(),
             until_caught_up: false,
@@ -74,6 +76,7 @@ impl Options {
             dismisses_stale: false,
             skip_ddls: Vec::new(),
             skip_files: Vec::new(),
+            skip_expired: 0,
             parallel: 4,
             poll_interval: Duration::from_secs(1),
             conditions: Conditions::default(),

@@ -12,7 +12,7 @@ pub(super) enum Trouble {
     /// A value reads in two ways, and no file read so far shows which option the changefeed has.
     #[error("{0}")]
     Doubt(String),
-    /// Rows have turned up after a later DDL of their table has run.
+    /// Rows have turned up late, and can neither be applied nor be shown to be replays. `--dismiss-stale` drops them.
     #[error("{0}")]
     Stale(String),
     /// The target refused a statement.

@@ -51,8 +51,8 @@ pub fn canal_json() -> Vec<Vec<u8>> {
     let data = format!(r#""data":[{{{}}}]"#, values.join(","));
     let rows = [
         format!(r#""type":"INSERT","es":1,"sqlType":{{"c0":4}},"old":null,{data}"#),
-        format!(r#""type":"UPDATE","old":[{{"C10":null,"c9":"\u0041"}}],{data}"#),
-        r#""type":"DELETE","data":[{"c0":"7"},{"c0":"8"}]"#.into(),
+        format!(r#""type":"UPDATE","es":1,"ts":2,"old":[{{"C10":null,"c9":"\u0041"}}],{data}"#),
+        r#""type":"DELETE","es":1,"data":[{"c0":"7"},{"c0":"8"}]"#.into(),
     ];
     let stamp = format!(r#","_tidb":{{"commitTs":{},"onlyHandleKey":false,"claimCheckLocation":null}}"#, VERSION + 1);
     let mut seeds = Vec::new();

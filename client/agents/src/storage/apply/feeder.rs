@@ -1,8 +1,8 @@
 //! Reading a lane from its cursor on, file after file.
 
-use std::rc::Rc;
+use std::{iter::Rev, ops::RangeInclusive, rc::Rc};
 
-use super::Known;
+use super::{Known, pipeline::Passed};
 use crate::storage::{
     context::Context,
     directory::{Cursor, End, Lane},
@@ -10,9 +10,19 @@ use crate::storage::{
     trouble::{Result, held},
 };
 
-pub(super) struct Feeder {
+/// For each of the readers that look at one file at a time.
+pub(super) const PIECE_BYTES: usize = 1 << 20;
+/// A stray file can have any number, so a search does not go back through all below it.
+const MOST_REOPENED: u64 = 1_000_000;
+
+pub(in crate::storage) struct Feeder {
     pub lane: Rc<Lane>,
-    pub dialect: Rc<Dialect>,
+    /// That of the last file that was opened.
+    dialect: Rc<Dialect>,
+    /// Whether all files that were opened have a commit-ts.
+    is_stamped: bool,
+    /// It has stopped at a file that needs the other kind of key, since `include-commit-ts` was turned on or off.
+    pub has_switched: bool,
     /// As listed before any file was opened, so that each file before it is known to be whole.
     pub end: End,
     /// Stands for the reader's while there is none.
@@ -22,7 +32,27 @@ pub(super) struct Feeder {
 
 impl Feeder {
     pub fn new((lane, dialect): Known) -> Self {
-        Self { end: lane.end.get(), cursor: lane.cursor.get(), lane, dialect, reader: None }
+        let (end, cursor, is_stamped) = (lane.end.get(), lane.cursor.get(), dialect.is_stamped());
+        Self { end, cursor, lane, dialect, is_stamped, has_switched: false, reader: None }
+    }
+
+    /// Another that reads from the lane's cursor to the same end.
+    pub fn restarted(&self) -> Self {
+        Self { end: self.end, ..Self::new((self.lane.clone(), self.dialect.clone())) }
+    }
+
+    pub(super) fn passed(&self) -> Passed {
+        Passed { lane: self.lane.clone(), cursor: self.cursor(), is_stamped: self.is_stamped }
+    }
+
+    /// Once its cursor is saved: fails if it stopped at a switch, so that the next round looks at the lane afresh.
+    pub fn ensure_not_switched(&self) -> Result<()> {
+        if !self.has_switched {
+            return Ok(());
+        }
+        self.lane.declared.take();
+        let path = self.lane.path(self.cursor.file);
+        Err(held!("include-commit-ts was turned on or off before {path}, which is read after the next look"))
     }
 
     pub fn cursor(&self) -> Cursor {
@@ -38,14 +68,19 @@ impl Feeder {
         self.reader.as_mut().expect("a record was found")
     }
 
-    /// The commit-ts of the next record, or 0 if the dialect has none. `None` if there is none at or below `through`.
+    pub fn lane_and_reader(&mut self) -> (&Lane, &mut Reader) {
+        (&self.lane, self.reader.as_mut().expect("a record was found"))
+    }
+
+    /// The [`position`] of the next record. `None` if there is none at or below `through`.
     pub async fn peek(&mut self, context: &Context, piece_bytes: usize, through: u64) -> Result<Option<u64>> {
-        let input =
-            Input { store: &context.directory.store, settings: &context.settings, most_piece_bytes: piece_bytes };
+        let input = context.input(piece_bytes);
         loop {
             if let Some(reader) = &mut self.reader {
                 match reader.peek(&input, through).await? {
-                    Some(commit_ts) if commit_ts <= through => return Ok(Some(commit_ts)),
+                    Some(commit_ts) if commit_ts <= through => {
+                        return Ok(Some(position(&self.lane, reader, commit_ts)));
+                    }
                     Some(_) => return Box::pin(self.stop(&input)).await.map(|()| None),
                     None if reader.cursor().file >= self.end.file => {
                         self.go_to(self.cursor());
@@ -54,7 +89,10 @@ impl Feeder {
                     None => self.go_to(Cursor::start_of(self.cursor().file + 1)),
                 }
             }
-            if self.cursor.file > self.end.file || !Box::pin(self.open(context, &input, through)).await? {
+            if self.has_switched
+                || self.cursor.file > self.end.file
+                || !Box::pin(self.open(context, &input, through)).await?
+            {
                 return Ok(None);
             }
         }
@@ -71,21 +109,12 @@ impl Feeder {
         Ok(())
     }
 
-    /// Nor those of the next file. Where it begins at or below `through`, it must be a replay of what is `applied`.
-    pub async fn check_next_file(&self, context: &Context, applied: u64, through: u64) -> Result<()> {
-        let input = Input { store: &context.directory.store, settings: &context.settings, most_piece_bytes: 1 << 20 };
+    /// A reader at the start of the file after the cursor's, if that can be read and has commit times too.
+    pub async fn next_file(&self, context: &Context, input: &Input<'_>) -> Result<Option<Reader>> {
         let next = self.lane.first_file(input.store, self.cursor().file.saturating_add(1), self.end.file).await?;
-        let Some(next) = next.filter(|next| !context.skips_file(&self.lane.path(next.file))) else { return Ok(()) };
-        let cursor = Cursor::start_of(next.file);
-        let mut reader = Reader::new(self.lane.path(next.file), self.dialect.clone(), cursor, next.size);
-        while let Ok(Some(commit_ts)) = reader.peek(&input, u64::MAX).await.map(|ts| ts.filter(|ts| *ts <= through)) {
-            if commit_ts > applied {
-                let cause = "is no replay, yet the file before has a higher one; one of the two is damaged";
-                return Err(reader.blame(held!("the commit-ts {commit_ts} {cause}")));
-            }
-            reader.skip();
-        }
-        Ok(())
+        let Some(next) = next.filter(|next| !context.skips_file(&self.lane.path(next.file))) else { return Ok(None) };
+        let reader = open(context, input, &self.lane, &self.dialect, Cursor::start_of(next.file), next.size).await;
+        Ok(reader.ok().filter(|reader| !reader.dialect.goes_by_files()))
     }
 
     /// Opens the cursor's file or passes over it. `false` if it is missing, and not needed yet.
@@ -93,7 +122,17 @@ impl Feeder {
         let (number, path) = (self.cursor.file, self.lane.path(self.cursor.file));
         let is_skipped = context.skips_file(&path);
         match input.store.size(&path).await?.filter(|size| *size > 0 && !is_skipped) {
-            Some(size) => self.reader = Some(Reader::new(path, self.dialect.clone(), self.cursor, size)),
+            Some(size) => {
+                let reader = open(context, input, &self.lane, &self.dialect, self.cursor, size).await?;
+                self.has_switched = reader.dialect.goes_by_files() != self.dialect.goes_by_files();
+                if self.has_switched {
+                    self.cursor = Cursor::start_of(number);
+                    return Ok(false);
+                }
+                self.dialect = reader.dialect.clone();
+                self.is_stamped &= self.dialect.is_stamped();
+                self.reader = Some(reader);
+            }
             None if is_skipped || self.cursor.is_at_end() => {
                 is_skipped.then(|| tracing::warn!(file = path, "skipping a file, as told"));
                 self.cursor = Cursor::start_of(number.saturating_add(1));
@@ -107,11 +146,66 @@ impl Feeder {
                     return Ok(true);
                 }
                 let cursor = Cursor::start_of(later.file);
-                let mut reader = Reader::new(self.lane.path(later.file), self.dialect.clone(), cursor, later.size);
+                let mut reader = open(context, input, &self.lane, &self.dialect, cursor, later.size).await?;
                 let is_later = reader.peek(input, through).await?.is_some_and(|commit_ts| commit_ts > through);
                 return if is_later { Ok(false) } else { Err(self.lane.lacks(number)) };
             }
         }
         Ok(true)
     }
+}
+
+/// Where a record lies among the feed's DDLs, from the commit-ts that its reader gives. Without an exact one, its
+/// folder still shows that it came after a DDL of the same millisecond.
+pub(super) fn position(lane: &Lane, reader: &Reader, commit_ts: u64) -> u64 {
+    if reader.dialect.is_stamped() { commit_ts } else { commit_ts.max(lane.version.saturating_add(1)) }
+}
+
+/// A reader with the `usual` dialect, unless the file was written with other options.
+async fn open(
+    context: &Context,
+    input: &Input<'_>,
+    lane: &Lane,
+    usual: &Rc<Dialect>,
+    cursor: Cursor,
+    size: u64,
+) -> Result<Reader> {
+    let with = |dialect| Reader::new(lane.path(cursor.file), dialect, cursor, size);
+    let mut reader = with(usual.clone());
+    let is_readable = match reader.peek(input, u64::MAX).await {
+        Ok(Some(_)) if reader.is_unlike_its_dialect(lane.version, input.settings) => true,
+        Ok(_) => return Ok(reader),
+        Err(_) => false,
+    };
+    match dialect_of(context, lane, End { file: cursor.file, size }).await {
+        Ok(Some(dialect)) if dialect != **usual => Ok(with(dialect.into())),
+        Err(trouble) if is_readable => Err(reader.blame(trouble)),
+        // The reader names the damage, unless that lies above what is needed.
+        _ => Ok(with(usual.clone())),
+    }
+}
+
+async fn dialect_of(context: &Context, lane: &Lane, file: End) -> Result<Option<Dialect>> {
+    let checkpoint = context.directory.history.borrow().complete_through;
+    context.dialect_of_file(lane, file, checkpoint).await
+}
+
+/// A reader at the start of a file that was applied. `None` if the file is gone, empty or skipped.
+pub(super) async fn reopen(context: &Context, lane: &Lane, file: u64) -> Result<Option<Reader>> {
+    let path = lane.path(file);
+    let size = context.directory.store.size(&path).await?;
+    let Some(size) = size.filter(|size| *size > 0 && !context.skips_file(&path)) else { return Ok(None) };
+    let dialect = dialect_of(context, lane, End { file, size }).await.map_err(|trouble| trouble.at(&path))?;
+    Ok(dialect.map(|dialect| Reader::new(path, dialect.into(), Cursor::start_of(file), size)))
+}
+
+/// The numbers of a lane's files that begin before a file and offset, the last first.
+pub(super) async fn files_before(
+    context: &Context,
+    lane: &Lane,
+    (file, offset): (u64, u64),
+) -> Result<Rev<RangeInclusive<u64>>> {
+    let last = file.saturating_sub((offset == 0).into()).min(lane.end.get().file);
+    let first = lane.first_file(&context.directory.store, 1, last).await?.map_or(u64::MAX, |first| first.file);
+    Ok((first.max(last.saturating_sub(MOST_REOPENED))..=last).rev())
 }

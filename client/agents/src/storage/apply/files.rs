@@ -1,102 +1,161 @@
-//! Applying whole files, whose rows carry no commit-ts. Each goes into the target in one transaction.
+//! Applying whole CSV files, whose rows carry no commit-ts. Each goes into the target in one transaction.
 
 use std::rc::Rc;
 
 use super::{
-    Known,
-    feeder::Feeder,
+    Job,
+    feeder::{Feeder, PIECE_BYTES},
+    late_files::{Review, Verdict},
     layout::Layouts,
-    pipeline::{self, Milestone, Outlet, Passed},
+    pipeline::{self, Milestone, Outlet},
+    rows,
 };
-use crate::storage::{
-    context::Context,
-    directory::{Cursor, Lane},
-    sink::{TargetTable, batch::Origin},
-    trouble::{Result, Trouble},
+use crate::{
+    database::Session,
+    storage::{
+        context::Context,
+        directory::{Cursor, Effect, Lane},
+        sink::{TargetTable, batch::Origin},
+        trouble::{Result, Trouble, held},
+    },
 };
 
-const PIECE_BYTES: usize = 1 << 20;
-
-/// A lane's files up to a number.
-pub(in crate::storage) struct FileRun {
-    /// The name in its keys, if the directory no longer has it.
-    pub lane: std::result::Result<Rc<Lane>, String>,
-    pub last: u64,
+/// The feeders are of one table, the oldest first. `by_rows` are its lanes that have unread rows with a commit-ts.
+pub(super) async fn apply(
+    context: &Context,
+    feeders: Vec<Feeder>,
+    by_rows: &[Rc<Lane>],
+    seen_through: u64,
+) -> Result<()> {
+    // Such lanes may lie between those without, if include-commit-ts was turned on and off.
+    let go_together = |one: &Lane, next: &Lane| {
+        one.version == next.version && !by_rows.iter().any(|lane| one.precedes(lane) && lane.precedes(next))
+    };
+    for group in feeders.chunk_by(|one, next| go_together(&one.lane, &next.lane)) {
+        let mut session = context.target.session().await?;
+        let (missed, next_ddl) = later_ddls(context, &mut session, &group[0].lane).await?;
+        context.target.give_back(session);
+        apply_earlier_rows(context, by_rows, group, seen_through.min(next_ddl)).await?;
+        apply_group(context, group, &missed).await?;
+    }
+    Ok(())
 }
 
-/// The lanes are of one table and version.
-pub(super) async fn apply(context: &Context, runs: Vec<(Known, u64)>, is_stale: bool) -> Result<()> {
-    let Context { target, progress, .. } = context;
-    let Some((name, version)) = runs.first().map(|((lane, _), _)| (lane.table.clone(), lane.version)) else {
+/// The DDLs after a lane's version that the target has had, and the position of the first one that it has not.
+async fn later_ddls(context: &Context, session: &mut Session, lane: &Lane) -> Result<(Vec<(u64, Effect)>, u64)> {
+    let (effects, mut missed) = (context.directory.history.borrow().effects_on(&lane.table, lane.version), Vec::new());
+    for (position, effect) in effects {
+        if !context.progress.has_begun(session, position, None).await? {
+            return Ok((missed, position));
+        }
+        missed.push((position, effect));
+    }
+    Ok((missed, u64::MAX))
+}
+
+/// The rows from before include-commit-ts was turned off come first. `lanes` are those that have it.
+async fn apply_earlier_rows(context: &Context, lanes: &[Rc<Lane>], group: &[Feeder], through: u64) -> Result<()> {
+    let is_earlier = |lane: &Lane| group.iter().any(|later| lane.precedes(&later.lane));
+    if !lanes.iter().any(|lane| is_earlier(lane)) {
         return Ok(());
-    };
-    let (mut session, turn) = (target.session().await?, progress.turn_of_table(&name));
+    }
+    if let Job::Rows { mut lanes, .. } = Job::rows(context, &group[0].lane.table, through) {
+        lanes.retain(|(lane, _)| !group.iter().any(|earlier| earlier.lane.precedes(lane)));
+        rows::apply(context, lanes, through).await?;
+    }
+    match lanes.iter().find(|lane| is_earlier(lane) && lane.has_unread()) {
+        Some(lane) => {
+            Err(held!("its files without commit-ts wait for the checkpoint to pass the rows in {}", lane.folder))
+        }
+        None => Ok(()),
+    }
+}
+
+/// The lanes are of one version, and `missed` are the later DDLs that the target has had.
+async fn apply_group(context: &Context, group: &[Feeder], missed: &[(u64, Effect)]) -> Result<()> {
+    let (Context { target, progress, .. }, name) = (context, &group[0].lane.table);
+    let (mut session, turn) = (target.session().await?, progress.turn_of_table(name));
     target.take_turn(&mut session, &turn).await?;
-    // A feed that was made anew does not know how far the target is.
-    let is_stale = is_stale || progress.of_table(&mut session, &name).await?.last_ddl > version;
-    let (mut feeders, mut passed) = (Vec::new(), Passed::new());
-    for (known, last) in runs {
+    let mut feeders = Vec::new();
+    for feeder @ Feeder { lane, .. } in group {
         // An earlier process may have got further until a moment ago.
-        let saved = progress.lanes(&mut session, Some(&known.0.id())).await?;
-        saved.values().for_each(|saved| known.0.cursor.set(saved.cursor()));
-        let mut feeder = Feeder::new(known);
-        feeder.end.file = last;
-        if feeder.peek(context, 0, u64::MAX).await?.is_none() {
-            passed.push((feeder.lane.clone(), feeder.cursor()));
-        } else if is_stale {
-            passed.push((feeder.lane.clone(), dismiss(context, &feeder.reader().path, last)?));
+        let saved = progress.lanes(&mut session, Some(&lane.id())).await?;
+        saved.values().for_each(|saved| lane.cursor.set(saved.cursor()));
+        feeders.push(feeder.restarted());
+    }
+    let position = missed.last().map_or(group[0].lane.version, |(position, _)| *position);
+    if !missed.is_empty() {
+        feeders = sort_out_late_files(context, &mut session, feeders, missed).await?;
+    }
+    let mut unread = Vec::new();
+    for mut feeder in feeders {
+        if feeder.peek(context, 0, u64::MAX).await?.is_some() {
+            unread.push(feeder);
         } else {
-            feeders.push(feeder);
+            pass(context, &mut session, &[feeder]).await?;
         }
     }
-    if !passed.is_empty() {
-        Milestone { commit_ts: None, passed, is_stamped: false }.commit(context, &mut session, &name).await?;
-    }
-    if let Some(first) = feeders.first_mut() {
-        let table = TargetTable::describe(&mut session, target.server, &name).await;
+    if let Some(first) = unread.first_mut() {
+        let table = TargetTable::describe(&mut session, target.server, name).await;
         let table = table.map_err(|trouble| first.reader().blame(trouble))?;
-        let layouts = Layouts::new(context, &table, version);
-        pipeline::run(context, &mut session, (&name, &table), async |outlet| read(feeders, layouts, outlet).await)
-            .await?;
+        let layouts = Layouts::new(context, &table, position);
+        let read = async |outlet| read(&mut unread, layouts, outlet).await;
+        pipeline::run(context, &mut session, (name, &table), read).await?;
     }
     target.end_turn(session, &turn).await;
-    Ok(())
+    unread.iter().try_for_each(Feeder::ensure_not_switched)
 }
 
-/// For files that the coordinator can no longer judge, since it has dropped the DDL after them from its history.
-pub(in crate::storage) async fn dismiss_lane(context: &Context, lane: &Rc<Lane>) -> Result<()> {
-    let last = lane.end.get().file;
-    let passed = vec![(lane.clone(), dismiss(context, &lane.path(lane.cursor.get().next_file().min(last)), last)?)];
-    let mut session = context.target.session().await?;
-    Milestone { commit_ts: None, passed, is_stamped: false }.commit(context, &mut session, &lane.table).await?;
-    context.target.give_back(session);
-    Ok(())
-}
-
-fn dismiss(context: &Context, first: &str, last: u64) -> Result<Cursor> {
-    if !context.options.dismisses_stale {
-        return Err(Trouble::Stale(format!(
-            "{first} is STALE: it turned up after a later DDL of its table was released. Without commit-ts, a replay \
-             cannot be told from lost rows. Compare it with the target, and then give --dismiss-stale"
-        )));
+/// Gives the feeders whose files are to be applied, and moves the other lanes past theirs.
+async fn sort_out_late_files(
+    context: &Context,
+    session: &mut Session,
+    mut feeders: Vec<Feeder>,
+    missed: &[(u64, Effect)],
+) -> Result<Vec<Feeder>> {
+    let mut kept = Vec::new();
+    feeders.sort_by(|one, other| one.lane.stream().cmp(other.lane.stream()));
+    for stream in feeders.chunk_by_mut(|one, other| one.lane.stream() == other.lane.stream()) {
+        match (Review { context, missed }).judge(session, stream).await {
+            Ok(Verdict::Apply) => kept.extend(stream.iter().map(Feeder::restarted)),
+            // The cursors stay, so that the replay is judged whole when the rest of it has come.
+            Ok(Verdict::PartOfReplay) if !stream.iter().any(|feeder| feeder.has_switched) => {
+                stream.iter().for_each(|feeder| feeder.lane.read_through.set((feeder.end, u64::MAX)));
+            }
+            Ok(Verdict::Replay | Verdict::PartOfReplay) => pass(context, session, stream).await?,
+            Err(Trouble::Stale(cause)) if context.options.dismisses_stale => {
+                tracing::warn!(cause, "dismissing STALE files, as told");
+                for feeder in stream.iter_mut().filter(|feeder| !feeder.has_switched) {
+                    feeder.go_to(Cursor::start_of(feeder.end.file.saturating_add(1)));
+                }
+                pass(context, session, stream).await?;
+            }
+            Err(trouble) => return Err(trouble),
+        }
     }
-    tracing::warn!(file = first, through_number = last, "dismissing STALE files, as told");
-    Ok(Cursor::start_of(last.saturating_add(1)))
+    kept.sort_by(|one, other| one.lane.age().cmp(&other.lane.age()));
+    Ok(kept)
 }
 
-async fn read(feeders: Vec<Feeder>, mut layouts: Layouts<'_>, mut outlet: Outlet) -> Result<()> {
+/// Saves the cursors of feeders that have had nothing to apply.
+async fn pass(context: &Context, session: &mut Session, feeders: &[Feeder]) -> Result<()> {
+    let milestone = Milestone { commit_ts: None, passed: feeders.iter().map(Feeder::passed).collect() };
+    milestone.commit(context, session, &feeders[0].lane.table).await?;
+    feeders.iter().try_for_each(Feeder::ensure_not_switched)
+}
+
+async fn read(feeders: &mut [Feeder], mut layouts: Layouts<'_>, mut outlet: Outlet) -> Result<()> {
     let (context, mut changes) = (layouts.context, Vec::new());
-    for (index, mut feeder) in feeders.into_iter().enumerate() {
+    for (index, feeder) in feeders.iter_mut().enumerate() {
         let (last, mut is_open) = (feeder.end.file, false);
         // One file at a time, so that a transaction can end between any two.
         for number in feeder.cursor().file..=last {
             feeder.end.file = number;
             while feeder.peek(context, PIECE_BYTES, u64::MAX).await?.is_some() {
-                let layout = layouts.of(index, &mut feeder).await?;
-                let reader = feeder.reader();
+                let (lane, reader) = feeder.lane_and_reader();
                 let origin =
                     Origin { path: reader.path.clone(), line: reader.line(), file: (index, number), commit_ts: 0 };
-                reader.take(&layout, &context.settings, |change| changes.push(change))?;
+                layouts.take(index, lane, reader, |change| changes.push(change)).await?;
                 if let Some(rules) = &layouts.rules {
                     changes.drain(..).try_for_each(|change| outlet.add(rules, change, origin.clone()))?;
                 }
@@ -106,9 +165,11 @@ async fn read(feeders: Vec<Feeder>, mut layouts: Layouts<'_>, mut outlet: Outlet
                 }
                 outlet.share_thread().await;
             }
-            if std::mem::take(&mut is_open) || number == last {
-                let passed = vec![(feeder.lane.clone(), feeder.cursor())];
-                outlet.send(Some(Milestone { commit_ts: None, passed, is_stamped: false })).await?;
+            if std::mem::take(&mut is_open) || number == last || feeder.has_switched {
+                outlet.send(Some(Milestone { commit_ts: None, passed: vec![feeder.passed()] })).await?;
+            }
+            if feeder.has_switched {
+                return Ok(());
             }
             if number < last {
                 feeder.go_to(Cursor::start_of(number + 1));

@@ -1,6 +1,6 @@
 //! Fitting the columns of a lane's rows to those of the target's table.
 
-use std::rc::Rc;
+use std::{collections::HashMap, rc::Rc};
 
 use ddlgate_client::{
     Field as Projected,
@@ -8,72 +8,135 @@ use ddlgate_client::{
 };
 use mysql_async::Value;
 
-use super::{feeder::Feeder, lineage::later_names};
+use super::{keys, lineage::later_names};
 use crate::{
-    database::literal,
+    database::{literal, quoted},
     storage::{
         context::Context,
-        directory::{Lane, SchemaFile},
-        format::{Cell, Field, Kind, Layout},
+        directory::{Effect, Lane, SchemaFile, action},
+        format::{Cell, Change, Dialect, Field, Kind, Layout, Reader},
         names::same,
         sink::{TargetTable, batch::Rules},
         trouble::{Result, Trouble, held},
     },
 };
 
+/// How many changes of its table's columns a row may have missed.
+const MOST_OLDER_SHAPES: usize = 8;
+
 pub(super) struct Layouts<'a> {
     pub context: &'a Context,
     table: &'a TargetTable,
     /// The target's table has had every DDL at or below it, and none above.
     position: u64,
-    /// By the index of their feeders.
-    known: Vec<Option<Rc<Layout>>>,
+    /// By the index of their lanes, with the dialect for which each was made.
+    known: Vec<Option<(Rc<Dialect>, Rc<Layout>)>>,
+    /// By the version of a lane, those of the shapes that its table had before.
+    older: HashMap<u64, Vec<Layout>>,
     /// Set with the first layout.
     pub rules: Option<Rc<Rules>>,
 }
 
 impl<'a> Layouts<'a> {
     pub fn new(context: &'a Context, table: &'a TargetTable, position: u64) -> Self {
-        Self { context, table, position, known: Vec::new(), rules: None }
+        Self { context, table, position, known: Vec::new(), older: HashMap::new(), rules: None }
     }
 
-    /// The feeder stands at a record.
-    pub async fn of(&mut self, index: usize, feeder: &mut Feeder) -> Result<Rc<Layout>> {
-        if let Some(Some(layout)) = self.known.get(index) {
+    /// The layout of a lane, whose reader stands at a record. `index` tells the job's lanes apart.
+    pub async fn of(&mut self, index: usize, lane: &Lane, reader: &Reader) -> Result<Rc<Layout>> {
+        if let Some(Some((dialect, layout))) = self.known.get(index)
+            && Rc::ptr_eq(dialect, &reader.dialect)
+        {
             return Ok(layout.clone());
         }
-        let layout = Box::pin(self.build(&feeder.lane)).await;
-        let narrowed = layout.and_then(|layout| Ok(feeder.dialect.narrow(&layout)?.unwrap_or(layout)));
-        let layout = Rc::new(narrowed.map_err(|trouble| feeder.reader().blame(trouble))?);
-        if self.rules.is_none() {
-            self.rules = Some(self.rules_for(&layout, feeder.dialect.is_stamped()).into());
-        }
+        let layout = Box::pin(self.first_of(lane, &reader.dialect)).await.map_err(|trouble| reader.blame(trouble))?;
         self.known.resize(self.known.len().max(index + 1), None);
-        Ok(self.known[index].insert(layout).clone())
+        Ok(self.known[index].insert((reader.dialect.clone(), layout.into())).1.clone())
     }
 
-    fn rules_for(&self, layout: &Layout, is_stamped: bool) -> Rules {
-        let is_given = |slot: &usize| layout.fields.iter().any(|field| field.slot == Some(*slot));
-        let key = self.table.keys.iter().find(|key| key.iter().all(is_given)).cloned().unwrap_or_default();
-        let splits = self.context.settings.splits_key_changes();
-        let (may_lose_keys, forgives_lost_keys) = (splits != Some(true), splits.is_none() && !is_stamped);
-        Rules { key, may_be_replay: !is_stamped, may_lose_keys, forgives_lost_keys }
+    /// Decodes the record at which the reader stands, and passes over it.
+    pub async fn take(
+        &mut self,
+        index: usize,
+        lane: &Lane,
+        reader: &mut Reader,
+        mut take: impl FnMut(Change),
+    ) -> Result<()> {
+        let (layout, settings) = (self.of(index, lane, reader).await?, &self.context.settings);
+        let misfit = match reader.take(&layout, settings, &mut take) {
+            Err(trouble) if !reader.fits(&layout, settings) => trouble,
+            taken => return taken,
+        };
+        // A transaction that began before a DDL and committed after it has the columns of before.
+        let older = Box::pin(self.older(lane)).await.map_err(|trouble| reader.blame(trouble))?;
+        let fitting: Vec<&Layout> = older.iter().filter(|layout| reader.fits(layout, settings)).collect();
+        let names = |layout: &Layout| layout.fields.iter().map(|field| field.name.clone()).collect::<Vec<_>>();
+        match fitting.split_first() {
+            Some((nearest, others)) if others.iter().all(|other| names(other) == names(nearest)) => {
+                reader.take(nearest, settings, take)
+            }
+            _ => Err(misfit),
+        }
     }
 
-    async fn build(&self, lane: &Lane) -> Result<Layout> {
+    async fn first_of(&mut self, lane: &Lane, dialect: &Dialect) -> Result<Layout> {
         let shape = self.context.shape(lane).await?;
+        let layout = self.build(lane, &shape).await?;
+        let layout = dialect.narrow(&layout)?.unwrap_or(layout);
+        let rules = match &self.rules {
+            Some(rules) => rules,
+            None => {
+                self.rules.insert(keys::rules(self.context, self.table, &layout, shape, self.position).await?.into())
+            }
+        };
+        if !dialect.is_stamped() {
+            keys::ensure_order_is_known(self.context, lane, rules)?;
+            rules.may_be_replay.set(true);
+        }
+        Ok(layout)
+    }
+
+    /// The newest first.
+    async fn older(&mut self, lane: &Lane) -> Result<&[Layout]> {
+        if !self.older.contains_key(&lane.version) {
+            let versions: Vec<u64> = {
+                let history = self.context.directory.history.borrow();
+                let effects = history.effects_on(&lane.table, 0);
+                let emptied =
+                    effects.iter().rfind(|(at, effect)| *at <= lane.version && matches!(effect, Effect::Removes));
+                let files: Vec<_> =
+                    history.files_of(&lane.table, emptied.map_or(0, |(at, _)| *at)..=lane.version).collect();
+                let changes = files.windows(2).rev().filter(|pair| action::changes_columns(pair[1].action));
+                changes.map(|pair| pair[0].version).take(MOST_OLDER_SHAPES).collect()
+            };
+            let mut layouts = Vec::new();
+            for version in versions {
+                layouts.push(self.build(lane, &self.context.shape_at(lane, version).await?).await?);
+            }
+            self.older.insert(lane.version, layouts);
+        }
+        Ok(&self.older[&lane.version])
+    }
+
+    async fn build(&self, lane: &Lane, shape: &SchemaFile) -> Result<Layout> {
+        let is_selected = |name: &str| self.context.settings.selects(&lane.table, name);
+        if let Some(column) =
+            shape.columns.iter().find(|column| column.bare_type() == "TIMESTAMP" && is_selected(&column.name))
+        {
+            self.context.require_time_zone(format_args!("the TIMESTAMP column {}", quoted(&column.name)))?;
+        }
         let mut layout =
             Layout { table: lane.table.clone(), fields: Vec::new(), template: vec![None; self.table.columns.len()] };
-        let change =
-            self.context.directory.history.borrow().first_column_change(&lane.table, lane.version, self.position);
+        let version = shape.head.table_version;
+        let change = self.context.directory.history.borrow().first_column_change(&lane.table, version, self.position);
         match change {
             Some(version) if version <= self.context.horizon().await? => {
-                self.project_by_files(lane, &shape, &mut layout).await?;
+                self.project_by_files(lane, shape, &mut layout).await?;
             }
-            Some(version) => self.project(&shape, version - 1, &mut layout).await?,
+            Some(version) => self.project(shape, version - 1, &mut layout).await?,
             None => {
                 for column in shape.columns.iter().filter(|column| !self.table.is_virtual(&column.name)) {
-                    if self.context.settings.selects(&lane.table, &column.name) {
+                    if is_selected(&column.name) {
                         layout.fields.push(Field::new(column, Some(self.slot(&column.name)?)));
                     }
                 }
@@ -133,7 +196,7 @@ impl<'a> Layouts<'a> {
     /// The same once the catalog has dropped that shape.
     async fn project_by_files(&self, lane: &Lane, shape: &SchemaFile, layout: &mut Layout) -> Result<()> {
         let Context { client, options, settings, .. } = self.context;
-        let names = later_names(self.context, lane, shape, self.position).await?;
+        let names = later_names(self.context, &lane.table, shape, self.position).await?;
         for (column, name) in shape.columns.iter().zip(&names) {
             let is_virtual = name.as_ref().is_some_and(|name| self.table.is_virtual(name));
             if !is_virtual && settings.selects(&lane.table, &column.name) {
@@ -141,7 +204,9 @@ impl<'a> Layouts<'a> {
                 layout.fields.push(Field { members: column.members.clone(), ..Field::new(column, slot) });
             }
         }
-        let wanted = client.schema(&options.feed, &lane.table, self.position).await.map_err(|error| unknown(&error))?;
+        // The tier is past every DDL that is compacted.
+        let position = self.position.max(self.context.horizon().await?);
+        let wanted = client.schema(&options.feed, &lane.table, position).await.map_err(|error| unknown(&error))?;
         for column in wanted.columns.iter().filter(|column| column.generation() == Generation::Unspecified) {
             if !names.iter().flatten().any(|name| same(name, &column.name)) {
                 let fill = column.origin_default.as_ref().and_then(|value| value.kind.as_ref());

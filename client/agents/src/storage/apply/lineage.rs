@@ -1,22 +1,25 @@
 //! Following a table's columns through its schema files, for history that the catalog has dropped.
 
+use ddlgate_client::Table;
+
 use crate::storage::{
     context::Context,
-    directory::{Column, Lane, SchemaFile, action},
+    directory::{Column, SchemaFile, action},
     names::same,
     trouble::{Result, held},
 };
 
-/// For each column of a lane's shape, the name that it has at a later position. `None` if it was dropped.
+/// For each column of a table's shape, the name that it has at a later position. `None` if it was dropped.
 pub(super) async fn later_names(
     context: &Context,
-    lane: &Lane,
+    table: &Table,
     shape: &SchemaFile,
     position: u64,
 ) -> Result<Vec<Option<String>>> {
     let changes: Vec<_> = {
         let history = context.directory.history.borrow();
-        let later = history.files_of(&lane.table, lane.version + 1..).take_while(|entry| entry.version <= position);
+        let later =
+            history.files_of(table, shape.head.table_version + 1..).take_while(|entry| entry.version <= position);
         later.filter(|entry| action::changes_columns(entry.action)).cloned().collect()
     };
     let mut names: Vec<_> = shape.columns.iter().map(|column| Some(column.name.clone())).collect();

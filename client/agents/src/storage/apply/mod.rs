@@ -3,17 +3,21 @@
 mod copies;
 mod feeder;
 mod files;
+mod keys;
+mod late_files;
 mod layout;
 mod lineage;
 mod merge;
 mod pipeline;
+mod preconditions;
+mod replays;
 mod rows;
 
 use std::rc::Rc;
 
 use ddlgate_client::{Statement, Table};
-pub(super) use files::{FileRun, dismiss_lane};
 
+use self::feeder::Feeder;
 use super::{
     context::Context,
     directory::Lane,
@@ -40,10 +44,13 @@ pub(super) enum Job {
         lanes: Vec<Known>,
         through: u64,
     },
-    /// Each lane up to a file's number.
     Files {
-        runs: Vec<(Known, u64)>,
-        is_stale: bool,
+        /// The oldest first.
+        feeders: Vec<Feeder>,
+        /// The table's lanes that have unread rows with a commit-ts.
+        by_rows: Vec<Rc<Lane>>,
+        /// The directory has been listed through this position.
+        seen_through: u64,
     },
 }
 
@@ -57,7 +64,7 @@ impl Job {
     /// All of a table's rows at or below a commit-ts.
     pub fn rows(context: &Context, table: &Table, through: u64) -> Self {
         let lanes = context.directory.lanes_of(&folded(table)).into_iter();
-        let lanes = lanes.filter(|lane| !lane.goes_by_files() && lane.may_hold(through)).map(known);
+        let lanes = lanes.filter(|lane| lane.may_hold_rows(through)).map(known);
         match lanes.collect::<Result<Vec<_>>>() {
             Ok(lanes) if lanes.is_empty() => Self::Nothing,
             Ok(lanes) => Self::Rows { lanes, through },
@@ -65,34 +72,19 @@ impl Job {
         }
     }
 
-    pub fn files(context: &Context, table: &Table, version: u64, runs: Vec<FileRun>, is_stale: bool) -> Self {
-        let prepare = || -> Result<_> {
-            // A lane that cannot be read may have been written before these.
-            let lanes = context.directory.lanes_of(&folded(table)).into_iter();
-            let last_date = runs.iter().filter_map(|run| Some(&run.lane.as_ref().ok()?.date)).max();
-            let is_earlier = |lane: &Lane| (lane.version, Some(&lane.date)) < (version, last_date);
-            lanes.filter(|lane| is_earlier(lane) && lane.has_unread()).try_for_each(|lane| known(lane).map(drop))?;
-            let mut ready = Vec::new();
-            for FileRun { lane, last } in runs {
-                match lane {
-                    Ok(lane) if !lane.has_unread() => {}
-                    Ok(lane) => ready.push((known(lane)?, last)),
-                    Err(_) if context.options.dismisses_stale => {}
-                    Err(name) => {
-                        return Err(held!(
-                            "file {last} of version {version}, lane {name}, has vanished from the directory; restore \
-                             it, or drop it with --dismiss-stale"
-                        ));
-                    }
-                }
+    /// All unread files without commit-ts in a table's lanes up to a version, also those whose keys are not released
+    /// yet: only the end of a replay shows that it is one. Call it between two rounds, when the listing is whole.
+    pub fn files(context: &Context, table: &Table, version: u64, seen_through: u64) -> Self {
+        let lanes = context.directory.lanes_of(&folded(table)).into_iter();
+        // A lane that cannot be read may have been written before the others.
+        let lanes = lanes.filter(|lane| lane.version <= version && lane.may_hold(u64::MAX)).map(known);
+        match lanes.collect::<Result<Vec<_>>>() {
+            Ok(lanes) => {
+                let (by_files, by_rows): (Vec<_>, Vec<_>) =
+                    lanes.into_iter().partition(|(lane, _)| lane.goes_by_files());
+                let feeders = by_files.into_iter().map(Feeder::new).collect();
+                Self::Files { feeders, by_rows: by_rows.into_iter().map(|(lane, _)| lane).collect(), seen_through }
             }
-            // A lane that was taken for one without commit-ts, until its first file was mended, goes by its rows.
-            ready.retain(|((_, dialect), _)| !dialect.is_stamped());
-            Ok(ready)
-        };
-        match prepare() {
-            Ok(runs) if runs.is_empty() => Self::Nothing,
-            Ok(runs) => Self::Files { runs, is_stale },
             Err(trouble) => Self::Held(trouble.to_string()),
         }
     }
@@ -104,7 +96,9 @@ impl Job {
             Self::SkippedDdl(id) => context.progress.pass_ddl(&context.target, id).await,
             Self::Ddl { id, statement, is_in_doubt } => run_ddl(context, id, &statement, is_in_doubt).await,
             Self::Rows { lanes, through } => rows::apply(context, lanes, through).await,
-            Self::Files { runs, is_stale } => files::apply(context, runs, is_stale).await,
+            Self::Files { feeders, by_rows, seen_through } => {
+                files::apply(context, feeders, &by_rows, seen_through).await
+            }
         }
     }
 }
@@ -119,6 +113,7 @@ async fn run_ddl(context: &Context, id: (u64, u32), statement: &Statement, is_in
         return context.progress.pass_ddl(&context.target, id).await;
     }
     let file = context.directory.store.schema_file(path).await?;
+    preconditions::prepare(context, id, statement, &file).await.map_err(|trouble| trouble.at(path))?;
     let lanes = context.directory.lanes_of(&folded(&file.head.name()));
     let has_later_files = lanes.iter().any(|lane| lane.version >= position && lane.is_stamped.get() == Some(false));
     match (Ddl { id, statement, file: &file, is_in_doubt, has_later_files })

@@ -22,15 +22,19 @@ use crate::{
 /// All jobs share a thread, and the target idles while its next statement waits for that.
 const CHANGES_PER_TURN: u32 = 32;
 
-/// Lanes, and how far each has been read.
-pub(super) type Passed = Vec<(Rc<Lane>, Cursor)>;
+/// How far a lane has been read.
+pub(super) struct Passed {
+    pub lane: Rc<Lane>,
+    pub cursor: Cursor,
+    /// Whether all that was read had a commit-ts.
+    pub is_stamped: bool,
+}
 
 /// What is stored in the same transaction as the rows before it.
 pub(super) struct Milestone {
     /// Of the last rows, if they have one.
     pub commit_ts: Option<u64>,
-    pub passed: Passed,
-    pub is_stamped: bool,
+    pub passed: Vec<Passed>,
 }
 
 /// The reading end.
@@ -72,12 +76,12 @@ impl Milestone {
         if let Some(commit_ts) = self.commit_ts {
             context.progress.save_table(session, table, commit_ts).await?;
         }
-        let saved = |(lane, cursor): &(Rc<Lane>, Cursor)| (lane.id(), SavedLane::new(*cursor, self.is_stamped));
+        let saved = |passed: &Passed| (passed.lane.id(), SavedLane::new(passed.cursor, passed.is_stamped));
         context.progress.save_lanes(session, &self.passed.iter().map(saved).collect::<Vec<_>>()).await?;
         session.run("COMMIT").await?;
-        for (lane, cursor) in self.passed {
+        for Passed { lane, cursor, is_stamped } in self.passed {
             lane.cursor.set(cursor);
-            lane.is_stamped.set(Some(self.is_stamped));
+            lane.is_stamped.set(Some(is_stamped && lane.is_stamped.get() != Some(false)));
         }
         Ok(())
     }
@@ -92,23 +96,31 @@ pub(super) async fn run(
 ) -> Result<()> {
     let (sender, mut receiver) = mpsc::channel::<(Option<Batch>, Option<Milestone>)>(1);
     let write = async move {
+        let mut writer = Writer::new(session, table).await?;
         // Those of the open transaction, if there is one.
-        let mut changes = None;
+        let (mut changes, mut passed) = (None, Vec::new());
         while let Some((batch, milestone)) = receiver.recv().await {
             if changes.is_none() {
-                session.run("BEGIN").await?;
+                writer.session.run("BEGIN").await?;
             }
             *changes.get_or_insert(0) += batch.as_ref().map_or(0, |batch| batch.changes);
             if let Some(batch) = batch {
-                Writer { session, table }.write(&batch).await?;
+                writer.write(&batch).await?;
             }
-            if let Some(milestone) = milestone {
-                milestone.commit(context, session, name).await?;
+            let Some(milestone) = milestone else { continue };
+            passed.extend(milestone.passed);
+            if writer.is_complete().await? {
+                let milestone = Milestone { commit_ts: milestone.commit_ts, passed: std::mem::take(&mut passed) };
+                milestone.commit(context, writer.session, name).await?;
                 context.rows_applied.set(context.rows_applied.get() + changes.take().unwrap_or(0));
             }
         }
-        Result::Ok(())
+        writer.insert_postponed().await?;
+        Ok(changes.is_none())
     };
     let (written, read) = tokio::join!(biased; write, read(Outlet { sender, batch: None, changes: 0 }));
-    written.and(read)
+    match written.and_then(|is_committed| read.map(|()| is_committed))? {
+        true => Ok(()),
+        false => Err(held!("a row collided with one that another client has just removed; it is tried again")),
+    }
 }

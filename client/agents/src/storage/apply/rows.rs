@@ -11,10 +11,10 @@ use crate::storage::{
     context::Context,
     format::{Change, Operation, weight},
     sink::{
-        Reached, TargetTable,
+        TargetTable,
         batch::{BATCH_BYTES, Origin},
     },
-    trouble::{Result, Trouble},
+    trouble::Result,
 };
 
 pub(super) async fn apply(context: &Context, lanes: Vec<Known>, through: u64) -> Result<()> {
@@ -25,50 +25,26 @@ pub(super) async fn apply(context: &Context, lanes: Vec<Known>, through: u64) ->
     target.take_turn(&mut session, &turn).await?;
     // Read only now, since an earlier process may have got further until a moment ago.
     let reached = progress.of_table(&mut session, &name).await?;
-    let mut merge = Merge::open(context, lanes, reached.commit_ts, through).await?;
-    let has_rows = pass_over_stale(context, &mut merge, reached).await?;
-    if has_rows {
+    let mut merge = Merge::open(context, lanes, reached, through).await?;
+    // A late row must be found before any row after it is written.
+    let passed = merge.passed().await?;
+    if merge.next_transaction() {
         let table = TargetTable::describe(&mut session, target.server, &name).await;
         let table = match (table, merge.next_record().await?) {
             (Err(trouble), Some((_, feeder))) => return Err(feeder.reader().blame(trouble)),
             (table, _) => table?,
         };
-        let layouts = Layouts::new(context, &table, merge.commit_ts - 1);
-        let read = async |outlet| Reading { merge: &mut merge, layouts, outlet, copies: Copies::default() }.all().await;
+        let layouts = Layouts::new(context, &table, (merge.commit_ts - 1).max(progress.start));
+        let read = async |outlet| {
+            Reading { merge: &mut merge, layouts, outlet, copies: Copies::default(), is_exact: true }.all().await
+        };
         pipeline::run(context, &mut session, (&name, &table), read).await?;
-    } else if !merge.passed().is_empty() {
-        let milestone = Milestone { commit_ts: None, passed: merge.passed(), is_stamped: true };
-        milestone.commit(context, &mut session, &name).await?;
+    } else if !passed.is_empty() {
+        Milestone { commit_ts: None, passed }.commit(context, &mut session, &name).await?;
     }
     merge.finish().await?;
     target.end_turn(session, &turn).await;
     Ok(())
-}
-
-/// Goes to the first transaction that can be applied, and says whether there is one. Rows that come late, but after
-/// all that the table has, lose nothing by that.
-async fn pass_over_stale(context: &Context, merge: &mut Merge<'_>, reached: Reached) -> Result<bool> {
-    let mut has_warned = false;
-    while merge.next_transaction() {
-        let (commit_ts, ddl) = (merge.commit_ts, reached.last_ddl);
-        if commit_ts > ddl {
-            return Ok(true);
-        }
-        while let Some((_, feeder)) = merge.next_record().await? {
-            let reader = feeder.reader();
-            if !context.options.dismisses_stale {
-                return Err(reader.blame(Trouble::Stale(format!(
-                    "the row is STALE: it has the commit-ts {commit_ts} and was never applied, yet the table's DDL at \
-                     {ddl} has run. Bring the target in line by hand, and give --dismiss-stale"
-                ))));
-            }
-            if !std::mem::replace(&mut has_warned, true) {
-                tracing::warn!(file = &*reader.path, line = reader.line(), "dismissing STALE rows, as told");
-            }
-            reader.skip();
-        }
-    }
-    Ok(false)
 }
 
 struct Reading<'a, 'b> {
@@ -76,6 +52,8 @@ struct Reading<'a, 'b> {
     layouts: Layouts<'a>,
     outlet: Outlet,
     copies: Copies,
+    /// Whether all rows of the transaction so far have a commit-ts. If not, it may be several transactions.
+    is_exact: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -90,15 +68,18 @@ impl Reading<'_, '_> {
         let mut changes = Vec::new();
         loop {
             self.copies.clear();
+            self.is_exact = true;
             if self.read(Pass::Whole, &mut changes).await? {
                 self.add(&mut changes)?;
-            } else {
+            } else if self.is_exact {
                 changes.clear();
                 self.in_two_passes(&mut changes).await?;
+            } else {
+                self.send_rest(Pass::Whole, &mut changes).await?;
             }
             if self.outlet.is_full() || self.merge.is_finished() {
-                let (commit_ts, passed) = (Some(self.merge.commit_ts), self.merge.passed());
-                self.outlet.send(Some(Milestone { commit_ts, passed, is_stamped: true })).await?;
+                let (commit_ts, passed) = (Some(self.merge.commit_ts), self.merge.passed().await?);
+                self.outlet.send(Some(Milestone { commit_ts, passed })).await?;
             }
             if !self.merge.next_transaction() {
                 return Ok(());
@@ -112,12 +93,17 @@ impl Reading<'_, '_> {
         for pass in [Pass::AllButInserts, Pass::Inserts] {
             self.merge.rewind();
             self.copies.clear();
-            let mut is_read = false;
-            while !is_read {
-                is_read = self.read(pass, changes).await?;
-                self.add(changes)?;
-                self.outlet.send(None).await?;
-            }
+            self.send_rest(pass, changes).await?;
+        }
+        Ok(())
+    }
+
+    async fn send_rest(&mut self, pass: Pass, changes: &mut Vec<(Change, Origin)>) -> Result<()> {
+        let mut is_read = false;
+        while !is_read {
+            is_read = self.read(pass, changes).await?;
+            self.add(changes)?;
+            self.outlet.send(None).await?;
         }
         Ok(())
     }
@@ -139,19 +125,22 @@ impl Reading<'_, '_> {
                 feeder.reader().skip();
                 continue;
             }
-            let layout = self.layouts.of(index, feeder).await?;
+            let (lane, reader) = feeder.lane_and_reader();
+            self.layouts.of(index, lane, reader).await?;
             let is_keyless = self.layouts.rules.as_ref().is_some_and(|rules| rules.key.is_empty());
-            let reader = feeder.reader();
-            let file = (index, reader.cursor().file);
+            let (file, is_exact) = ((index, reader.cursor().file), reader.dialect.is_stamped());
+            self.is_exact &= is_exact;
+            let commit_ts = if is_exact { commit_ts } else { 0 };
             let origin = Origin { path: reader.path.clone(), line: reader.line(), file, commit_ts };
-            reader.take(&layout, &self.layouts.context.settings, |change| {
+            let take = |change: Change| {
                 let is_wanted =
                     pass == Pass::Whole || (change.operation == Operation::Insert) == (pass == Pass::Inserts);
                 if is_wanted && (!is_keyless || self.copies.is_new(&change, file)) {
                     bytes += weight(&change.row);
                     changes.push((change, origin.clone()));
                 }
-            })?;
+            };
+            self.layouts.take(index, lane, reader, take).await?;
         }
         Ok(true)
     }

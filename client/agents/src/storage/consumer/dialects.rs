@@ -59,7 +59,12 @@ impl Context {
         if is_blank { Ok(None) } else { Err(lane.lacks(lane.cursor.get().next_file())) }
     }
 
-    pub(super) async fn dialect_of_file(&self, lane: &Lane, file: End, checkpoint: u64) -> Result<Option<Dialect>> {
+    pub(in crate::storage) async fn dialect_of_file(
+        &self,
+        lane: &Lane,
+        file: End,
+        checkpoint: u64,
+    ) -> Result<Option<Dialect>> {
         // Rows above the checkpoint may be listed before their schema file is.
         let shape = self.shape(lane).await;
         let selected = |columns: &[Column]| {

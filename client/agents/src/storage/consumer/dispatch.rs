@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ddlgate_client::{Consumer, Decision, Key, Reason, Rows, Table, Verdict};
+use ddlgate_client::{Consumer, Decision, File, Key, Reason, Rows, Table, Verdict};
 use tokio::task::JoinSet;
 
 use super::{
@@ -16,9 +16,10 @@ use super::{
 use crate::{
     Error,
     storage::{
-        apply::{FileRun, Job},
+        apply::Job,
         context::Context,
-        names::folded,
+        directory::action,
+        names::{fold, folded},
         trouble::{Result, Trouble},
     },
 };
@@ -28,6 +29,8 @@ const DDLS_AT_ONCE: usize = 16;
 const FILES_PER_JOB: usize = 256;
 /// The answer about a DDL has its statement, of up to a megabyte.
 const KEYS_PER_PREVIEW: usize = 12;
+
+type Candidate = (Subject, Vec<Key>);
 
 pub(super) struct Jobs {
     context: Rc<Context>,
@@ -67,10 +70,17 @@ impl Jobs {
     }
 
     pub async fn start_released(&mut self, consumer: &mut Consumer) -> std::result::Result<(), Error> {
+        let seen = consumer.seen_through();
         if self.pending.is_empty() {
-            return self.look_at_late_files(consumer).await;
+            // A file that turns up while the checkpoint stands still has no key of its own.
+            let lanes = self.context.directory.lanes(|lane| lane.may_hold_rows(seen));
+            let tables: HashSet<Table> = lanes.iter().map(|lane| folded(&lane.table)).collect();
+            self.holds.keep_only(|table| tables.contains(table));
+            return self.start_undeclared(consumer, tables.into_iter().map(|table| (table, seen)).collect()).await;
         }
-        let mut candidates = self.candidates().into_iter();
+        let (candidates, undeclared) = self.candidates(seen);
+        self.start_undeclared(consumer, undeclared).await?;
+        let mut candidates = candidates.into_iter();
         loop {
             let fitting = candidates.by_ref().filter(|(subject, _)| self.has_room_for(subject));
             let some: Vec<_> = fitting.take(KEYS_PER_PREVIEW).collect();
@@ -87,7 +97,7 @@ impl Jobs {
                     continue;
                 }
                 match (unless_compacted(consumer.check(&keys, 0).await)?, &subject) {
-                    (Some(decisions), _) => self.start(subject, decisions),
+                    (Some(decisions), _) => self.start(subject, decisions, seen),
                     // An operator has skipped or dismissed it, and so let compaction pass it.
                     (None, &Subject::Ddl { position, ordinal }) => {
                         self.spawn(subject, keys, Job::SkippedDdl((position, ordinal)));
@@ -101,9 +111,11 @@ impl Jobs {
     }
 
     /// The work that is the oldest of its tables. The coordinator would let all other work wait.
-    fn candidates(&self) -> Vec<(Subject, Vec<Key>)> {
+    ///
+    /// Also gives the tables whose unread rows must come before a DDL, though no key stands for them, with its position.
+    fn candidates(&self, seen: u64) -> (Vec<Candidate>, Vec<(Table, u64)>) {
         let history = self.context.directory.history.borrow();
-        let (mut taken, mut candidates) = (HashSet::new(), Vec::new());
+        let (mut taken, mut candidates, mut undeclared) = (HashSet::new(), Vec::new(), Vec::new());
         for work in self.pending.iter() {
             let (subject, is_oldest) = match work {
                 &Work::Ddl { position, ordinal } => {
@@ -112,12 +124,23 @@ impl Jobs {
                         let waits_for_database = taken.contains(&Table::new(&table.database, ""));
                         !taken.contains(table) && !waits_for_database && !self.holds.bars(table)
                     };
-                    let is_oldest = tables.iter().all(is_free);
+                    let subject = Subject::Ddl { position, ordinal };
+                    let mut is_oldest = tables.iter().all(is_free);
+                    if is_oldest && position <= seen && !self.running.contains(&subject) {
+                        let unread = self.tables_with_unread_rows(position);
+                        is_oldest = unread.is_empty();
+                        undeclared.extend(unread.into_iter().filter(is_free).map(|table| (table, position)));
+                    }
                     taken.extend(tables);
-                    (Subject::Ddl { position, ordinal }, is_oldest)
+                    (subject, is_oldest)
                 }
                 Work::Rows(Rows { table, .. }) => (Subject::Table(folded(table)), taken.insert(folded(table))),
-                Work::Files(files) => (Subject::Table(folded(&files[0].table)), taken.insert(folded(&files[0].table))),
+                Work::Files(files) => {
+                    let table = folded(&files[0].table);
+                    // A late file sorts before the DDL that it has missed, which may be running.
+                    let is_oldest = taken.insert(table.clone()) && !self.runs_ddl_of(&table);
+                    (Subject::Table(table), is_oldest)
+                }
             };
             if is_oldest
                 && !self.running.contains(&subject)
@@ -127,10 +150,33 @@ impl Jobs {
                 candidates.push((subject, work.first_keys(FILES_PER_JOB)));
             }
         }
-        candidates
+        (candidates, undeclared)
     }
 
-    fn start(&mut self, subject: Subject, decisions: Vec<Decision>) {
+    /// Those that the DDLs at a position name or drop, folded.
+    fn tables_with_unread_rows(&self, position: u64) -> HashSet<Table> {
+        let directory = &self.context.directory;
+        let mut lanes = Vec::new();
+        for entry in directory.history.borrow().at(position) {
+            lanes.extend(entry.names().flat_map(|table| directory.lanes_of(&table)));
+            if entry.action == action::DROP_DATABASE {
+                let database = fold(&entry.table.database);
+                lanes.extend(directory.lanes(|lane| lane.has_unread() && fold(&lane.table.database) == database));
+            }
+        }
+        lanes.iter().filter(|lane| lane.may_hold_rows(position)).map(|lane| folded(&lane.table)).collect()
+    }
+
+    fn runs_ddl_of(&self, table: &Table) -> bool {
+        let history = self.context.directory.history.borrow();
+        let is_named = |name: Table| name == *table || name == Table::new(&table.database, "");
+        self.running.iter().any(|subject| match subject {
+            Subject::Ddl { position, .. } => history.at(*position).iter().any(|entry| entry.names().any(is_named)),
+            _ => false,
+        })
+    }
+
+    fn start(&mut self, subject: Subject, decisions: Vec<Decision>, seen_through: u64) {
         let Some(first) = decisions.first().cloned() else { return };
         match (first.key.clone(), first.verdict) {
             (Key::Ddl { position, ordinal }, Verdict::AlreadyApplied | Verdict::Skip) => {
@@ -149,44 +195,52 @@ impl Jobs {
                 let job = Job::rows(&self.context, &rows.table, rows.last_position);
                 self.spawn(subject, vec![rows.into()], job);
             }
-            (Key::File(file), verdict @ (Verdict::Safe | Verdict::Stale)) => {
-                let alike = decisions.into_iter().take_while(|decision| decision.verdict == verdict);
-                let keys: Vec<Key> = alike.map(|decision| decision.key).collect();
-                let runs = self.file_runs(&file.table, &keys);
-                let job = Job::files(&self.context, &file.table, file.schema_version, runs, verdict == Verdict::Stale);
+            // Whether a file is late goes by the target's own progress.
+            (Key::File(File { table, schema_version: version, .. }), Verdict::Safe | Verdict::Stale) => {
+                let due = decisions.into_iter().take_while(|one| matches!(one.verdict, Verdict::Safe | Verdict::Stale));
+                let keys: Vec<Key> = due.map(|decision| decision.key).collect();
+                let job = match self.vanished(&table, &keys) {
+                    Some(cause) => Job::Held(cause),
+                    None => Job::files(&self.context, &table, version, seen_through),
+                };
                 self.spawn(subject, keys, job);
             }
             _ => {}
         }
     }
 
-    fn file_runs(&self, table: &Table, keys: &[Key]) -> Vec<FileRun> {
-        let files: Vec<_> =
-            keys.iter().filter_map(|key| if let Key::File(file) = key { Some(file) } else { None }).collect();
-        let mut lanes = self.context.directory.lanes_of(&folded(table));
-        lanes.retain(|lane| lane.version == files[0].schema_version);
-        let run = |files: &[&ddlgate_client::File]| {
-            let name = lane_name_in(files[0]);
-            let lane = lanes.iter().find(|lane| lane_name(lane) == name).cloned().ok_or_else(|| name.to_owned());
-            FileRun { lane, last: files[files.len() - 1].sequence }
-        };
-        files.chunk_by(|one, other| lane_name_in(one) == lane_name_in(other)).map(run).collect()
+    /// What to say if the directory no longer has the lane of one of these keys.
+    fn vanished(&self, table: &Table, keys: &[Key]) -> Option<String> {
+        let listed: HashSet<String> =
+            self.context.directory.lanes_of(&folded(table)).iter().map(|lane| lane_name(lane)).collect();
+        keys.iter().filter(|_| !self.context.options.dismisses_stale).find_map(|key| match key {
+            Key::File(file @ File { sequence, schema_version, .. }) if !listed.contains(lane_name_in(file)) => {
+                Some(format!(
+                    "file {sequence} of version {schema_version}, lane {}, has expired or vanished from the directory; \
+                 restore it, or drop it with --dismiss-stale",
+                    lane_name_in(file)
+                ))
+            }
+            _ => None,
+        })
     }
 
-    /// A file that turns up while the checkpoint stands still has no key of its own. It should hold only replays.
-    async fn look_at_late_files(&mut self, consumer: &mut Consumer) -> std::result::Result<(), Error> {
-        let seen = consumer.seen_through();
-        let lanes = self.context.directory.lanes(|lane| !lane.goes_by_files() && lane.may_hold(seen));
-        let tables: HashSet<Table> = lanes.iter().map(|lane| folded(&lane.table)).collect();
-        self.holds.keep_only(|table| tables.contains(table));
-        for table in tables {
+    /// Applies the rows of each table through a position at which the tier has declared all keys already. They are
+    /// replays, or their files came late, or they follow files without commit-ts.
+    async fn start_undeclared(
+        &mut self,
+        consumer: &mut Consumer,
+        due: Vec<(Table, u64)>,
+    ) -> std::result::Result<(), Error> {
+        for (table, position) in due {
             let subject = Subject::Table(table.clone());
             if self.running.contains(&subject) || !self.holds.allows(&subject) || !self.has_room_for(&subject) {
                 continue;
             }
-            let decisions = unless_compacted(consumer.check(&[Rows::new(table.clone(), seen, seen).into()], 0).await)?;
-            if decisions.iter().flatten().all(|decision| decision.clear_through >= seen) {
-                self.spawn(subject, Vec::new(), Job::rows(&self.context, &table, seen));
+            let key = Rows::new(table.clone(), position, position).into();
+            let decisions = unless_compacted(consumer.check(&[key], 0).await)?;
+            if decisions.iter().flatten().all(|decision| decision.clear_through >= position) {
+                self.spawn(subject, Vec::new(), Job::rows(&self.context, &table, position));
             }
         }
         Ok(())

@@ -17,8 +17,9 @@ use crate::{
 };
 
 const WARN_EVERY: Duration = Duration::from_secs(60);
-/// An ALTER can fail after an hour, and should not then take all of the target's time.
-const LONGEST_PAUSE_OF_DDL: Duration = Duration::from_secs(600);
+/// An ALTER can fail after an hour, and should not then take all of the target's time. The same goes for a search
+/// of old files for a late row.
+const LONGEST_PAUSE_OF_SLOW_WORK: Duration = Duration::from_secs(600);
 /// Rows go on from their last commit.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A file that is being written holds its table for less than this.
@@ -87,8 +88,9 @@ impl Holds {
             tracing::warn!("{message}");
             now
         });
-        let longest = if matches!(subject, Subject::Ddl { .. }) { LONGEST_PAUSE_OF_DDL } else { LONGEST_PAUSE };
-        let is_final = matches!(trouble, Trouble::Doubt(_) | Trouble::Stale(_));
+        let is_slow = matches!(subject, Subject::Ddl { .. }) || matches!(trouble, Trouble::Stale(_));
+        let longest = if is_slow { LONGEST_PAUSE_OF_SLOW_WORK } else { LONGEST_PAUSE };
+        let is_final = matches!(trouble, Trouble::Doubt(_));
         let is_outage = matches!(trouble, Trouble::Disconnected(_));
         let (since, not_before) = (before.map_or(now, |hold| hold.since), now + took.min(longest));
         self.failed

@@ -3,6 +3,7 @@
 mod clues;
 mod dialects;
 mod dispatch;
+mod expiry;
 mod holds;
 mod pending;
 mod round;

@@ -31,10 +31,10 @@ pub(super) fn lane_name(lane: &Lane) -> String {
     format!("{}/{}/{}#{id:08x}", lane.date, short(&lane.partition), short(&lane.stem).replace('+', ""))
 }
 
-/// A file that has grown since it was declared gets a key of its own for each size.
-pub(super) fn file_key(lane: &Lane, number: u64, grown_to: Option<u64>) -> Key {
-    let name = lane_name(lane) + &grown_to.map(|size| format!("+{size}")).unwrap_or_default();
-    File::new(lane.table.clone(), lane.version, number).in_lane(name).into()
+/// A `suffix` gives a key of its own to a file whose plain key may be marked already.
+pub(super) fn file_key(lane: &Lane, version: u64, number: u64, suffix: Option<String>) -> Key {
+    let name = lane_name(lane) + &suffix.map(|suffix| format!("+{suffix}")).unwrap_or_default();
+    File::new(lane.table.clone(), version, number).in_lane(name).into()
 }
 
 pub(super) fn lane_name_in(file: &File) -> &str {

@@ -9,13 +9,15 @@ use std::{
 
 use ddlgate_client::{Consumer, Key, Reason, Rows, Table, TierMode, TierOptions};
 
-use super::pending::{Pending, file_key};
+use super::{
+    expiry::Expiry,
+    pending::{Pending, file_key},
+};
 use crate::{
     database::until_connected,
     storage::{
-        apply::dismiss_lane,
         context::Context,
-        directory::{Cursor, Lane, News},
+        directory::{Cursor, End, Lane, News},
         names::folded,
         producer::{Imports, LateDdls, Reporter},
         setup::below_horizon,
@@ -43,7 +45,7 @@ pub(super) struct Rounds {
     last_thorough: Option<Instant>,
     is_listed: bool,
     is_whole: bool,
-    has_warned_of_files: bool,
+    expiry: Expiry,
 }
 
 impl Rounds {
@@ -64,7 +66,7 @@ impl Rounds {
             last_thorough: None,
             is_listed: false,
             is_whole: false,
-            has_warned_of_files: false,
+            expiry: Expiry::default(),
         };
         rounds.join(context).await?;
         Ok(rounds)
@@ -107,6 +109,7 @@ impl Rounds {
             reported?;
             return Err(held!("the checkpoint is still below the tier's start, {}", context.progress.start));
         }
+        self.expiry.check(context, self.through, self.saved.keys()).await?;
         self.late.check_through(context, stable).await?;
         context.find_dialects(stable, self.through).await?;
         self.declare(context, stable, pending).await?;
@@ -170,14 +173,6 @@ impl Rounds {
                 all.first_position = all.first_position.min(first);
             }
         }
-        if !keys.is_empty() && !std::mem::replace(&mut self.has_warned_of_files, true) {
-            tracing::warn!(
-                "the rows carry no commit-ts, so whole files are applied, with idempotent writes. The target may then \
-                 be ahead of the checkpoint, a replay shows old values for a while and doubles the rows of a table \
-                 without a key, and a split table's writers have no order. Turn on include-commit-ts or \
-                 enable-tidb-extension for exactly once"
-            );
-        }
         keys.extend(rows.into_values().map(Key::from));
         for keys in keys.chunks(1_000) {
             // Past the quota the call waits for room, which only the jobs for what is pending can make.
@@ -211,22 +206,24 @@ async fn undeclared_files(context: &Context, lane: &Rc<Lane>, seen: u64) -> Resu
         lane.cursor.set(Cursor::start_of(end.file.saturating_add(1)));
         return Ok(Vec::new());
     }
-    if let Some(version) = next_ddl.filter(|version| *version <= seen && lane.declared.get() != end)
-        && version <= context.horizon().await?
-    {
-        return dismiss_lane(context, lane).await.map(|()| Vec::new());
-    }
     let declared = lane.declared.get();
-    let first = cursor.next_file().max(declared.file.saturating_add(1));
-    if first > end.file {
-        // The last file has grown, and the coordinator may know its number as applied.
-        return Ok(Vec::from_iter((declared != end).then(|| file_key(lane, end.file, Some(end.size)))));
+    if declared == end {
+        return Ok(Vec::new());
     }
-    let numbers = (first..end.file).take(FILES_DECLARED_AT_ONCE).chain([end.file]);
-    Ok(numbers.map(|number| file_key(lane, number, None)).collect())
+    // The coordinator takes no key from before a DDL that it has compacted. A job reads the older lanes too.
+    let horizon = if next_ddl.is_some_and(|version| version <= seen) { context.horizon().await? } else { 0 };
+    let version = if next_ddl.is_some_and(|version| version <= horizon) { horizon } else { lane.version };
+    let first = cursor.next_file().max(declared.file.saturating_add(1));
+    let numbers = (first..end.file).take(FILES_DECLARED_AT_ONCE).chain((first <= end.file).then_some(end.file));
+    let mut keys: Vec<Key> = numbers.map(|number| file_key(lane, version, number, None)).collect();
+    // The coordinator may know the number as applied: if the file has grown, or was once taken for one with commit-ts.
+    if keys.is_empty() || (declared == End::default() && cursor.file > 1) {
+        keys.push(file_key(lane, version, end.file, Some(format!("{}-{}", cursor.file, end.size))));
+    }
+    Ok(keys)
 }
 
-fn in_words(commit_ts: u64) -> String {
+pub(super) fn in_words(commit_ts: u64) -> String {
     let time = jiff::Timestamp::from_millisecond((commit_ts >> crate::storage::producer::COUNTER_BITS).cast_signed());
     time.map_or_else(|_| commit_ts.to_string(), |time| time.to_string())
 }

@@ -169,7 +169,8 @@ fn gcs(uri: &BucketUri) -> Result<GoogleCloudStorageBuilder, String> {
         // TiCDC is given the address of the JSON API. object_store uses the XML API, which lies above it.
         let base = url.as_str().trim_end_matches('/').trim_end_matches("/storage/v1");
         let allows_http = (url.scheme() == "http").to_string();
-        builder = builder.with_base_url(base).with_config(GoogleConfigKey::Client(ClientConfigKey::AllowHttp), allows_http);
+        builder =
+            builder.with_base_url(base).with_config(GoogleConfigKey::Client(ClientConfigKey::AllowHttp), allows_http);
     }
     Ok(builder.with_retry(few_retries()).with_bucket_name(&uri.name))
 }

@@ -27,6 +27,17 @@ pub(in crate::storage) struct Entry {
     pub renames: Vec<(Table, Table)>,
 }
 
+/// What a DDL does to the rows that its table had before.
+#[derive(Debug, Clone)]
+pub(in crate::storage) enum Effect {
+    /// They stay under the table's name, perhaps with other columns.
+    Keeps,
+    /// Those of one partition go to another table.
+    Exchanges(Rc<Entry>),
+    /// They are gone, or lie under another name or in other partitions.
+    Removes,
+}
+
 /// A schema file of which only the name can be read.
 #[derive(Debug)]
 pub(in crate::storage) struct Unreadable {
@@ -122,6 +133,38 @@ impl History {
         own.into_iter().chain(dropped.map(|entry| entry.version)).min()
     }
 
+    /// The DDLs above `after` that change a table, with their versions, oldest first.
+    pub fn effects_on(&self, table: &Table, after: u64) -> Vec<(u64, Effect)> {
+        // DROP, TRUNCATE and REORGANIZE PARTITION, PARTITION BY and REMOVE PARTITIONING.
+        const OF_PARTITIONS: [u8; 5] = [20, 23, 64, 71, 72];
+        let (name, later) = (folded(table), after.saturating_add(1)..);
+        let effect_at = |version: u64| {
+            let mut ddls = self.at(version).iter().filter(|entry| entry.statement.is_some());
+            let Some(own) = ddls.clone().find(|entry| entry.names().any(|other| other == name)) else {
+                // The other table of an exchange has only a shape at that version.
+                return ddls.any(|entry| entry.action == action::EXCHANGE_PARTITION).then_some(Effect::Removes);
+            };
+            let empties = own.action == action::TRUNCATE_TABLE || OF_PARTITIONS.contains(&own.action);
+            Some(match own.action {
+                action::EXCHANGE_PARTITION => Effect::Exchanges(own.clone()),
+                _ if empties || !own.renames.is_empty() => Effect::Removes,
+                _ if self.existence(&name, version) == Some((true, true)) => Effect::Keeps,
+                _ => Effect::Removes,
+            })
+        };
+        let own = self.versions_of(&name, later.clone()).filter_map(|version| Some((version, effect_at(version)?)));
+        let database = Table::new(&table.database, "");
+        let drops = self.files_of(&database, later).filter(|entry| entry.action == action::DROP_DATABASE);
+        let mut all: Vec<_> = own.chain(drops.map(|entry| (entry.version, Effect::Removes))).collect();
+        all.sort_by_key(|(version, _)| *version);
+        all
+    }
+
+    /// All files, oldest first.
+    pub fn entries(&self) -> impl Iterator<Item = &Rc<Entry>> {
+        self.by_version.values().flatten()
+    }
+
     /// The first DDL above `after`, and at or below `through`, that changes a table's columns.
     pub fn first_column_change(&self, table: &Table, after: u64, through: u64) -> Option<u64> {
         let later = self.files_of(table, after.checked_add(1)?..).take_while(|entry| entry.version <= through);
@@ -159,8 +202,9 @@ impl History {
         if left != taken {
             return Some((left > taken, taken > left));
         }
-        let mut own = self.at(version).iter().filter(|entry| entry.renames.is_empty() && folded(&entry.table) == *name);
-        match own.next()?.action {
+        let own = self.at(version).iter().filter(|entry| entry.renames.is_empty() && folded(&entry.table) == *name);
+        // With use-table-id-as-path, each partition has a shape beside the DDL.
+        match own.min_by_key(|entry| entry.statement.is_none())?.action {
             action::CREATE_TABLE | action::CREATE_TABLES | action::RECOVER_TABLE => Some((false, true)),
             action::CREATE_VIEW => Some((false, true)),
             action::DROP_TABLE | action::DROP_VIEW => Some((true, false)),

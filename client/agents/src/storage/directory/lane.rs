@@ -40,7 +40,7 @@ pub(in crate::storage) struct Lane {
     pub in_order: Cell<End>,
     /// How far this process has declared its files.
     pub declared: Cell<End>,
-    /// Whether its rows carry a commit-ts. Set once some of them are applied, and final from then on.
+    /// Whether all of its rows that were applied carried a commit-ts. `None` until some are.
     pub is_stamped: Cell<Option<bool>>,
     /// `Err` says why its files do not tell. `None` before the first look.
     pub dialect: RefCell<Option<std::result::Result<Rc<Dialect>, String>>>,
@@ -79,6 +79,11 @@ impl Cursor {
         self.size > 0 && self.offset == self.size
     }
 
+    /// Orders the cursors of one lane.
+    pub fn file_and_offset(self) -> (u64, u64) {
+        (self.file, self.offset)
+    }
+
     /// The first file that is not read to its end.
     pub fn next_file(self) -> u64 {
         self.file.saturating_add(self.is_at_end().into())
@@ -89,6 +94,27 @@ impl Lane {
     /// Names it within the directory.
     pub fn id(&self) -> String {
         format!("{}*.{}", join(&self.folder, &self.stem), self.format.extension())
+    }
+
+    /// Its folder without the date. The lanes that share it hold one stream of changes, unless the table is split.
+    pub fn stream(&self) -> &str {
+        // Four digits alone may as well be a partition.
+        let is_dated = layout::is_date(&self.date) || !(self.date.is_empty() || self.partition.is_empty());
+        self.folder.rsplit_once('/').filter(|_| is_dated).map_or(&self.folder, |(stream, _)| stream)
+    }
+
+    /// Whether it was written with `enable-table-across-nodes`.
+    pub fn has_dispatcher(&self) -> bool {
+        self.stem.ends_with('_')
+    }
+
+    /// Sorts the lanes of one partition in the order in which they were written.
+    pub fn age(&self) -> (u64, &str) {
+        (self.version, &self.date)
+    }
+
+    pub fn precedes(&self, other: &Self) -> bool {
+        self.partition == other.partition && self.age() < other.age()
     }
 
     pub(super) fn file_name(&self, number: u64) -> String {
@@ -137,16 +163,24 @@ impl Lane {
     /// TiCDC leaves no gaps in its numbers.
     pub fn lacks(&self, number: u64) -> Trouble {
         let path = self.path(number);
-        held!("the file {path} is missing or empty, or not yet written; restore it, or give --skip-file with that path")
+        held!(
+            "the file {path} is missing or empty: it has expired, or is not yet written; restore it, or give --skip-file \
+             with that path"
+        )
     }
 
     pub fn known_dialect(&self) -> Option<Rc<Dialect>> {
         self.dialect.borrow().as_ref()?.as_ref().ok().cloned()
     }
 
-    /// Whether its rows are known to carry no commit-ts.
+    /// Whether the rows at its cursor are known not to say when they were committed.
     pub fn goes_by_files(&self) -> bool {
-        self.known_dialect().map(|dialect| dialect.is_stamped()).or(self.is_stamped.get()) == Some(false)
+        self.known_dialect().is_some_and(|dialect| dialect.goes_by_files())
+    }
+
+    /// Whether it may hold unread rows at or below a position, which `rows` keys stand for.
+    pub fn may_hold_rows(&self, position: u64) -> bool {
+        self.may_hold(position) && !self.goes_by_files()
     }
 
     /// The number and size of the first file from `number` to `last` that is there and not empty.

@@ -61,6 +61,15 @@ pub(super) fn is_date(name: &str) -> bool {
     matches!(name.len(), 7 | 10) && name.contains('-') && name.split('-').all(is_digits)
 }
 
+pub(in crate::storage) fn is_day(name: &str) -> bool {
+    name.len() == 10 && is_date(name)
+}
+
+/// Whether a table's schema file lies where `use-table-id-as-path` puts it, in `{id}/meta`.
+pub(in crate::storage) fn is_by_table_id(path: &str, database: &str) -> bool {
+    matches!(path.split('/').collect::<Vec<_>>()[..], [id, "meta", _] if number(id).is_some() && id != database)
+}
+
 /// The partition and the date in the folders below a version. Four digits alone count as a year: rows are merged by
 /// commit-ts either way, and equal rows never lie in two partitions.
 pub(super) fn partition_and_date(below_version: &str) -> (&str, &str) {

@@ -17,9 +17,9 @@ use std::{
 };
 
 use ddlgate_client::Table;
-pub(super) use history::{Entry, History};
+pub(super) use history::{Effect, Entry, History};
 pub(super) use lane::{Cursor, End, Lane};
-pub(super) use layout::Format;
+pub(super) use layout::{Format, is_by_table_id, is_day};
 pub(super) use schema_file::{Column, Head, SchemaFile, action};
 pub use source::Source;
 pub(super) use store::Store;
@@ -66,6 +66,7 @@ impl Directory {
         Ok(metadata.map_err(|error| held!("the file \"metadata\" is damaged or half written: {error}"))?.checkpoint)
     }
 
+    /// The oldest first.
     pub fn lanes_of(&self, folded: &Table) -> Vec<Rc<Lane>> {
         self.lanes.borrow().get(folded).cloned().unwrap_or_default()
     }

@@ -1,11 +1,13 @@
 //! Finding the databases, tables and schema files.
 
+use std::collections::HashSet;
+
 use ddlgate_client::Table;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{Directory, Head, News, history::Unreadable, layout, store::join};
 use crate::storage::{
-    names::same,
+    names::{folded, same},
     trouble::{Result, held},
 };
 
@@ -89,10 +91,15 @@ impl Scan<'_> {
         };
         stream::iter(new).for_each_concurrent(LISTINGS_AT_ONCE, read).await;
         let history = history.borrow();
-        let named = |(version, path): &(u64, String)| {
-            history.at(*version).iter().find(|entry| entry.path == *path).map(|entry| (*version, entry.table.clone()))
-        };
-        listed.iter().filter_map(named).collect()
+        let entry = |(version, path): &(u64, String)| history.at(*version).iter().find(|entry| entry.path == *path);
+        let mut entries: Vec<_> = listed.iter().filter_map(entry).collect();
+        // In a table id's folder, a rename can have several steps. The name that no step takes away comes last.
+        let steps: HashSet<_> = entries
+            .iter()
+            .flat_map(|entry| entry.renames.iter().map(|(old, _)| (entry.version, old.clone())))
+            .collect();
+        entries.sort_by_cached_key(|entry| (entry.version, !steps.contains(&(entry.version, folded(&entry.table)))));
+        entries.iter().map(|entry| (entry.version, entry.table.clone())).collect()
     }
 }
 

@@ -8,14 +8,12 @@ use std::{
 };
 
 use bytes::Bytes;
-use object_store::{
-    ObjectStore, ObjectStoreExt,
-    list::PaginatedListOptions,
-    local::LocalFileSystem,
-    path::Path,
-};
+use object_store::{ObjectStore, ObjectStoreExt, list::PaginatedListOptions, local::LocalFileSystem, path::Path};
 
-use super::{bucket::{Bucket, BucketClient}, source::{Place, Source}};
+use super::{
+    bucket::{Bucket, BucketClient},
+    source::{Place, Source},
+};
 use crate::{
     Error,
     storage::trouble::{Result, Trouble, held},
@@ -149,7 +147,9 @@ impl Store {
             Self::Bucket(bucket) => {
                 let prefix = [&bucket.prefix, folder].into_iter().filter(|part| !part.is_empty());
                 let prefix: String = prefix.flat_map(|part| [part, "/"]).collect();
-                list_in_bucket(bucket.client().await?, &prefix, visitor).await.map_err(|error| failed(error.to_string()))
+                list_in_bucket(bucket.client().await?, &prefix, visitor)
+                    .await
+                    .map_err(|error| failed(error.to_string()))
             }
         }
     }
@@ -173,7 +173,11 @@ fn list_on_disk(folder: PathBuf, visitor: &mut impl Visitor) -> io::Result<()> {
     Ok(())
 }
 
-async fn list_in_bucket(bucket: &dyn BucketClient, prefix: &str, visitor: &mut impl Visitor) -> object_store::Result<()> {
+async fn list_in_bucket(
+    bucket: &dyn BucketClient,
+    prefix: &str,
+    visitor: &mut impl Visitor,
+) -> object_store::Result<()> {
     let (mut after, mut page_token) = (visitor.known_through(""), None);
     let mut furthest = after.clone();
     loop {

@@ -157,7 +157,9 @@ impl Scan<'_> {
             dialect: RefCell::default(),
         });
         folder.lanes.borrow_mut().push(lane.clone());
-        self.directory.lanes.borrow_mut().entry(folded(version.table)).or_default().push(lane.clone());
+        let mut lanes = self.directory.lanes.borrow_mut();
+        let of_table = lanes.entry(folded(version.table)).or_default();
+        of_table.insert(of_table.partition_point(|other| other.age() <= lane.age()), lane.clone());
         self.news.borrow_mut().lanes.push(lane.clone());
         lane
     }

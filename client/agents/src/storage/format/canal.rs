@@ -6,15 +6,18 @@ use memchr::memmem::{Finder, FinderRev};
 use mysql_async::Value;
 use serde::{Deserialize, Deserializer, de};
 
-use super::{Cell, Change, Field, Found, Kind, Layout, Operation, first_line, integer};
+use super::{Cell, Change, Field, Fingerprint, Found, Kind, Layout, Operation, first_line, integer};
 use crate::storage::{
     names::same,
+    producer::COUNTER_BITS,
     trouble::{Result, excerpt, held},
 };
 
 /// No string can hold this, since its quotes would be escaped, and no column's value is an object.
 const STAMP: &[u8] = br#""_tidb":{"commitTs":"#;
 static STAMP_FINDER: LazyLock<FinderRev> = LazyLock::new(|| FinderRev::new(STAMP));
+/// TiCDC writes the commit time right after the type, and before any name of a column.
+static TIME_FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(br#"","es":"#));
 /// No row can hold this, since its values are strings.
 static INSERT_FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(br#""isDdl":false,"type":"INSERT""#));
 
@@ -30,6 +33,8 @@ struct Message<'a> {
     data: Option<Vec<Row<'a>>>,
     #[serde(borrow)]
     old: Option<Vec<Row<'a>>>,
+    /// When the row was committed, in milliseconds.
+    es: Option<u64>,
     #[serde(rename = "_tidb", default)]
     extension: Option<Extension>,
 }
@@ -42,10 +47,11 @@ struct Extension {
     claim_check_location: Option<de::IgnoredAny>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// Names and values, in the order of the file.
+#[derive(Hash)]
 struct Row<'a>(Vec<(Text<'a>, Option<Text<'a>>)>);
 
 impl<'de: 'a, 'a> Deserialize<'de> for Row<'a> {
@@ -88,6 +94,35 @@ pub(super) fn commit_ts(line: &[u8]) -> Result<Option<u64>> {
     }
 }
 
+/// The first commit-ts of the millisecond in which the row was committed.
+fn commit_time(line: &[u8]) -> Result<u64> {
+    let after = TIME_FINDER.find(line).map(|at| &line[at + TIME_FINDER.needle().len()..]);
+    let digits = after.and_then(|after| after.split_at_checked(memchr::memchr(b',', after)?));
+    let milliseconds = match digits.filter(|(_, rest)| rest.starts_with(br#","ts":"#)) {
+        Some((digits, _)) => integer(digits),
+        None => parse(line)?.es,
+    };
+    let commit_time = milliseconds.and_then(|milliseconds| milliseconds.checked_mul(1 << COUNTER_BITS));
+    commit_time.ok_or_else(|| held!("the row has neither _tidb.commitTs nor a commit time in es"))
+}
+
+/// A replayed row has another time of encoding, and may list its columns in another order.
+pub(super) fn fingerprint(line: &[u8]) -> Result<Fingerprint> {
+    let Message { operation, mut data, mut old, .. } = parse(line)?;
+    data.iter_mut().chain(&mut old).flatten().for_each(|row| row.0.sort_unstable());
+    Ok(super::fingerprint((operation, data, old)))
+}
+
+/// Whether the row has the layout's columns and no others.
+pub(super) fn fits(line: &[u8], layout: &Layout) -> bool {
+    let Ok(Message { operation, data: Some(rows), .. }) = parse(line) else { return false };
+    let is_known = |name: &str| layout.fields.iter().any(|field| same(&field.name, name));
+    rows.iter().all(|Row(values)| {
+        values.iter().all(|(Text(name), _)| is_known(name))
+            && (values.len() == layout.fields.len() || operation.0 == "DELETE")
+    })
+}
+
 pub(super) fn is_plainly_an_insert(line: &[u8]) -> bool {
     INSERT_FINDER.find(line).is_some()
 }
@@ -100,7 +135,8 @@ pub(super) fn find(text: &[u8], terminator: Option<&str>, is_all: bool, is_stamp
     if text[..end].trim_ascii().is_empty() {
         return Ok(Found::Filler { bytes });
     }
-    let commit_ts = if is_stamped { commit_ts(&text[..end])?.filter(|ts| *ts > 0) } else { Some(0) };
+    let commit_ts =
+        if is_stamped { commit_ts(&text[..end])?.filter(|ts| *ts > 0) } else { Some(commit_time(&text[..end])?) };
     let unstamped = || held!("the row has no _tidb.commitTs, though those before it have one");
     Ok(Found::Record { bytes, commit_ts: commit_ts.ok_or_else(unstamped)? })
 }

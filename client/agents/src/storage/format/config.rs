@@ -18,6 +18,7 @@ pub struct ChangefeedConfig {
 #[serde(default, rename_all = "kebab-case")]
 pub(super) struct Sink {
     pub terminator: Option<String>,
+    date_separator: Option<String>,
     pub enable_partition_separator: Option<bool>,
     pub csv: Csv,
     pub cloud_storage_config: CloudStorage,
@@ -43,6 +44,7 @@ pub(super) struct Csv {
 #[serde(default, rename_all = "kebab-case")]
 pub(super) struct CloudStorage {
     pub output_raw_change_event: bool,
+    file_expiration_days: u32,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -72,6 +74,12 @@ impl ChangefeedConfig {
             return Err(invalid(format!("selects by {pattern:?}; only names, *, ? and ! are understood")));
         }
         Ok(config)
+    }
+
+    /// After how many days TiCDC removes data files, if it does. It removes only those in the folder of a day.
+    pub(in crate::storage) fn expiration_days(&self) -> Option<u32> {
+        let has_days = self.sink.date_separator.as_ref().is_none_or(|name| name.eq_ignore_ascii_case("day"));
+        Some(self.sink.cloud_storage_config.file_expiration_days).filter(|days| has_days && *days > 0)
     }
 
     /// Whether the changefeed writes a column. The first selector that matches the table counts, and in each list the

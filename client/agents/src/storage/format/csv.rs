@@ -5,7 +5,8 @@ use std::{borrow::Cow, ops::Range};
 use mysql_async::Value;
 
 use super::{
-    Change, Field, Found, Kind, Layout, Operation, Settings, first_line, integer, settings::GIVE_CONFIG, terminator_at,
+    Change, Field, Fingerprint, Found, Kind, Layout, Operation, Settings, fingerprint, first_line, integer,
+    settings::GIVE_CONFIG, terminator_at,
 };
 use crate::storage::trouble::{Result, excerpt, held};
 
@@ -24,6 +25,8 @@ pub(in crate::storage) struct Csv {
     pub flags_updates: bool,
     /// The names of the columns in the header, with delimiters between them.
     pub header: Option<String>,
+    /// How many fields the record had from which all this was worked out.
+    pub width: usize,
 }
 
 /// A field within its record.
@@ -46,7 +49,11 @@ impl Csv {
             let Some((end, bytes)) = first_line(text, terminator) else {
                 return Ok(Found::Unfinished { commit_ts: None });
             };
-            return match Self::from_header(&text[..end]).map(|other| Self { quote: self.quote, ..other }) {
+            return match Self::from_header(&text[..end]).map(|other| Self {
+                quote: self.quote,
+                width: self.width,
+                ..other
+            }) {
                 Some(other) if other == *self => Ok(Found::Filler { bytes }),
                 _ => Err(held!("the header differs from that of the file before")),
             };
@@ -61,7 +68,7 @@ impl Csv {
         }
     }
 
-    /// All but the quote.
+    /// All but the quote and the width.
     pub(super) fn from_header(line: &[u8]) -> Option<Self> {
         let rest = str::from_utf8(line).ok()?.strip_prefix(HEADER_START)?;
         let delimiter = rest.split_once("ticdc-meta$table").filter(|(delimiter, _)| !delimiter.is_empty())?.0;
@@ -72,7 +79,13 @@ impl Csv {
         };
         (has("table") && has("schema")).then_some(())?;
         let (is_stamped, flags_updates) = (has("commit-ts"), has("is-update"));
-        Some(Self { delimiter: delimiter.into(), quote: None, is_stamped, flags_updates, header: Some(rest.into()) })
+        Some(Self {
+            delimiter: delimiter.into(),
+            is_stamped,
+            flags_updates,
+            header: Some(rest.into()),
+            ..Self::default()
+        })
     }
 
     /// Gives the record's length, or `None` if the text ends first. `spans` gets the fields that are whole.
@@ -145,8 +158,18 @@ impl Csv {
         text.into()
     }
 
+    /// How many fields come before the columns.
+    pub(super) fn leading(&self) -> usize {
+        NAME_FIELDS + usize::from(self.is_stamped) + usize::from(self.flags_updates)
+    }
+
+    pub(super) fn fingerprint(&self, record: &[u8], spans: &[Span]) -> Fingerprint {
+        let fields = spans.iter().take(1).chain(spans.iter().skip(self.leading()));
+        fingerprint(fields.map(|span| (span.is_quoted, &record[span.bytes.clone()])).collect::<Vec<_>>())
+    }
+
     pub(super) fn decode(&self, record: &[u8], spans: &[Span], layout: &Layout, settings: &Settings) -> Result<Change> {
-        let leading = NAME_FIELDS + usize::from(self.is_stamped) + usize::from(self.flags_updates);
+        let leading = self.leading();
         if spans.len() != leading + layout.fields.len() {
             let (found, expected) = (spans.len().saturating_sub(leading), layout.fields.len());
             return Err(held!("the row has the wrong width: {found} columns, where its schema file gives {expected}"));

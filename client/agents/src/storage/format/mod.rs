@@ -12,6 +12,8 @@ mod sniff;
 #[cfg(test)]
 mod tests;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
 pub(super) use cell::{Cell, Field, Kind, weight};
 pub use config::ChangefeedConfig;
 use ddlgate_client::Table;
@@ -24,7 +26,10 @@ use super::{
     trouble::{Result, excerpt, held},
 };
 
-/// How the files of one lane are written.
+/// Equal for two copies of a change, whatever their commit-ts. It means nothing outside this process.
+pub(super) type Fingerprint = u128;
+
+/// How a data file is written. That changes within a lane if the changefeed's options do.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Dialect {
     Csv(csv::Csv),
@@ -60,7 +65,8 @@ pub(super) struct Change {
 /// What the text at a place in a file begins with.
 #[derive(Debug, PartialEq, Eq)]
 enum Found {
-    /// Of this many bytes, with its terminator. The commit-ts is 0 if the dialect has none.
+    /// Of this many bytes, with its terminator. Without a commit-ts, canal-json gives the first one of the millisecond in which the row was
+    /// committed, and CSV gives 0.
     Record { bytes: usize, commit_ts: u64 },
     /// A blank line or a header.
     Filler { bytes: usize },
@@ -74,6 +80,11 @@ impl Dialect {
             Self::Csv(csv) => csv.is_stamped,
             Self::CanalJson { is_stamped } => *is_stamped,
         }
+    }
+
+    /// Whether its rows do not say when they were committed, so that only whole files can be applied.
+    pub fn goes_by_files(&self) -> bool {
+        matches!(self, Self::Csv(csv) if !csv.is_stamped)
     }
 
     /// A header names the columns that the changefeed selects.
@@ -121,6 +132,11 @@ fn first_line(text: &[u8], custom: Option<&str>) -> Option<(usize, usize)> {
         None => memchr::memchr2(b'\r', b'\n', text),
     }?;
     Some((end, end + terminator_at(&text[end..], custom)?))
+}
+
+fn fingerprint(value: impl Hash) -> Fingerprint {
+    let half = |salt: u8| u128::from(BuildHasherDefault::<DefaultHasher>::new().hash_one((salt, &value)));
+    half(0) << 64 | half(1)
 }
 
 fn integer(text: &[u8]) -> Option<u64> {

@@ -2,7 +2,12 @@
 
 use std::rc::Rc;
 
-use super::{Change, Dialect, Found, Layout, Settings, canal, csv::Span, first_line};
+use super::{
+    Change, Dialect, Fingerprint, Found, Layout, Settings, canal,
+    csv::{NAME_FIELDS, Span},
+    first_line, integer,
+    sniff::lowest_commit_ts,
+};
 use crate::storage::{
     directory::{Cursor, Store},
     trouble::{Result, Trouble, held},
@@ -15,7 +20,7 @@ pub(in crate::storage) const RECORD_BYTES: usize = 128 << 20;
 
 pub(in crate::storage) struct Reader {
     pub path: Rc<str>,
-    dialect: Rc<Dialect>,
+    pub dialect: Rc<Dialect>,
     /// Of the next record.
     cursor: Cursor,
     buffer: Vec<u8>,
@@ -126,7 +131,50 @@ impl Reader {
         self.start += bytes;
     }
 
-    /// Whether the record that [`Reader::peek`] has found shows at a glance that it only inserts.
+    /// The record that [`Reader::peek`] has found. That of canal-json comes without its terminator.
+    fn record(&self, settings: &Settings) -> &[u8] {
+        let record = &self.buffer[self.start..][..self.record.unwrap_or_default()];
+        match &*self.dialect {
+            Dialect::Csv(_) => record,
+            Dialect::CanalJson { .. } => {
+                first_line(record, settings.terminator()).map_or(record, |(end, _)| &record[..end])
+            }
+        }
+    }
+
+    /// Whether that record may have been written with other options than the dialect's. `version` is its folder's.
+    pub fn is_unlike_its_dialect(&self, version: u64, settings: &Settings) -> bool {
+        let record = self.record(settings);
+        match &*self.dialect {
+            Dialect::Csv(csv) => {
+                let first = self.spans.get(NAME_FIELDS).filter(|span| !span.is_quoted);
+                let first = first.and_then(|span| integer(&record[span.bytes.clone()]));
+                let may_be_stamp = first.is_some_and(|number| number >= lowest_commit_ts(version));
+                self.spans.len() != csv.width || may_be_stamp != csv.is_stamped
+            }
+            Dialect::CanalJson { is_stamped } => !is_stamped && canal::commit_ts(record).is_ok_and(|ts| ts.is_some()),
+        }
+    }
+
+    /// Whether that record has the layout's columns, as far as its format shows.
+    pub fn fits(&self, layout: &Layout, settings: &Settings) -> bool {
+        match &*self.dialect {
+            Dialect::Csv(csv) => self.spans.len() == csv.leading() + layout.fields.len(),
+            Dialect::CanalJson { .. } => canal::fits(self.record(settings), layout),
+        }
+    }
+
+    /// Of that record.
+    pub fn fingerprint(&self, settings: &Settings) -> Result<Fingerprint> {
+        match &*self.dialect {
+            Dialect::Csv(csv) => Ok(csv.fingerprint(self.record(settings), &self.spans)),
+            Dialect::CanalJson { .. } => {
+                canal::fingerprint(self.record(settings)).map_err(|trouble| self.blame(trouble))
+            }
+        }
+    }
+
+    /// Whether that record shows at a glance that it only inserts.
     pub fn is_plainly_an_insert(&self) -> bool {
         let record = &self.buffer[self.start..][..self.record.unwrap_or_default()];
         match &*self.dialect {
@@ -143,13 +191,10 @@ impl Reader {
 
     /// Decodes the record that [`Reader::peek`] has found, and passes over it.
     pub fn take(&mut self, layout: &Layout, settings: &Settings, mut take: impl FnMut(Change)) -> Result<()> {
-        let record = &self.buffer[self.start..][..self.record.unwrap_or_default()];
+        let record = self.record(settings);
         let decoded = match &*self.dialect {
             Dialect::Csv(csv) => csv.decode(record, &self.spans, layout, settings).map(take),
-            Dialect::CanalJson { .. } => {
-                let end = first_line(record, settings.terminator()).map_or(record.len(), |(end, _)| end);
-                canal::decode(&record[..end], layout, &mut take)
-            }
+            Dialect::CanalJson { .. } => canal::decode(record, layout, &mut take),
         };
         decoded.map_err(|trouble| self.blame(trouble))?;
         self.skip();

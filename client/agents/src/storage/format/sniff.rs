@@ -19,6 +19,11 @@ const REAL_TIMESTAMPS: u64 = 1 << 56;
 /// A year, as a difference of commit timestamps.
 const YEAR: u64 = (365 * 86_400_000) << 18;
 
+/// No commit-ts in a folder of this version is lower. A replay may lie below the version itself.
+pub(super) fn lowest_commit_ts(version: u64) -> u64 {
+    version.min(REAL_TIMESTAMPS)
+}
+
 /// What is known about a lane beforehand.
 pub(in crate::storage) struct Expected<'a> {
     pub format: Format,
@@ -28,6 +33,7 @@ pub(in crate::storage) struct Expected<'a> {
     /// Those of its schema file, which lists virtual columns too. Rows leave them out. `None` without that file.
     pub columns: Option<usize>,
     pub virtual_columns: Option<usize>,
+    /// As in the lane's earlier files. It only settles what the file leaves open, since the option may have changed.
     pub is_stamped: Option<bool>,
 }
 
@@ -60,9 +66,6 @@ pub(in crate::storage) fn sniff(
         },
     };
     if let Sniffed::Sure(dialect) = &sniffed {
-        if expected.is_stamped.is_some_and(|is_stamped| is_stamped != dialect.is_stamped()) {
-            return Err(held!("of this file and those before it, only one has a commit-ts in its rows"));
-        }
         settings.is_stamped.set(settings.is_stamped.get().or(Some(dialect.is_stamped())));
     }
     Ok(sniffed)
@@ -94,7 +97,9 @@ fn sniff_csv(mut text: &[u8], is_all: bool, expected: &Expected, settings: &Sett
         match (is(1, &expected.table.name) && is(2, &expected.table.database), header.clone()) {
             (false, _) => is_too_short |= spans.len() < NAME_FIELDS && matches!(split, Ok(None)) && !is_all,
             (true, _) if split?.is_none() => return Ok(Sniffed::TooShort),
-            (true, Some(header)) => return Ok(Sniffed::Sure(Dialect::Csv(Csv { quote, ..header }))),
+            (true, Some(header)) => {
+                return Ok(Sniffed::Sure(Dialect::Csv(Csv { quote, width: spans.len(), ..header })));
+            }
             (true, None) => return leading_fields(csv, text, &spans[NAME_FIELDS..], expected, settings),
         }
     }
@@ -115,7 +120,7 @@ fn leading_fields(csv: Csv, text: &[u8], spans: &[Span], expected: &Expected, se
     }
     let hint = expected.is_stamped.or(config.map(|csv| csv.include_commit_ts)).or(settings.is_stamped.get());
     let first = bare(0).and_then(integer);
-    let may_be_stamp = first.is_some_and(|ts| ts >= expected.version.min(REAL_TIMESTAMPS) || hint == Some(true));
+    let may_be_stamp = first.is_some_and(|ts| ts >= lowest_commit_ts(expected.version));
     let recent = REAL_TIMESTAMPS.max(expected.version)..expected.checkpoint.saturating_add(YEAR);
     let looks_like_stamp = first.is_some_and(|ts| recent.contains(&ts));
 
@@ -131,15 +136,17 @@ fn leading_fields(csv: Csv, text: &[u8], spans: &[Span], expected: &Expected, se
         }
         readings.len()
     };
-    prefer(&|(stamp, _)| Some(*stamp) == hint);
-    prefer(&|(stamp, _)| *stamp && looks_like_stamp && expected.columns.is_none());
+    // Such a row may be a column short, if it is older than its table.
+    prefer(&|(stamp, _)| *stamp && looks_like_stamp && (hint == Some(true) || expected.columns.is_none()));
+    prefer(&|(stamp, _)| Some(*stamp) == hint && expected.columns.is_none());
     if prefer(&|(_, flag)| Some(*flag) == config.map(|csv| csv.output_old_value)) > 1 {
         let Some(virtual_columns) = expected.virtual_columns else { return Ok(Sniffed::NeedsVirtualColumns) };
-        prefer(&|reading| width(reading) + virtual_columns == columns);
+        prefer(&|reading| expected.columns.is_some() && width(reading) + virtual_columns == columns);
     }
+    prefer(&|(stamp, _)| Some(*stamp) == hint);
     match readings[..] {
         [(is_stamped, flags_updates)] if is_stamped || !looks_like_stamp || hint == Some(false) => {
-            Ok(Sniffed::Sure(Dialect::Csv(Csv { is_stamped, flags_updates, ..csv })))
+            Ok(Sniffed::Sure(Dialect::Csv(Csv { is_stamped, flags_updates, width: NAME_FIELDS + spans.len(), ..csv })))
         }
         [] => Err(held!(
             "the row has the wrong width: {} fields after the names, where its schema file gives {} columns",

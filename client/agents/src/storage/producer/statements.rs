@@ -26,7 +26,9 @@ impl Context {
     pub(super) fn statement(&self, sql: &str, database: &str, version: u64, path: &str) -> Statement {
         let mut statement = Statement::new(sql).in_database(database);
         statement.execute_time = UNIX_EPOCH.checked_add(Duration::from_millis(version >> COUNTER_BITS));
-        (statement.time_zone, statement.source_position) = (self.options.time_zone.clone(), path.into());
+        // The catalog would take an empty zone for UTC. It derives nothing from SYSTEM.
+        let zone = if self.options.time_zone.is_empty() { "SYSTEM" } else { &self.options.time_zone };
+        (statement.time_zone, statement.source_position) = (zone.into(), path.into());
         statement
     }
 

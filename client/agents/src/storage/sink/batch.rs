@@ -1,6 +1,7 @@
 //! The net effect of a run of changes to one table, which takes few statements to apply.
 
 use std::{
+    cell,
     collections::{HashMap, hash_map},
     fmt,
     rc::Rc,
@@ -38,12 +39,29 @@ impl fmt::Display for Origin {
 pub(in crate::storage) struct Rules {
     /// The columns that tell rows apart. Empty if it takes all of them.
     pub key: Vec<usize>,
-    /// The changes may have been applied before, and later ones too.
-    pub may_be_replay: bool,
+    /// The target would take a second row with the same key.
+    pub is_key_unenforced: bool,
+    /// The changes may have been applied before, and later ones too. It is set at the first row without a commit-ts.
+    pub may_be_replay: cell::Cell<bool>,
+    /// Whether an update that changes a key comes as a delete and an insert, if the configuration is given.
+    pub splits_key_changes: Option<bool>,
+}
+
+impl Rules {
     /// An update that finds no row with its key may have changed that key.
-    pub may_lose_keys: bool,
+    fn may_lose_keys(&self) -> bool {
+        self.splits_key_changes != Some(true)
+    }
+
     /// Such an update may as well be the replay of one whose row has gone since, so it only gets a warning.
-    pub forgives_lost_keys: bool,
+    pub(super) fn forgives_lost_keys(&self) -> bool {
+        self.splits_key_changes.is_none() && self.may_be_replay.get()
+    }
+
+    /// Bytes that are equal exactly for the same row.
+    pub fn identity(&self, row: &[Cell]) -> Vec<u8> {
+        if self.key.is_empty() { encode(row.iter()) } else { encode(self.key.iter().map(|slot| &row[*slot])) }
+    }
 }
 
 /// What the target has of a row before the batch.
@@ -54,7 +72,7 @@ pub(super) enum Before {
     Certainly,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Entry {
     pub row: Vec<Cell>,
     pub origin: Origin,
@@ -125,7 +143,8 @@ impl Batch {
         let index = self.entry(operation, &row, &origin)?;
         let old_half = self.updated.take();
         let (entry, is_keyless) = (&mut self.entries[index], self.rules.key.is_empty());
-        let (is_new, is_strict) = (entry.row.is_empty(), self.rules.may_lose_keys && !self.rules.forgives_lost_keys);
+        let (is_new, is_strict) =
+            (entry.row.is_empty(), self.rules.may_lose_keys() && !self.rules.forgives_lost_keys());
         match operation {
             Operation::Insert if is_keyless => entry.copies += 1,
             Operation::Delete if is_keyless => entry.copies -= 1,
@@ -140,7 +159,7 @@ impl Batch {
                 return Err(lost_key(&origin));
             }
             Operation::Update => {
-                let before = if self.rules.may_lose_keys && is_new { Before::Certainly } else { Before::Perhaps };
+                let before = if self.rules.may_lose_keys() && is_new { Before::Certainly } else { Before::Perhaps };
                 (entry.before, entry.copies) = (entry.before.max(before), 1);
             }
             Operation::Delete => {
@@ -163,8 +182,7 @@ impl Batch {
         if key.iter().any(|slot| row[*slot].is_none()) || row.iter().all(Option::is_none) {
             return Err(held!("{origin}: the {operation:?} lacks a column of the key that the target's table has"));
         }
-        let identity = if key.is_empty() { encode(row.iter()) } else { encode(key.iter().map(|slot| &row[*slot])) };
-        Ok(match self.by_key.entry(identity) {
+        Ok(match self.by_key.entry(self.rules.identity(row)) {
             hash_map::Entry::Occupied(known) => *known.get(),
             hash_map::Entry::Vacant(new) => {
                 let origin = origin.clone();
@@ -203,7 +221,7 @@ mod tests {
     /// Takes changes such as `D1a`, with a `*` for half of an update, all of one transaction. Gives the rows that are
     /// left, or the refusal.
     fn net(changes: &str) -> String {
-        let mut batch = Batch::new(Rc::new(Rules { key: vec![0], may_lose_keys: true, ..Rules::default() }));
+        let mut batch = Batch::new(Rc::new(Rules { key: vec![0], ..Rules::default() }));
         for (line, word) in (1..).zip(changes.split(' ')) {
             let operation = [Operation::Insert, Operation::Update, Operation::Delete]["IUD".find(&word[..1]).unwrap()];
             let row = vec![Some(word[1..2].into()), Some(word[2..3].into())];

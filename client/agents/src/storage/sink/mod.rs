@@ -31,9 +31,11 @@ const KEEP_IDLE_FOR: Duration = Duration::from_secs(20);
 
 pub(super) mod code {
     pub const NO_SUCH_DATABASE: u16 = 1049;
+    pub const DUPLICATE_COLUMN: u16 = 1060;
     pub const DUPLICATE_KEY: u16 = 1062;
     pub const NO_SUCH_TABLE: u16 = 1146;
     pub const UNKNOWN_TIME_ZONE: u16 = 1298;
+    pub const ROW_IN_OTHER_PARTITION: u16 = 1748;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -63,7 +65,8 @@ impl Target {
         // Tables are loaded each at its own pace, and the feed has the rows that a cascade changed.
         let settings = format!("sql_mode = '{SQL_MODE}', foreign_key_checks = 0, unique_checks = 1");
         session.run(&format!("SET {settings}, sql_safe_updates = 0, completion_type = 0")).await?;
-        match session.set("time_zone", &self.time_zone).await {
+        // While the zone is not given, nothing that depends on it is applied.
+        match session.set("time_zone", if self.time_zone.is_empty() { "+00:00" } else { &self.time_zone }).await {
             Err(error) if error.code() == Some(code::UNKNOWN_TIME_ZONE) => {
                 Err(Trouble::Fatal(Error::Unsuitable(format!(
                     "the target does not know the time zone {:?}; give an offset such as +02:00, or load its zone tables",

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use ddlgate_client::Table;
 
-use super::{Target, Turn};
+use super::{Target, Turn, code};
 use crate::{
     database::{Session, literal, quoted},
     storage::{
@@ -37,6 +37,12 @@ const TABLES: [(&str, &str); 4] = [
     ),
 ];
 
+/// The columns that are added to [`TABLES`], also where an earlier release made those.
+const ADDED_COLUMNS: [(&str, &str, &str); 2] = [
+    ("tiers", "checkpoint_ts", "BIGINT UNSIGNED NOT NULL DEFAULT 0"),
+    ("lanes", "bytes_passed", "BIGINT UNSIGNED NULL"),
+];
+
 pub(in crate::storage) struct Progress {
     pub database: String,
     tier: u32,
@@ -49,6 +55,9 @@ pub(in crate::storage) struct SavedLane {
     file: u64,
     /// The file's size if all of it is applied, and otherwise 0.
     bytes_done: u64,
+    /// The records before this offset in the file have been dealt with. `None` if an earlier release saved the lane.
+    bytes_passed: Option<u64>,
+    /// Whether all rows that were applied from the lane had a commit-ts.
     pub is_stamped: bool,
 }
 
@@ -71,7 +80,14 @@ pub(super) enum DdlState {
 
 impl SavedLane {
     pub fn new(cursor: Cursor, is_stamped: bool) -> Self {
-        Self { file: cursor.file, bytes_done: if cursor.offset == cursor.size { cursor.size } else { 0 }, is_stamped }
+        let bytes_done = if cursor.offset == cursor.size { cursor.size } else { 0 };
+        Self { file: cursor.file, bytes_done, bytes_passed: Some(cursor.offset), is_stamped }
+    }
+
+    /// The file and offset before which a record that is not above the table's last commit-ts has been dealt with.
+    pub fn passed(self) -> (u64, u64) {
+        let unknown = if self.bytes_done > 0 { self.bytes_done } else { u64::MAX };
+        (self.file, self.bytes_passed.unwrap_or(unknown))
     }
 
     pub fn cursor(self) -> Cursor {
@@ -80,14 +96,23 @@ impl SavedLane {
 }
 
 impl Progress {
-    /// Creates the tables that are missing. `None` if the tier has never run on this target.
+    /// Creates the tables and columns that are missing. `None` if the tier has never run on this target.
     pub async fn find(session: &mut Session, database: &str, feed: &str, tier: &str) -> Result<Option<Self>> {
-        let listing = "SELECT table_name FROM information_schema.tables WHERE table_schema =";
-        let present: Vec<String> = session.rows(&format!("{listing} {}", literal(database))).await?;
+        let listing = "SELECT table_name, column_name FROM information_schema.columns WHERE table_schema =";
+        let present: Vec<(String, String)> = session.rows(&format!("{listing} {}", literal(database))).await?;
         let name = quoted(database);
-        for (table, columns) in TABLES.iter().filter(|(table, _)| !present.iter().any(|name| name == table)) {
+        for (table, columns) in TABLES.iter().filter(|(table, _)| !present.iter().any(|(name, _)| name == table)) {
             session.run(&format!("CREATE DATABASE IF NOT EXISTS {name}")).await?;
             session.run(&format!("CREATE TABLE IF NOT EXISTS {name}.`{table}` ({columns}) ENGINE = InnoDB")).await?;
+        }
+        for (table, column, definition) in ADDED_COLUMNS {
+            if !present.contains(&(table.into(), column.into())) {
+                match session.run(&format!("ALTER TABLE {name}.`{table}` ADD {column} {definition}")).await {
+                    // Another tier's process was first.
+                    Err(error) if error.code() == Some(code::DUPLICATE_COLUMN) => {}
+                    added => added?,
+                }
+            }
         }
         let (feed, tier) = (literal(feed), literal(tier));
         let sql = format!("SELECT id, start_ts FROM {name}.tiers WHERE feed = {feed} AND tier = {tier}");
@@ -113,6 +138,14 @@ impl Progress {
         Ok(session
             .run(&format!("UPDATE {} SET start_ts = {start} WHERE id = {}", self.table("tiers"), self.tier))
             .await?)
+    }
+
+    /// Records that every table has all rows at or below a position, and gives the highest such position.
+    pub async fn raise_checkpoint(&self, session: &mut Session, position: u64) -> Result<u64> {
+        let (tiers, tier) = (self.table("tiers"), self.tier);
+        let raised = format!("checkpoint_ts = GREATEST(checkpoint_ts, {position})");
+        session.run(&format!("UPDATE {tiers} SET {raised} WHERE id = {tier}")).await?;
+        Ok(session.one(&format!("SELECT checkpoint_ts FROM {tiers} WHERE id = {tier}")).await?)
     }
 
     /// No id is used twice while the other tables have rows of it, since those go first.
@@ -177,18 +210,23 @@ impl Progress {
     pub async fn lanes(&self, session: &mut Session, id: Option<&str>) -> Result<HashMap<String, SavedLane>> {
         let (lanes, tier) = (self.table("lanes"), self.tier);
         let only = id.map(|id| format!("AND lane = {}", literal(id))).unwrap_or_default();
-        let sql = format!("SELECT lane, file, bytes_done, has_commit_ts FROM {lanes} WHERE tier = {tier} {only}");
-        let saved = |(id, file, bytes_done, is_stamped)| (id, SavedLane { file, bytes_done, is_stamped });
+        let sql = format!(
+            "SELECT lane, file, bytes_done, bytes_passed, has_commit_ts FROM {lanes} WHERE tier = {tier} {only}"
+        );
+        let saved = |(id, file, bytes_done, bytes_passed, is_stamped)| {
+            (id, SavedLane { file, bytes_done, bytes_passed, is_stamped })
+        };
         Ok(session.rows(&sql).await?.into_iter().map(saved).collect())
     }
 
     pub async fn save_lanes(&self, session: &mut Session, lanes: &[(String, SavedLane)]) -> Result<()> {
         for lanes in lanes.chunks(200) {
-            let row = |(id, SavedLane { file, bytes_done, is_stamped }): &(String, SavedLane)| {
-                format!("({}, {}, {file}, {bytes_done}, {is_stamped})", self.tier, literal(id))
+            let row = |(id, lane @ SavedLane { file, bytes_done, is_stamped, .. }): &(String, SavedLane)| {
+                format!("({}, {}, {file}, {bytes_done}, {is_stamped}, {})", self.tier, literal(id), lane.passed().1)
             };
             let (table, rows) = (self.table("lanes"), lanes.iter().map(row).collect::<Vec<_>>().join(", "));
-            let update = "file = VALUES(file), bytes_done = VALUES(bytes_done)";
+            let update = "file = VALUES(file), bytes_done = VALUES(bytes_done), bytes_passed = VALUES(bytes_passed), \
+                          has_commit_ts = has_commit_ts AND VALUES(has_commit_ts)";
             session.run(&format!("INSERT INTO {table} VALUES {rows} ON DUPLICATE KEY UPDATE {update}")).await?;
         }
         Ok(())
@@ -202,6 +240,14 @@ impl Progress {
             "failed" => DdlState::Failed,
             _ => DdlState::Started(fingerprint),
         }))
+    }
+
+    /// Whether a DDL has run on the target or may have, or was skipped. Without an ordinal, any DDL at the position.
+    pub async fn has_begun(&self, session: &mut Session, position: u64, ordinal: Option<u32>) -> Result<bool> {
+        let only = ordinal.map(|ordinal| format!("AND ordinal = {ordinal}")).unwrap_or_default();
+        let rows = format!("{} WHERE tier = {} AND position = {position} {only}", self.table("ddls"), self.tier);
+        Ok(position <= self.start
+            || session.one::<u64>(&format!("SELECT COUNT(*) FROM {rows} AND state <> 'failed'")).await? > 0)
     }
 
     /// Whether a DDL is recorded as done.
