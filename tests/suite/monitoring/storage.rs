@@ -73,7 +73,10 @@ async fn a_lost_target_a_late_file_and_a_ddl_that_is_not_understood_each_show_th
     rig.directory.ddl(&Shape::of_database("d"), 400, Action::DatabaseCharset, "REFURBISH DATABASE d");
     rig.directory.checkpoint(401);
     let shown = onlooker.until_shown("lake", "", &["the DDL at 400 is held"]).await;
-    assert_contains(&shown, &["DDL_NOT_UNDERSTOOD", "The DDL at 400 was not understood", "ddlgate ddl tables", "Not understood"]);
+    assert_contains(
+        &shown,
+        &["DDL_NOT_UNDERSTOOD", "The DDL at 400 was not understood", "ddlgate ddl tables", "Not understood"],
+    );
     assert!(onlooker.needs_person());
 }
 

@@ -72,6 +72,7 @@ impl SeaweedFs {
         let mut agent = gate.cli(&format!("agent storage --feed {prefix} --tier lake --source {source} --poll-ms 100"));
         // Nothing in the environment may send it elsewhere.
         agent.env_clear().env("DDLGATE_ENDPOINT", &gate.address).args(["--target", &target.url("root")]);
+        agent.args(["--time-zone", Options::default().time_zone]);
         agent
     }
 }
