@@ -50,6 +50,7 @@ pub(crate) enum Statement<'a> {
     Drop {
         object: Object,
         names: Vec<Name<'a>>,
+        if_exists: bool,
     },
     CreateDatabase {
         name: Identifier<'a>,
@@ -64,7 +65,10 @@ pub(crate) enum Statement<'a> {
     },
     /// FLASHBACK to a point in time.
     RewindDatabase(Identifier<'a>),
-    DropDatabase(Identifier<'a>),
+    DropDatabase {
+        name: Identifier<'a>,
+        if_exists: bool,
+    },
     RestoreDatabase {
         name: Identifier<'a>,
         new_name: Option<Identifier<'a>>,
@@ -105,6 +109,7 @@ pub(crate) struct IndexStatement<'a> {
 pub(crate) struct CreateTable<'a> {
     pub name: Name<'a>,
     pub if_not_exists: bool,
+    pub or_replace: bool,
     pub definition: TableDefinition<'a>,
 }
 
@@ -127,6 +132,8 @@ pub(crate) struct AlterTable<'a> {
     pub name: Name<'a>,
     pub if_exists: bool,
     pub clauses: Vec<AlterClause<'a>>,
+    /// The tokens of all clauses. The commas in a list of partitions cut such a clause into several of `clauses`.
+    pub body: Cursor<'a>,
 }
 
 impl<'a> AlterTable<'a> {

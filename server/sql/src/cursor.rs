@@ -42,15 +42,20 @@ impl<'a> Cursor<'a> {
 
     /// The tokens that are in sight, with one blank wherever the source has blanks or comments.
     pub fn spelling(mut self) -> String {
-        let (mut text, mut end) = (String::new(), None);
-        while let Some(token) = self.current {
-            if end.replace(token.end).is_some_and(|end| end < token.start) {
+        let mut text = String::new();
+        while !self.at_end() {
+            if self.follows_a_gap() && !text.is_empty() {
                 text.push(' ');
             }
             text.push_str(self.text());
             self.advance();
         }
         text
+    }
+
+    /// Whether blanks or a comment stand right before the current token.
+    pub fn follows_a_gap(&self) -> bool {
+        self.current.is_some_and(|token| token.follows_a_gap)
     }
 
     pub fn advance(&mut self) {
@@ -108,6 +113,11 @@ impl<'a> Cursor<'a> {
     /// Takes the first of the phrases that stands here.
     pub fn eat_one_of(&mut self, phrases: &[&str]) -> bool {
         phrases.iter().any(|phrase| self.eat_words(phrase))
+    }
+
+    /// Takes the first of the phrases that stands here, and returns it.
+    pub fn take_one_of(&mut self, phrases: &[&'static str]) -> Option<&'static str> {
+        phrases.iter().copied().find(|phrase| self.eat_words(phrase))
     }
 
     /// As `eat_phrase`, for keywords between single blanks.

@@ -12,7 +12,8 @@
 //! ```
 //!
 //! The text passes through `lexer`, `cursor` and `parser` into an `ast`, from which `resolve` derives the claims.
-//! None of them recurses, so no input can exhaust the stack.
+//! None of them recurses, so no input can exhaust the stack. [`schema`] derives what a statement does to a table, and
+//! [`write`](mod@write) writes the statement that does the same on another kind of server.
 
 mod ast;
 mod claims;
@@ -21,17 +22,20 @@ mod error;
 mod lexer;
 mod parser;
 mod readings;
+mod renames;
 mod resolve;
 pub mod schema;
 pub mod script;
 mod secrets;
 mod session;
 mod tokens;
+pub mod write;
 
 pub use claims::{Claims, Namespace, ObjectName};
 pub use error::Error;
 pub use parser::table_use::{QualifiedName, TableUse, table_use};
 pub use parser::writes::{Writes, trigger_table, writes};
+pub use renames::{Rename, exchanged_partition, renames, split, unqualified_sources};
 pub use secrets::mask_passwords;
 pub use session::{Dialect, Limits, Session};
 pub use tokens::{Token, tokens};

@@ -77,9 +77,9 @@ impl Resolver<'_> {
             }
             Statement::Program(program) => self.program(program)?,
             // Only a loadable function can be dropped without a database, and that belongs to the server.
-            Statement::Drop { object: Object::Program(Namespace::Function), names }
+            Statement::Drop { object: Object::Program(Namespace::Function), names, .. }
                 if names.iter().all(|name| database_of(name, self.session_database).is_empty()) => {}
-            Statement::Drop { object: Object::Program(namespace), names } => self.change(*namespace, names)?,
+            Statement::Drop { object: Object::Program(namespace), names, .. } => self.change(*namespace, names)?,
             Statement::Drop { names, .. } => self.change(Namespace::Table, names)?,
             Statement::CreateDatabase { name, or_replace: false, .. }
             | Statement::AlterDatabase { name: Some(name), .. } => {
@@ -91,7 +91,7 @@ impl Resolver<'_> {
             // A restored database brings its tables back, and their rows have to wait for that.
             Statement::CreateDatabase { name, or_replace: true, .. }
             | Statement::RewindDatabase(name)
-            | Statement::DropDatabase(name)
+            | Statement::DropDatabase { name, .. }
             | Statement::RestoreDatabase { name, new_name: None } => {
                 self.claims.dropped_databases = vec![self.database(name)?];
             }

@@ -33,6 +33,11 @@ pub struct Limits {
     pub name_bytes: usize,
 }
 
+impl Limits {
+    /// For a statement that the coordinator has taken, or will judge by its own limits.
+    pub const NONE: Self = Self { nesting: usize::MAX, name_bytes: usize::MAX };
+}
+
 /// The settings of a session that change how text is read.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Syntax {

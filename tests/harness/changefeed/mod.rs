@@ -13,6 +13,7 @@ mod options;
 mod reveal;
 mod shape;
 mod sink;
+mod spelling;
 mod upstream;
 mod value;
 mod workload_ddl;

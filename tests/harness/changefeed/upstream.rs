@@ -7,6 +7,7 @@ use super::{
     Action, Change, Contents, Draw, Options, SchemaFile, Shape,
     contents::{read_shape, read_table},
     qualified,
+    spelling::{for_mariadb, for_tidb},
     workload_tables::DATABASES,
 };
 use crate::MariaDb;
@@ -75,6 +76,8 @@ impl Table {
 pub(super) struct Upstream {
     session: Conn,
     pub rng: Rng,
+    /// Draws the words of a statement that do not change what happens to the rows.
+    pub spelling_rng: Rng,
     pub history: History,
     pub now: u64,
     pub contents: Contents,
@@ -89,6 +92,7 @@ impl History {
         let mut upstream = Upstream {
             session: session(server, &options).await,
             rng: Rng::with_seed(seed),
+            spelling_rng: Rng::with_seed(!seed),
             now: FIRST_TS,
             contents: Contents::default(),
             tables: Vec::new(),
@@ -173,6 +177,7 @@ impl Upstream {
 
     /// Says whether the statement succeeded. Random ones often meet a duplicate key, or the like.
     pub async fn attempt(&mut self, sql: &str) -> bool {
+        let sql = &for_mariadb(sql);
         match self.session.query_drop(sql).await {
             Ok(()) => self.history.seeding.extend((self.history.start == 0).then(|| sql.into())),
             Err(mysql_async::Error::Server(error)) if error.code != SYNTAX_ERROR => return false,
@@ -183,7 +188,7 @@ impl Upstream {
 
     pub async fn must(&mut self, sql: &str) {
         if !self.attempt(sql).await {
-            panic!("{sql}: {:?}", self.session.query_drop(sql).await);
+            panic!("{sql}: {:?}", self.session.query_drop(for_mariadb(sql)).await);
         }
     }
 
@@ -220,7 +225,7 @@ impl Upstream {
     }
 
     pub fn file(&self, shape: &Shape, action: Action, query: &str) -> SchemaFile {
-        SchemaFile::new(shape, self.now, action, query)
+        SchemaFile::new(shape, self.now, action, &for_tidb(query))
     }
 
     pub fn record_ddl(&mut self, files: Vec<SchemaFile>, blocks: impl IntoIterator<Item = Physical>) {

@@ -4,12 +4,30 @@ use super::{
     Action, Column, Draw,
     column_types::{TYPES, is_binary},
     qualified, quoted,
+    spelling::either,
     upstream::Upstream,
     workload_rows::IDS_PER_PARTITION,
 };
 
-pub const PARTITIONS: &str = " PARTITION BY RANGE (`id`) (PARTITION `p0` VALUES LESS THAN (10),\
-    PARTITION `p1` VALUES LESS THAN (20),PARTITION `p2` VALUES LESS THAN (MAXVALUE))";
+const PARTITIONS: &str = "(PARTITION `p0` VALUES LESS THAN (10),PARTITION `p1` VALUES LESS THAN (20),\
+    PARTITION `p2` VALUES LESS THAN (MAXVALUE))";
+/// As TiDB prints them, and as MariaDB has the same.
+const KEYS_AND_CHECKS: &[(&str, &str)] = &[
+    (",CONSTRAINT `large` CHECK(`id`>5) ENFORCED", ""),
+    (",INDEX((`id`+1))", ""),
+    (",INDEX `hidden`(`id` DESC) USING HASH INVISIBLE", ",INDEX `hidden`(`id`) IGNORED"),
+];
+const TABLE_OPTIONS: &[(&str, &str)] = &[
+    (" ENGINE = MyISAM ROW_FORMAT = FIXED", ""),
+    (" /*T! SHARD_ROW_ID_BITS = 4 */ AUTO_ID_CACHE = 1", ""),
+    (" /*T![placement] PLACEMENT POLICY = `east` */", ""),
+];
+const COLLATIONS: &[(&str, &str)] = &[
+    ("", ""),
+    (" DEFAULT CHARACTER SET = UTF8MB4", " COLLATE utf8mb4_bin"),
+    (" DEFAULT COLLATE = UTF8MB4_0900_BIN", " COLLATE utf8mb4_nopad_bin"),
+    (" DEFAULT COLLATE = UTF8MB4_0900_AI_CI", " COLLATE utf8mb4_uca1400_nopad_ai_ci"),
+];
 const MOST_TABLES: usize = 6;
 const COLUMN_NAMES: &[&str] = &["c", "C", "c", "select ", "a,\"b", "é`?", "x<y:z"];
 
@@ -30,11 +48,11 @@ impl Upstream {
             // TiCDC would not write these.
             22 | 23 if self.history.options.by_table_id => self.transaction(at).await,
             22 => {
-                self.database_ddl(&database, Action::DropDatabase, &format!("DROP DATABASE {}", quoted(&database)))
-                    .await
+                let query = format!("DROP DATABASE {}", self.in_any_case(&quoted(&database)));
+                self.database_ddl(&database, Action::DropDatabase, &query).await;
             }
             23 => {
-                let query = format!("ALTER DATABASE {} COLLATE = utf8mb4_unicode_ci", quoted(&database));
+                let query = format!("ALTER DATABASE {} COLLATE = utf8mb4_unicode_ci", either("", &quoted(&database)));
                 self.database_ddl(&database, Action::DatabaseCharset, &query).await;
             }
             24..28 => self.alter(at, Action::Truncate, "").await,
@@ -70,7 +88,7 @@ impl Upstream {
             1 => "DATETIME DEFAULT CURRENT_TIMESTAMP()",
             2 => "VARCHAR(40) DEFAULT _UTF8MB4'a<b; ''é?'",
             3 => "INT(11) DEFAULT 7",
-            4 => "BIGINT(20) GENERATED ALWAYS AS(`id`*2) VIRTUAL",
+            4 => &format!("BIGINT(20) GENERATED ALWAYS AS(`id`*2) VIRTUAL{}", self.sometimes(&[(" NOT NULL", "")])),
             5 => "BIGINT(20) GENERATED ALWAYS AS(`id`+1) STORED",
             6..9 if *kind != "JSON" => &format!("{kind} NOT NULL"),
             _ => &format!("{kind} NULL"),
@@ -82,7 +100,11 @@ impl Upstream {
         let mut items: Vec<String> = (0..self.rng.usize(1..8)).map(|_| self.column_definition()).collect();
         // MariaDB lets no generated column read an AUTO_INCREMENT one.
         let counts = self.rng.percent(30) && !items.iter().any(|item| item.contains("GENERATED"));
-        let storage = format!("/*T![clustered_index] {}CLUSTERED */", if clustered { "" } else { "NON" });
+        let mut storage = format!("{}CLUSTERED", if clustered { "" } else { "NON" });
+        if self.spelling_rng.percent(70) {
+            storage = format!("/*T![clustered_index] {storage} */");
+        }
+        let storage = either(&storage, "");
         let mut id = "`id` INT(11) NOT NULL".to_owned();
         let keys = match self.rng.u8(..10) {
             0..3 if self.history.options.allows_keyless() => self.rng.bool().then(|| "INDEX `by_id`(`id`)".into()),
@@ -90,28 +112,42 @@ impl Upstream {
             4 | 5 => {
                 let binary = self.history.options.allows_binary() && self.rng.bool();
                 items.push(format!("`k` {} NOT NULL", if binary { "VARBINARY(20)" } else { "VARCHAR(40)" }));
-                Some(format!("PRIMARY KEY(`k`, `id`) {storage}"))
+                let global = [(",UNIQUE `by_k`(`k`) /*T![global_index] GLOBAL */", ",INDEX `by_k`(`k`)")];
+                let global = if partitioned { self.sometimes(&global) } else { String::new() };
+                Some(format!("PRIMARY KEY(`k`, `id`) {storage}{global}"))
             }
             6 | 7 if !partitioned => {
                 items.push("`u` INT(11)".into());
                 Some(format!("PRIMARY KEY(`id`) {storage},UNIQUE `by_u`(`u`)"))
             }
             _ => {
-                id += if counts { " AUTO_INCREMENT" } else { "" };
+                let random = self.sometimes(&[(" /*T![auto_rand] AUTO_RANDOM(5) */", "")]);
+                id += if counts { " AUTO_INCREMENT" } else { &random };
                 Some(format!("PRIMARY KEY(`id`) {storage}"))
             }
         };
         items.insert(self.rng.one_of(&[0, 0, 1]), id);
         items.extend(keys);
-        format!("({})", items.join(","))
+        let (extras, options) = (self.sometimes(KEYS_AND_CHECKS), self.sometimes(TABLE_OPTIONS));
+        let (tidb, mariadb) = self.spelling_rng.one_of(COLLATIONS);
+        format!("({}{extras}){options}{}", items.join(","), either(tidb, mariadb))
+    }
+
+    pub(super) fn partitioning(&mut self) -> String {
+        let ignored = self.sometimes(&[(" SUBPARTITION BY HASH (`id`) SUBPARTITIONS 2", "")]);
+        format!("PARTITION BY RANGE (`id`){ignored} {PARTITIONS}")
     }
 
     async fn change_columns(&mut self, at: usize) {
         let shape = self.tables[at].shape.clone();
         let is_free = |column: &&Column| !["id", "k", "u"].contains(&&*column.name);
         let free: Vec<&Column> = shape.columns.iter().filter(is_free).collect();
-        let added =
-            format!("ADD COLUMN {}{}", self.column_definition(), self.rng.one_of(&["", " FIRST", " AFTER `id`"]));
+        let optional = self.sometimes(&[("IF NOT EXISTS ", "")]);
+        let added = format!(
+            "ADD COLUMN {optional}{}{}",
+            self.column_definition(),
+            self.rng.one_of(&["", " FIRST", " AFTER `id`"])
+        );
         let Some(column) = self.rng.choice(free) else { return self.alter(at, Action::AddColumn, &added).await };
         let (name, new_name) = (quoted(&column.name), self.column_name());
         let wider = match &*column.kind {
@@ -135,12 +171,14 @@ impl Upstream {
             }
             _ => (Action::AddColumn, added),
         };
-        self.alter(at, action, &clause).await;
+        let hints = self.sometimes(&[(", ALGORITHM = INSTANT", ""), (", LOCK = NONE", ""), (", ENGINE = MEMORY", "")]);
+        self.alter(at, action, &(clause + &hints)).await;
     }
 
     async fn change_other(&mut self, at: usize) {
         let table = &self.tables[at];
         let (partitioned, keys) = (table.parts.len() > 1, table.shape.keys.len());
+        let partitioning = self.partitioning();
         let (action, clause) = match self.rng.u8(..11) {
             // Without a name, so that running it twice shows.
             0 | 1 => (Action::AddIndex, "ADD INDEX(`id`)"),
@@ -153,7 +191,7 @@ impl Upstream {
             7 | 8 if keys == 0 => (Action::AddPrimaryKey, "ADD PRIMARY KEY(`id`)"),
             7 | 8 if keys == 1 && self.history.options.allows_keyless() => (Action::DropPrimaryKey, "DROP PRIMARY KEY"),
             _ if partitioned => (Action::TruncatePartition, "TRUNCATE PARTITION `p1`"),
-            _ => (Action::PartitionBy, PARTITIONS.trim_start()),
+            _ => (Action::PartitionBy, &*partitioning),
         };
         self.alter(at, action, clause).await;
     }
@@ -163,6 +201,7 @@ impl Upstream {
         self.tick_for_ddl(at).await;
         let (database, table) = self.tables[at].key();
         let name = self.spelled(&database, &table).await;
+        let name = self.in_any_case(&name);
         let query = if action == Action::Truncate {
             format!("TRUNCATE TABLE {name}")
         } else {
@@ -198,7 +237,8 @@ impl Upstream {
         }
         let (database, table) = self.tables[at].key();
         let name = self.spelled(&database, &table).await;
-        let query = format!("ALTER TABLE {name} EXCHANGE PARTITION `p0` WITH TABLE {plain_name}");
+        let (other, unchecked) = (self.in_any_case(&plain_name), self.sometimes(&[(" WITHOUT VALIDATION", "")]));
+        let query = format!("ALTER TABLE {name} EXCHANGE PARTITION `p0` WITH TABLE {other}{unchecked}");
         if !self.attempt(&query).await {
             return;
         }

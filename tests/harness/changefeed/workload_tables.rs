@@ -4,8 +4,8 @@ use super::{
     Action, Draw, Shape,
     contents::{read_database, read_view},
     qualified, quoted,
+    spelling::either,
     upstream::{Table, Upstream},
-    workload_ddl::PARTITIONS,
 };
 
 pub(super) const DATABASES: &[&str] = &["shop", "shop", "meta", "Odd db-é"];
@@ -32,7 +32,11 @@ impl Upstream {
 
     pub(super) async fn ensure_database(&mut self, database: &str) {
         if !self.contents.0.contains_key(&(database.into(), String::new())) {
-            let query = format!("CREATE DATABASE {} CHARACTER SET = utf8mb4", quoted(database));
+            let query = format!(
+                "CREATE DATABASE {} CHARACTER SET = utf8mb4{}",
+                quoted(database),
+                either("", " COLLATE utf8mb4_bin")
+            );
             self.database_ddl(database, Action::CreateDatabase, &query).await;
         }
     }
@@ -67,7 +71,7 @@ impl Upstream {
         let (clustered, partitioned) = (self.rng.bool(), self.rng.percent(30));
         let mut definition = self.table_definition(clustered, partitioned);
         if partitioned {
-            definition += PARTITIONS;
+            definition = format!("{definition} {}", self.partitioning());
         }
         self.create(name, &definition, if partitioned { 3 } else { 1 }, clustered).await;
     }
@@ -86,7 +90,8 @@ impl Upstream {
     pub(super) async fn create_like(&mut self, source: usize) {
         let name = self.free_name(&self.tables[source].key().0, &[]);
         let source = &self.tables[source];
-        let (definition, parts, clustered) = (format!("LIKE {}", source.name()), source.parts.len(), source.clustered);
+        let (source, parts, clustered) = (source.name(), source.parts.len(), source.clustered);
+        let definition = format!("LIKE {}", self.in_any_case(&source));
         self.tick().await;
         self.create(name, &definition, parts, clustered).await;
     }
@@ -94,7 +99,7 @@ impl Upstream {
     pub(super) async fn drop_table(&mut self, at: usize) {
         self.tick_for_ddl(at).await;
         let table = self.tables.remove(at);
-        let query = format!("DROP TABLE {}", table.name());
+        let query = format!("DROP TABLE {}", self.in_any_case(&table.name()));
         self.must(&query).await;
         self.contents.0.remove(&table.key());
         self.record_ddl(vec![self.file(&table.shape, Action::DropTable, &query)], table.parts.clone());
@@ -170,7 +175,8 @@ impl Upstream {
         }
         let (database, name) = self.free_name(&self.tables[at].key().0, &[]);
         let (spelled, source) = (self.spelled(&database, &name).await, self.tables[at].name());
-        let head = "CREATE ALGORITHM = UNDEFINED DEFINER = CURRENT_USER SQL SECURITY DEFINER VIEW";
+        let (source, definer) = (self.in_any_case(&source), either("`web`@`%`", "CURRENT_USER"));
+        let head = format!("CREATE ALGORITHM = UNDEFINED DEFINER = {definer} SQL SECURITY DEFINER VIEW");
         let query = format!("{head} {spelled} AS SELECT * FROM {source}");
         self.must(&query).await;
         let view = self.shape(&database, &name).await;

@@ -1,6 +1,7 @@
 //! `ddlgate agent storage` on directories that each test writes itself.
 
 mod buckets;
+mod ddl;
 mod holds;
 mod options;
 mod recovery;

@@ -10,7 +10,6 @@ mod names;
 mod producer;
 mod setup;
 mod sink;
-mod statement;
 mod trouble;
 
 use std::{rc::Rc, time::Duration};

@@ -33,6 +33,8 @@ pub(crate) struct Token {
     pub kind: Kind,
     pub start: usize,
     pub end: usize,
+    /// Blanks or a comment stand right before it.
+    pub follows_a_gap: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -152,7 +154,8 @@ impl Iterator for Lexer<'_> {
             self.in_versioned_comment = false;
             (Kind::Unterminated, self.rest().len())
         });
-        self.previous = Some(Token { kind, start: self.at, end: self.at + len });
+        let follows_a_gap = self.previous.is_some_and(|token| token.end < self.at);
+        self.previous = Some(Token { kind, start: self.at, end: self.at + len, follows_a_gap });
         self.at += len;
         self.saw_language |= self.syntax.dialect == Dialect::MySql && self.previous_is("LANGUAGE");
         self.previous

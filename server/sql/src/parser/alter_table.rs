@@ -8,13 +8,13 @@ pub(super) fn parse<'a>(cursor: &mut Cursor<'a>) -> Option<AlterTable<'a>> {
     let if_exists = names::if_exists(cursor);
     let name = names::name(cursor)?;
     names::skip_lock_timeout(cursor);
-    let mut clauses = Vec::new();
+    let (body, mut clauses) = (cursor.clone(), Vec::new());
     while !cursor.at_end() {
         if !cursor.eat_symbol(b',') {
             clauses.push(clause(cursor)?);
         }
     }
-    Some(AlterTable { name, if_exists, clauses })
+    Some(AlterTable { name, if_exists, clauses, body })
 }
 
 fn clause<'a>(cursor: &mut Cursor<'a>) -> Option<AlterClause<'a>> {

@@ -4,7 +4,7 @@ use super::{mentions, names};
 use crate::ast::{CreateTable, Name, Passage, TableDefinition};
 use crate::cursor::Cursor;
 
-pub(super) fn parse<'a>(cursor: &mut Cursor<'a>) -> Option<CreateTable<'a>> {
+pub(super) fn parse<'a>(cursor: &mut Cursor<'a>, or_replace: bool) -> Option<CreateTable<'a>> {
     let if_not_exists = names::if_not_exists(cursor);
     let name = names::name(cursor)?;
     let definition = match cursor.attempt(like) {
@@ -14,7 +14,7 @@ pub(super) fn parse<'a>(cursor: &mut Cursor<'a>) -> Option<CreateTable<'a>> {
             TableDefinition::Listed { elements, tail: mentions::in_definition(cursor.clone()) }
         }
     };
-    Some(CreateTable { name, if_not_exists, definition })
+    Some(CreateTable { name, if_not_exists, or_replace, definition })
 }
 
 fn like<'a>(cursor: &mut Cursor<'a>) -> Option<Name<'a>> {

@@ -30,10 +30,10 @@ fn at_option(cursor: &Cursor) -> bool {
 }
 
 pub(super) fn drop<'a>(cursor: &mut Cursor<'a>) -> Option<Statement<'a>> {
-    names::if_exists(cursor);
+    let if_exists = names::if_exists(cursor);
     let name = names::identifier(cursor)?;
     names::no_more_items(cursor)?;
-    Some(Statement::DropDatabase(name))
+    Some(Statement::DropDatabase { name, if_exists })
 }
 
 pub(super) fn restore<'a>(cursor: &mut Cursor<'a>) -> Option<Statement<'a>> {

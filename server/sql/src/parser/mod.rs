@@ -57,7 +57,7 @@ pub(crate) fn parse<'a>(mut cursor: Cursor<'a>, limits: &Limits) -> Result<State
 fn plain_statement<'a>(cursor: &mut Cursor<'a>, head: Head) -> Option<Statement<'a>> {
     match (head.verb, head.object) {
         (Verb::Create | Verb::Drop, Object::Table | Object::Sequence) if head.temporary => Some(Statement::Temporary),
-        (Verb::Create, Object::Table) => create_table::parse(cursor).map(Statement::CreateTable),
+        (Verb::Create, Object::Table) => create_table::parse(cursor, head.or_replace).map(Statement::CreateTable),
         (Verb::Alter, Object::Table) => alter_table::parse(cursor).map(Statement::AlterTable),
         (Verb::Rename, Object::Table) => table::rename(cursor),
         (Verb::Truncate, Object::Table) => names::name(cursor).map(Statement::TruncateTable),
@@ -80,6 +80,6 @@ fn plain_statement<'a>(cursor: &mut Cursor<'a>, head: Head) -> Option<Statement<
 }
 
 fn drop_objects<'a>(cursor: &mut Cursor<'a>, object: Object) -> Option<Statement<'a>> {
-    names::if_exists(cursor);
-    Some(Statement::Drop { object, names: names::final_list(cursor)? })
+    let if_exists = names::if_exists(cursor);
+    Some(Statement::Drop { object, names: names::final_list(cursor)?, if_exists })
 }

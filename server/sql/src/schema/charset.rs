@@ -31,7 +31,7 @@ fn find(charset: &str) -> Option<&'static (&'static str, u32, Option<&'static en
 }
 
 /// The most bytes that a character takes. None if the character set is not known.
-pub(super) fn width(charset: &str) -> Option<u32> {
+pub(crate) fn width(charset: &str) -> Option<u32> {
     find(charset).map(|&(_, width, _)| width)
 }
 
@@ -106,14 +106,14 @@ pub fn binary_label(bytes: &[u8]) -> String {
     bytes.utf8_chunks().map(|chunk| chunk.valid().to_owned() + &"?".repeat(chunk.invalid().len())).collect()
 }
 
-pub(super) fn of_server(context: &Context) -> Collation {
+pub(crate) fn of_server(context: &Context) -> Collation {
     let written = Written { collation: context.variable("collation_server").map(Into::into), ..Written::default() };
     let assumed = Collation { charset: "utf8mb4".into(), name: "".into() };
     resolve(&written, &assumed, context).unwrap_or_default()
 }
 
 /// What a column, table or database gets, given what it would inherit.
-pub(super) fn resolve(written: &Written, inherited: &Collation, context: &Context) -> Result<Collation, Why> {
+pub(crate) fn resolve(written: &Written, inherited: &Collation, context: &Context) -> Result<Collation, Why> {
     if *written == Written::default() {
         return Ok(inherited.clone());
     }

@@ -3,7 +3,7 @@
 use super::Execution;
 use crate::{Dialect, Session};
 
-pub(super) struct Context<'a> {
+pub(crate) struct Context<'a> {
     pub session: &'a Session<'a>,
     pub execution: &'a Execution<'a>,
     pub dialect: Dialect,
@@ -99,7 +99,7 @@ fn means_off(value: &str) -> bool {
 }
 
 /// TiDB gives its own version after that of the MySQL that it stands in for.
-fn version_number(version: &str) -> Option<u32> {
+pub(crate) fn version_number(version: &str) -> Option<u32> {
     let version = version.split_once("TiDB-v").map_or(version.trim_start_matches("5.5.5-"), |(_, own)| own);
     let mut numbers = version.split(['.', '-']).map(|number| number.parse::<u8>().ok().map(u32::from));
     Some(numbers.next()?? * 10_000 + numbers.next()?? * 100 + numbers.next().flatten().unwrap_or(99).min(99))

@@ -31,7 +31,7 @@ pub(super) fn run(statement: &Statement, context: &Context, catalog: &mut impl C
             let name = name.as_deref().unwrap_or(context.session.database);
             catalog.set_database(name, collation(options, &catalog.database(name).unwrap_or_default(), context));
         }
-        Statement::DropDatabase(name) => catalog.drop_database(name),
+        Statement::DropDatabase { name, .. } => catalog.drop_database(name),
         Statement::RestoreDatabase { name, new_name } => {
             catalog.restore_database(name, new_name.as_ref().unwrap_or(name))
         }

@@ -1,16 +1,16 @@
 //! What a statement does to the schemas of tables.
 
 mod catalog;
-mod charset;
-mod context;
+pub(crate) mod charset;
+pub(crate) mod context;
 mod databases;
 mod model;
 mod reconcile;
 mod references;
 mod sequence;
 mod statements;
-mod table;
-mod types;
+pub(crate) mod table;
+pub(crate) mod types;
 mod value;
 
 use std::collections::BTreeMap;

@@ -188,7 +188,7 @@ impl std::fmt::Display for DataType {
 }
 
 /// A string literal, escaped as the servers do it.
-pub(super) fn quote(text: &str) -> String {
+pub(crate) fn quote(text: &str) -> String {
     let escaped = text.replace('\\', "\\\\").replace('\'', "''");
     format!("'{}'", escaped.replace('\0', "\\0").replace('\n', "\\n").replace('\r', "\\r"))
 }

@@ -43,7 +43,9 @@ impl<C: Catalog> Runner<'_, C> {
             Statement::TruncateTable(name) => drop(self.expect(&self.resolve(name), false)),
             Statement::OptimizeTables(names) => names.iter().for_each(|name| self.optimize(&self.resolve(name))),
             Statement::Drop { object: Object::Program(_), .. } => {}
-            Statement::Drop { object, names } => names.iter().for_each(|name| self.drop(*object, &self.resolve(name))),
+            Statement::Drop { object, names, .. } => {
+                names.iter().for_each(|name| self.drop(*object, &self.resolve(name)))
+            }
             Statement::RestoreTable { table, new_name } => {
                 let dropped = self.resolve(table);
                 let new = TableName { name: new_name.as_deref().unwrap_or(&dropped.name).into(), ..dropped.clone() };

@@ -9,7 +9,7 @@ use crate::parser::definition::{Encoding, TypeSpec, Why};
 
 /// Types that hold the same sort of value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Family {
+pub(crate) enum Family {
     Integer { bytes: u32 },
     Decimal,
     Float,
@@ -41,7 +41,7 @@ const LARGE_OBJECTS: [(&str, &str, u64); 4] = [
 ];
 
 impl DataType {
-    pub(super) fn family(&self) -> Family {
+    pub(crate) fn family(&self) -> Family {
         match self.name.as_str() {
             "tinyint" => Family::Integer { bytes: 1 },
             "smallint" => Family::Integer { bytes: 2 },
@@ -70,22 +70,22 @@ impl DataType {
         }
     }
 
-    pub(super) fn has_charset(&self) -> bool {
+    pub(crate) fn has_charset(&self) -> bool {
         matches!(self.family(), Family::Text | Family::Enum | Family::Set)
     }
 
-    pub(super) fn is_string(&self) -> bool {
+    pub(crate) fn is_string(&self) -> bool {
         matches!(self.family(), Family::Text | Family::Binary)
     }
 
     /// The most bytes that a TEXT or BLOB holds.
-    pub(super) fn capacity(&self) -> Option<u64> {
+    pub(crate) fn capacity(&self) -> Option<u64> {
         LARGE_OBJECTS.iter().find(|&&(text, blob, _)| self.name == text || self.name == blob).map(|&(.., bytes)| bytes)
     }
 }
 
 /// `converted` is the target of CONVERT TO in the same statement, which overrides what the column says.
-pub(super) fn resolve(
+pub(crate) fn resolve(
     spec: &TypeSpec,
     table: &Collation,
     converted: Option<&Collation>,
@@ -143,7 +143,7 @@ pub(super) fn convert(
     Ok((data_type, collation))
 }
 
-fn large_object(bytes: u64, binary: bool) -> SmolStr {
+pub(crate) fn large_object(bytes: u64, binary: bool) -> SmolStr {
     let (text, blob, _) = *LARGE_OBJECTS.iter().find(|&&(.., most)| bytes <= most).unwrap_or(&LARGE_OBJECTS[3]);
     if binary { blob } else { text }.into()
 }

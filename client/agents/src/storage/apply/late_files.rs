@@ -8,8 +8,6 @@ use std::{
     rc::Rc,
 };
 
-use ddlgate_sql::Dialect;
-
 use super::{
     feeder::{Feeder, PIECE_BYTES, files_before, reopen},
     layout::Layouts,
@@ -20,9 +18,8 @@ use crate::{
         context::Context,
         directory::{Effect, Entry, Lane},
         format::{Fingerprint, Reader},
-        names::folded,
-        sink::{TargetTable, writer::Writer},
-        statement,
+        names::{folded, tidb_session},
+        sink::{TargetTable, definition, writer::Writer},
         trouble::{Result, Trouble, held},
     },
 };
@@ -156,15 +153,23 @@ impl Review<'_> {
             let table = TargetTable::describe(session, context.target.server, &lane.table).await?;
             Layouts::new(context, &table, self.position()).take(0, lane, reader, |change| row = change.row).await?;
             let path = reader.path.clone();
+            let target_table = definition(session, &lane.table).await?.unwrap_or_default();
             feeder.go_to(cursor);
+            if !exchanges.is_empty()
+                && ["PARTITION BY KEY", "PARTITION BY LINEAR"].iter().any(|words| target_table.contains(words))
+            {
+                return Err(held!(
+                    "{path}: it may be a replay of a partition that {} has exchanged, and the target places the rows of \
+                     its partitions otherwise than TiDB. Turn on include-commit-ts",
+                    table.name
+                ));
+            }
             let mut writer = Writer::new(session, &table).await?;
             for entry in exchanges {
                 let query = context.directory.store.schema_head(&entry.path).await?.query;
-                let tokens = statement::tokens(&query, Dialect::TiDb);
-                let clause = tokens.windows(3).find(|words| words[0].is("EXCHANGE") && words[1].is("PARTITION"));
-                let partition = clause.and_then(|words| words[2].name.as_deref());
+                let partition = ddlgate_sql::exchanged_partition(&query, &tidb_session(&entry.database));
                 let partition = partition.ok_or_else(|| held!("{} names no partition; mend it", entry.path))?;
-                if writer.belongs_in(partition, &row).await.map_err(|trouble| trouble.at(&path))? {
+                if writer.belongs_in(&partition, &row).await.map_err(|trouble| trouble.at(&path))? {
                     return Ok(true);
                 }
             }

@@ -3,16 +3,15 @@
 use std::collections::BTreeSet;
 
 use ddlgate_client::Statement;
-use ddlgate_sql::Dialect;
+use ddlgate_sql::tokens;
 
 use crate::{
     database::{Session, quoted},
     storage::{
         context::Context,
         directory::{SchemaFile, action, is_by_table_id},
-        names::qualified,
+        names::{qualified, tidb_session},
         sink::definition,
-        statement::tokens,
         trouble::{Result, held},
     },
 };
@@ -54,7 +53,7 @@ async fn may_depend_on_zone(
 ) -> Result<bool> {
     let has_timestamp = |file: &SchemaFile| file.columns.iter().any(|column| column.bare_type() == "TIMESTAMP");
     let reads_clock =
-        tokens(&statement.sql, Dialect::TiDb).iter().any(|token| CLOCKS.iter().any(|word| token.is(word)));
+        tokens(&statement.sql, &tidb_session("")).iter().any(|token| CLOCKS.iter().any(|word| token.is(word)));
     let before = context.directory.history.borrow().files_of(&file.head.name(), ..position).next_back().cloned();
     Ok(match before {
         _ if reads_clock || has_timestamp(file) => true,

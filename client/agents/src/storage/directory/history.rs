@@ -9,12 +9,9 @@ use std::{
 use ddlgate_client::Table;
 
 use super::{Head, action};
-use crate::storage::{
-    names::{fold, folded},
-    statement,
-};
+use crate::storage::names::{fold, folded, renames, tidb_session};
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(in crate::storage) struct Entry {
     pub path: String,
     pub version: u64,
@@ -25,6 +22,10 @@ pub(in crate::storage) struct Entry {
     pub statement: Option<u32>,
     /// Old and new names, folded.
     pub renames: Vec<(Table, Table)>,
+    /// That of the session which ran the statement.
+    pub database: String,
+    /// The tables that the statement names without a database, for as long as `database` is only a guess.
+    pub unqualified: Vec<String>,
 }
 
 /// What a DDL does to the rows that its table had before.
@@ -50,6 +51,8 @@ pub(in crate::storage) struct History {
     by_version: BTreeMap<u64, Vec<Rc<Entry>>>,
     /// The versions that name a table, by its folded name.
     versions_naming: HashMap<Table, BTreeSet<u64>>,
+    /// The versions that may have an entry whose database is a guess.
+    unsettled: BTreeSet<u64>,
     pub unreadable: BTreeMap<String, Unreadable>,
     /// Above this, any file may be missing yet.
     pub complete_through: u64,
@@ -62,24 +65,64 @@ impl Entry {
     }
 }
 
+fn folded_renames(head: &Head, database: &str) -> Vec<(Table, Table)> {
+    renames(&head.query, database).iter().flatten().map(|(old, new)| (folded(old), folded(new))).collect()
+}
+
 impl History {
     pub fn add(&mut self, path: &str, head: &Head) -> Rc<Entry> {
-        let is_ddl =
-            !head.query.trim().is_empty() && (!action::is_only_for_tidb(head.action) || statement::is_ddl(&head.query));
-        let renames = statement::renames(&head.query, &head.schema).unwrap_or_default();
-        let entry = Rc::new(Entry {
+        let session = tidb_session(&head.schema);
+        let is_ddl = !head.query.trim().is_empty()
+            && (!action::is_only_for_tidb(head.action) || ddlgate_sql::is_ddl(&head.query, &session));
+        self.insert(Entry {
             path: path.into(),
             version: head.table_version,
             table: head.name(),
             action: head.action,
             statement: is_ddl.then(|| crc32fast::hash(format!("{}\0{}", head.schema, head.query).as_bytes())),
-            renames: renames.iter().map(|(old, new)| (folded(old), folded(new))).collect(),
-        });
+            renames: folded_renames(head, &head.schema),
+            database: head.schema.clone(),
+            unqualified: ddlgate_sql::unqualified_sources(&head.query, &session),
+        })
+    }
+
+    fn insert(&mut self, entry: Entry) -> Rc<Entry> {
+        let entry = Rc::new(entry);
+        self.unsettled.extend((!entry.unqualified.is_empty()).then_some(entry.version));
         for name in entry.names() {
             self.versions_naming.entry(name).or_default().insert(entry.version);
         }
         self.by_version.entry(entry.version).or_default().push(entry.clone());
         entry
+    }
+
+    /// The entries up to a version whose database is a guess, oldest first.
+    pub fn without_database(&self, through: u64) -> Vec<Rc<Entry>> {
+        let entries = self.unsettled.range(..=through).flat_map(|version| self.at(*version));
+        entries.filter(|entry| !entry.unqualified.is_empty()).cloned().collect()
+    }
+
+    /// Gives an entry the database that was found for its file, or lets the guess stand.
+    pub fn settle(&mut self, path: &str, version: u64, found: Option<(&Head, &str)>) {
+        let Some(old) = self.at(version).iter().find(|entry| entry.path == path).cloned() else { return };
+        let mut entry = Entry { unqualified: Vec::new(), ..Entry::clone(&old) };
+        if let Some((head, database)) = found {
+            (entry.renames, entry.database) = (folded_renames(head, database), database.into());
+        }
+        self.remove(path, version);
+        self.insert(entry);
+        let is_named = |name: &Table| self.at(version).iter().any(|entry| entry.names().any(|own| own == *name));
+        for name in old.names().filter(|name| !is_named(name)).collect::<Vec<_>>() {
+            self.versions_naming.entry(name).or_default().remove(&version);
+        }
+        if self.at(version).iter().all(|entry| entry.unqualified.is_empty()) {
+            self.unsettled.remove(&version);
+        }
+    }
+
+    /// Every name that a file has used, folded.
+    pub fn names(&self) -> impl Iterator<Item = &Table> {
+        self.versions_naming.keys()
     }
 
     pub fn remove(&mut self, path: &str, version: u64) {
@@ -181,15 +224,25 @@ impl History {
     /// `None` if no file tells.
     pub fn exists_around(&self, table: &Table, version: u64) -> Option<bool> {
         let name = folded(table);
-        let is_drop = |version: &u64| self.at(*version).iter().any(|entry| entry.action == action::DROP_DATABASE);
-        let database = Table::new(fold(&table.database), "");
-        let dropped = self.versions_of(&database, ..version).rfind(is_drop);
-        let next_drop = self.versions_of(&database, version..).find(is_drop).unwrap_or(u64::MAX);
-        let mut earlier = self.versions_of(&name, dropped.unwrap_or(0)..version).rev();
+        let next_drop = self.database_drops(&name, version..).next().unwrap_or(u64::MAX);
         let mut later = self.versions_of(&name, version..next_drop).take_while(|at| *at <= self.complete_through);
-        let before = earlier.find_map(|version| self.existence(&name, version)).map(|(_, after)| after);
         let after = || later.find_map(|version| self.existence(&name, version)).map(|(before, _)| before);
-        before.or(dropped.map(|_| false)).or_else(after)
+        self.exists_before(&name, version).or_else(after)
+    }
+
+    /// Whether a folded name is in use just before a version. `None` if no earlier file tells.
+    pub fn exists_before(&self, name: &Table, version: u64) -> Option<bool> {
+        let dropped = self.database_drops(name, ..version).next_back();
+        let mut earlier = self.versions_of(name, dropped.unwrap_or(0)..version).rev();
+        let before = earlier.find_map(|version| self.existence(name, version)).map(|(_, after)| after);
+        before.or(dropped.map(|_| false))
+    }
+
+    /// The versions at which a table's database is dropped.
+    fn database_drops(&self, table: &Table, range: impl RangeBounds<u64>) -> impl DoubleEndedIterator<Item = u64> {
+        let versions = self.versions_naming.get(&Table::new(fold(&table.database), ""));
+        let is_drop = |version: &u64| self.at(*version).iter().any(|entry| entry.action == action::DROP_DATABASE);
+        versions.map(|versions| versions.range(range)).into_iter().flatten().copied().filter(is_drop)
     }
 
     /// Whether the name is in use before a version, and after it.

@@ -1,6 +1,7 @@
 //! A schema file: a DDL, or only the shape of a table.
 
 use ddlgate_client::Table;
+use ddlgate_sql::write::SourceColumn;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -16,13 +17,12 @@ pub(in crate::storage) mod action {
     pub const TRUNCATE_TABLE: u8 = 11;
     pub const MODIFY_COLUMN: u8 = 12;
     pub const CREATE_VIEW: u8 = 21;
+    pub const TABLE_CHARSET: u8 = 22;
     pub const DROP_VIEW: u8 = 24;
     pub const RECOVER_TABLE: u8 = 25;
-    pub const INDEX_VISIBILITY: u8 = 41;
     pub const EXCHANGE_PARTITION: u8 = 42;
     pub const CREATE_TABLES: u8 = 60;
     pub const MULTI_CHANGE: u8 = 61;
-    pub const RECOVER_DATABASE: u8 = 63;
 
     pub fn changes_columns(action: u8) -> bool {
         matches!(action, 5 | 6 | MODIFY_COLUMN | 37 | 38 | MULTI_CHANGE)
@@ -137,6 +137,18 @@ impl SchemaFile {
             columns.collect::<serde_json::Result<_>>().map_err(|error| damaged(path, error))?;
         columns.retain(|column| !column.is_hidden());
         Ok(Self { head, columns })
+    }
+
+    /// The columns for the writer of the target's statement.
+    pub fn source_columns(&self) -> Vec<SourceColumn> {
+        let columns = self.columns.iter().map(|column| SourceColumn {
+            name: column.name.clone(),
+            type_name: column.bare_type(),
+            length: column.precision.as_ref().and_then(|digits| digits.parse().ok()),
+            default: column.default.as_ref().and_then(Value::as_str).map(String::from),
+            labels: column.members.clone(),
+        });
+        columns.collect()
     }
 }
 

@@ -7,6 +7,7 @@
 mod import;
 mod late;
 mod rename;
+mod session_database;
 mod skips;
 mod statements;
 
@@ -35,6 +36,7 @@ pub(super) struct Reporter {
 impl Reporter {
     /// The listing is complete through this position. Goes as far as it can, and fails if that is not all the way.
     pub async fn report_through(&mut self, context: &Context, through: u64) -> Result<()> {
+        context.settle_databases(through, self.watermark).await?;
         while self.watermark < through {
             self.watermark = context.client.status(&context.options.feed).await?.stable_watermark;
             let (limit, obstacle) = {

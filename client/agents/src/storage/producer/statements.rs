@@ -4,14 +4,14 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use ddlgate_client::{Statement, Table};
+use ddlgate_sql::write::{Source, session_time_zone};
 
 use super::rename::{self, Step, Unsolved};
 use crate::storage::{
     context::Context,
     directory::action,
-    names::folded,
+    names::{self, claims, folded, rename_all, tables_of, tidb_session},
     sink::definition,
-    statement,
     trouble::{Result, held},
 };
 
@@ -44,23 +44,24 @@ impl Context {
         let (mut reports, mut renames) = (Vec::<Report>::new(), Vec::<(Vec<Step>, Statement)>::new());
         for entry in entries {
             let head = self.directory.store.schema_head(&entry.path).await?;
-            let new = |sql| self.statement(sql, &head.schema, version, &entry.path);
-            if let Some(steps) = statement::renames(&head.query, &head.schema) {
+            let database = self.session_database(&entry).await?;
+            let new = |sql| self.statement(sql, &database, version, &entry.path);
+            if let Some(steps) = names::renames(&head.query, &database) {
                 // An older producer writes the whole statement under each of its tables.
                 if renames.iter().all(|(other, _)| *other != steps) {
                     renames.push((steps, new(&head.query)));
                 }
                 continue;
             }
-            for sql in statement::split(&head.query) {
-                let changed = statement::changed_tables(&statement::claims(sql, &head.schema));
+            for sql in ddlgate_sql::split(&head.query, &tidb_session(&database)) {
+                let changed = tables_of(&claims(sql, &database).changes);
                 let is_named =
                     head.table.is_empty() || changed.iter().any(|table| folded(table) == folded(&head.name()));
                 let is_repeat = |(other, _): &Report| {
-                    other.sql == sql && statement::changed_tables(&statement::claims(sql, &other.database)) == changed
+                    other.sql == sql && tables_of(&claims(sql, &other.database).changes) == changed
                 };
                 if !reports.iter().any(is_repeat) {
-                    reports.push((new(sql), (!is_named).then(|| head.name())));
+                    reports.push((self.with_session_time_zone(new(sql)).await, (!is_named).then(|| head.name())));
                 }
             }
         }
@@ -68,11 +69,26 @@ impl Context {
         Ok(reports)
     }
 
+    /// The catalog then gives an older row the same default in an added TIMESTAMP column as TiDB does.
+    async fn with_session_time_zone(&self, mut statement: Statement) -> Statement {
+        let sql = statement.sql.to_ascii_uppercase();
+        if sql.contains("ALTER") && sql.contains("TIMESTAMP") && sql.contains("DEFAULT") {
+            // A file whose columns are damaged holds its own table when the DDL is to run, and no other.
+            let file = self.directory.store.schema_file(&statement.source_position).await;
+            let columns = file.map(|file| file.source_columns()).unwrap_or_default();
+            let source = Source { columns: &columns, ..Source::new(tidb_session(&statement.database)) };
+            if let Some(zone) = session_time_zone(&statement.sql, &source) {
+                statement.time_zone = zone;
+            }
+        }
+        statement
+    }
+
     async fn one_rename(&self, version: u64, mut renames: Vec<(Vec<Step>, Statement)>) -> Result<Option<Statement>> {
         let steps: Vec<Step> = renames.iter().flat_map(|(steps, _)| steps.clone()).collect();
         let Some((_, mut whole)) = renames.pop() else { return Ok(None) };
         let order = if renames.is_empty() { (0..steps.len()).collect() } else { self.order(version, &steps).await? };
-        whole.sql = statement::rename_all(order.iter().map(|index| &steps[*index]));
+        whole.sql = rename_all(order.iter().map(|index| &steps[*index]));
         Ok(Some(whole))
     }
 
@@ -98,7 +114,7 @@ impl Context {
                 Unsolved::Impossible => "fit in no order: TiCDC may have overwritten one, or the target lacks a table",
                 Unsolved::Ambiguous => "fit in several orders, which end differently",
             };
-            let steps: String = statement::rename_all(steps.iter()).chars().take(1000).collect();
+            let steps: String = rename_all(steps.iter()).chars().take(1000).collect();
             held!(
                 "the steps of the rename at {version} ({steps}) {cause}. Put the upstream's whole statement in the \
                  Query of each of its schema files, and start the agent again"

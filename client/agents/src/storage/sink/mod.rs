@@ -3,9 +3,9 @@
 pub(super) mod batch;
 pub(super) mod ddl;
 mod fingerprint;
+mod lookup;
 mod progress;
 mod table;
-mod translate;
 pub(super) mod writer;
 
 use std::{
@@ -13,6 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub(super) use lookup::namesakes;
 use mysql_async::Row;
 pub(super) use progress::{Progress, Reached, SavedLane};
 pub(super) use table::{TargetTable, definition};
@@ -34,6 +35,7 @@ pub(super) mod code {
     pub const DUPLICATE_COLUMN: u16 = 1060;
     pub const DUPLICATE_KEY: u16 = 1062;
     pub const NO_SUCH_TABLE: u16 = 1146;
+    pub const DATA_TRUNCATED: u16 = 1265;
     pub const UNKNOWN_TIME_ZONE: u16 = 1298;
     pub const ROW_IN_OTHER_PARTITION: u16 = 1748;
 }

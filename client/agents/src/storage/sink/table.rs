@@ -1,7 +1,7 @@
 //! A table as the target has it. Schema files lack generated columns and unique keys.
 
 use ddlgate_client::Table;
-use mysql_async::Row;
+use mysql_async::{Row, Value};
 
 use super::{Server, code, text};
 use crate::{
@@ -105,6 +105,16 @@ impl TargetColumn {
 
     pub fn bare_type(&self) -> &str {
         self.type_name.split(['(', ' ']).next().unwrap_or_default()
+    }
+
+    /// Whether it is an ENUM, and the value is the empty one that stands for none of its members.
+    pub(super) fn is_no_member(&self, value: Option<&Value>) -> bool {
+        let has_empty_member = || ["('',", ",'',", ",'')", "('')"].iter().any(|text| self.type_name.contains(text));
+        self.bare_type() == "enum"
+            && match value {
+                Some(Value::Bytes(label)) => label.is_empty() && !has_empty_member(),
+                number => matches!(number, Some(Value::Int(0) | Value::UInt(0))),
+            }
     }
 
     /// What a bound value is compared as. As text, a long decimal would be compared as a double.

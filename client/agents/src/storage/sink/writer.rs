@@ -160,7 +160,31 @@ impl<'a> Writer<'a> {
         Ok(belongs)
     }
 
+    /// A lax session upstream can leave an ENUM without any of its members, which strict mode refuses. Such rows are
+    /// written outside strict mode, and stay only if each warning is about one of those values.
     async fn run(&mut self, template: &Template, rows: &[&Entry]) -> Result<u64> {
+        let refusal = match self.run_once(template, rows).await {
+            Err(refusal) if refusal.code() == Some(code::DATA_TRUNCATED) => refusal,
+            ran => return ran,
+        };
+        let cells = rows.iter().flat_map(|entry| template.slots.iter().map(|slot| (*slot, &entry.row[*slot])));
+        let expected = cells.filter(|(slot, cell)| self.table.columns[*slot].is_no_member(cell.as_ref())).count();
+        if expected == 0 {
+            return Err(refusal);
+        }
+        self.session.run("SAVEPOINT lax").await?;
+        self.session.set("sql_mode", SQL_MODE.replace("STRICT_ALL_TABLES,", "")).await?;
+        let ran = self.run_once(template, rows).await;
+        let is_exact = usize::from(self.session.connection.get_warnings()) == expected;
+        self.session.set("sql_mode", SQL_MODE).await?;
+        if ran.is_ok() && !is_exact {
+            self.session.run("ROLLBACK TO lax").await?;
+            return Err(refusal);
+        }
+        ran
+    }
+
+    async fn run_once(&mut self, template: &Template, rows: &[&Entry]) -> Result<u64> {
         let (sql, values) = template.bind(rows);
         self.execute(sql, values).await
     }

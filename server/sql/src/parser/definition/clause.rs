@@ -38,13 +38,17 @@ pub(super) enum Ending {
 }
 
 pub(super) fn parse<'a>(cursor: &mut Cursor<'a>, edits: &mut Edits<'a>) -> Option<Ending> {
-    if cursor.eat_one_of(IDLE_CLAUSES) || cursor.attempt(options::method).is_some() {
+    let idle = cursor.take_one_of(IDLE_CLAUSES);
+    if idle.is_some() || cursor.attempt(options::method).is_some() {
+        edits.details.passed_over.extend(idle);
         return partitioning(cursor, edits);
     }
     // The others count only if they turn out to have something to do.
     edits.redefines |= !cursor.is_any(&["ADD", "DROP", "MODIFY", "ALTER"]) && !cursor.ahead().is("PARTITION");
     // TiDB also sets the placement or the attributes of one partition.
-    if cursor.eat_one_of(LIST_CLAUSES) || (cursor.is("PARTITION") && !cursor.ahead().is("BY")) {
+    let list = cursor.take_one_of(LIST_CLAUSES);
+    if list.is_some() || (cursor.is("PARTITION") && !cursor.ahead().is("BY")) {
+        edits.details.passed_over.extend(list);
         cursor.take_until(|_| false);
         return Some(Ending::InList);
     }
@@ -158,7 +162,7 @@ fn drop(cursor: &mut Cursor, edits: &mut Edits) -> Option<()> {
         edits.drops.push(Dropped { part: Part::Index, name: "PRIMARY".into(), optional: false });
     } else if cursor.eat("CHECK") {
         edits.redefines = true;
-        part_name(cursor)?;
+        edits.details.dropped_checks.push(part_name(cursor)?);
     } else if cursor.eat_one_of(&["PERIOD FOR", "PERIOD IF EXISTS FOR"]) {
         edits.drops.push(dropped(cursor, Part::Period)?);
     } else {
@@ -175,12 +179,15 @@ pub(super) fn dropped(cursor: &mut Cursor, part: Part) -> Option<Dropped> {
 }
 
 fn alter(cursor: &mut Cursor, edits: &mut Edits) -> Option<()> {
-    const STATES: &[&str] = &["VISIBLE", "INVISIBLE", "IGNORED", "NOT IGNORED", "ENFORCED", "NOT ENFORCED"];
     if cursor.eat_any(&["INDEX", "KEY", "CHECK", "CONSTRAINT"]) {
         edits.redefines = true;
         names::if_exists(cursor);
-        part_name(cursor)?;
-        return cursor.eat_one_of(STATES).then_some(());
+        let name = part_name(cursor)?;
+        match cursor.one_of(key::VISIBILITY) {
+            Some(is_visible) => edits.details.visibility.push((name, is_visible)),
+            None => edits.details.enforcement.push((name, cursor.one_of(key::ENFORCEMENT)?)),
+        }
+        return Some(());
     }
     cursor.eat("COLUMN");
     let (optional, column) = (names::if_exists(cursor), part_name(cursor)?);

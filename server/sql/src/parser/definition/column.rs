@@ -31,7 +31,8 @@ pub(super) fn parse<'a>(cursor: &mut Cursor<'a>, edits: &mut Edits<'a>, optional
         } else if cursor.is("REFERENCES") {
             references.push((constraint, key::reference(cursor, true)?));
         } else if cursor.eat("CHECK") {
-            let mut condition = cursor.group()?;
+            let mut condition = cursor.clone().group()?;
+            edits.details.checks.push(key::check(cursor, constraint)?);
             let validates = condition.eat("JSON_VALID") && condition.group().is_some();
             column.checks_json = Some(validates && (condition.at_end() || condition.is("AND")));
         } else if !serial && !attribute(cursor, &mut column)? {
@@ -93,8 +94,8 @@ fn attribute(cursor: &mut Cursor, column: &mut ColumnSpec) -> Option<bool> {
         if cursor.eat_words("WITH COMPRESSION_DICTIONARY") {
             part_name(cursor)?;
         }
-    } else if cursor.eat_any(IDLE_SETTINGS) {
-        options::skip_value(cursor)?;
+    } else if let Some(name) = cursor.take_one_of(IDLE_SETTINGS) {
+        column.settings.push((name, options::value(cursor)?));
     } else {
         return Some(
             cursor.eat_one_of(IDLE_ATTRIBUTES)

@@ -48,7 +48,9 @@ pub(super) fn parse(cursor: &mut Cursor) -> Option<TypeSpec> {
     }
     if matches!(name, "enum" | "set") {
         cursor.expect_symbol(b'(')?;
+        let start = cursor.clone();
         spec.labels = names::list(cursor, expression::literal)?;
+        spec.written_labels = start.up_to(cursor).spelling().into();
         cursor.expect_symbol(b')')?;
     } else if cursor.eat_symbol(b'(') {
         spec.data_type.length = Some(expression::unsigned(cursor)?);

@@ -29,6 +29,32 @@ pub(crate) struct Edits<'a> {
     /// The server writes the table's definition anew, even if none of the above is left to do. It does not for a mere
     /// rename, or for an IF EXISTS that has nothing to do.
     pub redefines: bool,
+    /// What a statement for another server has to repeat, although no schema records it.
+    pub details: Details,
+}
+
+/// Values and expressions are kept as they are written.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Details {
+    /// Table options such as COMMENT, each with its value.
+    pub options: Vec<(&'static str, SmolStr)>,
+    pub checks: Vec<Check>,
+    pub dropped_checks: Vec<SmolStr>,
+    /// The checks whose enforcement is switched on or off.
+    pub enforcement: Vec<(SmolStr, bool)>,
+    /// The indexes that become visible or invisible.
+    pub visibility: Vec<(SmolStr, bool)>,
+    /// What follows PARTITION BY.
+    pub partitioning: Option<SmolStr>,
+    /// The first words of each clause that was passed over, such as DROP PARTITION.
+    pub passed_over: Vec<&'static str>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Check {
+    pub name: Option<SmolStr>,
+    pub condition: SmolStr,
+    pub enforced: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -62,6 +88,8 @@ pub(crate) struct ColumnSpec {
     pub checks_json: Option<bool>,
     /// WITH SYSTEM VERSIONING, which in a new table holds for the table.
     pub versioned: bool,
+    /// Attributes such as COMMENT, each with its value as it is written.
+    pub settings: Vec<(&'static str, SmolStr)>,
 }
 
 /// A type with its aliases resolved, but without the defaults that depend on the table or the server.
@@ -70,6 +98,8 @@ pub(crate) struct TypeSpec {
     pub data_type: DataType,
     /// As written, since their meaning depends on the character set.
     pub labels: Vec<super::Constant>,
+    /// The text of the list of labels.
+    pub written_labels: SmolStr,
     pub encoding: Encoding,
     pub serial: bool,
 }
@@ -122,8 +152,13 @@ pub(crate) struct Key<'a> {
     pub constraint: Option<SmolStr>,
     pub parts: Vec<IndexPart>,
     pub using_hash: bool,
-    /// The place of the first part that has DESC.
-    pub first_descending: Option<u32>,
+    /// The places of the parts that have DESC.
+    pub descending: Vec<u32>,
+    pub invisible: bool,
+    /// It covers only the rows that meet a condition.
+    pub partial: bool,
+    /// Options such as COMMENT, each with its value as it is written.
+    pub settings: Vec<(&'static str, SmolStr)>,
     pub without_overlaps: bool,
     pub if_not_exists: bool,
     pub or_replace: bool,

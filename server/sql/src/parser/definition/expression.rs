@@ -221,7 +221,7 @@ pub(super) fn unsigned(cursor: &mut Cursor) -> Option<u32> {
 }
 
 /// The text of one quoted string.
-pub(super) fn string(cursor: &mut Cursor) -> Option<String> {
+pub(crate) fn string(cursor: &mut Cursor) -> Option<String> {
     let quoted = cursor.text().trim_start_matches(['n', 'N']);
     let quote = quoted.chars().next().filter(|quote| matches!(quote, '\'' | '"'))?;
     cursor.eat_kind(Kind::String).then_some(())?;

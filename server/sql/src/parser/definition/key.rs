@@ -2,7 +2,7 @@
 
 use smol_str::SmolStr;
 
-use super::{Edits, Key, Reference, data_type, expression, options, part_name};
+use super::{Check, Edits, Key, Reference, data_type, expression, options, part_name};
 use crate::cursor::Cursor;
 use crate::parser::head::INDEX_KINDS;
 use crate::parser::names;
@@ -12,11 +12,12 @@ const CONSTRAINTS: &[&str] = &["PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "REFEREN
 
 const ACTIONS: &[&str] = &["RESTRICT", "CASCADE", "SET NULL", "SET DEFAULT", "NO ACTION"];
 
-#[rustfmt::skip]
-const IDLE_OPTIONS: &[&str] = &[
-    "VISIBLE", "INVISIBLE", "IGNORED", "NOT IGNORED", "CLUSTERED", "NONCLUSTERED", "GLOBAL", "LOCAL",
-    "ADD_COLUMNAR_REPLICA_ON_DEMAND",
-];
+/// With whether the optimizer may use the index.
+pub(super) const VISIBILITY: &[(&str, bool)] =
+    &[("VISIBLE", true), ("INVISIBLE", false), ("NOT IGNORED", true), ("IGNORED", false)];
+pub(super) const ENFORCEMENT: &[(&str, bool)] = &[("ENFORCED", true), ("NOT ENFORCED", false)];
+
+const IDLE_OPTIONS: &[&str] = &["CLUSTERED", "NONCLUSTERED", "GLOBAL", "LOCAL", "ADD_COLUMNAR_REPLICA_ON_DEMAND"];
 const IDLE_SETTINGS: &[&str] = &[
     "COMMENT",
     "KEY_BLOCK_SIZE",
@@ -38,8 +39,7 @@ pub(super) fn parse<'a>(cursor: &mut Cursor<'a>, edits: &mut Edits<'a>) -> Optio
     let mut key = Key { constraint: constraint_name(cursor)?, ..Key::default() };
     if cursor.eat("CHECK") {
         edits.redefines = true;
-        cursor.group()?;
-        cursor.eat_one_of(&["ENFORCED", "NOT ENFORCED"]);
+        edits.details.checks.push(check(cursor, key.constraint)?);
         return Some(());
     }
     let foreign = cursor.eat("FOREIGN");
@@ -52,6 +52,12 @@ pub(super) fn parse<'a>(cursor: &mut Cursor<'a>, edits: &mut Edits<'a>) -> Optio
     }
     edits.keys.push(key);
     Some(())
+}
+
+/// What follows CHECK.
+pub(super) fn check(cursor: &mut Cursor, name: Option<SmolStr>) -> Option<Check> {
+    let condition = cursor.group()?.spelling().into();
+    Some(Check { name, condition, enforced: cursor.one_of(ENFORCEMENT).unwrap_or(true) })
 }
 
 /// `[CONSTRAINT [name]]`.
@@ -83,7 +89,7 @@ pub(super) fn body(cursor: &mut Cursor, key: &mut Key) -> Option<()> {
     cursor.expect_symbol(b'(')?;
     let descending: Vec<bool>;
     (key.parts, descending) = names::list(cursor, part)?.into_iter().unzip();
-    key.first_descending = (0..).zip(descending).find_map(|(place, descends)| descends.then_some(place));
+    key.descending = (0..).zip(descending).filter_map(|(place, descends)| descends.then_some(place)).collect();
     if cursor.eat_words("WITHOUT OVERLAPS") {
         key.without_overlaps = true;
         key.parts.pop();
@@ -91,10 +97,13 @@ pub(super) fn body(cursor: &mut Cursor, key: &mut Key) -> Option<()> {
     cursor.expect_symbol(b')')?;
     names::skip_lock_timeout(cursor);
     loop {
-        if cursor.eat_one_of(IDLE_SETTINGS) {
-            options::skip_value(cursor)?;
+        if let Some(name) = cursor.take_one_of(IDLE_SETTINGS) {
+            key.settings.push((name, options::value(cursor)?));
+        } else if let Some(is_visible) = cursor.one_of(VISIBILITY) {
+            key.invisible = !is_visible;
         } else if cursor.eat("WHERE") {
             // The condition of TiDB's partial index.
+            key.partial = true;
             cursor.take_until(|cursor| cursor.is_symbol(b',') || cursor.is_symbol(b')'));
         } else if !(algorithm(cursor, key) || cursor.eat_one_of(IDLE_OPTIONS) || options::engine_defined(cursor)) {
             return Some(());
@@ -146,7 +155,7 @@ pub(super) fn reference<'a>(cursor: &mut Cursor<'a>, inline: bool) -> Option<Ref
 }
 
 fn action(cursor: &mut Cursor) -> Option<&'static str> {
-    ACTIONS.iter().copied().find(|action| cursor.eat_words(action))
+    cursor.take_one_of(ACTIONS)
 }
 
 /// The period of system time needs no record, since its columns say the same.

@@ -10,9 +10,10 @@ mod edits;
 mod expression;
 mod key;
 mod options;
+pub(crate) mod partition;
 
 pub(crate) use edits::*;
-pub(crate) use expression::{Clock, Constant, Expression};
+pub(crate) use expression::{Clock, Constant, Expression, string};
 use smol_str::{SmolStr, format_smolstr};
 
 use super::head::Verb;

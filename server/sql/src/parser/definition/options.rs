@@ -1,5 +1,7 @@
 //! The options of tables and databases, and partitioning.
 
+use smol_str::SmolStr;
+
 use super::{Edits, Encoding, data_type, expression, lower_name, part_name};
 use crate::Dialect;
 use crate::cursor::Cursor;
@@ -42,7 +44,7 @@ pub(super) fn table_option(cursor: &mut Cursor, edits: &mut Edits) -> Option<boo
     } else if cursor.eat("ROW_FORMAT") {
         cursor.eat_symbol(b'=');
         edits.short_keys = Some(cursor.is_any(&["COMPACT", "REDUNDANT"]));
-        skip_value(cursor)?;
+        edits.details.options.push(("ROW_FORMAT", value(cursor)?));
     } else if cursor.eat_words("WITH SYSTEM VERSIONING") {
         edits.system_versioned = Some(true);
     } else if cursor.eat("SEQUENCE") {
@@ -55,8 +57,8 @@ pub(super) fn table_option(cursor: &mut Cursor, edits: &mut Edits) -> Option<boo
         cursor.expect("INTERVAL")?;
         skip_value(cursor)?;
         cursor.eat_kind(Kind::Word).then_some(())?;
-    } else if cursor.eat_one_of(IDLE_TABLE_OPTIONS) {
-        skip_value(cursor)?;
+    } else if let Some(name) = cursor.take_one_of(IDLE_TABLE_OPTIONS) {
+        edits.details.options.push((name, value(cursor)?));
     } else if !engine_defined(cursor) {
         return (!default).then_some(false);
     }
@@ -97,6 +99,14 @@ pub(super) fn skip_value(cursor: &mut Cursor) -> Option<()> {
     Some(())
 }
 
+/// As `skip_value`, and returns the value as it is written.
+pub(super) fn value(cursor: &mut Cursor) -> Option<SmolStr> {
+    cursor.eat_symbol(b'=');
+    let start = cursor.clone();
+    skip_value(cursor)?;
+    Some(start.up_to(cursor).spelling().into())
+}
+
 /// MariaDB hands any `name = value` to the storage engine, which has no say in the columns.
 pub(super) fn engine_defined(cursor: &mut Cursor) -> bool {
     let option = |cursor: &mut Cursor| {
@@ -117,6 +127,7 @@ pub(super) fn partitioning(cursor: &mut Cursor, edits: &mut Edits) -> Option<()>
         return Some(());
     }
     edits.partitioned = Some(true);
+    let start = cursor.clone();
     if cursor.eat("SYSTEM_TIME") {
         // Its interval and its start are free expressions.
         cursor.take_until(|_| false);
@@ -125,6 +136,7 @@ pub(super) fn partitioning(cursor: &mut Cursor, edits: &mut Edits) -> Option<()>
         if cursor.is_symbol(b'(') {
             cursor.group()?;
         } else if !(cursor.eat_one_of(PARTITIONING_WORDS) || cursor.eat_kind(Kind::Number) || cursor.eat_symbol(b'=')) {
+            edits.details.partitioning = Some(start.up_to(cursor).spelling().into());
             return Some(());
         }
     }

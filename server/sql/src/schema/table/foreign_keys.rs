@@ -57,14 +57,17 @@ pub(super) fn next(
     let stem = stem(&own_name.name, context);
     let numbers = old.foreign_keys.iter().filter_map(|key| key.name.strip_prefix(&*stem)?.parse::<u32>().ok());
     let mut number = u64::from(numbers.max().unwrap_or(0));
+    // TiDB also counts the keys that have a name of their own.
+    if context.is_tidb() {
+        number = number.max(old.foreign_keys.len() as u64);
+    }
     let names: HashMap<_, _> = drafts.iter().map(|draft| (fold(&draft.column.name), &draft.column.name)).collect();
     for (key, reference) in edits.keys.iter().filter_map(|key| Some((key, key.reference.as_ref()?))) {
         let named_by_index = key.name.as_ref().filter(|_| !context.since(Dialect::MySql, 80_016));
         let (first, second) = (key.constraint.as_ref(), named_by_index);
-        let name = if prefers_index_name { second.or(first) } else { first.or(second) }.cloned().unwrap_or_else(|| {
-            number += 1;
-            format_smolstr!("{stem}{number}")
-        });
+        let written = if prefers_index_name { second.or(first) } else { first.or(second) };
+        number += u64::from(written.is_none() || context.is_tidb());
+        let name = written.cloned().unwrap_or_else(|| format_smolstr!("{stem}{number}"));
         if !taken.insert(fold(&name)) {
             return Err(has_already("foreign key", &name));
         }

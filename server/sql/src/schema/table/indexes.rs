@@ -133,7 +133,7 @@ fn added(key: &Key, options: &Options, columns: &Columns, context: &Context) -> 
         without_overlaps: key.without_overlaps,
         ascending_parts: match context.dialect {
             Dialect::MariaDb => (key.using_hash && key.kind != IndexKind::Unique).then_some(0),
-            Dialect::MySql if context.since(Dialect::MySql, 80_000) => key.first_descending,
+            Dialect::MySql if context.since(Dialect::MySql, 80_000) => key.descending.first().copied(),
             _ => None,
         },
     })

@@ -54,7 +54,7 @@ pub(super) fn fit(index: &mut Index, columns: &Columns, options: &Options, conte
 }
 
 /// The characters or bytes that a whole column takes in a key.
-pub(super) fn units(data_type: &DataType) -> u64 {
+pub(crate) fn units(data_type: &DataType) -> u64 {
     let length = u64::from(data_type.length.unwrap_or(0));
     let packed = |digits: u64| digits / 9 * 4 + (digits % 9).div_ceil(2);
     match data_type.family() {

@@ -6,7 +6,7 @@ mod foreign_keys;
 mod hidden;
 mod implicit;
 mod indexes;
-mod key_length;
+pub(crate) mod key_length;
 mod optional;
 mod order;
 mod storage;
@@ -50,7 +50,7 @@ pub(super) struct Outcome {
 }
 
 /// The names of columns, keys and constraints never heed letter case.
-pub(super) fn fold(name: &str) -> SmolStr {
+pub(crate) fn fold(name: &str) -> SmolStr {
     name.to_lowercase_smolstr()
 }
 
@@ -159,7 +159,7 @@ fn period(old: &Table, edits: &Edits, renamed: &HashMap<SmolStr, SmolStr>) -> Op
 }
 
 impl IndexPart {
-    pub(super) fn column(&self) -> Option<&SmolStr> {
+    pub(crate) fn column(&self) -> Option<&SmolStr> {
         match self {
             Self::Column { name, .. } => Some(name),
             Self::Expression(_) => None,
