@@ -114,7 +114,9 @@ impl Lane {
     }
 
     pub fn precedes(&self, other: &Self) -> bool {
-        self.partition == other.partition && self.age() < other.age()
+        // With use-table-id-as-path, a partition's id is the first name in its path.
+        let is_same_id = self.folder.split('/').next() == other.folder.split('/').next();
+        self.partition == other.partition && is_same_id && self.age() < other.age()
     }
 
     pub(super) fn file_name(&self, number: u64) -> String {
