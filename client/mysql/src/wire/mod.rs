@@ -1,7 +1,7 @@
 //! A connection to a server, as packets. It makes every login, and reads the binary log.
 //!
 //! The driver's own stream of events inflates a compressed transaction whole, in memory, however large it is, and offers
-//! no way to the packets. All other requests go through the driver, to which [`connect_driver`] lends a connection.
+//! no way to the packets. All other requests go through the driver, to which `connect_driver` lends a connection.
 
 mod driver;
 mod login;
