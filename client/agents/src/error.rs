@@ -20,7 +20,7 @@ pub enum Error {
 
     /// A setting of the server or the feed rules out going on. The text says what to change.
     #[error("{0}")]
-    Unsuitable(String),
+    Config(String),
 
     /// The server does not follow the feed's source. A guard waits until it does.
     #[error("{0}")]
@@ -88,8 +88,8 @@ impl From<ddlgate_binlog::Error> for Error {
             ddlgate_binlog::Error::Disconnected(cause) => Self::Disconnected(cause),
             ddlgate_binlog::Error::Refused(refusal) => Self::Refused(refusal),
             ddlgate_binlog::Error::Unreadable(event) => Self::Unreadable(event),
-            ddlgate_binlog::Error::Unsuitable(_) | ddlgate_binlog::Error::GtidModeWithholds(_) => {
-                Self::Unsuitable(error.to_string())
+            ddlgate_binlog::Error::Config(_) | ddlgate_binlog::Error::GtidModeWithholds(_) => {
+                Self::Config(error.to_string())
             }
         }
     }

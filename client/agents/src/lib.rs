@@ -2,11 +2,6 @@
 //! `verify`, `exec` and `doctor`. The `ddlgate` command runs them.
 
 mod conditions;
-mod database {
-    pub(crate) use ddlgate_mysql::{Session, literal, quoted};
-
-    pub(crate) use crate::retry::until_connected;
-}
 pub mod doctor;
 pub mod dump;
 mod error;
@@ -27,6 +22,5 @@ pub mod verify;
 
 pub use conditions::Conditions;
 pub use ddlgate_mysql::Database;
-pub use ddlgate_sql::mask_passwords;
 pub use error::Error;
 pub use feed_status::known_positions;

@@ -38,7 +38,7 @@ pub(crate) async fn ensure_feed_of(
 pub(crate) fn ensure_dialect(feed: &str, status: &GetStatusResponse, dialect: Dialect, upstream: &str) -> Result<()> {
     if status.dialect() != dialect {
         let dialect = status.dialect().as_str_name();
-        return Err(Error::Unsuitable(format!("feed {feed:?} has {dialect}; give this {upstream} a feed of its own")));
+        return Err(Error::Config(format!("feed {feed:?} has {dialect}; give this {upstream} a feed of its own")));
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ pub enum Error {
 
     /// A setting of the server, or the position that was asked for, rules out going on. The text says what to change.
     #[error("{0}")]
-    Unsuitable(String),
+    Config(String),
 
     /// The server is up, and has said no.
     #[error(transparent)]
@@ -42,7 +42,7 @@ impl From<ddlgate_mysql::Error> for Error {
     fn from(error: ddlgate_mysql::Error) -> Self {
         match error {
             ddlgate_mysql::Error::Disconnected(cause) => Self::Disconnected(cause),
-            ddlgate_mysql::Error::InvalidUrl(cure) | ddlgate_mysql::Error::Unsuitable(cure) => Self::Unsuitable(cure),
+            ddlgate_mysql::Error::InvalidUrl(cure) | ddlgate_mysql::Error::Config(cure) => Self::Config(cure),
             ddlgate_mysql::Error::Refused(refusal) => Self::Refused(refusal),
         }
     }

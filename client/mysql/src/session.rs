@@ -96,7 +96,5 @@ pub fn text_in(row: &mysql_async::Row, column: &str) -> Option<String> {
 
 /// The error for an answer that no MySQL or MariaDB gives to this query.
 pub fn unexpected_answer(sql: &str) -> Error {
-    Error::Unsuitable(format!(
-        "the server's answer to {sql:?} has an unexpected shape; check that it is MySQL or MariaDB"
-    ))
+    Error::Config(format!("the server's answer to {sql:?} has an unexpected shape; check that it is MySQL or MariaDB"))
 }

@@ -21,7 +21,7 @@ pub(super) fn take_own<T>(all: &mut Vec<T>, name: fn(&T) -> &String, wanted: Opt
 
 pub(super) fn name_one<'a>(problem: &str, names: impl Iterator<Item = &'a String>) -> Error {
     let names: Vec<&String> = names.collect();
-    Error::Unsuitable(format!("{problem}; give --connection the one of {names:?} that brings this feed"))
+    Error::Config(format!("{problem}; give --connection the one of {names:?} that brings this feed"))
 }
 
 fn is_same_name(one: &str, other: &str) -> bool {

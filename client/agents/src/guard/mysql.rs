@@ -73,7 +73,7 @@ async fn place_in(
         false => by_offsets(session, options).await?,
     };
     if place.position() > 0 && !has_gtids && feed_status::positions(feed).any(|read| read.as_offset().is_none()) {
-        return Err(Error::Unsuitable(
+        return Err(Error::Config(
             "the feed counts by GTIDs, and the replica's gtid_mode is not ON; check --replica and --feed".into(),
         ));
     }

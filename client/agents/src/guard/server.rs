@@ -128,9 +128,7 @@ impl Replica {
         // Amazon RDS grants the other two to nobody.
         let otherwise =
             if is_held("PROCESS") { ", or where that is not allowed, give the guard --observe" } else { "" };
-        Err(Error::Unsuitable(format!(
-            "the guard's user lacks a privilege; run GRANT {missing} ON *.* for it{otherwise}"
-        )))
+        Err(Error::Config(format!("the guard's user lacks a privilege; run GRANT {missing} ON *.* for it{otherwise}")))
     }
 
     pub async fn applied(&mut self) -> Result<GtidPosition> {
@@ -155,7 +153,7 @@ impl Replica {
         gtids.retain(|gtid| self.connection.is_none() || read().any(|known| known.domain == gtid.domain));
         let mut place = GtidPosition::default();
         for gtid in gtids {
-            place.raise_to(gtid).map_err(|invalid| Error::Unsuitable(invalid.to_string()))?;
+            place.raise_to(gtid).map_err(|invalid| Error::Config(invalid.to_string()))?;
         }
         Ok(place)
     }

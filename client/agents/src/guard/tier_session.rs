@@ -82,7 +82,7 @@ pub(super) async fn prepare(client: &Client, options: &Options, dialect: Dialect
     if !client.status(feed).await?.tiers.iter().any(|one| one.tier == *tier && one.mode() == TierMode::Replica) {
         // The tier is another agent's to speak for.
         options.conditions.set_muted(true);
-        return Err(Error::Unsuitable(format!("tier {tier:?} is gated; give the replica a tier of its own")));
+        return Err(Error::Config(format!("tier {tier:?} is gated; give the replica a tier of its own")));
     }
     Ok(())
 }

@@ -21,7 +21,7 @@ impl<'a, S: Sink> Delivery<'a, S> {
         if let Some(Progress { position, .. }) = stored.as_ref().filter(|stored| stored.position < feed.began_after)
             && feed.has_run
         {
-            return Err(Error::Unsuitable(format!(
+            return Err(Error::Config(format!(
                 "the sink has got to {position}, and its tier stands at {}, so the sink is another or an older one. \
                  Give it a new tier, or run `{}`",
                 feed.began_after,
@@ -31,7 +31,7 @@ impl<'a, S: Sink> Delivery<'a, S> {
         if let Some(Progress { position, .. }) = stored.as_ref().filter(|stored| stored.incarnation != incarnation)
             && let Some(to) = feed.rewound_to.filter(|to| to < position)
         {
-            return Err(Error::Unsuitable(format!(
+            return Err(Error::Config(format!(
                 "the feed was rewound to {to}, and the sink has changes through {position}, which the source has lost; \
                  take those out of the sink and set its progress back, or fill a new sink"
             )));

@@ -81,7 +81,7 @@ impl Feed {
     pub async fn refresh(&mut self) -> Result<()> {
         let status = self.client.status(&self.name).await?;
         if status.incarnation != self.consumer.incarnation() {
-            return Err(Error::Unsuitable(format!("feed {:?} was rewound or made anew; start tail again", self.name)));
+            return Err(Error::Config(format!("feed {:?} was rewound or made anew; start tail again", self.name)));
         }
         self.beginning = tier::beginning(&status);
         self.needs_approval = status.tiers.iter().any(|one| one.tier == self.tier && one.needs_approval);
@@ -168,7 +168,7 @@ impl Feed {
             && self.began_after_gtids.is_none()
             && beginning.saturating_sub(placed_at) >= POSITIONS_PER_TRANSACTION
         {
-            return Err(Error::Unsuitable(format!(
+            return Err(Error::Config(format!(
                 "tier {:?} stands at {placed_at}, but the feed begins at {beginning}. For the rows in between, use a feed \
                  that `ddlgate agent binlog --from` begins early enough; to go on without them, run `{}`",
                 self.tier,
@@ -285,7 +285,7 @@ impl Feed {
         } else if decisions[0].blockers.iter().all(|blocker| blocker.reason != BlockerReason::ApprovalNeeded) {
             let cause = decisions[0].blockers.first().map_or("", |blocker| &blocker.message);
             let cure = "Another program has left work in this tier; give tail a tier of its own";
-            return Err(Error::Unsuitable(format!("a DDL that tail has passed is not released. {cause} {cure}")));
+            return Err(Error::Config(format!("a DDL that tail has passed is not released. {cause} {cure}")));
         }
         Ok(released > 0)
     }

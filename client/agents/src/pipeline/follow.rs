@@ -323,6 +323,6 @@ impl<'a, S: Sink> Follower<'a, S> {
         let unreported = "the coordinator did not take the last report, so the next run repeats some changes; check it";
         timeout(LAST_REPORT_WITHIN, self.feed.report(self.done.as_ref(), &mut self.delivery))
             .await
-            .map_err(|_| Error::Unsuitable(unreported.into()))?
+            .map_err(|_| Error::Config(unreported.into()))?
     }
 }

@@ -83,7 +83,7 @@ impl Gaps {
         let Some(problem) = self.all.get(&(position, ordinal)).and_then(|gap| gap.problem.as_ref()) else {
             return Ok(());
         };
-        Err(Error::Unsuitable(format!(
+        Err(Error::Config(format!(
             "stopped at the gap at position {position}, {problem}. Check or reload what has taken these rows, then run \
              `{}` and start tail again",
             shell::ddl_skip(&self.feed, &self.tier, position, ordinal)

@@ -61,12 +61,12 @@ pub(super) async fn until_event_is_passed(
         at.to_string()
     );
     if !problem.can_be_passed() {
-        return Err(Error::Unsuitable(unreadable));
+        return Err(Error::Config(unreadable));
     }
     let (began, mut warn_at) = (Instant::now(), Instant::now() + FINISHED_WITHIN);
     while !feed.gaps.has_passed_event_after(position) {
         if feed.stable > before_next(position) {
-            return Err(Error::Unsuitable(format!(
+            return Err(Error::Config(format!(
                 "{unreadable}. The producer has read on. Give a --source that has it whole, or go on without that \
                  transaction in a new tier from `ddlgate tier create --initial-checkpoint`"
             )));
@@ -74,7 +74,7 @@ pub(super) async fn until_event_is_passed(
         let pass = shell::producer_pass(&options.feed, "", feed.stable.max(position));
         let cure = format!("If the producer has stopped there too, `{pass}` lets both go on");
         if options.until_caught_up && began.elapsed() >= FINISHED_WITHIN {
-            return Err(Error::Unsuitable(format!("{unreadable}. {cure}")));
+            return Err(Error::Config(format!("{unreadable}. {cure}")));
         }
         if !options.until_caught_up && Instant::now() >= warn_at {
             tracing::warn!("waiting, since tail {unreadable}. {cure}");
@@ -100,7 +100,7 @@ pub(super) async fn ensure_no_statement_is_missed(
             tracing::warn!(%gtid, position, "leaving out row changes that were logged as statements: {how}");
             break;
         }
-        return Err(Error::Unsuitable(format!(
+        return Err(Error::Config(format!(
             "stopped before position {position} ({gtid}): it logs row changes as statements, which do not hold the \
              rows, and {how}. Set binlog_format=ROW on the source; --skip-statements leaves such changes out"
         )));

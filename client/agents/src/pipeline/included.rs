@@ -38,7 +38,7 @@ pub(super) async fn until_all_exist(
         options.conditions.set(waiting.about(WAITING).needing_person_after(PATIENCE));
         while !is_in_the_feed(feed, &name).await? {
             if end.is_some_and(|end| feed.has_reached(end)) {
-                return Err(Error::Unsuitable(format!("{problem}, so the tier was not moved; {cure}")));
+                return Err(Error::Config(format!("{problem}, so the tier was not moved; {cure}")));
             }
             if end.is_none() && Instant::now() >= warn_at {
                 tracing::warn!("{problem}, so nothing is printed until it is created; {cure}");

@@ -109,7 +109,7 @@ async fn rejoining(
         let (result, delivered) = follow_feed(options, feed, sink, stop.clone()).await?;
         match result {
             Err(Error::Sink(error)) if is_broken_pipe(&*error) => return Ok(()),
-            Err(error @ (Error::Coordinator(_) | Error::Unsuitable(_))) => {
+            Err(error @ (Error::Coordinator(_) | Error::Config(_))) => {
                 tier::ensure_restored(&client, options, &incarnation, delivered, error).await?;
             }
             result => return result,

@@ -111,7 +111,7 @@ impl Divergence {
         if since.elapsed() < DIVERGENCE_LASTS || control.may_lag_with(gtid, read.position()) {
             return Ok(());
         }
-        Err(Error::Unsuitable(format!(
+        Err(Error::Config(format!(
             "stopped before position {position} ({gtid}): the history of {source} differs from the feed's, which ends at \
              {read}. If it is an old primary, or a replica that was written to, give the --source that the producer \
              reads. If it is the new primary and lacks the feed's end, the producer says how to rewind the feed"
@@ -194,7 +194,7 @@ pub(super) async fn open(
         _ if failures.len() == 1 => failures.remove(0).1,
         // The one that is away may come back.
         true => Error::Disconnected(reasons),
-        false => Error::Unsuitable(format!("none of the sources will do. {reasons}")),
+        false => Error::Config(format!("none of the sources will do. {reasons}")),
     })
 }
 

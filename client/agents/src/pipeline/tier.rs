@@ -33,19 +33,19 @@ pub(super) async fn join(
     let own = status.tiers.iter().find(|one| one.tier == *tier);
     let place = own.map_or(0, |own| own.checkpoint).max(beginning(&status));
     if let Some(passed) = passed.filter(|passed| place.saturating_sub(*passed) >= POSITIONS_PER_TRANSACTION) {
-        return Err(Error::Unsuitable(format!(
+        return Err(Error::Config(format!(
             "feed {feed:?} was made anew and goes on from {place}, but tail had only got to {passed}; to go on without \
              the rows in between, start tail again"
         )));
     }
     if !matches!(status.dialect(), Dialect::Mariadb | Dialect::Mysql) {
-        return Err(Error::Unsuitable(format!("feed {feed:?} is not that of a MariaDB or MySQL server; check --feed")));
+        return Err(Error::Config(format!("feed {feed:?} is not that of a MariaDB or MySQL server; check --feed")));
     }
     match own {
         Some(found) if found.mode() == TierMode::Gated && found.consumers.len() == 1 => {}
         Some(_) => {
             let need = "a gated tier with one consumer; give it a tier of its own";
-            return Err(Error::Unsuitable(format!("tier {tier:?} is of another kind, and tail needs {need}")));
+            return Err(Error::Config(format!("tier {tier:?} is of another kind, and tail needs {need}")));
         }
         None => create(client, options, status).await?,
     }
@@ -93,20 +93,20 @@ pub(super) async fn ensure_restored(
     Err(match status.rewound_to {
         _ if status.incarnation == incarnation => error,
         None => return Ok(()),
-        Some(to) if printed > to => Error::Unsuitable(format!(
+        Some(to) if printed > to => Error::Config(format!(
             "the feed was rewound to {to}, and tail had printed rows up to {printed}; check what took them, and then \
              start tail again"
         )),
-        Some(to) => Error::Unsuitable(format!(
-            "the feed was rewound to {to}. Nothing beyond that was printed; start tail again"
-        )),
+        Some(to) => {
+            Error::Config(format!("the feed was rewound to {to}. Nothing beyond that was printed; start tail again"))
+        }
     })
 }
 
 fn ensure_not_held(status: &GetStatusResponse, Options { feed, tier, .. }: &Options) -> Result<()> {
     match status.tiers.iter().find(|one| one.tier == *tier).and_then(|own| own.hold.as_ref()) {
         None => Ok(()),
-        Some(hold) => Err(Error::Unsuitable(format!(
+        Some(hold) => Err(Error::Config(format!(
             "the feed was rewound to {}, and tier {tier:?} may have printed rows beyond that; check what took them, and \
              then run `{}`",
             hold.rewound_to,
@@ -123,7 +123,7 @@ async fn status_of_new_feed(client: &Client, feed: &str) -> Result<GetStatusResp
             Err(_) if Instant::now() < give_up => sleep(LOOK_EVERY).await,
             Err(_) => {
                 let cure = "check --feed, and start `ddlgate agent binlog`, which creates it";
-                return Err(Error::Unsuitable(format!("there is no feed {feed:?}; {cure}")));
+                return Err(Error::Config(format!("there is no feed {feed:?}; {cure}")));
             }
             Ok(status) => return Ok(status),
         }

@@ -35,7 +35,7 @@ pub(super) async fn admit(options: &Options, server: &Server, resume_point: &Res
     source.ensure_same_spelling(at)?;
     let by_offsets = at.as_offset().is_some();
     let another_log = |evidence: String| {
-        Error::Unsuitable(format!(
+        Error::Config(format!(
             "the log of {database} is not the one that the feed has read: {evidence}. The server lost transactions, was \
              reset, or belongs to another feed; check --source and --feed. If the feed's log is gone, start a new feed"
         ))
@@ -103,7 +103,7 @@ fn ensure_forward(options: &Options, source: &Source, at: &GtidPosition) -> Resu
     let went_back = |now: &DomainGtid| at.gtids().any(|read| read.domain == now.domain && read.sequence > now.sequence);
     let Some(gtid) = source.end.gtids().find(went_back) else { return Ok(()) };
     let problem = Unreadable::GtidOutOfOrder(gtid.to_string());
-    Err(Error::Unsuitable(format!(
+    Err(Error::Config(format!(
         "the feed stands at {at}, and on {}, {problem}. Once that domain has a higher number again, start the \
          producer, which then says how to pass the transactions in between",
         options.source
@@ -160,7 +160,7 @@ pub(super) async fn explain_refusal<T>(
 
 async fn purged(options: &Options, after: &GtidPosition) -> Result<Error> {
     let beginning = options.connect().await?.beginning().await?;
-    Ok(Error::Unsuitable(format!(
+    Ok(Error::Config(format!(
         "what follows {:?} was purged from the log of {}, which begins after {:?}. Give as the only --source a server \
          that still has it until the feed has caught up, or start a new feed; and keep logs for longer than the \
          producer can be down",

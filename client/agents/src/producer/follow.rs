@@ -124,7 +124,7 @@ impl Follower<'_> {
     fn with_cure(&self, error: Error, options: &Options) -> Error {
         let Error::Unreadable(event) = &error else { return error };
         let pass = shell::producer_pass(&options.feed, &options.producer, self.reporter.watermark());
-        Error::Unsuitable(match event.problem.can_be_passed() {
+        Error::Config(match event.problem.can_be_passed() {
             true => format!("{error}. To go on without it, run `{pass}`"),
             false => format!("{error}. The feed's positions mean nothing in the log from here on, so start a new feed"),
         })

@@ -57,7 +57,7 @@ pub(super) async fn join(
     }
     if !ensure_feed(client, &options.feed, &feed).await?.ignore_name_case && source.ignores_name_case {
         let cure = "create a feed with --ignore-name-case";
-        return Err(Error::Unsuitable(format!("the source's table names ignore case, and the feed's do not; {cure}")));
+        return Err(Error::Config(format!("the source's table names ignore case, and the feed's do not; {cure}")));
     }
 
     let mut reporter = Reporter::join(client, options, for_parser(source.dialect)).await?;
@@ -108,7 +108,7 @@ async fn beginning_within(watermark: u64, options: &Options) -> Result<GtidPosit
     let start = options.connect().await?.beginning().await?;
     if start.position() > watermark {
         let gap = format!("the feed stands at {watermark}, but the source's log begins after {start}");
-        return Err(Error::Unsuitable(format!("{gap}; start a new feed")));
+        return Err(Error::Config(format!("{gap}; start a new feed")));
     }
     Ok(start)
 }
@@ -127,7 +127,7 @@ async fn chosen_start(options: &Options) -> Result<GtidPosition> {
         StartAt::Now => Ok(source.end),
         StartAt::Earliest => Ok(source.beginning().await?),
         StartAt::After(position) => {
-            let refused = |problem| Error::Unsuitable(format!("--from {position} will not do: {problem}"));
+            let refused = |problem| Error::Config(format!("--from {position} will not do: {problem}"));
             let position = &position.as_start_before(&source.end).map_err(refused)?;
             source.ensure_reaches(position)?;
             admission::explain_refusal(source.stream_after(position).await, options, position).await?;

@@ -76,7 +76,7 @@ impl Reporter {
         let (unchecked_after, token) = unchecked.map_or((None, token), |(after, rest)| (after.parse().ok(), rest));
         let foreign = |_| {
             let cure = "check --feed and --producer, or give it a position of this source with `ddlgate feed rewind`";
-            Error::Unsuitable(format!("another kind of producer left the token {token:?}; {cure}"))
+            Error::Config(format!("another kind of producer left the token {token:?}; {cure}"))
         };
         let resume_at = token.trim_start_matches(IMPORTING).parse().map_err(foreign)?;
         // An operator's rewind leaves a bare position, and may have voided an import.

@@ -115,7 +115,7 @@ pub async fn run_until(
             ended = apply(client.clone(), options, watcher) => ended,
             // A script must not take an interrupted load for a finished one.
             () = stop => match options.until_caught_up {
-                true => Err(Error::Unsuitable("stopped before catching up".into())),
+                true => Err(Error::Config("stopped before catching up".into())),
                 false => Ok(()),
             },
         }

@@ -2,9 +2,8 @@
 
 use ddlgate_client::Table;
 pub(super) use ddlgate_client::fold_case as fold;
+use ddlgate_mysql::quoted;
 use ddlgate_sql::{Claims, Dialect, Limits, ObjectName, Session};
-
-use crate::database::quoted;
 
 pub(super) fn folded(table: &Table) -> Table {
     Table::new(fold(&table.database), fold(&table.name))

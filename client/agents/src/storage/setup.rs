@@ -28,7 +28,7 @@ pub(super) async fn prepare(client: &Client, options: &Options) -> std::result::
         .conditions
         .until_connected(TargetUnreachable, &options.target, async || match open().await {
             Err(Error::Disconnected(cause)) if options.until_caught_up && began.elapsed() >= options.give_up_after => {
-                Err(Error::Unsuitable(format!("no connection to {}: {cause}; check --target", options.target)))
+                Err(Error::Config(format!("no connection to {}: {cause}; check --target", options.target)))
             }
             opened => opened,
         })
@@ -110,7 +110,7 @@ async fn open_target(options: &Options, status: &GetStatusResponse) -> Result<(T
 
 /// For a tier that is to be created.
 pub(super) fn below_horizon(start: u64, horizon: u64) -> Trouble {
-    Trouble::Fatal(Error::Unsuitable(format!(
+    Trouble::Fatal(Error::Config(format!(
         "the tier would begin at {start}, but the feed's history is compacted through {horizon}. For an empty or older \
          target give a new --feed, which reads the directory from its beginning. Or seed the target from a later \
          snapshot, and give its --start-ts and a new --tier. A target whose tier was deleted goes on once the feed is \

@@ -54,7 +54,7 @@ impl From<Error> for Trouble {
         match error {
             Error::Disconnected(cause) => Self::Disconnected(cause),
             Error::Refused(Refusal { code, message, .. }) => Self::Refused { code, message },
-            Error::Unsuitable(cause) => Self::Held(cause),
+            Error::Config(cause) => Self::Held(cause),
             other => Self::Fatal(other),
         }
     }
@@ -87,7 +87,7 @@ impl From<Trouble> for Error {
         match trouble {
             Trouble::Fatal(error) => error,
             Trouble::Disconnected(cause) => Self::Disconnected(cause),
-            other => Self::Unsuitable(other.to_string()),
+            other => Self::Config(other.to_string()),
         }
     }
 }

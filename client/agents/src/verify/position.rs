@@ -34,15 +34,11 @@ pub(crate) async fn of_server(session: &mut Session, feed: &GetStatusResponse) -
     let (own_id, keeps_log): (u32, bool) = session.one("SELECT @@server_id, @@log_bin").await?;
     if position.position() == 0 {
         let cure = "give a primary with a binary log, or a replica that has applied something";
-        return if keeps_log {
-            Ok(logged)
-        } else {
-            Err(Error::Unsuitable(format!("the server has no position; {cure}")))
-        };
+        return if keeps_log { Ok(logged) } else { Err(Error::Config(format!("the server has no position; {cure}"))) };
     }
     let is_source = feed_status::positions(feed).any(|read| read.gtids().any(|gtid| gtid.server == own_id));
     for gtid in logged.gtids().filter(|gtid| is_source || gtid.server != own_id) {
-        position.raise_to(gtid).map_err(|invalid| Error::Unsuitable(invalid.to_string()))?;
+        position.raise_to(gtid).map_err(|invalid| Error::Config(invalid.to_string()))?;
     }
     Ok(position)
 }
@@ -60,7 +56,7 @@ async fn of_mysql(session: &mut Session, feed: &GetStatusResponse) -> Result<Gti
     let is_foreign =
         |read: &GtidPosition| read.as_offset().is_some() != by_offsets || by_offsets && !end.contains_all(read);
     if let Some(read) = feed_status::positions(feed).find(is_foreign) {
-        return Err(Error::Unsuitable(format!(
+        return Err(Error::Config(format!(
             "the feed stands at {read}, and the server at {:?}; give a server with gtid_mode=ON, or for a feed that \
              counts by offsets the very one that the producer reads",
             end.to_string()
@@ -79,7 +75,7 @@ async fn of_mysql(session: &mut Session, feed: &GetStatusResponse) -> Result<Gti
     for (tsid, numbers) in executed.ranges().filter(|(tsid, _)| !is_own(tsid)) {
         applied.insert(tsid, numbers);
     }
-    applied.try_into().map_err(|invalid: InvalidGtid| Error::Unsuitable(invalid.to_string()))
+    applied.try_into().map_err(|invalid: InvalidGtid| Error::Config(invalid.to_string()))
 }
 
 /// A primary's first own transactions are on their way into the feed, and a replica's never will be. A user who may not
@@ -103,7 +99,7 @@ pub(super) async fn until_stable(client: &Client, options: &Options, at: &GtidPo
             return Ok(status);
         }
         if began.elapsed() >= options.patience {
-            return Err(Error::Unsuitable(format!(
+            return Err(Error::Config(format!(
                 "the server stands at {} ({at}), and after {} s the stable watermark is at {stable}; check that the \
                  feed's producer runs and that the server belongs to this feed, or raise --timeout",
                 at.position(),

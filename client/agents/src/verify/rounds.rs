@@ -49,7 +49,7 @@ pub async fn run(client: &Client, options: &Options) -> std::result::Result<Repo
     if feed.dialect() != server.dictionary.dialect {
         let (dialect, version) = (feed.dialect().as_str_name(), &server.dictionary.version);
         let both = format!("the feed has {dialect}, and the server's version is {version:?}");
-        return Err(Error::Unsuitable(format!("{both}; check --feed, and give a server of that feed")));
+        return Err(Error::Config(format!("{both}; check --feed, and give a server of that feed")));
     }
     let mut run = Run { client, options, server, feed, report: Report::default() };
     let mut suspects = if options.tables.is_empty() { run.every_table().await? } else { run.given_tables().await? };
@@ -95,7 +95,7 @@ impl Run<'_> {
         let beginning = self.feed.initial_watermark.max(self.feed.compacted_through);
         if last_position_of(&now) < beginning {
             let both = format!("the server stands at {} ({now}), and the feed begins at {beginning}", now.position());
-            return Err(Error::Unsuitable(format!("{both}; let the server catch up")));
+            return Err(Error::Config(format!("{both}; let the server catch up")));
         }
         let wanted: BTreeSet<String> = self.options.databases.iter().map(|name| self.folded(name)).collect();
         let is_wanted =
@@ -124,9 +124,7 @@ impl Run<'_> {
         }
         if let Some(name) = wanted.iter().find(|name| !suspects.contains_key(*name)) {
             let cure = "check its name and the user's privileges";
-            return Err(Error::Unsuitable(format!(
-                "neither the catalog nor the server shows database {name:?}; {cure}"
-            )));
+            return Err(Error::Config(format!("neither the catalog nor the server shows database {name:?}; {cure}")));
         }
         for scope in wanted.iter().map(|name| Some(name.as_str())).chain(wanted.is_empty().then_some(None)) {
             if !self.server.dictionary.sees_all_of(scope).await? {

@@ -207,7 +207,7 @@ impl Probe {
             // One that is away may come back and be the primary.
             None if answers.iter().any(is_away) => Err(Error::Disconnected(reasons.join(". "))),
             None if answers.iter().any(Result::is_err) || choice.passed.iter().all(|one| *one == Passed::Unrelated) => {
-                Err(Error::Unsuitable(format!("none of the sources will do. {}", reasons.join(". "))))
+                Err(Error::Config(format!("none of the sources will do. {}", reasons.join(". "))))
             }
             None => Err(Error::Disconnected(reasons.join(". "))),
         }
@@ -229,7 +229,7 @@ async fn look(database: &Database, kept: &mut Option<Session>) -> Result<Server>
 
 /// The refusal of several sources, where this one's log is read by offsets.
 pub fn offsets_need_one_source(database: &Database) -> Error {
-    Error::Unsuitable(format!(
+    Error::Config(format!(
         "{database} does not have gtid_mode=ON, or the feed began without it, and its files and offsets mean nothing on \
          another server; give one --source. Only a feed that begins with GTIDs can follow a failover"
     ))
@@ -237,7 +237,7 @@ pub fn offsets_need_one_source(database: &Database) -> Error {
 
 fn about(database: &Database, error: Error) -> Error {
     match error {
-        Error::Unsuitable(problem) => Error::Unsuitable(format!("{database}: {problem}")),
+        Error::Config(problem) => Error::Config(format!("{database}: {problem}")),
         other => other,
     }
 }

@@ -58,7 +58,7 @@ impl Source {
         let (mut session, dialect, _) = database.connect_to_any().await?;
         let ignores_name_case = session.ignores_name_case().await?;
         if !session.one::<bool>("SELECT @@log_bin").await? {
-            return Err(Error::Unsuitable(format!("{database} keeps no binary log; start it with --log-bin")));
+            return Err(Error::Config(format!("{database} keeps no binary log; start it with --log-bin")));
         }
         let mut in_flight = if dialect == Dialect::Mysql { in_flight(&mut session).await? } else { GtidSet::default() };
         let end = end_of_log(&mut session).await?;
@@ -112,7 +112,7 @@ impl Source {
         if metadata.iter().any(|(_, value)| value == "FULL") {
             return Ok(());
         }
-        Err(Error::Unsuitable(format!(
+        Err(Error::Config(format!(
             "{} has {filter}, which logs a DDL by its session's default database and a row by its table's. So an ALTER \
              can be missing from the log, and later rows be read with the wrong columns. Remove the filter, or set \
              binlog_row_metadata=FULL; a feed that serves only to heal replicas can have --no-import instead",
@@ -131,7 +131,7 @@ impl Source {
         if self.reaches(position) {
             return Ok(());
         }
-        Err(Error::Unsuitable(format!(
+        Err(Error::Config(format!(
             "the source's log ends at {:?}, before {position}. It lost transactions, was reset, or is another server; \
              check --source and --from",
             self.end.to_string()
@@ -155,7 +155,7 @@ impl Source {
             ),
             _ => return Ok(()),
         };
-        Err(Error::Unsuitable(problem))
+        Err(Error::Config(problem))
     }
 
     /// The position before the oldest event that the server still has.
@@ -214,7 +214,7 @@ impl Source {
         let purged = self.purged().await?;
         let mut stream = Stream::of_mysql(self.wire().await?, self.server_id, position, purged).await?;
         if position.as_offset().is_some() && *position != self.end && !stream.begins_between_transactions().await? {
-            return Err(Error::Unsuitable(format!(
+            return Err(Error::Config(format!(
                 "{position} is not between two transactions in the source's log. It was reset, or is another server; \
                  check --source and --from against SHOW BINLOG EVENTS"
             )));

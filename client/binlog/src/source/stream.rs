@@ -75,9 +75,9 @@ impl Stream {
         wire.command(&ComRegisterSlave::new(request.server_id()).with_hostname(&b"ddlgate"[..])).await?;
         wire.expect_ok().await.map_err(|error| match error.into() {
             // The login has passed, although the server words this as if it had not.
-            Error::Refused(Refusal { code: code::ACCESS_DENIED | code::PRIVILEGE_NEEDED, .. }) => Error::Unsuitable(
-                "the user may not read the binary log; run GRANT REPLICATION SLAVE ON *.* for it".into(),
-            ),
+            Error::Refused(Refusal { code: code::ACCESS_DENIED | code::PRIVILEGE_NEEDED, .. }) => {
+                Error::Config("the user may not read the binary log; run GRANT REPLICATION SLAVE ON *.* for it".into())
+            }
             other => other,
         })?;
         wire.command(&request.as_cmd()).await?;
@@ -149,10 +149,9 @@ impl Stream {
             {
                 match self.framing.counts_by_offsets() {
                     true => Error::GtidModeWithholds(message),
-                    false => Error::Unsuitable(format!(
-                        "{}; start a new feed with --from now ({message})",
-                        Unreadable::GtidMode
-                    )),
+                    false => {
+                        Error::Config(format!("{}; start a new feed with --from now ({message})", Unreadable::GtidMode))
+                    }
                 }
             }
             other => other,

@@ -20,7 +20,7 @@ pub enum Error {
 
     /// A setting rules out going on. The text says what to change.
     #[error("{0}")]
-    Unsuitable(String),
+    Config(String),
 
     /// The server is up, and has said no.
     #[error(transparent)]

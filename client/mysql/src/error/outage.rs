@@ -69,9 +69,7 @@ impl From<mysql_async::Error> for Error {
             mysql_async::Error::Driver(DriverError::UnexpectedPacket { .. }) => {
                 Self::Disconnected("an unexpected packet".into())
             }
-            other => {
-                Self::Unsuitable(format!("cannot understand the server: {other}; check that it is MySQL or MariaDB"))
-            }
+            other => Self::Config(format!("cannot understand the server: {other}; check that it is MySQL or MariaDB")),
         }
     }
 }
@@ -131,7 +129,7 @@ fn from_io(error: &io::Error) -> Error {
             return Error::Disconnected(format!("TLS broke off: {error}; {cure}"));
         }
     };
-    Error::Unsuitable(format!("TLS failed: {error}; {advice}"))
+    Error::Config(format!("TLS failed: {error}; {advice}"))
 }
 
 #[cfg(test)]

@@ -215,7 +215,7 @@ impl Snapshot {
         // A domain that the source has deleted still counts in the feed's positions.
         for gtid in self.end.gtids() {
             if !end.gtids().any(|last| last.domain == gtid.domain) {
-                end.raise_to(gtid).map_err(|invalid| Error::Unsuitable(invalid.to_string()))?;
+                end.raise_to(gtid).map_err(|invalid| Error::Config(invalid.to_string()))?;
             }
         }
         Ok(end)

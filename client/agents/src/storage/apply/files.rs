@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use ddlgate_mysql::Session;
+
 use super::{
     Job,
     feeder::{Feeder, PIECE_BYTES},
@@ -10,14 +12,11 @@ use super::{
     pipeline::{self, Milestone, Outlet},
     rows,
 };
-use crate::{
-    database::Session,
-    storage::{
-        context::Context,
-        directory::{Cursor, Effect, Lane},
-        sink::{TargetTable, batch::Origin},
-        trouble::{Result, Trouble, held},
-    },
+use crate::storage::{
+    context::Context,
+    directory::{Cursor, Effect, Lane},
+    sink::{TargetTable, batch::Origin},
+    trouble::{Result, Trouble, held},
 };
 
 /// The feeders are of one table, the oldest first. `by_rows` are its lanes that have unread rows with a commit-ts.

@@ -8,20 +8,19 @@ use std::{
     rc::Rc,
 };
 
+use ddlgate_mysql::Session;
+
 use super::{
     feeder::{Feeder, PIECE_BYTES, files_before, reopen},
     layout::Layouts,
 };
-use crate::{
-    database::Session,
-    storage::{
-        context::Context,
-        directory::{Effect, Entry, Lane},
-        format::{Fingerprint, Reader},
-        names::{folded, tidb_session},
-        sink::{TargetTable, definition, writer::Writer},
-        trouble::{Result, Trouble, held},
-    },
+use crate::storage::{
+    context::Context,
+    directory::{Effect, Entry, Lane},
+    format::{Fingerprint, Reader},
+    names::{folded, tidb_session},
+    sink::{TargetTable, definition, writer::Writer},
+    trouble::{Result, Trouble, held},
 };
 
 /// Bounds the memory for late records that differ from each other.

@@ -6,19 +6,17 @@ use ddlgate_client::{
     Field as Projected,
     proto::{self, Generation, value::Kind as Fill},
 };
+use ddlgate_mysql::{literal, quoted};
 use mysql_async::Value;
 
 use super::{keys, lineage::later_names};
-use crate::{
-    database::{literal, quoted},
-    storage::{
-        context::Context,
-        directory::{Effect, Lane, SchemaFile, action},
-        format::{Cell, Change, Dialect, Field, Kind, Layout, Reader},
-        names::same,
-        sink::{TargetTable, batch::Rules},
-        trouble::{Result, Trouble, held},
-    },
+use crate::storage::{
+    context::Context,
+    directory::{Effect, Lane, SchemaFile, action},
+    format::{Cell, Change, Dialect, Field, Kind, Layout, Reader},
+    names::same,
+    sink::{TargetTable, batch::Rules},
+    trouble::{Result, Trouble, held},
 };
 
 /// How many changes of its table's columns a row may have missed.

@@ -3,20 +3,18 @@
 use std::rc::Rc;
 
 use ddlgate_client::Table;
+use ddlgate_mysql::Session;
 use tokio::sync::mpsc;
 
-use crate::{
-    database::Session,
-    storage::{
-        context::Context,
-        directory::{Cursor, Lane},
-        sink::{
-            SavedLane, TargetTable,
-            batch::{Batch, Origin, Rules},
-            writer::Writer,
-        },
-        trouble::{Result, held},
+use crate::storage::{
+    context::Context,
+    directory::{Cursor, Lane},
+    sink::{
+        SavedLane, TargetTable,
+        batch::{Batch, Origin, Rules},
+        writer::Writer,
     },
+    trouble::{Result, held},
 };
 
 /// All jobs share a thread, and the target idles while its next statement waits for that.

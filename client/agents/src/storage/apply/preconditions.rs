@@ -3,17 +3,15 @@
 use std::collections::BTreeSet;
 
 use ddlgate_client::Statement;
+use ddlgate_mysql::{Session, quoted};
 use ddlgate_sql::tokens;
 
-use crate::{
-    database::{Session, quoted},
-    storage::{
-        context::Context,
-        directory::{SchemaFile, action, is_by_table_id},
-        names::{qualified, tidb_session},
-        sink::definition,
-        trouble::{Result, held},
-    },
+use crate::storage::{
+    context::Context,
+    directory::{SchemaFile, action, is_by_table_id},
+    names::{qualified, tidb_session},
+    sink::definition,
+    trouble::{Result, held},
 };
 
 const CLOCKS: [&str; 7] =

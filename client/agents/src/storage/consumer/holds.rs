@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use ddlgate_change::printable;
 use ddlgate_client::{Condition, ConditionKind, Table};
 
 use crate::{
@@ -156,11 +157,4 @@ impl Holds {
         let oldest = self.failed.values().min_by_key(|hold| hold.since).map(|hold| &hold.message);
         oldest.or(self.barred.values().min()).cloned()
     }
-}
-
-/// Names and values come from the files, and must not steer a terminal or forge a line of the log.
-fn printable(text: &str) -> String {
-    let escaped =
-        |letter: char| if letter.is_control() { letter.escape_default().collect() } else { String::from(letter) };
-    text.chars().map(escaped).collect()
 }

@@ -45,7 +45,7 @@ pub(super) async fn follow(context: Rc<Context>, watcher: Option<&dyn Fn(Load)>)
         }
         if !jobs.is_busy() {
             if let Some(cause) = jobs.holds.final_cause() {
-                return Err(Error::Unsuitable(cause));
+                return Err(Error::Config(cause));
             }
             if options.until_caught_up && rounds.is_whole() && jobs.pending.is_empty() && jobs.holds.is_empty() {
                 tracing::info!(position = rounds.through, rows = context.rows_applied.get(), "caught up");
@@ -58,7 +58,7 @@ pub(super) async fn follow(context: Rc<Context>, watcher: Option<&dyn Fn(Load)>)
                 let (feed, tier) = (&options.feed, &options.tier);
                 let waits = || format!("nothing is released; see `ddlgate explain --feed {feed} --tier {tier}`");
                 let cause = jobs.holds.first_cause().unwrap_or_else(waits);
-                return Err(Error::Unsuitable(format!("gave up before catching up: {cause}")));
+                return Err(Error::Config(format!("gave up before catching up: {cause}")));
             }
         }
         loop {

@@ -14,7 +14,7 @@ use super::{
     pending::{Pending, file_key},
 };
 use crate::{
-    database::until_connected,
+    retry::until_connected,
     storage::{
         context::Context,
         directory::{Cursor, End, Lane, News},

@@ -54,7 +54,7 @@ impl Bucket {
             })
         };
         let configured =
-            build().map_err(|cause| Error::Unsuitable(format!("cannot use the bucket {:?}: {cause}", uri.name)))?;
+            build().map_err(|cause| Error::Config(format!("cannot use the bucket {:?}: {cause}", uri.name)))?;
         Ok(Self { prefix: uri.prefix.clone(), configured, lookup, in_its_region: OnceCell::new() })
     }
 

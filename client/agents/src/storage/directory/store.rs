@@ -69,7 +69,7 @@ impl Store {
         match &source.0 {
             Place::Local(root) => {
                 let unreadable = |cause: String| {
-                    Error::Unsuitable(format!("cannot read {source}: {cause}; give the changefeed's directory"))
+                    Error::Config(format!("cannot read {source}: {cause}; give the changefeed's directory"))
                 };
                 fs::read_dir(root).map_err(|error| unreadable(error.to_string()))?;
                 let files = LocalFileSystem::new_with_prefix(root).map_err(|error| unreadable(error.to_string()))?;

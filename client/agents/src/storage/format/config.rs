@@ -56,7 +56,7 @@ struct Selector {
 
 impl ChangefeedConfig {
     pub fn from_toml(text: &str) -> Result<Self, Error> {
-        let invalid = |cause: String| Error::Unsuitable(format!("the changefeed's configuration {cause}"));
+        let invalid = |cause: String| Error::Config(format!("the changefeed's configuration {cause}"));
         // The parser's own message quotes the line, which may hold a secret.
         let line_of = |error: &toml::de::Error| {
             error.span().map_or(1, |span| text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1)

@@ -3,16 +3,14 @@
 use std::{collections::BTreeMap, rc::Rc};
 
 use ddlgate_client::{Error, Reason};
+use ddlgate_mysql::{literal, quoted};
 
-use crate::{
-    database::{literal, quoted},
-    storage::{
-        context::Context,
-        directory::{Column, Entry, SchemaFile, action},
-        names::{qualified, same},
-        sink::{TargetTable, definition},
-        trouble::{Result, Trouble},
-    },
+use crate::storage::{
+    context::Context,
+    directory::{Column, Entry, SchemaFile, action},
+    names::{qualified, same},
+    sink::{TargetTable, definition},
+    trouble::{Result, Trouble},
 };
 
 /// The schema files that have not been compared with the catalog, by version and path.

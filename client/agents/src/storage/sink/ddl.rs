@@ -3,6 +3,7 @@
 use std::time::UNIX_EPOCH;
 
 use ddlgate_client::{Statement, Table};
+use ddlgate_mysql::{Session, quoted};
 use ddlgate_sql::write::{Obstacle, Plan, Source, write};
 use mysql_async::prelude::Queryable;
 
@@ -12,13 +13,10 @@ use super::{
     lookup::Found,
     progress::DdlState,
 };
-use crate::{
-    database::{Session, quoted},
-    storage::{
-        directory::{SchemaFile, action},
-        names::{claims, qualified, rename_all, renames, same, tables_of, tidb_session},
-        trouble::{Result, Trouble, held},
-    },
+use crate::storage::{
+    directory::{SchemaFile, action},
+    names::{claims, qualified, rename_all, renames, same, tables_of, tidb_session},
+    trouble::{Result, Trouble, held},
 };
 
 /// What a server answers to a DDL that it has run before: something exists already, or is gone.

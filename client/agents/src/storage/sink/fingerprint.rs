@@ -4,13 +4,11 @@
 use std::time::Duration;
 
 use ddlgate_client::Table;
+use ddlgate_mysql::{Session, quoted};
 use mysql_async::Row;
 
 use super::{Server, TargetTable, definition, table::is_missing, text};
-use crate::{
-    database::{Session, quoted},
-    storage::trouble::{Result, Trouble},
-};
+use crate::storage::trouble::{Result, Trouble};
 
 /// The exchange itself reads all of the table too.
 const SCAN_TIME: Duration = Duration::from_secs(7 * 86_400);

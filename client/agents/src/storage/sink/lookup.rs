@@ -3,17 +3,15 @@
 use std::collections::{HashMap, hash_map::Entry};
 
 use ddlgate_client::{Statement, Table};
+use ddlgate_mysql::{Session, literal, quoted};
 use ddlgate_sql::{Dialect, schema::TableName, write};
 use mysql_async::Row;
 
 use super::{Server, definition, text};
-use crate::{
-    database::{Session, literal, quoted},
-    storage::{
-        directory::{Head, action},
-        names::{claims, fold, folded, same, tables_of},
-        trouble::{Result, Trouble},
-    },
+use crate::storage::{
+    directory::{Head, action},
+    names::{claims, fold, folded, same, tables_of},
+    trouble::{Result, Trouble},
 };
 
 /// The target as the writer of statements has to know it.

@@ -13,16 +13,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use ddlgate_mysql::{Session, literal};
 pub(super) use lookup::namesakes;
 use mysql_async::Row;
 pub(super) use progress::{Progress, Reached, SavedLane};
 pub(super) use table::{TargetTable, definition};
 
 use super::trouble::{Result, Trouble};
-use crate::{
-    Database, Error,
-    database::{Session, literal},
-};
+use crate::{Database, Error};
 
 /// Nothing is cut or replaced in silence, and all that TiDB can hold goes in.
 const SQL_MODE: &str = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION";
@@ -69,12 +67,10 @@ impl Target {
         session.run(&format!("SET {settings}, sql_safe_updates = 0, completion_type = 0")).await?;
         // While the zone is not given, nothing that depends on it is applied.
         match session.set("time_zone", if self.time_zone.is_empty() { "+00:00" } else { &self.time_zone }).await {
-            Err(error) if error.code() == Some(code::UNKNOWN_TIME_ZONE) => {
-                Err(Trouble::Fatal(Error::Unsuitable(format!(
-                    "the target does not know the time zone {:?}; give an offset such as +02:00, or load its zone tables",
-                    self.time_zone
-                ))))
-            }
+            Err(error) if error.code() == Some(code::UNKNOWN_TIME_ZONE) => Err(Trouble::Fatal(Error::Config(format!(
+                "the target does not know the time zone {:?}; give an offset such as +02:00, or load its zone tables",
+                self.time_zone
+            )))),
             set => Ok(set.map(|()| session)?),
         }
     }

@@ -3,15 +3,13 @@
 use std::collections::HashMap;
 
 use ddlgate_client::Table;
+use ddlgate_mysql::{Session, literal, quoted};
 
 use super::{Target, Turn, code};
-use crate::{
-    database::{Session, literal, quoted},
-    storage::{
-        directory::Cursor,
-        names::{folded, qualified},
-        trouble::Result,
-    },
+use crate::storage::{
+    directory::Cursor,
+    names::{folded, qualified},
+    trouble::Result,
 };
 
 const TABLES: [(&str, &str); 4] = [

@@ -1,15 +1,13 @@
 //! A table as the target has it. Schema files lack generated columns and unique keys.
 
 use ddlgate_client::Table;
+use ddlgate_mysql::{Session, quoted};
 use mysql_async::{Row, Value};
 
 use super::{Server, code, text};
-use crate::{
-    database::{Session, quoted},
-    storage::{
-        names::{qualified, same},
-        trouble::{Result, Trouble, held},
-    },
+use crate::storage::{
+    names::{qualified, same},
+    trouble::{Result, Trouble, held},
 };
 
 #[derive(Debug)]

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
+use ddlgate_mysql::{Session, quoted};
 use mysql_async::{Value, prelude::Queryable};
 
 use super::{
@@ -9,12 +10,9 @@ use super::{
     batch::{Batch, Before, Entry, Rules, lost_key},
     code,
 };
-use crate::{
-    database::{Session, quoted},
-    storage::{
-        format::{Cell, weight},
-        trouble::{Result, Trouble, held},
-    },
+use crate::storage::{
+    format::{Cell, weight},
+    trouble::{Result, Trouble, held},
 };
 
 /// Both ends keep a description of each parameter for as long as the statement is prepared.
