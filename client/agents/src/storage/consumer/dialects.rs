@@ -17,6 +17,10 @@ use crate::storage::{
 const LANES_AT_ONCE: usize = 8;
 const FIRST_BYTES: u64 = 8 << 10;
 
+fn holds_large_numbers(column: &Column) -> bool {
+    ["BIGINT", "BIT", "DECIMAL", "DOUBLE", "FLOAT"].iter().any(|kind| column.bare_type().eq_ignore_ascii_case(kind))
+}
+
 impl Context {
     /// Looks at the lanes up to a version that have something new, and no dialect yet.
     pub(super) async fn find_dialects(&self, through: u64, checkpoint: u64) -> Result<()> {
@@ -82,6 +86,7 @@ impl Context {
             checkpoint,
             columns: columns.as_ref().map(Vec::len),
             virtual_columns: None,
+            has_only_small_numbers: columns.as_ref().is_some_and(|columns| !columns.iter().any(holds_large_numbers)),
             is_stamped: lane.is_stamped.get(),
         };
         let mut bytes = FIRST_BYTES.min(file.size);

@@ -51,6 +51,7 @@ pub fn read_data_file(file: &DataFile) -> usize {
     let fields = file.columns.iter().enumerate().map(field).collect();
     let layout = Layout { table: Table::new("d", "t"), fields, template: vec![None; file.columns.len()] };
     let expected = Expected {
+        has_only_small_numbers: false,
         format: if file.is_csv { Format::Csv } else { Format::CanalJson },
         table: &layout.table,
         version: file.version,

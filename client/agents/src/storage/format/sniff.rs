@@ -33,6 +33,8 @@ pub(in crate::storage) struct Expected<'a> {
     /// Those of its schema file, which lists virtual columns too. Rows leave them out. `None` without that file.
     pub columns: Option<usize>,
     pub virtual_columns: Option<usize>,
+    /// It is known that no column of the table can hold a number as large as a commit-ts.
+    pub has_only_small_numbers: bool,
     /// As in the lane's earlier files. It only settles what the file leaves open, since the option may have changed.
     pub is_stamped: Option<bool>,
 }
@@ -137,7 +139,10 @@ fn leading_fields(csv: Csv, text: &[u8], spans: &[Span], expected: &Expected, se
         readings.len()
     };
     // Such a row may be a column short, if it is older than its table.
-    prefer(&|(stamp, _)| *stamp && looks_like_stamp && (hint == Some(true) || expected.columns.is_none()));
+    let is_no_value = expected.has_only_small_numbers && csv.quote.is_some();
+    prefer(&|(stamp, _)| {
+        *stamp && looks_like_stamp && (is_no_value || hint == Some(true) || expected.columns.is_none())
+    });
     prefer(&|(stamp, _)| Some(*stamp) == hint && expected.columns.is_none());
     if prefer(&|(_, flag)| Some(*flag) == config.map(|csv| csv.output_old_value)) > 1 {
         let Some(virtual_columns) = expected.virtual_columns else { return Ok(Sniffed::NeedsVirtualColumns) };

@@ -22,6 +22,7 @@ async fn read(types: &[&str], config: Option<&str>, text: &str) -> String {
     let fields = types.iter().enumerate().map(field).collect();
     let layout = Layout { table: Table::new("d", "t"), fields, template: vec![None; types.len()] };
     let expected = Expected {
+        has_only_small_numbers: false,
         format: if text.starts_with('{') { Format::CanalJson } else { Format::Csv },
         table: &layout.table,
         version: VERSION,
