@@ -12,7 +12,7 @@
 use std::{env, error::Error};
 
 use ddlgate_agents::{Database, pipeline};
-use ddlgate_change::{Image, Origin, Progress, RowChange, Sink, Statement, Value};
+use ddlgate_change::{Cascade, Image, Origin, Progress, RowChange, SchemaChange, Sink, Value};
 use ddlgate_client::Client;
 use rusqlite::{Connection, Result, params, types::Value as Cell};
 
@@ -70,7 +70,12 @@ impl Sink for History {
         Ok(())
     }
 
-    async fn apply_ddl(&mut self, statement: &Statement) -> Result<()> {
+    async fn cascade(&mut self, Origin { table, .. }: &Origin<'_>, _: &Cascade<'_>) -> Result<()> {
+        let insert = "INSERT INTO changes (kind, database_name, table_name) VALUES ('cascade', ?, ?)";
+        self.execute(insert, [&table.database, &table.name])
+    }
+
+    async fn apply_ddl(&mut self, SchemaChange { statement, .. }: &SchemaChange) -> Result<()> {
         let sql = ddlgate_sql::mask_passwords(&statement.sql);
         self.execute(
             "INSERT INTO changes (kind, database_name, sql) VALUES ('ddl', ?, ?)",

@@ -5,26 +5,30 @@
 
 #![warn(missing_docs)]
 
+mod cascade;
 mod filter;
 mod json;
 mod naming;
 mod row;
+mod schema_change;
 mod sink;
 mod statement;
 mod table;
 mod text;
 
+pub use cascade::{Action, Cascade, Reference, References};
 pub use ddlgate_proto::v1::Dialect;
 pub use filter::Filter;
 pub use json::{Document, Edit, Operation, json_string};
 pub use naming::{Naming, claims_of, for_parser};
 pub use row::{Image, RowChange, Value};
-pub use sink::{Origin, Progress, Sink};
+pub use schema_change::{Fit, OldRows, SchemaChange, TableChange};
+pub use sink::{Origin, Progress, Sink, Snapshot};
 pub use statement::Statement;
 pub use table::{SYSTEM_DATABASES, Table, fold_case, is_system};
 pub use text::{beginning, printable};
 
 /// A table's columns and keys, as the catalog keeps them.
 pub mod schema {
-    pub use ddlgate_proto::v1::{Column, Generation, TableSchema};
+    pub use ddlgate_proto::v1::{Column, ForeignKey, Generation, Index, IndexKind, TableSchema};
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{RowChange, Statement, Table};
+use crate::{Cascade, Dialect, Image, RowChange, SchemaChange, Statement, Table, schema::TableSchema};
 
 /// The end of a pipeline: a database, a file or a topic.
 ///
@@ -21,14 +21,38 @@ pub trait Sink {
     /// Whether the sink is given DDLs. Each then costs a few calls to the coordinator.
     const TAKES_DDLS: bool;
 
+    /// Whether the sink is a database that runs the statements of this dialect, and gets the source's result.
+    fn runs_statements(&self, _dialect: Dialect) -> bool {
+        false
+    }
+
     /// The progress of the last commit that it has stored, or the default if it is new. `None` if it never stores any.
     async fn progress(&mut self) -> Result<Option<Progress>, Self::Error>;
 
     /// Takes a change of a row. The images have an entry for each of the origin's columns.
     async fn write(&mut self, origin: &Origin<'_>, change: RowChange<'_>) -> Result<(), Self::Error>;
 
-    /// Takes a DDL, after every row before it and before every row after it. An operator may have replaced its text.
-    async fn apply_ddl(&mut self, statement: &Statement) -> Result<(), Self::Error>;
+    /// Takes what a foreign key did, right after the change of the parent's row. The origin is the child.
+    async fn cascade(&mut self, origin: &Origin<'_>, cascade: &Cascade<'_>) -> Result<(), Self::Error>;
+
+    /// Takes a DDL, after every row of its tables before it and before every row after it.
+    async fn apply_ddl(&mut self, change: &SchemaChange) -> Result<(), Self::Error>;
+
+    /// Begins a table's snapshot, which voids what the sink has of that table. Until its end, the sink gets only the
+    /// changes of rows that it has been given.
+    async fn begin_snapshot(&mut self, _origin: &Origin<'_>, _snapshot: &Snapshot) -> Result<(), Self::Error> {
+        Ok(())
+    }
+
+    /// Takes a row of a snapshot, as it is at the origin's position. The sink has no row with its key.
+    async fn write_snapshot(&mut self, origin: &Origin<'_>, row: Image<'_>) -> Result<(), Self::Error> {
+        self.write(origin, RowChange { before: None, after: Some(row) }).await
+    }
+
+    /// Ends a table's snapshot. From here on the sink's table equals the source's.
+    async fn end_snapshot(&mut self, _origin: &Origin<'_>) -> Result<(), Self::Error> {
+        Ok(())
+    }
 
     /// Ends the transaction at hand, which may be empty.
     async fn commit(&mut self, progress: &Progress) -> Result<(), Self::Error>;
@@ -48,7 +72,9 @@ pub trait Sink {
 pub struct Origin<'a> {
     /// The table, under the name that it had then.
     pub table: &'a Table,
-    /// The names that its columns had then.
+    /// Its schema then. The same schema is the same allocation for as long as the pipeline caches it.
+    pub schema: &'a Arc<TableSchema>,
+    /// The names of the images' entries: the schema's columns, and then its hidden ones, which never have a value.
     pub columns: &'a [Arc<str>],
     /// When the statement began, in seconds since 1970.
     pub seconds: u32,
@@ -58,6 +84,17 @@ pub struct Origin<'a> {
     pub gtid: Option<&'a str>,
     /// The storage engine's id for the transaction.
     pub xid: Option<u64>,
+}
+
+/// What a sink that is a database needs to create a table whose snapshot begins.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Snapshot {
+    /// The source's dialect.
+    pub dialect: Dialect,
+    /// What `SHOW CREATE DATABASE` says of the table's database.
+    pub database: Statement,
+    /// What `SHOW CREATE TABLE` says of the table, with the session in which it said so.
+    pub table: Statement,
 }
 
 /// How far a sink has got.

@@ -15,7 +15,7 @@ use ddlgate_binlog::{
     rows::{Field, Plan, RowsEvent, TableMap},
     transaction::{Ended, Outcome, Record, Work},
 };
-use ddlgate_change::{Origin, Sink};
+use ddlgate_change::{Origin, Sink, schema::TableSchema};
 use ddlgate_client::{PlanCache, Reason, Table};
 use ddlgate_mysql::charsets::CharsetDecoders;
 
@@ -25,7 +25,7 @@ use crate::{Error, error::Result, shell};
 const PLANS: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
 
 pub(super) struct Decoder {
-    plans: PlanCache<Plan>,
+    plans: PlanCache<(Arc<TableSchema>, Plan)>,
     /// Plans go by the hash of a name, since a server with many tables keeps giving them new ids.
     hasher: RandomState,
     pub decoders: CharsetDecoders,
@@ -45,6 +45,7 @@ pub(super) enum Undecodable {
 struct Mapped {
     map: Vec<u8>,
     table: Table,
+    schema: Arc<TableSchema>,
     fields: Vec<Field>,
     columns: Vec<Arc<str>>,
 }
@@ -109,13 +110,13 @@ impl Decoder {
             let id = rows::table_id(&body).map_err(|problem| place.unreadable(&problem))?;
             if kind == kind::TABLE_MAP {
                 if tables.get(&id).is_none_or(|mapped| mapped.map != body) {
-                    let (table, fields) = self.fields(&body, place, feed).await?;
+                    let (table, schema, fields) = self.fields(&body, place, feed).await?;
                     let columns = fields.iter().map(|field| field.name.clone()).collect();
-                    tables.insert(id, Mapped { map: body, table, fields, columns });
+                    tables.insert(id, Mapped { map: body, table, schema, fields, columns });
                 }
                 continue;
             }
-            let Some(Mapped { table, fields, columns, .. }) = tables.get(&id) else {
+            let Some(Mapped { table, schema, fields, columns, .. }) = tables.get(&id) else {
                 // A statement that changed no row may end with an event for no table.
                 match RowsEvent::decode(kind, &body) {
                     Ok(event) if event.is_empty() => continue,
@@ -123,7 +124,8 @@ impl Decoder {
                 }
             };
             let event = RowsEvent::decode(kind, &body).map_err(|problem| place.unreadable(&problem))?;
-            let origin = Origin { table, columns, seconds, position: place.position, gtid: gtid.as_deref(), xid };
+            let origin =
+                Origin { table, schema, columns, seconds, position: place.position, gtid: gtid.as_deref(), xid };
             for change in event.changes(fields) {
                 let change = change.map_err(|problem| place.misfit(table, &problem.to_string(), feed))?;
                 delivery.write(&origin, change).await?;
@@ -137,18 +139,19 @@ impl Decoder {
         table_map: &[u8],
         place: TransactionAt,
         feed: &Feed,
-    ) -> std::result::Result<(Table, Vec<Field>), Undecodable> {
+    ) -> std::result::Result<(Table, Arc<TableSchema>, Vec<Field>), Undecodable> {
         let map = TableMap::decode(table_map, feed.naming.dialect).map_err(|problem| place.unreadable(&problem))?;
-        let make = async |schema: &_| {
+        let make = async |schema: &TableSchema| {
             let plan = Plan::new(schema, &mut self.decoders).await.map_err(|error| NoPlan::Failed(error.into()))?;
-            plan.unreadable_text().map_or(Ok(plan), |problem| Err(NoPlan::NoCharset(problem)))
+            plan.unreadable_text()
+                .map_or(Ok((Arc::new(schema.clone()), plan)), |problem| Err(NoPlan::NoCharset(problem)))
         };
         let id = self.hasher.hash_one(&map.table);
         self.plans.extend(id, &map.table, feed.unchanged(&map.table));
         let (unknown, is_outdated) = match self.plans.plan(&feed.client, id, &map.table, place.schemas_at, make).await {
-            Ok(plan) => {
+            Ok((schema, plan)) => {
                 let fields = plan.fields(&map).map_err(|problem| place.misfit(&map.table, &problem, feed))?;
-                return Ok((map.table, fields));
+                return Ok((map.table, schema.clone(), fields));
             }
             // The producer calls a table unknown as soon as it sees rows of it, unless it imports nothing.
             Err(NoPlan::NoTable) => ("the feed has no such table there".into(), true),

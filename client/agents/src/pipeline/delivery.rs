@@ -1,6 +1,6 @@
 //! Hands changes to the sink, and leaves out those that it has stored before.
 
-use ddlgate_change::{Origin, Progress, RowChange, Sink, Statement};
+use ddlgate_change::{Dialect, Fit, Origin, Progress, RowChange, SchemaChange, Sink, Statement};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::feed::Feed;
@@ -67,7 +67,9 @@ impl<'a, S: Sink> Delivery<'a, S> {
     pub async fn apply_ddl(&mut self, position: u64, ordinal: u32, statement: &Statement) -> Result<()> {
         if (position, ordinal) >= (self.progress.position, self.progress.ddls) {
             let _writing = self.begin_transaction().await;
-            self.sink.apply_ddl(statement).await.map_err(Error::of_sink)?;
+            let (statement, dialect) = (statement.clone(), Dialect::Unspecified);
+            let change = SchemaChange { position, ordinal, statement, dialect, fit: Fit::Whole, tables: Vec::new() };
+            self.sink.apply_ddl(&change).await.map_err(Error::of_sink)?;
             self.commit(position, ordinal.saturating_add(1)).await?;
         }
         self.sync().await

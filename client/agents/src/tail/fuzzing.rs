@@ -40,9 +40,10 @@ impl Lines {
             let event = RowsEvent::decode(kind, &body).ok()?;
             let (fields, table) = tables.get(&rows::table_id(&body).ok()?)?;
             let columns = &Vec::from_iter(fields.iter().map(|field| field.name.clone()));
+            let schema = &Default::default();
             for change in event.changes(fields) {
                 let (origin, mut text) =
-                    (Origin { table, columns, seconds, position, gtid: Some(&gtid), xid }, Vec::new());
+                    (Origin { table, schema, columns, seconds, position, gtid: Some(&gtid), xid }, Vec::new());
                 line::write(&mut text, &origin, 0, &change.ok()?).ok()?;
                 let is_json = serde_json::from_slice::<serde::de::IgnoredAny>(&text).is_ok();
                 let is_one_line = memchr::memchr(b'\n', &text) == Some(text.len() - 1);

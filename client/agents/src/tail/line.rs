@@ -19,7 +19,7 @@ pub(super) fn write(out: &mut Vec<u8>, origin: &Origin, offset: u64, change: &Ro
         (Some(old), None) => ("delete", &old[..], None),
     };
 
-    let Origin { table, columns, seconds, position, gtid, xid } = origin;
+    let Origin { table, columns, seconds, position, gtid, xid, .. } = origin;
     out.extend(br#"{"database":"#);
     to_writer(&mut *out, &table.database)?;
     out.extend(br#","table":"#);

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use ddlgate_change::{Origin, Progress, RowChange, Sink, Statement};
+use ddlgate_change::{Cascade, Origin, Progress, RowChange, SchemaChange, Sink};
 
 use super::{line, output::Output};
 
@@ -39,7 +39,11 @@ impl Sink for JsonLines {
         Ok(())
     }
 
-    async fn apply_ddl(&mut self, _: &Statement) -> io::Result<()> {
+    async fn cascade(&mut self, _: &Origin<'_>, _: &Cascade<'_>) -> io::Result<()> {
+        Ok(())
+    }
+
+    async fn apply_ddl(&mut self, _: &SchemaChange) -> io::Result<()> {
         Ok(())
     }
 
