@@ -13,20 +13,34 @@ pub struct Filter {
 }
 
 #[derive(Debug, Clone)]
-struct Pattern {
+pub(crate) struct Pattern {
     text: String,
     database: WildMatch,
     table: WildMatch,
+}
+
+impl Pattern {
+    pub fn parse(text: &str) -> Self {
+        let (database, table) = text.split_once('.').unwrap_or((text, "*"));
+        Self { text: text.into(), database: WildMatch::new(database), table: WildMatch::new(table) }
+    }
+
+    pub fn fold_case(&mut self) {
+        for part in [&mut self.database, &mut self.table] {
+            *part = WildMatch::new(&fold_case(&part.to_string()));
+        }
+    }
+
+    pub fn matches(&self, table: &Table) -> bool {
+        self.database.matches(&table.database) && self.table.matches(&table.name)
+    }
 }
 
 impl Filter {
     /// Without `include` every table is included. A system database is included only by its own name, with no
     /// wildcard. `exclude` has the last word.
     pub fn new(include: &[String], exclude: &[String]) -> Self {
-        let parse = |text: &String| {
-            let (database, table) = text.split_once('.').unwrap_or((text, "*"));
-            Pattern { text: text.clone(), database: WildMatch::new(database), table: WildMatch::new(table) }
-        };
+        let parse = |text: &String| Pattern::parse(text);
         let (include, exclude) = (include.iter().map(parse).collect(), exclude.iter().map(parse).collect());
         Self { include, exclude, ignores_case: false }
     }
@@ -34,11 +48,7 @@ impl Filter {
     /// The same filter for a source that does or does not ignore the case of names.
     pub fn ignoring_case(mut self, ignores_case: bool) -> Self {
         if ignores_case {
-            for Pattern { database, table, .. } in self.include.iter_mut().chain(&mut self.exclude) {
-                for part in [database, table] {
-                    *part = WildMatch::new(&fold_case(&part.to_string()));
-                }
-            }
+            self.include.iter_mut().chain(&mut self.exclude).for_each(Pattern::fold_case);
         }
         Self { ignores_case, ..self }
     }
@@ -55,8 +65,8 @@ impl Filter {
     /// Whether the table is taken.
     pub fn admits(&self, table: &Table) -> bool {
         let folded = self.ignores_case.then(|| table.folded());
-        let Table { database, name } = folded.as_ref().unwrap_or(table);
-        let matches = |pattern: &Pattern| pattern.database.matches(database) && pattern.table.matches(name);
+        let table @ Table { database, .. } = folded.as_ref().unwrap_or(table);
+        let matches = |pattern: &Pattern| pattern.matches(table);
         let is_included = if is_system(database) {
             self.include.iter().any(|pattern| matches(pattern) && pattern.database.to_string() == *database)
         } else {

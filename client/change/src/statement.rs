@@ -35,6 +35,11 @@ impl Statement {
         Self { database: database.into(), ..self }
     }
 
+    /// What the parser needs to know of its session.
+    pub fn session(&self, dialect: ddlgate_sql::Dialect) -> ddlgate_sql::Session<'_> {
+        ddlgate_sql::Session { dialect, database: &self.database, sql_mode: &self.sql_mode }
+    }
+
     /// The statement as the API's message.
     pub fn to_wire(&self) -> proto::Statement {
         let Self { sql, database, sql_mode, execute_time, time_zone, source_position, variables } = self.clone();

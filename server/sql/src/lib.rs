@@ -12,8 +12,9 @@
 //! ```
 //!
 //! The text passes through `lexer`, `cursor` and `parser` into an `ast`, from which `resolve` derives the claims.
-//! None of them recurses, so no input can exhaust the stack. [`schema`] derives what a statement does to a table, and
-//! [`write`](mod@write) writes the statement that does the same on another kind of server.
+//! None of them recurses, so no input can exhaust the stack. [`schema`] derives what a statement does to a table,
+//! [`rows`] what it does to the table's rows, and [`write`](mod@write) writes the statement that does the same on
+//! another server.
 
 mod ast;
 mod claims;
@@ -24,6 +25,7 @@ mod parser;
 mod readings;
 mod renames;
 mod resolve;
+pub mod rows;
 pub mod schema;
 pub mod script;
 mod secrets;

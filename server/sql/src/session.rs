@@ -19,7 +19,8 @@ pub struct Session<'a> {
 }
 
 impl Session<'_> {
-    pub(crate) fn has_mode(&self, wanted: &str) -> bool {
+    /// Whether its `sql_mode` has this word.
+    pub fn has_mode(&self, wanted: &str) -> bool {
         self.sql_mode.split(',').any(|mode| mode.trim().eq_ignore_ascii_case(wanted))
     }
 }
