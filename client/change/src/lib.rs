@@ -30,7 +30,7 @@ pub use schema_change::{Fit, OldRows, SchemaChange, TableChange};
 pub use sink::{Origin, Progress, Sink, Snapshot};
 pub use statement::Statement;
 pub use table::{SYSTEM_DATABASES, Table, fold_case, is_system};
-pub use text::{beginning, printable};
+pub use text::{beginning, excerpt, printable};
 
 /// A table's columns and keys, as the catalog keeps them.
 pub mod schema {

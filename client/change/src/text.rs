@@ -13,3 +13,10 @@ pub fn printable(text: &str) -> String {
 pub fn beginning(text: &str, bytes: usize) -> &str {
     (0..=bytes.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
 }
+
+/// The beginning of a row's value for a message, within double quotes.
+pub fn excerpt(value: &[u8]) -> String {
+    const MOST: usize = 40;
+    let dots = if value.len() > MOST { "…" } else { "" };
+    format!("{:?}{dots}", String::from_utf8_lossy(&value[..value.len().min(MOST)]))
+}

@@ -2,7 +2,7 @@
 //!
 //! A [`Database`] is a server's address and login. It opens a [`Session`] for queries, or a [`wire::Wire`] on which the
 //! binary log is read. Both use TLS if the server offers it. An [`Error`] tells an outage, which is worth waiting out,
-//! from a refusal. This crate calls no coordinator.
+//! from a refusal. [`sink`] writes rows and DDLs to a server, exactly once. This crate calls no coordinator.
 
 #![warn(missing_docs)]
 
@@ -17,10 +17,11 @@ pub mod numbers;
 mod quoting;
 pub mod replication;
 mod session;
+pub mod sink;
 mod tls;
 pub mod wire;
 
 pub use database::Database;
 pub use error::{Error, Refusal, Result, code};
-pub use quoting::{literal, quoted};
+pub use quoting::{literal, qualified, quoted};
 pub use session::{Session, text_in, unexpected_answer};
