@@ -29,7 +29,7 @@ pub use mariadb::MariaDb;
 pub use namespaces::{is_in_own_namespaces, shell};
 pub use process::{Process, free_port, memory_bytes, program, tool, with_fault};
 pub use proxy::{Outage, Proxy, error_packet};
-pub use tail::{Log, Tailed, changes};
+pub use tail::{Log, Tailed, changes, is_row};
 
 /// Only there to end a test that hangs. No test measures time against it.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(90);

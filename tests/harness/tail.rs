@@ -71,8 +71,13 @@ impl Tailed {
         command
     }
 
-    /// All that it prints until it has caught up, which must go well.
+    /// The lines of rows among [`Self::all_lines`].
     pub async fn catch_up(&self, tier: &str, flags: &str) -> String {
+        self.all_lines(tier, flags).await.split_inclusive('\n').filter(|line| is_row(line)).collect()
+    }
+
+    /// All that it prints until it has caught up, which must go well.
+    pub async fn all_lines(&self, tier: &str, flags: &str) -> String {
         let mut tail = Process::spawn(&mut self.tail(tier, &format!("--until-caught-up --log error {flags}")));
         assert!(tail.exit_status().await.success());
         tail.log()
@@ -89,12 +94,18 @@ impl Tailed {
     }
 }
 
-/// The whole lines of JSON in what `ddlgate tail` printed, each as `TYPE TABLE DATA [OLD] [EDITS]` without double quotes.
+/// Whether a line that `ddlgate tail` printed is an insert, an update or a delete. It need not be whole.
+pub fn is_row(line: &str) -> bool {
+    let kind = line.split_once(r#","type":""#).and_then(|(_, rest)| rest.split('"').next());
+    line.starts_with('{') && matches!(kind, Some("insert" | "update" | "delete"))
+}
+
+/// The whole lines of rows in what `ddlgate tail` printed, each as `TYPE TABLE DATA [OLD] [EDITS]` without double quotes.
 pub fn changes(printed: &str) -> Vec<String> {
     let describe = |line: &str| {
         let change: Value = serde_json::from_str(line).unwrap();
         let parts = ["type", "table", "data", "old", "json_edits"].into_iter().filter_map(|part| change.get(part));
         parts.map(|part| part.to_string().replace('"', "")).collect::<Vec<_>>().join(" ")
     };
-    printed.split_inclusive('\n').filter(|line| line.starts_with('{') && line.ends_with('\n')).map(describe).collect()
+    printed.split_inclusive('\n').filter(|line| is_row(line) && line.ends_with('\n')).map(describe).collect()
 }

@@ -107,3 +107,13 @@ pub struct Progress {
     /// It also has the DDLs at that position whose ordinals are below this.
     pub ddls: u32,
 }
+
+impl Progress {
+    /// The value of [`ddls`](Self::ddls) that says that no DDL at the position is left to come.
+    pub const ALL_DDLS: u32 = u32::MAX;
+
+    /// The last position of which the sink has every row and every DDL.
+    pub fn whole_through(&self) -> u64 {
+        if self.ddls == Self::ALL_DDLS { self.position } else { self.position.saturating_sub(1) }
+    }
+}

@@ -97,7 +97,7 @@ enum Verb {
     Backup(backup::Args),
     /// Orphan the ALTERs that a server had open when it crashed, so that every tier aborts them
     ReportCrash(admin::CrashArgs),
-    /// Print each row change of a MariaDB or MySQL server as a line of JSON, with the columns of its moment
+    /// Print the row changes and DDLs of a MariaDB or MySQL server as lines of JSON, with the columns of their moment
     Tail(tail::Args),
     /// Run an agent until it is stopped
     Agent(agent::Args),

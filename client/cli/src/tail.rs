@@ -42,6 +42,9 @@ pub struct Args {
     /// Warn of row changes that were logged as statements and leave them out, where it would otherwise stop
     #[arg(long, env = "DDLGATE_SKIP_STATEMENTS", value_parser = FalseyValueParser::new())]
     skip_statements: bool,
+    /// Also print lines that say up to which position everything is printed
+    #[arg(long, env = "DDLGATE_WATERMARKS", value_parser = FalseyValueParser::new())]
+    watermarks: bool,
     /// The server id under which it reads; no other reader of the source may have it [default: random, from 2^31]
     #[arg(long, env = "DDLGATE_SERVER_ID", value_name = "ID", value_parser = clap::value_parser!(u32).range(1..))]
     server_id: Option<u32>,
@@ -72,6 +75,8 @@ pub async fn run(client: Client, args: Args, logs_json: bool) -> Result<ExitCode
     options.filter = Filter::new(&args.include, &args.exclude);
     options.skip_statements = args.skip_statements;
     options.server_id = args.server_id.unwrap_or(options.server_id);
+    let mut printing = tail::Printing::default();
+    printing.watermarks = args.watermarks;
 
     let (signalled, (stop, stopped)) = (signals::stop()?, oneshot::channel::<()>());
     tokio::spawn(async move {
@@ -83,6 +88,7 @@ pub async fn run(client: Client, args: Args, logs_json: bool) -> Result<ExitCode
             std::process::exit(1);
         }
     });
-    tail::run(client, &options, stdout().as_fd().try_clone_to_owned()?.into(), async { drop(stopped.await) }).await?;
+    let output = stdout().as_fd().try_clone_to_owned()?.into();
+    tail::run(client, &options, &printing, output, async { drop(stopped.await) }).await?;
     Ok(ExitCode::SUCCESS)
 }

@@ -46,6 +46,7 @@ fn column_out(column: &Arc<Column>) -> wire::Column {
         nullable: column.nullable,
         default_value: column.default.clone().map(value_out),
         origin_default: column.origin_default.clone().map(value_out),
+        origin_float_bits: column.origin_float,
         data_type: column.data_type.name.to_string(),
         unsigned: column.data_type.unsigned,
         labels: names_out(&column.data_type.labels),

@@ -52,7 +52,7 @@ impl Pipeline {
             self.output.read_line(&mut text).unwrap();
             if text.ends_with('\n') {
                 // The library reads no number beyond a double's range, which a JSON column may hold.
-                lines.extend(serde_json::from_str::<Value>(&text));
+                lines.extend(serde_json::from_str::<Value>(&text).ok().filter(|_| is_row(&text)));
                 if lines.last().is_some_and(|line| super::rows::position_of(line) >= position) {
                     return (lines, None);
                 }

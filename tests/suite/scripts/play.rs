@@ -145,7 +145,8 @@ impl Play<'_> {
 
         let mut tail = self.finish_tail().await;
         let parse = |line: &str| serde_json::from_str::<Value>(line).unwrap();
-        let lines: Vec<_> = fs::read_to_string(self.output.path()).unwrap().lines().map(parse).collect();
+        let printed = fs::read_to_string(self.output.path()).unwrap();
+        let lines: Vec<_> = printed.lines().filter(|line| is_row(line)).map(parse).collect();
         let mut wanted: Vec<_> = self.script.values("line").map(parse).collect();
         match tail.exit_status().await.code() {
             Some(0) => assert_eq!(self.script.flags("must-stop"), "", "tail did not stop"),

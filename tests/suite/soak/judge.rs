@@ -86,7 +86,7 @@ pub async fn ddls(primary: &MariaDb) -> Vec<(u64, String)> {
 fn lines(printed: &[Vec<u8>], run: &Run) -> BTreeMap<(u64, u64), Json> {
     let mut lines = BTreeMap::new();
     let whole_lines = printed.iter().flat_map(|life| life.split_inclusive(|byte| *byte == b'\n'));
-    for line in whole_lines.filter(|line| line.ends_with(b"\n")) {
+    for line in whole_lines.filter(|line| line.ends_with(b"\n") && is_row(&String::from_utf8_lossy(line))) {
         let line: Json = serde_json::from_slice(line).unwrap();
         let place = (sequence_number(line["gtid"].as_str().unwrap()), line["xoffset"].as_u64().unwrap());
         if let Some(earlier) = lines.get(&place) {

@@ -44,6 +44,27 @@ async fn only_what_commits_is_printed(log: Log) {
     prints("BEGIN; INSERT INTO t VALUES (-2); INSERT INTO both_kinds VALUES (4); ROLLBACK", &[("m", 4)]).await;
 }
 
+#[tokio::test]
+async fn values_that_print_alike_are_told_apart() {
+    for log in [Log::MariaDb, Log::MySql] {
+        let tailed = Tailed::start(log).await;
+        let work = "CREATE TABLE t (a JSON, b JSON, c JSON); INSERT INTO t VALUES (' null ', NULL, '[null]'); \
+                    UPDATE t SET a = NULL, b = 'null'";
+        let invalid = r#"; SET check_constraint_checks = 0; INSERT INTO t VALUES ('x', '"x"', NULL)"#;
+        tailed.run(&format!("{work}{}", log.either(invalid, ""))).await;
+        let printed = tailed.catch_up("x", "").await;
+        let lines: Vec<Value> = printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        assert_eq!(lines[0]["data"], json!({"a": null, "b": null, "c": [null]}));
+        assert_eq!(lines[0]["json_nulls"], json!({"data": ["a"]}));
+        assert_eq!(lines[1]["old"], json!({"a": null, "b": null}));
+        assert_eq!(lines[1]["json_nulls"], json!({"data": ["b"], "old": ["a"]}));
+        if log == Log::MariaDb {
+            assert_eq!(lines[2]["data"], json!({"a": "x", "b": "x", "c": null}));
+            assert_eq!((&lines[2]["invalid_json"], lines[2].get("json_nulls")), (&json!({"data": ["a"]}), None));
+        }
+    }
+}
+
 type Case = (&'static str, &'static [&'static str]);
 
 const ON_BOTH: [Case; 3] = [

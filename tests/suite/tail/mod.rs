@@ -21,6 +21,7 @@ macro_rules! on_every_log {
 mod failover;
 mod images;
 mod logs;
+mod output;
 mod process;
 mod schemas;
 mod statements;

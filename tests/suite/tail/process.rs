@@ -62,11 +62,6 @@ async fn a_huge_transaction_takes_little_memory_and_no_end_of_the_process_loses_
         (lines.next().unwrap(), lines, tail)
     };
 
-    // The reader leaves while the source is quiet.
-    let (_, lines, tail) = start("");
-    drop(lines);
-    let ended = tail.wait_with_output().unwrap();
-    assert!(ended.status.success() && ended.stderr.is_empty(), "{ended:?}");
     tailed.catch_up("x", "").await;
 
     let rows: Vec<_> = (1..=ROWS).map(|a| format!("({a}, REPEAT('x', 50000))")).collect();
@@ -74,7 +69,7 @@ async fn a_huge_transaction_takes_little_memory_and_no_end_of_the_process_loses_
     let (first, lines, tail) = start("");
     drop(lines);
     let ended = tail.wait_with_output().unwrap();
-    assert!(ended.status.success() && ended.stderr.is_empty(), "{ended:?}");
+    assert_eq!(ended.status.code(), Some(1), "{ended:?}");
 
     let (again, _lines, mut tail) = start("");
     tail.kill().unwrap();
@@ -83,11 +78,11 @@ async fn a_huge_transaction_takes_little_memory_and_no_end_of_the_process_loses_
 
     // A stop in the midst of it waits for its end.
     let (_, mut lines, mut tail) = start("");
-    signal(tail.id(), "TERM");
     assert_eq!(lines.by_ref().take(ROWS - 20).filter(|line| !line.ends_with("true}")).count(), ROWS - 20);
     let status = fs::read_to_string(format!("/proc/{}/status", tail.id())).unwrap();
     let peak_kib: usize = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
     assert!(peak_kib < ROWS * 50 * 2 / 3, "{peak_kib} KiB");
+    signal(tail.id(), "TERM");
     assert!(lines.last().unwrap().ends_with(&format!(r#""xoffset":{},"commit":true}}"#, ROWS - 1)));
     let mut log = String::new();
     tail.stderr.take().unwrap().read_to_string(&mut log).unwrap();

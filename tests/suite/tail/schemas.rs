@@ -28,6 +28,7 @@ async fn a_line_has_maxwells_shape_and_the_columns_of_its_moment_however_far_it_
     let lines: Vec<Value> = printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let mut update = json!({
         "database": "d", "table": "t", "type": "update", "ts": 1_700_000_000, "position": position, "gtid": gtid,
+        "primary_key_columns": ["id"],
         "data": {"id": 1, "gone": 2, "n": 3, "e": "b", "s": null}, "old": {"n": -1, "s": "é"},
         "xid": lines[0]["xid"].as_u64().unwrap(), "xoffset": 1, "commit": true,
     });

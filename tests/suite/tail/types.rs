@@ -21,8 +21,11 @@ impl Printed {
             Float | Double => format!("CAST({column} AS DOUBLE)"),
             Text | Members | Json => column.into(),
             Base64 => format!(r"REPLACE(TO_BASE64({column}), '\n', '')"),
-            Geometry if flavor.is_mariadb() => format!("ST_AsText({column})"),
-            Geometry => format!("ST_AsText({column}, 'axis-order=long-lat')"),
+            Geometry => {
+                let order = if flavor.is_mariadb() { "" } else { ", 'axis-order=long-lat'" };
+                let srid = format!("IF(ST_SRID({column}), CONCAT('SRID=', ST_SRID({column}), ';'), '')");
+                format!("CONCAT({srid}, ST_AsText({column}{order}))")
+            }
             Vector => format!("HEX({column})"),
         }
     }

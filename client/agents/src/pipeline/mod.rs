@@ -108,7 +108,6 @@ async fn rejoining(
         let (incarnation, began_after) = (feed.consumer.incarnation().to_owned(), feed.began_after);
         let (result, delivered) = follow_feed(options, feed, sink, stop.clone()).await?;
         match result {
-            Err(Error::Sink(error)) if is_broken_pipe(&*error) => return Ok(()),
             Err(error @ (Error::Coordinator(_) | Error::Config(_))) => {
                 tier::ensure_restored(&client, options, &incarnation, delivered, error).await?;
             }
@@ -143,9 +142,4 @@ async fn follow_feed(
     // What came before any trouble is sound, unless the trouble is the sink's.
     let finished = if matches!(result, Err(Error::Sink(_))) { Ok(()) } else { follower.finish().await };
     Ok((result.and(finished), follower.delivered_through()))
-}
-
-/// A sink whose reader has left ends the pipeline as a stop does, as in `ddlgate tail | head`.
-fn is_broken_pipe(error: &(dyn std::error::Error + 'static)) -> bool {
-    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
 }

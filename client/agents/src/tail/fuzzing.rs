@@ -10,7 +10,7 @@ use ddlgate_binlog::{
 };
 use ddlgate_change::{Filter, Naming, Origin};
 
-use super::line;
+use super::lines;
 
 pub(crate) struct Lines(Transactions);
 
@@ -40,11 +40,11 @@ impl Lines {
             let event = RowsEvent::decode(kind, &body).ok()?;
             let (fields, table) = tables.get(&rows::table_id(&body).ok()?)?;
             let columns = &Vec::from_iter(fields.iter().map(|field| field.name.clone()));
-            let schema = &Default::default();
+            let (schema, mut writer) = (&Default::default(), lines::Lines::default());
             for change in event.changes(fields) {
                 let (origin, mut text) =
                     (Origin { table, schema, columns, seconds, position, gtid: Some(&gtid), xid }, Vec::new());
-                line::write(&mut text, &origin, 0, &change.ok()?).ok()?;
+                writer.row(&mut text, &origin, &change.ok()?).ok()?;
                 let is_json = serde_json::from_slice::<serde::de::IgnoredAny>(&text).is_ok();
                 let is_one_line = memchr::memchr(b'\n', &text) == Some(text.len() - 1);
                 assert!(is_json && is_one_line, "no line of JSON: {}", String::from_utf8_lossy(&text));

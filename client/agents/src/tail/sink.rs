@@ -2,68 +2,98 @@
 
 use std::io;
 
-use ddlgate_change::{Cascade, Origin, Progress, RowChange, SchemaChange, Sink};
+use ddlgate_change::{Cascade, Image, Origin, Progress, RowChange, SchemaChange, Sink, Snapshot};
 
-use super::{line, output::Output};
+use super::{lines::Lines, output::Output};
 
 pub(super) struct JsonLines {
+    lines: Lines,
     output: Output,
-    /// How many lines the transaction at hand has so far.
-    count: u64,
-    /// Where those of them begin that are still in the output's buffer.
+    /// Where those lines of the transaction at hand begin that are still in the output's buffer.
     begin_at: usize,
+    /// `None` unless they are asked for.
+    watermarks: Option<Watermarks>,
+}
+
+#[derive(Default)]
+struct Watermarks {
+    committed: u64,
+    printed: u64,
 }
 
 impl JsonLines {
-    pub fn new(output: Output) -> Self {
-        Self { output, count: 0, begin_at: 0 }
+    pub fn new(output: Output, has_watermarks: bool) -> Self {
+        Self { lines: Lines::default(), output, begin_at: 0, watermarks: has_watermarks.then(Watermarks::default) }
+    }
+
+    /// No line is written out before the next has come, since the last one says that it commits.
+    async fn add(&mut self, line: impl FnOnce(&mut Lines, &mut Vec<u8>) -> io::Result<()>) -> io::Result<()> {
+        if self.output.is_full() {
+            self.write_out().await?;
+        }
+        line(&mut self.lines, &mut self.output.buffer)
+    }
+
+    async fn write_out(&mut self) -> io::Result<()> {
+        self.begin_at = 0;
+        self.output.flush().await
     }
 }
 
 impl Sink for JsonLines {
     type Error = io::Error;
 
-    const TAKES_DDLS: bool = false;
+    const TAKES_DDLS: bool = true;
 
     async fn progress(&mut self) -> io::Result<Option<Progress>> {
         Ok(None)
     }
 
     async fn write(&mut self, origin: &Origin<'_>, change: RowChange<'_>) -> io::Result<()> {
-        // No line is written out before the next has come, since the last one says that it commits.
-        if self.output.is_full() {
-            self.flush().await?;
+        self.add(|lines, out| lines.row(out, origin, &change)).await
+    }
+
+    async fn cascade(&mut self, origin: &Origin<'_>, cascade: &Cascade<'_>) -> io::Result<()> {
+        self.add(|lines, out| lines.cascade(out, origin, cascade)).await
+    }
+
+    async fn apply_ddl(&mut self, change: &SchemaChange) -> io::Result<()> {
+        self.add(|lines, out| lines.ddl(out, change)).await
+    }
+
+    async fn begin_snapshot(&mut self, origin: &Origin<'_>, _: &Snapshot) -> io::Result<()> {
+        self.add(|lines, out| lines.snapshot_start(out, origin)).await
+    }
+
+    async fn write_snapshot(&mut self, origin: &Origin<'_>, row: Image<'_>) -> io::Result<()> {
+        self.add(|lines, out| lines.snapshot_row(out, origin, &row)).await
+    }
+
+    async fn end_snapshot(&mut self, origin: &Origin<'_>) -> io::Result<()> {
+        self.add(|lines, out| lines.snapshot_end(out, origin)).await
+    }
+
+    async fn commit(&mut self, progress: &Progress) -> io::Result<()> {
+        self.lines.commit(&mut self.output.buffer);
+        self.begin_at = self.output.buffer.len();
+        if let Some(watermarks) = &mut self.watermarks {
+            watermarks.committed = progress.whole_through();
         }
-        line::write(&mut self.output.lines, origin, self.count, &change)?;
-        self.count += 1;
-        Ok(())
-    }
-
-    async fn cascade(&mut self, _: &Origin<'_>, _: &Cascade<'_>) -> io::Result<()> {
-        Ok(())
-    }
-
-    async fn apply_ddl(&mut self, _: &SchemaChange) -> io::Result<()> {
-        Ok(())
-    }
-
-    async fn commit(&mut self, _: &Progress) -> io::Result<()> {
-        if std::mem::take(&mut self.count) > 0 {
-            line::mark_as_commit(&mut self.output.lines);
-        }
-        self.begin_at = self.output.lines.len();
         if self.output.is_full() { self.flush().await } else { Ok(()) }
     }
 
     async fn roll_back(&mut self) -> io::Result<()> {
-        self.count = 0;
-        self.output.lines.truncate(self.begin_at);
+        self.lines.roll_back();
+        self.output.buffer.truncate(self.begin_at);
         Ok(())
     }
 
     async fn flush(&mut self) -> io::Result<()> {
-        self.begin_at = 0;
-        self.output.flush().await
+        if let Some(watermarks) = self.watermarks.as_mut().filter(|marks| marks.committed != marks.printed) {
+            Lines::watermark(&mut self.output.buffer, watermarks.committed)?;
+            watermarks.printed = watermarks.committed;
+        }
+        self.write_out().await
     }
 
     async fn sync(&mut self) -> io::Result<()> {

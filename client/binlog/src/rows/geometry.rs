@@ -1,4 +1,5 @@
-//! Geometries as well-known text, spaced as Maxwell prints it. They are stored as an SRID and well-known binary.
+//! Geometries as well-known text, spaced as Maxwell prints it, and after any SRID as PostGIS prints that. They are
+//! stored as an SRID and well-known binary.
 
 use super::Result;
 use crate::{Unreadable::Malformed, event::Bytes};
@@ -16,7 +17,9 @@ pub(super) fn to_text(stored: &[u8]) -> Result<String> {
         return Ok(String::new());
     }
     let mut shapes = Shapes { rest: Bytes(stored), is_little_endian: true, text: String::new() };
-    let _srid = shapes.rest.u32()?;
+    if let srid @ 1.. = shapes.rest.u32()? {
+        shapes.text = format!("SRID={srid};");
+    }
     // The kind of each open collection, and how many members it has left. Recursion could overflow the stack.
     let mut open: Vec<(u32, u32)> = Vec::new();
     loop {
