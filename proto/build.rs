@@ -11,6 +11,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         .btree_map(".")
         .enum_attribute(".", "#[non_exhaustive]")
+        .message_attribute(".ddlgate.v1.DdlSummary", "#[derive(Eq)]")
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

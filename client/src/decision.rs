@@ -22,6 +22,8 @@ pub struct Decision {
     pub schema_version: u64,
     /// For a registered DDL, start or abort.
     pub statement: Option<Statement>,
+    /// With `statement`: its kind and what it changes.
+    pub summary: Option<proto::DdlSummary>,
     /// For a committed two-phase ALTER: finish the one that this tier started. Otherwise run it whole.
     pub finishes_started_alter: bool,
 }
@@ -63,6 +65,7 @@ impl Decision {
             clear_through: decision.clear_through,
             schema_version: decision.schema_version,
             statement: decision.statement.map(Statement::from),
+            summary: decision.summary,
             finishes_started_alter: decision.finishes_started_alter,
         }
     }

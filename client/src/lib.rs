@@ -28,6 +28,7 @@ mod producer;
 mod projection;
 mod repair;
 mod schemas;
+mod snapshots;
 mod task;
 mod tls;
 mod watch;
@@ -40,7 +41,10 @@ pub use credentials::{Credentials, Token};
 pub use ddlgate_change::{Statement, Table, fold_case};
 pub use ddlgate_proto::{
     Reason,
-    v1::{self as proto, AlterState, BlockerReason, ConditionKind, Dialect, GapKind, TierMode, Verdict},
+    v1::{
+        self as proto, AlterState, BlockerReason, ConditionKind, DdlKind, Dialect, GapKind, SourcePosition, TierMode,
+        Verdict,
+    },
 };
 pub use decision::{Blocker, Decision};
 pub use error::{Error, Result};
@@ -51,6 +55,7 @@ pub use plan_cache::PlanCache;
 pub use producer::{Producer, SourceDefinition};
 pub use projection::{Field, Projection};
 pub use repair::{PendingWork, Repair, RewindPoint};
+pub use snapshots::SnapshotState;
 pub use task::{Action, Task};
 pub use watch::{TierState, Watch};
 

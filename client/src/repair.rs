@@ -172,6 +172,13 @@ impl Repair {
             .unwrap_or_default())
     }
 
+    /// Asks the tier's consumers for a new snapshot of these tables, by their names at the stable watermark. If one of
+    /// them is no table there, nothing is asked for.
+    pub async fn request_snapshots(&self, tier: &str, tables: &[Table]) -> Result<RepairResult> {
+        let (tier, tables) = (tier.to_owned(), tables.iter().map(Table::to_wire).collect::<Vec<_>>());
+        Ok(repair!(self.request_snapshots, RequestSnapshotsRequest { tier, tables }).result.unwrap_or_default())
+    }
+
     /// Deletes a tier with its progress.
     pub async fn delete_tier(&self, tier: &str) -> Result<RepairResult> {
         Ok(repair!(self.delete_tier, DeleteTierRequest { tier: tier.into() }).result.unwrap_or_default())

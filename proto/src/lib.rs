@@ -3,6 +3,7 @@
 //! Agents written in Rust will want `ddlgate-client`, which joins, retries and waits on top of these types.
 
 mod reason;
+mod source_position;
 
 /// The metadata with which a repair or `ReportLostTail` runs at most once. Its value is the same for every repeat of a
 /// call, and for no other call.

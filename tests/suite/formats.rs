@@ -8,7 +8,7 @@ use std::{
     process::Command,
 };
 
-use ddlgate_client::Statement;
+use ddlgate_client::{Statement, Table};
 use ddlgate_migrations::{Format, backup::Writer};
 use ddlgate_tests::*;
 use serde_json::Value;
@@ -103,4 +103,22 @@ async fn the_data_directory_and_backup_of_every_format_open_whole() {
         assert_holds(&answers(&gate), &frozen, &[&sentences[..], &["incarnation"]].concat(), "the backup");
         assert_audited_ddls_are_named(&gate).await;
     }
+}
+
+#[tokio::test]
+async fn a_table_of_format_1_has_its_checks_and_partitions_once_it_is_imported_again() {
+    let mut gate = Gate::start_with(&["--retention", "forever"]).await;
+    gate.restore(&fixtures().join("format-1/backup")).await;
+    let table = Table::new("d", "k");
+    let known = async || {
+        let schema = gate.client.schema(FEED, &table, 1).await.unwrap();
+        ([schema.checks_known, schema.partitioning_known, schema.directions_known], schema.checks.len(), schema.engine)
+    };
+    assert_eq!(known().await, ([false; 3], 0, String::new()));
+    let shown = gate.run(&format!("schema show --feed {FEED} --position 1 d.k"));
+    assert_contains(&shown, &["Not known: its checks, its partitions"]);
+
+    let create = Statement::new("CREATE TABLE d.k (a INT, CHECK (a > 0)) ENGINE=InnoDB");
+    assert!(gate.client.repair(FEED, "upgrade").set_schema(1, &[create]).await.unwrap());
+    assert_eq!(known().await, ([true; 3], 1, "innodb".into()));
 }

@@ -1,7 +1,8 @@
 //! The catalog through the client library and `ddlgate schema`.
 
 use ddlgate_client::{
-    Dialect, Error, FeedOptions, Field, Reason, Statement, Table,
+    ConsumerName, DdlKind, Dialect, Error, FeedOptions, Field, Key, Reason, SnapshotState, SourcePosition, Statement,
+    Table,
     proto::{TableState, value::Kind},
 };
 use ddlgate_tests::*;
@@ -105,4 +106,56 @@ async fn show_history_and_diff_work_at_any_position() {
         let failure = Process::spawn(&mut gate.cli(&format!("schema {words} --feed {FEED}"))).failure().await;
         assert_contains(&failure, &[cause]);
     }
+}
+
+#[tokio::test]
+async fn replies_say_what_agents_would_otherwise_read_from_text() {
+    let create = "CREATE TABLE t (id INT, n DECIMAL(7,2) CHECK (n > 0), KEY (id DESC)) ENGINE=Aria \
+                  PARTITION BY RANGE (id) (PARTITION low VALUES LESS THAN (5))";
+    let gate =
+        feed_with(&[create, "ALTER TABLE t RENAME COLUMN n TO m", "RENAME TABLE t TO e.u", "DROP SCHEMA d"]).await;
+    let lines =
+        ["KEY id (id DESC)", "CHECK m (`m` > 0)", "ENGINE aria", "BY RANGE (id)", "PARTITION low LESS THAN (5)"];
+    assert_contains(&gate.run(&format!("schema show e.u --feed {FEED}")), &lines);
+    let column = gate.client.schema(FEED, &Table::new("e", "u"), 0).await.unwrap().columns.remove(1);
+    assert_eq!((column.length, column.scale), (Some(7), Some(2)));
+
+    let summaries = gate.client.ddls(FEED, 0).await.unwrap().into_iter().map(|ddl| ddl.summary.unwrap());
+    let summaries = Vec::from_iter(summaries);
+    let kinds = [DdlKind::CreateTable, DdlKind::AlterTable, DdlKind::RenameTable, DdlKind::DropDatabase];
+    assert!(summaries.iter().map(|summary| summary.kind()).eq(kinds));
+    assert_eq!(summaries[2].tables, [Table::new("d", "t").to_wire(), Table::new("e", "u").to_wire()]);
+    assert_eq!((&summaries[3].databases[..], summaries[3].discards_data), (&["d".to_owned()][..], true));
+
+    gate.run(&format!("tier create x --feed {FEED}"));
+    let mut consumer = gate.client.join_consumer(&ConsumerName::new(FEED, "x")).await.unwrap();
+    assert_eq!(consumer.check(&[Key::ddl(30)], 0).await.unwrap()[0].summary.as_ref(), Some(&summaries[2]));
+    consumer.report_position(20, "0-1-2").await.unwrap();
+    let reported = gate.status().await.tiers[0].consumers[0].parsed_source_position.clone();
+    assert!(reported.is_some() && reported == SourcePosition::parse("0-1-2"));
+}
+
+#[tokio::test]
+async fn snapshots_are_recorded_requested_and_listed_by_uid() {
+    let mut gate = feed_with(&["CREATE TABLE a (c INT)", "CREATE TABLE b (c INT)", "RENAME TABLE b TO e"]).await;
+    gate.run(&format!("tier create x --feed {FEED}"));
+    let mut consumer = gate.client.join_consumer(&ConsumerName::new(FEED, "x")).await.unwrap();
+    let many = Vec::from_iter((1..=12_000).map(|uid| (uid, 30)));
+    consumer.report_snapshots(&many, &[]).await.unwrap();
+
+    let request = format!("tier snapshot --feed {FEED} --tier x --reason drift");
+    assert_contains(&Process::spawn(&mut gate.cli(&format!("{request} d.a d.b"))).failure().await, &["d.b"]);
+    assert_contains(&gate.run(&format!("{request} d.e")), &["Done"]);
+    assert_contains(&gate.run(&format!("status --feed {FEED}")), &["SNAPSHOT REQUESTED OF", "d.e"]);
+    assert_eq!(gate.client.audit_entries(FEED).await.unwrap()[0].action, "RequestSnapshots");
+
+    gate.restart().await;
+    consumer.report_snapshots(&[(2, 40)], &[]).await.unwrap();
+    assert_eq!(gate.client.requested_snapshots(FEED, "x").await.unwrap(), [2]);
+    let all = gate.client.snapshots(FEED, "x").await.unwrap();
+    assert_eq!((all.len(), all[&1], all[&2]), (12_000, SnapshotState::Complete(30), SnapshotState::Requested));
+
+    consumer.report_snapshots(&[(2, 50), (12_000, 50)], &Vec::from_iter(1..=12_000)).await.unwrap();
+    let left = Vec::from_iter(gate.client.snapshots(FEED, "x").await.unwrap());
+    assert_eq!(left, [2, 12_000].map(|uid| (uid, SnapshotState::Complete(50))));
 }

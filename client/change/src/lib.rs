@@ -19,7 +19,7 @@ mod table;
 mod text;
 
 pub use cascade::{Action, Cascade, Reference, References};
-pub use ddlgate_proto::v1::Dialect;
+pub use ddlgate_proto::v1::{Dialect, SourcePosition, source_position};
 pub use filter::Filter;
 pub use json::{Document, Edit, Operation, json_string};
 pub use naming::{Naming, claims_of, for_parser};
@@ -34,5 +34,7 @@ pub use text::{beginning, excerpt, printable};
 
 /// A table's columns and keys, as the catalog keeps them.
 pub mod schema {
-    pub use ddlgate_proto::v1::{Column, ForeignKey, Generation, Index, IndexKind, TableSchema};
+    pub use ddlgate_proto::v1::{
+        Check, Column, ForeignKey, Generation, Index, IndexKind, Partition, Partitioning, TableSchema,
+    };
 }

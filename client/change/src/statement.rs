@@ -40,17 +40,33 @@ impl Statement {
         ddlgate_sql::Session { dialect, database: &self.database, sql_mode: &self.sql_mode }
     }
 
+    /// Where it stands in the upstream's log, if the producer said so.
+    pub fn parsed_source_position(&self) -> Option<proto::SourcePosition> {
+        proto::SourcePosition::parse(&self.source_position)
+    }
+
     /// The statement as the API's message.
     pub fn to_wire(&self) -> proto::Statement {
         let Self { sql, database, sql_mode, execute_time, time_zone, source_position, variables } = self.clone();
         let execute_time = execute_time.map(Into::into);
-        proto::Statement { sql, database, sql_mode, execute_time, time_zone, source_position, variables }
+        // The coordinator takes the text apart itself.
+        let parsed_source_position = None;
+        proto::Statement {
+            sql,
+            database,
+            sql_mode,
+            execute_time,
+            time_zone,
+            source_position,
+            variables,
+            parsed_source_position,
+        }
     }
 }
 
 impl From<proto::Statement> for Statement {
     fn from(statement: proto::Statement) -> Self {
-        let proto::Statement { sql, database, sql_mode, execute_time, time_zone, source_position, variables } =
+        let proto::Statement { sql, database, sql_mode, execute_time, time_zone, source_position, variables, .. } =
             statement;
         let execute_time = execute_time.and_then(|time| time.try_into().ok());
         Self { sql, database, sql_mode, execute_time, time_zone, source_position, variables }

@@ -79,6 +79,8 @@ pub enum TierVerb {
     Reset(repair::rewind::ResetArgs),
     /// Say whether a tier waits for approval of DROP and TRUNCATE
     Policy(repair::feeds::PolicyArgs),
+    /// Ask a tier's agent to copy some tables anew
+    Snapshot(repair::feeds::SnapshotArgs),
     /// Delete a tier and its progress
     Delete(repair::feeds::TierArgs),
 }
@@ -114,6 +116,7 @@ pub async fn tier(client: &Client, verb: TierVerb) -> Result<Report> {
         TierVerb::Create(args) => create_tier(client, args).await,
         TierVerb::Reset(args) => repair::rewind::reset_tier(client, args).await,
         TierVerb::Policy(args) => repair::feeds::set_policy(client, args).await,
+        TierVerb::Snapshot(args) => repair::feeds::request_snapshots(client, args).await,
         TierVerb::Delete(args) => repair::feeds::delete_tier(client, args).await,
     }
 }

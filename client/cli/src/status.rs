@@ -108,6 +108,8 @@ fn lines(feed: &str, status: &GetStatusResponse, listed: &ListConditionsResponse
     });
     lines.extend(table(["TIER", "CONSUMER", "SEEN THROUGH"], consumers));
 
+    lines.extend(table(["TIER", "SNAPSHOT REQUESTED OF"], status.tiers.iter().flat_map(requested_snapshots)));
+
     lines.extend(alters_table(status.unsettled_alters.iter(), &positions));
 
     let crashes = status.deferred_crashes.iter();
@@ -127,6 +129,15 @@ fn lines(feed: &str, status: &GetStatusResponse, listed: &ListConditionsResponse
         lines.extend([String::new(), "Only the oldest are shown; ListAlters and ListDdls have the rest.".into()]);
     }
     lines
+}
+
+fn requested_snapshots(tier: &TierStatus) -> impl Iterator<Item = [String; 2]> {
+    let names = tier.requested_snapshots.iter().map(|one| match one.table {
+        Some(_) => name_of(&one.table),
+        None => format!("a table that is gone (uid {})", one.table_uid),
+    });
+    let unlisted = tier.requested_snapshot_count.saturating_sub(tier.requested_snapshots.len() as u64);
+    names.chain((unlisted > 0).then(|| format!("… and {unlisted} more"))).map(|name| [tier.tier.clone(), name])
 }
 
 fn unknown_tables(status: &GetStatusResponse, positions: &Positions) -> Vec<String> {
@@ -219,6 +230,9 @@ fn to_json(feed: &str, status: &GetStatusResponse, listed: &ListConditionsRespon
                 "source_position": positions.own_form(consumer.seen_through, &consumer.source_position),
             })
         });
+        let requested = tier.requested_snapshots.iter().map(|one| {
+            json!({ "table_uid": one.table_uid.to_string(), "table": one.table.is_some().then(|| name_json(&one.table)) })
+        });
         json!({
             "tier": tier.tier,
             "mode": short_name(tier.mode().as_str_name()),
@@ -234,6 +248,8 @@ fn to_json(feed: &str, status: &GetStatusResponse, listed: &ListConditionsRespon
                 json!({ "rewound_to": hold.rewound_to.to_string(), "reached": hold.reached.to_string() })
             }),
             "consumers": Value::from_iter(consumers),
+            "requested_snapshots": Value::from_iter(requested),
+            "requested_snapshot_count": tier.requested_snapshot_count,
         })
     });
     let crashes = status

@@ -176,6 +176,33 @@ impl Consumer {
         call!(self.client.connection, consumer.report_source, request).await.map(drop)
     }
 
+    /// Deletes the records of the `voided` tables, an operator's requests too, and then records each table of
+    /// `complete` with the position from which its copy equals the source. A table goes by its uid, and `complete`
+    /// never overwrites a request. So void a table when its snapshot begins, and when it is dropped.
+    ///
+    /// Long lists take several calls, and all are voided before any is recorded.
+    pub async fn report_snapshots(&mut self, mut complete: &[(u64, u64)], mut voided: &[u64]) -> Result<()> {
+        loop {
+            let (voided_now, complete_now);
+            (voided_now, voided) = voided.split_at(voided.len().min(KEYS_PER_CALL));
+            (complete_now, complete) = complete.split_at(complete.len().min(KEYS_PER_CALL - voided_now.len()));
+            let ConsumerName { feed, tier, consumer } = self.name.clone();
+            let snapshot = |&(table_uid, position)| proto::CompleteSnapshot { table_uid, position };
+            let request = proto::ReportSnapshotsRequest {
+                feed,
+                tier,
+                consumer,
+                epoch: self.joined.epoch,
+                complete: complete_now.iter().map(snapshot).collect(),
+                voided: voided_now.to_vec(),
+            };
+            call!(self.client.connection, consumer.report_snapshots, request).await?;
+            if voided.is_empty() && complete.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
     /// Marks a gap without an operator's skip. That is right only if the tier keeps none of the gap's tables.
     pub async fn pass_gap(&mut self, position: u64, ordinal: u32) -> Result<()> {
         let ConsumerName { feed, tier, consumer } = self.name.clone();

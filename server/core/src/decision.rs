@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::{DdlId, GapCause, Hold, Key, Name, Position, RowsKey, Statement};
+use crate::{DdlId, DdlSummary, Dialect, GapCause, Hold, Key, Name, Position, RowsKey, Statement, claims::Claims};
 
 /// What a consumer does with a key. `docs/protocol.md` says when each is given.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,6 +40,8 @@ pub struct Decision {
     pub schema_version: Position,
     /// For a DDL, or the start or abort of an ALTER: the statement, or the one that an operator put in its place.
     pub statement: Option<Arc<Statement>>,
+    /// With `statement`: its kind and what it changes.
+    pub summary: Option<DdlSummary>,
     /// For the commit of an ALTER: whether this tier has begun it, and so only has to finish it.
     pub finishes_started_alter: bool,
 }
@@ -53,6 +55,7 @@ impl From<Verdict> for Decision {
             clear_through: Position::ZERO,
             schema_version: Position::ZERO,
             statement: None,
+            summary: None,
             finishes_started_alter: false,
         }
     }
@@ -68,8 +71,8 @@ impl Decision {
         Self::safe_unless(vec![blocker])
     }
 
-    pub(crate) fn about(self, statement: &Arc<Statement>) -> Self {
-        Self { statement: Some(statement.clone()), ..self }
+    pub(crate) fn about(self, statement: &Arc<Statement>, claims: &Arc<Claims>, dialect: Dialect) -> Self {
+        Self { statement: Some(statement.clone()), summary: Some(DdlSummary::of(statement, claims, dialect)), ..self }
     }
 }
 

@@ -29,8 +29,10 @@ mod producer;
 mod query;
 mod quota;
 mod repair;
+mod snapshot;
 mod state;
 mod statement;
+mod summary;
 pub mod validate;
 
 pub use admin::{CreateFeed, CreateTier, FeedSettings};
@@ -42,7 +44,7 @@ pub use consumer::{
     BlockingKey, CheckKeys, Checked, ConsumerId, JoinConsumer, JoinedConsumer, MarkApplied, ReportSource,
 };
 pub use ddlgate_sql::{
-    mask_passwords,
+    DdlKind, mask_passwords,
     schema::{self, TableName},
 };
 pub use decision::{Blocker, Decision, Verdict};
@@ -58,16 +60,18 @@ pub use producer::{
 };
 pub use query::{
     AgentStatus, AlterView, Clearance, CrashReport, DdlView, FeedMetrics, ListAlters, ListDdls, ListPendingKeys,
-    ListTables, Page, Paging, ProgressSample, Projection, SchemaView, Source, Status, Subject, TierMetrics, TierState,
-    TierStatus, UnknownTable, VersionView,
+    ListSnapshots, ListTables, Page, Paging, ProgressSample, Projection, SchemaView, Source, Status, Subject,
+    TierMetrics, TierState, TierStatus, UnknownTable, VersionView,
 };
 pub use quota::{Fullness, MEMORY_PER_COUNTED_BYTE, Share};
 pub use repair::{
     Action, AuditView, Fix, Once, Repair, Repaired, ReportLostTail, ResetTier, Restore, Retirement, Rewind,
     RewindPoint, Rewound,
 };
+pub use snapshot::ReportSnapshots;
 pub use state::{
     AlterState, AuditEntry, AuditSubject, DamagedRecord, GapCause, GapKind, Hold, LockClaim, LockView, NotifyScope,
-    Servers, Signal, TierMode, TierTable, Topic,
+    Servers, Signal, SnapshotState, TierMode, TierTable, Topic,
 };
 pub use statement::{Dialect, Statement};
+pub use summary::DdlSummary;

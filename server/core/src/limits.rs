@@ -48,6 +48,8 @@ pub const AGENTS_PER_REASON: usize = 8;
 pub const EXPLAINED_DECISIONS: usize = 1_000;
 /// The unknown tables that a feed's status names.
 pub const LISTED_UNKNOWN_TABLES: usize = 100;
+/// The requested snapshots that a feed's status names for one tier.
+pub const LISTED_SNAPSHOT_REQUESTS: usize = 10;
 /// The tables that a tier's watch lists as held.
 pub const HELD_TABLES: usize = 256;
 /// The DDLs, from a tier's oldest pending one on, through which its watch looks for held tables.

@@ -20,6 +20,7 @@ mod ast;
 mod claims;
 mod cursor;
 mod error;
+mod kind;
 mod lexer;
 mod parser;
 mod readings;
@@ -35,6 +36,7 @@ pub mod write;
 
 pub use claims::{Claims, Namespace, ObjectName};
 pub use error::Error;
+pub use kind::{DdlKind, ddl_kind};
 pub use parser::table_use::{QualifiedName, TableUse, table_use};
 pub use parser::writes::{Writes, trigger_table, writes};
 pub use renames::{Rename, exchanged_partition, renames, split, unqualified_sources};

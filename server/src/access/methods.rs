@@ -39,7 +39,7 @@ impl Need {
             ("QueryService", "ListFeeds") => Self::AnyToken,
             ("QueryService", "GetStatus" | "Watch" | "ListDdls" | "ListAlters" | "ListPendingKeys") => Self::Read,
             ("QueryService", "GetSchema" | "GetProjection" | "ListTables" | "ListTableVersions") => Self::Read,
-            ("QueryService", "ListUnknownTables" | "ListAuditEntries") => Self::Read,
+            ("QueryService", "ListUnknownTables" | "ListAuditEntries" | "ListSnapshots") => Self::Read,
 
             ("ProducerService", "JoinProducer" | "RegisterDdl" | "AdvanceWatermark" | "ImportSchema") => Self::Produce,
             ("ProducerService", "StartAlter" | "CommitAlter" | "RollbackAlter") => Self::Produce,
@@ -47,6 +47,7 @@ impl Need {
             ("ProducerService", "ReportCrash" | "ReportLostTail") => Self::Produce,
 
             ("ConsumerService", "JoinConsumer" | "MarkApplied" | "PassGap" | "ReportSource") => Self::Consume,
+            ("ConsumerService", "ReportSnapshots") => Self::Consume,
             ("ConsumerService", "CheckKeys") => Self::ConsumeOrDryRun,
 
             ("ConditionService", "ListConditions") => Self::Read,
@@ -65,6 +66,7 @@ impl Need {
             ("RepairService", "SkipDdl" | "ReplaceDdl" | "ApproveDdl" | "RevertDdl" | "DismissKey") => Self::Administer,
             ("RepairService", "NameDdlTables" | "AbortAlter" | "Rewind" | "Compact" | "DeleteFeed") => Self::Administer,
             ("RepairService", "SetTierPolicy" | "ResetTier" | "DeleteTier" | "PassEvent") => Self::Administer,
+            ("RepairService", "RequestSnapshots") => Self::Administer,
             ("RepairService", "AddProducer" | "RetireProducer" | "AddConsumer" | "RetireConsumer") => Self::Administer,
 
             ("ClusterService", "GetCluster") => Self::AnyToken,

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use ddlgate_core::{
-    CheckKeys, ConsumerId, Epoch, Error, JoinConsumer, MarkApplied, PassGap, Position, ReportSource, Servers, Verdict,
-    limits,
+    CheckKeys, ConsumerId, Epoch, Error, JoinConsumer, MarkApplied, PassGap, Position, ReportSnapshots, ReportSource,
+    Servers, Verdict, limits,
 };
 use ddlgate_proto::v1::{self as wire, consumer_service_server::ConsumerService};
 use tonic::{Request, Response};
@@ -91,6 +91,20 @@ impl ConsumerService for Api {
         };
         self.0.execute(&request.feed, &command).await?;
         Ok(wire::ReportSourceResponse {}.into())
+    }
+
+    async fn report_snapshots(
+        &self,
+        request: Request<wire::ReportSnapshotsRequest>,
+    ) -> Reply<wire::ReportSnapshotsResponse> {
+        let request = request.into_inner();
+        let command = ReportSnapshots {
+            consumer: consumer_id(request.tier, request.consumer, request.epoch),
+            complete: request.complete.iter().map(|one| (one.table_uid, Position(one.position))).collect(),
+            voided: request.voided,
+        };
+        self.0.execute(&request.feed, &command).await?;
+        Ok(wire::ReportSnapshotsResponse {}.into())
     }
 }
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use ddlgate_core::{
-    AlterState, AlterView, DdlId, Error, FileKey, Gap, GapKind, Key, Name, Page, Position, RewindPoint, Rewound,
-    RowsKey, Statement, TableName, Timestamp, validate,
+    AlterState, AlterView, DdlId, DdlKind, DdlSummary, Error, FileKey, Gap, GapKind, Key, Name, Page, Position,
+    RewindPoint, Rewound, RowsKey, Statement, TableName, Timestamp, validate,
 };
 use ddlgate_proto::{
     CALL_ID_HEADER,
@@ -93,11 +93,39 @@ pub fn statement_out(statement: &Statement) -> wire::Statement {
             .map(|Timestamp { seconds, nanos }| prost_types::Timestamp { seconds, nanos }),
         time_zone: statement.time_zone.to_string(),
         source_position: statement.source_position.to_string(),
+        parsed_source_position: wire::SourcePosition::parse(&statement.source_position),
         variables: statement.variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
     }
 }
 
-/// A missing one is at position zero, which the core refuses.
+pub fn summary_out(summary: &DdlSummary) -> wire::DdlSummary {
+    let kind = match summary.kind {
+        None => wire::DdlKind::Unspecified,
+        Some(DdlKind::CreateTable) => wire::DdlKind::CreateTable,
+        Some(DdlKind::AlterTable) => wire::DdlKind::AlterTable,
+        Some(DdlKind::RenameTable) => wire::DdlKind::RenameTable,
+        Some(DdlKind::TruncateTable) => wire::DdlKind::TruncateTable,
+        Some(DdlKind::DropTable) => wire::DdlKind::DropTable,
+        Some(DdlKind::MaintainTable) => wire::DdlKind::MaintainTable,
+        Some(DdlKind::CreateDatabase) => wire::DdlKind::CreateDatabase,
+        Some(DdlKind::AlterDatabase) => wire::DdlKind::AlterDatabase,
+        Some(DdlKind::DropDatabase) => wire::DdlKind::DropDatabase,
+        Some(DdlKind::Restore) => wire::DdlKind::Restore,
+        Some(DdlKind::View) => wire::DdlKind::View,
+        Some(DdlKind::Sequence) => wire::DdlKind::Sequence,
+        Some(DdlKind::StoredProgram) => wire::DdlKind::StoredProgram,
+        Some(DdlKind::Temporary) => wire::DdlKind::Temporary,
+        Some(DdlKind::ServerObject) => wire::DdlKind::ServerObject,
+    };
+    wire::DdlSummary {
+        kind: kind.into(),
+        tables: summary.tables().cloned().filter_map(table_out).collect(),
+        databases: summary.databases().map(Name::to_string).collect(),
+        all_tables: summary.changes_all_tables(),
+        discards_data: summary.discards_data(),
+    }
+}
+
 pub fn gap_in(gap: Option<wire::Gap>) -> Result<Gap, Error> {
     let gap = gap.ok_or_else(|| Error::invalid("gap", validate::REQUIRED))?;
     let kind = match gap.kind() {
@@ -119,6 +147,7 @@ pub fn gap_out(Gap { cause, tables }: Gap) -> wire::Gap {
     wire::Gap { kind: kind.into(), cause: cause.text.to_string(), tables, all_tables }
 }
 
+/// A missing one is at position zero, which the core refuses.
 pub fn ddl_id_in(ddl: Option<wire::DdlKey>) -> DdlId {
     let wire::DdlKey { position, ordinal } = ddl.unwrap_or_default();
     DdlId { position: Position(position), ordinal }

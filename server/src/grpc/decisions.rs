@@ -3,7 +3,7 @@
 use ddlgate_core::{Blocker, Decision, Verdict};
 use ddlgate_proto::v1 as wire;
 
-use super::convert::{key_out, rows_out, statement_out};
+use super::convert::{key_out, rows_out, statement_out, summary_out};
 
 fn verdict_out(verdict: Verdict) -> wire::Verdict {
     match verdict {
@@ -26,6 +26,7 @@ pub fn decision_out(key: wire::Key, decision: &Decision, with_messages: bool) ->
         apply: decision.apply.clone().map(rows_out),
         clear_through: decision.clear_through.0,
         statement: decision.statement.as_deref().map(statement_out),
+        summary: decision.summary.as_ref().map(summary_out),
         finishes_started_alter: decision.finishes_started_alter,
         schema_version: decision.schema_version.0,
     }

@@ -1,17 +1,18 @@
 //! `QueryService`: the calls that only read.
 
 use ddlgate_core::{
-    AlterState, AuditView, DdlView, Dialect, Error, ListAlters, ListDdls, ListPendingKeys, ListTables, Page, Pin,
-    Position, Status, Subject, TierMode, TierStatus, validate,
+    AlterState, AuditView, DdlView, Dialect, Error, ListAlters, ListDdls, ListPendingKeys, ListSnapshots, ListTables,
+    Page, Pin, Position, SnapshotState, Status, Subject, TierMode, TierStatus, validate,
 };
 use ddlgate_proto::v1::{
     self as wire, get_status_response::HistoryPin, list_table_versions_request, query_service_server::QueryService,
+    table_snapshot,
 };
 use tonic::Request;
 
 use super::{
     Api, Reply,
-    convert::{alters_out, gap_out, key_out, statement_out, table_in},
+    convert::{alters_out, gap_out, key_out, statement_out, summary_out, table_in, table_out},
     errors::refuse,
     paging::Pager,
     schemas::{projection_out, schema_out, unknown_tables_out, version_out},
@@ -77,6 +78,23 @@ impl QueryService for Api {
         let page = self.0.read(&request.feed, |feed| feed.list_pending_keys(&query)).await?;
         let keys = page.items.into_iter().map(key_out).collect();
         Ok(wire::ListPendingKeysResponse { keys, next_page_token: pager.token(page.next) }.into())
+    }
+
+    async fn list_snapshots(&self, request: Request<wire::ListSnapshotsRequest>) -> Reply<wire::ListSnapshotsResponse> {
+        let request = request.into_inner();
+        let pager = Pager::new(("snapshots", &request.feed, &request.tier));
+        let paging = pager.paging(request.page_size, &request.page_token).map_err(refuse)?;
+        let query = ListSnapshots { tier: request.tier.into(), only_requested: request.only_requested, paging };
+        let page = self.0.read(&request.feed, |feed| feed.list_snapshots(&query)).await?;
+        let snapshots = page.items.into_iter().map(|(table_uid, state)| wire::TableSnapshot {
+            table_uid,
+            state: Some(match state {
+                SnapshotState::Complete(position) => table_snapshot::State::CompleteAt(position.0),
+                SnapshotState::Requested => table_snapshot::State::Requested(true),
+            }),
+        });
+        Ok(wire::ListSnapshotsResponse { snapshots: snapshots.collect(), next_page_token: pager.token(page.next) }
+            .into())
     }
 
     async fn get_schema(&self, request: Request<wire::GetSchemaRequest>) -> Reply<wire::GetSchemaResponse> {
@@ -164,6 +182,7 @@ fn ddls_out(page: &Page<DdlView>) -> Vec<wire::Ddl> {
         start_position: ddl.commits.unwrap_or_default().0,
         not_understood: ddl.not_understood,
         gap: ddl.gap.clone().map(gap_out),
+        summary: Some(summary_out(&ddl.summary)),
     };
     page.items.iter().map(ddl_out).collect()
 }
@@ -177,6 +196,7 @@ pub(super) fn status_out(status: Status, quota: QuotaStatus) -> wire::GetStatusR
     let producers = status.producers.into_iter().map(|producer| wire::ProducerStatus {
         producer: producer.name.into(),
         watermark: producer.reached.0,
+        parsed_source_position: wire::SourcePosition::parse(&producer.source_position),
         source_position: producer.source_position.into(),
     });
     let deferred_crashes = status.deferred_crashes.into_iter().map(|crash| wire::CrashReport {
@@ -219,8 +239,11 @@ fn tier_out(tier: TierStatus) -> wire::TierStatus {
     let consumers = tier.consumers.into_iter().map(|consumer| wire::ConsumerStatus {
         consumer: consumer.name.into(),
         seen_through: consumer.reached.0,
+        parsed_source_position: wire::SourcePosition::parse(&consumer.source_position),
         source_position: consumer.source_position.into(),
     });
+    let requested = (tier.requested_snapshots.into_iter())
+        .map(|(table_uid, name)| wire::RequestedSnapshot { table_uid, table: name.and_then(table_out) });
     wire::TierStatus {
         tier: tier.name.into(),
         checkpoint: tier.checkpoint.0,
@@ -231,5 +254,7 @@ fn tier_out(tier: TierStatus) -> wire::TierStatus {
         hold: tier.hold.map(|hold| wire::TierHold { rewound_to: hold.rewound_to.0, reached: hold.reached.0 }),
         server: tier.servers.own.into(),
         source_server: tier.servers.source.into(),
+        requested_snapshots: requested.collect(),
+        requested_snapshot_count: tier.requested_snapshot_count as u64,
     }
 }

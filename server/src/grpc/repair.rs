@@ -171,6 +171,16 @@ impl RepairService for Api {
         Ok(wire::ResetTierResponse { result, checkpoint: checkpoint.0 }.into())
     }
 
+    async fn request_snapshots(
+        &self,
+        request: Request<wire::RequestSnapshotsRequest>,
+    ) -> Reply<wire::RequestSnapshotsResponse> {
+        let (call, request) = open!(request);
+        let tables = request.tables.into_iter().map(table_in).collect();
+        let action = Fix::RequestSnapshots { tier: request.tier.into(), tables };
+        Ok(wire::RequestSnapshotsResponse { result: self.repair(call, action).await?.0 }.into())
+    }
+
     async fn delete_tier(&self, request: Request<wire::DeleteTierRequest>) -> Reply<wire::DeleteTierResponse> {
         let (call, request) = open!(request);
         let action = Fix::DeleteTier { tier: request.tier.into() };

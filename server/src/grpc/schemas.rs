@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ddlgate_core::{
     Name, Projection, SchemaView, Source, UnknownTable, VersionView,
-    schema::{Column, ForeignKey, Generation, Index, IndexKind, IndexPart, Value},
+    schema::{CheckConstraint, Column, ForeignKey, Generation, Index, IndexKind, IndexPart, Table, Value},
 };
 use ddlgate_proto::v1::{self as wire, projected_column, value::Kind};
 
@@ -28,7 +28,37 @@ pub fn schema_out(view: SchemaView) -> wire::TableSchema {
         collation: table.options.collation.name.to_string(),
         system_versioned: table.options.system_versioned,
         sequence: table.options.sequence,
+        engine: table.engine().into(),
+        checks: table.checks.iter().map(check_out).collect(),
+        checks_known: table.known.checks,
+        partitioning: partitioning_out(&table),
+        partitioning_known: table.known.partitioning,
+        directions_known: table.known.directions,
     }
+}
+
+fn check_out(check: &Arc<CheckConstraint>) -> wire::Check {
+    wire::Check {
+        name: check.name.to_string(),
+        condition: check.condition.to_string(),
+        enforced: check.enforced,
+        column: if check.of_column { check.name.to_string() } else { String::new() },
+    }
+}
+
+fn partitioning_out(table: &Table) -> Option<wire::Partitioning> {
+    let scheme = table.partition_scheme.as_ref()?;
+    let partitions = table.partitions.iter().map(|partition| wire::Partition {
+        name: partition.name.to_string(),
+        values: partition.values.to_string(),
+        subpartitions: names_out(&partition.subpartitions),
+    });
+    Some(wire::Partitioning {
+        method: scheme.method.to_string(),
+        expression: scheme.expression.to_string(),
+        subpartitioning: scheme.subpartitioning.to_string(),
+        partitions: partitions.collect(),
+    })
 }
 
 fn column_out(column: &Arc<Column>) -> wire::Column {
@@ -57,6 +87,10 @@ fn column_out(column: &Arc<Column>) -> wire::Column {
         invisible: column.invisible,
         auto_increment: column.auto_increment,
         json: column.json,
+        length: column.data_type.length,
+        scale: column.data_type.scale,
+        zerofill: column.data_type.zerofill,
+        compressed: column.data_type.compressed,
         on_update: column.on_update.clone().unwrap_or_default().into(),
     }
 }
@@ -88,7 +122,11 @@ fn index_out(index: &Arc<Index>) -> wire::Index {
         },
         IndexPart::Expression(sql) => wire::IndexPart { expression: sql.to_string(), ..Default::default() },
     };
-    wire::Index { name: index.name.to_string(), kind: kind.into(), parts: index.parts.iter().map(part_out).collect() }
+    let parts = (0..).zip(&index.parts).map(|(place, part)| wire::IndexPart {
+        descending: index.descending.binary_search(&place).is_ok(),
+        ..part_out(part)
+    });
+    wire::Index { name: index.name.to_string(), kind: kind.into(), parts: parts.collect() }
 }
 
 fn foreign_key_out(key: &Arc<ForeignKey>) -> wire::ForeignKey {

@@ -207,7 +207,8 @@ impl LiveServer {
             if kind == IndexKind::Primary {
                 schema.primary_key.push(column.clone());
             }
-            let part = IndexPart { column, prefix_length: prefix.unwrap_or(0), expression: String::new() };
+            let part =
+                IndexPart { descending: false, column, prefix_length: prefix.unwrap_or(0), expression: String::new() };
             match schema.indexes.last_mut() {
                 Some(index) if index.name == name => index.parts.push(part),
                 _ => schema.indexes.push(Index { name, kind: kind.into(), parts: vec![part] }),

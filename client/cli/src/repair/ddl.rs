@@ -1,7 +1,10 @@
 //! `ddlgate ddl`.
 
 use clap::{Args, Subcommand};
-use ddlgate_client::{Client, Key, proto::DdlKey};
+use ddlgate_client::{
+    Client, Key,
+    proto::{DdlKey, TableName},
+};
 use serde_json::{Value, json};
 
 use super::Why;
@@ -109,21 +112,28 @@ async fn list(client: &Client, feed: &str, from: Option<&str>) -> Result<Report>
     let mut lines = vec![format!("DDLs: {}", ddls.len())];
     lines.extend(table(["POSITION", "ORDINAL", "DATABASE", "STATEMENT"], rows));
     let ddls = ddls.iter().map(|ddl| {
-        let statement = statement_of(&ddl.statement);
+        let (statement, summary) = (statement_of(&ddl.statement), ddl.summary.clone().unwrap_or_default());
         json!({
             "position": ddl.position.to_string(),
             "ordinal": ddl.ordinal,
             "source_position": positions.own_form(ddl.position, &statement.source_position),
             "database": statement.database,
             "sql": statement.sql,
+            "kind": summary.kind().as_str_name().trim_start_matches("DDL_KIND_").to_lowercase(),
+            "tables": tables_json(&summary.tables),
+            "databases": summary.databases,
             "not_understood": ddl.not_understood,
             "gap": ddl.gap.as_ref().map(|gap| json!({
                 "kind": gap.kind().as_str_name().trim_start_matches("GAP_KIND_").to_lowercase(),
                 "cause": gap.cause,
-                "tables": Value::from_iter(gap.tables.iter().map(|table| json!({ "database": table.database, "name": table.name }))),
+                "tables": tables_json(&gap.tables),
                 "all_tables": gap.all_tables,
             })),
         })
     });
     Ok(Report { lines, json: json!({ "feed": feed, "ddls": Value::from_iter(ddls) }) })
+}
+
+fn tables_json(tables: &[TableName]) -> Value {
+    tables.iter().map(|table| json!({ "database": table.database, "name": table.name })).collect()
 }

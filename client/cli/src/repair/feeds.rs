@@ -1,10 +1,10 @@
-//! `ddlgate feed compact|delete` and `ddlgate tier policy|delete`.
+//! `ddlgate feed compact|delete` and `ddlgate tier policy|snapshot|delete`.
 
 use clap::{ArgAction, Args, builder::BoolishValueParser};
 use ddlgate_client::Client;
 
 use super::Why;
-use crate::{Result, output::Report, positions};
+use crate::{Result, keys, output::Report, positions};
 
 #[derive(Args)]
 pub struct CompactArgs {
@@ -67,4 +67,25 @@ pub struct PolicyArgs {
 pub async fn set_policy(client: &Client, args: PolicyArgs) -> Result<Report> {
     let TierArgs { tier, feed, why } = args.tier;
     Ok(why.report(why.repair(client, &feed).set_tier_policy(&tier, args.approval).await?))
+}
+
+#[derive(Args)]
+pub struct SnapshotArgs {
+    /// The tables, by the names that they have now
+    #[arg(value_name = "DB.TABLE", required = true)]
+    tables: Vec<String>,
+    /// The feed
+    #[arg(long, env = "DDLGATE_FEED")]
+    feed: String,
+    /// The tier
+    #[arg(long, env = "DDLGATE_TIER")]
+    tier: String,
+    #[command(flatten)]
+    why: Why,
+}
+
+pub async fn request_snapshots(client: &Client, args: SnapshotArgs) -> Result<Report> {
+    let SnapshotArgs { tables, feed, tier, why } = args;
+    let tables: Vec<_> = tables.iter().map(|name| keys::table(name)).collect::<Result<_>>()?;
+    Ok(why.report(why.repair(client, &feed).request_snapshots(&tier, &tables).await?))
 }

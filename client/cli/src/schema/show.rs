@@ -50,7 +50,14 @@ pub async fn run(client: &Client, args: Args) -> Result<Report> {
         [column.id.to_string(), column.name.clone(), column_definition(column), spell(&column.origin_default)]
     });
     lines.extend(output::table(["ID", "COLUMN", "DEFINITION", "OLDER ROWS HOLD"], columns));
-    let others = other_parts(&schema);
+    let mut others = other_parts(&schema);
+    let flags = [
+        (schema.checks_known, "its checks"),
+        (schema.partitioning_known, "its partitions"),
+        (schema.directions_known, "the directions of its indexes"),
+    ];
+    let unknown: Vec<_> = flags.into_iter().filter_map(|(is_known, what)| (!is_known).then_some(what)).collect();
+    others.extend((!unknown.is_empty()).then(|| format!("Not known: {}.", unknown.join(", "))));
     lines.extend((!others.is_empty()).then(String::new).into_iter().chain(others));
     Ok(Report { lines, json: schema_json(&schema) })
 }
@@ -104,13 +111,16 @@ pub fn column_definition(column: &proto::Column) -> String {
     joined(words)
 }
 
-/// A line for each index, foreign key and option.
+/// A line for each index, foreign key, check, option and partition.
 pub fn other_parts(schema: &proto::TableSchema) -> Vec<String> {
     let indexes = schema.indexes.iter().map(|index| {
-        let parts = index.parts.iter().map(|part| match part.prefix_length {
-            _ if part.column.is_empty() => format!("({})", part.expression),
-            0 => part.column.clone(),
-            length => format!("{}({length})", part.column),
+        let parts = index.parts.iter().map(|part| {
+            let subject = match part.prefix_length {
+                _ if part.column.is_empty() => format!("({})", part.expression),
+                0 => part.column.clone(),
+                length => format!("{}({length})", part.column),
+            };
+            joined([subject, only_if(part.descending, "DESC")])
         });
         let head = match index.kind() {
             proto::IndexKind::Primary => "PRIMARY KEY".into(),
@@ -124,12 +134,30 @@ pub fn other_parts(schema: &proto::TableSchema) -> Vec<String> {
         let head = format!("FOREIGN KEY {} ({own}) REFERENCES {parent} ({theirs})", key.name);
         joined([head, labelled("ON DELETE", &key.on_delete), labelled("ON UPDATE", &key.on_update)])
     });
+    let checks = schema.checks.iter().map(|check| {
+        joined([format!("CHECK {} ({})", check.name, check.condition), only_if(!check.enforced, "NOT ENFORCED")])
+    });
+    let partitioning = schema.partitioning.iter().flat_map(|scheme| {
+        let head = format!("PARTITION BY {} ({})", scheme.method, scheme.expression);
+        let partitions = scheme.partitions.iter().map(|partition| {
+            let subpartitions = labelled("WITH SUBPARTITIONS", &partition.subpartitions.join(", "));
+            joined([format!("PARTITION {}", partition.name), partition.values.clone(), subpartitions])
+        });
+        [joined([head, labelled("SUBPARTITION BY", &scheme.subpartitioning)])].into_iter().chain(partitions)
+    });
     let options = [
+        labelled("ENGINE", &schema.engine),
         joined([labelled("DEFAULT CHARSET", &schema.charset), labelled("COLLATE", &schema.collation)]),
         only_if(schema.system_versioned, "WITH SYSTEM VERSIONING"),
         only_if(schema.sequence, "SEQUENCE"),
     ];
-    indexes.chain(foreign_keys).chain(options).filter(|line| !line.is_empty()).collect()
+    indexes
+        .chain(foreign_keys)
+        .chain(checks)
+        .chain(options)
+        .chain(partitioning)
+        .filter(|line| !line.is_empty())
+        .collect()
 }
 
 fn spell(value: &Option<proto::Value>) -> String {
@@ -171,9 +199,14 @@ pub fn version_json(version: &proto::TableVersion) -> Value {
 
 fn schema_json(schema: &proto::TableSchema) -> Value {
     let indexes = schema.indexes.iter().map(|index| {
-        let parts = index.parts.iter().map(
-            |part| json!({ "column": part.column, "prefix_length": part.prefix_length, "expression": part.expression }),
-        );
+        let parts = index.parts.iter().map(|part| {
+            json!({
+                "column": part.column,
+                "prefix_length": part.prefix_length,
+                "expression": part.expression,
+                "descending": part.descending,
+            })
+        });
         json!({ "name": index.name, "kind": short_name(index.kind().as_str_name()), "parts": Value::from_iter(parts) })
     });
     let foreign_keys = schema.foreign_keys.iter().map(|key| {
@@ -184,6 +217,19 @@ fn schema_json(schema: &proto::TableSchema) -> Value {
             "parent_columns": key.parent_columns,
             "on_delete": key.on_delete,
             "on_update": key.on_update,
+        })
+    });
+    let checks = schema.checks.iter().map(|check| {
+        json!({ "name": check.name, "condition": check.condition, "enforced": check.enforced, "column": check.column })
+    });
+    let partitioning = schema.partitioning.as_ref().map(|scheme| {
+        let partitions = (scheme.partitions.iter())
+            .map(|one| json!({ "name": one.name, "values": one.values, "subpartitions": one.subpartitions }));
+        json!({
+            "method": scheme.method,
+            "expression": scheme.expression,
+            "subpartitioning": scheme.subpartitioning,
+            "partitions": Value::from_iter(partitions),
         })
     });
     json!({
@@ -200,6 +246,12 @@ fn schema_json(schema: &proto::TableSchema) -> Value {
         "collation": schema.collation,
         "system_versioned": schema.system_versioned,
         "sequence": schema.sequence,
+        "engine": schema.engine,
+        "checks": Value::from_iter(checks),
+        "checks_known": schema.checks_known,
+        "partitioning": partitioning,
+        "partitioning_known": schema.partitioning_known,
+        "directions_known": schema.directions_known,
     })
 }
 
@@ -218,6 +270,8 @@ fn column_json(column: &proto::Column) -> Value {
         "type": column.r#type,
         "data_type": column.data_type,
         "unsigned": column.unsigned,
+        "length": column.length,
+        "scale": column.scale,
         "labels": column.labels,
         "charset": column.charset,
         "collation": column.collation,

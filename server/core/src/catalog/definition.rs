@@ -1,10 +1,10 @@
 //! Between a table and its stored definition, whose parts are shared.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
     DdlId, TableName,
-    schema::Table,
+    schema::{Index, Known, Table},
     state::{Definition, Part, State},
 };
 
@@ -13,11 +13,26 @@ const LONGEST_RUN: u32 = 64;
 
 impl State {
     pub(super) fn define(&mut self, table: Table, described_at: DdlId) -> Definition {
-        let Table { columns, hidden_columns, indexes, foreign_keys, options, last_column_id } = table;
+        let Table {
+            columns,
+            hidden_columns,
+            indexes,
+            foreign_keys,
+            options,
+            last_column_id,
+            checks,
+            partition_scheme,
+            partitions,
+            known,
+        } = table;
         // Columns come last, so that those which are added one by one continue a run.
         let parts = [Part::Options(options)]
             .into_iter()
-            .chain(indexes.into_iter().map(Part::Index))
+            .chain((known != Known::default()).then_some(Part::Known(known)))
+            .chain(partition_scheme.map(Part::PartitionScheme))
+            .chain(partitions.into_iter().map(Part::Partition))
+            .chain(checks.into_iter().map(Part::Check))
+            .chain(indexes.into_iter().flat_map(parts_of_index))
             .chain(foreign_keys.into_iter().map(Part::ForeignKey))
             .chain(hidden_columns.into_iter().map(Part::HiddenColumn))
             .chain(columns.into_iter().map(Part::Column));
@@ -74,6 +89,15 @@ impl State {
                 Part::Index(index) => table.indexes.push(index),
                 Part::ForeignKey(key) => table.foreign_keys.push(key),
                 Part::Options(options) => table.options = options,
+                Part::Known(known) => table.known = known,
+                Part::Check(check) => table.checks.push(check),
+                Part::PartitionScheme(scheme) => table.partition_scheme = Some(scheme),
+                Part::Partition(partition) => table.partitions.push(partition),
+                Part::Descending(places) => {
+                    if let Some(index) = table.indexes.last_mut() {
+                        Arc::make_mut(index).descending = places.to_vec();
+                    }
+                }
             }
         }
         table
@@ -87,4 +111,10 @@ impl State {
         });
         parents.collect()
     }
+}
+
+/// The stored form of an index has no directions, so they follow it as a part of their own.
+fn parts_of_index(mut index: Arc<Index>) -> impl Iterator<Item = Part> {
+    let descending = (!index.descending.is_empty()).then(|| std::mem::take(&mut Arc::make_mut(&mut index).descending));
+    [Part::Index(index)].into_iter().chain(descending.map(|places| Part::Descending(Arc::new(places))))
 }

@@ -174,10 +174,13 @@ impl State {
     }
 }
 
-/// Whether the import gives a character set that was not known, and loses no label.
+/// Whether the import gives something that was not known, such as a character set or the checks, and loses no label.
 fn only_adds_to(known: &Table, imported: &Table) -> bool {
     let mut pairs = known.columns.iter().zip(&imported.columns);
-    known.options.collation.charset.is_empty() && pairs.all(|(a, b)| a.data_type.labels == b.data_type.labels)
+    let flags = |Table { known, .. }: &Table| [known.checks, known.partitioning, known.directions];
+    let adds = known.options.collation.charset.is_empty()
+        || flags(known).into_iter().zip(flags(imported)).any(|(before, after)| after && !before);
+    adds && pairs.all(|(a, b)| a.data_type.labels == b.data_type.labels)
 }
 
 /// A dump spells widths, collations and expressions otherwise than the DDL did, and has a "?" for a 4-byte character.

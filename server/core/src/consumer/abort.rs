@@ -57,7 +57,7 @@ impl State {
             }
             _ => Verdict::Skip.into(),
         };
-        decision.about(&alter.statement)
+        decision.about(&alter.statement, &alter.claims, self.header().dialect)
     }
 
     pub(super) fn release_abort(&mut self, caller: &Caller, start: Position) {

@@ -154,7 +154,8 @@ impl State {
             {
                 return Err(self.compacted(format!("keys[{n}]"), rows.first));
             }
-            statement_bytes += decision.statement.as_ref().map_or(0, |statement| statement.bytes());
+            let about = decision.summary.as_ref().zip(decision.statement.as_ref());
+            statement_bytes += about.map_or(0, |(summary, statement)| summary.bytes_with(statement));
             let unit = "bytes of statements in the reply";
             validate::at_most("keys", statement_bytes, limits::REPLY_STATEMENT_BYTES, unit, "ask about fewer DDLs")?;
         }

@@ -22,7 +22,7 @@ impl State {
             _ if matches!(ddl.kind, DdlKind::Gap(_)) => return decision,
             _ => &ddl.statement.unpack(),
         };
-        Decision { finishes_started_alter, ..decision.about(statement) }
+        Decision { finishes_started_alter, ..decision.about(statement, &ddl.claims, self.header().dialect) }
     }
 
     fn judge_unreleased_ddl(&self, caller: &Caller, id: DdlId, ddl: &Ddl) -> Decision {

@@ -67,7 +67,7 @@ impl State {
                 Decision::safe_unless(self.statement_blockers(&caller.tier, &sort_key, &alter.claims))
             }
         };
-        decision.about(&alter.statement)
+        decision.about(&alter.statement, &alter.claims, self.header().dialect)
     }
 
     fn skips_start(&self, tier: &Name, start: Position, alter: &Alter) -> bool {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{Page, Paging};
-use crate::{AlterState, DdlId, Error, Feed, Gap, Name, Position, Statement, state::State};
+use crate::{AlterState, DdlId, DdlSummary, Error, Feed, Gap, Name, Position, Statement, state::State};
 
 /// A two-phase ALTER, as lists and the status show it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -36,6 +36,8 @@ pub struct DdlView {
     pub not_understood: bool,
     /// Set if it is a gap, whose statement has no SQL.
     pub gap: Option<Gap>,
+    /// Its kind and what it changes.
+    pub summary: DdlSummary,
 }
 
 /// The query of [`Feed::list_alters`].
@@ -107,9 +109,9 @@ impl State {
             let ddl = &self.ddls[&id];
             let (statement, not_understood) = (ddl.statement.unpack(), ddl.claims.not_understood);
             let gap = ddl.gap();
-            let tables = gap.iter().flat_map(|gap| gap.tables.iter().flatten());
-            let bytes = statement.bytes() + tables.map(|table| table.database.len() + table.name.len()).sum::<usize>();
-            (DdlView { id, statement, commits: ddl.commits(), not_understood, gap }, bytes)
+            let summary = DdlSummary::of(&statement, &ddl.claims, self.header().dialect);
+            let bytes = summary.bytes_with(&statement);
+            (DdlView { id, statement, commits: ddl.commits(), not_understood, gap, summary }, bytes)
         })
     }
 }

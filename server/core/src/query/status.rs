@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{AlterView, DdlView, Page, Paging, UnknownTable};
-use crate::{Dialect, Feed, Hold, Name, Pin, Position, Servers, TierMode, claims::Queue, limits, state::State};
+use crate::{
+    Dialect, Feed, Hold, Name, Pin, Position, Servers, TableName, TierMode, claims::Queue, limits, state::State,
+};
 
 /// A feed at one moment. Its lists are bounded, however large the feed is.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -72,6 +74,10 @@ pub struct TierStatus {
     pub needs_approval: bool,
     /// For a replica: its server and that server's source.
     pub servers: Servers,
+    /// The first of the snapshots that an operator has asked for: each table's uid, and its name unless it is gone.
+    pub requested_snapshots: Vec<(u64, Option<TableName>)>,
+    /// How many such requests there are.
+    pub requested_snapshot_count: usize,
 }
 
 /// A crash that was reported above the stable watermark.
@@ -131,7 +137,11 @@ impl State {
             reached: consumer.seen_through,
             source_position: consumer.source_position.clone(),
         });
+        let requested = &self.index().requested_snapshots;
+        let listed = requested.all(tier).take(limits::LISTED_SNAPSHOT_REQUESTS);
         TierStatus {
+            requested_snapshots: listed.map(|&uid| (uid, self.current_name_of(uid))).collect(),
+            requested_snapshot_count: requested.count(tier),
             name: tier.clone(),
             mode: self.tiers[tier].mode,
             checkpoint: self.checkpoint(tier),

@@ -1,7 +1,7 @@
 //! Deleting a tier or a feed.
 
 use crate::{
-    Error, Name,
+    Error, Name, SnapshotState,
     state::{Consumer, Header, Producer, State, Tier},
 };
 
@@ -10,6 +10,7 @@ impl State {
         self.tier(name)?;
         let checkpoint = self.checkpoint(name);
         self.forget_progress_of(name);
+        self.delete_where::<SnapshotState>(|(tier, _), _| tier == name);
         self.delete_where::<Consumer>(|(tier, _), _| tier == name);
         self.delete::<Tier>(name.clone());
         Ok(format!("Tier {name:?} is deleted, with its progress up to {checkpoint}."))

@@ -40,6 +40,8 @@ pub enum Fix {
     AddConsumer { tier: Name, consumer: Name },
     /// The tier no longer waits for this consumer.
     RetireConsumer(Retirement),
+    /// Asks the tier's consumers for a new snapshot of these tables.
+    RequestSnapshots { tier: Name, tables: Vec<TableName> },
     /// Deletes a tier with its progress.
     DeleteTier { tier: Name },
     /// Deletes all but the audit log.
@@ -72,6 +74,7 @@ impl Run<String> for Fix {
             Self::RetireProducer { producer } => state.retire_producer(producer),
             Self::AddConsumer { tier, consumer } => state.add_consumer(tier, consumer),
             Self::RetireConsumer(retirement) => state.retire_consumer(retirement),
+            Self::RequestSnapshots { tier, tables } => state.request_snapshots(tier, tables),
             Self::DeleteTier { tier } => state.delete_tier(tier),
             Self::DeleteFeed => Ok(state.delete_feed()),
             Self::Compact { through } => Ok(state.compact_now(*through)),
@@ -95,6 +98,7 @@ impl Action for Fix {
             Self::RetireProducer { .. } => "RetireProducer",
             Self::AddConsumer { .. } => "AddConsumer",
             Self::RetireConsumer(_) => "RetireConsumer",
+            Self::RequestSnapshots { .. } => "RequestSnapshots",
             Self::DeleteTier { .. } => "DeleteTier",
             Self::DeleteFeed => "DeleteFeed",
             Self::Compact { .. } => "Compact",

@@ -10,6 +10,7 @@ mod overrides;
 mod reset;
 mod restore;
 mod rewind;
+mod snapshots;
 mod trim;
 mod upstream;
 

@@ -76,6 +76,7 @@ impl Action for ResetTier {
 impl State {
     fn begin_again(&mut self, name: &Name, tier: Tier, now: Timestamp) {
         self.fence_consumers(name, now, |_| Consumer { seen_through: tier.base, ..Consumer::default() });
+        self.forget_snapshots_above(tier.base, |of| of == name);
         self.put(name.clone(), Tier { restore_window: None, ..tier });
         self.forget_progress_of(name);
     }

@@ -20,6 +20,7 @@ impl State {
             Some(Tier { base: tier.base.min(position), restore_window, ..tier.clone() })
         });
         self.delete_where::<Override>(|(_, id), _| id.position > position);
+        self.forget_snapshots_above(position, |_| true);
 
         self.delete_where::<DdlProgress>(|(_, id), _| id.position > position);
         let above = self.cursors.iter().filter(|(_, cursor)| cursor.0.position > position);

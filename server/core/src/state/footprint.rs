@@ -7,7 +7,7 @@ use std::ops::Bound::{Excluded, Included};
 use super::{Edit, Entry, Part, State, Tables};
 use crate::{
     DdlId, Name, Position, Statement,
-    schema::{Column, ForeignKey, Index, IndexPart, Options},
+    schema::{CheckConstraint, Column, ForeignKey, Index, IndexPart, Options, PartitionScheme, TablePartition},
 };
 
 /// Of a feed without records, with what the server keeps for it.
@@ -55,6 +55,11 @@ pub(super) fn of_part(part: &Part) -> usize {
         Part::Index(index) => shared::<Index>() + of_list::<IndexPart>(&index.parts),
         Part::ForeignKey(key) => shared::<ForeignKey>() + of_list(&key.columns) + of_list(&key.parent_columns),
         Part::Options(_) => shared::<Options>(),
+        Part::Known(_) => 0,
+        Part::Check(_) => shared::<CheckConstraint>(),
+        Part::PartitionScheme(_) => shared::<PartitionScheme>(),
+        Part::Partition(partition) => shared::<TablePartition>() + of_list(&partition.subpartitions),
+        Part::Descending(places) => shared::<Vec<u32>>() + of_list(places),
     }
 }
 

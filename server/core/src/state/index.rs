@@ -87,6 +87,8 @@ pub(crate) struct Indexes {
     pub part_runs: BTreeMap<(u64, u32), u32>,
 
     pub granted_requests: Grouped<(), (u64, Name)>,
+    /// The uids of the tables whose snapshot an operator has asked for.
+    pub requested_snapshots: Grouped<Name, u64>,
 
     // What many DDLs and versions have in common.
     claims: Interned<Claims>,
@@ -136,6 +138,7 @@ impl Indexes {
             footprint::of_tree::<(Part, u64)>(self.part_ids.len()),
             footprint::of_tree::<((u64, u32), u32)>(self.part_runs.len()),
             self.granted_requests.memory_bytes(),
+            self.requested_snapshots.memory_bytes(),
             self.claims.memory_bytes(),
             self.registrants.memory_bytes(),
             self.table_names.memory_bytes(),
@@ -347,5 +350,13 @@ impl Indexed for Part {
 impl Indexed for GrantedRequest {
     fn index(&self, id: &Name, edit: Edit, indexes: &mut Indexes) {
         indexes.granted_requests.edit(edit, (), (self.number, id.clone()));
+    }
+}
+
+impl Indexed for SnapshotState {
+    fn index(&self, (tier, uid): &Self::Key, edit: Edit, indexes: &mut Indexes) {
+        if *self == Self::Requested {
+            indexes.requested_snapshots.edit(edit, tier.clone(), *uid);
+        }
     }
 }

@@ -219,6 +219,7 @@ tables! {
     26u8 held_locks: BTreeMap<u64, LockClaim>,
     27u8 call_ids: BTreeMap<u64, CallId>,
     28u8 audit_subjects: BTreeMap<u64, AuditSubject>,
+    29u8 snapshots: BTreeMap<(Name, u64), SnapshotState>,
 }
 
 /// Returns the key with the record that it had, unless that is equal.

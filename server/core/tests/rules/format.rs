@@ -43,6 +43,8 @@ start 10 by=p on=2: ALTER TABLE s6 ADD c INT
 commit 11 by=p of=8: ALTER TABLE s4 ADD c INT
 rollback 12 by=p of=10
 ddl 13 by=p: FROBNICATE
+import 14 by=p: CREATE TABLE e.q (a INT CHECK (a > 0), KEY (a DESC)) ENGINE=InnoDB \
+PARTITION BY RANGE (a) (PARTITION p VALUES LESS THAN (5))
 watermark 20 by=p token=0-1-2
 crash 7
 crash 30 on=3
@@ -50,12 +52,14 @@ join x/a
 check x/a seen=20: ddl 2, ddl 3, ddl 4, start 8, start 9, start 25, rows T 5 9 l, file T 1 1, file T 1 2
 mark x/a: ddl 3, ddl 4, start 8, rows t 5 6 l, file t 1 1
 check r seen=20
+snapshotted x/a: 2@4
 policy x on call=once
 skip x 11
 replace x 13: DROP TABLE y
 ddl 21 by=p: TRUNCATE z
 watermark 21 by=p
 approve x 21
+request-snapshots x: k
 gap 22 by=p: g
 unsettled 22 by=p: h
 watermark 22 by=p
@@ -71,7 +75,7 @@ mark r: abort 5";
 fn the_current_format_matches_its_frozen_fixture() {
     let player = Player::after(CALLS.lines());
     let kinds: BTreeSet<u8> = player.records.keys().map(|key| key[0]).collect();
-    assert!(kinds.iter().copied().eq(1..=28), "{kinds:?}");
+    assert!(kinds.iter().copied().eq(1..=29), "{kinds:?}");
 
     assert!(player.feed().records_after(&[]).collect::<BTreeMap<_, _>>() == player.records);
 

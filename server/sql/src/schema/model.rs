@@ -44,6 +44,53 @@ pub struct Table {
     pub options: Arc<Options>,
     /// The highest id that a column of this table ever had.
     pub last_column_id: u32,
+    pub checks: Vec<Arc<CheckConstraint>>,
+    pub partition_scheme: Option<Arc<PartitionScheme>>,
+    pub partitions: Vec<Arc<TablePartition>>,
+    pub known: Known,
+}
+
+/// Which of the things that no row's layout depends on are known of a table. Format 1 kept none of them, and a
+/// statement can leave one in doubt without harm to the columns.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Known {
+    /// A statement has named the engine, so an empty [`Options::engine`] is InnoDB for sure.
+    pub engine: bool,
+    /// If not, [`Table::checks`] is empty.
+    pub checks: bool,
+    /// If not, the table has neither a scheme nor partitions here.
+    pub partitioning: bool,
+    /// If not, [`Index::descending`] may lack some parts.
+    pub directions: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CheckConstraint {
+    pub name: Name,
+    /// Spelled so that it reads the same under an empty `sql_mode`.
+    pub condition: Name,
+    pub enforced: bool,
+    /// In MariaDB it stands in the definition of the column of its name, and goes with that.
+    pub of_column: bool,
+}
+
+/// By what a table's rows are assigned to its partitions.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PartitionScheme {
+    /// Such as "RANGE COLUMNS" or "LINEAR HASH".
+    pub method: Name,
+    /// Empty for a KEY that means the primary key.
+    pub expression: Name,
+    /// What follows SUBPARTITION BY, if anything does.
+    pub subpartitioning: Name,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TablePartition {
+    pub name: Name,
+    /// Such as "LESS THAN (10)", "IN (1, 2)" or "DEFAULT". Empty for HASH and KEY.
+    pub values: Name,
+    pub subpartitions: Vec<Name>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -139,6 +186,10 @@ pub struct Index {
     pub without_overlaps: bool,
     /// Set if only so many leading parts are in ascending order, which a foreign key needs of its index.
     pub ascending_parts: Option<u32>,
+    /// The places of the parts that are in descending order. The coordinator stores them beside the index, so that an
+    /// index of format 1 keeps its bytes.
+    #[serde(skip)]
+    pub descending: Vec<u32>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! What each kind of statement does to the catalog.
 
 use super::context::Context;
-use super::table::{self, Setting, Storage};
+use super::table::{self, Setting, Storage, partitions};
 use super::{Catalog, Relation, Table, TableName, databases, reconcile, references, sequence};
 use crate::ast::{AlterClause, AlterTable, CreateTable, Name, Statement, TableDefinition};
 use crate::cursor::Cursor;
@@ -148,7 +148,14 @@ impl<C: Catalog> Runner<'_, C> {
             return;
         }
         let new_name = alter.new_name().map_or_else(|| name.clone(), |new_name| self.resolve(new_name));
-        self.edit(&name, &new_name, definition::alter_table(&alter.clauses));
+        let edits = definition::alter_table(&alter.clauses);
+        let changes_partitions = edits.as_ref().is_ok_and(partitions::are_changed_by)
+            || definition::partition::conversion(alter.body.clone()).is_some();
+        self.edit(&name, &new_name, edits);
+        if changes_partitions && let Some(Relation::Table(mut table)) = self.catalog.relation(&name) {
+            partitions::operate(&mut table, &alter.body, self.context);
+            self.catalog.alter(&name, Relation::Table(table));
+        }
         for clause in &alter.clauses {
             if let AlterClause::TradePartition { lead, other } = clause {
                 self.trade_partition(lead, &name, &self.resolve(other));
@@ -164,7 +171,10 @@ impl<C: Catalog> Runner<'_, C> {
             self.expect(other, false);
         } else if lead.ahead().at_end() {
             self.catalog.drop(other);
-        } else if let Some(relation) = self.catalog.relation(name) {
+        } else if let Some(mut relation) = self.catalog.relation(name) {
+            if let Relation::Table(table) = &mut relation {
+                partitions::remove(table);
+            }
             // The partition's rows move as they are, so the columns keep their ids and origin defaults.
             self.catalog.create(other, relation, Some(name));
         }

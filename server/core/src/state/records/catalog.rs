@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     DdlId, Name, Position, Statement, TableName,
-    schema::{Collation, Column, ForeignKey, Index, Options},
+    schema::{CheckConstraint, Collation, Column, ForeignKey, Index, Known, Options, PartitionScheme, TablePartition},
     state::Registrants,
 };
 
@@ -84,6 +84,13 @@ pub(crate) enum Part {
     Index(Arc<Index>),
     ForeignKey(Arc<ForeignKey>),
     Options(Arc<Options>),
+    /// A definition of format 1 lacks this, and all that follows.
+    Known(Known),
+    Check(Arc<CheckConstraint>),
+    PartitionScheme(Arc<PartitionScheme>),
+    Partition(Arc<TablePartition>),
+    /// The places of the descending parts of the index before it.
+    Descending(Arc<Vec<u32>>),
 }
 
 /// Stored under a name and a position. `None` once it is dropped.

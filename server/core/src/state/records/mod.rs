@@ -63,6 +63,15 @@ pub(crate) enum Override {
     Replaced(Arc<Statement>),
 }
 
+/// What is known of one table's snapshot in a gated tier, stored under the tier and the table's uid.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SnapshotState {
+    /// The tier's copy of the table has equalled the source since this position.
+    Complete(Position),
+    /// An operator has asked for a snapshot, and no consumer has begun it.
+    Requested,
+}
+
 /// A tier may have applied work that a rewind voided, and gets nothing until an operator resets it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hold {

@@ -249,6 +249,26 @@ impl Player {
                 let servers = Servers { own: step.name("server"), source: step.name("of") };
                 self.run(ReportSource { consumer: self.consumer(step), servers }).map(nothing)
             }
+            // The text lists `UID@POSITION` for a complete snapshot, and `UID` for a void one.
+            "snapshotted" => {
+                let (mut complete, mut voided) = (Vec::new(), Vec::new());
+                for item in step.text.split(", ") {
+                    match item.split_once('@') {
+                        Some((uid, at)) => complete.push((uid.parse().unwrap(), Position(at.parse().unwrap()))),
+                        None => voided.push(item.parse().unwrap()),
+                    }
+                }
+                self.run(ReportSnapshots { consumer: self.consumer(step), complete, voided }).map(nothing)
+            }
+            "snapshots" => {
+                let (tier, only_requested) = (Name::from(step.argument(0)), step.has("requested"));
+                let list =
+                    |paging| self.feed().list_snapshots(&ListSnapshots { tier: tier.clone(), only_requested, paging });
+                pages(step, list, |(uid, state)| match state {
+                    SnapshotState::Complete(at) => format!("{uid}@{at}"),
+                    SnapshotState::Requested => format!("{uid} requested"),
+                })
+            }
             "clear" => Ok(print::clearance(&self.feed().tier_state(&step.argument(0).into())?.clearance)),
             "status" => Ok(print::status(&self.feed().status())),
             "metrics" => Ok(effects::metrics(self.feed())),

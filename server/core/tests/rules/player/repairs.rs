@@ -120,6 +120,7 @@ fn fix(step: &Step) -> Option<Fix> {
             dismiss_pending: step.has("dismiss"),
             now: Timestamp::default(),
         }),
+        "request-snapshots" => Fix::RequestSnapshots { tier: tier(), tables: step.tables() },
         "delete-tier" => Fix::DeleteTier { tier: tier() },
         "delete-feed" => Fix::DeleteFeed,
         "compact" => Fix::Compact { through: step.position("through") },

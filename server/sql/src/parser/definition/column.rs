@@ -1,6 +1,6 @@
 //! A column's definition.
 
-use super::{ColumnSpec, Edits, Expression, Key, data_type, expression, key, options, part_name};
+use super::{Check, ColumnSpec, Edits, Expression, Key, data_type, expression, key, options, part_name};
 use crate::cursor::Cursor;
 use crate::schema::{Generation, IndexKind, IndexPart};
 
@@ -32,7 +32,7 @@ pub(super) fn parse<'a>(cursor: &mut Cursor<'a>, edits: &mut Edits<'a>, optional
             references.push((constraint, key::reference(cursor, true)?));
         } else if cursor.eat("CHECK") {
             let mut condition = cursor.clone().group()?;
-            edits.details.checks.push(key::check(cursor, constraint)?);
+            edits.details.checks.push(Check { column: Some(column.name.clone()), ..key::check(cursor, constraint)? });
             let validates = condition.eat("JSON_VALID") && condition.group().is_some();
             column.checks_json = Some(validates && (condition.at_end() || condition.is("AND")));
         } else if !serial && !attribute(cursor, &mut column)? {

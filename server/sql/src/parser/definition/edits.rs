@@ -29,7 +29,7 @@ pub(crate) struct Edits<'a> {
     /// The server writes the table's definition anew, even if none of the above is left to do. It does not for a mere
     /// rename, or for an IF EXISTS that has nothing to do.
     pub redefines: bool,
-    /// What a statement for another server has to repeat, although no schema records it.
+    /// What no row's layout depends on. A statement for another server has to repeat it.
     pub details: Details,
 }
 
@@ -55,6 +55,8 @@ pub(crate) struct Check {
     pub name: Option<SmolStr>,
     pub condition: SmolStr,
     pub enforced: bool,
+    /// The column in whose definition it stands.
+    pub column: Option<SmolStr>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

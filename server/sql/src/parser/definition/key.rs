@@ -57,7 +57,7 @@ pub(super) fn parse<'a>(cursor: &mut Cursor<'a>, edits: &mut Edits<'a>) -> Optio
 /// What follows CHECK.
 pub(super) fn check(cursor: &mut Cursor, name: Option<SmolStr>) -> Option<Check> {
     let condition = cursor.group()?.spelling().into();
-    Some(Check { name, condition, enforced: cursor.one_of(ENFORCEMENT).unwrap_or(true) })
+    Some(Check { name, condition, enforced: cursor.one_of(ENFORCEMENT).unwrap_or(true), column: None })
 }
 
 /// `[CONSTRAINT [name]]`.

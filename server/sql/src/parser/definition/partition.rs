@@ -1,6 +1,6 @@
 //! Partitioning, and the clauses of ALTER TABLE that work on partitions.
 //!
-//! No schema depends on these, so they are read only when a statement has to be written for another server.
+//! No column depends on these, so they are read apart from the rest, and what is not understood here spoils nothing else.
 
 use smol_str::SmolStr;
 
@@ -76,6 +76,13 @@ const METHODS: &[(&str, Method)] = &[
     ("HASH", Method::Hash),
     ("KEY", Method::Key),
 ];
+
+impl Method {
+    /// As `information_schema.PARTITIONS` prints it.
+    pub fn name(self) -> &'static str {
+        METHODS.iter().find(|(_, method)| *method == self).map_or("", |(name, _)| name)
+    }
+}
 
 /// What follows PARTITION BY.
 pub(crate) fn partitioning(tokens: &Cursor) -> Result<Partitioning, Why> {
@@ -180,6 +187,17 @@ pub(crate) fn operation<'a>(mut cursor: Cursor<'a>) -> Option<Operation<'a>> {
     };
     skip_hints(cursor);
     cursor.at_end().then_some(operation)
+}
+
+/// MariaDB's CONVERT PARTITION or CONVERT TABLE, as what it does to the list of partitions.
+pub(crate) fn conversion<'a>(mut cursor: Cursor<'a>) -> Option<Operation<'a>> {
+    skip_hints(&mut cursor);
+    if cursor.eat_words("CONVERT PARTITION") {
+        return Some(Operation::Drop { names: vec![part_name(&mut cursor)?], if_exists: false });
+    }
+    cursor.eat_words("CONVERT TABLE").then(|| names::name(&mut cursor))??;
+    cursor.expect("TO")?;
+    Some(Operation::Add { partitions: vec![partition(&mut cursor)?], if_not_exists: false })
 }
 
 fn partition_names(cursor: &mut Cursor) -> Option<Vec<SmolStr>> {

@@ -89,7 +89,7 @@ pub(super) fn next(
 }
 
 /// The names that the server made up follow the table's. False if there are none.
-pub(in crate::schema) fn follow_rename(table: &mut Table, old: &str, new: &str, context: &Context) -> bool {
+pub(super) fn follow_rename(table: &mut Table, old: &str, new: &str, context: &Context) -> bool {
     let (old_stem, new_stem) = (stem(old, context), stem(new, context));
     let mut changed = false;
     for key in table.foreign_keys.iter_mut().filter(|_| old_stem != new_stem) {

@@ -76,6 +76,10 @@ fn kept(old: &Table, edits: &Edits, drafts: &[Draft]) -> Result<Vec<Index>, Why>
             (index.name, index.generated) = (name.clone(), false);
         }
         let has_prefixes = !matches!(index.kind, IndexKind::Fulltext | IndexKind::Spatial);
+        let stays = |part: &&IndexPart| part.column().is_none_or(|name| by_old_name.contains_key(&fold(name)));
+        let old_places = (0..).zip(&old_index.parts).filter(|(_, part)| stays(part)).map(|(place, _)| place);
+        let descending = (0..).zip(old_places).filter(|(_, old)| old_index.descending.binary_search(old).is_ok());
+        index.descending = descending.map(|(place, _)| place).collect();
         index.parts.retain_mut(|part| {
             let IndexPart::Column { name, prefix_length } = part else { return true };
             let Some(draft) = by_old_name.get(&fold(name)) else { return false };
@@ -124,7 +128,10 @@ fn added(key: &Key, options: &Options, columns: &Columns, context: &Context) -> 
         }
     }
     let name = if key.kind == IndexKind::Primary { "PRIMARY" } else { key.index_name().map_or("", |name| name) };
+    // Older servers read DESC and ignore it.
+    let heeds_direction = context.since(Dialect::MySql, 80_000) || context.since(Dialect::MariaDb, 100_800);
     Ok(Index {
+        descending: if heeds_direction { key.descending.clone() } else { Vec::new() },
         name: name.into(),
         kind: key.kind,
         parts,

@@ -1,7 +1,9 @@
 //! A table's next version, from its last one and a statement's edits.
 
+mod checks;
 mod column;
 mod columns;
+mod expression;
 mod foreign_keys;
 mod hidden;
 mod implicit;
@@ -9,6 +11,7 @@ mod indexes;
 pub(crate) mod key_length;
 mod optional;
 mod order;
+pub(super) mod partitions;
 mod storage;
 
 use std::collections::HashMap;
@@ -17,11 +20,10 @@ use std::sync::Arc;
 use smol_str::{SmolStr, StrExt, format_smolstr};
 
 use super::context::Context;
-use super::{Collation, IndexKind, IndexPart, Options, Period, Table, TableName, charset};
+use super::{Collation, IndexKind, IndexPart, Known, Options, Period, Table, TableName, charset};
 use crate::parser::definition::{Edits, Part, Why};
 use column::Draft;
 pub(super) use column::inherited_origin;
-pub(super) use foreign_keys::follow_rename;
 pub(super) use storage::Storage;
 
 /// Where a statement finds the table.
@@ -75,7 +77,8 @@ pub(super) fn shared<T: PartialEq>(new: T, old: Option<&Arc<T>>) -> Arc<T> {
 pub(super) fn create(edits: Edits, setting: &Setting) -> Result<Table, Why> {
     let engine = Storage::by_default(setting.context).stored();
     let options = Options { collation: setting.inherited.clone(), engine, ..Options::default() };
-    let mut table = alter(&Table { options: Arc::new(options), ..Table::default() }, edits, setting)?.table;
+    let known = Known { engine: false, checks: true, partitioning: true, directions: true };
+    let mut table = alter(&Table { options: Arc::new(options), known, ..Table::default() }, edits, setting)?.table;
     if setting.describes {
         indexes::mark_generated(&mut table, setting);
     }
@@ -90,8 +93,14 @@ pub(super) fn like(mut source: Table, setting: &Setting) -> Result<Table, Why> {
         }
     }
     source.foreign_keys.clear();
+    checks::name_anew(&mut source, setting);
     let context = &setting.context.with_explicit_timestamps();
     Ok(alter(&source, Edits { redefines: true, ..Edits::default() }, &Setting { context, ..*setting })?.table)
+}
+
+/// The names that the server made up for constraints follow the table's. False if there are none.
+pub(super) fn follow_rename(table: &mut Table, old: &str, new: &str, context: &Context) -> bool {
+    foreign_keys::follow_rename(table, old, new, context) | checks::follow_rename(table, old, new, context)
 }
 
 pub(super) fn alter(old: &Table, edits: Edits, setting: &Setting) -> Result<Outcome, Why> {
@@ -132,6 +141,12 @@ fn alter_in(storage: &Storage, old: &Table, mut edits: Edits, setting: &Setting)
     table.indexes = indexes::finish(indexes, old, &table.columns);
     table.options = shared(options, Some(&old.options));
     hidden::add(&mut table, old, setting);
+
+    let checks = checks::next(old, &edits, &renamed_columns, setting);
+    let engine = old.known.engine || (edits.engine.is_some() && !context.is_tidb());
+    table.known = Known { engine, checks: checks.is_some(), partitioning: false, ..old.known };
+    table.checks = checks.unwrap_or_default();
+    partitions::declare(&mut table, old, &edits, &renamed_columns, setting);
     Ok(Outcome { table, renamed_columns, first_new_foreign_key })
 }
 
@@ -156,6 +171,17 @@ fn period(old: &Table, edits: &Edits, renamed: &HashMap<SmolStr, SmolStr>) -> Op
     let kept = old.options.period.as_ref().filter(|period| !dropped(period));
     let kept = kept.map(|old| Period { name: old.name.clone(), start: follow(&old.start), end: follow(&old.end) });
     kept.or_else(|| edits.period.clone())
+}
+
+impl Table {
+    /// Its engine in lower case. Empty if that is not known, or is InnoDB only by the server's default.
+    pub fn engine(&self) -> SmolStr {
+        match Storage::of(&self.options) {
+            storage if storage.unsure => SmolStr::default(),
+            storage if storage.is_innodb() && self.known.engine => "innodb".into(),
+            storage => storage.engine,
+        }
+    }
 }
 
 impl IndexPart {

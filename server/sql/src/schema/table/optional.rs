@@ -46,8 +46,10 @@ pub(super) fn settle(old: &Table, edits: &mut Edits, context: &Context) {
             drop.part = match (exists(Part::ForeignKey, &drop.name), exists(Part::Constraint, &drop.name)) {
                 (true, _) => Part::ForeignKey,
                 (false, true) => Part::Index,
-                // It is a check, and those bear on no schema.
-                (false, false) => return false,
+                (false, false) => {
+                    edits.details.dropped_checks.push(drop.name.clone());
+                    return false;
+                }
             };
         }
         let first = dropped.insert((drop.part, fold(&drop.name)));
