@@ -36,7 +36,7 @@ mod watch;
 pub use backup::Backup;
 pub use client::{Client, FeedOptions, TierOptions};
 pub use condition::{AgentName, Condition, ConditionReport};
-pub use consumer::{Consumer, ConsumerName};
+pub use consumer::{Consumer, ConsumerName, Worker};
 pub use credentials::{Credentials, Token};
 pub use ddlgate_change::{Statement, Table, fold_case};
 pub use ddlgate_proto::{

@@ -40,9 +40,16 @@ pub enum Action {
     AbortAlter(Statement),
     /// This was handed out before and never finished. Look at the target, and do only what is missing.
     InDoubt(Box<Action>),
+    /// Someone else has settled this, as an operator does with a skip. Finish the task without doing it. Only
+    /// [`crate::Consumer::start_tasks`] gives it, for a consumer that keeps its own record of such work.
+    Pass,
 }
 
 impl Task {
+    pub(crate) fn pass(key: Key) -> Self {
+        Self { action: Action::Pass, key }
+    }
+
     /// `None` if the decision releases nothing. `was_handed_out` tells whether this epoch has seen the key before.
     pub(crate) fn from_decision(decision: Decision, was_handed_out: bool) -> Result<Option<Self>> {
         let Decision { key, verdict, apply, schema_version, statement, finishes_started_alter, .. } = decision;

@@ -16,6 +16,7 @@ const CRATES: &[&str] = &[
     "client/cli/src/main.rs",
     "client/mysql/src/lib.rs",
     "client/src/lib.rs",
+    "client/ticdc/src/lib.rs",
     "migrations/src/lib.rs",
     "proto/src/lib.rs",
     "server/core/src/lib.rs",

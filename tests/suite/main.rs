@@ -54,6 +54,7 @@ mod sink;
 mod soak;
 mod storage;
 mod tail;
+mod target_rows;
 mod tls;
 mod verify;
 mod watch;

@@ -25,11 +25,11 @@ pub use json::{Document, Edit, Operation, json_string};
 pub use naming::{Naming, claims_of, for_parser};
 pub use old_rows::{first_rows, old_rows};
 pub use routes::Routes;
-pub use row::{Image, RowChange, Value};
+pub use row::{Image, RowChange, Value, identity};
 pub use schema_change::{Fit, OldRows, SchemaChange, TableChange};
 pub use sink::{Origin, Progress, Sink, Snapshot};
 pub use statement::Statement;
-pub use table::{SYSTEM_DATABASES, Table, fold_case, is_system};
+pub use table::{SYSTEM_DATABASES, Table, fold_case, is_system, same_name};
 pub use text::{beginning, excerpt, printable};
 
 /// A table's columns and keys, as the catalog keeps them.

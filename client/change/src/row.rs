@@ -46,3 +46,31 @@ pub struct RowChange<'a> {
     /// The row as it is now.
     pub after: Option<Image<'a>>,
 }
+
+/// Bytes that are equal for two lists of values exactly if the values are, to serve as the key of a map.
+pub fn identity<'a, 'v: 'a>(values: impl IntoIterator<Item = &'a Option<Value<'v>>>) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(24);
+    let mut add = |tag: u8, number: u64, text: &[u8]| {
+        bytes.push(tag);
+        bytes.extend(number.to_le_bytes());
+        bytes.extend(text);
+    };
+    for value in values {
+        match value {
+            None => add(0, 0, &[]),
+            Some(Value::Null) => add(1, 0, &[]),
+            Some(Value::Signed(number)) => add(2, number.cast_unsigned(), &[]),
+            Some(Value::Unsigned(number)) => add(3, *number, &[]),
+            Some(Value::Float(number)) => add(4, number.to_bits().into(), &[]),
+            Some(Value::Double(number)) => add(5, number.to_bits(), &[]),
+            Some(Value::Decimal(text)) => add(6, text.len() as u64, text.as_bytes()),
+            Some(Value::Text(text) | Value::Json(text)) => add(7, text.len() as u64, text.as_bytes()),
+            Some(Value::Binary(bytes)) => add(8, bytes.len() as u64, bytes),
+            Some(composite) => {
+                let text = format!("{composite:?}");
+                add(9, text.len() as u64, text.as_bytes());
+            }
+        }
+    }
+    bytes
+}

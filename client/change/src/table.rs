@@ -49,6 +49,11 @@ pub fn fold_case(name: &str) -> String {
     name.chars().filter_map(|letter| letter.to_lowercase().next()).collect()
 }
 
+/// Whether two names are equal but for their letter case.
+pub fn same_name(one: &str, other: &str) -> bool {
+    one == other || fold_case(one) == fold_case(other)
+}
+
 /// Whether a database is one of [`SYSTEM_DATABASES`].
 pub fn is_system(database: &str) -> bool {
     SYSTEM_DATABASES.contains(&database)

@@ -9,7 +9,10 @@ use std::{
 };
 
 use clap::builder::FalseyValueParser;
-use ddlgate_agents::storage::{self, ChangefeedConfig, Load, Options, Source};
+use ddlgate_agents::{
+    Error,
+    storage::{self, ChangefeedConfig, Load, Options, Source},
+};
 use ddlgate_client::Client;
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
@@ -78,11 +81,12 @@ pub struct Args {
 }
 
 pub async fn run(client: Client, args: Args, login: &Login, stop: impl Future<Output = ()>) -> Result<()> {
-    let mut options = Options::new(args.feed, args.tier, Source::new(&args.source)?, login.database(&args.target)?);
+    let source = Source::new(&args.source).map_err(Error::from)?;
+    let mut options = Options::new(args.feed, args.tier, source, login.database(&args.target)?);
     if let Some(file) = args.changefeed_config {
         let text = fs::read_to_string(&file)
             .map_err(|error| format!("cannot read {file:?}: {error}; give the changefeed's TOML, in UTF-8"))?;
-        options.config = Some(ChangefeedConfig::from_toml(&text)?);
+        options.config = Some(ChangefeedConfig::from_toml(&text).map_err(Error::from)?);
     }
     (options.time_zone, options.start_ts) = (args.time_zone.unwrap_or_default(), args.start_ts);
     (options.until_caught_up, options.includes_checkpoint) = (args.until_caught_up, args.include_checkpoint);

@@ -1,13 +1,16 @@
 //! The consumer's side: declaring work, asking what may be applied, and marking it.
 
+mod pending;
 mod tasks;
 mod watching;
+mod worker;
 
 use std::{collections::HashSet, time::Duration};
 
 use ddlgate_proto::v1 as proto;
 
-use self::watching::Watching;
+pub use self::worker::Worker;
+use self::{pending::PendingCopy, watching::Watching};
 use crate::{Client, Decision, Key, Result, Task, connection::call};
 
 /// The coordinator's limit.
@@ -55,6 +58,8 @@ pub struct Consumer {
     /// Tasks that must run once and are not finished. Within an epoch the coordinator would call them safe again.
     handed_out: HashSet<Key>,
     watching: Watching,
+    /// `None` unless the consumer has asked for it.
+    pending: Option<PendingCopy>,
 }
 
 impl Client {
@@ -74,6 +79,7 @@ impl Client {
             joined: Default::default(),
             handed_out: HashSet::new(),
             watching: Watching::default(),
+            pending: None,
         }
     }
 
@@ -228,6 +234,7 @@ impl Consumer {
         let checkpoint = call!(self.client.connection, consumer.mark_applied, request).await?.checkpoint;
         for key in part {
             self.handed_out.remove(key);
+            self.pending.iter_mut().for_each(|copy| copy.remove(key));
         }
         Ok(checkpoint)
     }

@@ -87,7 +87,7 @@ impl Consumer {
         Ok(Pending::Waiting { oldest: oldest.unwrap_or_default(), has_more })
     }
 
-    fn hand_out(&mut self, decisions: Vec<Decision>) -> Result<Vec<Task>> {
+    pub(super) fn hand_out(&mut self, decisions: Vec<Decision>) -> Result<Vec<Task>> {
         let mut tasks = Vec::new();
         for decision in decisions {
             let was_handed_out = self.handed_out.contains(&decision.key);

@@ -39,7 +39,7 @@ const PURE_WORDS: &[&str] = &[
 
 /// These read the session's clock, which can be set.
 #[rustfmt::skip]
-const CLOCK_WORDS: &[&str] = &[
+pub(crate) const CLOCK_WORDS: &[&str] = &[
     "NOW", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP", "CURDATE", "CURRENT_DATE", "CURTIME", "CURRENT_TIME",
     "UTC_TIMESTAMP", "UTC_DATE", "UTC_TIME", "UNIX_TIMESTAMP",
 ];

@@ -14,21 +14,6 @@ async fn start(options: Options) -> (Rig, Onlooker) {
     (rig, onlooker)
 }
 
-/// The checkpoint moves meanwhile, as TiCDC's does. While it stands still, the feed's producer counts as silent.
-async fn until_well(rig: &Rig, onlooker: &Onlooker) {
-    let first = onlooker.gate.status().await.stable_watermark + 2;
-    let advance = async {
-        for checkpoint in first.. {
-            rig.directory.checkpoint(checkpoint);
-            tokio::time::sleep(Duration::from_secs(3)).await;
-        }
-    };
-    tokio::select! {
-        () = onlooker.until_well("lake") => {}
-        () = advance => {}
-    }
-}
-
 #[tokio::test]
 async fn the_storage_agent_names_its_held_table_without_the_data_of_its_rows() {
     let (rig, onlooker) = start(Options::default()).await;
@@ -43,7 +28,7 @@ async fn the_storage_agent_names_its_held_table_without_the_data_of_its_rows() {
     until("the hold to need a person", async || onlooker.needs_person()).await;
 
     rig.directory.write(&path, text);
-    until_well(&rig, &onlooker).await;
+    onlooker.until_well("lake").await;
 }
 
 #[tokio::test]
@@ -58,7 +43,7 @@ async fn a_lost_target_a_late_file_and_a_ddl_that_is_not_understood_each_show_th
     let cause = format!("no connection to 127.0.0.1:{}", rig.target.port);
     onlooker.until_shown("lake", "Unreachable", &["TARGET_UNREACHABLE", &cause, "Check that the server runs"]).await;
     rig.target.start().await;
-    until_well(&rig, &onlooker).await;
+    onlooker.until_well("lake").await;
 
     rig.rows(&a, &[insert(20, 1, "private")]);
     let parts = ["the row is STALE", "TABLE_HELD", "`d`.`a`", ".csv, line 1", "--dismiss-stale"];
@@ -68,7 +53,7 @@ async fn a_lost_target_a_late_file_and_a_ddl_that_is_not_understood_each_show_th
     assert!(!shown.contains("private") && onlooker.needs_person() && agent.is_running(), "{shown}");
     agent.kill();
     let _agent = rig.spawn("--dismiss-stale");
-    until_well(&rig, &onlooker).await;
+    onlooker.until_well("lake").await;
 
     rig.directory.ddl(&Shape::of_database("d"), 400, Action::DatabaseCharset, "REFURBISH DATABASE d");
     rig.directory.checkpoint(401);
@@ -117,4 +102,6 @@ async fn a_tier_whose_tables_stay_held_is_stuck_and_each_hold_shows_its_cure() {
     let shown = onlooker.until_shown("lake", "", &["has no key"]).await;
     assert_contains(&shown, &["STUCK", "Its oldest pending key is still file 1 of d.a", "Pending for"]);
     assert!(!shown.contains("private") && !shown.contains("2031"), "{shown}");
+    // The checkpoint has stood still for that minute, yet the producer is alive.
+    assert!(!shown.contains("SILENT"), "{shown}");
 }

@@ -5,6 +5,7 @@ mod ddl;
 mod holds;
 mod options;
 mod recovery;
+mod releases;
 mod rows;
 mod s3;
 mod without_commit_ts;

@@ -109,6 +109,32 @@ async fn days_that_may_have_expired_unread_hold_the_feed() {
 }
 
 #[tokio::test]
+async fn a_short_row_is_never_read_as_another_table_suggests() {
+    let mut rig = Rig::new(Options { commit_ts: false, ..Options::default() }).await;
+    rig.rows(&rig.create("a", true), &[insert(at(1), 1, "a")]);
+    let columns = [Column::key("id", "BIGINT"), Column::new("v", "INT"), Column::new("w", "INT")];
+    let (old, new) = (Shape::new("d", "b", columns[..2].to_vec()), Shape::new("d", "b", columns));
+    rig.directory.ddl(&old, 11, Action::CreateTable, "CREATE TABLE b (id BIGINT PRIMARY KEY, v INT)");
+    rig.directory.ddl(&new, at(2), Action::AddColumn, "ALTER TABLE b ADD w INT DEFAULT 7");
+    rig.directory.checkpoint(at(3));
+    let agent = rig.spawn("");
+    rig.until_holds("a", "1a").await;
+
+    // The process has seen a table without commit-ts. Read in that way, this row would have its commit-ts as its id.
+    rig.directory.options.commit_ts = true;
+    rig.directory.rows(&old, at(2), &[(at(4), Change::Insert(vec![1.into(), 2.into()]))]);
+    rig.directory.checkpoint(at(5));
+    agent.until_logged("it is unclear whether it begins with the fields of include-commit-ts").await;
+    rig.assert_holds("b", "").await;
+
+    // The next file of its folder reads in only one way.
+    rig.directory.rows(&new, at(2), &[(at(6), Change::Insert(vec![3.into(), 4.into(), 5.into()]))]);
+    rig.directory.checkpoint(at(7));
+    rig.until_holds("b", "12 34").await;
+    assert_eq!(rig.target.value("SELECT GROUP_CONCAT(w ORDER BY id) FROM d.b").await, "7,5");
+}
+
+#[tokio::test]
 async fn folders_by_table_id_get_their_databases_and_are_never_mixed() {
     let rig = Rig::new(Options::default()).await;
     fs::remove_dir_all(rig.directory.path().join("d")).unwrap();

@@ -5,7 +5,7 @@ use std::{fs, process::Command};
 use ddlgate_tests::{changefeed::*, *};
 use mysql_async::prelude::Queryable;
 
-use super::{Rig, at, insert, update, with_old_values};
+use super::{Rig, insert, with_old_values};
 
 #[tokio::test]
 async fn a_process_that_wakes_up_after_it_was_replaced_changes_nothing() {
@@ -143,51 +143,4 @@ async fn a_file_above_the_checkpoint_has_no_say_in_the_order_of_a_rename() {
     rig.catch_up(21, "--give-up-after 2").await;
     rig.assert_holds("c", "1a").await;
     rig.assert_holds("a", "2b").await;
-}
-
-#[tokio::test]
-async fn the_progress_of_the_first_release_is_carried_on() {
-    let mut rig = Rig::new(with_old_values()).await;
-    let (a, b, c) = (rig.create("a", false), rig.create("b", true), rig.create("c", true));
-    // It had stopped inside the second file of a, whose rows it had not counted in bytes.
-    rig.rows(&a, &[insert(at(1), 1, "a")]);
-    rig.rows(&a, &[insert(at(2), 2, "b"), insert(at(8), 3, "c")]);
-    rig.rows(&a, &[insert(at(2), 2, "b"), insert(at(8), 3, "c")]);
-    let mut sizes = Vec::new();
-    for (shape, format) in [(&b, with_old_values().format), (&c, Format::Canal(Canal::default()))] {
-        rig.directory.options = Options { format, commit_ts: false, ..Options::default() };
-        sizes.push(fs::metadata(rig.rows(shape, &[insert(at(1), 1, "a"), insert(at(2), 2, "b")])).unwrap().len());
-        rig.rows(shape, &[update(at(8), 1, "a", "z")]);
-    }
-    let tables = [
-        "tiers (id INT NOT NULL AUTO_INCREMENT PRIMARY KEY, feed VARBINARY(256) NOT NULL, tier VARBINARY(256) NOT NULL, \
-         start_ts BIGINT UNSIGNED NOT NULL, UNIQUE (feed, tier))",
-        "`tables` (tier INT NOT NULL, name VARBINARY(1040) NOT NULL, last_commit_ts BIGINT UNSIGNED NOT NULL DEFAULT 0, \
-         last_ddl BIGINT UNSIGNED NOT NULL DEFAULT 0, PRIMARY KEY (tier, name))",
-        "lanes (tier INT NOT NULL, lane VARBINARY(2048) NOT NULL, file BIGINT UNSIGNED NOT NULL, \
-         bytes_done BIGINT UNSIGNED NOT NULL, has_commit_ts BOOL NOT NULL, PRIMARY KEY (tier, lane))",
-        "ddls (tier INT NOT NULL, position BIGINT UNSIGNED NOT NULL, ordinal INT UNSIGNED NOT NULL, \
-         state VARCHAR(8) NOT NULL, fingerprint VARCHAR(64) NOT NULL, PRIMARY KEY (tier, position, ordinal))",
-    ];
-    let tables = tables.map(|table| format!("CREATE TABLE {table} ENGINE = InnoDB;")).concat();
-    let (last, csv, json) = (at(2), sizes[0], sizes[1]);
-    // The values 2x show whether a file is applied again.
-    rig.target
-        .run(&format!(
-            "CREATE DATABASE ddlgate; USE ddlgate; {tables}
-             INSERT tiers VALUES (1, '{FEED}', 'lake', 0);
-             INSERT `tables` VALUES (1, '`d`.`a`', {last}, 10), (1, '`d`.`b`', 0, 11), (1, '`d`.`c`', 0, 12);
-             INSERT lanes VALUES (1, 'd/a/10/CDC*.csv', 2, 0, 1), (1, 'd/b/11/CDC*.csv', 1, {csv}, 0),
-                 (1, 'd/c/12/CDC*.json', 1, {json}, 0);
-             INSERT ddls VALUES (1, 1, 0, 'done', ''), (1, 10, 0, 'done', ''), (1, 11, 0, 'done', ''), (1, 12, 0, 'done', '');
-             CREATE DATABASE d; USE d; CREATE TABLE a (id INT, v VARCHAR(200)); INSERT a VALUES (1, 'a'), (2, 'x');
-             CREATE TABLE b (id INT PRIMARY KEY, v VARCHAR(200)) SELECT * FROM a; CREATE TABLE c LIKE b; INSERT c SELECT * FROM b"
-        ))
-        .await;
-    for checkpoint in [at(5), at(9)] {
-        rig.catch_up(checkpoint, "").await;
-    }
-    for (table, rows) in [("a", "1a 2x 3c"), ("b", "1z 2x"), ("c", "1z 2x")] {
-        rig.assert_holds(table, rows).await;
-    }
 }

@@ -3,4 +3,3 @@
 mod binlog;
 
 pub use self::binlog::{Log, read_binlog};
-pub use crate::storage::fuzzing::{DataFile, read_data_file};

@@ -1,26 +1,28 @@
 //! The agent that applies the directory of a TiCDC storage changefeed to MySQL, MariaDB or TiDB. It is both the feed's
 //! producer and a gated tier's consumer.
+//!
+//! It pairs [`ddlgate_ticdc`], which reads the directory, with [`ddlgate_mysql::sink`], which writes to the target:
+//!
+//! - `producer` registers the directory's DDLs with the coordinator, and turns its checkpoint into the watermark.
+//! - `consumer` declares the rows that it finds, and starts a job for each task that the coordinator releases.
+//! - `apply` has those jobs. They fit the rows to the target's table, and hand them to `sink` in batches.
 
 mod apply;
 mod consumer;
 mod context;
-mod directory;
-mod format;
-mod names;
+mod error;
 mod producer;
 mod setup;
 mod sink;
-mod trouble;
 
 use std::{rc::Rc, time::Duration};
 
 use ddlgate_client::{Client, ConsumerName, Reason};
-pub use directory::Source;
-pub use format::ChangefeedConfig;
-#[cfg(feature = "fuzzing")]
-pub(crate) use format::fuzzing;
+use ddlgate_mysql::sink::without_values;
 
 use crate::{Conditions, Database, Error};
+
+pub use ddlgate_ticdc::{ChangefeedConfig, Source};
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -96,7 +98,8 @@ pub struct Load {
     pub held: usize,
 }
 
-/// Runs until it is dropped, fails, or with [`Options::until_caught_up`] has caught up. It may be dropped, or the process
+/// Runs until it is dropped, fails, or with [`Options::until_caught_up`] has caught up. It may be dropped, or the
+/// process
 /// killed, at any moment. `watcher` is called a few times a second.
 pub async fn run(client: Client, options: &Options, watcher: Option<&dyn Fn(Load)>) -> Result<(), Error> {
     run_until(client, options, watcher, std::future::pending()).await
@@ -121,10 +124,7 @@ pub async fn run_until(
         }
     };
     let name = ConsumerName::new(&options.feed, &options.tier).into();
-    options
-        .conditions
-        .report_through_end(&client, &name, |error| trouble::without_values(&error.to_string()), work)
-        .await
+    options.conditions.report_through_end(&client, &name, |error| without_values(&error.to_string()), work).await
 }
 
 async fn apply(client: Client, options: &Options, watcher: Option<&dyn Fn(Load)>) -> Result<(), Error> {

@@ -19,6 +19,7 @@ mod run_once;
 mod table;
 mod target;
 
+use ddlgate_change::same_name as same;
 pub use error::{ApplyError, Cause, Hold, Result, without_values};
 pub use fingerprint::{Effect, Subject};
 pub use lookup::{Lookup, namesakes};
@@ -32,11 +33,6 @@ pub use target::{AdvisoryLock, Target, TargetSession};
 fn text(row: &mysql_async::Row, index: usize) -> String {
     let bytes = row.get_opt::<Vec<u8>, _>(index).and_then(|bytes| bytes.ok());
     String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
-}
-
-/// Whether two names are equal but for their letter case.
-fn same(one: &str, other: &str) -> bool {
-    one == other || ddlgate_change::fold_case(one) == ddlgate_change::fold_case(other)
 }
 
 /// Agents do this work in spawned tasks. The function only has to compile.

@@ -207,7 +207,11 @@ impl<'a> DdlRun<'a> {
         let mut renames = statements.iter_mut().filter_map(|sql| Some((ddlgate_sql::renames(sql, &session)?, sql)));
         if let Some((steps, sql)) = renames.next_back() {
             let [before, after] = self.progress.marker(self.id).map(|table| (table.database, table.name));
+            let is_lenient = ddlgate_sql::tokens(sql, &session).get(2).is_some_and(|third| third.is("IF"));
             *sql = rename_tables(steps.into_iter().chain([(before, after)]));
+            if is_lenient {
+                *sql = sql.replacen("RENAME TABLE", "RENAME TABLE IF EXISTS", 1);
+            }
         }
     }
 }

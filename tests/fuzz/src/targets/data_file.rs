@@ -3,9 +3,9 @@
 
 use std::sync::LazyLock;
 
-use ddlgate_agents::{
+use ddlgate_ticdc::{
+    ChangefeedConfig,
     fuzzing::{DataFile, read_data_file},
-    storage::ChangefeedConfig,
 };
 
 use super::pick;

@@ -2,27 +2,29 @@
 
 use std::rc::Rc;
 
-use ddlgate_mysql::Session;
+use ddlgate_mysql::{
+    Session,
+    sink::{TargetSession, TargetTable},
+};
+use ddlgate_ticdc::{Cursor, Effect, Lane, LaneReader, PIECE_BYTES};
 
 use super::{
     Job,
-    feeder::{Feeder, PIECE_BYTES},
     late_files::{Review, Verdict},
     layout::Layouts,
-    pipeline::{self, Milestone, Outlet},
+    pipeline::{self, BatchSender, CommitPoint},
     rows,
 };
 use crate::storage::{
     context::Context,
-    directory::{Cursor, Effect, Lane},
-    sink::{TargetTable, batch::Origin},
-    trouble::{Result, Trouble, held},
+    error::{Result, WorkError},
+    sink::{Origin, Part, SavedLane},
 };
 
-/// The feeders are of one table, the oldest first. `by_rows` are its lanes that have unread rows with a commit-ts.
+/// The lane readers are of one table, the oldest first. `by_rows` are its lanes that have unread rows with a commit-ts.
 pub(super) async fn apply(
     context: &Context,
-    feeders: Vec<Feeder>,
+    lane_readers: Vec<LaneReader>,
     by_rows: &[Rc<Lane>],
     seen_through: u64,
 ) -> Result<()> {
@@ -30,7 +32,7 @@ pub(super) async fn apply(
     let go_together = |one: &Lane, next: &Lane| {
         one.version == next.version && !by_rows.iter().any(|lane| one.precedes(lane) && lane.precedes(next))
     };
-    for group in feeders.chunk_by(|one, next| go_together(&one.lane, &next.lane)) {
+    for group in lane_readers.chunk_by(|one, next| go_together(&one.lane, &next.lane)) {
         let mut session = context.target.session().await?;
         let (missed, next_ddl) = later_ddls(context, &mut session, &group[0].lane).await?;
         context.target.give_back(session);
@@ -42,7 +44,8 @@ pub(super) async fn apply(
 
 /// The DDLs after a lane's version that the target has had, and the position of the first one that it has not.
 async fn later_ddls(context: &Context, session: &mut Session, lane: &Lane) -> Result<(Vec<(u64, Effect)>, u64)> {
-    let (effects, mut missed) = (context.directory.history.borrow().effects_on(&lane.table, lane.version), Vec::new());
+    let (effects, mut missed) =
+        (context.changefeed.directory.history.borrow().effects_on(&lane.table, lane.version), Vec::new());
     for (position, effect) in effects {
         if !context.progress.has_begun(session, position, None).await? {
             return Ok((missed, position));
@@ -53,7 +56,7 @@ async fn later_ddls(context: &Context, session: &mut Session, lane: &Lane) -> Re
 }
 
 /// The rows from before include-commit-ts was turned off come first. `lanes` are those that have it.
-async fn apply_earlier_rows(context: &Context, lanes: &[Rc<Lane>], group: &[Feeder], through: u64) -> Result<()> {
+async fn apply_earlier_rows(context: &Context, lanes: &[Rc<Lane>], group: &[LaneReader], through: u64) -> Result<()> {
     let is_earlier = |lane: &Lane| group.iter().any(|later| lane.precedes(&later.lane));
     if !lanes.iter().any(|lane| is_earlier(lane)) {
         return Ok(());
@@ -63,115 +66,116 @@ async fn apply_earlier_rows(context: &Context, lanes: &[Rc<Lane>], group: &[Feed
         rows::apply(context, lanes, through).await?;
     }
     match lanes.iter().find(|lane| is_earlier(lane) && lane.has_unread()) {
-        Some(lane) => {
-            Err(held!("its files without commit-ts wait for the checkpoint to pass the rows in {}", lane.folder))
-        }
+        Some(lane) => Err(WorkError::held(format!(
+            "its files without commit-ts wait for the checkpoint to pass the rows in {}",
+            lane.folder
+        ))),
         None => Ok(()),
     }
 }
 
 /// The lanes are of one version, and `missed` are the later DDLs that the target has had.
-async fn apply_group(context: &Context, group: &[Feeder], missed: &[(u64, Effect)]) -> Result<()> {
+async fn apply_group(context: &Context, group: &[LaneReader], missed: &[(u64, Effect)]) -> Result<()> {
     let (Context { target, progress, .. }, name) = (context, &group[0].lane.table);
-    let (mut session, turn) = (target.session().await?, progress.turn_of_table(name));
-    target.take_turn(&mut session, &turn).await?;
-    let mut feeders = Vec::new();
-    for feeder @ Feeder { lane, .. } in group {
+    let (mut session, lock) = (target.session().await?, progress.lock_of_table(name));
+    target.lock(&mut session, &lock).await?;
+    let mut lane_readers = Vec::new();
+    for lane_reader @ LaneReader { lane, .. } in group {
         // An earlier process may have got further until a moment ago.
-        let saved = progress.lanes(&mut session, Some(&lane.id())).await?;
+        let saved = SavedLane::load(progress, &mut session, Some(&lane.id())).await?;
         saved.values().for_each(|saved| lane.cursor.set(saved.cursor()));
-        feeders.push(feeder.restarted());
+        lane_readers.push(lane_reader.restarted());
     }
     let position = missed.last().map_or(group[0].lane.version, |(position, _)| *position);
     if !missed.is_empty() {
-        feeders = sort_out_late_files(context, &mut session, feeders, missed).await?;
+        lane_readers = sort_out_late_files(context, &mut session, lane_readers, missed).await?;
     }
     let mut unread = Vec::new();
-    for mut feeder in feeders {
-        if feeder.peek(context, 0, u64::MAX).await?.is_some() {
-            unread.push(feeder);
+    for mut lane_reader in lane_readers {
+        if lane_reader.peek(&context.changefeed, 0, u64::MAX).await?.is_some() {
+            unread.push(lane_reader);
         } else {
-            pass(context, &mut session, &[feeder]).await?;
+            pass(context, &mut session, &[lane_reader]).await?;
         }
     }
     if let Some(first) = unread.first_mut() {
-        let table = TargetTable::describe(&mut session, target.server, name).await;
-        let table = table.map_err(|trouble| first.reader().blame(trouble))?;
+        let table = TargetTable::describe(&mut session, target.dialect, name).await;
+        let table = table.map_err(|error| error.at(first.reader().place()))?;
         let layouts = Layouts::new(context, &table, position);
-        let read = async |outlet| read(&mut unread, layouts, outlet).await;
+        let read = async |batches| read(&mut unread, layouts, batches).await;
         pipeline::run(context, &mut session, (name, &table), read).await?;
     }
-    target.end_turn(session, &turn).await;
-    unread.iter().try_for_each(Feeder::ensure_not_switched)
+    target.unlock(session, &lock).await;
+    Ok(unread.iter().try_for_each(LaneReader::ensure_not_switched)?)
 }
 
-/// Gives the feeders whose files are to be applied, and moves the other lanes past theirs.
+/// Gives the lane readers whose files are to be applied, and moves the other lanes past theirs.
 async fn sort_out_late_files(
     context: &Context,
-    session: &mut Session,
-    mut feeders: Vec<Feeder>,
+    session: &mut TargetSession,
+    mut lane_readers: Vec<LaneReader>,
     missed: &[(u64, Effect)],
-) -> Result<Vec<Feeder>> {
+) -> Result<Vec<LaneReader>> {
     let mut kept = Vec::new();
-    feeders.sort_by(|one, other| one.lane.stream().cmp(other.lane.stream()));
-    for stream in feeders.chunk_by_mut(|one, other| one.lane.stream() == other.lane.stream()) {
+    lane_readers.sort_by(|one, other| one.lane.stream().cmp(other.lane.stream()));
+    for stream in lane_readers.chunk_by_mut(|one, other| one.lane.stream() == other.lane.stream()) {
         match (Review { context, missed }).judge(session, stream).await {
-            Ok(Verdict::Apply) => kept.extend(stream.iter().map(Feeder::restarted)),
+            Ok(Verdict::Apply) => kept.extend(stream.iter().map(LaneReader::restarted)),
             // The cursors stay, so that the replay is judged whole when the rest of it has come.
-            Ok(Verdict::PartOfReplay) if !stream.iter().any(|feeder| feeder.has_switched) => {
-                stream.iter().for_each(|feeder| feeder.lane.read_through.set((feeder.end, u64::MAX)));
+            Ok(Verdict::PartOfReplay) if !stream.iter().any(|lane_reader| lane_reader.has_switched) => {
+                stream.iter().for_each(|lane_reader| lane_reader.lane.read_through.set((lane_reader.end, u64::MAX)));
             }
             Ok(Verdict::Replay | Verdict::PartOfReplay) => pass(context, session, stream).await?,
-            Err(Trouble::Stale(cause)) if context.options.dismisses_stale => {
-                tracing::warn!(cause, "dismissing STALE files, as told");
-                for feeder in stream.iter_mut().filter(|feeder| !feeder.has_switched) {
-                    feeder.go_to(Cursor::start_of(feeder.end.file.saturating_add(1)));
+            Err(error) if error.is_stale() && context.options.dismisses_stale => {
+                tracing::warn!(cause = error.to_string(), "dismissing STALE files, as told");
+                for lane_reader in stream.iter_mut().filter(|lane_reader| !lane_reader.has_switched) {
+                    lane_reader.go_to(Cursor::start_of(lane_reader.end.file.saturating_add(1)));
                 }
                 pass(context, session, stream).await?;
             }
-            Err(trouble) => return Err(trouble),
+            Err(error) => return Err(error),
         }
     }
     kept.sort_by(|one, other| one.lane.age().cmp(&other.lane.age()));
     Ok(kept)
 }
 
-/// Saves the cursors of feeders that have had nothing to apply.
-async fn pass(context: &Context, session: &mut Session, feeders: &[Feeder]) -> Result<()> {
-    let milestone = Milestone { commit_ts: None, passed: feeders.iter().map(Feeder::passed).collect() };
-    milestone.commit(context, session, &feeders[0].lane.table).await?;
-    feeders.iter().try_for_each(Feeder::ensure_not_switched)
+/// Saves the cursors of lane readers that have had nothing to apply.
+async fn pass(context: &Context, session: &mut Session, lane_readers: &[LaneReader]) -> Result<()> {
+    let commit_point = CommitPoint { commit_ts: None, passed: lane_readers.iter().map(LaneReader::progress).collect() };
+    commit_point.commit(context, session, &lane_readers[0].lane.table).await?;
+    Ok(lane_readers.iter().try_for_each(LaneReader::ensure_not_switched)?)
 }
 
-async fn read(feeders: &mut [Feeder], mut layouts: Layouts<'_>, mut outlet: Outlet) -> Result<()> {
+async fn read(lane_readers: &mut [LaneReader], mut layouts: Layouts<'_>, mut batches: BatchSender) -> Result<()> {
     let (context, mut changes) = (layouts.context, Vec::new());
-    for (index, feeder) in feeders.iter_mut().enumerate() {
-        let (last, mut is_open) = (feeder.end.file, false);
+    for (index, lane_reader) in lane_readers.iter_mut().enumerate() {
+        let (last, mut is_open) = (lane_reader.end.file, false);
         // One file at a time, so that a transaction can end between any two.
-        for number in feeder.cursor().file..=last {
-            feeder.end.file = number;
-            while feeder.peek(context, PIECE_BYTES, u64::MAX).await?.is_some() {
-                let (lane, reader) = feeder.lane_and_reader();
+        for number in lane_reader.cursor().file..=last {
+            lane_reader.end.file = number;
+            while lane_reader.peek(&context.changefeed, PIECE_BYTES, u64::MAX).await?.is_some() {
+                let (lane, reader) = lane_reader.lane_and_reader();
                 let origin =
                     Origin { path: reader.path.clone(), line: reader.line(), file: (index, number), commit_ts: 0 };
                 layouts.take(index, lane, reader, |change| changes.push(change)).await?;
                 if let Some(rules) = &layouts.rules {
-                    changes.drain(..).try_for_each(|change| outlet.add(rules, change, origin.clone()))?;
+                    changes.drain(..).try_for_each(|change| batches.add(rules, change, Part::Whole, &origin))?;
                 }
-                if outlet.is_full() {
-                    outlet.send(None).await?;
+                if batches.is_full() {
+                    batches.send(None).await?;
                     is_open = true;
                 }
-                outlet.share_thread().await;
+                batches.share_thread().await;
             }
-            if std::mem::take(&mut is_open) || number == last || feeder.has_switched {
-                outlet.send(Some(Milestone { commit_ts: None, passed: vec![feeder.passed()] })).await?;
+            if std::mem::take(&mut is_open) || number == last || lane_reader.has_switched {
+                batches.send(Some(CommitPoint { commit_ts: None, passed: vec![lane_reader.progress()] })).await?;
             }
-            if feeder.has_switched {
+            if lane_reader.has_switched {
                 return Ok(());
             }
             if number < last {
-                feeder.go_to(Cursor::start_of(number + 1));
+                lane_reader.go_to(Cursor::start_of(number + 1));
             }
         }
     }

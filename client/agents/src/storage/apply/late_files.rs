@@ -8,19 +8,16 @@ use std::{
     rc::Rc,
 };
 
-use ddlgate_mysql::Session;
-
-use super::{
-    feeder::{Feeder, PIECE_BYTES, files_before, reopen},
-    layout::Layouts,
+use ddlgate_change::RowChange;
+use ddlgate_mysql::sink::{TargetSession, TargetTable, definition};
+use ddlgate_ticdc::{
+    Effect, Entry, ErrorKind, Fingerprint, Lane, LaneReader, PIECE_BYTES, Reader, names::tidb_session,
 };
+
+use super::layout::Layouts;
 use crate::storage::{
     context::Context,
-    directory::{Effect, Entry, Lane},
-    format::{Fingerprint, Reader},
-    names::{folded, tidb_session},
-    sink::{TargetTable, definition, writer::Writer},
-    trouble::{Result, Trouble, held},
+    error::{Result, WorkError},
 };
 
 /// Bounds the memory for late records that differ from each other.
@@ -73,17 +70,19 @@ impl Comparison {
     }
 }
 
-fn stale(cause: &str) -> Trouble {
-    Trouble::Stale(format!(
-        "the row is STALE: it turned up after a later DDL of its table had run, and {cause}. Compare it with the target, \
-         and give --dismiss-stale. With include-commit-ts, the rows would say where they belong"
-    ))
+fn stale(cause: &str) -> WorkError {
+    let cause = format!(
+        "it turned up after a later DDL of its table had run, and {cause}. Compare it with the target, and give \
+         --dismiss-stale. With include-commit-ts, the rows would say where they belong"
+    );
+    WorkError::Read(ErrorKind::Stale(cause).into())
 }
 
 impl Review<'_> {
-    /// The feeders are those of one stream, the oldest first. Unless the verdict is to apply, they are read to the end.
-    pub async fn judge(&self, session: &mut Session, feeders: &mut [Feeder]) -> Result<Verdict> {
-        let lane = feeders[0].lane.clone();
+    /// The lane readers are those of one stream, the oldest first. Unless the verdict is to apply, they are read to
+    /// the end.
+    pub async fn judge(&self, session: &mut TargetSession, lane_readers: &mut [LaneReader]) -> Result<Verdict> {
+        let lane = lane_readers[0].lane.clone();
         let mut are_rows_kept = !self.missed.iter().any(|(_, effect)| matches!(effect, Effect::Removes));
         let exchanges = self.missed.iter().filter_map(|(_, effect)| match effect {
             Effect::Exchanges(entry) => Some(&**entry),
@@ -91,7 +90,7 @@ impl Review<'_> {
         });
         let exchanges: Vec<&Entry> = exchanges.collect();
         if are_rows_kept && !exchanges.is_empty() {
-            are_rows_kept = !self.was_exchanged(session, feeders, &exchanges).await?;
+            are_rows_kept = !self.was_exchanged(session, lane_readers, &exchanges).await?;
             // Four digits alone are taken for a date, though here they are a partition.
             let partition =
                 |lane: &Lane| if lane.partition.is_empty() { lane.date.clone() } else { lane.partition.clone() };
@@ -102,7 +101,7 @@ impl Review<'_> {
             }
         }
 
-        let late = self.read(feeders).await?;
+        let late = self.read(lane_readers).await?;
         let Some((path, line)) = late.records.get(&late.first) else { return Ok(Verdict::Replay) };
         let mut origin = format!("{path}, line {line}");
         let applied = self.compare(&lane, &late).await?;
@@ -125,7 +124,7 @@ impl Review<'_> {
         if !are_rows_kept {
             return Err(stale(cause).at(origin));
         }
-        self.ensure_not_overtaken(session, feeders).await.map(|()| Verdict::Apply)
+        self.ensure_not_overtaken(session, lane_readers).await.map(|()| Verdict::Apply)
     }
 
     /// Where the target's table stands.
@@ -135,40 +134,46 @@ impl Review<'_> {
 
     /// The lanes of later versions from which rows were applied.
     fn later_lanes(&self, lane: &Lane) -> Vec<Rc<Lane>> {
-        let mut lanes = self.context.directory.lanes_of(&folded(&lane.table));
+        let mut lanes = self.context.changefeed.directory.lanes_of(&lane.table.folded());
         lanes.retain(|other| other.version > lane.version && other.is_stamped.get().is_some());
         lanes
     }
 
     /// No file says which folder is an exchanged partition's, but the target knows where the first row belongs.
-    async fn was_exchanged(&self, session: &mut Session, feeders: &mut [Feeder], exchanges: &[&Entry]) -> Result<bool> {
+    async fn was_exchanged(
+        &self,
+        session: &mut TargetSession,
+        lane_readers: &mut [LaneReader],
+        exchanges: &[&Entry],
+    ) -> Result<bool> {
         let context = self.context;
-        for feeder in feeders {
-            if feeder.peek(context, 0, u64::MAX).await?.is_none() {
+        for lane_reader in lane_readers {
+            if lane_reader.peek(&context.changefeed, 0, u64::MAX).await?.is_none() {
                 continue;
             }
-            let (cursor, mut row) = (feeder.cursor(), Vec::new());
-            let (lane, reader) = feeder.lane_and_reader();
-            let table = TargetTable::describe(session, context.target.server, &lane.table).await?;
-            Layouts::new(context, &table, self.position()).take(0, lane, reader, |change| row = change.row).await?;
+            let (cursor, mut row) = (lane_reader.cursor(), Vec::new());
+            let (lane, reader) = lane_reader.lane_and_reader();
+            let table = TargetTable::describe(session, context.target.dialect, &lane.table).await?;
+            let take = |change: RowChange<'static>| row = change.after.or(change.before).unwrap_or_default();
+            Layouts::new(context, &table, self.position()).take(0, lane, reader, take).await?;
             let path = reader.path.clone();
             let target_table = definition(session, &lane.table).await?.unwrap_or_default();
-            feeder.go_to(cursor);
-            if !exchanges.is_empty()
-                && ["PARTITION BY KEY", "PARTITION BY LINEAR"].iter().any(|words| target_table.contains(words))
-            {
-                return Err(held!(
+            lane_reader.go_to(cursor);
+            let syntax = ddlgate_sql::Session { dialect: context.target.dialect, database: "", sql_mode: "" };
+            if ddlgate_sql::partitions_by_own_hash(&target_table, &syntax) {
+                return Err(WorkError::held(format!(
                     "{path}: it may be a replay of a partition that {} has exchanged, and the target places the rows of \
                      its partitions otherwise than TiDB. Turn on include-commit-ts",
                     table.name
-                ));
+                )));
             }
-            let mut writer = Writer::new(session, &table).await?;
+
             for entry in exchanges {
-                let query = context.directory.store.schema_head(&entry.path).await?.query;
+                let query = context.changefeed.directory.store.schema_head(&entry.path).await?.query;
                 let partition = ddlgate_sql::exchanged_partition(&query, &tidb_session(&entry.database));
-                let partition = partition.ok_or_else(|| held!("{} names no partition; mend it", entry.path))?;
-                if writer.belongs_in(&partition, &row).await.map_err(|trouble| trouble.at(&path))? {
+                let partition =
+                    partition.ok_or_else(|| WorkError::held(format!("{} names no partition; mend it", entry.path)))?;
+                if session.belongs_in(&table, &partition, &row).await.map_err(|error| error.at(&path))? {
                     return Ok(true);
                 }
             }
@@ -177,16 +182,16 @@ impl Review<'_> {
         Ok(false)
     }
 
-    async fn read(&self, feeders: &mut [Feeder]) -> Result<Late> {
+    async fn read(&self, lane_readers: &mut [LaneReader]) -> Result<Late> {
         let mut late = Late::default();
-        for feeder in feeders {
-            while feeder.peek(self.context, PIECE_BYTES, u64::MAX).await?.is_some() {
-                let reader = feeder.reader();
-                late.last = reader.fingerprint(&self.context.settings)?;
+        for lane_reader in lane_readers {
+            while lane_reader.peek(&self.context.changefeed, PIECE_BYTES, u64::MAX).await?.is_some() {
+                let reader = lane_reader.reader();
+                late.last = reader.fingerprint(&self.context.changefeed.settings)?;
                 match late.records.len() {
                     0 => late.first = late.last,
                     MOST_RECORDS => {
-                        return Err(reader.blame(stale("it is one of too many to compare with earlier files")));
+                        return Err(stale("it is one of too many to compare with earlier files").at(reader.place()));
                     }
                     _ => {}
                 }
@@ -200,9 +205,9 @@ impl Review<'_> {
     /// A replay repeats the last files, so it reads ever more of those until it has found each record, or read all.
     async fn compare(&self, lane: &Lane, late: &Late) -> Result<Comparison> {
         let (context, mut files) = (self.context, Vec::new());
-        for other in context.directory.lanes_of(&folded(&lane.table)) {
+        for other in context.changefeed.directory.lanes_of(&lane.table.folded()) {
             if other.stream() == lane.stream() {
-                let numbers = files_before(context, &other, other.cursor.get().file_and_offset()).await?;
+                let numbers = context.changefeed.files_before(&other, other.cursor.get().file_and_offset()).await?;
                 files.extend(numbers.rev().map(|file| (other.clone(), file)));
             }
         }
@@ -210,9 +215,9 @@ impl Review<'_> {
         loop {
             let (first, mut applied) = (files.len().saturating_sub(count), Comparison::default());
             for (lane, file) in &files[first..] {
-                let Some(mut reader) = reopen(context, lane, *file).await? else { continue };
+                let Some(mut reader) = context.changefeed.reopen(lane, *file).await? else { continue };
                 while self.is_at_applied_record(lane, &mut reader).await? {
-                    applied.add(reader.fingerprint(&context.settings)?, late, first == 0);
+                    applied.add(reader.fingerprint(&context.changefeed.settings)?, late, first == 0);
                     reader.skip();
                 }
             }
@@ -225,32 +230,32 @@ impl Review<'_> {
 
     async fn is_at_applied_record(&self, lane: &Lane, reader: &mut Reader) -> Result<bool> {
         Ok(reader.cursor().file_and_offset() < lane.cursor.get().file_and_offset()
-            && reader.peek(&self.context.input(PIECE_BYTES), u64::MAX).await?.is_some())
+            && reader.peek(&self.context.changefeed.input(PIECE_BYTES), u64::MAX).await?.is_some())
     }
 
     /// Fails if a later version has changed one of the late rows, since nothing says which change came first.
-    async fn ensure_not_overtaken(&self, session: &mut Session, feeders: &[Feeder]) -> Result<()> {
-        let (context, later_lanes) = (self.context, self.later_lanes(&feeders[0].lane));
+    async fn ensure_not_overtaken(&self, session: &mut TargetSession, lane_readers: &[LaneReader]) -> Result<()> {
+        let (context, later_lanes) = (self.context, self.later_lanes(&lane_readers[0].lane));
         if later_lanes.is_empty() {
             return Ok(());
         }
-        let table = TargetTable::describe(session, context.target.server, &feeders[0].lane.table).await?;
+        let table = TargetTable::describe(session, context.target.dialect, &lane_readers[0].lane.table).await?;
         let (mut layouts, mut keys) = (Layouts::new(context, &table, self.position()), HashMap::new());
-        for (index, late) in feeders.iter().enumerate() {
-            let mut feeder = late.restarted();
-            while feeder.peek(context, PIECE_BYTES, u64::MAX).await?.is_some() {
-                let (lane, reader) = feeder.lane_and_reader();
+        for (index, late) in lane_readers.iter().enumerate() {
+            let mut lane_reader = late.restarted();
+            while lane_reader.peek(&context.changefeed, PIECE_BYTES, u64::MAX).await?.is_some() {
+                let (lane, reader) = lane_reader.lane_and_reader();
                 let origin = (reader.path.clone(), reader.line());
                 keys.extend(
                     keys_in(&mut layouts, index, lane, reader).await?.into_iter().map(|key| (key, origin.clone())),
                 );
             }
         }
-        for (index, lane) in (feeders.len()..).zip(&later_lanes) {
+        for (index, lane) in (lane_readers.len()..).zip(&later_lanes) {
             // A restart forgets how much of the cursor's file was applied.
-            for file in files_before(context, lane, (lane.cursor.get().file, u64::MAX)).await? {
-                let Some(mut reader) = reopen(context, lane, file).await? else { continue };
-                while reader.peek(&context.input(PIECE_BYTES), u64::MAX).await?.is_some() {
+            for file in context.changefeed.files_before(lane, (lane.cursor.get().file, u64::MAX)).await? {
+                let Some(mut reader) = context.changefeed.reopen(lane, file).await? else { continue };
+                while reader.peek(&context.changefeed.input(PIECE_BYTES), u64::MAX).await?.is_some() {
                     let changed = keys_in(&mut layouts, index, lane, &mut reader).await?;
                     if let Some((path, line)) = changed.iter().find_map(|key| keys.get(key)) {
                         let cause = format!("{} changes the same row, earlier or later", reader.path);
@@ -266,6 +271,7 @@ impl Review<'_> {
 /// The keys of the rows that the reader's record changes.
 async fn keys_in(layouts: &mut Layouts<'_>, index: usize, lane: &Lane, reader: &mut Reader) -> Result<Vec<Vec<u8>>> {
     let mut rows = Vec::new();
-    layouts.take(index, lane, reader, |change| rows.push(change.row)).await?;
+    layouts.take(index, lane, reader, |change| rows.extend(change.before.into_iter().chain(change.after))).await?;
+    rows.retain(|row| row.iter().any(Option::is_some));
     Ok(layouts.rules.iter().flat_map(|rules| rows.iter().map(|row| rules.identity(row))).collect())
 }

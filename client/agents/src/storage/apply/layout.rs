@@ -2,26 +2,25 @@
 
 use std::{collections::HashMap, rc::Rc};
 
+use ddlgate_change::{RowChange, Value, same_name};
 use ddlgate_client::{
     Field as Projected,
     proto::{self, Generation, value::Kind as Fill},
 };
-use ddlgate_mysql::{literal, quoted};
-use mysql_async::Value;
+use ddlgate_mysql::{
+    literal, quoted,
+    sink::{ApplyError, Cause, TargetTable},
+};
+use ddlgate_ticdc::{Changefeed, Dialect, Field, Kind, Lane, Layout, Reader, SchemaFile};
 
-use super::{keys, lineage::later_names};
+use super::keys;
 use crate::storage::{
     context::Context,
-    directory::{Effect, Lane, SchemaFile, action},
-    format::{Cell, Change, Dialect, Field, Kind, Layout, Reader},
-    names::same,
-    sink::{TargetTable, batch::Rules},
-    trouble::{Result, Trouble, held},
+    error::{Result, WorkError},
+    sink::Rules,
 };
 
-/// How many changes of its table's columns a row may have missed.
-const MOST_OLDER_SHAPES: usize = 8;
-
+/// How the rows of one job's lanes fit the target's table. Each layout is worked out when it is first needed.
 pub(super) struct Layouts<'a> {
     pub context: &'a Context,
     table: &'a TargetTable,
@@ -47,7 +46,7 @@ impl<'a> Layouts<'a> {
         {
             return Ok(layout.clone());
         }
-        let layout = Box::pin(self.first_of(lane, &reader.dialect)).await.map_err(|trouble| reader.blame(trouble))?;
+        let layout = Box::pin(self.first_of(lane, &reader.dialect)).await.map_err(|error| error.at(reader.place()))?;
         self.known.resize(self.known.len().max(index + 1), None);
         Ok(self.known[index].insert((reader.dialect.clone(), layout.into())).1.clone())
     }
@@ -58,27 +57,27 @@ impl<'a> Layouts<'a> {
         index: usize,
         lane: &Lane,
         reader: &mut Reader,
-        mut take: impl FnMut(Change),
+        mut take: impl FnMut(RowChange<'static>),
     ) -> Result<()> {
-        let (layout, settings) = (self.of(index, lane, reader).await?, &self.context.settings);
+        let (layout, settings) = (self.of(index, lane, reader).await?, &self.context.changefeed.settings);
         let misfit = match reader.take(&layout, settings, &mut take) {
-            Err(trouble) if !reader.fits(&layout, settings) => trouble,
-            taken => return taken,
+            Err(error) if !reader.fits(&layout, settings) => error,
+            taken => return Ok(taken?),
         };
         // A transaction that began before a DDL and committed after it has the columns of before.
-        let older = Box::pin(self.older(lane)).await.map_err(|trouble| reader.blame(trouble))?;
+        let older = Box::pin(self.older(lane)).await.map_err(|error| error.at(reader.place()))?;
         let fitting: Vec<&Layout> = older.iter().filter(|layout| reader.fits(layout, settings)).collect();
         let names = |layout: &Layout| layout.fields.iter().map(|field| field.name.clone()).collect::<Vec<_>>();
         match fitting.split_first() {
             Some((nearest, others)) if others.iter().all(|other| names(other) == names(nearest)) => {
-                reader.take(nearest, settings, take)
+                Ok(reader.take(nearest, settings, take)?)
             }
-            _ => Err(misfit),
+            _ => Err(misfit.into()),
         }
     }
 
     async fn first_of(&mut self, lane: &Lane, dialect: &Dialect) -> Result<Layout> {
-        let shape = self.context.shape(lane).await?;
+        let shape = self.context.changefeed.shape(lane).await?;
         let layout = self.build(lane, &shape).await?;
         let layout = dialect.narrow(&layout)?.unwrap_or(layout);
         let rules = match &self.rules {
@@ -97,19 +96,9 @@ impl<'a> Layouts<'a> {
     /// The newest first.
     async fn older(&mut self, lane: &Lane) -> Result<&[Layout]> {
         if !self.older.contains_key(&lane.version) {
-            let versions: Vec<u64> = {
-                let history = self.context.directory.history.borrow();
-                let effects = history.effects_on(&lane.table, 0);
-                let emptied =
-                    effects.iter().rfind(|(at, effect)| *at <= lane.version && matches!(effect, Effect::Removes));
-                let files: Vec<_> =
-                    history.files_of(&lane.table, emptied.map_or(0, |(at, _)| *at)..=lane.version).collect();
-                let changes = files.windows(2).rev().filter(|pair| action::changes_columns(pair[1].action));
-                changes.map(|pair| pair[0].version).take(MOST_OLDER_SHAPES).collect()
-            };
             let mut layouts = Vec::new();
-            for version in versions {
-                layouts.push(self.build(lane, &self.context.shape_at(lane, version).await?).await?);
+            for shape in self.context.changefeed.older_shapes(lane).await? {
+                layouts.push(self.build(lane, &shape).await?);
             }
             self.older.insert(lane.version, layouts);
         }
@@ -117,7 +106,7 @@ impl<'a> Layouts<'a> {
     }
 
     async fn build(&self, lane: &Lane, shape: &SchemaFile) -> Result<Layout> {
-        let is_selected = |name: &str| self.context.settings.selects(&lane.table, name);
+        let is_selected = |name: &str| self.context.changefeed.settings.selects(&lane.table, name);
         if let Some(column) =
             shape.columns.iter().find(|column| column.bare_type() == "TIMESTAMP" && is_selected(&column.name))
         {
@@ -126,7 +115,8 @@ impl<'a> Layouts<'a> {
         let mut layout =
             Layout { table: lane.table.clone(), fields: Vec::new(), template: vec![None; self.table.columns.len()] };
         let version = shape.head.table_version;
-        let change = self.context.directory.history.borrow().first_column_change(&lane.table, version, self.position);
+        let change =
+            self.context.changefeed.directory.history.borrow().first_column_change(&lane.table, version, self.position);
         match change {
             Some(version) if version <= self.context.horizon().await? => {
                 self.project_by_files(lane, shape, &mut layout).await?;
@@ -144,14 +134,13 @@ impl<'a> Layouts<'a> {
     }
 
     fn slot(&self, name: &str) -> Result<usize> {
-        self.table
-            .slot(name)
-            .ok_or_else(|| held!("the target table {} has no column {name:?}; add it", self.table.name))
+        let missing = || Cause::MissingColumn { table: self.table.name.clone(), column: name.into() };
+        Ok(self.table.slot(name).ok_or_else(|| ApplyError::from(missing()))?)
     }
 
     /// For rows that were written in the shape that the table had at an earlier position.
     async fn project(&self, shape: &SchemaFile, written_at: u64, layout: &mut Layout) -> Result<()> {
-        let Context { client, options, settings, .. } = self.context;
+        let Context { client, options, changefeed: Changefeed { settings, .. }, .. } = self.context;
         let (feed, name) = (&options.feed, &layout.table);
         let ask = async {
             let projection = client.projection(feed, name, written_at, self.position).await?;
@@ -162,7 +151,7 @@ impl<'a> Layouts<'a> {
             ))
         };
         let (projection, written, wanted) = ask.await.map_err(|error: ddlgate_client::Error| unknown(&error))?;
-        let place = |column: &proto::Column| shape.columns.iter().position(|own| same(&own.name, &column.name));
+        let place = |column: &proto::Column| shape.columns.iter().position(|own| same_name(&own.name, &column.name));
         let places: Option<Vec<usize>> = written.columns.iter().map(place).collect();
         let places = places.filter(|places| places.len() == shape.columns.len());
         let places = places.ok_or_else(|| unknown(&"the catalog has other columns than the row's schema file"))?;
@@ -193,8 +182,8 @@ impl<'a> Layouts<'a> {
 
     /// The same once the catalog has dropped that shape.
     async fn project_by_files(&self, lane: &Lane, shape: &SchemaFile, layout: &mut Layout) -> Result<()> {
-        let Context { client, options, settings, .. } = self.context;
-        let names = later_names(self.context, &lane.table, shape, self.position).await?;
+        let Context { client, options, changefeed: Changefeed { settings, .. }, .. } = self.context;
+        let names = self.context.changefeed.later_names(&lane.table, shape, self.position).await?;
         for (column, name) in shape.columns.iter().zip(&names) {
             let is_virtual = name.as_ref().is_some_and(|name| self.table.is_virtual(name));
             if !is_virtual && settings.selects(&lane.table, &column.name) {
@@ -206,7 +195,7 @@ impl<'a> Layouts<'a> {
         let position = self.position.max(self.context.horizon().await?);
         let wanted = client.schema(&options.feed, &lane.table, position).await.map_err(|error| unknown(&error))?;
         for column in wanted.columns.iter().filter(|column| column.generation() == Generation::Unspecified) {
-            if !names.iter().flatten().any(|name| same(name, &column.name)) {
+            if !names.iter().flatten().any(|name| same_name(name, &column.name)) {
                 let fill = column.origin_default.as_ref().and_then(|value| value.kind.as_ref());
                 let fill = fill.ok_or_else(|| unknown(&format!("nor is what it holds in {:?}", column.name)))?;
                 layout.template[self.slot(&column.name)?] = self.filling(column, fill).await?;
@@ -216,26 +205,30 @@ impl<'a> Layouts<'a> {
     }
 
     /// An expression is left to the target, as it was for the rows that the table already had.
-    async fn filling(&self, column: &proto::Column, fill: &Fill) -> Result<Cell> {
+    async fn filling(&self, column: &proto::Column, fill: &Fill) -> Result<Option<Value<'static>>> {
         Ok(match fill {
-            Fill::Null(_) => Some(Value::NULL),
+            Fill::Null(_) => Some(Value::Null),
             Fill::Binary(bytes) if column.data_type == "bit" => {
-                Some(Value::UInt(bytes.iter().fold(0, |number, byte| number << 8 | u64::from(*byte))))
+                Some(Value::Unsigned(bytes.iter().fold(0, |number, byte| number << 8 | u64::from(*byte))))
             }
-            Fill::Binary(bytes) => Some(Value::Bytes(bytes.to_vec())),
+            Fill::Binary(bytes) => Some(Value::Binary(bytes.to_vec().into())),
             Fill::Text(utc) if column.data_type == "timestamp" && !utc.starts_with("0000") => {
                 let mut session = self.context.target.session().await?;
                 let local = format!("SELECT CAST(CONVERT_TZ({}, '+00:00', @@time_zone) AS CHAR)", literal(utc));
-                let local: String = session.one(&local).await.map_err(Trouble::from)?;
+                let local: String = session.one(&local).await?;
                 self.context.target.give_back(session);
-                Some(local.into())
+                Some(Value::Text(local.into()))
             }
-            Fill::Text(text) => Some(Kind::of(&column.data_type, None).number(text).unwrap_or_else(|| text.into())),
+            Fill::Text(text) => {
+                Some(Kind::of(&column.data_type, None).number(text).unwrap_or_else(|| Value::Text(text.clone().into())))
+            }
             _ => None,
         })
     }
 }
 
-fn unknown(cause: &dyn std::fmt::Display) -> Trouble {
-    held!("the row is older than its table, whose schemas are not known ({cause}); see `ddlgate schema import`")
+fn unknown(cause: &dyn std::fmt::Display) -> WorkError {
+    WorkError::held(format!(
+        "the row is older than its table, whose schemas are not known ({cause}); see `ddlgate schema import`"
+    ))
 }

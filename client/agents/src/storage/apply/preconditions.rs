@@ -3,28 +3,24 @@
 use std::collections::BTreeSet;
 
 use ddlgate_client::Statement;
-use ddlgate_mysql::{Session, quoted};
-use ddlgate_sql::tokens;
+use ddlgate_mysql::{Session, qualified, quoted, sink::definition};
+use ddlgate_ticdc::{SchemaFile, action, is_by_table_id, names::tidb_session};
 
 use crate::storage::{
     context::Context,
-    directory::{SchemaFile, action, is_by_table_id},
-    names::{qualified, tidb_session},
-    sink::definition,
-    trouble::{Result, held},
+    error::{Result, WorkError},
 };
 
-const CLOCKS: [&str; 7] =
-    ["CURRENT_TIMESTAMP", "CURRENT_DATE", "CURRENT_TIME", "CURDATE", "NOW", "LOCALTIME", "LOCALTIMESTAMP"];
-
+/// Fails if the DDL cannot be applied rightly, and creates the databases that it needs.
 pub(super) async fn prepare(
     context: &Context,
     (position, ordinal): (u64, u32),
     statement: &Statement,
+    path: &str,
     file: &SchemaFile,
 ) -> Result<()> {
     let lacks_zone = context.options.time_zone.is_empty() && action::changes_columns(file.head.action);
-    let is_by_id = is_by_table_id(&statement.source_position, &file.head.schema);
+    let is_by_id = is_by_table_id(path, &file.head.schema);
     if !lacks_zone && !is_by_id {
         return Ok(());
     }
@@ -50,12 +46,12 @@ async fn may_depend_on_zone(
     file: &SchemaFile,
 ) -> Result<bool> {
     let has_timestamp = |file: &SchemaFile| file.columns.iter().any(|column| column.bare_type() == "TIMESTAMP");
-    let reads_clock =
-        tokens(&statement.sql, &tidb_session("")).iter().any(|token| CLOCKS.iter().any(|word| token.is(word)));
-    let before = context.directory.history.borrow().files_of(&file.head.name(), ..position).next_back().cloned();
+    let reads_clock = ddlgate_sql::reads_clock(&statement.sql, &tidb_session(""));
+    let before =
+        context.changefeed.directory.history.borrow().files_of(&file.head.name(), ..position).next_back().cloned();
     Ok(match before {
         _ if reads_clock || has_timestamp(file) => true,
-        Some(entry) => has_timestamp(&context.directory.store.schema_file(&entry.path).await?),
+        Some(entry) => has_timestamp(&context.changefeed.directory.store.schema_file(&entry.path).await?),
         None => false,
     })
 }
@@ -67,14 +63,14 @@ async fn stand_in_for_database_ddls(context: &Context, session: &mut Session, fi
     if matches!(file.head.action, action::CREATE_TABLE | action::CREATE_TABLES)
         && definition(session, &name).await?.is_some()
     {
-        return Err(held!(
+        return Err(WorkError::held(format!(
             "a new table id has the name {}, which is in use on the target. Its database was probably dropped, which \
              use-table-id-as-path does not write. Run DROP DATABASE {database} on the target, or drop only that table",
             qualified(&name)
-        ));
+        )));
     }
     // Each step of a rename has a file of its own, and may lead into another database.
-    let entries = context.directory.history.borrow().at(file.head.table_version).to_vec();
+    let entries = context.changefeed.directory.history.borrow().at(file.head.table_version).to_vec();
     let entries = entries.iter().filter(|entry| !matches!(entry.action, 0 | action::DROP_TABLE | action::DROP_VIEW));
     for database in entries.map(|entry| quoted(&entry.table.database)).collect::<BTreeSet<_>>() {
         // These are TiDB's defaults. No file says whether the upstream's database has others.

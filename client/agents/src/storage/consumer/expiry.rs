@@ -6,17 +6,17 @@
 
 use std::collections::HashSet;
 
-use crate::storage::{
-    context::Context,
-    directory::{Lane, action, is_day},
-    format::ChangefeedConfig,
-    names::folded,
-    producer::COUNTER_BITS,
-    trouble::{Result, held},
+use ddlgate_ticdc::{
+    ChangefeedConfig, Lane, action,
+    commit_ts::{COUNTER_BITS, HOUR},
+    is_day,
 };
 
-/// As a difference of commit-ts.
-const HOUR: u64 = 3_600_000 << COUNTER_BITS;
+use crate::storage::{
+    context::Context,
+    error::{Result, WorkError},
+};
+
 /// No zone's clocks are further behind UTC.
 const WESTERNMOST: u64 = 12 * HOUR;
 
@@ -45,7 +45,8 @@ impl Expiry {
         let mut session = target.session().await?;
         let checkpoint = progress.raise_checkpoint(&mut session, checkpoint).await?;
         target.give_back(session);
-        let beginning = context.directory.history.borrow().entries().next().map_or(through, |entry| entry.version);
+        let beginning =
+            context.changefeed.directory.history.borrow().entries().next().map_or(through, |entry| entry.version);
         let safe = self.listed_through.max(checkpoint).max(progress.start).max(beginning).max(options.skip_expired);
 
         let days = options.config.as_ref().and_then(ChangefeedConfig::expiration_days);
@@ -57,12 +58,12 @@ impl Expiry {
             if let Some(sign) = sign
                 && !has_files_as_old_as(context, safe).await?
             {
-                return Err(held!(
+                return Err(WorkError::held(format!(
                     "files may have expired unread: the tier has the rows through {}, no file is left of that day, and \
                      {sign}. Seed the target anew, and give its --start-ts and a new --tier. If nothing is missing, or \
                      to go on without it, give --skip-expired {through}",
                     super::round::in_words(safe)
-                ));
+                )));
             }
         }
         self.listed_through = through;
@@ -71,7 +72,7 @@ impl Expiry {
 }
 
 async fn is_there(context: &Context, lane: &Lane) -> Result<bool> {
-    Ok(context.directory.store.size(&lane.path(lane.end.get().file)).await?.is_some())
+    Ok(context.changefeed.directory.store.size(&lane.path(lane.end.get().file)).await?.is_some())
 }
 
 /// A folder whose data files are known to have been removed.
@@ -80,17 +81,17 @@ async fn removed_folder(context: &Context, unlisted: impl Iterator<Item = &Strin
     if let Some(folder) = folders.filter(|folder| folder.rsplit('/').next().is_some_and(is_day)).max() {
         return Ok(Some(folder.into()));
     }
-    let dated = context.directory.lanes(|lane| is_day(&lane.date));
+    let dated = context.changefeed.directory.lanes(|lane| is_day(&lane.date));
     let Some(oldest) = dated.iter().min_by_key(|lane| &lane.date) else { return Ok(None) };
     if !is_there(context, oldest).await? {
         return Ok(Some(oldest.folder.clone()));
     }
     // TiCDC writes a shape only with a version's first rows, or for an exchange.
-    let with_rows: HashSet<_> = dated.iter().map(|lane| (folded(&lane.table), lane.version)).collect();
-    let history = context.directory.history.borrow();
+    let with_rows: HashSet<_> = dated.iter().map(|lane| (lane.table.folded(), lane.version)).collect();
+    let history = context.changefeed.directory.history.borrow();
     let is_exchange = |version| history.at(version).iter().any(|entry| entry.action == action::EXCHANGE_PARTITION);
     let mut shapes = history.entries().filter(|entry| entry.action == 0 && !is_exchange(entry.version));
-    let emptied = shapes.find(|entry| !with_rows.contains(&(folded(&entry.table), entry.version)));
+    let emptied = shapes.find(|entry| !with_rows.contains(&(entry.table.folded(), entry.version)));
     Ok(emptied.and_then(|entry| Some(format!("{}/{}", entry.path.rsplit_once("/meta/")?.0, entry.version))))
 }
 
@@ -107,7 +108,7 @@ async fn has_files_as_old_as(context: &Context, position: u64) -> Result<bool> {
         session.one(&format!("SELECT {}, {}", day(position), day(earliest))).await?;
     context.target.give_back(session);
     let is_old = |lane: &Lane| lane.date <= earliest || (lane.date <= day && lane.is_stamped.get().is_some());
-    let mut lanes = context.directory.lanes(|lane| is_day(&lane.date) && is_old(lane));
+    let mut lanes = context.changefeed.directory.lanes(|lane| is_day(&lane.date) && is_old(lane));
     lanes.sort_by(|one, other| other.date.cmp(&one.date));
     for lane in lanes {
         if is_there(context, &lane).await? {

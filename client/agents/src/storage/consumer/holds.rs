@@ -6,16 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ddlgate_change::printable;
-use ddlgate_client::{Condition, ConditionKind, Table};
+use ddlgate_change::{Table, printable};
+use ddlgate_client::{Condition, ConditionKind};
+use ddlgate_mysql::{qualified, sink::without_values};
 
-use crate::{
-    conditions::PATIENCE,
-    storage::{
-        names::qualified,
-        trouble::{Result, Trouble, without_values},
-    },
-};
+use crate::{conditions::PATIENCE, storage::error::Result};
 
 const WARN_EVERY: Duration = Duration::from_secs(60);
 /// An ALTER can fail after an hour, and should not then take all of the target's time. The same goes for a search
@@ -79,20 +74,20 @@ impl Holds {
     /// The pause before the next attempt is as long as this one took.
     pub fn note(&mut self, subject: Subject, outcome: Result<()>, took: Duration) {
         let (before, now) = (self.failed.remove(&subject), Instant::now());
-        let Err(trouble) = outcome else {
+        let Err(error) = outcome else {
             before.inspect(|_| tracing::info!("{} goes on", printable(&subject.to_string())));
             return;
         };
-        let message = printable(&format!("{subject} is held: {trouble}"));
+        let message = printable(&format!("{subject} is held: {error}"));
         let warned = before.as_ref().filter(|hold| hold.message == message && hold.warned.elapsed() < WARN_EVERY);
         let warned = warned.map(|hold| hold.warned).unwrap_or_else(|| {
             tracing::warn!("{message}");
             now
         });
-        let is_slow = matches!(subject, Subject::Ddl { .. }) || matches!(trouble, Trouble::Stale(_));
+        let is_slow = matches!(subject, Subject::Ddl { .. }) || error.is_stale();
         let longest = if is_slow { LONGEST_PAUSE_OF_SLOW_WORK } else { LONGEST_PAUSE };
-        let is_final = matches!(trouble, Trouble::Doubt(_));
-        let is_outage = matches!(trouble, Trouble::Disconnected(_));
+        let is_final = error.is_ambiguous();
+        let is_outage = error.is_outage();
         let (since, not_before) = (before.map_or(now, |hold| hold.since), now + took.min(longest));
         self.failed
             .insert(subject, Hold { message, is_final, is_outage, since, warned, awaits_round: true, not_before });

@@ -1,11 +1,9 @@
 //! The tier's consumer. Rounds find and declare what is new, and jobs apply what the coordinator releases.
 
-mod clues;
-mod dialects;
-mod dispatch;
 mod expiry;
+mod file_keys;
 mod holds;
-mod pending;
+mod jobs;
 mod round;
 
 use std::{rc::Rc, time::Duration};
@@ -14,9 +12,11 @@ use ddlgate_client::{ConditionKind, Consumer};
 use futures_util::future::OptionFuture;
 use tokio::time::{Instant, sleep_until};
 
-use self::{dispatch::Jobs, holds::Subject, round::Rounds};
-use super::{Load, context::Context, trouble::Trouble};
-use crate::Error;
+use self::{holds::Subject, jobs::Jobs, round::Rounds};
+use crate::{
+    Error,
+    storage::{Load, context::Context, error::WorkError},
+};
 
 const SHOW_EVERY: Duration = Duration::from_millis(200);
 
@@ -30,12 +30,13 @@ pub(super) async fn follow(context: Rc<Context>, watcher: Option<&dyn Fn(Load)>)
         if Instant::now() >= next_round {
             let began = Instant::now();
             if !has_goal {
-                match rounds.run(&context, &mut jobs.pending).await {
-                    Err(Trouble::Fatal(error)) => return Err(error),
+                match rounds.run(&context).await {
+                    Err(WorkError::Fatal(error)) => return Err(error),
                     outcome => jobs.holds.note(Subject::Directory, outcome, Duration::ZERO),
                 }
                 jobs.holds.after_round(rounds.late.obstacles());
             }
+            rounds.reporter.heartbeat(&context).await?;
             options.conditions.replace(&[ConditionKind::TableHeld], jobs.holds.conditions());
             // Listing a large directory must leave time for starting jobs.
             next_round = Instant::now() + options.poll_interval.max(began.elapsed());
@@ -47,7 +48,8 @@ pub(super) async fn follow(context: Rc<Context>, watcher: Option<&dyn Fn(Load)>)
             if let Some(cause) = jobs.holds.final_cause() {
                 return Err(Error::Config(cause));
             }
-            if options.until_caught_up && rounds.is_whole() && jobs.pending.is_empty() && jobs.holds.is_empty() {
+            let is_idle = rounds.consumer.as_ref().and_then(Consumer::has_pending) == Some(false);
+            if options.until_caught_up && rounds.is_whole() && is_idle && jobs.holds.is_empty() {
                 tracing::info!(position = rounds.through, rows = context.rows_applied.get(), "caught up");
                 watcher.inspect(|watcher| watcher(load(&context, &jobs)));
                 return Ok(());
@@ -84,7 +86,7 @@ pub(super) async fn follow(context: Rc<Context>, watcher: Option<&dyn Fn(Load)>)
 
 fn load(context: &Context, jobs: &Jobs) -> Load {
     let mut load = Load { rows: context.rows_applied.get(), held: jobs.holds.len(), ..Load::default() };
-    for lane in context.directory.lanes(|_| true) {
+    for lane in context.changefeed.directory.lanes(|_| true) {
         let cursor = lane.cursor.get();
         load.files = load.files.saturating_add(lane.end.get().file);
         load.files_done += (cursor.file - 1) as f64 + cursor.offset as f64 / cursor.size.max(1) as f64;

@@ -7,22 +7,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ddlgate_client::{Consumer, Key, Reason, Rows, Table, TierMode, TierOptions};
+use ddlgate_change::Table;
+use ddlgate_client::{Consumer, Key, Reason, Rows, TierMode, TierOptions};
+use ddlgate_ticdc::{Cursor, Discovered, End, Lane, commit_ts::COUNTER_BITS};
 
-use super::{
-    expiry::Expiry,
-    pending::{Pending, file_key},
-};
+use super::{expiry::Expiry, file_keys::file_key};
 use crate::{
     retry::until_connected,
     storage::{
         context::Context,
-        directory::{Cursor, End, Lane, News},
-        names::folded,
+        error::{Result, WorkError},
         producer::{Imports, LateDdls, Reporter},
         setup::below_horizon,
         sink::SavedLane,
-        trouble::{Result, Trouble, held},
     },
 };
 
@@ -32,13 +29,14 @@ const DECLARE_WITHIN: Duration = Duration::from_secs(10);
 /// A stray file can have any number. The job that reads a lane's last file reads all before it.
 const FILES_DECLARED_AT_ONCE: usize = 100_000;
 
+/// What the rounds of one run remember from one to the next.
 pub(super) struct Rounds {
     /// The directory is complete at and below it.
     pub through: u64,
     /// `None` until the feed has reached the tier's start.
     pub consumer: Option<Consumer>,
     pub late: LateDdls,
-    reporter: Reporter,
+    pub reporter: Reporter,
     imports: Imports,
     /// The progress of the lanes that no listing has shown yet.
     saved: HashMap<String, SavedLane>,
@@ -52,7 +50,7 @@ impl Rounds {
     pub async fn new(context: &Context) -> Result<Self> {
         let read = async || -> Result<_> {
             let mut session = context.target.session().await?;
-            let saved = context.progress.lanes(&mut session, None).await?;
+            let saved = SavedLane::load(&context.progress, &mut session, None).await?;
             context.target.give_back(session);
             Ok(saved)
         };
@@ -82,7 +80,7 @@ impl Rounds {
         self.consumer.as_mut().filter(|_| self.is_listed)
     }
 
-    pub async fn run(&mut self, context: &Context, pending: &mut Pending) -> Result<()> {
+    pub async fn run(&mut self, context: &Context) -> Result<()> {
         (self.is_listed, self.is_whole) = (false, false);
         if let Some(consumer) = &mut self.consumer {
             // A process that has been replaced ends here, also if it has nothing to do.
@@ -94,12 +92,12 @@ impl Rounds {
         // Until the tier exists, nothing keeps compaction from passing its start.
         if self.consumer.is_none() {
             match self.reporter.report_through(context, self.through.min(context.progress.start)).await {
-                Err(fatal @ Trouble::Fatal(_)) => return Err(fatal),
+                Err(fatal @ WorkError::Fatal(_)) => return Err(fatal),
                 _ => self.join(context).await?,
             }
         }
         let reported = match self.reporter.report_through(context, self.through).await {
-            Err(fatal @ Trouble::Fatal(_)) => return Err(fatal),
+            Err(fatal @ WorkError::Fatal(_)) => return Err(fatal),
             reported => reported,
         };
         let stable = self.through.min(self.reporter.watermark);
@@ -107,22 +105,25 @@ impl Rounds {
         self.join(context).await?;
         if self.consumer.is_none() {
             reported?;
-            return Err(held!("the checkpoint is still below the tier's start, {}", context.progress.start));
+            return Err(WorkError::held(format!(
+                "the checkpoint is still below the tier's start, {}",
+                context.progress.start
+            )));
         }
         self.expiry.check(context, self.through, self.saved.keys()).await?;
         self.late.check_through(context, stable).await?;
-        context.find_dialects(stable, self.through).await?;
-        self.declare(context, stable, pending).await?;
+        context.changefeed.find_dialects(stable, self.through).await;
+        self.declare(context, stable).await?;
         (self.is_listed, self.is_whole) = (true, reported.is_ok());
         reported
     }
 
     async fn list(&mut self, context: &Context) -> Result<()> {
-        let checkpoint = context.directory.checkpoint().await?;
+        let checkpoint = context.changefeed.directory.checkpoint().await?;
         let is_thorough = self.last_thorough.is_none_or(|at| at.elapsed() >= THOROUGH_EVERY);
-        let news = RefCell::new(News::default());
-        let scanned = context.directory.scan(is_thorough, &news).await;
-        let News { lanes, schema_files } = news.into_inner();
+        let discovered = RefCell::new(Discovered::default());
+        let scanned = context.changefeed.directory.scan(is_thorough, &discovered).await;
+        let Discovered { lanes, schema_files } = discovered.into_inner();
         for (lane, saved) in lanes.iter().filter_map(|lane| Some((lane, self.saved.remove(&lane.id())?))) {
             lane.cursor.set(saved.cursor());
             lane.is_stamped.set(Some(saved.is_stamped));
@@ -133,7 +134,7 @@ impl Rounds {
         self.last_thorough = self.last_thorough.filter(|_| !is_thorough).or(Some(Instant::now()));
         // TiCDC's own guard against going back does not survive its restart.
         self.through = self.through.max(checkpoint.saturating_sub((!context.options.includes_checkpoint).into()));
-        context.directory.history.borrow_mut().complete_through = self.through;
+        context.changefeed.directory.history.borrow_mut().complete_through = self.through;
         Ok(())
     }
 
@@ -158,18 +159,18 @@ impl Rounds {
         Ok(())
     }
 
-    async fn declare(&mut self, context: &Context, through: u64, pending: &mut Pending) -> Result<()> {
+    async fn declare(&mut self, context: &Context, through: u64) -> Result<()> {
         let Some(consumer) = &mut self.consumer else { return Ok(()) };
         let (seen, mut keys, mut rows) = (consumer.seen_through(), Vec::new(), HashMap::<Table, Rows>::new());
         let mut with_files = Vec::new();
-        for lane in context.directory.lanes(|lane| lane.version <= through && lane.has_unread()) {
+        for lane in context.changefeed.directory.lanes(|lane| lane.version <= through && lane.has_unread()) {
             if lane.goes_by_files() {
                 keys.extend(undeclared_files(context, &lane, seen).await?);
                 with_files.push(lane);
             } else if through > seen && lane.may_hold(through) {
                 // A lane whose dialect is not known yet counts too, so that no DDL passes it.
                 let first = lane.version.max(seen) + 1;
-                let all = rows.entry(folded(&lane.table)).or_insert(Rows::new(lane.table.clone(), first, through));
+                let all = rows.entry(lane.table.folded()).or_insert(Rows::new(lane.table.clone(), first, through));
                 all.first_position = all.first_position.min(first);
             }
         }
@@ -177,13 +178,17 @@ impl Rounds {
         for keys in keys.chunks(1_000) {
             // Past the quota the call waits for room, which only the jobs for what is pending can make.
             let Ok(declared) = tokio::time::timeout(DECLARE_WITHIN, consumer.check(keys, 0)).await else {
-                pending.replace(context.client.pending_keys(&context.consumer_name(), usize::MAX).await?);
+                consumer.refresh_pending().await?;
                 self.is_listed = true;
-                return Err(held!("the coordinator took no new rows for a while; if it is at its quota, make room"));
+                return Err(WorkError::held(
+                    "the coordinator took no new rows for a while; if it is at its quota, make room",
+                ));
             };
             match declared {
                 // The horizon has just moved, or a table is not imported yet. The next round sorts that out.
-                Err(error) if error.reason() == Some(Reason::Compacted) => return Err(held!("{error}")),
+                Err(error) if error.reason() == Some(Reason::Compacted) => {
+                    return Err(WorkError::held(format!("{error}")));
+                }
                 declared => declared?,
             };
         }
@@ -191,8 +196,8 @@ impl Rounds {
         if through > seen {
             consumer.report_position(through, &in_words(through)).await?;
         }
-        if through > seen || !keys.is_empty() || !pending.is_known() {
-            pending.replace(context.client.pending_keys(&context.consumer_name(), usize::MAX).await?);
+        if through > seen || !keys.is_empty() || consumer.has_pending().is_none() {
+            consumer.refresh_pending().await?;
         }
         Ok(())
     }
@@ -201,7 +206,7 @@ impl Rounds {
 async fn undeclared_files(context: &Context, lane: &Rc<Lane>, seen: u64) -> Result<Vec<Key>> {
     let (cursor, end) = (lane.cursor.get(), lane.end.get());
     // The seed has all that came before a DDL which it has.
-    let next_ddl = context.directory.history.borrow().next_ddl_of(&lane.table, lane.version);
+    let next_ddl = context.changefeed.directory.history.borrow().next_ddl_of(&lane.table, lane.version);
     if next_ddl.is_some_and(|version| version <= context.progress.start) {
         lane.cursor.set(Cursor::start_of(end.file.saturating_add(1)));
         return Ok(Vec::new());
@@ -224,6 +229,6 @@ async fn undeclared_files(context: &Context, lane: &Rc<Lane>, seen: u64) -> Resu
 }
 
 pub(super) fn in_words(commit_ts: u64) -> String {
-    let time = jiff::Timestamp::from_millisecond((commit_ts >> crate::storage::producer::COUNTER_BITS).cast_signed());
+    let time = jiff::Timestamp::from_millisecond((commit_ts >> COUNTER_BITS).cast_signed());
     time.map_or_else(|_| commit_ts.to_string(), |time| time.to_string())
 }

@@ -2,15 +2,17 @@
 
 use std::{collections::BTreeMap, rc::Rc};
 
+use ddlgate_change::same_name;
 use ddlgate_client::{Error, Reason};
-use ddlgate_mysql::{literal, quoted};
+use ddlgate_mysql::{
+    literal, qualified, quoted,
+    sink::{TargetTable, definition},
+};
+use ddlgate_ticdc::{Column, Entry, SchemaFile, action};
 
 use crate::storage::{
     context::Context,
-    directory::{Column, Entry, SchemaFile, action},
-    names::{qualified, same},
-    sink::{TargetTable, definition},
-    trouble::{Result, Trouble},
+    error::{Result, WorkError},
 };
 
 /// The schema files that have not been compared with the catalog, by version and path.
@@ -32,19 +34,22 @@ impl Imports {
     pub async fn import_through(&mut self, context: &Context, watermark: u64) -> Result<()> {
         let later = self.0.split_off(&(watermark.saturating_add(1), String::new()));
         for (key, entry) in std::mem::replace(&mut self.0, later) {
-            let is_first = context.directory.history.borrow().files_of(&entry.table, ..entry.version).next().is_none();
+            let is_first =
+                context.changefeed.directory.history.borrow().files_of(&entry.table, ..entry.version).next().is_none();
             if !is_first && entry.statement.is_some() {
                 continue;
             }
             match context.import(&entry).await {
                 // The horizon has just moved.
-                Err(Trouble::Fatal(crate::Error::Coordinator(error))) if error.reason() == Some(Reason::Compacted) => {
+                Err(WorkError::Fatal(crate::Error::Coordinator(error)))
+                    if error.reason() == Some(Reason::Compacted) =>
+                {
                     self.0.insert(key, entry);
                 }
-                Err(Trouble::Fatal(crate::Error::Coordinator(Error::Refused { message, .. }))) => {
+                Err(WorkError::Fatal(crate::Error::Coordinator(Error::Refused { message, .. }))) => {
                     tracing::warn!(cause = message, "the catalog did not take {:?}", entry.path);
                 }
-                Err(fatal @ Trouble::Fatal(_)) => return Err(fatal),
+                Err(fatal @ WorkError::Fatal(_)) => return Err(fatal),
                 Err(_) => drop(self.0.insert(key, entry)),
                 Ok(()) => {}
             }
@@ -60,7 +65,7 @@ impl Context {
         // A table's shape is written with its first rows, which may come long after its version.
         if known.as_ref().is_err_and(|error| error.reason() == Some(Reason::Compacted)) {
             position = self.horizon().await?;
-            let next_ddl = self.directory.history.borrow().next_ddl_of(&entry.table, entry.version);
+            let next_ddl = self.changefeed.directory.history.borrow().next_ddl_of(&entry.table, entry.version);
             if next_ddl.is_none_or(|version| version > position) {
                 known = self.client.schema(feed, &entry.table, position).await;
                 if let Err(error) = &known
@@ -76,7 +81,7 @@ impl Context {
             Ok(_) | Err(Error::Refused { .. }) => return Ok(()),
             Err(error) => return Err(error.into()),
         }
-        let file = self.directory.store.schema_file(&entry.path).await?;
+        let file = self.changefeed.directory.store.schema_file(&entry.path).await?;
         if file.columns.is_empty() {
             return Ok(());
         }
@@ -89,12 +94,12 @@ impl Context {
 
     async fn definition_like(&self, file: &SchemaFile) -> Result<Option<String>> {
         let (mut session, name) = (self.target.session().await?, file.head.name());
-        let table = TargetTable::find(&mut session, self.target.server, &name).await?;
+        let table = TargetTable::find(&mut session, self.target.dialect, &name).await?;
         let sql = definition(&mut session, &name).await?;
         self.target.give_back(session);
         let is_alike = table.is_some_and(|table| {
             table.columns.len() == file.columns.len()
-                && table.columns.iter().zip(&file.columns).all(|(own, wanted)| same(&own.name, &wanted.name))
+                && table.columns.iter().zip(&file.columns).all(|(own, wanted)| same_name(&own.name, &wanted.name))
         });
         Ok(sql.filter(|_| is_alike))
     }

@@ -6,12 +6,14 @@ use std::{
     rc::Rc,
 };
 
-use ddlgate_client::{Key, Reason, Table, Verdict};
+use ddlgate_change::Table;
+use ddlgate_client::{Key, Reason, Verdict};
+use ddlgate_ticdc::Entry;
 
 use super::skips::was_skipped;
 use crate::{
     shell,
-    storage::{Options, context::Context, directory::Entry, trouble::Result},
+    storage::{Options, context::Context, error::Result},
 };
 
 const KEYS_PER_CALL: usize = 10;
@@ -33,7 +35,7 @@ impl LateDdls {
     }
 
     pub async fn check_through(&mut self, context: &Context, watermark: u64) -> Result<()> {
-        let history = &context.directory.history;
+        let history = &context.changefeed.directory.history;
         self.late.retain(|(entry, _)| history.borrow().has(&entry.path, entry.version));
         if self.unchecked.range(..=watermark).next().is_none() {
             return Ok(());

@@ -2,7 +2,7 @@
 
 use ddlgate_client::proto::{AuditEntry, DdlKey};
 
-use crate::storage::{context::Context, trouble::Result};
+use crate::storage::{context::Context, error::Result};
 
 pub(super) async fn was_skipped(context: &Context, (position, ordinal): (u64, u32)) -> Result<bool> {
     let entries = context.client.audit_entries(&context.options.feed).await?;

@@ -3,20 +3,21 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use ddlgate_client::{Statement, Table};
+use ddlgate_change::Table;
+use ddlgate_client::Statement;
+use ddlgate_mysql::sink::definition;
 use ddlgate_sql::write::{Source, session_time_zone};
-
-use super::rename::{self, Step, Unsolved};
-use crate::storage::{
-    context::Context,
-    directory::action,
-    names::{self, claims, folded, rename_all, tables_of, tidb_session},
-    sink::definition,
-    trouble::{Result, held},
+use ddlgate_ticdc::{
+    action,
+    commit_ts::COUNTER_BITS,
+    names::{claims, rename_all, tables_of, tidb_session},
+    rename::{self, Step, Unsolved},
 };
 
-/// A commit timestamp has the Unix time in milliseconds above this many bits.
-pub(in crate::storage) const COUNTER_BITS: u32 = 18;
+use crate::storage::{
+    context::Context,
+    error::{Result, WorkError},
+};
 
 /// With the table that its file names, if its text does not.
 pub(super) type Report = (Statement, Option<Table>);
@@ -33,7 +34,7 @@ impl Context {
     }
 
     pub(super) async fn statements_at(&self, version: u64) -> Result<Vec<Report>> {
-        let mut entries = self.directory.history.borrow().at(version).to_vec();
+        let mut entries = self.changefeed.directory.history.borrow().at(version).to_vec();
         entries.retain(|entry| entry.statement.is_some());
         let rank = |action| match action {
             action::CREATE_DATABASE => 0,
@@ -43,10 +44,10 @@ impl Context {
         entries.sort_by_key(|entry| (rank(entry.action), entry.path.clone()));
         let (mut reports, mut renames) = (Vec::<Report>::new(), Vec::<(Vec<Step>, Statement)>::new());
         for entry in entries {
-            let head = self.directory.store.schema_head(&entry.path).await?;
+            let head = self.changefeed.directory.store.schema_head(&entry.path).await?;
             let database = self.session_database(&entry).await?;
             let new = |sql| self.statement(sql, &database, version, &entry.path);
-            if let Some(steps) = names::renames(&head.query, &database) {
+            if let Some(steps) = ddlgate_ticdc::names::renames(&head.query, &database) {
                 // An older producer writes the whole statement under each of its tables.
                 if renames.iter().all(|(other, _)| *other != steps) {
                     renames.push((steps, new(&head.query)));
@@ -56,7 +57,7 @@ impl Context {
             for sql in ddlgate_sql::split(&head.query, &tidb_session(&database)) {
                 let changed = tables_of(&claims(sql, &database).changes);
                 let is_named =
-                    head.table.is_empty() || changed.iter().any(|table| folded(table) == folded(&head.name()));
+                    head.table.is_empty() || changed.iter().any(|table| table.folded() == head.name().folded());
                 let is_repeat = |(other, _): &Report| {
                     other.sql == sql && tables_of(&claims(sql, &other.database).changes) == changed
                 };
@@ -71,10 +72,9 @@ impl Context {
 
     /// The catalog then gives an older row the same default in an added TIMESTAMP column as TiDB does.
     async fn with_session_time_zone(&self, mut statement: Statement) -> Statement {
-        let sql = statement.sql.to_ascii_uppercase();
-        if sql.contains("ALTER") && sql.contains("TIMESTAMP") && sql.contains("DEFAULT") {
+        if ddlgate_sql::may_default_a_timestamp(&statement.sql, &tidb_session(&statement.database)) {
             // A file whose columns are damaged holds its own table when the DDL is to run, and no other.
-            let file = self.directory.store.schema_file(&statement.source_position).await;
+            let file = self.changefeed.directory.store.schema_file(&statement.source_position).await;
             let columns = file.map(|file| file.source_columns()).unwrap_or_default();
             let source = Source { columns: &columns, ..Source::new(tidb_session(&statement.database)) };
             if let Some(zone) = session_time_zone(&statement.sql, &source) {
@@ -95,12 +95,12 @@ impl Context {
     async fn order(&self, version: u64, steps: &[Step]) -> Result<Vec<usize>> {
         let mut in_use = Vec::new();
         for (name, by_steps) in rename::names_in_use(steps) {
-            let by_files = || self.directory.history.borrow().exists_around(&name, version);
+            let by_files = || self.changefeed.directory.history.borrow().exists_around(&name, version);
             let is_in_use = match by_steps.or_else(by_files) {
                 Some(is_in_use) => is_in_use,
                 // No DDL of the feed changes whether it is in use, so every seeded target knows.
                 None => {
-                    let spelled = steps.iter().map(|(old, _)| old).find(|old| folded(old) == name).unwrap_or(&name);
+                    let spelled = steps.iter().map(|(old, _)| old).find(|old| old.folded() == name).unwrap_or(&name);
                     let mut session = self.target.session().await?;
                     let exists = definition(&mut session, spelled).await?.is_some();
                     self.target.give_back(session);
@@ -115,10 +115,10 @@ impl Context {
                 Unsolved::Ambiguous => "fit in several orders, which end differently",
             };
             let steps: String = rename_all(steps.iter()).chars().take(1000).collect();
-            held!(
+            WorkError::held(format!(
                 "the steps of the rename at {version} ({steps}) {cause}. Put the upstream's whole statement in the \
                  Query of each of its schema files, and start the agent again"
-            )
+            ))
         })
     }
 }

@@ -7,12 +7,8 @@ use std::{
     rc::Rc,
 };
 
-use mysql_async::Value;
-
-use crate::storage::{
-    format::{Cell, Change, Operation, weight},
-    trouble::{Result, Trouble, held},
-};
+use ddlgate_change::{Image, RowChange, identity};
+use ddlgate_mysql::sink::{ApplyError, Result, Row, weight};
 
 /// A table's job holds up to three of these, and a transaction of that size.
 pub(in crate::storage) const BATCH_BYTES: usize = 2 << 20;
@@ -59,8 +55,8 @@ impl Rules {
     }
 
     /// Bytes that are equal exactly for the same row.
-    pub fn identity(&self, row: &[Cell]) -> Vec<u8> {
-        if self.key.is_empty() { encode(row.iter()) } else { encode(self.key.iter().map(|slot| &row[*slot])) }
+    pub fn identity(&self, row: &Row) -> Vec<u8> {
+        if self.key.is_empty() { identity(row) } else { identity(self.key.iter().map(|slot| &row[*slot])) }
     }
 }
 
@@ -74,7 +70,7 @@ pub(super) enum Before {
 
 #[derive(Debug, Clone)]
 pub(super) struct Entry {
-    pub row: Vec<Cell>,
+    pub row: Image<'static>,
     pub origin: Origin,
     pub before: Before,
     /// With a key: 1 if the row is there in the end, else 0. Without: by how many copies it grows.
@@ -83,46 +79,50 @@ pub(super) struct Entry {
     is_moved: bool,
 }
 
+/// The net effect of changes, as one entry for each row. A [`Writer`](super::Writer) applies it.
 #[derive(Debug)]
 pub(in crate::storage) struct Batch {
     pub(super) rules: Rc<Rules>,
     pub(super) entries: Vec<Entry>,
     by_key: HashMap<Vec<u8>, usize>,
-    /// The entry of the first half of the update whose second half comes next.
-    updated: Option<usize>,
+
     bytes: usize,
     pub changes: u64,
 }
 
-/// Bytes that are equal exactly if the cells are.
-pub(in crate::storage) fn encode<'a>(cells: impl Iterator<Item = &'a Cell>) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(24);
-    for cell in cells {
-        let (tag, number, text): (u8, u64, &[u8]) = match cell {
-            Some(Value::Bytes(text)) => (0, text.len() as u64, text),
-            Some(Value::Int(number)) => (1, number.cast_unsigned(), &[]),
-            Some(Value::UInt(number)) => (2, *number, &[]),
-            Some(Value::Double(number)) => (3, number.to_bits(), &[]),
-            Some(_) => (4, 0, &[]),
-            None => (5, 0, &[]),
-        };
-        bytes.push(tag);
-        bytes.extend(number.to_le_bytes());
-        bytes.extend(text);
-    }
-    bytes
+/// Which images of a change are added to a batch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::storage) enum Part {
+    Whole,
+    /// The old row. An update that lacks its old row counts as one too, since it takes the place of a row.
+    Old,
+    /// The new row, but for that of such an update.
+    New,
 }
 
-pub(super) fn lost_key(origin: &Origin) -> Trouble {
-    held!(
-        "{origin}: the update's old key is lost, or the target lacks its row. With output-raw-change-event, a \
-         changefeed also needs output-old-value. Without, seed the target, or say so with --changefeed-config"
-    )
+/// What one image does to the row that has its key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Operation {
+    Insert,
+    /// It takes the place of the row with its key, and the old values are not known.
+    Update,
+    Delete,
+}
+
+/// About how many bytes a change takes in memory.
+pub(in crate::storage) fn weight_of(change: &RowChange) -> usize {
+    change.before.iter().chain(&change.after).map(|row| weight(row)).sum()
+}
+
+pub(super) fn lost_key(origin: &Origin) -> ApplyError {
+    let cause = "the update's old key is lost, or the target lacks its row. With output-raw-change-event, a changefeed also \
+                 needs output-old-value. Without, seed the target, or say so with --changefeed-config";
+    ApplyError::held(cause).at(origin)
 }
 
 impl Batch {
     pub fn new(rules: Rc<Rules>) -> Self {
-        Self { rules, entries: Vec::new(), by_key: HashMap::new(), updated: None, bytes: 0, changes: 0 }
+        Self { rules, entries: Vec::new(), by_key: HashMap::new(), bytes: 0, changes: 0 }
     }
 
     /// Leaves an empty batch behind.
@@ -134,14 +134,40 @@ impl Batch {
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes >= BATCH_BYTES && self.updated.is_none() || self.bytes >= 2 * BATCH_BYTES
+        self.bytes >= BATCH_BYTES
     }
 
-    pub fn add(&mut self, change: Change, origin: Origin) -> Result<()> {
-        let Change { operation, is_half_of_update, row } = change;
-        self.changes += u64::from(!is_half_of_update || operation != Operation::Delete);
-        let index = self.entry(operation, &row, &origin)?;
-        let old_half = self.updated.take();
+    pub fn add(&mut self, change: RowChange<'static>, part: Part, origin: &Origin) -> Result<()> {
+        let (old, new) = match change {
+            RowChange { before: Some(old), after: Some(new) } if old.iter().all(Option::is_none) => {
+                if part != Part::New {
+                    self.changes += 1;
+                    self.add_image(Operation::Update, new, false, origin)?;
+                }
+                return Ok(());
+            }
+            RowChange { before, after } => (before, after),
+        };
+        let is_update = old.is_some() && new.is_some();
+        let (old, new) = (old.filter(|_| part != Part::New), new.filter(|_| part != Part::Old));
+        self.changes += u64::from(new.is_some() || (old.is_some() && !is_update));
+        let from = old.map(|old| self.add_image(Operation::Delete, old, is_update, origin)).transpose()?;
+        if let Some(new) = new {
+            let to = self.add_image(Operation::Insert, new, is_update, origin)?;
+            self.entries[to].is_moved = from.is_some_and(|from| from != to);
+        }
+        Ok(())
+    }
+
+    /// Returns the index of the row's entry.
+    fn add_image(
+        &mut self,
+        operation: Operation,
+        row: Image<'static>,
+        is_half_of_update: bool,
+        origin: &Origin,
+    ) -> Result<usize> {
+        let index = self.entry(operation, &row, origin)?;
         let (entry, is_keyless) = (&mut self.entries[index], self.rules.key.is_empty());
         let (is_new, is_strict) =
             (entry.row.is_empty(), self.rules.may_lose_keys() && !self.rules.forgives_lost_keys());
@@ -149,14 +175,13 @@ impl Batch {
             Operation::Insert if is_keyless => entry.copies += 1,
             Operation::Delete if is_keyless => entry.copies -= 1,
             Operation::Update if is_keyless => {
-                return Err(held!(
-                    "{origin}: the update's old row is lost, and the table has no key to find it by; the changefeed \
-                     needs output-old-value"
-                ));
+                let cause = "the update's old row is lost, and the table has no key to find it by; the changefeed needs \
+                             output-old-value";
+                return Err(ApplyError::held(cause).at(origin));
             }
             Operation::Insert => entry.copies = 1,
             Operation::Update if is_strict && !is_new && entry.copies == 0 => {
-                return Err(lost_key(&origin));
+                return Err(lost_key(origin));
             }
             Operation::Update => {
                 let before = if self.rules.may_lose_keys() && is_new { Before::Certainly } else { Before::Perhaps };
@@ -164,23 +189,23 @@ impl Batch {
             }
             Operation::Delete => {
                 entry.before = entry.before.max(Before::Perhaps);
-                self.updated = is_half_of_update.then_some(index);
-                if entry.outlives(&row, is_half_of_update, &origin) {
-                    return Ok(());
+
+                if entry.outlives(&row, is_half_of_update, origin) {
+                    return Ok(index);
                 }
                 entry.copies = 0;
             }
         }
         self.bytes += weight(&row) * if is_keyless { 2 } else { 1 };
-        entry.is_moved = is_half_of_update && old_half.is_some_and(|old| old != index);
-        (entry.row, entry.origin) = (row, origin);
-        Ok(())
+        (entry.row, entry.origin, entry.is_moved) = (row, origin.clone(), false);
+        Ok(index)
     }
 
-    fn entry(&mut self, operation: Operation, row: &[Cell], origin: &Origin) -> Result<usize> {
+    fn entry(&mut self, operation: Operation, row: &Row, origin: &Origin) -> Result<usize> {
         let key = &self.rules.key;
         if key.iter().any(|slot| row[*slot].is_none()) || row.iter().all(Option::is_none) {
-            return Err(held!("{origin}: the {operation:?} lacks a column of the key that the target's table has"));
+            let cause = format!("the {operation:?} lacks a column of the key that the target's table has");
+            return Err(ApplyError::held(cause).at(origin));
         }
         Ok(match self.by_key.entry(self.rules.identity(row)) {
             hash_map::Entry::Occupied(known) => *known.get(),
@@ -199,10 +224,16 @@ impl Batch {
     }
 }
 
+impl AsRef<Row<'static>> for Entry {
+    fn as_ref(&self) -> &Row<'static> {
+        &self.row
+    }
+}
+
 impl Entry {
     /// Whether a delete of this row's key means the row that had the key before the transaction. TiCDC gives a
     /// transaction's net changes, so when two rows trade keys, one arrives before the other has left.
-    fn outlives(&self, deleted: &[Cell], is_half_of_update: bool, origin: &Origin) -> bool {
+    fn outlives(&self, deleted: &Row<'static>, is_half_of_update: bool, origin: &Origin) -> bool {
         if self.copies == 0 || self.origin.commit_ts != origin.commit_ts {
             return false;
         }
@@ -216,40 +247,49 @@ impl Entry {
 
 #[cfg(test)]
 mod tests {
+    use ddlgate_change::Value;
+
     use super::*;
 
-    /// Takes changes such as `D1a`, with a `*` for half of an update, all of one transaction. Gives the rows that are
-    /// left, or the refusal.
+    /// Takes changes of one transaction, such as `1a>2a`. An insert is `>1a`, a delete `1a>`, and an update without its
+    /// old row `?>1a`. One that ends in `/` is of another file. Gives the rows that are left, or the refusal.
     fn net(changes: &str) -> String {
         let mut batch = Batch::new(Rc::new(Rules { key: vec![0], ..Rules::default() }));
+        let image = |text: &str| match text {
+            "" => None,
+            "?" => Some(vec![None, None]),
+            _ => Some(text.bytes().map(|letter| Some(Value::Unsigned(letter.into()))).collect()),
+        };
         for (line, word) in (1..).zip(changes.split(' ')) {
-            let operation = [Operation::Insert, Operation::Update, Operation::Delete]["IUD".find(&word[..1]).unwrap()];
-            let row = vec![Some(word[1..2].into()), Some(word[2..3].into())];
+            let (before, after) = word.trim_end_matches('/').split_once('>').unwrap();
             let origin = Origin { path: "f".into(), line, file: (word.contains('/').into(), 1), commit_ts: 7 };
-            if let Err(trouble) = batch.add(Change { operation, is_half_of_update: word.contains('*'), row }, origin) {
-                return trouble.to_string();
+            if let Err(error) =
+                batch.add(RowChange { before: image(before), after: image(after) }, Part::Whole, &origin)
+            {
+                return error.to_string();
             }
         }
-        let text = |cell: &Cell| cell.as_ref().unwrap().as_sql(false).replace('\'', "");
+        let letter =
+            |value: &Option<Value>| if let Some(Value::Unsigned(code)) = value { char::from(*code as u8) } else { '?' };
         let left = batch.entries.iter().filter(|entry| entry.copies > 0);
-        left.map(|entry| entry.row.iter().map(text).collect()).collect::<Vec<String>>().join(" ")
+        left.map(|entry| entry.row.iter().map(letter).collect()).collect::<Vec<String>>().join(" ")
     }
 
     #[test]
     fn rows_that_trade_keys_both_stay() {
-        assert_eq!(net("D1a* I2a* D2b* I1b*"), "1b 2a");
-        assert_eq!(net("D1a* I2a* D2a* I3a*"), "2a 3a");
-        assert_eq!(net("I1a D1a/"), "1a");
+        assert_eq!(net("1a>2a 2b>1b"), "1b 2a");
+        assert_eq!(net("1a>2a 2a>3a"), "2a 3a");
+        assert_eq!(net(">1a 1a>/"), "1a");
     }
 
     #[test]
     fn a_row_that_comes_and_goes_is_gone() {
-        assert_eq!(net("I1a U1b D1b"), "");
-        assert_eq!(net("D1a* I1b* D1b* I2b*"), "2b");
+        assert_eq!(net(">1a ?>1b 1b>"), "");
+        assert_eq!(net("1a>1b 1b>2b"), "2b");
     }
 
     #[test]
     fn an_update_of_a_deleted_row_has_lost_its_key() {
-        assert!(net("D2b U2a").starts_with("f, line 2: the update's old key is lost"));
+        assert!(net("2b> ?>2a").starts_with("f, line 2: the update's old key is lost"));
     }
 }

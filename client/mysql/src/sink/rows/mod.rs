@@ -16,7 +16,7 @@ use self::{
     sql::{Sql, is_document, variable},
     statement::{Documents, PACKET_OVERHEAD, stored},
 };
-use super::{ApplyError, Result, TargetSession, TargetTable, target::SQL_MODE};
+use super::{ApplyError, Result, TargetSession, TargetTable, table::Class, target::SQL_MODE};
 use crate::{code, quoted};
 
 /// This is only there to notice a target that has vanished without a word.
@@ -127,21 +127,27 @@ impl TargetSession {
         if stored(table, after).next().is_none() {
             return self.contains(table, key, before).await;
         }
-        self.change_one((table, key, before), |sql| {
-            sql.push("UPDATE ").push(&table.name);
-            for (index, (column, value)) in stored(table, after).enumerate() {
-                sql.push(if index > 0 { ", " } else { " SET " }).push(&column.quoted_name).push(" = ");
-                sql.stored(column, value)?;
-            }
-            // The server would set a column with ON UPDATE CURRENT_TIMESTAMP by its own clock.
-            for (column, _) in table.columns.iter().zip(after).filter(|(_, value)| value.is_none()) {
-                if !column.is_generated && matches!(column.bare_type(), "timestamp" | "datetime") {
-                    sql.push(", ").push(&column.quoted_name).push(" = ").push(&column.quoted_name);
+        let is_found = self
+            .change_one((table, key, before), |sql| {
+                sql.push("UPDATE ").push(&table.name);
+                for (index, (column, value)) in stored(table, after).enumerate() {
+                    sql.push(if index > 0 { ", " } else { " SET " }).push(&column.quoted_name).push(" = ");
+                    sql.stored(column, value)?;
                 }
-            }
-            Ok(())
-        })
-        .await
+                // The server would set a column with ON UPDATE CURRENT_TIMESTAMP by its own clock.
+                for (column, _) in table.columns.iter().zip(after).filter(|(_, value)| value.is_none()) {
+                    if !column.is_generated && matches!(column.bare_type(), "timestamp" | "datetime") {
+                        sql.push(", ").push(&column.quoted_name).push(" = ").push(&column.quoted_name);
+                    }
+                }
+                Ok(())
+            })
+            .await?;
+        if is_found && self.connection.affected_rows() == 0 && respells_a_document(table, before, after) {
+            self.delete_one(table, key, before).await?;
+            self.insert(table, &[after]).await?;
+        }
+        Ok(is_found)
     }
 
     /// Whether the target has a row. It is found as for [`delete_one`](Self::delete_one).
@@ -260,6 +266,14 @@ impl TargetSession {
         let rows = found.max(connection.affected_rows()).max(matched);
         Ok(Answer { rows, warnings: connection.get_warnings().into() })
     }
+}
+
+/// MySQL leaves a row as it is if an update only gives a JSON column an equal document, such as 1 for 1.0. Returns
+/// whether an update that changed nothing may be such a one, and has all that it takes to write the row anew.
+fn respells_a_document(table: &TargetTable, before: &Row, after: &Row) -> bool {
+    let cells = || table.columns.iter().zip(before.iter().zip(after)).filter(|(column, _)| !column.is_generated);
+    cells().all(|(_, (_, new))| !matches!(new, None | Some(Value::Edits(_))))
+        && cells().any(|(column, (old, new))| column.class == Class::Json && old.is_some() && old != new)
 }
 
 /// What the server says of a statement that has run.
