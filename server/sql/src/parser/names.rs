@@ -33,7 +33,7 @@ fn unquote(quoted: &str) -> Identifier<'_> {
 }
 
 /// `name`, `database.name` or `.name`.
-pub(super) fn name<'a>(cursor: &mut Cursor<'a>) -> Option<Name<'a>> {
+pub(crate) fn name<'a>(cursor: &mut Cursor<'a>) -> Option<Name<'a>> {
     if cursor.eat_symbol(b'.') {
         return Some(Name { database: None, name: identifier_or_keyword(cursor)? });
     }
@@ -76,16 +76,16 @@ pub(super) fn no_more_items(cursor: &mut Cursor) -> Option<()> {
     cursor.at_end().then_some(())
 }
 
-pub(super) fn if_exists(cursor: &mut Cursor) -> bool {
+pub(crate) fn if_exists(cursor: &mut Cursor) -> bool {
     cursor.eat_phrase(&["IF", "EXISTS"])
 }
 
-pub(super) fn if_not_exists(cursor: &mut Cursor) -> bool {
+pub(crate) fn if_not_exists(cursor: &mut Cursor) -> bool {
     cursor.eat_phrase(&["IF", "NOT", "EXISTS"])
 }
 
 /// MariaDB's `WAIT n` or `NOWAIT`.
-pub(super) fn skip_lock_timeout(cursor: &mut Cursor) {
+pub(crate) fn skip_lock_timeout(cursor: &mut Cursor) {
     if cursor.eat("WAIT") {
         cursor.eat_symbol(b'+');
         cursor.eat_kind(Kind::Number);

@@ -19,6 +19,7 @@ pub use catalog::Catalog;
 pub use charset::binary_label;
 pub use model::*;
 use smol_str::SmolStr;
+pub(crate) use value::zone as time_zone;
 
 use crate::ast::Statement;
 use crate::cursor::Cursor;

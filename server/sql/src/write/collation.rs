@@ -18,23 +18,30 @@ impl Writer<'_> {
         if written.charset.is_none() && written.collation.is_none() {
             return Ok(written.clone());
         }
-        let Collation { mut charset, name } = charset::resolve(written, inherited, &self.context)?;
+        let Collation { charset, name } = charset::resolve(written, inherited, &self.context)?;
+        Ok(self.target_encoding(charset, name))
+    }
+
+    /// An empty `name` stands for the source's default.
+    pub(super) fn target_encoding(&self, mut charset: SmolStr, name: SmolStr) -> Encoding {
         let name = Some(name).filter(|name| !name.is_empty()).or_else(|| self.default_collation(&charset));
         // MariaDB lacks this character set, which has all of Unicode.
         if charset == "gb18030" && self.to_mariadb() {
             charset = "utf8mb4".into();
         }
         let collation = name.filter(|_| charset != "binary").map(|name| self.target_collation(&name));
-        Ok(Encoding { charset: Some(charset), collation, binary: false })
+        Encoding { charset: Some(charset), collation, binary: false }
     }
 
     /// `None` where MySQL and MariaDB agree.
-    fn default_collation(&self, charset: &str) -> Option<SmolStr> {
+    pub(super) fn default_collation(&self, charset: &str) -> Option<SmolStr> {
         let suffix = match charset {
             "gbk" | "gb18030" => "chinese_ci",
             _ if self.context.is_tidb() => "bin",
             "utf8mb4" if self.context.since(Dialect::MySql, 80_000) => "0900_ai_ci",
             _ if !charset.starts_with("utf") && charset != "ucs2" => return None,
+            // The log has the session's `character_set_collations` wherever they gave another.
+            _ if self.context.variable("collation_server").is_some() => "general_ci",
             _ if self.context.since(Dialect::MariaDb, 110_500) && charset != "utf16le" => "uca1400_ai_ci",
             _ => "general_ci",
         };
@@ -43,6 +50,15 @@ impl Writer<'_> {
 
     /// A collation that the target lacks becomes its nearest one, or else a binary one, which keeps all keys apart.
     pub(super) fn target_collation(&self, name: &str) -> SmolStr {
+        let nearest = self.nearest_collation(name);
+        let (Some(mirror), Some((charset, _))) = (self.mirror, nearest.split_once('_')) else { return nearest };
+        let choices =
+            [name.into(), nearest.clone(), format_smolstr!("{charset}_nopad_bin"), format_smolstr!("{charset}_bin")];
+        choices.into_iter().find(|choice| mirror.collations.contains(choice.as_str())).unwrap_or(nearest)
+    }
+
+    /// As far as the target's version tells.
+    fn nearest_collation(&self, name: &str) -> SmolStr {
         let Some((charset, rules)) = name.split_once('_') else { return name.into() };
         // Such as `ai_ci`, for whether accents and case count.
         let sensitivity = ["ai_ci", "as_ci", "as_cs"].into_iter().find(|suffix| rules.ends_with(suffix));

@@ -11,7 +11,7 @@ use crate::parser::definition::{Change, ColumnEdit, ColumnSpec, Constant, Encodi
 use crate::schema::types::Family;
 use crate::schema::{DataType, Generation, IndexKind, quote};
 
-fn text_literal(text: &str) -> Expression {
+pub(super) fn text_literal(text: &str) -> Expression {
     Expression { text: quote(text).into(), constant: Some(Constant::String { text: text.into(), introducer: None }) }
 }
 
@@ -62,9 +62,11 @@ impl Writer<'_> {
         has_type && column.spec.data_type.length.is_some()
     }
 
-    fn adapt_type(&mut self, column: &mut ColumnSpec, draft: &Draft) -> Result<()> {
+    pub(super) fn replace_lacking_type(&mut self, column: &mut ColumnSpec) {
         let stand_in = match column.spec.data_type.family() {
-            Family::Vector if !self.has_vector(column) => Some(("longtext", None)),
+            Family::Vector if !self.has_vector(column) && self.context.is_tidb() => Some(("longtext", None)),
+            Family::Vector if !self.has_vector(column) => Some(("blob", None)),
+            _ if self.to_mariadb() => None,
             Family::Uuid => Some(("char", Some(36))),
             Family::Inet4 => Some(("varchar", Some(15))),
             Family::Inet6 => Some(("varchar", Some(45))),
@@ -73,9 +75,14 @@ impl Writer<'_> {
         let spec = &mut column.spec;
         if let Some((name, length)) = stand_in {
             let lacking = spec.data_type.to_string();
-            self.note(format!("the column {:?} holds text, since the target has no type {lacking}", column.name));
+            self.note(format!("the column {:?} is a {name}, since the target has no type {lacking}", column.name));
             spec.data_type = DataType { name: name.into(), length, ..DataType::default() };
         }
+    }
+
+    fn adapt_type(&mut self, column: &mut ColumnSpec, draft: &Draft) -> Result<()> {
+        self.replace_lacking_type(column);
+        let spec = &mut column.spec;
         spec.encoding = match spec.data_type.has_charset() {
             true => self.encoding(&spec.encoding, &draft.collation)?,
             false => Encoding::default(),
@@ -94,7 +101,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn adapt_generation(&mut self, column: &mut ColumnSpec, draft: &Draft) -> Result<()> {
+    pub(super) fn adapt_generation(&mut self, column: &mut ColumnSpec, draft: &Draft) -> Result<()> {
         // A stored column can do without its expression, since each row brings the value.
         if let Some(Generation::Stored(text)) = &column.generation
             && draft.is_new()
@@ -117,7 +124,7 @@ impl Writer<'_> {
     }
 
     /// A default that the target cannot compute is left out unless it is needed, since each row brings its value.
-    fn default(&mut self, column: &str, default: Expression, is_needed: bool) -> Option<Expression> {
+    pub(super) fn default(&mut self, column: &str, default: Expression, is_needed: bool) -> Option<Expression> {
         if !is_needed && self.is_beyond_target(&default.text) {
             self.note(format!("the column {column:?} has no default, since the target cannot compute it"));
             return None;
@@ -125,14 +132,14 @@ impl Writer<'_> {
         Some(Expression { text: self.expression(&default.text), ..default })
     }
 
-    /// TiDB needs no index on an AUTO_INCREMENT column, and the target does. The rows bring their numbers.
+    /// InnoDB needs an index that begins with an AUTO_INCREMENT column, unlike TiDB and MyISAM. The rows bring their numbers.
     pub(super) fn fit_auto_increment(&mut self, draft: &mut Draft) {
         let Some(column) = draft.columns().find(|column| column.auto_increment).cloned() else { return };
         let leads = |key: &Key| {
             let first = key.parts.first().and_then(|part| draft.column(part.column()?));
             first.is_some_and(|first| first.auto_increment)
         };
-        if self.context.is_tidb() && !draft.indexes().any(leads) {
+        if !draft.indexes().any(leads) {
             self.note(format!("the column {:?} is not AUTO_INCREMENT, since no index begins with it", column.name));
             redefine(draft, &column.name).into_iter().for_each(|column| column.auto_increment = false);
         }

@@ -47,6 +47,8 @@ impl Writer<'_> {
             let prefix = if cursor.text().starts_with(['n', 'N']) { "N" } else { "" };
             if let Some(value) = string(&mut cursor) {
                 text += &format!("{prefix}{}", quote(&value));
+            } else if let Some(call) = cursor.attempt(|cursor| self.sequence_call(cursor)) {
+                text += &call;
             } else if let Some(name) =
                 cursor.attempt(|cursor| cursor.eat("COLLATE").then(|| identifier_or_keyword(cursor))?)
             {
@@ -99,7 +101,7 @@ impl Writer<'_> {
     /// Whether the expression uses something that the target is known to lack.
     pub(super) fn is_beyond_target(&self, text: &str) -> bool {
         let mut cursor = Cursor::new(text, self.syntax);
-        while !cursor.at_end() {
+        while !cursor.at_end() && !self.is_kin() {
             let is_call = cursor.kind() == Some(Kind::Word) && cursor.ahead().is_symbol(b'(');
             let name = cursor.text().to_ascii_lowercase();
             let calls = |functions: &[&str]| is_call && functions.iter().any(|start| name.starts_with(start));

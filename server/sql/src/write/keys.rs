@@ -84,7 +84,7 @@ impl Writer<'_> {
     }
 
     /// Why the target gets no such index.
-    fn lacking_for(&self, key: &Key) -> Option<&'static str> {
+    pub(super) fn lacking_for(&self, key: &Key) -> Option<&'static str> {
         let mut expressions = key.parts.iter().filter_map(|part| match part {
             IndexPart::Expression(text) => Some(text),
             IndexPart::Column { .. } => None,

@@ -19,9 +19,12 @@
 //! A table's statement is parsed into edits. `table` passes them through `columns`, `keys`, `foreign_keys`,
 //! `partitioning` and `row_size`, each of which replaces what the target would refuse or misread, and `print` turns
 //! the result into SQL. Nothing of the source's text is copied but the tokens of its expressions.
+//!
+//! [`for_copy`] serves a copy of a MySQL or MariaDB source, whose tables may have other names on the target.
 
 mod collation;
 mod columns;
+mod copy;
 mod expression;
 mod foreign_keys;
 mod keys;
@@ -36,6 +39,7 @@ mod time_zone;
 
 use std::collections::BTreeMap;
 
+pub use copy::{Mirror, Versions, for_copy};
 pub use names::rename_tables;
 use smol_str::SmolStr;
 pub use time_zone::session_time_zone;
@@ -124,6 +128,10 @@ pub struct Plan {
     pub obstacles: Vec<Obstacle>,
     /// The session's time zone, if the statement needs a certain one.
     pub time_zone: Option<String>,
+    /// The session's `sql_mode`, if the statement needs a certain one.
+    pub sql_mode: Option<String>,
+    /// Session variables, each with its value as SQL. One that the target lacks or refuses is to be passed over.
+    pub settings: Vec<(&'static str, String)>,
     /// A sentence for each way in which the target's definition will differ from the source's.
     pub notes: Vec<String>,
 }
@@ -163,14 +171,7 @@ pub fn write(sql: &str, source: &Source, target: &Target) -> Result<Plan> {
         return Ok(Plan { statements: vec![sql.into()], ..Plan::default() });
     }
     let execution = Execution { time: None, time_zone: "", variables: source.variables };
-    let mut writer = Writer {
-        source,
-        context: Context::new(&source.session, &execution),
-        syntax: Syntax::of(&source.session),
-        target,
-        version: version_number(&target.version).unwrap_or(u32::MAX),
-        plan: Plan::default(),
-    };
+    let mut writer = Writer::new(source, &execution, target);
     let statement = parser::parse(Cursor::new(sql, writer.syntax), &Limits::NONE);
     writer.statement(&statement.map_err(|error| Error::Unreadable(error.to_string()))?)?;
     Ok(writer.plan)
@@ -185,10 +186,24 @@ struct Writer<'a> {
     target: &'a Target,
     /// The target's, as in a versioned comment.
     version: u32,
+    /// Set if the statement is for a copy.
+    mirror: Option<&'a Mirror<'a>>,
     plan: Plan,
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    fn new(source: &'a Source<'a>, execution: &'a Execution<'a>, target: &'a Target) -> Self {
+        Self {
+            source,
+            context: Context::new(&source.session, execution),
+            syntax: Syntax::of(&source.session),
+            target,
+            version: version_number(&target.version).unwrap_or(u32::MAX),
+            mirror: None,
+            plan: Plan::default(),
+        }
+    }
+
     fn statement(&mut self, statement: &Statement) -> Result<()> {
         match statement {
             Statement::CreateTable(create) => self.create_table(create)?,

@@ -44,7 +44,15 @@ impl<'a> Writer<'a> {
 
     /// For a name that the statement gives to a table, which keeps the statement's spelling.
     pub(super) fn new_name(&self, name: &Name) -> TableName {
-        let database = self.database_name(name.database.as_deref().unwrap_or(self.source.session.database));
+        let name = self.name_at_source(name);
+        match self.mirror {
+            Some(mirror) => (mirror.route)(name),
+            None => TableName { database: self.database_name(&name.database).into(), ..name },
+        }
+    }
+
+    pub(super) fn name_at_source(&self, name: &Name) -> TableName {
+        let database = name.database.as_deref().unwrap_or(self.source.session.database);
         TableName { database: database.into(), name: name.name.as_ref().into() }
     }
 

@@ -149,7 +149,7 @@ impl Writer<'_> {
             Method::Key if self.context.is_tidb() => {
                 format!("CRC32({}) % {count}", self.hashed_key(old, partitioning)?)
             }
-            Method::Key => return Err(misplaced()),
+            Method::Key if !self.is_kin() => return Err(misplaced()),
             Method::Hash if self.context.is_tidb() => {
                 // TiDB puts NULL in the first partition. The target takes it for -2^63, which a power of two divides.
                 let columns = self.partition_columns(partitioning, |name| old.column(name).is_some());

@@ -56,7 +56,7 @@ impl Writer<'_> {
     fn column(&self, column: &ColumnSpec, draft: &Draft) -> String {
         let (spec, data_type) = (&column.spec, &column.spec.data_type);
         let mut text = format!("{} {data_type}", quoted(&column.name));
-        if !spec.labels.is_empty() {
+        if !spec.written_labels.is_empty() {
             text += &format!("({})", spec.written_labels);
         }
         text += &encoding(&spec.encoding);

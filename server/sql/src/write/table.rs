@@ -148,14 +148,22 @@ impl<'a> Writer<'a> {
         if alter.if_exists && self.find_table(&name).is_none() {
             return Ok(());
         }
+        if self.alter_partitions(&name, alter)? {
+            return Ok(());
+        }
+        let new_name = alter.new_name().map(|new| self.new_name(new));
+        self.alter(name, definition::alter_table(&alter.clauses)?, new_name)
+    }
+
+    /// False if the statement is no operation on partitions.
+    pub(super) fn alter_partitions(&mut self, name: &TableName, alter: &AlterTable) -> Result<bool> {
         if let Some(operation) = partition::operation(alter.body.clone()) {
-            return self.partition_operation(&name, operation);
+            return self.partition_operation(name, operation).map(|()| true);
         }
         if alter.clauses.iter().any(|clause| matches!(clause, AlterClause::TradePartition { .. })) {
             return Err(inexpressible("it cannot convert between a partition and a table"));
         }
-        let new_name = alter.new_name().map(|new| self.new_name(new));
-        self.alter(name, definition::alter_table(&alter.clauses)?, new_name)
+        Ok(false)
     }
 
     pub(super) fn index_statement(&mut self, index: &IndexStatement) -> Result<()> {
@@ -163,13 +171,15 @@ impl<'a> Writer<'a> {
     }
 
     fn alter(&mut self, name: TableName, edits: Edits, new_name: Option<TableName>) -> Result<()> {
-        if let Some(clause) = edits.details.passed_over.iter().find(|clause| CLAUSES_ON_ROWS.contains(clause)) {
-            return Err(inexpressible(format!("it has no {clause} of this form")));
-        }
         let old = self.existing_table(&name)?;
         let draft = self.adapt(name, edits, old)?;
-        self.find_obstacles(&draft);
-        let mut clauses = self.alter_clauses(&draft);
+        self.run_alter(&draft, new_name);
+        Ok(())
+    }
+
+    pub(super) fn run_alter(&mut self, draft: &Draft, new_name: Option<TableName>) {
+        self.find_obstacles(draft);
+        let mut clauses = self.alter_clauses(draft);
         clauses.extend(new_name.as_ref().map(|name| format!("RENAME TO {}", qualified(name))));
         let partitioning = match &draft.partitioning {
             Some(partitioning) => print::partitioning(partitioning),
@@ -180,7 +190,6 @@ impl<'a> Writer<'a> {
             let gap = when(!clauses.is_empty(), " ");
             self.run(format!("ALTER TABLE {}{gap}{}{partitioning}", qualified(&draft.name), commas(clauses)));
         }
-        Ok(())
     }
 
     pub(super) fn existing_table(&self, name: &TableName) -> Result<Existing<'a>> {
@@ -198,10 +207,18 @@ impl<'a> Writer<'a> {
         Ok(Existing { partitioning: partitioning.transpose().map_err(|why| unreadable(&why))?, edits })
     }
 
-    fn adapt<'e>(&mut self, name: TableName, edits: Edits<'e>, old: Existing<'e>) -> Result<Draft<'e>> {
+    pub(super) fn refuse_unwritable(&self, edits: &Edits) -> Result<()> {
+        if let Some(clause) = edits.details.passed_over.iter().find(|clause| CLAUSES_ON_ROWS.contains(clause)) {
+            return Err(inexpressible(format!("it has no {clause} of this form")));
+        }
         if edits.columns.len() + edits.tweaks.len() + edits.drops.len() + edits.keys.len() > MOST_PARTS {
             return Err(inexpressible("it takes no table with so many columns and keys"));
         }
+        Ok(())
+    }
+
+    fn adapt<'e>(&mut self, name: TableName, edits: Edits<'e>, old: Existing<'e>) -> Result<Draft<'e>> {
+        self.refuse_unwritable(&edits)?;
         if edits.system_versioned == Some(true) || edits.period.is_some() || edits.sequence == Some(true) {
             return Err(inexpressible("only MariaDB has system versioning, periods and sequences that are tables"));
         }
@@ -218,7 +235,7 @@ impl<'a> Writer<'a> {
         Ok(draft)
     }
 
-    fn adapt_options(&self, draft: &mut Draft) -> Result<()> {
+    pub(super) fn adapt_options(&self, draft: &mut Draft) -> Result<()> {
         let (database, is_new) = (self.database_collation(&draft.name.database), draft.is_new());
         let (edits, mut collation) = (&mut draft.edits, self.collation(&draft.old.edits.encoding, &database));
         for encoding in edits.convert_to.iter_mut().chain([&mut edits.encoding]) {
@@ -236,7 +253,12 @@ impl<'a> Writer<'a> {
             match *name {
                 "COMMENT" => *value = comment(&self.bare_strings(value)),
                 "AUTO_INCREMENT" | "FORCE AUTO_INCREMENT" => *name = "AUTO_INCREMENT",
-                _ => return !self.context.is_tidb() && STORAGE_OPTIONS.contains(name) && !same(value, "PAGE"),
+                _ => {
+                    return !self.context.is_tidb()
+                        && STORAGE_OPTIONS.contains(name)
+                        && !same(value, "PAGE")
+                        && !same(value, "FIXED");
+                }
             }
             true
         });

@@ -47,7 +47,7 @@ fn offset(default: &Expression, utc: DateTime) -> Option<i64> {
     Some(difference.as_mins()).filter(|minutes| OFFSETS.contains(minutes))
 }
 
-fn zone_name(minutes: i64) -> String {
+pub(super) fn zone_name(minutes: i64) -> String {
     format!("{}{:02}:{:02}", if minutes < 0 { '-' } else { '+' }, minutes.abs() / 60, minutes.abs() % 60)
 }
 

@@ -10,7 +10,7 @@ use crate::schema::{IndexKind, IndexPart, Period};
 
 const CONSTRAINTS: &[&str] = &["PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "REFERENCES"];
 
-const ACTIONS: &[&str] = &["RESTRICT", "CASCADE", "SET NULL", "SET DEFAULT", "NO ACTION"];
+pub(crate) const ACTIONS: &[&str] = &["RESTRICT", "CASCADE", "SET NULL", "SET DEFAULT", "NO ACTION"];
 
 /// With whether the optimizer may use the index.
 pub(super) const VISIBILITY: &[(&str, bool)] =

@@ -14,6 +14,7 @@ pub(crate) mod partition;
 
 pub(crate) use edits::*;
 pub(crate) use expression::{Clock, Constant, Expression, string};
+pub(crate) use key::ACTIONS;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::head::Verb;
@@ -105,6 +106,13 @@ pub(crate) fn index_statement<'a>(statement: &IndexStatement<'a>) -> Result<Edit
 
 pub(crate) fn database_options(tokens: &Cursor) -> Result<Encoding, Why> {
     whole(tokens, options::database_options)
+}
+
+/// A type as information_schema prints it, without its labels.
+pub(crate) fn printed_type(cursor: &mut Cursor) -> Option<crate::schema::DataType> {
+    let mut data_type = data_type::parse(cursor)?.data_type;
+    data_type.compressed = cursor.eat("COMPRESSED");
+    Some(data_type)
 }
 
 /// The type of a sequence's values, if the statement names one.

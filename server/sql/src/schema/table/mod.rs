@@ -27,7 +27,7 @@ pub(super) use column::inherited_origin;
 pub(super) use storage::Storage;
 
 /// Where a statement finds the table.
-pub(super) struct Setting<'a> {
+pub(crate) struct Setting<'a> {
     pub context: &'a Context<'a>,
     pub name: &'a TableName,
     /// The database of a parent whose name is not qualified.
@@ -74,7 +74,7 @@ pub(super) fn shared<T: PartialEq>(new: T, old: Option<&Arc<T>>) -> Arc<T> {
     old.filter(|old| ***old == new).map_or_else(|| Arc::new(new), Arc::clone)
 }
 
-pub(super) fn create(edits: Edits, setting: &Setting) -> Result<Table, Why> {
+pub(crate) fn create(edits: Edits, setting: &Setting) -> Result<Table, Why> {
     let engine = Storage::by_default(setting.context).stored();
     let options = Options { collation: setting.inherited.clone(), engine, ..Options::default() };
     let known = Known { engine: false, checks: true, partitioning: true, directions: true };

@@ -12,7 +12,7 @@ use crate::schema::types::Family;
 use crate::schema::{Column, Value};
 
 /// None for SYSTEM, which the log does not fix.
-fn zone(name: &str) -> Option<TimeZone> {
+pub(crate) fn zone(name: &str) -> Option<TimeZone> {
     let sign = match name.bytes().next() {
         None => return Some(TimeZone::UTC),
         Some(b'+') => 1,

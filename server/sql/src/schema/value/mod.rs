@@ -11,6 +11,7 @@ mod string;
 mod temporal;
 
 use bigdecimal::BigDecimal;
+pub(crate) use clock::zone;
 pub(super) use retype::retype;
 use smol_str::format_smolstr;
 
