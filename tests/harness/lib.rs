@@ -13,6 +13,7 @@ mod mariadb;
 mod namespaces;
 mod process;
 mod proxy;
+mod shapes;
 mod tail;
 mod verify;
 
@@ -29,6 +30,7 @@ pub use mariadb::MariaDb;
 pub use namespaces::{is_in_own_namespaces, shell};
 pub use process::{Process, free_port, memory_bytes, program, tool, with_fault};
 pub use proxy::{Outage, Proxy, error_packet};
+pub use shapes::Shapes;
 pub use tail::{Log, Tailed, changes, is_row};
 
 /// Only there to end a test that hangs. No test measures time against it.

@@ -36,5 +36,6 @@ pub use text::{beginning, excerpt, printable};
 pub mod schema {
     pub use ddlgate_proto::v1::{
         Check, Column, ForeignKey, Generation, Index, IndexKind, Partition, Partitioning, TableSchema,
+        value::Kind as ValueKind,
     };
 }

@@ -23,16 +23,23 @@ impl Session {
     pub(crate) async fn begin(connection: Conn, login: Login, counts_by_offsets: bool) -> Result<(Self, String)> {
         let mut session = Self { connection, dialect: Dialect::Unspecified, login, counts_by_offsets };
         let version: String = session.one("SELECT VERSION()").await?;
-        let (dialect, time_limit) = match version.contains("MariaDB") {
-            true => (Dialect::Mariadb, "max_statement_time"),
-            false => (Dialect::Mysql, "max_execution_time"),
-        };
-        session.dialect = dialect;
+        session.dialect = if version.contains("MariaDB") { Dialect::Mariadb } else { Dialect::Mysql };
+        session.set_up().await?;
+        Ok((session, version))
+    }
+
+    /// Makes the session as it was when it was new. False if the server is too old for that.
+    pub(crate) async fn reset(&mut self) -> Result<bool> {
+        let is_reset = within(QUERY_TIMEOUT, self.connection.reset()).await?;
+        self.set_up().await.map(|()| is_reset)
+    }
+
+    async fn set_up(&mut self) -> Result<()> {
+        let time_limit = if self.dialect == Dialect::Mariadb { "max_statement_time" } else { "max_execution_time" };
         // The server's defaults must not change what a query means, cut its answer short, or interrupt a stop. It may
         // ignore the login's character set, and within a transaction MySQL's information_schema stands still.
         let limits = format!("{time_limit} = 0, sql_select_limit = {}", u64::MAX);
-        session.run(&format!("SET NAMES utf8mb4, autocommit = 1, sql_mode = '', {limits}")).await?;
-        Ok((session, version))
+        self.run(&format!("SET NAMES utf8mb4, autocommit = 1, sql_mode = '', {limits}")).await
     }
 
     /// The rows of a query.

@@ -2,6 +2,7 @@
 //!
 //! `docs/ddl.md` lists the variables that make it run longer, or against another server.
 
+mod copy;
 mod episode;
 mod faults;
 mod generator;

@@ -17,8 +17,11 @@ pub struct Upstream {
     /// What the server has accepted, each after its settings.
     pub script: Vec<String>,
     pub session: Conn,
+    /// The last of them, as it was registered.
+    pub last: Statement,
+    /// Variables that each statement is registered with.
+    pub variables: Vec<(String, String)>,
     producer: Producer,
-    version: String,
 }
 
 impl Upstream {
@@ -32,7 +35,8 @@ impl Upstream {
         }
         client.create_feed(FEED, &FeedOptions::new(dialect)).await.unwrap();
         let producer = client.join_producer(FEED, "").await.unwrap();
-        Self { dialect, position: 0, script: Vec::new(), session, producer, version }
+        let variables = vec![("version".into(), version)];
+        Self { dialect, position: 0, script: Vec::new(), session, last: Statement::default(), variables, producer }
     }
 
     /// Runs a statement with random settings, and registers it if the server accepts it.
@@ -61,10 +65,11 @@ impl Upstream {
             Err(mysql_async::Error::Server(_)) => return false,
             Err(error) => panic!("the server is gone: {error}\n{}{logged}", self.script.concat()),
         }
-        statement.variables.insert("version".into(), self.version.clone());
+        statement.variables.extend(self.variables.clone());
         self.position += 1;
         self.producer.register_ddl(self.position, &statement).await.unwrap();
         self.producer.advance_watermark(self.position, "").await.unwrap();
+        self.last = statement;
         true
     }
 }

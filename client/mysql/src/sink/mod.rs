@@ -8,6 +8,8 @@
 //! - **For a DDL**, which commits by itself, it begins a [`DdlRun`], asks a [`Lookup`] what the target has, has
 //!   [`ddlgate_sql::write`] write the statements, and runs them.
 //!
+//! A copy of a MySQL or MariaDB source leaves its DDLs to [`Schemas`].
+//!
 //! Every failure is an [`ApplyError`], whose variant says what to do next. All types here are `Send` and `Sync`.
 
 mod error;
@@ -16,6 +18,7 @@ mod lookup;
 mod progress;
 mod rows;
 mod run_once;
+mod schema;
 mod table;
 mod target;
 
@@ -26,6 +29,7 @@ pub use lookup::{Lookup, namesakes};
 pub use progress::{DdlId, ProgressSchema, ProgressStore, Reached};
 pub use rows::{Row, RowStatement, RowsError, weight};
 pub use run_once::{Ddl, DdlOutcome, DdlRun, DdlSettings};
+pub use schema::Schemas;
 pub use table::{TargetColumn, TargetTable, definition};
 pub use target::{AdvisoryLock, Target, TargetSession};
 
@@ -42,10 +46,14 @@ fn runs_in_a_spawned_task(
     target: Target,
     progress: ProgressStore,
     ddl: Ddl,
+    (schemas, change, snapshot): (Schemas, ddlgate_change::SchemaChange, ddlgate_change::Snapshot),
     rows: Vec<ddlgate_change::Image<'static>>,
 ) {
     tokio::spawn(async move {
         let name = ddlgate_change::Table::new("d", "t");
+        schemas.apply(&change).await?;
+        schemas.create(&name, &snapshot, true).await?;
+        schemas.drop_table(&name).await?;
         let mut run = DdlRun::begin(&target, &progress, (1, 0)).await?;
         let mut lookup = Lookup::new(&mut run.session, &target, false).await?;
         lookup.add_claims(&mut run.session, &Default::default(), None).await?;

@@ -79,7 +79,16 @@ pub struct DdlRun<'a> {
 impl<'a> DdlRun<'a> {
     /// Connects, waits for any earlier attempt to end, and reads what that has recorded.
     pub async fn begin(target: &'a Target, progress: &'a ProgressStore, id: DdlId) -> Result<Self> {
-        let mut session = target.connect().await?;
+        Self::begin_in(target.connect().await?, target, progress, id).await
+    }
+
+    /// The same on a connection that is open already.
+    pub async fn begin_in(
+        mut session: TargetSession,
+        target: &'a Target,
+        progress: &'a ProgressStore,
+        id: DdlId,
+    ) -> Result<Self> {
         target.lock(&mut session, &progress.lock(format!("the DDL at {}, ordinal {}", id.0, id.1))).await?;
         let state = progress.ddl(&mut session, id).await?;
         Ok(Self { session, target, progress, id, state })
@@ -217,7 +226,7 @@ impl<'a> DdlRun<'a> {
 }
 
 impl DdlSettings {
-    async fn apply(&self, session: &mut Session, dialect: Dialect, plan: &Plan) -> Result<()> {
+    pub(super) async fn apply(&self, session: &mut Session, dialect: Dialect, plan: &Plan) -> Result<()> {
         if let Some(database) = &self.database {
             session.run(&format!("USE {}", quoted(database))).await?;
         }

@@ -95,6 +95,13 @@ impl Target {
         self.idle().push((session, Instant::now()));
     }
 
+    /// Keeps a connection for later use, whatever was done in it. That ends its transaction and frees its locks.
+    pub async fn recycle(&self, mut session: TargetSession) {
+        if matches!(session.reset().await, Ok(true)) && self.set_up(&mut session).await.is_ok() {
+            self.give_back(session);
+        }
+    }
+
     /// Closes the idle connections. When one connection has broken, the others likely have too.
     pub fn drop_idle(&self) {
         self.idle().clear();
