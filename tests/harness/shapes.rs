@@ -17,6 +17,8 @@ struct Shape {
     columns: Vec<Column>,
     /// Each part of each index.
     keys: BTreeSet<Vec<String>>,
+    /// The names of the indexes of a kind that the other dialect lacks.
+    own_keys: BTreeSet<String>,
     /// The parent, and the rest of each part.
     foreign_keys: Vec<(Table, Vec<String>)>,
 }
@@ -56,9 +58,12 @@ impl Shapes {
             for (name, row) in listed(fields, "columns WHERE table_schema", "ORDER BY ordinal_position").await {
                 tables.entry(name).and_modify(|table| table.columns.push(Column::of(row, is_mariadb)));
             }
-            let fields = "index_name, seq_in_index, non_unique, column_name, sub_part, collation <=> 'D'";
-            for (name, row) in listed(fields, "statistics WHERE table_schema", "").await {
-                tables.entry(name).or_default().keys.insert(row);
+            let fields = "index_name, seq_in_index, non_unique, column_name, sub_part, collation <=> 'D', \
+                          column_name IS NULL OR index_type = 'HASH' AND NOT non_unique";
+            for (name, mut row) in listed(fields, "statistics WHERE table_schema", "").await {
+                let table = tables.entry(name).or_default();
+                table.own_keys.extend(row.pop().filter(|is_own| is_own == "1").map(|_| row[0].clone()));
+                table.keys.insert(row);
             }
             let fields = "r.unique_constraint_schema, r.referenced_table_name, column_name, referenced_column_name, update_rule, delete_rule";
             let view = "key_column_usage JOIN information_schema.referential_constraints r \
@@ -88,15 +93,17 @@ impl Shapes {
             {
                 return Some(format!("{name} has {got:?}, not {wanted:?}"));
             }
-            if wanted.keys != got.keys {
+            if wanted.keys.symmetric_difference(&got.keys).any(|part| is_kin || !wanted.own_keys.contains(&part[0])) {
                 let [excess, lack] = [&got.keys - &wanted.keys, &wanted.keys - &got.keys];
                 return Some(format!("{name} has the key parts {excess:?}, not {lack:?}"));
             }
             let routed = wanted.foreign_keys.iter().map(|(parent, rest)| (routes.table(parent), rest.clone()));
             let has_parent = |(parent, _): &(Table, Vec<String>)| copy.tables.contains_key(parent);
+            let has_orphan = !routed.clone().all(|key| has_parent(&key));
             let wanted: BTreeSet<_> = routed.filter(has_parent).collect();
             let got: BTreeSet<_> = got.foreign_keys.iter().cloned().filter(has_parent).collect();
-            if wanted != got {
+            // MariaDB can lose track of a parent that is renamed, and the copy need not.
+            if !wanted.is_subset(&got) || wanted != got && !has_orphan {
                 return Some(format!("{name} has the foreign keys {got:?}, not {wanted:?}"));
             }
         }
@@ -147,6 +154,10 @@ impl Column {
         }
         // MariaDB has no generated column that is NOT NULL.
         got.is_nullable &= self.is_nullable || !(self.traits.contains(&"virtual") || self.traits.contains(&"stored"));
+        // These are the period of a system-versioned table, whose copy is a plain one.
+        if self.kind == "timestamp(6)" && !self.is_nullable && self.traits.contains(&"stored") {
+            got.traits = self.traits.clone();
+        }
         *self == got
     }
 }

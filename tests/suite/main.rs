@@ -57,4 +57,5 @@ mod tail;
 mod target_rows;
 mod tls;
 mod verify;
+mod verify_rows;
 mod watch;

@@ -63,7 +63,7 @@ enum Verb {
     /// Look at the schemas of tables, and import them
     #[command(subcommand)]
     Schema(schema::Verb),
-    /// Compare the catalog with a live server at that server's position, and fail on any difference
+    /// Compare the catalog with a live server, or a tier's rows with the source's, and fail on any difference
     Verify(verify::Args),
     /// Run one DDL on a server, once no conflicting one holds or awaits the feed's lock
     Exec(exec::Args),

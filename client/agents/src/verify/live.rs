@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use ddlgate_client::{
     Dialect, Table,
-    proto::{Column, ForeignKey, Generation, Index, IndexKind, IndexPart, TableName, TableSchema, Value},
+    proto::{
+        Column, ForeignKey, Generation, GetStatusResponse, Index, IndexKind, IndexPart, TableName, TableSchema, Value,
+    },
 };
 use ddlgate_mysql::{
     Database,
@@ -53,6 +55,15 @@ type IndexPartRow = (String, String, u32, bool, String, Text, Option<u32>);
 impl LiveServer {
     pub async fn connect(database: &Database) -> std::result::Result<Self, Error> {
         Ok(Self { dictionary: Dictionary::open(database).await? })
+    }
+
+    pub(super) fn ensure_dialect_of(&self, feed: &GetStatusResponse) -> Result<()> {
+        if feed.dialect() != self.dictionary.dialect {
+            let (dialect, version) = (feed.dialect().as_str_name(), &self.dictionary.version);
+            let both = format!("the feed has {dialect}, and the server's version is {version:?}");
+            return Err(Error::Config(format!("{both}; check --feed, and give a server of that feed")));
+        }
+        Ok(())
     }
 
     /// The tables and sequences of a database, by name. It takes several queries, so a DDL meanwhile can tear the result.

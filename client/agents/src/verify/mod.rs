@@ -1,4 +1,4 @@
-//! Compares a feed's catalog with the tables of a live server.
+//! Compares a feed's catalog with the tables of a live server, and in [`rows`] a tier's rows with its source's.
 
 mod compare;
 mod defaults;
@@ -7,6 +7,7 @@ pub(crate) mod live;
 mod outline;
 pub(crate) mod position;
 mod rounds;
+pub mod rows;
 
 use std::time::Duration;
 

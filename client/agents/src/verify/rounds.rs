@@ -46,11 +46,7 @@ enum Outcome {
 
 pub async fn run(client: &Client, options: &Options) -> std::result::Result<Report, Error> {
     let (feed, server) = (client.status(&options.feed).await?, LiveServer::connect(&options.server).await?);
-    if feed.dialect() != server.dictionary.dialect {
-        let (dialect, version) = (feed.dialect().as_str_name(), &server.dictionary.version);
-        let both = format!("the feed has {dialect}, and the server's version is {version:?}");
-        return Err(Error::Config(format!("{both}; check --feed, and give a server of that feed")));
-    }
+    server.ensure_dialect_of(&feed)?;
     let mut run = Run { client, options, server, feed, report: Report::default() };
     let mut suspects = if options.tables.is_empty() { run.every_table().await? } else { run.given_tables().await? };
     run.read_again(&mut suspects).await?;

@@ -16,8 +16,11 @@ fn statement(sql: &str) -> Statement {
 /// From a type, and after a slash its character set.
 fn column(text: &str) -> Column {
     let (r#type, charset) = text.split_once('/').unwrap_or((text, ""));
+    let mut numbers = r#type.split(['(', ',', ')']).filter_map(|part| part.parse().ok());
     Column {
         id: 1,
+        length: numbers.next(),
+        scale: numbers.next(),
         data_type: r#type.split(['(', ' ']).next().unwrap().into(),
         unsigned: r#type.contains("unsigned"),
         labels: r#type.split('\'').skip(1).step_by(2).map(Into::into).collect(),

@@ -17,13 +17,13 @@ pub(super) fn holds_every_value(old: &Column, new: &Column, session: &Session) -
         return true;
     }
     let keeps_sign = old.unsigned || !new.unsigned;
-    let ((old_length, old_scale), (new_length, new_scale)) = (size(old), size(new));
+    let [old_length, new_length] = [old, new].map(|column| u64::from(column.length()));
     match (old.data_type.as_str(), new.data_type.as_str()) {
         (from, to) if integer_bytes(from).is_some() => {
             let needs_a_sign_bit = old.unsigned && !new.unsigned;
             keeps_sign && integer_bytes(to) >= integer_bytes(from).map(|bytes| bytes + u8::from(needs_a_sign_bit))
         }
-        ("decimal", "decimal") => keeps_sign && new_length >= old_length && new_scale == old_scale,
+        ("decimal", "decimal") => keeps_sign && new_length >= old_length && new.scale == old.scale,
         ("enum", "enum") | ("set", "set") => new.labels.starts_with(&old.labels),
         ("char", _) if session.has_mode("PAD_CHAR_TO_FULL_LENGTH") => false,
         // A CHAR drops trailing blanks, and a BINARY adds zeros.
@@ -37,13 +37,6 @@ pub(super) fn holds_every_value(old: &Column, new: &Column, session: &Session) -
             capacity(from, kind).is_some_and(|bytes| capacity(to, kind) >= Some(bytes * growth))
         }),
     }
-}
-
-/// The numbers in a type such as `decimal(9,2)`, or zero.
-fn size(column: &Column) -> (u64, u64) {
-    let inside = column.r#type.split(['(', ')']).nth(1).unwrap_or_default();
-    let mut numbers = inside.split(',').map(|number| number.parse::<u32>().map_or(0, u64::from));
-    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
 }
 
 fn integer_bytes(data_type: &str) -> Option<u8> {

@@ -4,10 +4,8 @@ use smol_str::SmolStr;
 
 use super::context::Context;
 use super::{Collation, DataType, charset, value};
-use crate::cursor::Cursor;
-use crate::parser::definition::{self, Encoding, TypeSpec, Why};
-use crate::session::Syntax;
-use crate::{Dialect, Session};
+use crate::Dialect;
+use crate::parser::definition::{Encoding, TypeSpec, Why};
 
 /// Types that hold the same sort of value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,13 +41,6 @@ const LARGE_OBJECTS: [(&str, &str, u64); 4] = [
 ];
 
 impl DataType {
-    /// Reads what it prints as, but for the labels of an ENUM or a SET.
-    pub fn parse(text: &str) -> Option<Self> {
-        // MariaDB knows every type.
-        let session = Session { dialect: Dialect::MariaDb, database: "", sql_mode: "" };
-        definition::printed_type(&mut Cursor::new(text, Syntax::of(&session)))
-    }
-
     pub(crate) fn family(&self) -> Family {
         match self.name.as_str() {
             "tinyint" => Family::Integer { bytes: 1 },

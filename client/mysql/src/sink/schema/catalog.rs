@@ -44,13 +44,19 @@ fn collation(charset: &str, name: &str) -> Collation {
 
 /// Without its expression, which the writer takes from the statement or from the target.
 fn column(column: &wire::Column) -> schema::Column {
-    let data_type = DataType::parse(&column.r#type);
-    let data_type =
-        data_type.unwrap_or_else(|| DataType { name: column.data_type.as_str().into(), ..DataType::default() });
+    let data_type = DataType {
+        name: column.data_type.as_str().into(),
+        length: column.length,
+        scale: column.scale,
+        unsigned: column.unsigned,
+        zerofill: column.zerofill,
+        labels: column.labels.iter().map(Into::into).collect(),
+        compressed: column.compressed,
+    };
     schema::Column {
         id: column.id,
         name: column.name.as_str().into(),
-        data_type: DataType { labels: column.labels.iter().map(Into::into).collect(), ..data_type },
+        data_type,
         collation: collation(&column.charset, &column.collation),
         nullable: column.nullable,
         default: column.default_value.as_ref().and_then(|default| default.kind.as_ref()).map(value),
@@ -88,7 +94,14 @@ fn index(index: &wire::Index) -> schema::Index {
             prefix_length: Some(part.prefix_length).filter(|length| *length > 0),
         },
     });
-    schema::Index { name: index.name.as_str().into(), kind, parts: parts.collect(), ..schema::Index::default() }
+    let descending = (0..).zip(&index.parts).filter_map(|(place, part)| part.descending.then_some(place)).collect();
+    schema::Index {
+        descending,
+        name: index.name.as_str().into(),
+        kind,
+        parts: parts.collect(),
+        ..schema::Index::default()
+    }
 }
 
 fn foreign_key(key: &wire::ForeignKey) -> schema::ForeignKey {

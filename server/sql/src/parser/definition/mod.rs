@@ -108,13 +108,6 @@ pub(crate) fn database_options(tokens: &Cursor) -> Result<Encoding, Why> {
     whole(tokens, options::database_options)
 }
 
-/// A type as information_schema prints it, without its labels.
-pub(crate) fn printed_type(cursor: &mut Cursor) -> Option<crate::schema::DataType> {
-    let mut data_type = data_type::parse(cursor)?.data_type;
-    data_type.compressed = cursor.eat("COMPRESSED");
-    Some(data_type)
-}
-
 /// The type of a sequence's values, if the statement names one.
 pub(crate) fn sequence_type(tokens: &Cursor) -> Result<Option<TypeSpec>, Why> {
     let mut cursor = tokens.clone();

@@ -183,8 +183,8 @@ impl Writer<'_> {
                     constant: Some(Constant::Now { clock: Clock::DateTime, utc: false, precision }),
                 }
             }
-            Value::Expression(_) => match known.written_default {
-                Some(written) => return self.default(&new.name, written.clone(), fills_rows),
+            Value::Expression(text) => match known.written_default {
+                Some(_) => return self.default(&new.name, Expression { text: text.clone(), constant: None }, fills_rows),
                 None => known.old?.default.clone()?,
             },
         })

@@ -32,12 +32,12 @@ fn column_of<'t>(table: &'t Table, part: &IndexPart) -> Option<&'t Column> {
 }
 
 /// What an index is, whatever it and its columns are called.
-fn shape(index: &Index, table: &Table) -> (IndexKind, Vec<(Option<u32>, Option<u32>)>) {
+fn shape(index: &Index, table: &Table) -> impl PartialEq + use<> {
     let parts = index.parts.iter().map(|part| match part {
         IndexPart::Column { prefix_length, .. } => (column_of(table, part).map(|column| column.id), *prefix_length),
         IndexPart::Expression(_) => (None, None),
     });
-    (index.kind, parts.collect())
+    (index.kind, Vec::from_iter(parts), index.descending.clone())
 }
 
 fn drops(edits: &Edits, part: Part, name: &str) -> bool {
@@ -76,7 +76,7 @@ impl Writer<'_> {
             let old_name = past.map(|at| &gone[at].name);
             let is_old =
                 |key: &&Key| key.reference.is_none() && old_name.is_some_and(|name| same(index_name(key), name));
-            let key = self.index_of_copy(new, clause, draft.old.edits.keys.iter().find(is_old), outcome);
+            let key = self.index_of_copy(new, clause, draft.old.edits.keys.iter().find(is_old), after);
             draft.edits.keys.extend(key);
         }
         let dropped = gone.into_iter().filter(|old| draft.old.has_index(&old.name));
@@ -93,10 +93,10 @@ impl Writer<'_> {
         new: &Index,
         clause: Option<&Key>,
         old: Option<&Key>,
-        outcome: &Outcome,
+        after: &Table,
     ) -> Option<Key<'static>> {
-        let (before, after) = (&outcome.before.1, &outcome.after.1);
-        let mut key = Key { kind: new.kind, name: Some(new.name.clone()), parts: new.parts.clone(), ..Key::default() };
+        let (name, parts, descending) = (Some(new.name.clone()), new.parts.clone(), new.descending.clone());
+        let mut key = Key { kind: new.kind, name, parts, descending, ..Key::default() };
         // The end of a versioned row is hidden, and the copy lacks it.
         key.parts.retain(|part| part.column().is_none() || column_of(after, part).is_some());
         if let Some(lacking) = self.lacking_for(&key) {
@@ -109,18 +109,13 @@ impl Writer<'_> {
             }
         }
         if let Some(clause) = clause {
-            (key.descending, key.invisible) = (clause.descending.clone(), clause.invisible);
+            key.invisible = clause.invisible;
             let kept = clause
                 .settings
                 .iter()
                 .filter(|(name, _)| *name == "COMMENT" || *name == "WITH PARSER" && self.is_kin());
             key.settings = kept.map(|(name, value)| (*name, comment(&self.bare_strings(value)))).collect();
         } else if let Some(old) = old {
-            let parts = old.descending.iter().filter_map(|&place| old.parts.get(place as usize));
-            let ids: Vec<u32> = parts.filter_map(|part| Some(column_of(before, part)?.id)).collect();
-            let descends = |part| column_of(after, part).is_some_and(|column| ids.contains(&column.id));
-            key.descending =
-                (0..).zip(&key.parts).filter_map(|(place, part)| descends(part).then_some(place)).collect();
             (key.invisible, key.settings) = (old.invisible, old.settings.clone());
         }
         if key.kind == IndexKind::Unique && !self.to_mariadb() && shorten(&mut key.parts, after) {

@@ -14,8 +14,8 @@ use crate::write::names::qualified;
 use crate::write::table::Existing;
 use crate::write::{Result, Writer, inexpressible, print, quoted, same, when};
 
-/// The target may lack the place that follows these.
-const PLACES: &[&str] = &["DATA DIRECTORY", "INDEX DIRECTORY", "TABLESPACE", "SECONDARY_ENGINE"];
+/// The target may lack the place that follows one of these, or be of a version in which it means something else.
+const UNPORTABLE: &[&str] = &["DATA DIRECTORY", "INDEX DIRECTORY", "TABLESPACE", "SECONDARY_ENGINE", "LOCALTIME", "LOCALTIMESTAMP"];
 
 impl Writer<'_> {
     /// Whether the target would make the same table of the source's tokens, as an InnoDB table without history.
@@ -34,7 +34,7 @@ impl Writer<'_> {
             && mirror.knows_time_zone
             && !(before.options.system_versioned || after.options.system_versioned)
             && !(needs_period && edits.period.is_none() && old.edits.period.is_none())
-            && !names_a_place_or_engine(whole.clone())
+            && !has_unportable_words(whole.clone())
             && self.picks_the_same_collations(edits, after, mirror)
             && has_plain_keys(edits, before, after)
     }
@@ -173,9 +173,9 @@ fn ends_with_word(text: &str, word: &str) -> bool {
     text.len().checked_sub(word.len()).and_then(|start| text.get(start..)).is_some_and(|end| same(end, word))
 }
 
-fn names_a_place_or_engine(mut cursor: Cursor) -> bool {
+fn has_unportable_words(mut cursor: Cursor) -> bool {
     while !cursor.at_end() {
-        if cursor.eat_one_of(PLACES) {
+        if cursor.eat_one_of(UNPORTABLE) {
             return true;
         }
         let is_engine = cursor.is("ENGINE");

@@ -1,5 +1,7 @@
 //! `ddlgate verify`.
 
+mod rows;
+
 use std::{process::ExitCode, time::Duration};
 
 use ddlgate_agents::verify::{self, Problem};
@@ -10,23 +12,28 @@ use crate::{Result, login::Login, output::Report};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The feed whose catalog to compare
+    /// The feed whose catalog or tier to compare
     #[arg(long, env = "DDLGATE_FEED")]
     feed: String,
-    /// The feed's primary or any of its replicas, as mysql://USER@HOST:PORT
-    #[arg(long, env = "DDLGATE_SERVER", hide_env_values = true, value_name = "URL")]
+    /// The feed's primary or any of its replicas, or with --rows the tier's server, as mysql://USER@HOST:PORT
+    #[arg(long, visible_alias = "target", env = "DDLGATE_SERVER", hide_env_values = true, value_name = "URL")]
     server: String,
     /// Compare only this database. Can be repeated [default: all but the server's own]
     #[arg(long, value_name = "NAME")]
     database: Vec<String>,
-    /// How long to wait for the feed to reach the server's position, and for a table that DDLs keep busy
+    /// How long to wait for the feed or the tier to reach a position, and for a table that DDLs keep busy
     #[arg(long, value_name = "SECONDS", default_value_t = 30)]
     timeout: u32,
     #[command(flatten)]
     login: Login,
+    #[command(flatten)]
+    rows: rows::Args,
 }
 
 pub async fn run(client: &Client, args: Args, as_json: bool) -> Result<ExitCode> {
+    if args.rows.rows {
+        return rows::run(client, args, as_json).await;
+    }
     let mut options = verify::Options::new(&args.feed, args.login.database(&args.server)?);
     (options.databases, options.patience) = (args.database, Duration::from_secs(args.timeout.into()));
     let report = verify::run(client, &options).await?;
@@ -43,16 +50,12 @@ pub async fn run(client: &Client, args: Args, as_json: bool) -> Result<ExitCode>
             "warning: the user's privileges may hide tables that only the server has; {grant} shows all"
         ));
     }
-    let tables = match matching {
-        1 => "1 table matches".into(),
-        _ => format!("{matching} tables match"),
-    };
-    let others = match failing {
-        0 => String::new(),
-        1 => ", and 1 does not".into(),
-        _ => format!(", and {failing} do not"),
-    };
-    lines.push(format!("{} at {position} ({}): {tables} the catalog{others}", options.server, report.at));
+    lines.push(format!(
+        "{} at {position} ({}): {}",
+        options.server,
+        report.at,
+        tally(matching, failing, "the catalog")
+    ));
     let json = json!({
         "feed": args.feed,
         "server": options.server.to_string(),
@@ -64,6 +67,19 @@ pub async fn run(client: &Client, args: Args, as_json: bool) -> Result<ExitCode>
     });
     Report { lines, json }.print(as_json)?;
     Ok(if failing == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn tally(matching: usize, failing: usize, original: &str) -> String {
+    let tables = match matching {
+        1 => "1 table matches".into(),
+        _ => format!("{matching} tables match"),
+    };
+    let others = match failing {
+        0 => String::new(),
+        1 => ", and 1 does not".into(),
+        _ => format!(", and {failing} do not"),
+    };
+    format!("{tables} {original}{others}")
 }
 
 /// Its name for scripts, and a sentence.
