@@ -43,11 +43,14 @@ impl History {
 impl Sink for History {
     type Error = rusqlite::Error;
 
-    const TAKES_DDLS: bool = true;
-
     async fn progress(&mut self) -> Result<Option<Progress>> {
         self.0.query_row("SELECT incarnation, position, ddls FROM progress", [], |row| {
-            Ok(Some(Progress { incarnation: row.get(0)?, position: row.get(1)?, ddls: row.get(2)? }))
+            Ok(Some(Progress {
+                incarnation: row.get(0)?,
+                position: row.get(1)?,
+                ddls: row.get(2)?,
+                ..Progress::default()
+            }))
         })
     }
 
@@ -83,7 +86,7 @@ impl Sink for History {
         )
     }
 
-    async fn commit(&mut self, Progress { incarnation, position, ddls }: &Progress) -> Result<()> {
+    async fn commit(&mut self, Progress { incarnation, position, ddls, .. }: &Progress) -> Result<()> {
         self.execute(
             "UPDATE progress SET incarnation = ?, position = ?, ddls = ?",
             params![incarnation, position, ddls],

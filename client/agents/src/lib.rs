@@ -1,6 +1,7 @@
-//! The agents and tools that talk to databases: the binlog producer, the replica guard, the storage agent, `tail`,
+//! The agents and tools that talk to databases: the binlog producer, the replica guard, the storage agent, `apply`, `tail`,
 //! `verify`, `exec` and `doctor`. The `ddlgate` command runs them.
 
+pub mod apply;
 mod conditions;
 pub mod doctor;
 pub mod dump;

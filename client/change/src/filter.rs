@@ -62,6 +62,28 @@ impl Filter {
         })
     }
 
+    /// Whether some table of the database would be taken.
+    pub fn admits_some_of(&self, database: &str) -> bool {
+        let database = &if self.ignores_case { fold_case(database) } else { database.into() };
+        let is_included = if is_system(database) {
+            self.include.iter().any(|pattern| pattern.database.to_string() == *database)
+        } else {
+            self.include.is_empty() || self.include.iter().any(|pattern| pattern.database.matches(database))
+        };
+        let is_whole = |pattern: &Pattern| pattern.database.matches(database) && pattern.table.to_string() == "*";
+        is_included && !self.exclude.iter().any(is_whole)
+    }
+
+    /// The same filter, which also leaves out the database of exactly this name.
+    pub fn without_database(mut self, database: &str) -> Self {
+        self.exclude.push(Pattern {
+            text: database.into(),
+            database: WildMatch::new(database),
+            table: WildMatch::new("*"),
+        });
+        self
+    }
+
     /// Whether the table is taken.
     pub fn admits(&self, table: &Table) -> bool {
         let folded = self.ignores_case.then(|| table.folded());

@@ -27,7 +27,7 @@ pub use old_rows::{first_rows, old_rows};
 pub use routes::Routes;
 pub use row::{Image, RowChange, Value, identity};
 pub use schema_change::{Fit, OldRows, SchemaChange, TableChange};
-pub use sink::{Origin, Progress, Sink, Snapshot};
+pub use sink::{Fault, Origin, Presence, Progress, Sink, Snapshot};
 pub use statement::Statement;
 pub use table::{SYSTEM_DATABASES, Table, fold_case, is_system, same_name};
 pub use text::{beginning, excerpt, printable};

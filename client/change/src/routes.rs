@@ -30,6 +30,11 @@ impl Routes {
         Ok(Self { routes: rules.iter().map(parse).collect::<Result<_, _>>()?, ignores_case: false })
     }
 
+    /// Whether every table keeps its name.
+    pub fn is_empty(&self) -> bool {
+        self.routes.is_empty()
+    }
+
     /// The same routes for a source that does or does not ignore the case of names.
     pub fn ignoring_case(mut self, ignores_case: bool) -> Self {
         if ignores_case {

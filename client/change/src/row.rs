@@ -32,7 +32,29 @@ pub enum Value<'a> {
     /// A binary string.
     Binary(Cow<'a, [u8]>),
     /// A SET's members.
-    Set(Vec<&'a str>),
+    Set(Vec<Cow<'a, str>>),
+}
+
+impl Value<'_> {
+    /// The same value, which borrows nothing.
+    pub fn into_owned(self) -> Value<'static> {
+        let owned = |text: Cow<str>| Cow::Owned(text.into_owned());
+        match self {
+            Self::Null => Value::Null,
+            Self::Signed(number) => Value::Signed(number),
+            Self::Unsigned(number) => Value::Unsigned(number),
+            Self::Float(number) => Value::Float(number),
+            Self::Double(number) => Value::Double(number),
+            Self::Decimal(digits) => Value::Decimal(digits),
+            Self::Text(text) => Value::Text(owned(text)),
+            Self::Json(text) => Value::Json(owned(text)),
+            Self::Document(document) => Value::Document(document),
+            Self::Edits(edits) => Value::Edits(edits),
+            Self::Vector(numbers) => Value::Vector(numbers),
+            Self::Binary(bytes) => Value::Binary(bytes.into_owned().into()),
+            Self::Set(members) => Value::Set(members.into_iter().map(owned).collect()),
+        }
+    }
 }
 
 /// One entry for each column. It is `None` where the source says nothing of the column, which is not the same as NULL.

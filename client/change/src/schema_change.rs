@@ -56,7 +56,7 @@ pub enum OldRows {
     /// The table is empty or gone. A table that is created has this too.
     Gone,
     /// Rows or values change, and a server of the same kind that runs the statement gets the same result. An example is
-    /// a `DROP PARTITION`. Only a sink that [runs statements](crate::Sink::runs_statements) is given this.
+    /// a `DROP PARTITION`. Only a sink that [converts like the source](crate::Sink::converts_like) is given this.
     Converted,
     /// They change in a way that the log lacks, as with a new AUTO_INCREMENT key. If snapshots are on, the sink drops
     /// the table, and a snapshot brings it again.

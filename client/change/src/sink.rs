@@ -1,32 +1,35 @@
 //! Where a pipeline's changes go.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{Cascade, Dialect, Image, RowChange, SchemaChange, Statement, Table, schema::TableSchema};
 
 /// The end of a pipeline: a database, a file or a topic.
 ///
 /// The pipeline gives it one source transaction after another, in the source's order, and only what the coordinator has
-/// released. A transaction is any number of calls of [`write`](Self::write), or one of [`apply_ddl`](Self::apply_ddl),
-/// and then [`commit`](Self::commit). A stop never falls within a transaction, but a failure or a kill can.
+/// released. A transaction is any number of rows and cascades, or one DDL, or a part of a snapshot, and then
+/// [`commit`](Self::commit). A stop never falls within a transaction, but a failure or a kill can.
 ///
 /// The tier moves only past what [`sync`](Self::sync) has made durable, so nothing is lost. After a crash, what followed
 /// comes again. A sink that stores each commit's [`Progress`] in the same transaction as its rows, and returns that
 /// from [`progress`](Self::progress), gets each change exactly once.
+///
+/// The methods that have a default are for snapshots, and for a sink that [holds tables](Self::HOLDS_TABLES).
 #[allow(async_fn_in_trait, reason = "a pipeline calls its sink from the task that runs it")]
 pub trait Sink {
-    /// Why the sink failed. Any failure ends the pipeline.
+    /// Why the sink failed. [`fault`](Self::fault) says what the pipeline does about it.
     type Error: std::error::Error + Send + Sync + 'static;
 
-    /// Whether the sink is given DDLs. Each then costs a few calls to the coordinator.
-    const TAKES_DDLS: bool;
+    /// Whether the sink stores [`Progress::tables`] too. The pipeline can then hold one table while the others go on,
+    /// and resume a snapshot within a table. Otherwise a table that must wait keeps all of them waiting.
+    const HOLDS_TABLES: bool = false;
 
-    /// Whether the sink is a database that runs the statements of this dialect, and gets the source's result.
-    fn runs_statements(&self, _dialect: Dialect) -> bool {
-        false
-    }
+    /// Whether the sink wants values as the source stores them, wherever their text would lose something: an ENUM or a
+    /// SET as its number, and a geometry, a vector or text that is not UTF-8 as its bytes.
+    const TAKES_STORED_VALUES: bool = false;
 
-    /// The progress of the last commit that it has stored, or the default if it is new. `None` if it never stores any.
+    /// The progress of the last commit that is durable, or the default if the sink is new. `None` if it never stores
+    /// any. It is called at the start and after each fault, and drops whatever is not durable.
     async fn progress(&mut self) -> Result<Option<Progress>, Self::Error>;
 
     /// Takes a change of a row. The images have an entry for each of the origin's columns.
@@ -35,8 +38,21 @@ pub trait Sink {
     /// Takes what a foreign key did, right after the change of the parent's row. The origin is the child.
     async fn cascade(&mut self, origin: &Origin<'_>, cascade: &Cascade<'_>) -> Result<(), Self::Error>;
 
-    /// Takes a DDL, after every row of its tables before it and before every row after it.
+    /// Takes a DDL, after every row of its tables before it and before every row after it. A sink that
+    /// [runs statements](Self::runs_statements) has been synced. After a crash the same DDL may come again.
     async fn apply_ddl(&mut self, change: &SchemaChange) -> Result<(), Self::Error>;
+
+    /// Ends the transaction at hand, which may be empty.
+    async fn commit(&mut self, progress: &Progress) -> Result<(), Self::Error>;
+
+    /// Drops the transaction at hand, as far as that can be done. It may come again.
+    async fn roll_back(&mut self) -> Result<(), Self::Error>;
+
+    /// Lets readers see what is committed. It is called whenever the pipeline is about to wait.
+    async fn flush(&mut self) -> Result<(), Self::Error>;
+
+    /// Makes what is flushed durable.
+    async fn sync(&mut self) -> Result<(), Self::Error>;
 
     /// Begins a table's snapshot, which voids what the sink has of that table. Until its end, the sink gets only the
     /// changes of rows that it has been given.
@@ -54,17 +70,74 @@ pub trait Sink {
         Ok(())
     }
 
-    /// Ends the transaction at hand, which may be empty.
-    async fn commit(&mut self, progress: &Progress) -> Result<(), Self::Error>;
+    /// What the pipeline does about one of the sink's errors.
+    fn fault(_error: &Self::Error) -> Fault {
+        Fault::Fatal
+    }
 
-    /// Drops the transaction at hand, as far as that can be done. It may come again.
-    async fn roll_back(&mut self) -> Result<(), Self::Error>;
+    /// Whether the sink is a database that runs a DDL's statement. Any other learns what happened from the schemas.
+    fn runs_statements(&self) -> bool {
+        false
+    }
 
-    /// Lets readers see what is committed. It is called whenever the pipeline is about to wait.
-    async fn flush(&mut self) -> Result<(), Self::Error>;
+    /// Whether a statement that converts values gives the same result in the sink as on a source of this dialect.
+    fn converts_like(&self, _dialect: Dialect) -> bool {
+        false
+    }
 
-    /// Makes what is flushed durable.
-    async fn sync(&mut self) -> Result<(), Self::Error>;
+    /// Whether a DDL that ended in [`Fault::Running`] still runs.
+    fn is_running(&self, _position: u64, _ordinal: u32) -> bool {
+        false
+    }
+
+    /// The sink's own name for a table. If it is another than in the last run, the table is snapshotted.
+    fn route(&self, table: &Table) -> Table {
+        table.clone()
+    }
+
+    /// What the sink has in the place of a table that the pipeline did not give it.
+    async fn look_up(&mut self, _table: &Table) -> Result<Presence, Self::Error> {
+        Ok(Presence::Missing)
+    }
+
+    /// Drops a table that the source turns out not to have, although the feed has no DDL that dropped it.
+    async fn drop_table(&mut self, _table: &Table) -> Result<(), Self::Error> {
+        Ok(())
+    }
+}
+
+/// What a pipeline does about an error of its sink.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Fault {
+    /// It ends with the error.
+    Fatal,
+    /// It waits until the sink is back, and goes on from the sink's progress.
+    Outage,
+    /// It goes on from the sink's progress at once.
+    Again,
+    /// It holds one table, or the tables of a DDL.
+    Hold {
+        /// The table whose rows are at fault. The pipeline then goes on from the sink's progress. With `None` only the
+        /// call at hand has failed, which is a DDL's or the beginning of a snapshot.
+        table: Option<Table>,
+        /// The position of the transaction that cannot be applied. `None` for a DDL, or for the rows of a snapshot.
+        position: Option<u64>,
+        /// What is wrong and what to do, for everyone who may see the tier's status. It names a row only by its key.
+        cause: String,
+    },
+    /// The DDL takes long, and goes on in the background. Its tables are held until it has ended.
+    Running,
+}
+
+/// What a sink has under a table's name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    /// Nothing.
+    Missing,
+    /// A table without rows.
+    Empty,
+    /// A table with rows.
+    Filled,
 }
 
 /// Where a row change comes from.
@@ -76,7 +149,7 @@ pub struct Origin<'a> {
     pub schema: &'a Arc<TableSchema>,
     /// The names of the images' entries: the schema's columns, and then its hidden ones, which never have a value.
     pub columns: &'a [Arc<str>],
-    /// When the statement began, in seconds since 1970.
+    /// When the statement began, or the snapshot's rows were read, in seconds since 1970.
     pub seconds: u32,
     /// The transaction's position in the feed.
     pub position: u64,
@@ -102,10 +175,13 @@ pub struct Snapshot {
 pub struct Progress {
     /// The feed's incarnation. A rewind gives positions a new meaning, and changes it.
     pub incarnation: String,
-    /// The sink has every row through this position, and every DDL below it.
+    /// The sink has every row through this position and every DDL below it, but for those of held tables.
     pub position: u64,
     /// It also has the DDLs at that position whose ordinals are below this.
     pub ddls: u32,
+    /// The state of single tables, as entries that only the pipeline reads. A commit has the entries that have changed
+    /// since the last, where an empty value deletes one. [`Sink::progress`] returns them all.
+    pub tables: BTreeMap<String, String>,
 }
 
 impl Progress {

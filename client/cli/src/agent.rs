@@ -7,7 +7,7 @@ use ddlgate_agents::{guard, producer};
 use ddlgate_client::Client;
 use tracing_subscriber::EnvFilter;
 
-use crate::{Result, exit, login::Login, output::printable, signals, storage};
+use crate::{Result, apply, bar, exit, login::Login, output::printable, signals, storage};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -90,14 +90,23 @@ enum Agent {
         #[arg(long, env = "DDLGATE_OBSERVE", value_parser = FalseyValueParser::new())]
         observe: bool,
     },
+    /// Keep a MySQL or MariaDB database equal to a source: its existing rows, and then each change exactly once
+    Apply(apply::Args),
     /// Apply the directory of a TiCDC storage changefeed to MySQL or MariaDB, in order and exactly once
     Storage(storage::Args),
+}
+
+impl Args {
+    /// Whether the agent has work for several cores.
+    pub fn wants_threads(&self) -> bool {
+        matches!(self.agent, Agent::Apply(_))
+    }
 }
 
 pub async fn run(client: Client, args: Args, as_json: bool) -> ExitCode {
     // With a default level, a misspelt one cannot silence the error that ends the process.
     let filter = EnvFilter::new(format!("error,{}", args.log));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| storage::AboveBar);
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| bar::Above);
     // It would panic over a line that it cannot write, as on a full disk.
     let logs = logs.log_internal_errors(false);
     if as_json || args.log_format == LogFormat::Json {
@@ -136,6 +145,7 @@ async fn run_until_stopped(client: Client, args: Args) -> Result<()> {
             (options.connection, options.observe) = (connection, observe);
             Ok(guard::run(client, &options, stop).await?)
         }
+        Agent::Apply(flags) => apply::run(client, flags, &args.login, stop).await,
         Agent::Storage(flags) => storage::run(client, flags, &args.login, stop).await,
     }
 }

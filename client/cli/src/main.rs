@@ -2,7 +2,9 @@
 
 mod admin;
 mod agent;
+mod apply;
 mod backup;
+mod bar;
 mod cluster;
 mod conditions;
 mod connect;
@@ -13,6 +15,7 @@ mod explain;
 mod keys;
 mod login;
 mod output;
+mod pipeline;
 mod positions;
 mod repair;
 mod schema;
@@ -105,11 +108,14 @@ enum Verb {
     Completions { shell: clap_complete::Shell },
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
+fn main() -> ExitCode {
     let cli = Cli::parse();
     let is_agent = matches!(cli.verb, Verb::Tail(_));
-    match run(cli).await {
+    let mut runtime = match &cli.verb {
+        Verb::Agent(args) if args.wants_threads() => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    match runtime.enable_all().build().map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli))) {
         Ok(code) => code,
         Err(error) => {
             eprintln!("error: {}", printable(&error.to_string()));

@@ -1,10 +1,9 @@
-//! `ddlgate agent storage`: its flags, and its progress bar.
+//! `ddlgate agent storage`: its flags.
 
 use std::{
     fs,
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
     path::PathBuf,
-    sync::OnceLock,
     time::Duration,
 };
 
@@ -14,13 +13,9 @@ use ddlgate_agents::{
     storage::{self, ChangefeedConfig, Load, Options, Source},
 };
 use ddlgate_client::Client;
-use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use indicatif::HumanCount;
 
-use crate::{Result, login::Login};
-
-const STEPS_PER_FILE: u64 = 1000;
-
-static BAR: OnceLock<ProgressBar> = OnceLock::new();
+use crate::{Result, bar, login::Login};
 
 // The URLs are plain strings here, since clap would print a value that it cannot parse, secret and all.
 #[derive(clap::Args)]
@@ -99,34 +94,10 @@ pub async fn run(client: Client, args: Args, login: &Login, stop: impl Future<Ou
 
     let watcher = io::stderr().is_terminal().then_some(&show as &dyn Fn(Load));
     let ended = storage::run_until(client, &options, watcher, stop).await;
-    BAR.get().inspect(|bar| bar.finish_and_clear());
+    bar::clear();
     Ok(ended?)
 }
 
 fn show(load: Load) {
-    let style = || ProgressStyle::with_template("{wide_bar} {percent:>3}% {msg}").expect("the template is valid");
-    let bar = BAR.get_or_init(|| ProgressBar::new(0).with_style(style()));
-    bar.set_length(load.files.saturating_mul(STEPS_PER_FILE));
-    bar.set_position((load.files_done * STEPS_PER_FILE as f64) as u64);
-    let held = if load.held > 0 { format!(", {} held", load.held) } else { String::new() };
-    bar.set_message(format!(
-        "{} of {} files, {} rows{held}",
-        load.files_done as u64,
-        load.files,
-        HumanCount(load.rows)
-    ));
-}
-
-/// Standard error, for a log that shares it with the progress bar.
-pub struct AboveBar;
-
-impl Write for AboveBar {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let write = || io::stderr().write_all(line).map(|()| line.len());
-        BAR.get().map_or_else(write, |bar| bar.suspend(write))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        io::stderr().flush()
-    }
+    bar::show(load.files_done, load.files, &format!("files, {} rows", HumanCount(load.rows)), load.held as u64);
 }

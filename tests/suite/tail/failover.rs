@@ -80,7 +80,7 @@ async fn a_lost_tail_stops_it_until_the_rewind_is_dealt_with(log: Log) {
     behind.until_logged("no connection").await;
     tailed.gate.run(&format!("feed rewind --feed {FEED} --reason lost --to {kept_in_its_own_form}"));
     let (behind, past) = (behind.failure().await, past.failure().await);
-    assert_contains(&behind, &[&format!("rewound to {kept}"), "start tail again"]);
+    assert_contains(&behind, &[&format!("rewound to {kept}"), "start again"]);
     assert_contains(&past, &[&format!("rewound to {kept}"), "tier reset"]);
     assert_eq!((changes(&behind), changes(&past)), (inserts(&[]), inserts(&[1, 2, 3])));
 

@@ -3,10 +3,7 @@
 use std::collections::HashMap;
 
 use ddlgate_change::Naming;
-use ddlgate_client::{
-    Gap, GapKind, Table,
-    proto::{Statement, TableVersion},
-};
+use ddlgate_client::{Gap, GapKind, Table, proto::Statement};
 use ddlgate_sql::Namespace;
 
 const NAMES_KEPT: usize = 50_000;
@@ -68,9 +65,8 @@ impl Changes {
         }
     }
 
-    pub fn note_version(&mut self, version: TableVersion) {
-        let table = version.table.map(|table| Table::new(table.database, table.name));
-        self.last.extend(table.map(|table| (Subject::SchemaOf(table), version.schema_version)));
+    pub fn note_version(&mut self, table: &Table, position: u64) {
+        self.last.insert(Subject::SchemaOf(table.clone()), position);
     }
 
     /// If the names have grown many, the changes up to a position come to count as changes of anything.

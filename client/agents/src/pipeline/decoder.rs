@@ -1,4 +1,4 @@
-//! Decodes a committed transaction with the schemas of its moment.
+//! Gives each table map of a transaction the schema of its moment.
 
 use std::{
     collections::HashMap,
@@ -9,17 +9,15 @@ use std::{
 
 use ddlgate_binlog::{
     Unreadable,
-    event::kind,
     gtid::Gtid,
     rows,
-    rows::{Field, Plan, RowsEvent, TableMap},
-    transaction::{Ended, Outcome, Record, Work},
+    rows::{Field, Plan, TableMap},
 };
-use ddlgate_change::{Origin, Sink, schema::TableSchema};
+use ddlgate_change::schema::TableSchema;
 use ddlgate_client::{PlanCache, Reason, Table};
 use ddlgate_mysql::charsets::CharsetDecoders;
 
-use super::{Options, delivery::Delivery, feed::Feed};
+use super::{Options, feed::Feed};
 use crate::{Error, error::Result, shell};
 
 const PLANS: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
@@ -29,9 +27,12 @@ pub(super) struct Decoder {
     /// Plans go by the hash of a name, since a server with many tables keeps giving them new ids.
     hasher: RandomState,
     pub decoders: CharsetDecoders,
+    keeps_stored_values: bool,
+    /// The last map of each table id, for as long as the catalog has this revision.
+    maps: (u64, HashMap<u64, Mapped>),
 }
 
-/// Why a transaction cannot be decoded.
+/// Why a table's rows cannot be decoded.
 pub(super) enum Undecodable {
     /// The producer may yet fill in the schema. It cannot once a later DDL has changed the table.
     Unknown {
@@ -41,13 +42,21 @@ pub(super) enum Undecodable {
     Failed(Error),
 }
 
-/// A table whose map a transaction has given.
 struct Mapped {
     map: Vec<u8>,
-    table: Table,
-    schema: Arc<TableSchema>,
-    fields: Vec<Field>,
-    columns: Vec<Arc<str>>,
+    table: Arc<Table>,
+    /// The position of the last transaction that gave this map.
+    given_at: u64,
+    layout: Option<Arc<Layout>>,
+}
+
+/// How the rows of one table map are read.
+pub(super) struct Layout {
+    /// As the log spells it.
+    pub table: Table,
+    pub schema: Arc<TableSchema>,
+    pub fields: Vec<Field>,
+    pub columns: Vec<Arc<str>>,
 }
 
 /// Why a table has no plan.
@@ -60,133 +69,122 @@ enum NoPlan {
 
 /// A transaction, as an error names it.
 #[derive(Clone, Copy)]
-struct TransactionAt {
-    gtid: Gtid,
-    position: u64,
+pub(super) struct TransactionAt {
+    pub gtid: Gtid,
+    pub position: u64,
     /// Its rows have the schemas of this position.
-    schemas_at: u64,
+    pub schemas_at: u64,
 }
 
 impl Decoder {
-    pub fn new(feed: &Feed, options: &Options) -> Self {
+    pub fn new(feed: &Feed, options: &Options, keeps_stored_values: bool) -> Self {
         let mut plans = PlanCache::new(&options.feed, PLANS);
-        plans.set_incarnation(feed.consumer.incarnation());
+        plans.set_incarnation(&feed.incarnation);
         let decoders = CharsetDecoders::new(options.source.clone(), Default::default());
-        Self { plans, hasher: RandomState::new(), decoders }
+        Self { plans, hasher: RandomState::new(), decoders, keeps_stored_values, maps: Default::default() }
     }
 
-    /// Does all that may wait or fail for want of a schema, so that no transaction is delivered in part.
-    pub async fn prepare(&mut self, ended: &mut Ended, feed: &Feed) -> std::result::Result<(), Undecodable> {
-        let (gtid, position) = (ended.gtid, ended.after.position());
-        if matches!(ended.outcome, Outcome::CommitsUnknownXa) {
-            let problem = "it commits an XA transaction whose rows are no longer in the source's log";
-            return Err(stuck(gtid, position, problem).into());
+    /// Call it before each transaction.
+    pub fn forget_outdated_maps(&mut self, feed: &Feed) {
+        if self.maps.0 != feed.catalog.revision || self.maps.1.len() > PLANS.get() {
+            self.maps = (feed.catalog.revision, HashMap::new());
         }
-        let Some((place, work)) = work_of(ended, feed) else { return Ok(()) };
-        let mut last_map = Vec::new();
-        for record in work.events.records().map_err(Error::Spool)? {
-            let Record { kind, body, .. } = record.map_err(Error::Spool)?;
-            if kind == kind::TABLE_MAP && body != last_map {
-                self.fields(&body, place, feed).await?;
-                last_map = body;
+    }
+
+    /// Takes the body of a table map.
+    pub fn see_map(&mut self, map: Vec<u8>, at: TransactionAt, feed: &Feed) -> Result<()> {
+        let id = rows::table_id(&map).map_err(|problem| at.unreadable(&problem))?;
+        match self.maps.1.get_mut(&id).filter(|known| known.map == map) {
+            Some(known) => known.given_at = at.position,
+            None => {
+                let Table { database, name } = TableMap::table_of(&map).map_err(|problem| at.unreadable(&problem))?;
+                let table = Arc::new(feed.naming.table(&database, &name));
+                self.maps.1.insert(id, Mapped { map, table, given_at: at.position, layout: None });
             }
         }
         Ok(())
     }
 
-    /// Writes the rows of a transaction that [`Self::prepare`] has passed.
-    pub async fn deliver(
-        &mut self,
-        ended: &mut Ended,
-        feed: &Feed,
-        delivery: &mut Delivery<'_, impl Sink>,
-    ) -> Result<()> {
-        let xid = ended.xid;
-        let Some((place, work)) = work_of(ended, feed) else { return Ok(()) };
-        let mut tables: HashMap<u64, Mapped> = HashMap::new();
-        let gtid = (!matches!(place.gtid, Gtid::Anonymous(_))).then(|| place.gtid.to_string());
-        for record in work.events.records().map_err(Error::Spool)? {
-            let Record { kind, seconds, body } = record.map_err(Error::Spool)?;
-            let id = rows::table_id(&body).map_err(|problem| place.unreadable(&problem))?;
-            if kind == kind::TABLE_MAP {
-                if tables.get(&id).is_none_or(|mapped| mapped.map != body) {
-                    let (table, schema, fields) = self.fields(&body, place, feed).await?;
-                    let columns = fields.iter().map(|field| field.name.clone()).collect();
-                    tables.insert(id, Mapped { map: body, table, schema, fields, columns });
-                }
-                continue;
-            }
-            let Some(Mapped { table, schema, fields, columns, .. }) = tables.get(&id) else {
-                // A statement that changed no row may end with an event for no table.
-                match RowsEvent::decode(kind, &body) {
-                    Ok(event) if event.is_empty() => continue,
-                    _ => return Err(place.unreadable(&Unreadable::Misplaced("rows have no table map"))),
-                }
-            };
-            let event = RowsEvent::decode(kind, &body).map_err(|problem| place.unreadable(&problem))?;
-            let origin =
-                Origin { table, schema, columns, seconds, position: place.position, gtid: gtid.as_deref(), xid };
-            for change in event.changes(fields) {
-                let change = change.map_err(|problem| place.misfit(table, &problem.to_string(), feed))?;
-                delivery.write(&origin, change).await?;
-            }
-        }
-        Ok(())
+    /// The feed's name for the table that has this id in the transaction.
+    pub fn table(&self, id: u64, at: TransactionAt) -> Option<Arc<Table>> {
+        self.maps.1.get(&id).filter(|mapped| mapped.given_at == at.position).map(|mapped| mapped.table.clone())
     }
 
-    async fn fields(
+    /// For an id that [`Self::table`] knows.
+    pub async fn layout(
         &mut self,
-        table_map: &[u8],
-        place: TransactionAt,
+        id: u64,
+        at: TransactionAt,
+        feed: &mut Feed,
+    ) -> std::result::Result<Arc<Layout>, Undecodable> {
+        let mapped = &self.maps.1[&id];
+        if let Some(layout) = &mapped.layout {
+            return Ok(layout.clone());
+        }
+        let (map, name) = (TableMap::decode(&mapped.map, feed.naming.dialect), mapped.table.clone());
+        let layout = Arc::new(self.lay_out(map.map_err(|problem| at.unreadable(&problem))?, at, feed).await?);
+        feed.catalog.learn(&name, &layout.schema);
+        self.maps.1.entry(id).and_modify(|mapped| mapped.layout = Some(layout.clone()));
+        Ok(layout)
+    }
+
+    /// How the rows of a schema are read. It fails with a phrase if its text cannot be.
+    pub async fn plan(&mut self, schema: &TableSchema) -> Result<std::result::Result<Plan, String>> {
+        plan(schema, &mut self.decoders, self.keeps_stored_values).await
+    }
+
+    async fn lay_out(
+        &mut self,
+        map: TableMap,
+        at: TransactionAt,
         feed: &Feed,
-    ) -> std::result::Result<(Table, Arc<TableSchema>, Vec<Field>), Undecodable> {
-        let map = TableMap::decode(table_map, feed.naming.dialect).map_err(|problem| place.unreadable(&problem))?;
+    ) -> std::result::Result<Layout, Undecodable> {
         let make = async |schema: &TableSchema| {
-            let plan = Plan::new(schema, &mut self.decoders).await.map_err(|error| NoPlan::Failed(error.into()))?;
-            plan.unreadable_text()
-                .map_or(Ok((Arc::new(schema.clone()), plan)), |problem| Err(NoPlan::NoCharset(problem)))
+            let plan = plan(schema, &mut self.decoders, self.keeps_stored_values).await.map_err(NoPlan::Failed)?;
+            Ok((Arc::new(schema.clone()), plan.map_err(NoPlan::NoCharset)?))
         };
         let id = self.hasher.hash_one(&map.table);
         self.plans.extend(id, &map.table, feed.unchanged(&map.table));
-        let (unknown, is_outdated) = match self.plans.plan(&feed.client, id, &map.table, place.schemas_at, make).await {
+        let (unknown, is_outdated) = match self.plans.plan(&feed.client, id, &map.table, at.schemas_at, make).await {
             Ok((schema, plan)) => {
-                let fields = plan.fields(&map).map_err(|problem| place.misfit(&map.table, &problem, feed))?;
-                return Ok((map.table, schema.clone(), fields));
+                let fields = plan.fields(&map).map_err(|problem| at.misfit(&map.table, &problem, feed))?;
+                let columns = fields.iter().map(|field| field.name.clone()).collect();
+                return Ok(Layout { table: map.table, schema: schema.clone(), fields, columns });
             }
             // The producer calls a table unknown as soon as it sees rows of it, unless it imports nothing.
             Err(NoPlan::NoTable) => ("the feed has no such table there".into(), true),
             Err(NoPlan::Unknown(problem)) => {
                 let table = feed.naming.table(&map.table.database, &map.table.name);
-                (problem, feed.changes.last_of(&table) > place.position)
+                (problem, feed.changes.last_of(&table) > at.position)
             }
             Err(NoPlan::NoCharset(problem)) => (problem, false),
             Err(NoPlan::Failed(error)) => return Err(error.into()),
         };
-        let import =
-            format!("`ddlgate schema import --feed {} --position {}`", shell::word(&feed.name), place.schemas_at);
+        let import = format!("`ddlgate schema import --feed {} --position {}`", shell::word(&feed.name), at.schemas_at);
         let mut cure = format!("Give its definition of that moment to {import}, or leave it out with --exclude");
         let not_understood = feed.client.status(&feed.name).await.map_err(Error::from)?.ddls_not_understood;
-        if let Some(ddl) = not_understood.iter().rfind(|ddl| ddl.position <= place.schemas_at) {
+        if let Some(ddl) = not_understood.iter().rfind(|ddl| ddl.position <= at.schemas_at) {
             let (position, ordinal, feed) = (ddl.position, ddl.ordinal, shell::word(&feed.name));
             cure += &format!(
                 ". If the DDL at {position} left it alone, name the tables that it changed, with `ddlgate ddl tables \
                  {position} --ordinal {ordinal} --feed {feed} --reason checked DB.TABLE`"
             );
         }
-        Err(Undecodable::Unknown { error: place.undecodable(&map.table, &unknown, &cure), is_outdated })
+        Err(Undecodable::Unknown { error: at.undecodable(&map.table, &unknown, &cure), is_outdated })
     }
 }
 
-fn work_of<'a>(ended: &'a mut Ended, feed: &Feed) -> Option<(TransactionAt, &'a mut Work)> {
-    let Outcome::Commits(work) = &mut ended.outcome else { return None };
-    Some((
-        TransactionAt {
-            gtid: ended.gtid,
-            position: ended.after.position(),
-            schemas_at: work.schemas_at(feed.beginning),
-        },
-        work,
-    ))
+async fn plan(
+    schema: &TableSchema,
+    decoders: &mut CharsetDecoders,
+    keeps_stored_values: bool,
+) -> Result<std::result::Result<Plan, String>> {
+    let plan = Plan::new(schema, decoders).await?;
+    Ok(match plan.unreadable_text() {
+        Some(problem) => Err(problem),
+        None if keeps_stored_values => Ok(plan.keeping_stored_values()),
+        None => Ok(plan),
+    })
 }
 
 impl From<Error> for Undecodable {
@@ -213,7 +211,7 @@ impl From<ddlgate_client::Error> for NoPlan {
 
 impl TransactionAt {
     /// An import cannot change a known schema at a position that is stable.
-    fn misfit(&self, table: &Table, problem: &str, feed: &Feed) -> Error {
+    pub fn misfit(&self, table: &Table, problem: &str, feed: &Feed) -> Error {
         let cure = format!(
             "Pass these rows with --exclude. For later ones, give its definition to `ddlgate schema import --feed {}` \
              with a --position above the feed's watermark",
@@ -230,13 +228,13 @@ impl TransactionAt {
         ))
     }
 
-    fn unreadable(&self, problem: &Unreadable) -> Error {
+    pub fn unreadable(&self, problem: &Unreadable) -> Error {
         stuck(self.gtid, self.position, &problem.to_string())
     }
 }
 
 /// Why the tier cannot pass a transaction, and how to go on without it.
-fn stuck(gtid: Gtid, position: u64, problem: &str) -> Error {
+pub(super) fn stuck(gtid: Gtid, position: u64, problem: &str) -> Error {
     Error::Config(format!(
         "stopped before position {position} ({gtid}): {problem}. To go on without this transaction, use a new tier \
          from `ddlgate tier create --initial-checkpoint {position}`"

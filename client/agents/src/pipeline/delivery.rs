@@ -1,48 +1,101 @@
-//! Hands changes to the sink, and leaves out those that it has stored before.
+//! The sink, with what it has: its progress, the state of each table's copy, and the tables that are held.
 
-use ddlgate_change::{Dialect, Fit, Origin, Progress, RowChange, SchemaChange, Sink, Statement};
+use ddlgate_binlog::GtidPosition;
+use ddlgate_change::{Fault, Progress, Sink};
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::feed::Feed;
-use crate::{Error, error::Result, shell};
+use super::{
+    Options,
+    copies::Copies,
+    holds::{Holds, Lane},
+    place::Point,
+};
+use crate::{Error, error::Result};
 
 pub(super) struct Delivery<'a, S> {
-    sink: &'a mut S,
-    /// The last that the sink has committed. For a sink that stores none, it begins at zero.
+    options: &'a Options,
+    pub sink: &'a mut S,
+    /// The last that the sink has committed.
     progress: Progress,
+    /// The sink counts as having everything through here, whatever it has stored.
+    floor: Point,
+    pub copies: Copies,
+    pub holds: Holds,
     /// Held while a stop would tear a transaction or a write.
     writing: &'a Mutex<()>,
 }
 
+/// A sink's error on its way up, with what is to be done about it.
+#[derive(Debug, thiserror::Error)]
+#[error("{error}")]
+struct Faulted {
+    fault: Fault,
+    error: Box<dyn std::error::Error + Send + Sync>,
+}
+
+/// The pipeline's error for one of the sink's.
+pub(super) fn failed<S: Sink>(error: S::Error) -> Error {
+    match S::fault(&error) {
+        Fault::Fatal => Error::of_sink(error),
+        fault => Error::of_sink(Faulted { fault, error: Box::new(error) }),
+    }
+}
+
+/// What the pipeline does about an error, if it is the sink's and does not end the pipeline. With the error's own text.
+pub(super) fn fault_of(error: &Error) -> Option<(Fault, String)> {
+    let Error::Sink(error) = error else { return None };
+    error.downcast_ref().map(|Faulted { fault, error }| (fault.clone(), error.to_string()))
+}
+
 impl<'a, S: Sink> Delivery<'a, S> {
-    /// Refuses a sink whose progress does not fit the tier's, since it would miss changes.
-    pub async fn begin(sink: &'a mut S, feed: &Feed, writing: &'a Mutex<()>) -> Result<Self> {
-        let (stored, incarnation) = (sink.progress().await.map_err(Error::of_sink)?, feed.consumer.incarnation());
-        if let Some(Progress { position, .. }) = stored.as_ref().filter(|stored| stored.position < feed.began_after)
-            && feed.has_run
-        {
-            return Err(Error::Config(format!(
-                "the sink has got to {position}, and its tier stands at {}, so the sink is another or an older one. \
-                 Give it a new tier, or run `{}`",
-                feed.began_after,
-                shell::tier_reset(&feed.name, &feed.tier, Some(*position))
-            )));
-        }
-        if let Some(Progress { position, .. }) = stored.as_ref().filter(|stored| stored.incarnation != incarnation)
-            && let Some(to) = feed.rewound_to.filter(|to| to < position)
-        {
-            return Err(Error::Config(format!(
-                "the feed was rewound to {to}, and the sink has changes through {position}, which the source has lost; \
-                 take those out of the sink and set its progress back, or fill a new sink"
-            )));
-        }
-        let progress = Progress { incarnation: incarnation.into(), ..stored.unwrap_or_default() };
-        Ok(Self { sink, progress, writing })
+    /// It knows nothing of the sink until [`Self::load`].
+    pub fn new(options: &'a Options, sink: &'a mut S, writing: &'a Mutex<()>) -> Result<Self> {
+        let copies = Copies::load(options.snapshots, S::HOLDS_TABLES, &Default::default(), Clone::clone)?;
+        Ok(Self {
+            options,
+            sink,
+            progress: Progress::default(),
+            floor: (0, 0),
+            copies,
+            holds: Holds::default(),
+            writing,
+        })
     }
 
-    /// Whether the sink has yet to get the rows at this position.
-    pub fn lacks_rows_at(&self, position: u64) -> bool {
-        position > self.progress.position
+    /// Goes back to what the sink has made durable, and returns that if the sink stores it.
+    pub async fn load(&mut self) -> Result<Option<Progress>> {
+        let mut stored = self.sink.progress().await.map_err(failed::<S>)?;
+        if let Some(Progress { position, ddls, tables, .. }) = &mut stored {
+            let (tables, revision) = (std::mem::take(tables), self.copies.revision + 1);
+            self.copies =
+                Copies::load(self.options.snapshots, S::HOLDS_TABLES, &tables, |table| self.sink.route(table))?;
+            self.copies.revision = revision;
+            self.holds.load(&tables)?;
+            (self.progress.position, self.progress.ddls) = self.floor.max((*position, *ddls));
+        }
+        Ok(stored)
+    }
+
+    /// Says in which incarnation it delivers, and what the sink is not to be given.
+    pub fn begin(&mut self, incarnation: &str, floor: Point) {
+        (self.progress.incarnation, self.floor) = (incarnation.into(), floor);
+        (self.progress.position, self.progress.ddls) = self.point(Lane::Main).max(floor);
+    }
+
+    /// Has every table snapshotted again, which leaves nothing to hold.
+    pub fn void_all(&mut self, why: &str) {
+        let tables = Vec::from_iter(self.copies.entries().map(|(table, _)| table.clone()));
+        tables.iter().for_each(|table| self.copies.void(table, why));
+        Vec::from_iter(self.holds.all().map(|(id, _)| id)).into_iter().for_each(|id| self.holds.end(id));
+    }
+
+    /// How far a reader's tables have got.
+    pub fn point(&self, lane: Lane) -> Point {
+        let main = (self.progress.position, self.progress.ddls);
+        match lane {
+            Lane::Main => main,
+            Lane::CatchUp(id) => self.holds.get(id).map_or(main, |hold| hold.at),
+        }
     }
 
     /// Keeps a stop away until the result is dropped.
@@ -50,44 +103,37 @@ impl<'a, S: Sink> Delivery<'a, S> {
         self.writing.lock().await
     }
 
-    pub async fn write(&mut self, origin: &Origin<'_>, change: RowChange<'_>) -> Result<()> {
-        self.sink.write(origin, change).await.map_err(Error::of_sink)
-    }
-
-    /// Tells the sink that it has every row through this position.
-    pub async fn commit_rows(&mut self, position: u64) -> Result<()> {
-        if self.lacks_rows_at(position) { self.commit(position, 0).await } else { Ok(()) }
-    }
-
-    pub async fn roll_back(&mut self) -> Result<()> {
-        self.sink.roll_back().await.map_err(Error::of_sink)
-    }
-
-    /// Gives the sink a DDL that the coordinator has released, and makes it durable, so that it may be marked.
-    pub async fn apply_ddl(&mut self, position: u64, ordinal: u32, statement: &Statement) -> Result<()> {
-        if (position, ordinal) >= (self.progress.position, self.progress.ddls) {
-            let _writing = self.begin_transaction().await;
-            let (statement, dialect) = (statement.clone(), Dialect::Unspecified);
-            let change = SchemaChange { position, ordinal, statement, dialect, fit: Fit::Whole, tables: Vec::new() };
-            self.sink.apply_ddl(&change).await.map_err(Error::of_sink)?;
-            self.commit(position, ordinal.saturating_add(1)).await?;
+    /// Ends the sink's transaction, with which a reader's tables have everything through a point. The caller keeps a
+    /// stop away.
+    pub async fn commit(&mut self, lane: Lane, point: Point, gtids: Option<&GtidPosition>) -> Result<()> {
+        match lane {
+            Lane::Main => (self.progress.position, self.progress.ddls) = self.point(lane).max(point),
+            Lane::CatchUp(id) => self.holds.advance(id, point, gtids),
         }
-        self.sync().await
+        self.progress.tables.clear();
+        self.copies.take_changes(&mut self.progress.tables, |table| self.sink.route(table));
+        self.holds.take_changes(&mut self.progress.tables);
+        self.sink.commit(&self.progress).await.map_err(failed::<S>)
+    }
+
+    /// Commits a transaction without changes, unless that would tell the sink nothing.
+    pub async fn advance(&mut self, lane: Lane, point: Point, gtids: Option<&GtidPosition>) -> Result<()> {
+        if point > self.point(lane) || self.copies.has_changed() || self.holds.has_changed() {
+            let _writing = self.begin_transaction().await;
+            self.commit(lane, point, gtids).await?;
+        }
+        Ok(())
     }
 
     pub async fn flush(&mut self) -> Result<()> {
         let _writing = self.begin_transaction().await;
-        self.sink.flush().await.map_err(Error::of_sink)
+        self.sink.flush().await.map_err(failed::<S>)
     }
 
-    /// After this, all that is committed is durable.
+    /// After this, all that is committed is durable, and so is the state of each table.
     pub async fn sync(&mut self) -> Result<()> {
+        self.advance(Lane::Main, (0, 0), None).await?;
         self.flush().await?;
-        self.sink.sync().await.map_err(Error::of_sink)
-    }
-
-    async fn commit(&mut self, position: u64, ddls: u32) -> Result<()> {
-        (self.progress.position, self.progress.ddls) = (position, ddls);
-        self.sink.commit(&self.progress).await.map_err(Error::of_sink)
+        self.sink.sync().await.map_err(failed::<S>)
     }
 }

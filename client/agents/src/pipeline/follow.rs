@@ -1,328 +1,412 @@
-//! Reads, waits for the feed, delivers and reports, on one server after another.
+//! The pipeline's loop: it reads, delivers and reports, and between transactions it sees to snapshots and holds.
 
 use std::time::Duration;
 
-use ddlgate_binlog::{
-    GtidPosition, Unreadable,
-    event::RawEvent,
-    gtid::{Gtid, before_next},
-    source::Stream,
-    transaction::{Ended, Failure, Outcome, Transactions},
+use ddlgate_binlog::{GtidPosition, POSITIONS_PER_TRANSACTION, gtid::before_next};
+use ddlgate_change::{Fault, Progress, Sink};
+use ddlgate_client::{Client, Condition, ConditionKind};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep, sleep_until, timeout},
 };
-use ddlgate_change::Sink;
-use ddlgate_client::ConditionKind;
-use futures_util::FutureExt;
-use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
-    Options,
+    Options, Snapshots,
+    catch_up::CatchUp,
     decoder::Decoder,
-    delivery::Delivery,
+    delivery::{Delivery, fault_of},
+    dispatch::{Dispatcher, Refusal},
     feed::Feed,
-    hindrances, included, sources,
-    sources::{ControlConnection, Divergence},
-    start::StartAt,
-    statements::Reach,
+    held,
+    holds::Lane,
+    included,
+    join::{Joined, PlacedBy},
+    place::{Place, all_of},
+    reader::Reader,
+    sources,
+    tier::Tier,
 };
-use crate::{Error, error::Result};
+use crate::{Error, conditions::unreachable, error::Result, shell};
 
 /// Progress is reported this long after it was made, in one call for all that came meanwhile.
 const REPORT_AFTER: Duration = Duration::from_millis(200);
-/// After so long without progress, it looks for a rewind, a second tail, or a server that has more.
+/// The same while a snapshot is under way, since a report waits for the sink's writes.
+const REPORT_IN_SNAPSHOT_AFTER: Duration = Duration::from_secs(1);
+/// How often snapshots and holds are seen to, while there are any.
+const STEP_EVERY: Duration = Duration::from_millis(200);
+/// How often it looks for a second run, an approval, or an operator's request.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 /// How long a stop waits for the coordinator to take the last report.
 const LAST_REPORT_WITHIN: Duration = Duration::from_secs(8);
 
 pub(super) struct Follower<'a, S> {
     options: &'a Options,
-    feed: Feed,
+    client: Client,
+    /// Where this run began.
+    place: Place,
+    placed_by: PlacedBy,
+    rewound_to: Option<u64>,
+    dispatcher: Dispatcher<'a, S>,
+    /// `None` at the start, and after a fault of the sink.
+    main: Option<Reader<'a>>,
+    catch_up: Option<CatchUp<'a>>,
+    has_started: bool,
     has_checked_names: bool,
-    reach: Reach,
-    decoder: Decoder,
-    delivery: Delivery<'a, S>,
     /// Where the source's log ended at the first connection.
     end: Option<GtidPosition>,
-    /// `None` until the place to begin is found.
-    transactions: Option<Transactions>,
-    /// The commit of an XA transaction that was prepared before the place where reading began.
-    looked_back_for: Option<Gtid>,
-    /// The end of the last transaction that the sink has committed.
-    done: Option<GtidPosition>,
     report_due: Option<Instant>,
+    step_due: Instant,
     look_due: Instant,
-    divergence: Divergence,
-}
-
-enum Pause {
-    CaughtUp,
-    LookBack,
-    ReadFrom(usize),
+    /// What is said of the tables that stand still.
+    held: Vec<Condition>,
+    /// Since when nothing has been left but work that does not go on by itself.
+    stuck_since: Option<Instant>,
+    is_sink_away: bool,
 }
 
 impl<'a, S: Sink> Follower<'a, S> {
-    pub fn new(options: &'a Options, feed: Feed, delivery: Delivery<'a, S>) -> Self {
-        let (decoder, look_due) = (Decoder::new(&feed, options), Instant::now());
-        let (end, transactions, looked_back_for, done, report_due, divergence) = Default::default();
-        Self {
+    pub fn new(
+        options: &'a Options,
+        client: Client,
+        joined: Joined,
+        sink: &'a mut S,
+        writing: &'a Mutex<()>,
+    ) -> Result<Self> {
+        let Joined { consumer, place, placed_by, rewound_to } = joined;
+        let tier = Tier::new(options, client.clone(), consumer, S::HOLDS_TABLES, place.rows_after);
+        let dispatcher = Dispatcher::new(options, Delivery::new(options, sink, writing)?, tier);
+        let (main, catch_up, has_started, has_checked_names, end, report_due) = Default::default();
+        let ((held, stuck_since, is_sink_away), now) = (Default::default(), Instant::now());
+        Ok(Self {
             options,
-            feed,
-            has_checked_names: false,
-            reach: Reach::default(),
-            decoder,
-            delivery,
+            client,
+            place,
+            placed_by,
+            rewound_to,
+            dispatcher,
+            main,
+            catch_up,
+            has_started,
+            has_checked_names,
             end,
-            transactions,
-            looked_back_for,
-            done,
             report_due,
-            look_due,
-            divergence,
-        }
+            step_due: now,
+            look_due: now,
+            held,
+            stuck_since,
+            is_sink_away,
+        })
     }
 
     pub fn delivered_through(&self) -> u64 {
-        self.done.as_ref().map_or(0, GtidPosition::position)
+        self.dispatcher.done.as_ref().map_or(0, |(position, _)| *position)
     }
 
     /// Returns when it has caught up. After [`Error::Disconnected`] it can be called again.
     pub async fn follow(&mut self) -> Result<()> {
-        self.report().await?;
-        self.feed.refresh().await?;
-        if self.feed.stable == 0 && self.options.until_caught_up {
-            let end = sources::open(self.options, None, StartAt::Oldest(0), None).await?.1.end;
-            if self.end.get_or_insert(end).position() == 0 {
+        loop {
+            let Err(error) = self.run().await else { return Ok(()) };
+            self.catch_up = None;
+            self.dispatcher.snapshots.forget_all();
+            let Some((fault, text)) = fault_of(&error) else {
+                self.main.iter_mut().for_each(Reader::disconnect);
+                return Err(error);
+            };
+            // The sink has gone back to what is durable, and so does the reader.
+            self.end = self.main.take().and_then(|main| main.end).or(self.end.take());
+            (self.dispatcher.done, self.dispatcher.has_begun) = (None, false);
+            match fault {
+                Fault::Hold { table: Some(table), position: Some(position), cause } => {
+                    tracing::warn!(position, "{table} is held: {text}");
+                    self.dispatcher.note_refusal(Refusal { table, position, cause });
+                }
+                Fault::Hold { table: Some(table), position: None, cause } => {
+                    self.dispatcher.snapshots.fail(&table, cause, false)
+                }
+                Fault::Again => tracing::info!("going back to the target's progress: {text}"),
+                Fault::Outage => {
+                    if !std::mem::replace(&mut self.is_sink_away, true) {
+                        tracing::warn!(cause = text, "no connection to the target; trying again");
+                    }
+                    self.options.conditions.set(unreachable(ConditionKind::TargetUnreachable, &"the target", &text));
+                    sleep(RECONNECT_PAUSE).await;
+                    self.dispatcher.tier.heartbeat().await?;
+                }
+                Fault::Hold { table: None, .. } | Fault::Running | Fault::Fatal => return Err(error),
+            }
+        }
+    }
+
+    async fn run(&mut self) -> Result<()> {
+        if self.main.is_none() && !self.open().await? {
+            return Ok(());
+        }
+        self.connect().await?;
+        loop {
+            if self.has_reached_end(None) && self.has_caught_up().await? {
                 return Ok(());
             }
-        }
-        if self.transactions.is_none() && self.done.is_none() {
-            self.feed.until_begun().await?;
-        }
-        let mut preferred = None;
-        loop {
-            let (mut control, stream) = self.open(preferred).await?;
-            preferred = Some(control.index);
-            if !self.has_checked_names {
-                let end = self.end.as_ref().filter(|_| self.options.until_caught_up);
-                included::until_all_exist(self.options, &mut self.feed, &control.database, end).await?;
-                self.has_checked_names = true;
-            }
-            match self.read(&mut control, stream).await? {
-                Pause::CaughtUp => {
-                    self.feed.refresh().await?;
-                    return self.clear_next_gaps().await;
+            let next = self.main().next().await?;
+            let is_idle = next.is_none();
+            if let Some(mut ended) = next {
+                // Reading may have gone on past the end, where all before it was left out.
+                let is_beyond =
+                    self.has_reached_end(Some(&ended.before)) && !self.dispatcher.delivery.copies.takes_snapshots();
+                let (Some(main), false) = (&mut self.main, is_beyond) else {
+                    return self.has_caught_up().await.map(drop);
+                };
+                if let Err(error) = self.dispatcher.take(main, Lane::Main, &mut ended).await {
+                    main.take_back(ended);
+                    return Err(error);
                 }
-                Pause::LookBack => self.transactions = None,
-                Pause::ReadFrom(other) => preferred = Some(other),
+                self.note_progress();
+            }
+            let Some(main) = &self.main else { unreachable!("`open` has set it") };
+            let (now, has_news) = (Instant::now(), main.at().is_some_and(|at| self.dispatcher.snapshots.has_news(at)));
+            if is_idle || has_news || now >= self.step_due || self.report_due.is_some_and(|due| now >= due) {
+                self.between_transactions().await?;
+            }
+            if is_idle && self.catch_up.is_none() {
+                self.wait().await?;
             }
         }
     }
 
-    async fn open(&mut self, preferred: Option<usize>) -> Result<(ControlConnection, Stream)> {
-        let passed = self.delivered_through().max(self.feed.began_after);
-        let place = match (&self.transactions, &self.feed.began_after_gtids) {
-            (Some(transactions), _) => StartAt::After(transactions.at()),
-            _ if self.looked_back_for.is_some() => StartAt::Oldest(passed),
-            (None, Some(gtids)) => StartAt::After(gtids),
-            (None, None) => StartAt::Near(passed),
-        };
-        let (control, opened) = sources::open(self.options, self.feed.read.as_ref(), place, preferred).await?;
-        tracing::info!(source = %control.database, after = %opened.after, "reading the binary log");
-        self.options.conditions.clear(ConditionKind::SourceUnreachable, "");
-        // A failover or a crash may have lost the end that was aimed at.
-        let is_ahead = |end: &GtidPosition| self.feed.read.iter().chain([&opened.end]).any(|log| log.contains_all(end));
-        self.end = self.end.take().filter(is_ahead).or(Some(opened.end));
-        let new = || Transactions::new(opened.after, passed, self.feed.filter.clone(), self.feed.naming);
-        let transactions = self.transactions.get_or_insert_with(new);
-        transactions.reconnect(opened.charsets.clone());
-        (self.decoder.decoders.source, self.decoder.decoders.charsets) = (control.database.clone(), opened.charsets);
-        self.look_due = Instant::now() + LOOK_EVERY;
-        Ok((control, opened.stream))
+    fn main(&mut self) -> &mut Reader<'a> {
+        self.main.as_mut().expect("`open` has set it")
     }
 
-    fn transactions(&mut self) -> &mut Transactions {
-        self.transactions.as_mut().expect("`open` has set it")
-    }
-
-    async fn read(&mut self, control: &mut ControlConnection, mut stream: Stream) -> Result<Pause> {
-        loop {
-            let at = self.transactions.as_ref().map(Transactions::at);
-            if self.options.until_caught_up && at.zip(self.end.as_ref()).is_some_and(|(at, end)| at.contains_all(end)) {
-                return Ok(Pause::CaughtUp);
+    /// Makes a reader that begins where the tier stands. Says whether there is anything to read.
+    async fn open(&mut self) -> Result<bool> {
+        let (options, stored) = (self.options, self.dispatcher.delivery.load().await?);
+        options.conditions.clear(ConditionKind::TargetUnreachable, "");
+        self.is_sink_away = false;
+        let promised = self.dispatcher.tier.promised().cloned();
+        self.ensure_sink_fits(stored.as_ref(), promised.as_ref().map(|(position, _)| *position))?;
+        let mut place = promised.map_or(self.place.clone(), |(position, gtids)| self.place.after((position, 0), gtids));
+        let mut feed = Feed::open(&self.client, options, &place).await?;
+        if !self.has_started {
+            if feed.stable == 0 && options.until_caught_up && sources::end(options, None).await?.position() == 0 {
+                return Ok(false);
             }
-            let event = match stream.next().now_or_never() {
-                Some(event) => event?,
-                None => match self.through_lull(control, &mut stream).await? {
-                    Ok(event) => event,
-                    Err(pause) => return Ok(pause),
-                },
-            };
-            self.transactions().prepare_for(&event, &control.database).await?;
-            let ended = match self.transactions().read(&event) {
-                Ok(ended) => ended,
-                Err(Failure::Spool(error)) => return Err(Error::Spool(error)),
-                Err(Failure::Log(problem)) => self.pass_over(&event, problem).await?,
-            };
-            let Some(mut ended) = ended else { continue };
-            match self.pass(control, &mut ended).await {
-                Ok(None) => self.report_if_due().await?,
-                not_passed => {
-                    self.transactions().take_back(ended);
-                    return not_passed.map(|pause| pause.expect("it was not passed"));
-                }
-            }
+            self.until_begun(&mut feed).await?;
+            let Place { rows_after, ddls_after, incarnation, .. } = &self.place;
+            let has_all_ddls = options.after.is_some() || ddls_after == rows_after;
+            self.dispatcher
+                .delivery
+                .begin(incarnation, if has_all_ddls { all_of(*rows_after) } else { (*rows_after, 0) });
+            (place, self.has_started) = (self.place.clone(), true);
+        }
+        // An operator who has seeded the sink anew says so with a reset and with the option.
+        let is_trusted = options.snapshots == Snapshots::Seeded && self.placed_by == PlacedBy::Operator;
+        if stored.is_some_and(|stored| stored.position < self.place.rows_after) && !is_trusted {
+            self.dispatcher.delivery.void_all("its tier begins beyond what the sink has");
+        }
+        feed.load_catalog(None).await?;
+        let decoder = Decoder::new(&feed, options, S::TAKES_STORED_VALUES);
+        self.main.insert(Reader::new(options, options.server_id, place, feed, decoder)).end = self.end.clone();
+        Ok(true)
+    }
+
+    /// Refuses a sink whose progress does not fit the tier's, since it would miss changes.
+    fn ensure_sink_fits(&self, stored: Option<&Progress>, promised: Option<u64>) -> Result<()> {
+        let Some(Progress { incarnation, position, .. }) = stored else { return Ok(()) };
+        let stands_at =
+            promised.or((self.placed_by == PlacedBy::EarlierRun).then_some(self.place.rows_after)).unwrap_or(0);
+        // A new sink gets a snapshot of everything.
+        if *position < stands_at && !(*position == 0 && self.options.snapshots == Snapshots::On && S::HOLDS_TABLES) {
+            return Err(Error::Config(format!(
+                "the sink has got to {position}, and its tier stands at {stands_at}, so the sink is another or an older \
+                 one. Give it a new tier, or run `{}`",
+                shell::tier_reset(&self.options.feed, self.dispatcher.tier.name(), Some(*position))
+            )));
+        }
+        match self.rewound_to.filter(|to| to < position && *incarnation != self.place.incarnation) {
+            None => Ok(()),
+            Some(to) => Err(Error::Config(format!(
+                "the feed was rewound to {to}, and the sink has changes through {position}, which the source has lost; \
+                 take those out of the sink and set its progress back, or fill a new sink"
+            ))),
         }
     }
 
-    /// Goes on past an event that cannot be read, as the producer does once an operator lets it.
-    async fn pass_over(&mut self, event: &RawEvent, problem: Unreadable) -> Result<Option<Ended>> {
-        if !(problem.can_be_passed() && self.transactions().is_skipping()) {
-            self.report().await?;
-            let at = self.transactions().at().clone();
-            hindrances::until_event_is_passed(&mut self.feed, &at, &problem, self.options).await?;
+    /// A producer may choose where the feed begins only after it has created it. Nothing is delivered until then.
+    async fn until_begun(&mut self, feed: &mut Feed) -> Result<()> {
+        while feed.stable == 0 {
+            feed.wait(LOOK_EVERY).await?;
+            self.dispatcher.tier.heartbeat().await?;
         }
-        self.transactions().pass_over(event).map_err(|failure| match failure {
-            Failure::Spool(error) => Error::Spool(error),
-            Failure::Log(problem) => problem.after(self.transactions().at()).into(),
-        })
-    }
-
-    /// Those that lie before whatever transaction comes next.
-    async fn clear_next_gaps(&mut self) -> Result<()> {
-        let at = self.transactions().at().position();
-        self.feed.clear_gaps_through(before_next(at)).await
-    }
-
-    /// A lull is the time to flush, to report and to look around.
-    async fn through_lull(
-        &mut self,
-        control: &mut ControlConnection,
-        stream: &mut Stream,
-    ) -> Result<std::result::Result<RawEvent, Pause>> {
-        self.delivery.flush().await?;
-        let mut silence = Duration::ZERO;
-        while silence < self.options.max_silence {
-            self.report_if_due().await?;
-            if let Some(other) = self.look_if_due(control, None).await? {
-                return Ok(Err(Pause::ReadFrom(other)));
-            }
-            self.clear_next_gaps().await?;
-            let since = Instant::now();
-            match timeout_at(self.report_due.unwrap_or(self.look_due), stream.next()).await {
-                Ok(event) => return Ok(Ok(event?)),
-                Err(_) => silence += since.elapsed(),
-            }
+        // A tier that has not run stands where somebody put it.
+        let (placed_at, beginning, tier) = (self.place.rows_after, feed.beginning, self.dispatcher.tier.name());
+        if placed_at > 0
+            && self.place.gtids.is_none()
+            && beginning.saturating_sub(placed_at) >= POSITIONS_PER_TRANSACTION
+        {
+            return Err(Error::Config(format!(
+                "tier {tier:?} stands at {placed_at}, but the feed begins at {beginning}. For the rows in between, use a \
+                 feed that `ddlgate agent binlog --from` begins early enough; to go on without them, run `{}`",
+                shell::tier_reset(&feed.name, tier, Some(beginning))
+            )));
         }
-        Err(Error::Disconnected(format!("the source has sent nothing for {} s", silence.as_secs())))
-    }
-
-    async fn pass(&mut self, control: &mut ControlConnection, ended: &mut Ended) -> Result<Option<Pause>> {
-        while !self.is_in_the_feed(control, ended).await? {
-            self.delivery.flush().await?;
-            self.report_if_due().await?;
-            if let Some(other) = self.look_if_due(control, Some(ended)).await? {
-                return Ok(Some(Pause::ReadFrom(other)));
-            }
-            self.feed.wait(REPORT_AFTER).await?;
+        if placed_at < beginning {
+            self.place = self.place.after(all_of(beginning), None);
+            self.dispatcher.tier.skip_to(beginning).await?;
         }
-        if matches!(ended.outcome, Outcome::CommitsUnknownXa) && self.looked_back_for != Some(ended.gtid) {
-            tracing::info!(commit = %ended.gtid, "looking back for the rows of an XA transaction");
-            self.looked_back_for = Some(ended.gtid);
-            return Ok(Some(Pause::LookBack));
-        }
-        self.feed.clear_gaps_through(ended.after.position()).await?;
-        self.feed.ensure_same_order(ended)?;
-        hindrances::ensure_no_statement_is_missed(
-            &mut self.reach,
-            ended,
-            &mut self.feed,
-            &control.database,
-            self.options,
-        )
-        .await?;
-        let mut patience = None;
-        while let Err(undecodable) = self.decoder.prepare(ended, &self.feed).await {
-            self.delivery.flush().await?;
-            let patience = patience.get_or_insert_with(hindrances::Patience::new);
-            patience.wait_out(undecodable, &mut self.feed, self.end.as_ref()).await?;
-        }
-
-        if let Some(position) = self.feed.last_ddl_within(ended).filter(|_| S::TAKES_DDLS) {
-            self.apply_ddls_through(position).await?;
-        }
-
-        let _writing = self.delivery.begin_transaction().await;
-        if self.delivery.lacks_rows_at(ended.after.position()) {
-            match self.decoder.deliver(ended, &self.feed, &mut self.delivery).await {
-                Ok(()) => self.delivery.commit_rows(ended.after.position()).await?,
-                Err(error) => return self.delivery.roll_back().await.and(Err(error)),
-            }
-        }
-        self.feed.pass(ended);
-        let now = Instant::now();
-        (self.done, self.look_due, self.divergence) =
-            (Some(ended.after.clone()), now + LOOK_EVERY, Divergence::default());
-        self.report_due.get_or_insert(now + REPORT_AFTER);
-        Ok(None)
-    }
-
-    /// A transaction's DDLs lie at its own position if it has no rows, and just below if it has.
-    async fn apply_ddls_through(&mut self, position: u64) -> Result<()> {
-        let writing = self.delivery.begin_transaction().await;
-        self.delivery.commit_rows(position).await?;
-        drop(writing);
-        self.report().await?;
-        self.feed.reach_ddl(position).await?;
-        self.report().await
-    }
-
-    async fn is_in_the_feed(&self, control: &mut ControlConnection, ended: &Ended) -> Result<bool> {
-        if self.feed.covers(ended) && !control.vouches_for(ended.gtid) {
-            control.look(self.feed.read.as_ref()).await?;
-        }
-        Ok(self.feed.covers(ended) && control.vouches_for(ended.gtid))
-    }
-
-    /// Gives another server to read, if the feed goes on and this one's log does not go with it.
-    async fn look_if_due(&mut self, control: &mut ControlConnection, next: Option<&Ended>) -> Result<Option<usize>> {
-        if Instant::now() < self.look_due {
-            return Ok(None);
-        }
-        self.feed.listen(Duration::ZERO).await?;
-        let at = next.map_or_else(|| self.transactions().at().position(), |next| next.before.position());
-        let mut other = None;
-        if self.feed.read.as_ref().is_some_and(|read| read.position() > at) {
-            control.look(self.feed.read.as_ref()).await?;
-            let goes_on = match next {
-                Some(next) => self.feed.covers(next) && control.vouches_for(next.gtid),
-                None => control.has_more_of_the_feed_than(at),
-            };
-            if !goes_on {
-                next.map_or(Ok(()), |next| self.divergence.judge(control, next, &self.feed))?;
-                other = sources::further(self.options, self.feed.read.as_ref(), control, at).await;
-            }
-        }
-        self.look_due = Instant::now() + LOOK_EVERY;
-        Ok(other)
-    }
-
-    async fn report_if_due(&mut self) -> Result<()> {
-        let is_due = self.feed.must_report_now() || self.report_due.is_some_and(|due| Instant::now() >= due);
-        if is_due { self.report().await } else { Ok(()) }
-    }
-
-    async fn report(&mut self) -> Result<()> {
-        self.delivery.sync().await?;
-        self.feed.report(self.done.as_ref(), &mut self.delivery).await?;
-        self.feed.until_approved(&mut self.delivery).await?;
-        self.report_due = None;
         Ok(())
     }
 
+    async fn connect(&mut self) -> Result<()> {
+        let (options, main) = (self.options, self.main.as_mut().expect("`open` has set it"));
+        let source = main.source().await?.database.clone();
+        tracing::info!(%source, after = main.position(), "reading the binary log");
+        options.conditions.clear(ConditionKind::SourceUnreachable, "");
+        let (sink_at, _) = self.dispatcher.delivery.point(Lane::Main);
+        if let Some(end) =
+            main.end.as_ref().filter(|end| before_next(end.position()) < sink_at && main.feed.stable < sink_at)
+        {
+            return Err(Error::Config(format!(
+                "the sink has changes through {sink_at}, but the source's log ends at {}, so the sink is a copy of another \
+                 source or history; check --source, or fill a new sink",
+                end.position()
+            )));
+        }
+        if !self.has_checked_names {
+            let end = main.end.as_ref().filter(|_| options.until_caught_up);
+            included::until_all_exist(options, &mut main.feed, &source, end).await?;
+            if options.snapshots == Snapshots::On {
+                included::ensure_all_known(&mut main.feed, &source).await?;
+            }
+            self.has_checked_names = true;
+        }
+        self.between_transactions().await
+    }
+
+    fn note_progress(&mut self) {
+        let after = if self.dispatcher.snapshots.is_reading() { REPORT_IN_SNAPSHOT_AFTER } else { REPORT_AFTER };
+        self.report_due.get_or_insert_with(|| Instant::now() + after);
+    }
+
+    async fn between_transactions(&mut self) -> Result<()> {
+        let (dispatcher, main) = (&mut self.dispatcher, self.main.as_mut().expect("`open` has set it"));
+        let (now, ddls_passed) = (Instant::now(), main.feed.order.ddls_passed);
+        let _ = dispatcher.take_gaps(main, Lane::Main, before_next(main.position()), None).await?;
+        let mut has_moved = main.feed.order.ddls_passed > ddls_passed;
+        let is_time_to_look = now >= self.look_due;
+        if is_time_to_look {
+            self.look_due = now + LOOK_EVERY;
+            dispatcher.tier.heartbeat().await?;
+            has_moved |= dispatcher.tier.owes_marks();
+        }
+
+        let (sink_at, _) = dispatcher.delivery.point(Lane::Main);
+        let is_level = main.at().is_some_and(|at| before_next(at.position()) >= sink_at) && main.feed.stable >= sink_at;
+        if is_level && before_next(main.position()) >= sink_at {
+            dispatcher.delivery.advance(Lane::Main, all_of(main.position()), None).await?;
+            if dispatcher.delivery.copies.takes_snapshots() {
+                main.feed.settle_catalog(main.position()).await?;
+                dispatcher.begin(main).await?;
+                if is_time_to_look {
+                    dispatcher.take_requests(main).await?;
+                }
+                has_moved |= dispatcher.snapshots.step(main, &mut dispatcher.delivery).await?;
+                self.options.watcher.iter().for_each(|watcher| _ = watcher.send_replace(dispatcher.snapshots.load()));
+            }
+            if self.catch_up.is_none() && !dispatcher.delivery.holds.is_empty() {
+                self.catch_up = CatchUp::next(self.options, main, dispatcher).await?;
+            }
+            if let Some(catch_up) = &mut self.catch_up
+                && !catch_up.turn(main, dispatcher).await?
+            {
+                self.catch_up = None;
+            }
+            self.show_held();
+        }
+
+        if has_moved {
+            self.note_progress();
+        }
+        if self.report_due.take_if(|due| Instant::now() >= *due).is_some() {
+            self.report().await?;
+        }
+        self.step_due = Instant::now() + STEP_EVERY;
+        Ok(())
+    }
+
+    fn show_held(&mut self) {
+        let held = held::conditions(&self.dispatcher.delivery.holds, &self.dispatcher.snapshots);
+        if held != self.held {
+            held.iter().filter(|one| !self.held.contains(one)).for_each(|new| tracing::warn!("{}", new.cause));
+            self.options.conditions.replace(&held::KINDS, held.clone());
+            self.held = held;
+        }
+    }
+
+    /// Lets readers see what the sink has, and waits until there may be something to do.
+    async fn wait(&mut self) -> Result<()> {
+        let (dispatcher, main) = (&mut self.dispatcher, self.main.as_mut().expect("`open` has set it"));
+        let (snapshots, is_done) = (&dispatcher.snapshots, self.options.until_caught_up && main.has_reached_end());
+        let has_work = !snapshots.pending().is_empty() || !dispatcher.delivery.holds.is_empty();
+        dispatcher.delivery.flush().await?;
+        if is_done && !has_work {
+            return Ok(());
+        }
+        let due = if has_work { self.step_due } else { self.look_due };
+        tokio::select! {
+            () = main.until_ready() => {}
+            () = snapshots.until_news() => {}
+            () = sleep_until(self.report_due.map_or(due, |report| report.min(due))) => {}
+        }
+        Ok(())
+    }
+
+    /// Whether a run that is to catch up has read all that it must.
+    fn has_reached_end(&self, at: Option<&GtidPosition>) -> bool {
+        let Some(main) = self.main.as_ref().filter(|_| self.options.until_caught_up) else { return false };
+        at.or(main.at()).zip(main.end.as_ref()).is_some_and(|(at, end)| at.contains_all(end))
+    }
+
+    /// Whether all is durably in the sink. It fails once nothing but held work has been left for too long.
+    async fn has_caught_up(&mut self) -> Result<bool> {
+        let is_all_done = |Dispatcher { delivery, snapshots, .. }: &Dispatcher<S>| {
+            delivery.holds.is_empty() && snapshots.pending().is_empty()
+        };
+        if is_all_done(&self.dispatcher) {
+            self.main().feed.refresh().await?;
+            self.between_transactions().await?;
+            self.dispatcher.delivery.sync().await?;
+            let has_looked = self.dispatcher.has_begun || !self.dispatcher.delivery.copies.takes_snapshots();
+            if !has_looked {
+                self.main().feed.wait(STEP_EVERY).await?;
+            }
+            return Ok(has_looked && is_all_done(&self.dispatcher));
+        }
+        let Dispatcher { delivery, snapshots, .. } = &self.dispatcher;
+        let is_stuck =
+            |table| delivery.holds.has(table) || snapshots.failures.get(table).is_some_and(|failure| !failure.passes);
+        if !(delivery.holds.all().all(|(_, hold)| hold.is_stuck()) && snapshots.pending().iter().all(is_stuck)) {
+            self.stuck_since = None;
+        } else if self.stuck_since.get_or_insert_with(Instant::now).elapsed() >= self.options.give_up_after {
+            let causes = Vec::from_iter(self.held.iter().map(|held| held.cause.as_str())).join(" ");
+            return Err(Error::Config(format!("it has not caught up, and nothing but held work is left. {causes}")));
+        }
+        Ok(false)
+    }
+
+    async fn report(&mut self) -> Result<()> {
+        let Some(main) = &self.main else { return Ok(()) };
+        self.dispatcher.report(&main.feed.catalog).await
+    }
+
+    /// Makes durable and reports what was delivered. A sink that stores its progress loses nothing if it is away.
     pub async fn finish(&mut self) -> Result<()> {
-        self.delivery.sync().await?;
+        let Some(main) = &self.main else { return Ok(()) };
+        match self.dispatcher.delivery.sync().await {
+            Err(error) if fault_of(&error).is_some() => return Ok(()),
+            synced => synced?,
+        }
         let unreported = "the coordinator did not take the last report, so the next run repeats some changes; check it";
-        timeout(LAST_REPORT_WITHIN, self.feed.report(self.done.as_ref(), &mut self.delivery))
-            .await
-            .map_err(|_| Error::Config(unreported.into()))?
+        let report = timeout(LAST_REPORT_WITHIN, self.dispatcher.report_synced(&main.feed.catalog));
+        report.await.map_err(|_| Error::Config(unreported.into()))?
     }
 }

@@ -10,7 +10,7 @@ use ddlgate_binlog::{
 use ddlgate_mysql::Database;
 use tokio::time::Instant;
 
-use super::{Options, decoder::Undecodable, feed::Feed, statements::Reach};
+use super::{Options, feed::Feed, statements::Reach};
 use crate::{Error, error::Result, shell};
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -28,43 +28,52 @@ impl Patience {
         Self(Instant::now())
     }
 
-    /// Returns when it is worth another try. `end` is where the source's log ended when the pipeline began.
-    pub async fn wait_out(
-        &mut self,
-        undecodable: Undecodable,
-        feed: &mut Feed,
-        end: Option<&GtidPosition>,
-    ) -> Result<()> {
-        let Undecodable::Unknown { is_outdated, .. } = undecodable else { return Err(undecodable.into()) };
+    /// Waits a moment, and says whether it is worth another try. `is_outdated` says that a later DDL has changed the
+    /// table, and `end` is where the source's log ended when the pipeline began.
+    pub async fn lasts(&mut self, is_outdated: bool, feed: &mut Feed, end: Option<&GtidPosition>) -> Result<bool> {
         if self.0.elapsed() >= if is_outdated { FINISHED_WITHIN } else { FILLED_IN_WITHIN } {
-            return Err(undecodable.into());
+            return Ok(false);
         }
         let stable = feed.stable;
         feed.listen(LOOK_EVERY).await?;
         if feed.stable > stable && end.is_some_and(|end| !feed.has_reached(end)) {
             self.0 = Instant::now();
         }
-        Ok(())
+        Ok(true)
     }
 }
 
-/// The producer stops at the same event, unless the event is of no use to it. `at` is the end of the transaction before.
-pub(super) async fn until_event_is_passed(
-    feed: &mut Feed,
-    at: &GtidPosition,
-    problem: &Unreadable,
-    options: &Options,
-) -> Result<()> {
-    let position = at.position();
-    let unreadable = format!(
-        "cannot read the binary log after position {position} ({:.200}): {problem}. Look at it with mariadb-binlog or mysqlbinlog",
-        at.to_string()
-    );
-    if !problem.can_be_passed() {
-        return Err(Error::Config(unreadable));
+/// The wait at an event that cannot be read. The producer stops at the same event, unless it is of no use to it.
+pub(super) struct EventWait {
+    began: Instant,
+    warn_at: Instant,
+}
+
+impl EventWait {
+    pub fn new() -> Self {
+        Self { began: Instant::now(), warn_at: Instant::now() + FINISHED_WITHIN }
     }
-    let (began, mut warn_at) = (Instant::now(), Instant::now() + FINISHED_WITHIN);
-    while !feed.gaps.has_passed_event_after(position) {
+
+    /// Whether an operator has let the producer pass the event. `at` is the end of the transaction before.
+    pub async fn is_over(
+        &mut self,
+        feed: &mut Feed,
+        at: &GtidPosition,
+        problem: &Unreadable,
+        options: &Options,
+    ) -> Result<bool> {
+        let position = at.position();
+        let unreadable = format!(
+            "cannot read the binary log after position {position} ({:.200}): {problem}. Look at it with mariadb-binlog or mysqlbinlog",
+            at.to_string()
+        );
+        if !problem.can_be_passed() {
+            return Err(Error::Config(unreadable));
+        }
+        feed.listen(Duration::ZERO).await?;
+        if feed.has_passed_event_after(position) {
+            return Ok(true);
+        }
         if feed.stable > before_next(position) {
             return Err(Error::Config(format!(
                 "{unreadable}. The producer has read on. Give a --source that has it whole, or go on without that \
@@ -73,16 +82,15 @@ pub(super) async fn until_event_is_passed(
         }
         let pass = shell::producer_pass(&options.feed, "", feed.stable.max(position));
         let cure = format!("If the producer has stopped there too, `{pass}` lets both go on");
-        if options.until_caught_up && began.elapsed() >= FINISHED_WITHIN {
+        if options.until_caught_up && self.began.elapsed() >= FINISHED_WITHIN {
             return Err(Error::Config(format!("{unreadable}. {cure}")));
         }
-        if !options.until_caught_up && Instant::now() >= warn_at {
-            tracing::warn!("waiting, since tail {unreadable}. {cure}");
-            warn_at = Instant::now() + WARN_EVERY;
+        if !options.until_caught_up && Instant::now() >= self.warn_at {
+            tracing::warn!("waiting, since it {unreadable}. {cure}");
+            self.warn_at = Instant::now() + WARN_EVERY;
         }
-        feed.listen(LOOK_EVERY).await?;
+        Ok(false)
     }
-    feed.clear_gaps_through(before_next(position)).await
 }
 
 pub(super) async fn ensure_no_statement_is_missed(

@@ -1,18 +1,33 @@
 //! The gated pipeline from a binary log to a [`Sink`].
 //!
-//! A transaction takes this way: `follow` reads it from one of the `sources`, less the tables that the filter leaves
-//! out. It then waits until the `feed` has every DDL that comes before it. The `decoder` reads its rows with the
-//! schemas of that moment, and `delivery` hands them to the sink. Once the sink has synced, the tier moves past it.
+//! A transaction takes this way. A `reader` takes it from one of the `sources`, less the tables that the filter leaves
+//! out, and keeps it until the `feed` has every DDL that comes before it. The `dispatch` asks the `tier` about its DDLs,
+//! has the `decoder` read its rows with the schemas of that moment, works out what foreign keys did, and hands all that
+//! to the sink. Once the sink has synced, the tier moves past it.
+//!
+//! Between transactions, `follow` sees to two more jobs. A `snapshot` brings the rows of each table that the sink lacks.
+//! And for tables that the sink could not take for a while, which are in `holds`, a second reader does a `catch_up`.
 
+mod catalog;
+mod catch_up;
 mod changes;
+mod copies;
 mod decoder;
 mod delivery;
+mod dispatch;
+mod entries;
 mod feed;
 mod follow;
-mod gaps;
+mod held;
 mod hindrances;
+mod holds;
 mod included;
+mod join;
+mod key;
 mod order;
+mod place;
+mod reader;
+mod snapshot;
 mod sources;
 mod start;
 mod statements;
@@ -25,10 +40,16 @@ use ddlgate_change::{Filter, Sink};
 use ddlgate_client::{Client, ConditionKind::SourceUnreachable, ConsumerName};
 use ddlgate_mysql::{Database, wire::SILENCE};
 use futures_util::FutureExt;
-use tokio::sync::Mutex;
+use tokio::{
+    sync::{Mutex, watch},
+    time::timeout,
+};
 
-use self::{delivery::Delivery, feed::Feed, follow::Follower};
+use self::{follow::Follower, join::Joined};
 use crate::{Conditions, Error, error::Result};
+
+/// A sink that stores its progress loses nothing if a stop does not wait for it longer than this.
+const SINK_STOPS_WITHIN: Duration = Duration::from_secs(5);
 
 /// What a pipeline reads, and for which tier.
 #[derive(Debug, Clone)]
@@ -36,14 +57,23 @@ use crate::{Conditions, Error, error::Result};
 pub struct Options {
     /// The feed whose producer reads the same log.
     pub feed: String,
-    /// The pipeline's own gated tier, which is created if it is missing.
-    pub tier: String,
+    /// The pipeline's own gated tier, which is created if it is missing. Without one it follows from now, asks for no
+    /// DDL's release, and keeps no history from being compacted.
+    pub tier: Option<String>,
+    /// Begin after this position, wherever the tier stands.
+    pub after: Option<u64>,
+    /// Whether the sink gets the rows that tables already have.
+    pub snapshots: Snapshots,
     /// The server to read.
     pub source: Database,
     /// More servers with the same transactions, which are read when that one cannot be.
     pub other_sources: Vec<Database>,
     /// End at the position that the source has at the start.
     pub until_caught_up: bool,
+    /// A run that is to catch up fails once nothing but held work has been left for this long.
+    pub give_up_after: Duration,
+    /// Is told how far the snapshots have got.
+    pub watcher: Option<watch::Sender<Load>>,
     /// The tables whose changes the sink gets.
     pub filter: Filter,
     /// Warn of row changes that were logged as statements and may touch one of those tables, and go on without them.
@@ -56,15 +86,44 @@ pub struct Options {
     pub(crate) conditions: Conditions,
 }
 
+/// Whether a sink gets the rows that tables already have.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Snapshots {
+    /// It gets only changes.
+    Off,
+    /// It gets each table that it lacks, and again each that has changed in a way that the log does not tell.
+    On,
+    /// The same, but the tables that exist when the tier begins were seeded by other means.
+    Seeded,
+}
+
+/// How far the snapshots of one run have got.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Load {
+    /// The tables that were to be copied.
+    pub tables: u64,
+    /// Those that are, with an estimated part of each that is under way.
+    pub tables_done: f64,
+    /// The rows that were copied.
+    pub rows: u64,
+    /// The tables that cannot be copied now.
+    pub held: u64,
+}
+
 impl Options {
-    /// For every table, and for ever.
+    /// For the changes of every table, and for ever.
     pub fn new(feed: impl Into<String>, tier: impl Into<String>, source: Database) -> Self {
         Self {
             feed: feed.into(),
-            tier: tier.into(),
+            tier: Some(tier.into()),
+            after: None,
+            snapshots: Snapshots::Off,
             source,
             other_sources: Vec::new(),
             until_caught_up: false,
+            give_up_after: Duration::from_secs(30),
+            watcher: None,
             filter: Filter::default(),
             skip_statements: false,
             server_id: random_server_id(),
@@ -73,7 +132,7 @@ impl Options {
         }
     }
 
-    fn sources(&self) -> impl Iterator<Item = &Database> {
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Database> {
         [&self.source].into_iter().chain(&self.other_sources)
     }
 }
@@ -87,9 +146,15 @@ pub async fn run(
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let options = &Options { conditions: Conditions::default(), ..options.clone() };
-    let (name, work) =
-        (ConsumerName::new(&options.feed, &options.tier).into(), rejoining(&client, options, sink, stop));
+    let work = rejoining(&client, options, sink, stop);
+    let Some(tier) = &options.tier else { return work.await };
+    let name = ConsumerName::new(&options.feed, tier).into();
     options.conditions.report_through_end(&client, &name, Error::to_string, work).await
+}
+
+/// Whether the feed's source ignores the case of names. It waits for the coordinator, and a moment for the feed.
+pub(crate) async fn ignores_case(client: &Client, feed: &str) -> Result<bool> {
+    Ok(join::status_of_new_feed(&client.clone().with_patience(Duration::MAX), feed).await?.ignore_name_case)
 }
 
 async fn rejoining(
@@ -101,15 +166,15 @@ async fn rejoining(
     let (stop, client) = (stop.shared(), client.clone().with_patience(Duration::MAX));
     let mut passed = None;
     loop {
-        let feed = tokio::select! {
-            feed = Feed::join(client.clone(), options, passed) => feed?,
+        let joined = tokio::select! {
+            joined = join::join(&client, options, passed) => joined?,
             () = stop.clone() => return Ok(()),
         };
-        let (incarnation, began_after) = (feed.consumer.incarnation().to_owned(), feed.began_after);
-        let (result, delivered) = follow_feed(options, feed, sink, stop.clone()).await?;
+        let (incarnation, began_after) = (joined.place.incarnation.clone(), joined.place.rows_after);
+        let (result, delivered) = follow_feed(options, &client, joined, sink, stop.clone()).await?;
         match result {
             Err(error @ (Error::Coordinator(_) | Error::Config(_))) => {
-                tier::ensure_restored(&client, options, &incarnation, delivered, error).await?;
+                join::ensure_restored(&client, options, &incarnation, delivered, error).await?;
             }
             result => return result,
         }
@@ -121,25 +186,29 @@ async fn rejoining(
 }
 
 /// For one incarnation. Says how it ended, and how far the sink has got.
-async fn follow_feed(
+async fn follow_feed<S: Sink>(
     options: &Options,
-    feed: Feed,
-    sink: &mut impl Sink,
+    client: &Client,
+    joined: Joined,
+    sink: &mut S,
     stop: impl Future<Output = ()>,
 ) -> Result<(Result<()>, u64)> {
     let writing = Mutex::new(());
-    let delivery = Delivery::begin(sink, &feed, &writing).await?;
-    let mut follower = Follower::new(options, feed, delivery);
+    let mut follower = Follower::new(options, client.clone(), joined, sink, &writing)?;
+    let patience = if S::HOLDS_TABLES { SINK_STOPS_WITHIN } else { Duration::MAX };
     let stop_between_transactions = async {
         stop.await;
-        drop(writing.lock().await);
+        timeout(patience, writing.lock()).await.is_ok()
     };
     let sources = Sources::new(&options.source, &options.other_sources);
-    let result = tokio::select! {
-        result = options.conditions.until_connected(SourceUnreachable, &sources, async || follower.follow().await) => result,
-        () = stop_between_transactions => Ok(()),
+    let (result, is_between_transactions) = tokio::select! {
+        result = options.conditions.until_connected(SourceUnreachable, &sources, async || follower.follow().await) => (result, true),
+        is_between = stop_between_transactions => (Ok(()), is_between),
     };
     // What came before any trouble is sound, unless the trouble is the sink's.
-    let finished = if matches!(result, Err(Error::Sink(_))) { Ok(()) } else { follower.finish().await };
+    let finished = match is_between_transactions && !matches!(result, Err(Error::Sink(_))) {
+        true => timeout(patience.saturating_mul(2), follower.finish()).await.unwrap_or(Ok(())),
+        false => Ok(()),
+    };
     Ok((result.and(finished), follower.delivered_through()))
 }

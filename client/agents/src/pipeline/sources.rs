@@ -162,6 +162,7 @@ async fn probe(
 /// Opens the log of the preferred server, or else of the one that has most of the feed, among those that have the place.
 pub(super) async fn open(
     options: &Options,
+    server_id: u32,
     read: Option<&GtidPosition>,
     place: StartAt<'_>,
     preferred: Option<usize>,
@@ -181,7 +182,7 @@ pub(super) async fn open(
         Reverse((Some(*index) == preferred, shared.position(), server.logged.position()))
     });
     for control in controls {
-        match start::open(options, &control, read, place).await {
+        match start::open(server_id, &control, read, place).await {
             Ok(opened) => {
                 failures.iter().for_each(|(source, error)| tracing::warn!(source, %error, "passing over a source"));
                 return Ok((control, opened));
@@ -196,6 +197,13 @@ pub(super) async fn open(
         true => Error::Disconnected(reasons),
         false => Error::Config(format!("none of the sources will do. {reasons}")),
     })
+}
+
+/// Where the log ends now, on the server that has most.
+pub(super) async fn end(options: &Options, read: Option<&GtidPosition>) -> Result<GtidPosition> {
+    let answers = probe(options, read, &GtidPosition::default()).await;
+    let ends = answers.into_iter().map(|answer| answer.map(|control| control.server.logged));
+    ends.rev().max_by_key(|end| end.as_ref().ok().map(GtidPosition::position)).expect("there is a first source")
 }
 
 /// The next server in turn that has some of the feed beyond a position.

@@ -8,7 +8,7 @@ use ddlgate_binlog::{
 };
 use ddlgate_mysql::{Database, charsets::Charsets};
 
-use super::{Options, sources::ControlConnection};
+use super::sources::ControlConnection;
 use crate::{Error, error::Result};
 
 const NEW_TIER: &str = "give a --source that has it, or go on without it in a new tier from `ddlgate tier create \
@@ -34,12 +34,12 @@ pub(super) struct Opened {
 
 /// `read` is how far the producer has read.
 pub(super) async fn open(
-    options: &Options,
+    server_id: u32,
     control: &ControlConnection,
     read: Option<&GtidPosition>,
     place: StartAt<'_>,
 ) -> Result<Opened> {
-    let log = Log { database: &control.database, server_id: options.server_id };
+    let log = Log { database: &control.database, server_id };
     let source = log.connect().await?;
     read.map_or(Ok(()), |read| source.ensure_same_spelling(read))?;
     let end = source.end.clone().with(&control.retired);

@@ -1,131 +1,292 @@
-//! Taking a tier, and saying why it was taken away.
+//! The tier's dealings with the coordinator: how far it has got, which DDLs it may apply, and what it still owes.
+//!
+//! A run without a tier has none of these, and may apply every DDL.
 
-use std::time::Duration;
-
-use ddlgate_binlog::POSITIONS_PER_TRANSACTION;
-use ddlgate_client::{
-    Client, Consumer, ConsumerName, Dialect, Reason, TierMode, TierOptions, proto::GetStatusResponse,
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
 };
-use tokio::time::{Instant, sleep, timeout};
 
-use super::Options;
+use ddlgate_binlog::GtidPosition;
+use ddlgate_client::{
+    Blocker, BlockerReason, Client, Consumer, ConsumerName, Decision, Key, Reason, Rows, SnapshotState, Statement,
+    Verdict,
+};
+
+use super::{Options, holds::Holds, order::Ddl};
 use crate::{Error, error::Result, shell};
 
-/// A producer that was started a moment ago may not have created the feed yet.
-const FEED_APPEARS_WITHIN: Duration = Duration::from_secs(5);
-const LOOK_EVERY: Duration = Duration::from_millis(100);
-const EXPLAINED_WITHIN: Duration = Duration::from_secs(5);
+/// Of DDLs on one table only the first is released, so a long list would be asked about in vain.
+const DDLS_PER_CALL: usize = 16;
+const PENDING_KEYS_PER_LOOK: usize = 1000;
+/// One table's rows keep the checkpoint behind a hold. The others are declared for people to see.
+const DECLARED_PER_HOLD: usize = 32;
 
-/// Creates the tier if it is missing. The status is from after the join, when an earlier run's progress is final.
-/// `passed` is how far this process had got in an earlier incarnation.
-pub(super) async fn join(
-    client: &Client,
-    options: &Options,
-    passed: Option<u64>,
-) -> Result<(Consumer, GetStatusResponse)> {
-    let Options { feed, tier, .. } = options;
-    let mut status = status_of_new_feed(client, feed).await?;
-    // A producer may choose where the feed begins only after it has created it.
-    while passed.is_some_and(|passed| passed > 0) && status.stable_watermark == 0 {
-        sleep(LOOK_EVERY).await;
-        status = client.status(feed).await?;
-    }
-    let own = status.tiers.iter().find(|one| one.tier == *tier);
-    let place = own.map_or(0, |own| own.checkpoint).max(beginning(&status));
-    if let Some(passed) = passed.filter(|passed| place.saturating_sub(*passed) >= POSITIONS_PER_TRANSACTION) {
-        return Err(Error::Config(format!(
-            "feed {feed:?} was made anew and goes on from {place}, but tail had only got to {passed}; to go on without \
-             the rows in between, start tail again"
-        )));
-    }
-    if !matches!(status.dialect(), Dialect::Mariadb | Dialect::Mysql) {
-        return Err(Error::Config(format!("feed {feed:?} is not that of a MariaDB or MySQL server; check --feed")));
-    }
-    match own {
-        Some(found) if found.mode() == TierMode::Gated && found.consumers.len() == 1 => {}
-        Some(_) => {
-            let need = "a gated tier with one consumer; give it a tier of its own";
-            return Err(Error::Config(format!("tier {tier:?} is of another kind, and tail needs {need}")));
+pub(super) struct Tier<'a> {
+    options: &'a Options,
+    client: Client,
+    consumer: Option<Consumer>,
+    /// Whether the sink holds single tables, whose rows are then pending.
+    holds_tables: bool,
+    /// Where the tier stood when this run began.
+    began_after: u64,
+    /// The last promise of this run.
+    promised: Option<(u64, Option<GtidPosition>)>,
+    /// The DDLs that the sink has or does not need, and that are not marked yet.
+    unmarked: BTreeSet<(u64, u32)>,
+    may_have_pending_rows: bool,
+    /// The uids of the tables whose snapshots the coordinator knows to be complete.
+    complete: HashSet<u64>,
+}
+
+/// What the coordinator says of a DDL.
+pub(super) enum Release {
+    /// Apply it, or the statement that an operator has put in its place.
+    Apply(Option<Statement>),
+    /// An operator has skipped it, or an earlier run has applied it.
+    Skip,
+    /// It is a gap, on which no operator has ruled.
+    Gap,
+    /// With a sentence that says what it waits for.
+    Wait(String),
+}
+
+impl<'a> Tier<'a> {
+    pub fn new(
+        options: &'a Options,
+        client: Client,
+        consumer: Option<Consumer>,
+        holds_tables: bool,
+        began_after: u64,
+    ) -> Self {
+        let (promised, unmarked, complete) = Default::default();
+        let may_have_pending_rows = holds_tables;
+        Self {
+            options,
+            client,
+            consumer,
+            holds_tables,
+            began_after,
+            promised,
+            unmarked,
+            may_have_pending_rows,
+            complete,
         }
-        None => create(client, options, status).await?,
     }
-    let consumer = client.join_consumer(&ConsumerName::new(feed, tier)).await?;
-    let status = client.status(feed).await?;
-    ensure_not_held(&status, options)?;
-    Ok((consumer, status))
-}
 
-async fn create(client: &Client, options: &Options, mut status: GetStatusResponse) -> Result<()> {
-    let mut new = TierOptions::new(TierMode::Gated);
-    loop {
-        new.initial_checkpoint = beginning(&status);
-        match client.create_tier(&options.feed, &options.tier, &new).await {
-            Err(error) if error.reason() == Some(Reason::Compacted) => status = client.status(&options.feed).await?,
-            created => break created?,
+    /// Empty for a run without a tier.
+    pub fn name(&self) -> &str {
+        self.options.tier.as_deref().unwrap_or_default()
+    }
+
+    pub fn promised(&self) -> Option<&(u64, Option<GtidPosition>)> {
+        self.promised.as_ref()
+    }
+
+    /// Fails if another run or a rewind has taken the tier.
+    pub async fn heartbeat(&mut self) -> Result<()> {
+        let Some(consumer) = &mut self.consumer else { return Ok(()) };
+        Ok(consumer.heartbeat().await?)
+    }
+
+    /// Promises that the sink durably has every row through a position, but for those of held tables, which it declares.
+    /// `gtids` is that place or an earlier one.
+    pub async fn promise(&mut self, position: u64, gtids: Option<&GtidPosition>, holds: &Holds) -> Result<()> {
+        if self.promised.as_ref().is_some_and(|(promised, _)| *promised >= position) {
+            return Ok(());
         }
-    }
-    if status.compacted_through > 0 {
-        let after = new.initial_checkpoint;
-        tracing::warn!(
-            "the feed's history is compacted, so the new tier begins after {after}; earlier rows are left out"
-        );
-    }
-    Ok(())
-}
-
-pub(super) fn beginning(status: &GetStatusResponse) -> u64 {
-    status.initial_watermark.max(status.compacted_through)
-}
-
-/// Fails, with the error or a better one, unless a restore or a new feed caused it.
-///
-/// A rewind fences a tier as a second tail does, so the error alone does not tell. `printed` may lie beyond what the
-/// coordinator was told, and then the tier is not held although it should be.
-pub(super) async fn ensure_restored(
-    client: &Client,
-    options: &Options,
-    incarnation: &str,
-    printed: u64,
-    error: Error,
-) -> Result<()> {
-    let Ok(Ok(status)) = timeout(EXPLAINED_WITHIN, client.status(&options.feed)).await else { return Err(error) };
-    ensure_not_held(&status, options)?;
-    Err(match status.rewound_to {
-        _ if status.incarnation == incarnation => error,
-        None => return Ok(()),
-        Some(to) if printed > to => Error::Config(format!(
-            "the feed was rewound to {to}, and tail had printed rows up to {printed}; check what took them, and then \
-             start tail again"
-        )),
-        Some(to) => {
-            Error::Config(format!("the feed was rewound to {to}. Nothing beyond that was printed; start tail again"))
-        }
-    })
-}
-
-fn ensure_not_held(status: &GetStatusResponse, Options { feed, tier, .. }: &Options) -> Result<()> {
-    match status.tiers.iter().find(|one| one.tier == *tier).and_then(|own| own.hold.as_ref()) {
-        None => Ok(()),
-        Some(hold) => Err(Error::Config(format!(
-            "the feed was rewound to {}, and tier {tier:?} may have printed rows beyond that; check what took them, and \
-             then run `{}`",
-            hold.rewound_to,
-            shell::tier_reset(feed, tier, None)
-        ))),
-    }
-}
-
-async fn status_of_new_feed(client: &Client, feed: &str) -> Result<GetStatusResponse> {
-    let give_up = Instant::now() + FEED_APPEARS_WITHIN;
-    loop {
-        match client.status(feed).await {
-            Err(error) if error.reason() != Some(Reason::FeedNotFound) => return Err(error.into()),
-            Err(_) if Instant::now() < give_up => sleep(LOOK_EVERY).await,
-            Err(_) => {
-                let cure = "check --feed, and start `ddlgate agent binlog`, which creates it";
-                return Err(Error::Config(format!("there is no feed {feed:?}; {cure}")));
+        if let Some(consumer) = self.consumer.as_mut().filter(|consumer| position >= consumer.seen_through()) {
+            let tables = holds.all().flat_map(|(id, _)| holds.tables_of(id).into_iter().take(DECLARED_PER_HOLD));
+            let pending = tables.filter(|table| !table.name.is_empty()).filter_map(|table| {
+                let (reached, _) = holds.point_of(&table).filter(|(reached, _)| *reached < position)?;
+                Some(Key::from(Rows::new(table, reached + 1, position)))
+            });
+            let pending = Vec::from_iter(pending);
+            if !pending.is_empty() {
+                self.may_have_pending_rows = true;
+                consumer.check(&pending, 0).await?;
             }
-            Ok(status) => return Ok(status),
+            match gtids {
+                Some(gtids) => consumer.report_position(position, &gtids.to_string()).await?,
+                None if position > consumer.seen_through() => drop(consumer.check(&[], position).await?),
+                None => {}
+            }
         }
+        self.promised = Some((position, gtids.cloned()));
+        Ok(())
+    }
+
+    /// Moves the tier to where the feed begins.
+    pub async fn skip_to(&mut self, beginning: u64) -> Result<()> {
+        let Some(consumer) = &mut self.consumer else { return Ok(()) };
+        Ok(consumer.check(&[], beginning).await.map(drop)?)
+    }
+
+    /// Notes a DDL to be marked once the sink is synced.
+    pub fn defer(&mut self, ddl: &Ddl) {
+        self.unmarked.extend(self.consumer.as_ref().map(|_| ddl.before()));
+    }
+
+    /// Whether [`Self::mark`] may have something to do.
+    pub fn owes_marks(&self) -> bool {
+        self.consumer.is_some() && (self.may_have_pending_rows || !self.unmarked.is_empty())
+    }
+
+    /// Marks what the sink durably has, as far as the coordinator takes it. It may be cancelled.
+    pub async fn mark(&mut self, holds: &Holds, position: u64) -> Result<()> {
+        while self.mark_ddls().await? || self.mark_rows(holds, position).await? {}
+        Ok(())
+    }
+
+    /// Says whether it marked any.
+    async fn mark_ddls(&mut self) -> Result<bool> {
+        let Some(consumer) = &mut self.consumer else { return Ok(false) };
+        let seen = self.unmarked.range(..=(consumer.seen_through(), u32::MAX)).take(DDLS_PER_CALL);
+        let keys = Vec::from_iter(seen.map(|&(position, ordinal)| Key::Ddl { position, ordinal }));
+        let Some(&Key::Ddl { position, ordinal }) = keys.first() else { return Ok(false) };
+        let decisions = match consumer.wait_for(&keys, Duration::ZERO).await {
+            // An operator has skipped it, and so let compaction pass it.
+            Err(error) if error.reason() == Some(Reason::Compacted) => return Ok(self.unmarked.pop_first().is_some()),
+            decisions => decisions?,
+        };
+        let is_released =
+            |verdict| matches!(verdict, Verdict::Safe | Verdict::InDoubt | Verdict::AlreadyApplied | Verdict::Skip);
+        let marked =
+            match (decisions.iter().take_while(|it| is_released(it.verdict)).count(), &decisions[0].blockers[..]) {
+                (0, [Blocker { reason: BlockerReason::Gap, .. }]) => {
+                    consumer.pass_gap(position, ordinal).await.map(|()| 1)?
+                }
+                (0, _) => return self.ensure_own_wait(&decisions[0]).map(|()| false),
+                (released, _) => consumer.mark(&keys[..released]).await.map(|_| released)?,
+            };
+        (0..marked).for_each(|_| _ = self.unmarked.pop_first());
+        Ok(true)
+    }
+
+    /// Says whether it marked any.
+    async fn mark_rows(&mut self, holds: &Holds, position: u64) -> Result<bool> {
+        let name = ConsumerName::new(&self.options.feed, self.name());
+        let Some(consumer) = self.consumer.as_mut().filter(|_| self.may_have_pending_rows) else { return Ok(false) };
+        let pending = self.client.pending_keys(&name, PENDING_KEYS_PER_LOOK).await?;
+        let (mut has_marked, mut is_left) = (false, pending.len() >= PENDING_KEYS_PER_LOOK);
+        for key in pending {
+            let Key::Rows(mut rows) = key else { continue };
+            let reached = holds.point_of(&rows.table).map_or(position, |(reached, _)| reached);
+            is_left |= reached < rows.last_position;
+            rows.last_position = rows.last_position.min(reached);
+            if rows.first_position <= rows.last_position {
+                match consumer.mark(&[rows.into()]).await {
+                    // An earlier DDL is not marked yet.
+                    Err(error) if error.reason() == Some(Reason::NotReleased) => is_left = true,
+                    marked => has_marked |= marked.map(|_| true)?,
+                }
+            }
+        }
+        self.may_have_pending_rows = is_left;
+        Ok(has_marked)
+    }
+
+    /// Asks about a DDL, and waits up to so long for its release.
+    pub async fn ask(&mut self, ddl: &Ddl, wait: Duration) -> Result<Release> {
+        let (position, ordinal) = ddl.before();
+        let Some(decision) = self.decide(position, ordinal, wait).await? else {
+            return Ok(if ddl.gap.is_some() && self.consumer.is_none() { Release::Gap } else { Release::Apply(None) });
+        };
+        let replacement = decision.statement.clone().filter(|statement| statement.sql != ddl.statement.sql);
+        Ok(match decision.verdict {
+            Verdict::Skip => Release::Skip,
+            Verdict::AlreadyApplied if position <= self.began_after => Release::Skip,
+            Verdict::AlreadyApplied if ddl.gap.is_some() && replacement.is_none() => Release::Gap,
+            Verdict::Safe | Verdict::InDoubt | Verdict::AlreadyApplied => Release::Apply(replacement),
+            _ if decision.blockers.iter().any(|blocker| blocker.reason == BlockerReason::Gap) => Release::Gap,
+            _ => self.wait_of(&decision).map_or(Release::Apply(replacement), Release::Wait),
+        })
+    }
+
+    /// What a DDL still waits for, if anything.
+    pub async fn wait_at(&mut self, position: u64, ordinal: u32) -> Result<Option<String>> {
+        let decision = self.decide(position, ordinal, Duration::ZERO).await?;
+        Ok(decision.and_then(|decision| self.wait_of(&decision)))
+    }
+
+    /// `None` without a tier, and for a DDL that the coordinator has forgotten.
+    async fn decide(&mut self, position: u64, ordinal: u32, wait: Duration) -> Result<Option<Decision>> {
+        let Some(consumer) = &mut self.consumer else { return Ok(None) };
+        match consumer.wait_for(&[Key::Ddl { position, ordinal }], wait).await {
+            Err(error) if error.reason() == Some(Reason::Compacted) => Ok(None),
+            decisions => Ok(decisions?.pop()),
+        }
+    }
+
+    /// Work that this run has done or left out, and has not reported or marked yet, is not in the way.
+    fn wait_of(&self, decision: &Decision) -> Option<String> {
+        let is_done = |blocker: &&Blocker| match (blocker.reason, &blocker.key) {
+            (BlockerReason::EarlierDdl, Some(Key::Ddl { position, ordinal })) => {
+                self.unmarked.contains(&(*position, *ordinal))
+            }
+            (reason, _) => {
+                reason == BlockerReason::ConsumerBehind || reason == BlockerReason::EarlierRows && self.holds_tables
+            }
+        };
+        let blocker = decision.blockers.iter().find(|blocker| !is_done(blocker))?;
+        Some(match (&decision.key, blocker.reason) {
+            (&Key::Ddl { position, ordinal }, BlockerReason::ApprovalNeeded) => format!(
+                "the tier's policy holds the DDL at {position}; to go on, run `{}`",
+                shell::ddl_approve(&self.options.feed, self.name(), position, ordinal)
+            ),
+            _ => blocker.message.clone(),
+        })
+    }
+
+    /// A run that holds no tables waits for nothing but an approval.
+    fn ensure_own_wait(&self, decision: &Decision) -> Result<()> {
+        if self.holds_tables || decision.blockers.iter().any(|blocker| blocker.reason == BlockerReason::ApprovalNeeded)
+        {
+            return Ok(());
+        }
+        let cause = decision.blockers.first().map_or("", |blocker| &blocker.message);
+        let cure = "Another program has left work in this tier; give this one a tier of its own";
+        Err(Error::Config(format!("a DDL that was passed is not released. {cause} {cure}")))
+    }
+
+    /// The uids of the tables whose snapshots were complete, for a sink that does not store that. A reader with progress
+    /// of its own may lack the lines that have that very position.
+    pub async fn complete_snapshots(&mut self) -> Result<&HashSet<u64>> {
+        if self.consumer.is_some() {
+            let is_had = |state: &SnapshotState| matches!(state, SnapshotState::Complete(at) if self.options.after.is_none_or(|after| *at < after));
+            let states = self.client.snapshots(&self.options.feed, self.name()).await?;
+            self.complete = states.into_iter().filter(|(_, state)| is_had(state)).map(|(uid, _)| uid).collect();
+        }
+        Ok(&self.complete)
+    }
+
+    /// Tells the coordinator which of the complete snapshots no longer count. That comes before a promise.
+    pub async fn keep_complete(&mut self, complete: &HashSet<u64>) -> Result<()> {
+        self.void_snapshots(&Vec::from_iter(self.complete.difference(complete).copied())).await
+    }
+
+    /// Tells it of the snapshots that are complete at a position. That comes after the promise of that position.
+    pub async fn add_complete(&mut self, complete: HashSet<u64>, position: u64) -> Result<()> {
+        let new = Vec::from_iter(complete.difference(&self.complete).map(|uid| (*uid, position)));
+        if let Some(consumer) = self.consumer.as_mut().filter(|_| !new.is_empty()) {
+            consumer.report_snapshots(&new, &[]).await?;
+        }
+        self.complete = complete;
+        Ok(())
+    }
+
+    /// The uids of the tables that an operator wants to have snapshotted.
+    pub async fn requested_snapshots(&self) -> Result<Vec<u64>> {
+        let Some(tier) = &self.options.tier else { return Ok(Vec::new()) };
+        Ok(self.client.requested_snapshots(&self.options.feed, tier).await?)
+    }
+
+    /// Makes the coordinator forget what it has noted of these tables, requests too.
+    pub async fn void_snapshots(&mut self, uids: &[u64]) -> Result<()> {
+        if let Some(consumer) = self.consumer.as_mut().filter(|_| !uids.is_empty()) {
+            consumer.report_snapshots(&[], uids).await?;
+        }
+        uids.iter().for_each(|uid| _ = self.complete.remove(uid));
+        Ok(())
     }
 }

@@ -4,7 +4,7 @@ mod admission;
 pub(crate) mod ddl;
 mod dead_replicas;
 mod follow;
-mod import;
+pub(crate) mod import;
 mod join;
 mod look_back;
 mod lost_tail;

@@ -43,8 +43,6 @@ impl JsonLines {
 impl Sink for JsonLines {
     type Error = io::Error;
 
-    const TAKES_DDLS: bool = true;
-
     async fn progress(&mut self) -> io::Result<Option<Progress>> {
         Ok(None)
     }

@@ -105,6 +105,18 @@ impl GtidPosition {
         self
     }
 
+    /// The same with MySQL's transactions that are being committed, which `@@global.gtid_owned` lists with their threads.
+    pub fn with_owned(mut self, owned: &str) -> Result<Self, InvalidGtid> {
+        let without_thread = |part| str::split(part, '#').next().unwrap_or_default();
+        for of_server in owned.split(',').filter(|of_server| !of_server.trim().is_empty()) {
+            let more: GtidSet = Vec::from_iter(of_server.trim().split(':').map(without_thread)).join(":").parse()?;
+            for (tsid, numbers) in more.ranges() {
+                numbers.into_iter().try_for_each(|number| self.raise_to(Gtid::MySql(tsid, number)))?;
+            }
+        }
+        Ok(self)
+    }
+
     /// MySQL's GTID set, if it is one.
     pub fn as_set(&self) -> Option<&GtidSet> {
         if let Spelling::Set(set) = &self.spelling { Some(set) } else { None }

@@ -10,6 +10,7 @@ mod json;
 mod json_edit;
 mod metadata;
 mod plan;
+mod selection;
 mod table_map;
 mod temporal;
 #[cfg(test)]
@@ -20,6 +21,7 @@ use ddlgate_change::{Image, RowChange, Value};
 
 pub use self::{
     plan::{Field, Plan},
+    selection::Selection,
     table_map::TableMap,
 };
 use crate::{Unreadable, event::Bytes};
@@ -27,9 +29,14 @@ use crate::{Unreadable, event::Bytes};
 type Result<T> = std::result::Result<T, Unreadable>;
 
 const PARTIAL_UPDATE: u8 = 39;
+/// An event's flag that says that its session had `foreign_key_checks` off.
+const NO_FOREIGN_KEY_CHECKS: u16 = 1 << 1;
+/// With this flag, MySQL 9.6 and later say that the log has the rows which foreign keys changed.
+const LOGS_CASCADED_ROWS: u16 = 1 << 4;
 
 /// A write, update or delete event.
 pub struct RowsEvent<'a> {
+    flags: u16,
     columns: usize,
     /// The bitmaps of the columns that the images have.
     before: Option<&'a [u8]>,
@@ -57,7 +64,7 @@ impl<'a> RowsEvent<'a> {
             _ => return Err(Unreadable::UnknownType(kind)),
         };
         let mut body = Bytes(body);
-        let _table_id_and_flags = body.take(8)?;
+        let (_table_id, flags) = (body.take(6)?, body.u16()?);
         if has_extra_data {
             let length_with_itself = body.u16()?;
             body.take(length_with_itself.saturating_sub(2).into())?;
@@ -66,12 +73,17 @@ impl<'a> RowsEvent<'a> {
         let mut bitmap = |is_there: bool| is_there.then(|| body.take(columns.div_ceil(8))).transpose();
         let (before, after) = (bitmap(kind != write)?, bitmap(kind != write + 2)?);
         let rows = if is_compressed { body.inflate()?.into() } else { body.0.into() };
-        Ok(Self { columns, before, after, is_partial, rows })
+        Ok(Self { flags, columns, before, after, is_partial, rows })
     }
 
     /// Whether it has no rows.
     pub fn is_empty(&self) -> bool {
         self.rows.is_empty()
+    }
+
+    /// Whether foreign keys may have changed further rows for these, which the log lacks.
+    pub fn may_cascade(&self) -> bool {
+        self.before.is_some() && self.flags & (NO_FOREIGN_KEY_CHECKS | LOGS_CASCADED_ROWS) == 0
     }
 
     /// The changes to the table's current rows. Stop at the first error.

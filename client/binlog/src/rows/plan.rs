@@ -10,6 +10,7 @@ use ddlgate_mysql::charsets::{CharsetDecoder, CharsetDecoders, Charsets};
 use ddlgate_sql::{Dialect, Session, schema::binary_label, tokens};
 
 use super::{
+    selection::{Selected, Selection},
     table_map::{Logged, Stored, TableMap},
     value::{Format, Meaning},
 };
@@ -42,6 +43,7 @@ struct Declared {
     sizes: Vec<usize>,
     /// `None` for binary strings, for what is no string, and for a character set that cannot be read.
     decoder: Option<Arc<CharsetDecoder>>,
+    keeps_stored_values: bool,
 }
 
 /// One column of a row in the log.
@@ -69,10 +71,22 @@ impl Plan {
                 members: std::mem::take(&mut column.labels).into(),
                 sizes: parenthesis.split(',').map_while(|size| size.parse().ok()).collect(),
                 decoder: if has_text { decoders.get(&column.charset).await? } else { None },
+                keeps_stored_values: false,
                 column,
             });
         }
         Ok(Self { columns, charsets: decoders.charsets.clone() })
+    }
+
+    /// The same plan for a sink that [takes stored values](ddlgate_change::Sink::TAKES_STORED_VALUES).
+    pub fn keeping_stored_values(mut self) -> Self {
+        self.columns.iter_mut().for_each(|declared| declared.keeps_stored_values = true);
+        self
+    }
+
+    /// How to read the table's rows with a SELECT, so that they have the values that they would have in the log.
+    pub fn selection(&self) -> Selection {
+        Selection(self.columns.iter().map(Declared::selected).collect())
     }
 
     /// A phrase that names a column whose text cannot be read. The [`Self::fields`] of such a plan are not for printing.
@@ -143,6 +157,33 @@ impl Declared {
         Ok(Field { name: self.name.clone(), is_hidden: self.is_hidden, is_row_end, format: Format { stored, meaning } })
     }
 
+    fn selected(&self) -> Selected {
+        let meaning = match self.column.data_type.as_str() {
+            "enum" | "set" => self.members(),
+            "vector" => self.unless_stored(Meaning::Vector),
+            name if is_text(name) => self.text(),
+            name if is_geometry(name) => self.unless_stored(Meaning::Plain),
+            _ => Meaning::Plain,
+        };
+        Selected::new(&self.column, self.is_hidden, meaning)
+    }
+
+    fn unless_stored(&self, meaning: Meaning) -> Meaning {
+        if self.keeps_stored_values { Meaning::AsStored } else { meaning }
+    }
+
+    fn members(&self) -> Meaning {
+        self.unless_stored(Meaning::Members(self.members.clone()))
+    }
+
+    fn text(&self) -> Meaning {
+        match (self.decoder.clone(), self.column.json) {
+            (None, _) => Meaning::Plain,
+            (Some(decoder), false) if self.keeps_stored_values => Meaning::StoredText(decoder),
+            (Some(decoder), is_json) => Meaning::Text { decoder, is_json },
+        }
+    }
+
     fn but(&self, its_rows: &str) -> String {
         let Column { name, r#type, charset, .. } = &self.column;
         let charset = if self.decoder.is_some() { format!(" in {charset}") } else { String::new() };
@@ -186,9 +227,8 @@ impl Declared {
         let size = |index: usize, default: usize| self.sizes.get(index).copied().unwrap_or(default);
         let plain = |fits: bool| fits.then_some(Meaning::Plain);
         let integer = |fits: bool| fits.then_some(if self.column.unsigned { Meaning::Plain } else { Meaning::Signed });
-        let members = |fits: bool| fits.then(|| Meaning::Members(self.members.clone()));
-        let is_json = self.column.json;
-        let text = || self.decoder.clone().map_or(Meaning::Plain, |decoder| Meaning::Text { decoder, is_json });
+        let members = |fits: bool| fits.then(|| self.members());
+        let (text, vector) = (|| self.text(), || self.unless_stored(Meaning::Vector));
         match (self.column.data_type.as_str(), stored) {
             ("tinyint", Stored::Integer { bytes }) => integer(bytes == 1),
             ("smallint", Stored::Integer { bytes }) => integer(bytes == 2),
@@ -223,14 +263,12 @@ impl Declared {
                 plain(bytes == size(0, 1))
             }
             ("json", Stored::Json { .. }) => plain(true),
-            ("vector", Stored::VarChar { bytes, .. }) => (size(0, bytes / 4) == bytes / 4).then_some(Meaning::Vector),
-            ("vector", Stored::Vector { .. }) => Some(Meaning::Vector),
+            ("vector", Stored::VarChar { bytes, .. }) => (size(0, bytes / 4) == bytes / 4).then(vector),
+            ("vector", Stored::Vector { .. }) => Some(vector()),
             ("uuid", Stored::Char { bytes: 16 }) => Some(Meaning::Uuid),
             ("inet4", Stored::Char { bytes: 4 }) => Some(Meaning::Inet4),
             ("inet6", Stored::Char { bytes: 16 }) => Some(Meaning::Inet6),
-            (name, Stored::Geometry { .. }) => {
-                plain(["geom", "point", "linestring", "polygon"].iter().any(|part| name.contains(part)))
-            }
+            (name, Stored::Geometry { .. }) => is_geometry(name).then(|| self.unless_stored(Meaning::Plain)),
             _ => None,
         }
     }
@@ -238,4 +276,8 @@ impl Declared {
 
 fn is_text(data_type: &str) -> bool {
     data_type.ends_with("char") || data_type.ends_with("text") || data_type == "xmltype"
+}
+
+pub(super) fn is_geometry(data_type: &str) -> bool {
+    ["geom", "point", "linestring", "polygon"].iter().any(|part| data_type.contains(part))
 }

@@ -103,6 +103,11 @@ impl TableMap {
         Ok(Self { id, table, columns, signs })
     }
 
+    /// The name in the event's body.
+    pub fn table_of(body: &[u8]) -> Result<Table> {
+        Ok(Self::identity(&mut Bytes(body))?.1)
+    }
+
     /// The id and the name, which can be read even if a column cannot.
     pub fn identity(body: &mut Bytes) -> Result<(u64, Table)> {
         let (id, _flags) = (body.number(6)?, body.u16()?);

@@ -29,6 +29,10 @@ pub(super) enum Meaning {
     Digits(u32),
     YearOfCentury,
     Members(Arc<[String]>),
+    /// The number of an ENUM or SET, or the bytes of a geometry or a vector.
+    AsStored,
+    /// Text if its bytes are the same in UTF-8, and else those bytes.
+    StoredText(Arc<CharsetDecoder>),
     Text {
         decoder: Arc<CharsetDecoder>,
         is_json: bool,
@@ -63,37 +67,48 @@ impl Format {
             Stored::DateTime { digits: None } => text(temporal::old_date_time(row, declared)?),
             Stored::Timestamp { digits: Some(digits) } => text(temporal::timestamp(row, digits)?),
             Stored::Timestamp { digits: None } => text(temporal::old_timestamp(row, declared)?),
-            // Outside strict mode, what is no member is stored as 0 and reads as empty.
-            Stored::Enum { bytes } => Value::Text(match (row.number(bytes)? as usize).checked_sub(1) {
-                Some(index) => members.get(index).ok_or(UnknownMember)?.into(),
-                None => "".into(),
-            }),
-            Stored::Set { bytes } => {
-                let bits = row.number(bytes)?;
-                let chosen = (0..64).filter(|bit| bits >> bit & 1 == 1).map(|bit| members.get(bit).map(String::as_str));
-                Value::Set(chosen.collect::<Option<_>>().ok_or(UnknownMember)?)
+            Stored::Enum { bytes } | Stored::Set { bytes } if matches!(self.meaning, Meaning::AsStored) => {
+                Value::Unsigned(row.number(bytes)?)
             }
+            Stored::Enum { bytes } => member(members, row.number(bytes)?)?,
+            Stored::Set { bytes } => chosen_members(members, row.number(bytes)?)?,
             Stored::Char { bytes } => {
                 let mut value = string(row, if bytes < 256 { 1 } else { 2 }, false)?;
                 // The log drops the padding. A SELECT drops it too, but only from text.
-                if !matches!(self.meaning, Meaning::Text { .. }) && value.len() < bytes {
+                if !matches!(self.meaning, Meaning::Text { .. } | Meaning::StoredText(_)) && value.len() < bytes {
                     value.to_mut().resize(bytes, 0);
                 }
-                self.interpret(value)?
+                self.meaning.interpret(value)?
             }
-            Stored::VarChar { bytes, compressed } => {
-                self.interpret(string(row, if bytes + usize::from(compressed) < 256 { 1 } else { 2 }, compressed)?)?
+            Stored::VarChar { bytes, compressed } => self.meaning.interpret(string(
+                row,
+                if bytes + usize::from(compressed) < 256 { 1 } else { 2 },
+                compressed,
+            )?)?,
+            Stored::Blob { length_bytes, compressed } => {
+                self.meaning.interpret(string(row, length_bytes, compressed)?)?
             }
-            Stored::Blob { length_bytes, compressed } => self.interpret(string(row, length_bytes, compressed)?)?,
+            Stored::Geometry { length_bytes } if matches!(self.meaning, Meaning::AsStored) => {
+                Value::Binary(string(row, length_bytes, false)?)
+            }
             Stored::Geometry { length_bytes } => text(geometry::to_text(&string(row, length_bytes, false)?)?),
             Stored::Json { length_bytes } => Value::Document(json::decode(&string(row, length_bytes, false)?)?),
-            Stored::Vector { length_bytes } => self.interpret(string(row, length_bytes, false)?)?,
+            Stored::Vector { length_bytes } => self.meaning.interpret(string(row, length_bytes, false)?)?,
         })
     }
+}
 
-    fn interpret<'a>(&self, bytes: Cow<'a, [u8]>) -> Result<Value<'a>> {
+impl Meaning {
+    /// The value of a string's bytes.
+    pub fn interpret<'a>(&self, bytes: Cow<'a, [u8]>) -> Result<Value<'a>> {
         let sixteen = || <[u8; 16]>::try_from(&*bytes).map_err(|_| Malformed);
-        Ok(match &self.meaning {
+        Ok(match self {
+            Meaning::StoredText(decoder) => {
+                match decoder.decode_valid(Cow::Borrowed(&bytes)).is_some_and(|text| text.as_bytes() == &*bytes) {
+                    true => Value::Text(decoder.decode(bytes)),
+                    false => Value::Binary(bytes),
+                }
+            }
             Meaning::Text { decoder, is_json: false } => Value::Text(decoder.decode_valid(bytes).ok_or(InvalidText)?),
             Meaning::Text { decoder, is_json: true } => Value::Json(decoder.decode_valid(bytes).ok_or(InvalidText)?),
             Meaning::Uuid => Value::Text(uuid::Uuid::from_bytes(sixteen()?).to_string().into()),
@@ -106,6 +121,19 @@ impl Format {
             _ => Value::Binary(bytes),
         })
     }
+}
+
+/// Outside strict mode, what is no member of an ENUM is stored as 0 and reads as empty.
+pub(super) fn member(members: &[String], number: u64) -> Result<Value<'_>> {
+    Ok(Value::Text(match (number as usize).checked_sub(1) {
+        Some(index) => members.get(index).ok_or(UnknownMember)?.into(),
+        None => "".into(),
+    }))
+}
+
+pub(super) fn chosen_members(members: &[String], bits: u64) -> Result<Value<'_>> {
+    let chosen = (0..64).filter(|bit| bits >> bit & 1 == 1).map(|bit| members.get(bit).map(Cow::from));
+    Ok(Value::Set(chosen.collect::<Option<_>>().ok_or(UnknownMember)?))
 }
 
 /// Reads a partial update of a JSON column, and applies it to the value before. `None` if that is unknown and stays.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use ddlgate_change::{Filter, Naming};
+use ddlgate_change::{Filter, Naming, Table};
 use ddlgate_mysql::{Database, charsets::Charsets};
 use ddlgate_sql::TableUse;
 
@@ -31,10 +31,25 @@ pub struct Transactions {
     assembler: Assembler<Body>,
     /// Up to here only the XA transactions matter, which may commit later.
     skip_through: u64,
-    filter: Filter,
+    kept: KeptTables,
     prepared: HashMap<Vec<u8>, Work>,
     statements: Statements,
     letters: Letters,
+}
+
+/// The tables whose rows are kept.
+struct KeptTables {
+    filter: Filter,
+    naming: Naming,
+    /// By the feed's names, some that the filter leaves out.
+    also: HashSet<Table>,
+}
+
+impl KeptTables {
+    fn admits(&self, table: &Table) -> bool {
+        self.filter.admits(table)
+            || !self.also.is_empty() && self.also.contains(&self.naming.table(&table.database, &table.name))
+    }
 }
 
 #[derive(Default)]
@@ -109,7 +124,13 @@ impl Transactions {
     /// For a stream that begins after `after`. The transactions through `skip_through` are read and not returned.
     pub fn new(after: GtidPosition, skip_through: u64, filter: Filter, naming: Naming) -> Self {
         let (assembler, statements) = (Assembler::new(after), Statements::new(naming));
-        Self { assembler, skip_through, filter, prepared: HashMap::new(), statements, letters: Letters::default() }
+        let kept = KeptTables { filter, naming, also: HashSet::new() };
+        Self { assembler, skip_through, kept, prepared: HashMap::new(), statements, letters: Letters::default() }
+    }
+
+    /// From now on it also keeps the rows of these tables, which the filter leaves out. Their names are the feed's.
+    pub fn keep_also(&mut self, tables: HashSet<Table>) {
+        self.kept.also = tables;
     }
 
     /// The end of the last whole transaction.
@@ -141,7 +162,7 @@ impl Transactions {
 
     /// Takes the next event, and returns the transaction that it ends.
     pub fn read(&mut self, raw: &RawEvent) -> Result<Option<Ended>, Failure> {
-        let Self { assembler, skip_through, filter, statements, letters, .. } = self;
+        let Self { assembler, skip_through, kept, statements, letters, .. } = self;
         let assembled = assembler.read(raw, |part, at| {
             let (header, body, piece) = match part {
                 Part::Within(header, body, piece) => (header, body, piece),
@@ -163,7 +184,7 @@ impl Transactions {
                 Piece::Content(Content::LoadData) if !body.is_skipped => {
                     body.work.statements.insert(statements.read_load(raw, header.origin)?);
                 }
-                Piece::Content(content) if !body.is_skipped => body.take_content(content, raw, filter)?,
+                Piece::Content(content) if !body.is_skipped => body.take_content(content, raw, kept)?,
                 Piece::Content(_) | Piece::End => {}
             }
             Ok(())
@@ -217,10 +238,10 @@ fn savepoint_in(raw: &RawEvent) -> Option<String> {
 }
 
 impl Body {
-    fn take_content(&mut self, content: Content, raw: &RawEvent, filter: &Filter) -> Result<(), Failure> {
+    fn take_content(&mut self, content: Content, raw: &RawEvent, kept: &KeptTables) -> Result<(), Failure> {
         match content {
             Content::TableMap => match TableMap::identity(&mut Bytes(raw.data()))? {
-                (id, table) if filter.admits(&table) => drop(self.filtered_out.remove(&id)),
+                (id, table) if kept.admits(&table) => drop(self.filtered_out.remove(&id)),
                 (id, _) => drop(self.filtered_out.insert(id)),
             },
             Content::Rows => {}

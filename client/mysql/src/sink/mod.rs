@@ -15,6 +15,7 @@
 mod error;
 mod fingerprint;
 mod lookup;
+mod ordered;
 mod progress;
 mod rows;
 mod run_once;
@@ -26,6 +27,7 @@ use ddlgate_change::same_name as same;
 pub use error::{ApplyError, Cause, Hold, Result, without_values};
 pub use fingerprint::{Effect, Subject};
 pub use lookup::{Lookup, namesakes};
+pub use ordered::{OrderedSink, SinkError};
 pub use progress::{DdlId, ProgressSchema, ProgressStore, Reached};
 pub use rows::{Row, RowStatement, RowsError, weight};
 pub use run_once::{Ddl, DdlOutcome, DdlRun, DdlSettings};

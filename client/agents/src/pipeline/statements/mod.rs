@@ -1,7 +1,6 @@
 //! Row changes that were logged as statements, and so cannot be decoded. They may be passed only if it is sure that they
 //! changed no table of the sink's.
 
-mod cascades;
 mod reach;
 mod triggers;
 

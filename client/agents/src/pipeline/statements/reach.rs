@@ -15,7 +15,7 @@ use ddlgate_mysql::{
 };
 use ddlgate_sql::is_definition;
 
-use super::{cascades::Cascades, triggers::Triggers};
+use super::triggers::Triggers;
 use crate::{error::Result, pipeline::feed::Feed};
 
 const WAIT: Duration = Duration::from_secs(1);
@@ -26,7 +26,6 @@ pub(in crate::pipeline) struct Reach {
     harmless: HashSet<(Table, Use)>,
     ddls_passed: u64,
     triggers: Triggers,
-    cascades: Cascades,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -59,9 +58,8 @@ impl Reach {
         if let Some(function) = &writes.stored_function {
             return Ok(Some(format!("one calls {function:?}, which may be a stored function that writes any table")));
         }
-        if std::mem::replace(&mut self.ddls_passed, feed.ddls_passed()) != self.ddls_passed {
+        if std::mem::replace(&mut self.ddls_passed, feed.order.ddls_passed) != self.ddls_passed {
             self.harmless.clear();
-            self.cascades.is_current = false;
         }
         let write =
             Use::Write { changes_old_rows: writes.changes_old_rows, may_be_temporary: logged.may_use_temporary_tables };
@@ -96,28 +94,37 @@ impl Reach {
         may_be_temporary: bool,
         moment: &mut Moment<'_>,
     ) -> Result<Option<String>> {
-        let is_printed = moment.feed.filter.admits(table);
-        if is_printed && !may_be_temporary {
+        let is_taken = moment.feed.filter.admits(table);
+        if is_taken && !may_be_temporary {
             return Ok(Some(String::new()));
         }
         // The servers allow no trigger in the database mysql, and a user may well not see its tables.
-        if table.database == "mysql" && !is_printed {
+        if table.database == "mysql" && !is_taken {
             let is_view = moment.dictionary().await?.show_table(table).await? == Shown::View;
             return Ok(is_view.then(|| ", which is a view".into()));
         }
         let uid = match moment.find(table).await? {
             Found::Nothing if may_be_temporary => return Ok(None),
-            _ if is_printed => return Ok(Some(String::new())),
+            _ if is_taken => return Ok(Some(String::new())),
             Found::Nothing => return Ok(Some(", which neither the feed nor the source has".into())),
             Found::View => return Ok(Some(", which is a view".into())),
             Found::Unclear(why) => return Ok(Some(format!(", which may be a view: {why}"))),
             Found::Table(uid) => uid,
         };
         match self.triggers.danger_of(table, uid, moment).await? {
-            None if changes_old_rows => self.cascades.danger_of(table, moment).await,
+            None if changes_old_rows => danger_of_cascading(table, moment.feed).await,
             danger => Ok(danger),
         }
     }
+}
+
+async fn danger_of_cascading(table: &Table, Feed { catalog, filter, .. }: &mut Feed) -> Result<Option<String>> {
+    catalog.learn_unknown().await?;
+    if let Some(child) = catalog.descendants(table).iter().find(|child| filter.admits(child)) {
+        return Ok(Some(format!(", from which foreign keys cascade to {child}")));
+    }
+    let unknown = catalog.unknown().find(|table| filter.admits(table));
+    Ok(unknown.map(|table| format!(", from which a foreign key may cascade to the unknown table {table}")))
 }
 
 async fn danger_of_reading(table: &Table, moment: &mut Moment<'_>) -> Result<Option<String>> {

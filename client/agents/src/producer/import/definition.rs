@@ -18,7 +18,7 @@ use crate::error::Result;
 const DOUBT: &str = "a label of an ENUM or SET shows a \"?\", which may stand for a 4-byte character";
 
 #[derive(Debug, Clone)]
-pub(in crate::producer) enum Found {
+pub(crate) enum Found {
     /// The CREATE statement of a database, a table or a sequence.
     Definition(Arc<str>),
     View,
@@ -28,7 +28,7 @@ pub(in crate::producer) enum Found {
 }
 
 /// None while a DDL holds the name.
-pub(in crate::producer) async fn read(dictionary: &mut Dictionary, (database, name): &Name) -> Result<Option<Found>> {
+pub(crate) async fn read(dictionary: &mut Dictionary, (database, name): &Name) -> Result<Option<Found>> {
     let table = Table::new(database, name);
     let shown = match name.is_empty() {
         true => dictionary.show_database(database).await?,

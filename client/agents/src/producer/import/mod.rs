@@ -1,6 +1,6 @@
 //! Imports the schemas that a feed's log does not give, each at a position where it holds.
 
-pub(super) mod definition;
+pub(crate) mod definition;
 mod snapshot;
 mod touches;
 

@@ -33,7 +33,7 @@ fn as_in_a_row<'a>(value: &'a proto::Value, column: &Column) -> Option<Value<'a>
             "double" => Value::Double(text.parse().ok()?),
             "decimal" => Value::Decimal(without_zero_fill(text).into()),
             "set" if text.is_empty() => Value::Set(Vec::new()),
-            "set" => Value::Set(text.split(',').collect()),
+            "set" => Value::Set(text.split(',').map(Into::into).collect()),
             _ if column.json => Value::Json(text.into()),
             _ => Value::Text(text.into()),
         },

@@ -3,11 +3,13 @@
 //! Nothing is prepared, since a statement for each table, set of columns and number of rows would cost more than it
 //! saves. This layer keeps no state and puts nothing in order: that is up to the writer that calls it.
 
+mod cascade;
 mod sql;
 mod statement;
 
 use std::{ops::Range, time::Duration};
 
+pub(super) use cascade::{Link, Verb};
 use ddlgate_change::Value;
 use mysql_async::prelude::Queryable;
 pub use statement::RowStatement;
@@ -106,6 +108,33 @@ impl TargetSession {
         Ok(deleted)
     }
 
+    /// Gives rows new values, and returns whether the target had them all, each with other values. They must have a value
+    /// in every slot, and keep theirs in every unique key. If it returns false, take its work back.
+    pub async fn update_all<'v>(
+        &mut self,
+        table: &TargetTable,
+        key: &[usize],
+        rows: &[impl AsRef<Row<'v>>],
+    ) -> Result<bool> {
+        let assignments =
+            table.columns.iter().enumerate().filter(|(_, column)| !column.is_generated).map(|(slot, column)| {
+                let name = &column.quoted_name;
+                // If the row is missing and another has one of its unique values, the NULL fails the statement.
+                match key.contains(&slot) {
+                    true => format!("{name} = IF({name} = VALUES({name}), {name}, NULL)"),
+                    false => format!("{name} = VALUES({name})"),
+                }
+            });
+        let tail = format!(" ON DUPLICATE KEY UPDATE {}", Vec::from_iter(assignments).join(", "));
+        let (mut done, mut affected) = (0, 0);
+        while done < rows.len() {
+            let statement = self.insertion_with((&format!("INSERT INTO {}", table.name), &tail), table, &rows[done..]);
+            affected += self.execute_from(&mut done, statement).await?;
+        }
+        // A row that is changed counts twice, and one that is inserted once.
+        Ok(affected == 2 * rows.len() as u64)
+    }
+
     /// Deletes one row, and returns whether there was one. It is found by `key`, or with an empty key by all its values.
     pub async fn delete_one(&mut self, table: &TargetTable, key: &[usize], row: &Row<'_>) -> Result<bool> {
         self.change_one((table, key, row), |sql| {
@@ -163,7 +192,7 @@ impl TargetSession {
     /// no transaction may be open, and the session must be dropped after a failure.
     pub async fn belongs_in(&mut self, table: &TargetTable, partition: &str, row: &Row<'_>) -> Result<bool> {
         let verb = format!("REPLACE INTO {} PARTITION ({})", table.name, quoted(partition));
-        let statement = self.insertion_with(&verb, table, &[row])?;
+        let statement = self.insertion_with((&verb, ""), table, &[row])?;
         // The row may have only its key.
         self.set_strict(false).await?;
         self.run("BEGIN").await?;

@@ -33,19 +33,19 @@ pub(super) enum Documents {
 impl TargetSession {
     /// The INSERT of the first row, and of as many of the next as have the same columns and fit in one statement.
     pub fn insertion<'v>(&self, table: &TargetTable, rows: &[impl AsRef<Row<'v>>]) -> Result<RowStatement> {
-        self.insertion_with(&format!("INSERT INTO {}", table.name), table, rows)
+        self.insertion_with((&format!("INSERT INTO {}", table.name), ""), table, rows)
     }
 
     pub(super) fn insertion_with<'v>(
         &self,
-        verb: &str,
+        (verb, tail): (&str, &str),
         table: &TargetTable,
         rows: &[impl AsRef<Row<'v>>],
     ) -> Result<RowStatement> {
         let first = rows.first().map_or(&[][..], AsRef::as_ref);
         let names: Vec<&str> = stored(table, first).map(|(column, _)| &*column.quoted_name).collect();
         let head = format!("{verb} ({}) VALUES ", names.join(", "));
-        self.statement(&head, ",", "", rows, |sql, row| {
+        self.statement(&head, ",", tail, rows, |sql, row| {
             if !row.iter().map(Option::is_some).eq(first.iter().map(Option::is_some)) {
                 return Ok(false);
             }

@@ -184,7 +184,9 @@ impl Writer<'_> {
                 }
             }
             Value::Expression(text) => match known.written_default {
-                Some(_) => return self.default(&new.name, Expression { text: text.clone(), constant: None }, fills_rows),
+                Some(_) => {
+                    return self.default(&new.name, Expression { text: text.clone(), constant: None }, fills_rows);
+                }
                 None => known.old?.default.clone()?,
             },
         })

@@ -15,7 +15,8 @@ use crate::write::table::Existing;
 use crate::write::{Result, Writer, inexpressible, print, quoted, same, when};
 
 /// The target may lack the place that follows one of these, or be of a version in which it means something else.
-const UNPORTABLE: &[&str] = &["DATA DIRECTORY", "INDEX DIRECTORY", "TABLESPACE", "SECONDARY_ENGINE", "LOCALTIME", "LOCALTIMESTAMP"];
+const UNPORTABLE: &[&str] =
+    &["DATA DIRECTORY", "INDEX DIRECTORY", "TABLESPACE", "SECONDARY_ENGINE", "LOCALTIME", "LOCALTIMESTAMP"];
 
 impl Writer<'_> {
     /// Whether the target would make the same table of the source's tokens, as an InnoDB table without history.

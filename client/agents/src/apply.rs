@@ -1,0 +1,36 @@
+//! `ddlgate agent apply`: a [`pipeline`] whose sink is a MySQL or MariaDB database.
+
+use ddlgate_change::Routes;
+use ddlgate_client::Client;
+use ddlgate_mysql::{Database, sink::OrderedSink};
+
+use crate::{Error, pipeline};
+
+/// The database of a target in which the progress is kept. A source that is itself a copy has one, which is left out.
+pub const PROGRESS_DATABASE: &str = "ddlgate";
+
+/// Keeps the target equal to the source until it has caught up, `stop` is ready, or it meets something that stops every
+/// table. The options need a tier, and snapshots that are not [off](pipeline::Snapshots::Off).
+pub async fn run(
+    client: Client,
+    options: &pipeline::Options,
+    (target, routes): (Database, Routes),
+    stop: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    let (Some(tier), false) = (&options.tier, options.snapshots == pipeline::Snapshots::Off) else {
+        return Err(Error::Config("a copy needs a tier, and snapshots for what the log does not tell".into()));
+    };
+    if routes.is_empty() && options.sources().any(|source| source.to_string() == target.to_string()) {
+        return Err(Error::Config(format!("the target {target} is also a source; check --target, or give a --route")));
+    }
+    let mut stop = std::pin::pin!(stop);
+    let ignores_case = tokio::select! {
+        ignores_case = pipeline::ignores_case(&client, &options.feed) => ignores_case?,
+        () = &mut stop => return Ok(()),
+    };
+    let mut sink =
+        OrderedSink::new(target, PROGRESS_DATABASE, (&options.feed, tier), routes.ignoring_case(ignores_case));
+    let mut options = options.clone();
+    options.filter = options.filter.without_database(PROGRESS_DATABASE);
+    pipeline::run(client, &options, &mut sink, stop).await
+}

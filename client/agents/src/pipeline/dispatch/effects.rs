@@ -1,0 +1,197 @@
+//! What a DDL does to the tables that one sink has.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use ddlgate_change::{Fit, OldRows, SchemaChange, Sink, TableChange, old_rows, schema::TableSchema};
+use ddlgate_client::{Reason, Table};
+use ddlgate_sql::Namespace;
+
+use super::ddls::Reached;
+use crate::{
+    error::Result,
+    pipeline::{copies::Copy, delivery::Delivery, feed::Feed, hindrances::Patience, key::KeyColumns, reader::Reader},
+};
+
+pub(super) struct Effects {
+    pub change: SchemaChange,
+    /// The states of the tables afterwards, to be set in this order.
+    pub states: Vec<(Table, Option<Copy>)>,
+}
+
+/// One table, under its names before and after the DDL.
+#[derive(Default)]
+struct Names {
+    old: Option<Table>,
+    new: Option<Table>,
+}
+
+/// One table's change, with the name and the state that it has afterwards if the sink keeps it.
+struct Outcome {
+    change: TableChange,
+    names: Names,
+    copy: Copy,
+}
+
+impl Effects {
+    pub async fn of<S: Sink>(
+        reached: &Reached<'_>,
+        reader: &mut Reader<'_>,
+        delivery: &Delivery<'_, S>,
+    ) -> Result<Self> {
+        let (ddl, copies, dialect) = (&reached.ddl, &delivery.copies, reader.feed.dialect);
+        let (runs_statements, claimed) =
+            (delivery.sink.runs_statements(), BTreeSet::from_iter(reached.claimed_tables(&reader.feed)));
+        let tables = if ddl.gap.is_some() { BTreeMap::new() } else { by_uid(reached) };
+        // A name that no table has, before or after, may be that of somebody else's table in the sink.
+        let named = BTreeSet::from_iter(tables.values().flat_map(|names| names.old.iter().chain(&names.new)));
+        let mut is_whole = ddl.is_understood && claimed.iter().all(|table| named.contains(table));
+        let is_left_behind = |Names { old, new }: &Names| {
+            old != new && old.as_ref().is_some_and(|old| reader.feed.filter.admits(old) && !copies.has(old))
+        };
+        let leaves_a_parent_behind =
+            runs_statements && tables.values().any(|names| names.new.is_some() && is_left_behind(names));
+        // Only a sink that stores its tables' states can tell a table that it never had from one that it has in part.
+        let awaited = |is_own: bool| if is_own || !S::HOLDS_TABLES { Copy::Void } else { Copy::Wanted };
+
+        let (mut outcomes, mut forgotten, mut states) = (Vec::new(), Vec::new(), Vec::new());
+        for (uid, all) in tables {
+            let admitted = |name: &Option<Table>| name.clone().filter(|name| reader.feed.filter.admits(name));
+            let names = Names { old: admitted(&all.old), new: admitted(&all.new) };
+            let copy = names.old.as_ref().map_or(Copy::Wanted, |old| copies.of(old).clone());
+            let is_had = matches!(copy, Copy::Through(_) | Copy::Complete);
+            // Only the parent of one of its foreign keys has changed.
+            let is_child = all.old == all.new && all.old.as_ref().is_some_and(|name| !claimed.contains(name));
+            if is_child && (runs_statements || !is_had) {
+                states
+                    .extend(names.old.filter(|_| is_had && leaves_a_parent_behind).map(|old| (old, Some(Copy::Void))));
+                continue;
+            }
+            is_whole &= (is_had || all.old.is_none()) && names.new == all.new;
+            forgotten.extend(names.old.clone().map(|old| (old, None)));
+            if copy == Copy::Wanted && (names.old.is_some() || names.new.is_none()) {
+                states.extend(names.new.map(|new| (new, Some(Copy::Wanted))));
+                continue;
+            }
+            let before = match &names.old {
+                Some(old) => {
+                    Some(schema(&reader.feed, old, ddl.position - 1).await?.unwrap_or_else(|| unknown(old, uid)))
+                }
+                None => None,
+            };
+            let after = match &names.new {
+                Some(new) => filled_in(reader, new, uid, ddl.position).await?,
+                None => None,
+            };
+            let is_known = |schema: &TableSchema| !schema.columns.is_empty();
+            let rows = match (&before, &after) {
+                (None, None) => continue,
+                (Some(_), None) => OldRows::Gone,
+                (None, Some(_)) if all.old.is_some() => OldRows::Changed,
+                (None, Some(after)) if !is_known(after) && copies.takes_snapshots() => OldRows::Changed,
+                (None, Some(after))
+                    if runs_statements && copies_a_missing_table(reached, after, &reader.feed, delivery) =>
+                {
+                    OldRows::Changed
+                }
+                (None, Some(_)) => OldRows::Gone,
+                (Some(before), Some(after)) if !is_had || !is_known(before) || !is_known(after) => OldRows::Changed,
+                (Some(_), Some(_)) if is_child => OldRows::Same,
+                (Some(before), Some(after)) => {
+                    match (old_rows(reader.feed.naming, &ddl.statement, before, after), &copy) {
+                        (OldRows::Same, Copy::Through(_)) if KeyColumns::is_kept(before, after) => OldRows::Same,
+                        (_, Copy::Through(_)) => OldRows::Changed,
+                        (OldRows::Converted, _) if !delivery.sink.converts_like(dialect) => OldRows::Changed,
+                        (rows, _) => rows,
+                    }
+                }
+            };
+            is_whole &= rows != OldRows::Changed || !copies.takes_snapshots();
+            let copy = if is_had { copy } else { Copy::Complete };
+            outcomes.push(Outcome { change: TableChange { before, after, rows }, names, copy });
+        }
+
+        let mut tables = Vec::new();
+        for Outcome { mut change, names: Names { old, new }, copy } in outcomes {
+            if let Some(new) = new.filter(|_| change.after.is_some()) {
+                // Without the statement, a database can only drop and rename.
+                if runs_statements && !is_whole && change.rows != OldRows::Same {
+                    change.rows = OldRows::Changed;
+                }
+                let copy = if change.rows == OldRows::Changed { awaited(old.as_ref() == Some(&new)) } else { copy };
+                states.push((new, Some(copy)));
+            }
+            tables.push(change);
+        }
+        let (position, ordinal, statement) = (ddl.position, ddl.ordinal, ddl.statement.clone());
+        let fit = if is_whole { Fit::Whole } else { Fit::Partial };
+        forgotten.extend(states);
+        Ok(Self { change: SchemaChange { position, ordinal, statement, dialect, fit, tables }, states: forgotten })
+    }
+}
+
+fn by_uid(reached: &Reached) -> BTreeMap<u64, Names> {
+    let mut tables = BTreeMap::<u64, Names>::new();
+    for moved in &reached.moves {
+        moved.before.inspect(|uid| tables.entry(*uid).or_default().old = Some(moved.table.clone()));
+        moved.after.inspect(|uid| tables.entry(*uid).or_default().new = Some(moved.table.clone()));
+    }
+    tables
+}
+
+/// Whether a CREATE takes its definition, or a sequence, from a table that the sink lacks.
+fn copies_a_missing_table<S: Sink>(
+    reached: &Reached,
+    created: &TableSchema,
+    feed: &Feed,
+    delivery: &Delivery<'_, S>,
+) -> bool {
+    let parents = created.foreign_keys.iter().filter_map(|key| key.parent.as_ref());
+    let parents = Vec::from_iter(parents.map(|name| feed.naming.table(&name.database, &name.name)));
+    let read = reached.claims.reads.iter().filter(|object| object.namespace == Namespace::Table);
+    let mut read = read.map(|object| feed.naming.table(&object.database, &object.name));
+    read.any(|table| !(parents.contains(&table) || feed.filter.admits(&table) && delivery.copies.has(&table)))
+}
+
+/// `None` if the feed does not know the table's columns there.
+async fn schema(feed: &Feed, table: &Table, position: u64) -> Result<Option<Arc<TableSchema>>> {
+    match feed.client.schema(&feed.name, table, position).await {
+        Err(error) if matches!(error.reason(), Some(Reason::SchemaUnknown | Reason::TableNotFound)) => Ok(None),
+        schema => Ok(Some(Arc::new(schema?))),
+    }
+}
+
+/// The schema after a DDL, once the producer has had time to fill it in. `None` if the name turns out to be no table's.
+async fn filled_in(
+    reader: &mut Reader<'_>,
+    table: &Table,
+    uid: u64,
+    position: u64,
+) -> Result<Option<Arc<TableSchema>>> {
+    let (mut patience, Reader { feed, end, .. }) = (Patience::new(), reader);
+    loop {
+        match feed.client.schema(&feed.name, table, position).await {
+            Err(error) if error.reason() == Some(Reason::TableNotFound) => {
+                feed.catalog.remove(table);
+                return Ok(None);
+            }
+            Err(error) if error.reason() == Some(Reason::SchemaUnknown) => {
+                if feed.changes.last_of(table) > position || !patience.lasts(true, feed, end.as_ref()).await? {
+                    return Ok(Some(unknown(table, uid)));
+                }
+            }
+            schema => {
+                let schema = Arc::new(schema?);
+                feed.catalog.learn(table, &schema);
+                return Ok(Some(schema));
+            }
+        }
+    }
+}
+
+/// A table whose columns are not known has none.
+fn unknown(table: &Table, uid: u64) -> Arc<TableSchema> {
+    Arc::new(TableSchema { table: Some(table.to_wire()), table_uid: uid, ..TableSchema::default() })
+}

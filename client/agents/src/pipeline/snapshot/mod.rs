@@ -1,0 +1,366 @@
+//! Brings a sink the rows that its tables already have, while the log goes on.
+//!
+//! A table is read in key ranges, several at once, each in a short read view of its own (`range`). The view lies
+//! somewhere within a window of the log (`view`). Once the main reader has passed that window, the range is delivered,
+//! with the window's changes laid over it (`table`). Ranges are delivered in the order of their keys, so the sink always
+//! has the table up to one key, and gets only the changes of those rows (`sift`).
+
+mod range;
+pub(super) mod seeded;
+mod sift;
+mod table;
+mod view;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::{Arc, PoisonError},
+    time::Duration,
+};
+
+use ddlgate_binlog::GtidPosition;
+use ddlgate_change::{Fault, Presence, Sink};
+use ddlgate_client::{Reason, Table};
+use ddlgate_mysql::Session;
+use tokio::time::Instant;
+
+use self::{
+    range::{Job, Shared, Unread},
+    table::Reading,
+};
+use super::{
+    Load,
+    copies::Copy,
+    delivery::{Delivery, failed, fault_of},
+    feed::Feed,
+    key::KeyColumns,
+    reader::Reader,
+};
+use crate::error::Result;
+
+const TABLES_AT_ONCE: usize = 4;
+const RANGES_AT_ONCE: usize = 6;
+/// The sink is synced once for so many tables, before any of them is replaced.
+const CLAIMED_AT_ONCE: usize = 64;
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// A view's window may end in a transaction that is never logged. So long after the log has gone quiet, it is given up.
+const WINDOW_ENDS_WITHIN: Duration = Duration::from_secs(10);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(super) struct Snapshotter {
+    shared: Arc<Shared>,
+    /// The reader's connection beside which the ranges were read.
+    connection: u64,
+    /// The tables that are not complete, as of these revisions of the catalog and of the copies.
+    pending: BTreeSet<Table>,
+    listed_at: Option<(u64, u64)>,
+    /// The next of them, which the sink durably knows to be the pipeline's own.
+    claimed: VecDeque<Table>,
+    readings: BTreeMap<Table, Reading>,
+    pub failures: BTreeMap<Table, Failure>,
+    /// A connection on which the source compares keys.
+    comparer: Option<Session>,
+    /// When a range was last delivered, or the reader last moved.
+    moved: Option<(u64, Instant)>,
+    tables_done: u64,
+    rows_done: u64,
+}
+
+/// Why a table's snapshot does not go on.
+pub(super) struct Failure {
+    pub cause: String,
+    /// Whether it is expected to pass by itself.
+    pub passes: bool,
+    pub since: Instant,
+    pause: Duration,
+    retry_at: Instant,
+}
+
+impl Snapshotter {
+    pub fn is_reading(&self) -> bool {
+        !self.readings.is_empty()
+    }
+
+    pub fn reads(&self, table: &Table) -> bool {
+        self.readings.contains_key(table)
+    }
+
+    /// The tables that were not complete at the last [`Self::step`].
+    pub fn pending(&self) -> &BTreeSet<Table> {
+        &self.pending
+    }
+
+    /// Drops the table's ranges that are not delivered.
+    pub fn forget(&mut self, table: &Table) {
+        self.readings.remove(table);
+    }
+
+    /// Drops all ranges and connections, for a new reader.
+    pub fn forget_all(&mut self) {
+        (self.readings, self.claimed, self.shared, self.comparer, self.listed_at) = Default::default();
+    }
+
+    /// Waits until a range may need attention. It is safe to cancel.
+    pub async fn until_news(&self) {
+        self.shared.news.notified().await;
+    }
+
+    /// Whether the first range of some table has been read, and the reader has got there.
+    pub fn has_news(&self, at: &GtidPosition) -> bool {
+        let mut firsts = self.readings.values().map(|reading| reading.ranges.front());
+        firsts.any(|first| {
+            first.is_none_or(|it| it.rows.as_ref().map_or(it.is_read(), |rows| at.contains_all(&rows.window.high)))
+        })
+    }
+
+    pub fn load(&self) -> Load {
+        let part = |&(done, estimate): &(u64, u64)| done as f64 / estimate.max(done + done / 10 + 1) as f64;
+        let parts: f64 = self.readings.values().map(|reading| part(&reading.progress)).sum();
+        let (tables, held) =
+            (self.tables_done + self.pending.len() as u64, self.failures.values().filter(|it| !it.passes));
+        Load { tables, tables_done: self.tables_done as f64 + parts, rows: self.rows_done, held: held.count() as u64 }
+    }
+
+    /// Notes why a table cannot go on now, and when to try again.
+    pub fn fail(&mut self, table: &Table, cause: String, passes: bool) {
+        self.readings.remove(table);
+        let (now, former) = (Instant::now(), self.failures.remove(table));
+        let pause = former.as_ref().map_or(FIRST_PAUSE, |former| (former.pause * 2).min(LONGEST_PAUSE));
+        let since = former.map_or(now, |former| former.since);
+        self.failures.insert(table.clone(), Failure { cause, passes, since, pause, retry_at: now + pause });
+    }
+
+    /// Delivers the ranges that are due, and begins to read more. The main reader stands between two transactions, where
+    /// the sink does. Says whether it delivered any.
+    pub async fn step<S: Sink>(&mut self, reader: &mut Reader<'_>, delivery: &mut Delivery<'_, S>) -> Result<bool> {
+        reader.source().await?;
+        if std::mem::replace(&mut self.connection, reader.connections) != reader.connections {
+            self.forget_all();
+        }
+        let Some(at) = reader.at().cloned() else { return Ok(false) };
+        let mut has_delivered = false;
+        for table in Vec::from_iter(self.readings.keys().cloned()) {
+            has_delivered |= self.deliver_due(&table, false, &at, &mut reader.feed, delivery).await?;
+        }
+        let now = Instant::now();
+        match self.moved.filter(|(position, _)| *position == at.position() && reader.is_in_lull() && !has_delivered) {
+            Some((_, since)) if now >= since + WINDOW_ENDS_WITHIN => {
+                self.readings.retain(|_, reading| reading.ranges.front().is_none_or(|first| first.rows.is_none()));
+                self.moved = None;
+            }
+            Some(_) => {}
+            None => self.moved = Some((at.position(), now)),
+        }
+
+        self.list(&reader.feed, delivery).await?;
+        while self.readings.len() < TABLES_AT_ONCE {
+            if self.claimed.is_empty() {
+                self.claim(&reader.feed, delivery).await?;
+            }
+            let Some(table) = self.claimed.pop_front() else { break };
+            if self.may_begin(&table, &reader.feed, delivery) && *delivery.copies.of(&table) != Copy::Wanted {
+                self.begin(&table, reader, delivery).await?;
+            }
+        }
+        let mut ranges = 0;
+        for reading in self.readings.values_mut() {
+            let _ = reading.ranges.is_empty() && reading.read_on(&self.shared, &at);
+            ranges += reading.ranges.len();
+        }
+        for reading in self.readings.values_mut() {
+            ranges += usize::from(ranges < RANGES_AT_ONCE && reading.read_on(&self.shared, &at));
+        }
+        if self.readings.is_empty() {
+            self.shared.idle.lock().unwrap_or_else(PoisonError::into_inner).clear();
+            self.comparer = None;
+        }
+        Ok(has_delivered)
+    }
+
+    /// Gets ready for a transaction that changes these tables: it waits for their ranges that are being read, and
+    /// delivers those that lie before it.
+    pub async fn deliver_before<S: Sink>(
+        &mut self,
+        tables: &BTreeSet<Table>,
+        at: &GtidPosition,
+        feed: &mut Feed,
+        delivery: &mut Delivery<'_, S>,
+    ) -> Result<()> {
+        for table in tables {
+            self.deliver_due(table, true, at, feed, delivery).await?;
+        }
+        Ok(())
+    }
+
+    async fn deliver_due<S: Sink>(
+        &mut self,
+        table: &Table,
+        waits: bool,
+        at: &GtidPosition,
+        feed: &mut Feed,
+        delivery: &mut Delivery<'_, S>,
+    ) -> Result<bool> {
+        let (began, mut has_delivered) = (Instant::now(), false);
+        while let Some(reading) = self.readings.get_mut(table) {
+            let is_changed = feed.changes.last_schema_of(table) > reading.position;
+            if is_changed || delivery.holds.has(table) || !reading.goes_on_from(delivery.copies.of(table)) {
+                self.readings.remove(table);
+                break;
+            }
+            let mut unread = None;
+            for range in reading.ranges.iter_mut().take_while(|range| waits || range.is_read()) {
+                unread = range.until_read().await.err();
+                if unread.is_some() {
+                    break;
+                }
+            }
+            match unread {
+                Some(Unread::Busy(cause)) => self.fail(table, cause, true),
+                Some(Unread::Failed(cause)) => {
+                    self.fail(table, format!("it cannot be read on the source: {cause}"), false)
+                }
+                None => {}
+            }
+            let Some(reading) = self.readings.get_mut(table) else { break };
+            let Some(window) = reading.ranges.front().and_then(|first| first.rows.as_ref()).map(|rows| &rows.window)
+            else {
+                break;
+            };
+            if !at.contains_all(&window.high) {
+                break;
+            }
+            if !feed.has_reached(&window.defined_through) {
+                if began.elapsed() >= WINDOW_ENDS_WITHIN {
+                    reading.spoil(0);
+                }
+                feed.wait(LOOK_EVERY).await?;
+                continue;
+            }
+            let rows_before = reading.progress.0;
+            match reading.deliver_first(delivery).await {
+                Ok(is_complete) => {
+                    (has_delivered, self.rows_done) = (true, self.rows_done + reading.progress.0 - rows_before);
+                    if is_complete {
+                        tracing::info!(rows = reading.progress.0, "the snapshot of {table} is complete");
+                        self.readings.remove(table);
+                        self.pending.remove(table);
+                        self.tables_done += 1;
+                    }
+                }
+                Err(error) => match fault_of(&error) {
+                    Some((Fault::Hold { table: None, cause, .. }, _)) => self.fail(table, cause, false),
+                    _ => return Err(error),
+                },
+            }
+        }
+        Ok(has_delivered)
+    }
+
+    /// Brings the list of pending tables up to date.
+    async fn list<S: Sink>(
+        &mut self,
+        Feed { catalog, filter, .. }: &Feed,
+        delivery: &mut Delivery<'_, S>,
+    ) -> Result<()> {
+        let revisions = (catalog.revision, delivery.copies.revision);
+        if self.listed_at.replace(revisions) == Some(revisions) {
+            return Ok(());
+        }
+        let is_pending = |table: &&Table| filter.admits(table) && *delivery.copies.of(table) != Copy::Complete;
+        self.pending = catalog.tables().map(|(table, _)| table).filter(is_pending).cloned().collect();
+        self.failures.retain(|table, _| catalog.uid(table).is_some());
+        let is_gone =
+            |table: &Table| catalog.uid(table).is_none() && filter.admits(table) && !delivery.holds.has(table);
+        let gone = delivery.copies.entries().filter(|(table, copy)| **copy == Copy::Void && is_gone(table));
+        for table in Vec::from_iter(gone.map(|(table, _)| table.clone())) {
+            delivery.sync().await?;
+            delivery.sink.drop_table(&table).await.map_err(failed::<S>)?;
+            delivery.copies.set(&table, None);
+        }
+        Ok(())
+    }
+
+    fn may_begin<S: Sink>(&self, table: &Table, feed: &Feed, delivery: &Delivery<'_, S>) -> bool {
+        let catalog = &feed.catalog;
+        // A cascade through a parent that is not complete would void this table again.
+        let comes_first = |parent: &Table| {
+            let is_on_its_way = self.pending.contains(parent) && !self.failures.contains_key(parent);
+            is_on_its_way && !catalog.parents_of(parent).is_empty() && !catalog.descendants(table).contains(parent)
+        };
+        self.pending.contains(table)
+            && !self.reads(table)
+            && !delivery.holds.has(table)
+            && self.failures.get(table).is_none_or(|failure| Instant::now() >= failure.retry_at)
+            && feed.changes.last_schema_of(table) <= catalog.position
+            && !catalog.parents_of(table).iter().any(comes_first)
+    }
+
+    /// Chooses the next tables, and makes sure that replacing them in the sink loses nobody's rows.
+    async fn claim<S: Sink>(&mut self, feed: &Feed, delivery: &mut Delivery<'_, S>) -> Result<()> {
+        let next = self.pending.iter().filter(|table| self.may_begin(table, feed, delivery)).take(CLAIMED_AT_ONCE);
+        for table in Vec::from_iter(next.cloned()) {
+            if *delivery.copies.of(&table) == Copy::Wanted {
+                let cause = match delivery.sink.look_up(&table).await.map_err(failed::<S>) {
+                    Ok(Presence::Missing | Presence::Empty) => None,
+                    Ok(Presence::Filled) => Some(
+                        "the target has a table of that name with rows, which this tier did not make. Empty or drop it, or \
+                         say with --no-snapshot that it was seeded"
+                            .into(),
+                    ),
+                    Err(error) => match fault_of(&error) {
+                        Some((Fault::Hold { table: None, cause, .. }, _)) => Some(cause),
+                        _ => return Err(error),
+                    },
+                };
+                if let Some(cause) = cause {
+                    self.fail(&table, cause, false);
+                    continue;
+                }
+                delivery.copies.set(&table, Some(Copy::Void));
+            }
+            self.claimed.push_back(table);
+        }
+        if S::HOLDS_TABLES && !self.claimed.is_empty() { delivery.sync().await } else { Ok(()) }
+    }
+
+    async fn begin<S: Sink>(
+        &mut self,
+        table: &Table,
+        reader: &mut Reader<'_>,
+        delivery: &Delivery<'_, S>,
+    ) -> Result<()> {
+        let (position, feed) = (reader.feed.catalog.position, &mut reader.feed);
+        let schema = match feed.client.schema(&feed.name, table, position).await {
+            Err(error) if error.reason() == Some(Reason::TableNotFound) => {
+                feed.catalog.remove(table);
+                self.pending.remove(table);
+                return Ok(());
+            }
+            Err(error) if error.reason() == Some(Reason::SchemaUnknown) => {
+                self.fail(table, error.to_string(), false);
+                return Ok(());
+            }
+            schema => Arc::new(schema?),
+        };
+        feed.catalog.learn(table, &schema);
+        let key = KeyColumns::of(&schema);
+        // A cascade within the table could lead through rows that are not copied yet.
+        let has_ranges =
+            key.as_ref().is_some_and(|key| key.has_order) && !feed.catalog.descendants(table).contains(table);
+        let selection = match reader.decoder.plan(&schema).await? {
+            Ok(plan) => plan.selection(),
+            Err(problem) => {
+                self.fail(table, problem, false);
+                return Ok(());
+            }
+        };
+        let control = reader.source().await?;
+        let (source, retired) = (control.database.clone(), control.retired.clone());
+        let copied = if let Copy::Through(key) = delivery.copies.of(table) { Some(key.clone()) } else { None };
+        let has_ranges = has_ranges || copied.is_some();
+        let job = Job { source, retired, table: table.clone(), schema, selection, key, has_ranges };
+        self.readings.insert(table.clone(), Reading::new(job, position, copied));
+        Ok(())
+    }
+}

@@ -1,0 +1,41 @@
+//! `ddlgate agent apply`: its flags.
+
+use std::time::Duration;
+
+use clap::builder::FalseyValueParser;
+use ddlgate_agents::{apply, pipeline::Snapshots};
+use ddlgate_change::Routes;
+use ddlgate_client::Client;
+
+use crate::{Result, bar, login::Login, pipeline};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pipeline: pipeline::Args,
+    /// This target's name, which no other may have. The tier is created if it is missing
+    #[arg(long, env = "DDLGATE_TIER", value_name = "NAME")]
+    tier: String,
+    /// The MySQL or MariaDB to write to, as mysql://USER@HOST:PORT or mysql://USER@localhost?socket=PATH
+    #[arg(long, env = "DDLGATE_TARGET", hide_env_values = true, value_name = "URL")]
+    target: String,
+    /// Give a database or a table another name on the target. Each side is DATABASE or DATABASE.TABLE, with * on the left
+    #[arg(long, env = "DDLGATE_ROUTE", value_name = "FROM=TO", value_delimiter = ',')]
+    route: Vec<String>,
+    /// Do not copy the rows that the tables already have: the target was seeded at the place where the tier begins
+    #[arg(long, env = "DDLGATE_NO_SNAPSHOT", value_parser = FalseyValueParser::new())]
+    no_snapshot: bool,
+    /// With --until-caught-up: fail once nothing but held work has been left for this long
+    #[arg(long, env = "DDLGATE_GIVE_UP_AFTER", default_value_t = 10, value_name = "SECONDS")]
+    give_up_after: u32,
+}
+
+pub async fn run(client: Client, args: Args, login: &Login, stop: impl Future<Output = ()>) -> Result<()> {
+    let target = (login.database(&args.target)?, Routes::parse(&args.route)?);
+    let mut options = args.pipeline.options(Some(args.tier), login)?;
+    options.snapshots = if args.no_snapshot { Snapshots::Seeded } else { Snapshots::On };
+    options.give_up_after = Duration::from_secs(args.give_up_after.into());
+    let ended = apply::run(client, &options, target, stop).await;
+    bar::clear();
+    Ok(ended?)
+}

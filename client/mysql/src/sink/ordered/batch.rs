@@ -1,0 +1,203 @@
+//! Combines a run of changes into few statements.
+//!
+//! The changes of one table are reduced to their net effect: for each key, whether the target has the row before, and
+//! what it is afterwards. All deletes of that run before all inserts, so a unique value may move between rows. What cannot
+//! be combined, such as a minimal row image or a cascade, keeps its place in the order.
+
+use std::{
+    collections::{HashMap, hash_map},
+    sync::Arc,
+};
+
+use ddlgate_change::{Image, RowChange, Table, Value};
+
+use super::{cascade::Cascading, shape::Shape};
+use crate::sink::{Row, weight};
+
+#[derive(Default)]
+pub(super) struct Batch {
+    steps: Vec<Step>,
+    /// The net effects that further changes may join. Each comes after all steps of its table.
+    open: HashMap<Table, Net>,
+    /// The tables that it writes, each with whether it only inserts there.
+    pub tables: Footprint,
+    /// About how much memory it takes.
+    pub bytes: usize,
+}
+
+pub(super) type Footprint = HashMap<Table, bool>;
+
+pub(super) enum Step {
+    Net(Net),
+    /// One change as it came, at its position.
+    Change(Arc<Shape>, RowChange<'static>, Option<u64>),
+    Cascade(Cascading),
+}
+
+pub(super) struct Net {
+    pub shape: Arc<Shape>,
+    pub entries: Vec<Entry>,
+    /// It is empty where rows are only appended: in a snapshot, and in a table without a key.
+    by_key: HashMap<Vec<u8>, usize>,
+}
+
+pub(super) struct Entry {
+    /// The key of the row that the target has, with the position of the first change that needs it.
+    pub before: Option<(Image<'static>, Option<u64>)>,
+    /// The row afterwards, with the position of its last change. A snapshot's row has none.
+    pub after: Option<(Image<'static>, Option<u64>)>,
+    /// Whether one update leads from one to the other, and changes no unique value.
+    pub is_in_place: bool,
+}
+
+impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.tables.is_empty()
+    }
+
+    /// Adds a row that no other change of the batch concerns.
+    pub fn append(&mut self, shape: &Arc<Shape>, row: Image, position: Option<u64>) {
+        if shape.schema.sequence {
+            return self.keep_in_order(shape, RowChange { before: None, after: Some(row) }, position);
+        }
+        self.note(&shape.name, true);
+        self.bytes += weight(&row);
+        let after = Some((owned(row), position));
+        self.net(shape, false).entries.push(Entry { before: None, after, is_in_place: false });
+    }
+
+    pub fn add(&mut self, shape: &Arc<Shape>, change: RowChange, position: u64) {
+        let (key, position) = (shape.key(), Some(position));
+        let identity = |row: &Option<Image>| row.as_ref().map_or(Some(None), |row| identity(key, row).map(Some));
+        let identities = identity(&change.before).zip(identity(&change.after)).filter(|_| !shape.schema.sequence);
+        let is_update = change.before.is_some() && change.after.is_some();
+        let is_whole = || !shape.has_own_columns && change.after.as_ref().is_some_and(|row| shape.is_whole(row));
+        let Some((old, new)) = identities.filter(|_| !is_update || is_whole()) else {
+            return match change {
+                RowChange { before: None, after: Some(row) } => self.append(shape, row, position),
+                change => self.keep_in_order(shape, change, position),
+            };
+        };
+        self.note(&shape.name, change.before.is_none());
+        self.bytes += change.after.as_ref().or(change.before.as_ref()).map_or(0, |row| weight(row));
+        let is_in_place =
+            matches!(&change, RowChange { before: Some(old), after: Some(new) } if shape.changes_in_place(old, new));
+        let is_same_key = old == new;
+
+        let net = self.net(shape, true);
+        // A source makes no such change, but a target's key may be looser than the source's.
+        let has = |identity: &Vec<u8>| net.by_key.get(identity).map(|index| net.entries[*index].after.is_some());
+        if old.as_ref().and_then(has) == Some(false) || !is_same_key && new.as_ref().and_then(has) == Some(true) {
+            return self.keep_in_order(shape, change, position);
+        }
+        if let (Some(identity), Some(row)) = (old, change.before) {
+            let (entry, is_new) = net.entry(identity);
+            if is_new {
+                let of_key = |(slot, value): (usize, Option<Value>)| {
+                    value.filter(|_| key.contains(&slot)).map(Value::into_owned)
+                };
+                entry.before = Some((row.into_iter().enumerate().map(of_key).collect(), position));
+            }
+            (entry.after, entry.is_in_place) = (None, is_new && is_same_key && is_in_place);
+        }
+        if let (Some(identity), Some(row)) = (new, change.after) {
+            net.entry(identity).0.after = Some((owned(row), position));
+        }
+    }
+
+    /// The cascade that a further one may join, if nothing has come in between.
+    pub fn last_cascade(&mut self) -> Option<&mut Cascading> {
+        let Some(Step::Cascade(last)) = self.steps.last_mut() else { return None };
+        let is_last = last.tables().all(|table| !self.open.contains_key(table));
+        self.bytes += 128;
+        is_last.then_some(last)
+    }
+
+    pub fn cascade(&mut self, cascading: Cascading) {
+        for table in cascading.tables() {
+            self.close(table);
+            self.note(table, false);
+        }
+        self.bytes += 1024;
+        self.steps.push(Step::Cascade(cascading));
+    }
+
+    pub fn into_steps(mut self) -> Vec<Step> {
+        self.steps.extend(self.open.into_values().map(Step::Net));
+        self.steps
+    }
+
+    fn keep_in_order(&mut self, shape: &Arc<Shape>, RowChange { before, after }: RowChange, position: Option<u64>) {
+        self.close(&shape.name);
+        self.note(&shape.name, false);
+        // Each is a statement of its own, so a batch of them is kept short.
+        self.bytes += 1024 + before.iter().chain(&after).map(|row| weight(row)).sum::<usize>();
+        self.steps.push(Step::Change(
+            shape.clone(),
+            RowChange { before: before.map(owned), after: after.map(owned) },
+            position,
+        ));
+    }
+
+    fn note(&mut self, table: &Table, only_inserts: bool) {
+        match self.tables.get_mut(table) {
+            Some(so_far) => *so_far &= only_inserts,
+            None => drop(self.tables.insert(table.clone(), only_inserts)),
+        }
+    }
+
+    fn close(&mut self, table: &Table) {
+        self.steps.extend(self.open.remove(table).map(Step::Net));
+    }
+
+    /// The table's open net effect, which has keys or only appends.
+    fn net(&mut self, shape: &Arc<Shape>, has_keys: bool) -> &mut Net {
+        let fits =
+            |net: &Net| Arc::ptr_eq(&net.shape, shape) && (net.entries.is_empty() || net.by_key.is_empty() != has_keys);
+        if !self.open.get(&shape.name).is_some_and(fits) {
+            self.close(&shape.name);
+            self.open
+                .insert(shape.name.clone(), Net { shape: shape.clone(), entries: Vec::new(), by_key: HashMap::new() });
+        }
+        self.open.get_mut(&shape.name).expect("it was found or put there")
+    }
+}
+
+impl Net {
+    /// Also says whether it is new.
+    fn entry(&mut self, identity: Vec<u8>) -> (&mut Entry, bool) {
+        let (index, is_new) = match self.by_key.entry(identity) {
+            hash_map::Entry::Occupied(known) => (*known.get(), false),
+            hash_map::Entry::Vacant(new) => {
+                self.entries.push(Entry { before: None, after: None, is_in_place: false });
+                (*new.insert(self.entries.len() - 1), true)
+            }
+        };
+        (&mut self.entries[index], is_new)
+    }
+}
+
+fn owned(row: Image) -> Image<'static> {
+    row.into_iter().map(|value| value.map(Value::into_owned)).collect()
+}
+
+/// Bytes that are equal exactly for rows with the same key. `None` if there is no key, or the row lacks a part of it.
+fn identity(key: &[usize], row: &Row) -> Option<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(16);
+    for slot in key {
+        let printed;
+        let (number, text): (u64, &[u8]) = match row[*slot].as_ref()? {
+            Value::Signed(number) => (number.cast_unsigned(), &[]),
+            Value::Unsigned(number) => (*number, &[]),
+            Value::Text(text) => (2 * text.len() as u64, text.as_bytes()),
+            Value::Binary(text) => (2 * text.len() as u64 + 1, text),
+            other => {
+                printed = format!("{other:?}");
+                (2 * printed.len() as u64, printed.as_bytes())
+            }
+        };
+        bytes.extend(number.to_le_bytes());
+        bytes.extend(text);
+    }
+    (!key.is_empty()).then_some(bytes)
+}

@@ -1,0 +1,328 @@
+//! The [`Sink`] that keeps a MySQL or MariaDB database equal to a source whose changes come in their order.
+//!
+//! Changes gather in a `batch`, which is handed to the `writers` when it is large or the source pauses. So a fault of a
+//! row shows only in a later call, after which the pipeline goes on from the `stored` progress. DDLs run on connections of
+//! their own, and in the background once they take long.
+
+mod batch;
+mod cascade;
+mod error;
+mod shape;
+mod steps;
+mod stored;
+mod writers;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use ddlgate_change::{
+    Cascade, Dialect, Fault, Image, Origin, Presence, Progress, Routes, RowChange, SchemaChange, Sink, Snapshot, Table,
+    for_parser, schema::TableSchema,
+};
+pub use error::SinkError;
+use tokio::{task::JoinHandle, time::timeout};
+
+use self::{batch::Batch, cascade::Cascading, error::Result, shape::Shape, writers::Writers};
+use super::{ApplyError, DdlId, ProgressStore, Schemas, Target, TargetSession};
+use crate::{Database, qualified};
+
+/// A batch is handed over at this size. Up to two of them wait for each connection.
+const BATCH_BYTES: usize = 4 << 20;
+/// After this the other tables go on without a DDL's. Each such release costs a second reading of the log.
+const DDL_ENDS_WITHIN: Duration = Duration::from_secs(1);
+/// The same for the creation of a snapshot's table, which only waits if somebody uses the one that it replaces.
+const CREATION_ENDS_WITHIN: Duration = Duration::from_secs(10);
+
+/// Applies each change exactly once, with the progress in the same transaction.
+///
+/// It never overwrites: a row that collides, is missing or does not fit is a [`Fault::Hold`] that names its key.
+pub struct OrderedSink {
+    database: Database,
+    progress_database: String,
+    feed: String,
+    tier: String,
+    routes: Routes,
+    /// `None` until the target has been reached.
+    connected: Option<Connected>,
+    writers: Option<Writers>,
+    /// A connection for questions about tables.
+    asking: Option<TargetSession>,
+    shapes: HashMap<Table, Arc<Shape>>,
+    batch: Batch,
+    /// Whether the batch has changes that no commit has followed.
+    is_within_transaction: bool,
+    has_snapshot_rows: bool,
+    /// The progress after the batch's last whole transaction, if that has not been handed over.
+    unsent: Option<Progress>,
+    ddls: HashMap<DdlId, JoinHandle<super::Result<()>>>,
+    creations: HashMap<Table, JoinHandle<super::Result<()>>>,
+}
+
+struct Connected {
+    target: Arc<Target>,
+    store: ProgressStore,
+    schemas: Schemas,
+}
+
+impl OrderedSink {
+    /// For one tier of a feed, whose progress is kept in the target's database of that name. It connects at the first
+    /// call of [`Sink::progress`]. `routes` must ignore case if the source does.
+    pub fn new(target: Database, progress_database: &str, (feed, tier): (&str, &str), routes: Routes) -> Self {
+        let (connected, writers, asking, shapes, batch, is_within_transaction) = Default::default();
+        let (has_snapshot_rows, unsent, ddls, creations) = Default::default();
+        Self {
+            database: target,
+            progress_database: progress_database.into(),
+            feed: feed.into(),
+            tier: tier.into(),
+            routes,
+            connected,
+            writers,
+            asking,
+            shapes,
+            batch,
+            is_within_transaction,
+            has_snapshot_rows,
+            unsent,
+            ddls,
+            creations,
+        }
+    }
+
+    async fn connect(&self) -> super::Result<Connected> {
+        let target = Arc::new(Target::open(&self.database, "+00:00").await?);
+        if target.dialect == ddlgate_sql::Dialect::TiDb {
+            return Err(ApplyError::Fatal("the target is TiDB; give a MySQL or MariaDB".into()));
+        }
+        let (mut session, Self { progress_database: database, feed, tier, .. }) = (target.connect().await?, self);
+        let store = loop {
+            match ProgressStore::find(&mut session, database, stored::SCHEMA, feed, tier).await? {
+                Some(store) => break store,
+                None => ProgressStore::register(&mut session, database, feed, tier, 0).await?,
+            }
+        };
+        target.give_back(session);
+        Ok(Connected { schemas: Schemas::new(target.clone(), store.clone(), self.routes.clone()), target, store })
+    }
+
+    fn connected(&self) -> Result<&Connected> {
+        self.connected.as_ref().ok_or_else(not_begun)
+    }
+
+    fn writers(&mut self) -> Result<&mut Writers> {
+        self.writers.as_mut().filter(|writers| !writers.has_failed()).ok_or_else(not_begun)
+    }
+
+    /// Hand it back to `asking` if all went well.
+    async fn session(&mut self, target: &Target) -> super::Result<TargetSession> {
+        if let Some(session) = self.asking.take() {
+            return Ok(session);
+        }
+        let mut session = target.connect().await?;
+        session.run("SET lock_wait_timeout = 5, wait_timeout = 2000000").await?;
+        Ok(session)
+    }
+
+    /// `position` is that of the rows which need it, or `None` for a snapshot's.
+    async fn shape(&mut self, table: &Table, schema: &Arc<TableSchema>, position: Option<u64>) -> Result<Arc<Shape>> {
+        let is_of =
+            |own: &TableSchema| (own.table_uid, own.schema_version) == (schema.table_uid, schema.schema_version);
+        if let Some(shape) = self.shapes.get(table).filter(|shape| is_of(&shape.schema)) {
+            return Ok(shape.clone());
+        }
+        let (target, routed) = (self.connected()?.target.clone(), self.routes.table(table));
+        let described = async {
+            let mut session = self.session(&target).await?;
+            let shape = Shape::describe(&mut session, target.dialect, schema, table, &routed).await?;
+            self.asking = Some(session);
+            Ok(Arc::new(shape))
+        };
+        let shape = described.await.map_err(|error| SinkError::of_rows(error, table, position, None))?;
+        self.shapes.insert(table.clone(), shape.clone());
+        Ok(shape)
+    }
+
+    /// A transaction that is too large for one batch is written in parts, and commits with its last.
+    async fn after_change(&mut self) -> Result<()> {
+        self.is_within_transaction = true;
+        if self.batch.bytes < 2 * BATCH_BYTES {
+            return Ok(());
+        }
+        let batch = std::mem::take(&mut self.batch);
+        self.writers()?.send(batch, None).await
+    }
+
+    /// Hands over the batch, which has only whole transactions.
+    async fn send(&mut self) -> Result<()> {
+        let Some(progress) = self.unsent.take() else { return Ok(()) };
+        let batch = std::mem::take(&mut self.batch);
+        self.has_snapshot_rows = false;
+        self.writers()?.send(batch, Some(progress)).await
+    }
+}
+
+fn not_begun() -> SinkError {
+    SinkError::new(Fault::Again, "the sink has to read its progress first")
+}
+
+async fn outcome(task: &mut JoinHandle<super::Result<()>>, patience: Duration) -> Option<Result<()>> {
+    let ended = timeout(patience, task).await.ok()?;
+    Some(ended.unwrap_or_else(|panic| Err(ApplyError::Fatal(panic.to_string()))).map_err(SinkError::of_call))
+}
+
+impl Sink for OrderedSink {
+    type Error = SinkError;
+
+    const HOLDS_TABLES: bool = true;
+    const TAKES_STORED_VALUES: bool = true;
+
+    async fn progress(&mut self) -> Result<Option<Progress>> {
+        let one_at_a_time_until = self.writers.take().and_then(|writers| writers.one_at_a_time_until);
+        (self.asking, self.shapes, self.batch, self.unsent) = Default::default();
+        (self.is_within_transaction, self.has_snapshot_rows) = (false, false);
+        if self.connected.is_none() {
+            self.connected = Some(self.connect().await.map_err(SinkError::of_progress)?);
+        }
+        let Connected { target, store, .. } = self.connected()?;
+        target.drop_idle();
+        let (mut writers, progress) = Writers::open(target, store).await.map_err(SinkError::of_progress)?;
+        writers.one_at_a_time_until = one_at_a_time_until;
+        self.writers = Some(writers);
+        Ok(Some(progress))
+    }
+
+    async fn write(&mut self, origin: &Origin<'_>, change: RowChange<'_>) -> Result<()> {
+        let shape = self.shape(origin.table, origin.schema, Some(origin.position)).await?;
+        self.batch.add(&shape, change, origin.position);
+        self.after_change().await
+    }
+
+    async fn write_snapshot(&mut self, origin: &Origin<'_>, row: Image<'_>) -> Result<()> {
+        let shape = self.shape(origin.table, origin.schema, None).await?;
+        self.batch.append(&shape, row, None);
+        self.has_snapshot_rows = true;
+        self.after_change().await
+    }
+
+    async fn cascade(&mut self, origin: &Origin<'_>, cascade: &Cascade<'_>) -> Result<()> {
+        if !self.batch.last_cascade().is_some_and(|last| last.join(cascade)) {
+            let (position, mut further) = (Some(origin.position), HashMap::<Table, Vec<_>>::new());
+            for (parent, references) in cascade.references {
+                for reference in references {
+                    let child = self.shape(&reference.table, &reference.schema, position).await?;
+                    further.entry(parent.clone()).or_default().push((child, reference.key.clone()));
+                }
+            }
+            let child = self.shape(origin.table, origin.schema, position).await?;
+            self.batch.cascade(Cascading::new(cascade, child, further, origin.position));
+        }
+        self.after_change().await
+    }
+
+    async fn apply_ddl(&mut self, change: &SchemaChange) -> Result<()> {
+        let (id, schemas) = ((change.position, change.ordinal), self.connected()?.schemas.clone());
+        let task = self.ddls.entry(id).or_insert_with(|| {
+            let change = change.clone();
+            tokio::spawn(async move { schemas.apply(&change).await })
+        });
+        let ended =
+            outcome(task, DDL_ENDS_WITHIN).await.ok_or_else(|| SinkError::new(Fault::Running, "the DDL is running"))?;
+        self.ddls.remove(&id);
+        let schemas = change.tables.iter().flat_map(|table| table.before.iter().chain(&table.after));
+        schemas
+            .filter_map(|schema| schema.table.clone())
+            .for_each(|name| drop(self.shapes.remove(&Table::from_wire(name))));
+        ended
+    }
+
+    async fn commit(&mut self, progress: &Progress) -> Result<()> {
+        match &mut self.unsent {
+            Some(unsent) => {
+                (unsent.position, unsent.ddls) = (progress.position, progress.ddls);
+                unsent.tables.extend(progress.tables.clone());
+            }
+            None => self.unsent = Some(progress.clone()),
+        }
+        self.is_within_transaction = false;
+        let is_due =
+            self.batch.bytes >= BATCH_BYTES || self.has_snapshot_rows || self.writers()?.is_within_transaction();
+        if is_due { self.send().await } else { Ok(()) }
+    }
+
+    /// A batch does not keep its transactions apart, so all that is not handed over is dropped.
+    async fn roll_back(&mut self) -> Result<()> {
+        if !self.is_within_transaction {
+            return Ok(());
+        }
+        self.writers = None;
+        Err(SinkError::new(Fault::Again, "a transaction was given up half way"))
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        if self.batch.is_empty() {
+            return self.writers()?.until_at_most(usize::MAX).await;
+        }
+        // While it waits, the source's next changes pile up, and so make a larger batch.
+        self.writers()?.until_at_most(1).await?;
+        self.send().await
+    }
+
+    async fn sync(&mut self) -> Result<()> {
+        self.send().await?;
+        self.writers()?.until_at_most(0).await
+    }
+
+    async fn begin_snapshot(&mut self, origin: &Origin<'_>, snapshot: &Snapshot) -> Result<()> {
+        let waits = || {
+            SinkError::of_call(ApplyError::held("another session uses the table that it is to replace on the target"))
+        };
+        if self.creations.get(origin.table).is_some_and(|earlier| !earlier.is_finished()) {
+            return Err(waits());
+        }
+        // The pipeline has made sure that a table with rows is its own. An empty one may have been prepared by a user.
+        let replaces = self.look_up(origin.table).await? == Presence::Filled;
+        let (schemas, table, snapshot) = (self.connected()?.schemas.clone(), origin.table.clone(), snapshot.clone());
+        let mut task = tokio::spawn(async move { schemas.create(&table, &snapshot, replaces).await });
+        self.shapes.remove(origin.table);
+        self.creations.remove(origin.table);
+        outcome(&mut task, CREATION_ENDS_WITHIN).await.unwrap_or_else(|| {
+            self.creations.insert(origin.table.clone(), task);
+            Err(waits())
+        })
+    }
+
+    fn fault(error: &SinkError) -> Fault {
+        error.fault.clone()
+    }
+
+    fn runs_statements(&self) -> bool {
+        true
+    }
+
+    fn converts_like(&self, dialect: Dialect) -> bool {
+        self.connected.as_ref().is_some_and(|connected| connected.target.dialect == for_parser(dialect))
+    }
+
+    fn is_running(&self, position: u64, ordinal: u32) -> bool {
+        self.ddls.get(&(position, ordinal)).is_some_and(|task| !task.is_finished())
+    }
+
+    fn route(&self, table: &Table) -> Table {
+        self.routes.table(table)
+    }
+
+    async fn look_up(&mut self, table: &Table) -> Result<Presence> {
+        let (target, sql) =
+            (self.connected()?.target.clone(), format!("SELECT 1 FROM {} LIMIT 1", qualified(&self.route(table))));
+        let mut session = self.session(&target).await.map_err(SinkError::of_call)?;
+        let presence = match session.rows::<u8>(&sql).await.map_err(ApplyError::from) {
+            Err(error) if error.is_missing() => Presence::Missing,
+            rows => rows.map_err(SinkError::of_call)?.first().map_or(Presence::Empty, |_| Presence::Filled),
+        };
+        self.asking = Some(session);
+        Ok(presence)
+    }
+
+    async fn drop_table(&mut self, table: &Table) -> Result<()> {
+        self.connected()?.schemas.drop_table(table).await.map_err(SinkError::of_call)
+    }
+}

@@ -1,0 +1,92 @@
+//! How the rows of one version of a source's table go into the target's.
+
+use std::sync::Arc;
+
+use ddlgate_change::{
+    Table, Value,
+    schema::{IndexKind, TableSchema},
+};
+use ddlgate_sql::Dialect;
+
+use crate::{
+    Session, literal,
+    sink::{ApplyError, Result, Row, TargetTable},
+};
+
+pub(super) struct Shape {
+    /// The source's name for the table.
+    pub name: Table,
+    pub schema: Arc<TableSchema>,
+    /// With the source's columns in the source's order.
+    pub target: TargetTable,
+    /// The slots that some unique key has, or all if one has an expression.
+    unique: Vec<usize>,
+    /// Whether the target has further columns, which deleting and inserting a row would lose.
+    pub has_own_columns: bool,
+}
+
+impl Shape {
+    /// `routed` is the target's name for the table.
+    pub async fn describe(
+        session: &mut Session,
+        dialect: Dialect,
+        schema: &Arc<TableSchema>,
+        name: &Table,
+        routed: &Table,
+    ) -> Result<Self> {
+        let whole = TargetTable::describe(session, dialect, routed).await?;
+        let (database, table) = (literal(&routed.database), literal(&routed.name));
+        let (engine, trigger): (Option<String>, Option<String>) = session
+            .one(&format!(
+                "SELECT (SELECT MAX(engine) FROM information_schema.tables WHERE table_schema = {database} AND table_name = \
+                 {table}), (SELECT MAX(trigger_name) FROM information_schema.triggers WHERE event_object_schema = {database} \
+                 AND event_object_table = {table})"
+            ))
+            .await?;
+        if let Some(trigger) = trigger {
+            return Err(ApplyError::held(format!(
+                "the target's table has the trigger {trigger:?}, whose work the source's rows already have; drop it there"
+            )));
+        }
+        if let Some(engine) = engine.filter(|engine| !["InnoDB", "ROCKSDB"].contains(&&**engine) && !schema.sequence) {
+            return Err(ApplyError::held(format!(
+                "the target's table is of the engine {engine}, which cannot commit with the progress; make it InnoDB"
+            )));
+        }
+        let target = whole.arranged(schema.columns.iter().map(|column| &*column.name))?;
+        let unique =
+            schema.indexes.iter().filter(|index| matches!(index.kind(), IndexKind::Primary | IndexKind::Unique));
+        let unique: Option<_> = unique.flat_map(|index| &index.parts).map(|part| target.slot(&part.column)).collect();
+        Ok(Self {
+            name: name.clone(),
+            schema: schema.clone(),
+            unique: unique.unwrap_or_else(|| (0..target.columns.len()).collect()),
+            has_own_columns: whole.columns.len() > target.columns.len(),
+            target,
+        })
+    }
+
+    /// The slots of the key by which changes are combined. Empty if the table has none.
+    pub fn key(&self) -> &[usize] {
+        self.target.keys.first().map_or(&[], Vec::as_slice)
+    }
+
+    /// The first key for which the row has values. Empty if there is none.
+    pub fn key_within(&self, row: &Row) -> &[usize] {
+        self.target.keys.iter().find(|key| key.iter().all(|slot| row[*slot].is_some())).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether the row has a value for every column that is written.
+    pub fn is_whole(&self, row: &Row) -> bool {
+        let mut cells = self.target.columns.iter().zip(row);
+        cells.all(|(column, value)| column.is_generated || !matches!(value, None | Some(Value::Edits(_))))
+    }
+
+    /// Whether an update changes a stored value, and none that a unique key has. It can then run in any order.
+    pub fn changes_in_place(&self, before: &Row, after: &Row) -> bool {
+        let mut stored =
+            self.target.columns.iter().zip(before.iter().zip(after)).filter(|(column, _)| !column.is_generated);
+        self.unique.iter().all(|slot| before[*slot].is_some() && before[*slot] == after[*slot])
+            && stored.any(|(_, (old, new))| old.is_some() && old != new)
+    }
+}

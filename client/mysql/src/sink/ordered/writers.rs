@@ -1,0 +1,193 @@
+//! Writes batches on several connections, and commits them in their order.
+//!
+//! A transaction of the target has whole transactions of the source, and the progress after them. It runs beside earlier
+//! ones only where both write other tables, or both only insert. So the target is always as the source once was.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use ddlgate_change::{Fault, Progress};
+use ddlgate_sql::Dialect;
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinHandle,
+};
+
+use super::{
+    batch::{Batch, Footprint, Step},
+    error::{Result, SinkError},
+    steps,
+    stored::Epoch,
+};
+use crate::{
+    quoted,
+    sink::{self, ProgressStore, Target, TargetSession},
+};
+
+const CONNECTIONS: usize = 4;
+/// A table that stays locked for longer is held, so that the others go on. No connection ends for being idle, since the
+/// next process ends those that it finds.
+const SETTINGS: &str = "lock_wait_timeout = 5, innodb_lock_wait_timeout = 5, wait_timeout = 2000000";
+/// After transactions of its own may have waited for each other, it runs one at a time for so long.
+const ONE_AT_A_TIME_FOR: Duration = Duration::from_secs(60);
+
+pub(super) struct Writers {
+    dialect: Dialect,
+    epoch: Epoch,
+    idle: Vec<TargetSession>,
+    /// The transactions that are not known to have committed, oldest first.
+    running: VecDeque<Transaction>,
+    /// Where the batches of the last of them go, until it has been given its end.
+    open: Option<mpsc::Sender<Part>>,
+    /// Whether one of the running transactions has run beside another.
+    has_overlapped: bool,
+    pub one_at_a_time_until: Option<Instant>,
+}
+
+struct Transaction {
+    task: JoinHandle<Result<TargetSession>>,
+    tables: Footprint,
+    has_committed: watch::Receiver<bool>,
+}
+
+struct Part {
+    steps: Vec<Step>,
+    /// Whether all earlier transactions must have committed before it runs.
+    waits: bool,
+    /// With this the transaction commits.
+    end: Option<Progress>,
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl Writers {
+    /// Ends the connections on which this or an earlier process has written, and reads the progress that they left.
+    pub async fn open(target: &Target, store: &ProgressStore) -> sink::Result<(Self, Progress)> {
+        let mut idle = Vec::new();
+        for number in 1..=CONNECTIONS {
+            let mut session = target.connect().await?;
+            target.lock(&mut session, &store.lock(format!("the rows of connection {number}"))).await?;
+            session.run(&format!("SET {SETTINGS}, autocommit = 0")).await?;
+            session.run(&format!("USE {}", quoted(&store.database))).await?;
+            idle.push(session);
+        }
+        let (epoch, progress) = Epoch::take(&mut idle[0], store).await?;
+        let (running, open, has_overlapped, one_at_a_time_until) = Default::default();
+        Ok((
+            Self { dialect: target.dialect, epoch, idle, running, open, has_overlapped, one_at_a_time_until },
+            progress,
+        ))
+    }
+
+    /// Whether a transaction has been given batches, and not its end.
+    pub fn is_within_transaction(&self) -> bool {
+        self.open.is_some()
+    }
+
+    /// Hands over a batch, and with `end` commits after it. It waits only while all connections are busy.
+    pub async fn send(&mut self, mut batch: Batch, end: Option<Progress>) -> Result<()> {
+        let parts = match self.open.take() {
+            Some(parts) => parts,
+            None => self.begin().await?,
+        };
+        let (tables, is_last) = (std::mem::take(&mut batch.tables), end.is_some());
+        let mut earlier =
+            self.running.iter().rev().skip(1).filter(|earlier| !*earlier.has_committed.borrow()).peekable();
+        let is_alone = earlier.peek().is_none();
+        let conflicts = |other: &Footprint| {
+            tables.iter().any(|(table, inserts)| other.get(table).is_some_and(|too| !(*inserts && *too)))
+        };
+        let waits = self.one_at_a_time_until.is_some_and(|until| Instant::now() < until)
+            || earlier.any(|it| conflicts(&it.tables));
+        self.has_overlapped |= !is_alone && !waits;
+        if let Some(own) = self.running.back_mut() {
+            tables.into_iter().for_each(|(table, inserts)| *own.tables.entry(table).or_insert(true) &= inserts);
+        }
+        if parts.send(Part { steps: batch.into_steps(), waits, end }).await.is_err() {
+            return self.until_at_most(0).await;
+        }
+        self.open = (!is_last).then_some(parts);
+        Ok(())
+    }
+
+    /// Waits until no more than so many transactions are running. It fails with the first that has failed, and nothing
+    /// commits after that.
+    pub async fn until_at_most(&mut self, running: usize) -> Result<()> {
+        loop {
+            let is_over = self.running.len() > running;
+            let Some(oldest) = self.running.front_mut().filter(|oldest| is_over || oldest.task.is_finished()) else {
+                return Ok(());
+            };
+            let ended =
+                (&mut oldest.task).await.unwrap_or_else(|panic| Err(SinkError::new(Fault::Fatal, panic.to_string())));
+            self.running.pop_front();
+            match ended {
+                Ok(session) => self.idle.push(session),
+                Err(error) => return Err(self.fail(error)),
+            }
+            self.has_overlapped &= !self.running.is_empty();
+        }
+    }
+
+    fn fail(&mut self, error: SinkError) -> SinkError {
+        (self.running, self.idle, self.open) = Default::default();
+        if !(self.has_overlapped && (error.is_lock_wait || error.fault == Fault::Again)) {
+            return error;
+        }
+        self.one_at_a_time_until = Some(Instant::now() + ONE_AT_A_TIME_FOR);
+        SinkError::new(Fault::Again, error.to_string())
+    }
+
+    /// Whether it is of no more use, since a transaction has failed.
+    pub fn has_failed(&self) -> bool {
+        self.idle.is_empty() && self.running.is_empty()
+    }
+
+    async fn begin(&mut self) -> Result<mpsc::Sender<Part>> {
+        self.until_at_most(CONNECTIONS - 1).await?;
+        let session =
+            self.idle.pop().ok_or_else(|| SinkError::new(Fault::Again, "an earlier transaction has failed"))?;
+        let ((parts, received), (committed, has_committed)) = (mpsc::channel(1), watch::channel(false));
+        let earlier = self.running.back().map(|earlier| earlier.has_committed.clone());
+        let (dialect, epoch) = (self.dialect, self.epoch.clone());
+        let task = tokio::spawn(async move {
+            let session = write(session, dialect, &epoch, received, earlier).await?;
+            committed.send_replace(true);
+            Ok(session)
+        });
+        self.running.push_back(Transaction { task, tables: Footprint::new(), has_committed });
+        Ok(parts)
+    }
+}
+
+/// One transaction. `earlier` says when the one before it has committed, and closes if that has failed.
+async fn write(
+    mut session: TargetSession,
+    dialect: Dialect,
+    epoch: &Epoch,
+    mut parts: mpsc::Receiver<Part>,
+    mut earlier: Option<watch::Receiver<bool>>,
+) -> Result<TargetSession> {
+    let given_up = || SinkError::new(Fault::Again, "the transaction was given up");
+    loop {
+        let Part { steps, waits, end } = parts.recv().await.ok_or_else(given_up)?;
+        if let Some(earlier) = earlier.as_mut().filter(|_| waits) {
+            earlier.wait_for(|has_committed| *has_committed).await.map_err(|_| given_up())?;
+        }
+        for step in steps {
+            steps::apply(&mut session, dialect, &step).await?;
+        }
+        if let Some(progress) = end {
+            if let Some(earlier) = &mut earlier {
+                earlier.wait_for(|has_committed| *has_committed).await.map_err(|_| given_up())?;
+            }
+            return epoch.commit(&mut session, &progress).await.map(|()| session).map_err(SinkError::of_progress);
+        }
+    }
+}
