@@ -53,7 +53,7 @@ async fn it_outlives_the_others_and_repeats_nothing_after_a_clean_stop(log: Log)
 }
 
 async fn a_huge_transaction_takes_little_memory_and_no_end_of_the_process_loses_its_rows(log: Log) {
-    const ROWS: usize = 1_500;
+    const ROWS: usize = 2_000;
     let tailed = Tailed::start(log).await;
     tailed.run("CREATE TABLE t (a INT, b LONGTEXT) ENGINE=MyISAM; INSERT INTO t VALUES (0, '')").await;
     let start = |flags: &str| {

@@ -59,9 +59,13 @@ async fn a_table_id_that_a_crash_gives_to_another_table_of_the_same_shape_mislea
     let tail = Process::spawn(&mut tailed.tail("live", ""));
     let mut ids = Vec::new();
     for insert in ["INSERT INTO t VALUES (-1, 1)", "INSERT INTO u VALUES (4294967295, 2)"] {
+        // Their own queries would use up ids.
+        [&tail, &tailed.producer].iter().for_each(|process| process.signal("STOP"));
         tailed.source.kill();
         tailed.source.start().await;
         tailed.run(insert).await;
+        [&tail, &tailed.producer].iter().for_each(|process| process.signal("CONT"));
+        tailed.end().await;
         let file: String = tailed.source.rows("SHOW BINARY LOGS").await.pop().unwrap().get(0).unwrap();
         let events = tailed.source.rows(&format!("SHOW BINLOG EVENTS IN '{file}'")).await;
         let mut infos = events.iter().map(|event| event.get::<String, _>("Info").unwrap());
@@ -91,7 +95,8 @@ async fn neither_rows_nor_transactions_take_a_call_each(log: Log) {
     };
     let (before, of_producer) = (calls(""), calls("/GetSchema"));
     assert_eq!(tailed.catch_up("x", "").await.lines().count(), TRANSACTIONS / 2 * 3);
-    assert_eq!(calls("/GetSchema") - of_producer, 2);
+    // One for the rows of each table, and up to three for each DDL.
+    assert!(calls("/GetSchema") - of_producer <= 2 + 3 * 3);
     assert!(calls("") - before < TRANSACTIONS / 10);
 }
 

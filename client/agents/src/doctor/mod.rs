@@ -7,6 +7,7 @@ mod replica;
 mod retention;
 mod schemas;
 mod settings;
+mod snapshots;
 
 use ddlgate_binlog::{failover::server::Server, source::Source};
 use ddlgate_client::{Client, Dialect, Reason, proto::GetStatusResponse};
@@ -169,6 +170,7 @@ async fn try_source(
         }
         None => {}
     }
+    snapshots::judge(database, findings).await;
     for (at, (beginning, end)) in feed.into_iter().flat_map(feed_status::positions).zip(log.iter().cycle()) {
         // Another of the sources may have it.
         let level = if is_one_of_several { Level::Warning } else { Level::Failure };

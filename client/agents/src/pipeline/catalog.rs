@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use ddlgate_change::{Filter, Naming, Reference, References, schema::TableSchema};
+use ddlgate_change::{Filter, Naming, Reference, References, is_system, schema::TableSchema};
 use ddlgate_client::{
     Client, Reason, Table,
     proto::{ForeignKey, TableState, TableVersion},
@@ -100,8 +100,11 @@ impl Catalog {
             self.remove(&table);
             if let Some(uid) = uid {
                 self.tables.insert(table.clone(), Entry { uid, version: position, parents: Vec::new() });
-                self.unknown.insert(table.clone());
-                changed.insert(table);
+                // No foreign key of the server's own tables cascades.
+                if !is_system(&table.database) {
+                    self.unknown.insert(table.clone());
+                    changed.insert(table);
+                }
             }
         }
         self.learn_all(changed).await?;
@@ -116,7 +119,7 @@ impl Catalog {
     async fn learn_all(&mut self, tables: BTreeSet<Table>) -> Result<()> {
         let (client, feed, position) = (self.client.clone(), self.feed.clone(), self.position);
         let look_up = async |table: Table| match client.schema(&feed, &table, position).await {
-            Err(error) if !matches!(error.reason(), Some(Reason::SchemaUnknown | Reason::TableNotFound)) => Err(error),
+            Err(error) if !is_unknown(&error) => Err(error),
             found => Ok((table, found)),
         };
         let mut answers = stream::iter(tables).map(look_up).buffer_unordered(LOOK_UPS_AT_ONCE);
@@ -196,6 +199,12 @@ impl Catalog {
         let ancestors = closure(children.filter(|child| filter.admits(child)), |child| self.parents_of(child).iter());
         ancestors.into_iter().filter(|table| !filter.admits(table)).collect()
     }
+}
+
+/// Whether the coordinator has said that it has no schema to give. One may be compacted once an operator has skipped the
+/// DDL after it.
+pub(super) fn is_unknown(error: &ddlgate_client::Error) -> bool {
+    matches!(error.reason(), Some(Reason::SchemaUnknown | Reason::TableNotFound | Reason::Compacted))
 }
 
 /// Whether a foreign key's action is one that changes the child's rows.

@@ -383,7 +383,7 @@ impl<'a, S: Sink> Follower<'a, S> {
         }
         let Dispatcher { delivery, snapshots, .. } = &self.dispatcher;
         let is_stuck =
-            |table| delivery.holds.has(table) || snapshots.failures.get(table).is_some_and(|failure| !failure.passes);
+            |table| delivery.holds.has(table) || snapshots.failures.of(table).is_some_and(|failure| !failure.passes);
         if !(delivery.holds.all().all(|(_, hold)| hold.is_stuck()) && snapshots.pending().iter().all(is_stuck)) {
             self.stuck_since = None;
         } else if self.stuck_since.get_or_insert_with(Instant::now).elapsed() >= self.options.give_up_after {

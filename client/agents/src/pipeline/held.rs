@@ -1,7 +1,5 @@
 //! Tells people which tables stand still, and why.
 
-use std::time::Duration;
-
 use ddlgate_client::{Condition, ConditionKind};
 
 use super::{
@@ -10,8 +8,6 @@ use super::{
 };
 use crate::conditions::PATIENCE;
 
-/// A snapshot fails for a moment whenever a DDL overtakes it.
-const FAILURE_COUNTS_AFTER: Duration = Duration::from_secs(1);
 const MOST_SHOWN: usize = 32;
 const TABLES_NAMED: usize = 5;
 
@@ -43,9 +39,7 @@ pub(super) fn conditions(holds: &Holds, snapshots: &Snapshotter) -> Vec<Conditio
             Cause::Refused(_, why) => Some(held(ConditionKind::TableHeld, why).needing_person()),
         }
     });
-    let lasting = snapshots.failures.iter().filter(|(table, failure)| {
-        snapshots.pending().contains(table) && failure.since.elapsed() >= FAILURE_COUNTS_AFTER
-    });
+    let lasting = snapshots.failures.all().filter(|(table, _)| snapshots.pending().contains(table));
     let of_snapshots = lasting.map(|(table, failure)| {
         let cause = format!("The snapshot of {table} is held: {}.", failure.cause.trim_end_matches('.'));
         let condition = |kind| Condition::new(kind, &cause, GOES_ON).about(table.to_string());

@@ -135,6 +135,12 @@ impl Holds {
         self.holds.get(&id)
     }
 
+    /// The hold of a table, with its id.
+    pub fn of(&self, table: &Table) -> Option<(u32, &Hold)> {
+        let id = self.members.get(table)?.hold;
+        Some((id, self.get(id)?))
+    }
+
     pub fn all(&self) -> impl Iterator<Item = (u32, &Hold)> {
         self.holds.iter().map(|(id, hold)| (*id, hold))
     }

@@ -190,7 +190,12 @@ impl<'a> Tier<'a> {
     pub async fn ask(&mut self, ddl: &Ddl, wait: Duration) -> Result<Release> {
         let (position, ordinal) = ddl.before();
         let Some(decision) = self.decide(position, ordinal, wait).await? else {
-            return Ok(if ddl.gap.is_some() && self.consumer.is_none() { Release::Gap } else { Release::Apply(None) });
+            return Ok(match &ddl.gap {
+                // Only an operator's skip lets compaction pass a DDL that the tier has not marked.
+                _ if self.consumer.is_some() && self.options.after.is_none() => Release::Skip,
+                Some(_) => Release::Gap,
+                None => Release::Apply(None),
+            });
         };
         let replacement = decision.statement.clone().filter(|statement| statement.sql != ddl.statement.sql);
         Ok(match decision.verdict {

@@ -12,7 +12,10 @@ use ddlgate_sql::Namespace;
 use super::ddls::Reached;
 use crate::{
     error::Result,
-    pipeline::{copies::Copy, delivery::Delivery, feed::Feed, hindrances::Patience, key::KeyColumns, reader::Reader},
+    pipeline::{
+        catalog::is_unknown, copies::Copy, delivery::Delivery, feed::Feed, hindrances::Patience, key::KeyColumns,
+        reader::Reader,
+    },
 };
 
 pub(super) struct Effects {
@@ -158,7 +161,7 @@ fn copies_a_missing_table<S: Sink>(
 /// `None` if the feed does not know the table's columns there.
 async fn schema(feed: &Feed, table: &Table, position: u64) -> Result<Option<Arc<TableSchema>>> {
     match feed.client.schema(&feed.name, table, position).await {
-        Err(error) if matches!(error.reason(), Some(Reason::SchemaUnknown | Reason::TableNotFound)) => Ok(None),
+        Err(error) if is_unknown(&error) => Ok(None),
         schema => Ok(Some(Arc::new(schema?))),
     }
 }
@@ -177,7 +180,7 @@ async fn filled_in(
                 feed.catalog.remove(table);
                 return Ok(None);
             }
-            Err(error) if error.reason() == Some(Reason::SchemaUnknown) => {
+            Err(error) if is_unknown(&error) => {
                 if feed.changes.last_of(table) > position || !patience.lasts(true, feed, end.as_ref()).await? {
                     return Ok(Some(unknown(table, uid)));
                 }

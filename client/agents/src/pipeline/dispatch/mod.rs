@@ -160,11 +160,15 @@ impl<'a, S: Sink> Dispatcher<'a, S> {
         }
         let mut taken = Vec::new();
         for (table, uid) in feed.catalog.tables().filter(|(_, uid)| requested.remove(uid)) {
-            // A held table may have another name in the sink.
-            if !self.delivery.holds.has(table) {
-                self.delivery.copies.void(table, "an operator has asked for that");
-                taken.push(uid);
-            }
+            // A held table may have any name of its hold in the sink, and a DDL that is running may change that.
+            let Delivery { copies, holds, .. } = &mut self.delivery;
+            let names = match holds.of(table) {
+                Some((_, hold)) if matches!(hold.cause, Cause::Running(..)) => continue,
+                Some((id, _)) => holds.tables_of(id),
+                None => [table.clone()].into(),
+            };
+            names.iter().for_each(|name| copies.void(name, "an operator has asked for that"));
+            taken.push(uid);
         }
         // The rest have been dropped, unless the reader has yet to see them created.
         taken.extend(requested.into_iter().filter(|_| feed.catalog.position >= feed.stable));

@@ -5,6 +5,7 @@
 //! with the window's changes laid over it (`table`). Ranges are delivered in the order of their keys, so the sink always
 //! has the table up to one key, and gets only the changes of those rows (`sift`).
 
+mod failures;
 mod range;
 pub(super) mod seeded;
 mod sift;
@@ -24,6 +25,7 @@ use ddlgate_mysql::Session;
 use tokio::time::Instant;
 
 use self::{
+    failures::Failures,
     range::{Job, Shared, Unread},
     table::Reading,
 };
@@ -41,8 +43,6 @@ const TABLES_AT_ONCE: usize = 4;
 const RANGES_AT_ONCE: usize = 6;
 /// The sink is synced once for so many tables, before any of them is replaced.
 const CLAIMED_AT_ONCE: usize = 64;
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// A view's window may end in a transaction that is never logged. So long after the log has gone quiet, it is given up.
 const WINDOW_ENDS_WITHIN: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -58,23 +58,13 @@ pub(super) struct Snapshotter {
     /// The next of them, which the sink durably knows to be the pipeline's own.
     claimed: VecDeque<Table>,
     readings: BTreeMap<Table, Reading>,
-    pub failures: BTreeMap<Table, Failure>,
+    pub failures: Failures,
     /// A connection on which the source compares keys.
     comparer: Option<Session>,
     /// When a range was last delivered, or the reader last moved.
     moved: Option<(u64, Instant)>,
     tables_done: u64,
     rows_done: u64,
-}
-
-/// Why a table's snapshot does not go on.
-pub(super) struct Failure {
-    pub cause: String,
-    /// Whether it is expected to pass by itself.
-    pub passes: bool,
-    pub since: Instant,
-    pause: Duration,
-    retry_at: Instant,
 }
 
 impl Snapshotter {
@@ -118,17 +108,14 @@ impl Snapshotter {
         let part = |&(done, estimate): &(u64, u64)| done as f64 / estimate.max(done + done / 10 + 1) as f64;
         let parts: f64 = self.readings.values().map(|reading| part(&reading.progress)).sum();
         let (tables, held) =
-            (self.tables_done + self.pending.len() as u64, self.failures.values().filter(|it| !it.passes));
+            (self.tables_done + self.pending.len() as u64, self.failures.all().filter(|(_, it)| !it.passes));
         Load { tables, tables_done: self.tables_done as f64 + parts, rows: self.rows_done, held: held.count() as u64 }
     }
 
     /// Notes why a table cannot go on now, and when to try again.
     pub fn fail(&mut self, table: &Table, cause: String, passes: bool) {
         self.readings.remove(table);
-        let (now, former) = (Instant::now(), self.failures.remove(table));
-        let pause = former.as_ref().map_or(FIRST_PAUSE, |former| (former.pause * 2).min(LONGEST_PAUSE));
-        let since = former.map_or(now, |former| former.since);
-        self.failures.insert(table.clone(), Failure { cause, passes, since, pause, retry_at: now + pause });
+        self.failures.note(table, cause, passes);
     }
 
     /// Delivers the ranges that are due, and begins to read more. The main reader stands between two transactions, where
@@ -241,6 +228,7 @@ impl Snapshotter {
             match reading.deliver_first(delivery).await {
                 Ok(is_complete) => {
                     (has_delivered, self.rows_done) = (true, self.rows_done + reading.progress.0 - rows_before);
+                    self.failures.note_delivery(table);
                     if is_complete {
                         tracing::info!(rows = reading.progress.0, "the snapshot of {table} is complete");
                         self.readings.remove(table);
@@ -269,7 +257,7 @@ impl Snapshotter {
         }
         let is_pending = |table: &&Table| filter.admits(table) && *delivery.copies.of(table) != Copy::Complete;
         self.pending = catalog.tables().map(|(table, _)| table).filter(is_pending).cloned().collect();
-        self.failures.retain(|table, _| catalog.uid(table).is_some());
+        self.failures.tidy(|table| catalog.uid(table).is_some());
         let is_gone =
             |table: &Table| catalog.uid(table).is_none() && filter.admits(table) && !delivery.holds.has(table);
         let gone = delivery.copies.entries().filter(|(table, copy)| **copy == Copy::Void && is_gone(table));
@@ -285,13 +273,13 @@ impl Snapshotter {
         let catalog = &feed.catalog;
         // A cascade through a parent that is not complete would void this table again.
         let comes_first = |parent: &Table| {
-            let is_on_its_way = self.pending.contains(parent) && !self.failures.contains_key(parent);
+            let is_on_its_way = self.pending.contains(parent) && self.failures.of(parent).is_none();
             is_on_its_way && !catalog.parents_of(parent).is_empty() && !catalog.descendants(table).contains(parent)
         };
         self.pending.contains(table)
             && !self.reads(table)
             && !delivery.holds.has(table)
-            && self.failures.get(table).is_none_or(|failure| Instant::now() >= failure.retry_at)
+            && self.failures.may_try(table)
             && feed.changes.last_schema_of(table) <= catalog.position
             && !catalog.parents_of(table).iter().any(comes_first)
     }
