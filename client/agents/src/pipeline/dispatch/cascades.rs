@@ -164,7 +164,9 @@ impl<S: Sink> Dispatcher<'_, S> {
         let is_delivered =
             |step: &Step| !step.is_lost && filter.admits(&step.reference.table) && copies.has(&step.reference.table);
         let mut references = References::new();
-        for step in steps[1..].iter().filter(|step| is_delivered(step)) {
+        // The first foreign key is among them if the cascade leads back to its parent.
+        let is_reached = |table: &Table| steps.iter().any(|step| step.reference.table == *table);
+        for step in steps.iter().filter(|step| is_delivered(step) && is_reached(step.parent)) {
             let known = references.entry(step.parent.clone()).or_default();
             if !known.contains(step.reference) {
                 known.push(step.reference.clone());

@@ -9,7 +9,7 @@ use ddlgate_change::{
 use ddlgate_mysql::{Database, Session, unexpected_answer};
 use mysql_async::Row;
 
-use super::Snapshotter;
+use super::{Snapshotter, table::Laid};
 use crate::{
     error::Result,
     pipeline::{
@@ -62,14 +62,19 @@ impl Snapshotter {
         let to = if new == old { from } else { slot_of(new.as_ref(), key, &slots, &mut self.comparer, source).await? };
 
         let is_whole = after.as_ref().is_some_and(|row| is_whole(row, schema, before.is_none() && to == Slot::Copied));
-        if let Some(reading) = reading {
-            for (slot, key, row) in [(from, old, None), (to, new, after.as_ref())] {
-                if let (Slot::Range(index), Some(key)) = (slot, key)
-                    && let Some(range) = reading.ranges.get_mut(index)
-                    && !((is_whole || row.is_none()) && range.lay_over(key, row))
-                {
-                    reading.spoil(index);
-                }
+        let has_edits = after.iter().flatten().any(|value| matches!(value, Some(Value::Edits(_))));
+        let laid = match &after {
+            Some(row) if is_whole => Some(Laid::Whole(row)),
+            Some(row) if old == new && !has_edits => Some(Laid::Patch(row)),
+            _ => None,
+        };
+        let old = old.filter(|old| Some(old) != new.as_ref());
+        for (slot, key, laid) in [(from, old, Some(Laid::Gone)), (to, new, laid)] {
+            if let (Slot::Range(index), Some(key), Some(reading)) = (slot, key, &mut reading)
+                && let Some(range) = reading.ranges.get_mut(index)
+                && !laid.is_some_and(|laid| range.lay_over(key, laid))
+            {
+                reading.spoil(index);
             }
         }
         Ok(match (from == Slot::Copied, to == Slot::Copied) {

@@ -7,6 +7,7 @@ use std::{
 
 use ddlgate_binlog::{GtidPosition, gtid::Gtid};
 use ddlgate_change::{Image, Origin, Sink, Value};
+use ddlgate_mysql::sink::weight;
 use tokio::task::JoinHandle;
 
 use super::range::{Job, Request, Rows, Shared, Unread};
@@ -50,9 +51,17 @@ pub(super) struct Range {
     pub rows: Option<Rows>,
     /// Whether a change has come that the read view may lack. Every later one is then laid over the rows too.
     is_overtaken: bool,
-    /// The rows as those changes have left them. `None` is a row that is gone.
-    overlay: HashMap<Key, Option<Image<'static>>>,
+    /// The rows as those changes have left them.
+    overlay: HashMap<Key, Laid<Image<'static>>>,
     overlay_bytes: usize,
+}
+
+/// What changes have made of one row.
+pub(super) enum Laid<Row> {
+    Gone,
+    Whole(Row),
+    /// They have set these of its values, as a minimal row image tells.
+    Patch(Row),
 }
 
 impl Drop for Range {
@@ -87,16 +96,20 @@ impl Range {
     }
 
     /// Says whether it had room.
-    pub fn lay_over(&mut self, key: Key, row: Option<&Image>) -> bool {
-        let size = |value: &Value| match value {
-            Value::Text(text) | Value::Json(text) => text.len(),
-            Value::Binary(bytes) => bytes.len(),
-            _ => 0,
+    pub fn lay_over(&mut self, key: Key, change: Laid<&Image>) -> bool {
+        let mut owned = |row: &Image| {
+            self.overlay_bytes += weight(row);
+            Vec::from_iter(row.iter().map(|value| value.clone().map(Value::into_owned)))
         };
-        self.overlay_bytes +=
-            row.into_iter().flatten().flatten().map(|value| size_of::<Value>() + size(value)).sum::<usize>() + 64;
-        let owned = |row: &Image| row.iter().map(|value| value.clone().map(Value::into_owned)).collect();
-        self.overlay.insert(key, row.map(owned));
+        let laid = match (change, self.overlay.remove(&key)) {
+            (Laid::Gone, _) => Laid::Gone,
+            (Laid::Whole(row), _) => Laid::Whole(owned(row)),
+            (Laid::Patch(patch), Some(Laid::Whole(row))) => Laid::Whole(patched(row, owned(patch))),
+            (Laid::Patch(patch), Some(Laid::Patch(row))) => Laid::Patch(patched(row, owned(patch))),
+            (Laid::Patch(patch), Some(Laid::Gone) | None) => Laid::Patch(owned(patch)),
+        };
+        self.overlay_bytes += size_of::<(Key, Laid<Image>)>() + size_of_val(&key[..]);
+        self.overlay.insert(key, laid);
         self.overlay_bytes <= OVERTAKEN_BYTES
     }
 }
@@ -173,12 +186,17 @@ impl Reading {
                 ))
             })?;
             let own_key = key.as_ref().filter(|_| !range.overlay.is_empty()).and_then(|key| key.key(&row));
-            if own_key.is_none_or(|key| !range.overlay.contains_key(&key)) {
+            let row = match own_key.and_then(|key| range.overlay.get(&key)) {
+                None => row,
+                Some(Laid::Patch(patch)) => patched(row, patch.clone()),
+                Some(Laid::Gone | Laid::Whole(_)) => continue,
+            };
+            delivery.sink.write_snapshot(origin, row).await.map_err(failed::<S>)?;
+        }
+        for laid in std::mem::take(&mut range.overlay).into_values() {
+            if let Laid::Whole(row) = laid {
                 delivery.sink.write_snapshot(origin, row).await.map_err(failed::<S>)?;
             }
-        }
-        for row in std::mem::take(&mut range.overlay).into_values().flatten() {
-            delivery.sink.write_snapshot(origin, row).await.map_err(failed::<S>)?;
         }
         if through.is_none() {
             delivery.sink.end_snapshot(origin).await.map_err(failed::<S>)?;
@@ -191,4 +209,8 @@ impl Reading {
         (self.copied, self.progress) = (through, (self.progress.0 + rows.count, rows.estimate));
         Ok(self.copied.is_none())
     }
+}
+
+fn patched<'a>(row: Image<'a>, patch: Image<'a>) -> Image<'a> {
+    row.into_iter().zip(patch).map(|(old, new)| new.or(old)).collect()
 }

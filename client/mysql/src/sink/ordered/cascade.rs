@@ -81,7 +81,8 @@ impl Cascading {
                 Some(changed.map(|(value, _)| value).collect())
             }
         };
-        self.follow(session, &mut vec![(&self.child.target, &self.key)], &self.child.name, change).await
+        let first = Link { child: &self.child.target, key: &self.key, parent_values: Vec::new() };
+        self.follow(session, &mut vec![first], &self.child.name, change).await
     }
 
     /// Changes the rows at the end of a way. Their own children come first, since those are found through them.
@@ -97,9 +98,11 @@ impl Cascading {
         if !further.is_empty() && session.along(way, &self.parent_keys, Verb::Find).await? == 0 {
             return Ok(());
         }
-        for (child, key, change) in further {
-            way.push((&child.target, key));
-            Box::pin(self.follow(session, way, &child.name, change)).await?;
+        for (child, key, passed_on) in further {
+            let is_in_key = |(name, _): &(&str, _)| key.parent_columns.iter().any(|parent| same(parent, name));
+            let parent_values = change.iter().flatten().copied().filter(is_in_key).collect();
+            way.push(Link { child: &child.target, key, parent_values });
+            Box::pin(self.follow(session, way, &child.name, passed_on)).await?;
             way.pop();
         }
         session.along(way, &self.parent_keys, change.as_deref().map_or(Verb::Delete, Verb::Set)).await.map(drop)

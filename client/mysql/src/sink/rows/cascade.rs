@@ -12,7 +12,12 @@ use crate::{
 };
 
 /// One foreign key on a cascade's way, with its child. The next one's parent is this child.
-pub(in crate::sink) type Link<'a> = (&'a TargetTable, &'a ForeignKey);
+pub(in crate::sink) struct Link<'a> {
+    pub child: &'a TargetTable,
+    pub key: &'a ForeignKey,
+    /// The new values that the cascade gives the parent's columns in this key. Empty if it deletes the parent.
+    pub parent_values: Vec<(&'a str, &'a Value<'a>)>,
+}
 
 /// What is done with the rows at the end of the way.
 #[derive(Clone, Copy)]
@@ -33,7 +38,11 @@ impl TargetSession {
         parent_keys: &[Vec<Value<'_>>],
         verb: Verb<'_>,
     ) -> Result<u64> {
-        let (Some((first, first_key)), Some((last, _))) = (way.first(), way.last()) else { return Ok(0) };
+        let (Some(Link { child: first, key: first_key, .. }), Some(Link { child: last, .. })) =
+            (way.first(), way.last())
+        else {
+            return Ok(0);
+        };
         let (mut sql, end) = (Sql::default(), format!("t{}", way.len() - 1));
         match verb {
             Verb::Find => sql.push("SELECT 1 FROM "),
@@ -41,12 +50,24 @@ impl TargetSession {
             Verb::Set(_) => sql.push("UPDATE "),
         };
         sql.push(&first.name).push(" t0");
-        for (index, (child, key)) in way.iter().enumerate().skip(1) {
+        for (index, Link { child, key, parent_values }) in way.iter().enumerate().skip(1) {
             let equal = |(own, parent): (&String, &String)| {
                 format!("t{index}.{} = t{}.{}", quoted(own), index - 1, quoted(parent))
             };
             let on = Vec::from_iter(key.columns.iter().zip(&key.parent_columns).map(equal)).join(" AND ");
             sql.push(&format!(" JOIN {} t{index} ON {on}", child.name));
+            // A row that was spelled in another way than its parent may have the new value already, and passes nothing on.
+            if !parent_values.is_empty() && parent_values.iter().all(|(_, value)| matches!(value, Value::Text(_))) {
+                for (number, (name, value)) in parent_values.iter().enumerate() {
+                    let column = column(way[index - 1].child, name)?;
+                    let own = format!("CAST(CONVERT(t{}.{} USING utf8mb4) AS BINARY)", index - 1, column.quoted_name);
+                    sql.push(if number > 0 { " OR " } else { " AND (" })
+                        .push(&own)
+                        .push(" <> ")
+                        .operand(column, value)?;
+                }
+                sql.push(")");
+            }
         }
         if let Verb::Set(values) = verb {
             for (index, (name, value)) in values.iter().enumerate() {

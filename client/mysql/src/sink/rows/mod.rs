@@ -4,6 +4,7 @@
 //! saves. This layer keeps no state and puts nothing in order: that is up to the writer that calls it.
 
 mod cascade;
+mod decimals;
 mod sql;
 mod statement;
 

@@ -103,6 +103,8 @@ impl Sql {
                 Dialect::MySql => self.push("STRING_TO_VECTOR(").string(text).push(")"),
                 Dialect::TiDb => self.string(text),
             },
+            (Value::Json(text), Class::Json) => self.document(text),
+            (Value::Document(document), Class::Json) => self.document(&Spaced(document).to_string()),
             (Value::Text(text) | Value::Json(text), _) => self.string(text),
             (Value::Document(document), _) => self.string(&Spaced(document).to_string()),
             (Value::Set(members), _) => self.string(&members.join(",")),
@@ -119,6 +121,19 @@ impl Sql {
             (Value::Binary(bytes), _) => self.binary(bytes),
         };
         Ok(())
+    }
+
+    /// Writes a document for a column of the type JSON, in which each number keeps its digits.
+    fn document(&mut self, text: &str) -> &mut Self {
+        let decimals = super::decimals::in_document(text);
+        if decimals.is_empty() {
+            return self.string(text);
+        }
+        self.push("JSON_REPLACE(").string(text);
+        for (path, digits) in decimals {
+            self.push(", ").string(&path).push(", ").push(digits);
+        }
+        self.push(")")
     }
 
     /// Takes well-known text, which may follow `SRID=4326;`.
@@ -144,7 +159,7 @@ impl Sql {
         for Edit { path, operation } in edits {
             self.push(", ").string(path);
             if let Operation::Replace(part) | Operation::Insert(part) = operation {
-                self.push(", JSON_EXTRACT(").string(&Spaced(part).to_string()).push(", '$')");
+                self.push(", JSON_EXTRACT(").document(&Spaced(part).to_string()).push(", '$')");
             }
             self.push(")");
         }

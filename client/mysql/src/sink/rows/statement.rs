@@ -6,7 +6,7 @@ use super::{
     Row,
     sql::{Sql, is_document, is_plain},
 };
-use crate::sink::{Cause, Result, TargetColumn, TargetSession, TargetTable};
+use crate::sink::{Cause, Result, TargetColumn, TargetSession, TargetTable, table::Class};
 
 /// A larger row goes alone.
 const STATEMENT_BYTES: usize = 1 << 20;
@@ -174,6 +174,10 @@ fn condition(sql: &mut Sql, table: &TargetTable, key: &[usize], row: &Row, docum
         sql.push(if index > 0 { " AND " } else { "" });
         match documents == Documents::ByMeaning && is_document(column, value) {
             true => sql.document_match(column, value)?,
+            // MySQL refuses to compare text with a byte that its character set leaves unassigned, although it stores one.
+            false if key.is_empty() && column.class == Class::Text && matches!(value, Value::Binary(_)) => {
+                sql.push("CAST(").push(&column.quoted_name).push(" AS BINARY) = ").operand(column, value)?
+            }
             false => sql.exact_match(column, value)?,
         }
     }
