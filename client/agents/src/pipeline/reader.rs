@@ -146,7 +146,9 @@ impl<'a> Reader<'a> {
     /// The next transaction, if it can be had without waiting for the source or the feed.
     pub async fn next(&mut self) -> Result<Option<Ended>> {
         loop {
-            self.source().await?;
+            if self.connection.is_none() {
+                self.source().await?;
+            }
             let (Some((control, stream)), Some(transactions)) = (&mut self.connection, &mut self.transactions) else {
                 unreachable!("`source` has connected");
             };

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use ddlgate_change::{
     Table, Value,
-    schema::{IndexKind, TableSchema},
+    schema::{Column, IndexKind, TableSchema},
 };
 use ddlgate_sql::Dialect;
 
 use crate::{
     Session, literal,
-    sink::{ApplyError, Result, Row, TargetTable},
+    sink::{ApplyError, Result, Row, TargetColumn, TargetTable},
 };
 
 pub(super) struct Shape {
@@ -54,8 +54,13 @@ impl Shape {
             )));
         }
         let target = whole.arranged(schema.columns.iter().map(|column| &*column.name))?;
-        let unique =
-            schema.indexes.iter().filter(|index| matches!(index.kind(), IndexKind::Primary | IndexKind::Unique));
+        if let Some((own, other)) = schema.columns.iter().zip(&target.columns).find(|(own, other)| rounds(own, other)) {
+            return Err(ApplyError::held(format!(
+                "the target's column {:?} is {}, which would round the source's {}; widen it there",
+                other.name, other.type_name, own.r#type
+            )));
+        }
+        let unique =             schema.indexes.iter().filter(|index| matches!(index.kind(), IndexKind::Primary | IndexKind::Unique));
         let unique: Option<_> = unique.flat_map(|index| &index.parts).map(|part| target.slot(&part.column)).collect();
         Ok(Self {
             name: name.clone(),
@@ -88,5 +93,19 @@ impl Shape {
             self.target.columns.iter().zip(before.iter().zip(after)).filter(|(column, _)| !column.is_generated);
         self.unique.iter().all(|slot| before[*slot].is_some() && before[*slot] == after[*slot])
             && stored.any(|(_, (old, new))| old.is_some() && old != new)
+    }
+}
+
+/// Whether the target would take a value of the source's column and change it, which strict mode does not prevent.
+fn rounds(source: &Column, target: &TargetColumn) -> bool {
+    let target_scale = || target.size().rsplit(',').next().and_then(|digits| digits.parse().ok()).unwrap_or(0);
+    match (source.data_type.as_str(), target.bare_type()) {
+        ("decimal", "decimal") => target_scale() < source.scale(),
+        ("time", "time") | ("datetime" | "timestamp", "datetime" | "timestamp") => target_scale() < source.length(),
+        ("datetime" | "timestamp", "date" | "time") | ("double" | "decimal" | "int" | "bigint", "float") => true,
+        ("decimal" | "bigint", "double") | ("float" | "double", "decimal") => true,
+        ("float" | "double", other) => other.ends_with("int"),
+        ("decimal", other) => other.ends_with("int") && source.scale() > 0,
+        _ => false,
     }
 }
