@@ -58,9 +58,13 @@ impl<S: Sink> Dispatcher<'_, S> {
         };
         let is_due = |it: &Refusal, holds: &_| it.position <= position && lane.has(holds, &it.table, (position, 0));
         while let Some(index) = self.refusals.iter().position(|refusal| is_due(refusal, &self.delivery.holds)) {
-            let Refusal { table, cause, .. } = self.refusals.swap_remove(index);
-            let (tables, cause) = ([table.clone()].into(), Cause::Refused(Some(table), cause));
-            if self.hold(reader, lane, tables, (before, Some(&ended.before)), cause) == Flow::Stop {
+            let Refusal { table, cause, .. } = &self.refusals[index];
+            let (tables, cause) = ([table.clone()].into(), Cause::Refused(Some(table.clone()), cause.clone()));
+            let flow = self.hold(reader, lane, tables, (before, Some(&ended.before)), cause);
+            // Until the hold is durable, the fault of another table would undo it.
+            self.delivery.sync().await?;
+            self.refusals.swap_remove(index);
+            if flow == Flow::Stop {
                 return Ok(Flow::Stop);
             }
         }

@@ -81,7 +81,8 @@ impl SinkError {
             }
             None => format!("{row} cannot be written: {error}"),
         };
-        let text = if refusal(&error).is_some() { format!("{cause}; {error}") } else { cause.clone() };
+        let message = refusal(&error).map(|(_, message)| message).filter(|message| !cause.contains(message));
+        let text = message.map_or(cause.clone(), |message| format!("{cause} ({message})"));
         let is_lock_wait = error.code() == Some(code::LOCK_WAIT_TIMEOUT);
         Self { fault: Fault::Hold { table: Some(table.clone()), position, cause }, text, is_lock_wait }
     }

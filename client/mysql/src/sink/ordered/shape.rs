@@ -60,7 +60,8 @@ impl Shape {
                 other.name, other.type_name, own.r#type
             )));
         }
-        let unique =             schema.indexes.iter().filter(|index| matches!(index.kind(), IndexKind::Primary | IndexKind::Unique));
+        let unique =
+            schema.indexes.iter().filter(|index| matches!(index.kind(), IndexKind::Primary | IndexKind::Unique));
         let unique: Option<_> = unique.flat_map(|index| &index.parts).map(|part| target.slot(&part.column)).collect();
         Ok(Self {
             name: name.clone(),
