@@ -10,6 +10,7 @@ mod client;
 mod cluster;
 mod compaction;
 mod completions;
+mod copies;
 mod data_directory;
 mod derivation;
 mod differential;

@@ -1,0 +1,3 @@
+//! Copies of a source, and how they are judged.
+
+pub mod judge;
