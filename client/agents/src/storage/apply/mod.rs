@@ -24,7 +24,6 @@ use crate::storage::{
 };
 
 /// One piece of released work, which has its own connection to the target.
-
 pub(super) enum Job {
     Nothing,
     Held(WorkError),
