@@ -1,6 +1,7 @@
 //! ddlgate's programs as real processes, against real MariaDB servers. `tests/run` installs what they need.
 
 mod access;
+mod apply_names;
 mod backup;
 mod changefeed;
 mod changefeed_producer;

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use ddlgate_change::{Fit, OldRows, SchemaChange, Sink, TableChange, old_rows, schema::TableSchema};
+use ddlgate_change::{Fit, OldRows, SchemaChange, Sink, TableChange, first_rows, old_rows, schema::TableSchema};
 use ddlgate_client::{Reason, Table};
 use ddlgate_sql::Namespace;
 
@@ -99,7 +99,11 @@ impl Effects {
                 {
                     OldRows::Changed
                 }
-                (None, Some(_)) => OldRows::Gone,
+                (None, Some(after)) => match first_rows(reader.feed.naming, &ddl.statement, after) {
+                    OldRows::Converted if delivery.sink.converts_like(dialect) => OldRows::Converted,
+                    OldRows::Gone => OldRows::Gone,
+                    _ => OldRows::Changed,
+                },
                 (Some(before), Some(after)) if !is_had || !is_known(before) || !is_known(after) => OldRows::Changed,
                 (Some(_), Some(_)) if is_child => OldRows::Same,
                 (Some(before), Some(after)) => {

@@ -115,17 +115,13 @@ impl Schemas {
 
     async fn work(&self, session: &mut Session) -> Result<Work<'_>> {
         let Shared { target, progress, routes, traits, arrivals } = &*self.0;
-        let traits = traits.get_or_try_init(|| Traits::of(session, target, progress)).await?;
+        let traits = traits.get_or_try_init(|| Traits::of(session, target)).await?;
         Ok(Work { target, progress, routes, traits, arrivals })
     }
 }
 
 impl Traits {
-    async fn of(session: &mut Session, target: &Target, progress: &ProgressStore) -> Result<Self> {
-        let (name, columns) = Schemas::ORIGINS;
-        session
-            .run(&format!("CREATE TABLE IF NOT EXISTS {} ({columns}) ENGINE = InnoDB", progress.table(name)))
-            .await?;
+    async fn of(session: &mut Session, target: &Target) -> Result<Self> {
         let mut names: Vec<String> = session.rows("SELECT collation_name FROM information_schema.collations").await?;
         // That list has each of MariaDB's newer collations once, without a character set.
         if target.dialect == Dialect::MariaDb && names.iter().any(|name| name.starts_with("uca")) {

@@ -21,6 +21,13 @@ pub(super) struct Arrivals(Mutex<HashSet<Table>>);
 /// Keeps other DDLs from some names until it is dropped.
 pub(super) struct Arriving<'a>(&'a Arrivals, Vec<Table>);
 
+/// A table of the target that has a name which a copy needs.
+pub(super) struct Occupant {
+    pub definition: String,
+    /// It has been the copy of the same table.
+    pub is_ours: bool,
+}
+
 impl Arrivals {
     pub fn enter(&self, names: Vec<Table>) -> Result<Arriving<'_>> {
         let mut all = self.all();
@@ -49,9 +56,9 @@ impl Drop for Arriving<'_> {
 }
 
 impl Work<'_> {
-    /// The definition of the table that has this source table's name on the target, if there is one. It is a hold if
-    /// that is a view, or the copy of another table.
-    pub(super) async fn claim(self, session: &mut Session, table: &Table) -> Result<Option<String>> {
+    /// The table that has this source table's name on the target, if there is one. It is a hold if that is a view, or
+    /// the copy of another table.
+    pub(super) async fn claim(self, session: &mut Session, table: &Table) -> Result<Option<Occupant>> {
         let name = self.route(table);
         let Some(text) = definition(session, &name).await? else { return Ok(None) };
         if !text.starts_with("CREATE TABLE") {
@@ -67,7 +74,7 @@ impl Work<'_> {
                  drop that copy if it is stale",
                 printable(&origin)
             ))),
-            _ => Ok(Some(text)),
+            origin => Ok(Some(Occupant { definition: text, is_ours: origin.is_some() })),
         }
     }
 

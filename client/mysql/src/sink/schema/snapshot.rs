@@ -29,9 +29,10 @@ impl Work<'_> {
         let name = self.route(table);
         let _arriving = self.arrivals.enter(vec![name.clone()])?;
         let existing = self.claim(session, table).await?;
-        if let Some(definition) = existing.as_ref().filter(|_| !is_own) {
+        if let Some(occupant) = existing.as_ref().filter(|_| !is_own) {
             names::ensure_empty(session, &name, IF_IT_HAS_ROWS).await?;
-            if self.is_prepared(session, table, definition, snapshot).await? {
+            // An earlier copy may have other keys and defaults than the source has now.
+            if !occupant.is_ours && self.is_prepared(session, table, &occupant.definition, snapshot).await? {
                 return self.record(session, std::slice::from_ref(table)).await;
             }
         }

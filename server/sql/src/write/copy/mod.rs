@@ -120,7 +120,12 @@ impl Writer<'_> {
         };
         let name = self.new_name(name);
         let old = if creates { Existing::default() } else { self.existing_table(&name)? };
-        if self.can_repeat(whole, &edits, &outcome, &old, mirror) {
+        // The catalog gives a table that it does not know no columns.
+        let is_unknown = outcome.after.1.columns.is_empty() || !creates && outcome.before.1.columns.is_empty();
+        if is_unknown && !self.is_kin() {
+            return Err(inexpressible("the feed does not know the table's columns; import it"));
+        }
+        if is_unknown || self.can_repeat(whole, &edits, &outcome, &old, mirror) {
             self.repeat(statement, whole, &edits, &outcome);
             self.set_sources_session(mirror);
             return Ok(());
