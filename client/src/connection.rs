@@ -14,21 +14,17 @@ use ddlgate_proto::v1::{
     lock_service_client::LockServiceClient, producer_service_client::ProducerServiceClient,
     query_service_client::QueryServiceClient, repair_service_client::RepairServiceClient,
 };
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 use tonic::{Response, Status, service::interceptor::InterceptedService, transport::Endpoint};
 
-use crate::{Credentials, Error, Reason, Result, credentials::Bearer, endpoint::channel};
+use crate::{Backoff, Credentials, Error, Reason, Result, credentials::Bearer, endpoint::channel};
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-/// Short, because a chain stays stuck for as long as its agents have not noticed that the coordinator is back.
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Pings find a dead peer long before a call's timeout does.
 const KEEPALIVE: Duration = Duration::from_secs(5);
 /// With other nodes to turn to, giving up on one too early costs little.
 const KEEPALIVE_WITH_A_CHOICE: Duration = Duration::from_secs(1);
-const WARN_EVERY: Duration = Duration::from_secs(30);
 /// Above the largest reply that the coordinator's limits allow.
 const REPLY_BYTES: usize = 256 << 20;
 
@@ -177,7 +173,7 @@ impl Connection {
     pub async fn pause_after_broken_stream(&self, status: &Status) -> Result<()> {
         match self.error_of(status) {
             error @ Error::Unavailable { .. } => {
-                Outage { next_pause: LONGEST_PAUSE, ..Outage::new() }.pause(&error).await;
+                Outage { backoff: Backoff::exhausted(), ..Outage::new() }.pause(&error).await;
                 Ok(())
             }
             // The token's file may hold its successor, which the next call finds out.
@@ -191,22 +187,19 @@ impl Connection {
 struct Outage {
     began: Instant,
     failures: usize,
-    next_pause: Duration,
-    next_warning: Instant,
+    backoff: Backoff,
 }
 
 impl Outage {
     fn new() -> Self {
-        Self { began: Instant::now(), failures: 0, next_pause: FIRST_PAUSE, next_warning: Instant::now() }
+        Self { began: Instant::now(), failures: 0, backoff: Backoff::new() }
     }
 
     async fn pause(&mut self, error: &Error) {
-        if Instant::now() >= self.next_warning {
+        // The error names the endpoint, which changes with each attempt, so it does not count as the cause.
+        if self.backoff.is_news("") {
             tracing::warn!("{error}; trying again");
-            self.next_warning = Instant::now() + WARN_EVERY;
         }
-        // Jitter keeps a fleet of agents from coming back in step.
-        sleep(self.next_pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        self.next_pause = (self.next_pause * 2).min(LONGEST_PAUSE);
+        self.backoff.pause().await;
     }
 }

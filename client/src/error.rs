@@ -51,6 +51,10 @@ pub enum Error {
     #[non_exhaustive]
     RowWidth { expected: usize, found: usize },
 
+    /// The coordinator is of a release that lacks what this library's sessions rely on.
+    #[error("the coordinator is of an older release than this agent; upgrade the coordinator first")]
+    OlderCoordinator,
+
     /// An answer that this library cannot place.
     #[error("unexpected answer: {0}; check that the endpoint is a ddlgate coordinator, and not an older one")]
     Unexpected(String),

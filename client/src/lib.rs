@@ -2,7 +2,8 @@
 //!
 //! A [`Client`] holds the connection, and retries with backoff while the coordinator is away. From it, a
 //! [`Producer`] registers a feed's DDLs and a [`Consumer`] asks what it may apply. Both keep their epoch across a
-//! restart of the coordinator, and fail with [`Reason::Fenced`] once another process has joined in their place.
+//! restart of the coordinator, and fail with [`Reason::Fenced`] once another process has joined in their place. An
+//! agent that runs for a long time gets them from an [`AgentSession`], which knows when to join again.
 //!
 //! ```no_run
 #![doc = include_str!("../examples/rename.rs")]
@@ -10,6 +11,7 @@
 
 #![warn(missing_docs)]
 
+mod backoff;
 mod backup;
 mod client;
 mod cluster;
@@ -28,11 +30,13 @@ mod producer;
 mod projection;
 mod repair;
 mod schemas;
+mod session;
 mod snapshots;
 mod task;
 mod tls;
 mod watch;
 
+pub use backoff::Backoff;
 pub use backup::Backup;
 pub use client::{Client, FeedOptions, TierOptions};
 pub use condition::{AgentName, Condition, ConditionReport};
@@ -55,6 +59,7 @@ pub use plan_cache::PlanCache;
 pub use producer::{Producer, SourceDefinition};
 pub use projection::{Field, Projection};
 pub use repair::{PendingWork, Repair, RewindPoint};
+pub use session::AgentSession;
 pub use snapshots::SnapshotState;
 pub use task::{Action, Task};
 pub use watch::{TierState, Watch};

@@ -169,3 +169,38 @@ async fn a_dead_endpoint_is_passed_over_and_errors_are_typed() {
         assert!(matches!(error, Error::InvalidEndpoint(_)) && !error.to_string().contains("s3cret"), "{endpoint}");
     }
 }
+
+#[tokio::test]
+async fn a_session_joins_again_only_after_a_new_incarnation_or_the_end_of_a_hold() {
+    let gate = Gate::start().await;
+    let (mut producing, mut consuming) = (gate.client.session(FEED), gate.client.session(FEED));
+    let (feed, gated) = (FeedOptions::new(Dialect::Mariadb), TierOptions::new(TierMode::Gated));
+    // The consumer comes first, and waits for the feed.
+    let (tier, _) = tokio::try_join!(consuming.ensure_tier("x", &gated), producing.ensure_feed(&feed)).unwrap();
+    assert_eq!(tier.mode(), TierMode::Gated);
+    assert_eq!(consuming.ensure_tier("x", &TierOptions::new(TierMode::Replica)).await.unwrap(), tier);
+    let mut producer = producing.join_producer("").await.unwrap();
+    producer.advance_watermark(50, "").await.unwrap();
+    let repair = gate.client.repair(FEED, "test");
+
+    for (event, may_rejoin) in
+        [("rewind", true), ("reset", true), ("takeover", false), ("reset", false), ("delete", false)]
+    {
+        let mut consumer = consuming.join_consumer("x", "").await.unwrap();
+        match event {
+            "rewind" => {
+                consumer.check(&[], 50).await.unwrap();
+                repair.rewind(&RewindPoint::new(20)).await.unwrap();
+            }
+            "reset" => drop(repair.reset_tier("x", Some(20)).await.unwrap()),
+            "takeover" => drop(gate.client.join_consumer(&ConsumerName::new(FEED, "x")).await.unwrap()),
+            _ => drop(repair.delete_tier("x").await.unwrap()),
+        }
+        let error = consumer.check(&[], 0).await.unwrap_err();
+        assert_eq!(consuming.may_rejoin(&error).await.unwrap(), may_rejoin, "{event}: {error}");
+    }
+    assert!(producing.may_rejoin(&producer.advance_watermark(60, "").await.unwrap_err()).await.unwrap());
+
+    repair.compact(0).await.unwrap();
+    assert_eq!(consuming.ensure_tier("late", &gated).await.unwrap().checkpoint, 20);
+}

@@ -20,6 +20,7 @@ const CRATES: &[&str] = &[
     "migrations/src/lib.rs",
     "proto/src/lib.rs",
     "server/core/src/lib.rs",
+    "server/sql/src/lib.rs",
     "server/src/main.rs",
 ];
 

@@ -44,6 +44,7 @@ mod raw;
 mod recovery;
 mod refresh;
 mod regression;
+mod released_agents;
 mod repair;
 mod repeats;
 mod resume_tokens;

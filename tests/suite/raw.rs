@@ -8,7 +8,12 @@ use ddlgate_proto::v1::{
     producer_service_client::ProducerServiceClient, query_service_client::QueryServiceClient, *,
 };
 use ddlgate_tests::{FEED, Gate};
-use tonic::{Code, Status, transport::Channel};
+use prost::bytes::{Buf, BufMut};
+use tonic::{
+    Code, Status,
+    codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
+    transport::Channel,
+};
 use tonic_types::StatusExt;
 
 pub const TIER: &str = "x";
@@ -95,4 +100,41 @@ pub fn refusal<T: std::fmt::Debug>(result: Result<T, Status>) -> (Code, String) 
     let field = info.metadata.get("field").map_or("", String::as_str);
     assert!(status.message().contains(field), "{status:?}");
     (status.code(), format!("{} {field}", info.reason).trim_end().into())
+}
+
+/// Messages as they are on the wire.
+pub struct Verbatim;
+
+impl Codec for Verbatim {
+    type Encode = Vec<u8>;
+    type Decode = Vec<u8>;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for Verbatim {
+    type Item = Vec<u8>;
+    type Error = Status;
+
+    fn encode(&mut self, message: Vec<u8>, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        buffer.put_slice(&message);
+        Ok(())
+    }
+}
+
+impl Decoder for Verbatim {
+    type Item = Vec<u8>;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Vec<u8>>, Status> {
+        Ok(Some(buffer.copy_to_bytes(buffer.remaining()).into()))
+    }
 }

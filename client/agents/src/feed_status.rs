@@ -1,6 +1,10 @@
 //! What a feed's status says of its source's log.
 
-use ddlgate_binlog::{GtidPosition, gtid::KnownPositions, source::end_of_log_by};
+use ddlgate_binlog::{
+    GtidPosition,
+    gtid::{Gtid, KnownPositions},
+    source::end_of_log_by,
+};
 use ddlgate_client::{
     TierMode,
     proto::{Ddl, GetStatusResponse},
@@ -11,13 +15,14 @@ use crate::error::Result;
 
 /// Where the feed's producers stand in their sources' logs. One that has not said so, or has an empty log, is left out.
 pub(crate) fn positions(feed: &GetStatusResponse) -> impl Iterator<Item = GtidPosition> {
-    let texts = feed.producers.iter().map(|producer| &producer.source_position);
-    texts.filter(|text| !text.is_empty()).filter_map(|text| text.parse().ok())
+    let reported = feed.producers.iter().map(|producer| &producer.parsed_source_position);
+    reported.filter(|position| position.is_some()).filter_map(|position| GtidPosition::of(position).ok())
 }
 
 /// False between a feed's creation and its producer's first report, when nothing tells yet whose log the feed follows.
 pub(crate) fn have_reported(feed: &GetStatusResponse) -> bool {
-    feed.stable_watermark > feed.initial_watermark || feed.producers.iter().any(|one| !one.source_position.is_empty())
+    feed.stable_watermark > feed.initial_watermark
+        || feed.producers.iter().any(|one| one.parsed_source_position.is_some())
 }
 
 /// Whether the feed's positions are offsets in the files of a MySQL, as they are if it began without GTIDs.
@@ -32,15 +37,15 @@ pub(crate) async fn end_of_log(session: &mut Session, feed: &GetStatusResponse) 
 
 /// What a feed knows of its log, against which a position that a person gives is checked.
 pub fn known_positions(status: &GetStatusResponse, ddls: &[Ddl]) -> KnownPositions {
-    let place = |text: &String| text.parse::<GtidPosition>().ok().filter(|place| place.position() > 0);
-    let read: Vec<_> = status.producers.iter().filter_map(|producer| place(&producer.source_position)).collect();
+    let place = |position| GtidPosition::of(position).ok().filter(|place| place.position() > 0);
+    let read: Vec<_> = status.producers.iter().filter_map(|producer| place(&producer.parsed_source_position)).collect();
     let consumers = status.tiers.iter().filter(|tier| tier.mode() == TierMode::Gated).flat_map(|tier| &tier.consumers);
-    let gtid = |ddl: &Ddl| Some((ddl.position, ddl.statement.as_ref()?.source_position.parse().ok()?));
+    let gtid = |ddl: &Ddl| Some((ddl.position, Gtid::of(&ddl.statement.as_ref()?.parsed_source_position)?));
     let servers = status.tiers.iter().flat_map(|tier| [&tier.server, &tier.source_server]);
     KnownPositions {
         beginning: status.initial_watermark,
         end: read.iter().max_by_key(|place| place.position()).cloned(),
-        places: consumers.filter_map(|consumer| place(&consumer.source_position)).chain(read).collect(),
+        places: consumers.filter_map(|consumer| place(&consumer.parsed_source_position)).chain(read).collect(),
         ddls: ddls.iter().filter_map(gtid).collect(),
         servers: servers.filter_map(|id| id.parse().ok()).collect(),
     }

@@ -1,6 +1,6 @@
 //! Creating the feed if it is missing. Any of its producers may be the first to start.
 
-use ddlgate_client::{Client, Dialect, FeedOptions, Reason, proto::GetStatusResponse};
+use ddlgate_client::{Client, Dialect, FeedOptions, proto::GetStatusResponse};
 
 use crate::{Error, error::Result};
 
@@ -20,17 +20,7 @@ pub(crate) async fn ensure_feed_of(
     options: &FeedOptions,
     upstream: &str,
 ) -> Result<GetStatusResponse> {
-    let status = loop {
-        match client.create_feed(feed, options).await {
-            Err(error) if error.reason() != Some(Reason::ConflictingSettings) => return Err(error.into()),
-            _ => {}
-        }
-        match client.status(feed).await {
-            // A restore or a deletion came between the two calls.
-            Err(error) if error.reason() == Some(Reason::FeedNotFound) => {}
-            status => break status?,
-        }
-    };
+    let status = client.session(feed).ensure_feed(options).await?;
     ensure_dialect(feed, &status, options.dialect, upstream)?;
     Ok(status)
 }

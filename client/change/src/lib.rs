@@ -19,7 +19,7 @@ mod table;
 mod text;
 
 pub use cascade::{Action, Cascade, Reference, References};
-pub use ddlgate_proto::v1::{Dialect, SourcePosition, source_position};
+pub use ddlgate_proto::v1::{Dialect, SourcePosition};
 pub use filter::Filter;
 pub use json::{Document, Edit, Operation, json_string};
 pub use naming::{Naming, claims_of, for_parser};
@@ -38,4 +38,9 @@ pub mod schema {
         Check, Column, ForeignKey, Generation, Index, IndexKind, Partition, Partitioning, TableSchema,
         value::Kind as ValueKind,
     };
+}
+
+/// The parts of a [`SourcePosition`].
+pub mod source_position {
+    pub use ddlgate_proto::v1::{BinlogOffset, MariadbGtid, MariadbGtids, MysqlGtids, source_position::Kind};
 }

@@ -1,6 +1,7 @@
 //! The names of tables, and how servers compare them.
 
 use ddlgate_proto::v1::TableName;
+pub use ddlgate_sql::fold_case;
 
 /// The databases that belong to the server itself. It upgrades their tables outside its log.
 pub const SYSTEM_DATABASES: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
@@ -41,12 +42,6 @@ impl std::fmt::Display for Table {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}.{}", self.database.escape_debug(), self.name.escape_debug())
     }
-}
-
-/// A name in lower case, as a feed that ignores case has it. The servers lower it letter by letter, so unlike with
-/// [`str::to_lowercase`] a capital sigma at the end does not become a final one.
-pub fn fold_case(name: &str) -> String {
-    name.chars().filter_map(|letter| letter.to_lowercase().next()).collect()
 }
 
 /// Whether two names are equal but for their letter case.

@@ -28,11 +28,10 @@ pub fn leading_hex(text: &str) -> Option<(Vec<u8>, &str)> {
     Some((hex::decode(digits).ok()?, rest))
 }
 
-/// `b'101'` as the bytes of a BIT column of this type, highest first.
-pub fn bits(text: &str, column_type: &str) -> Option<Vec<u8>> {
+/// `b'101'` as the bytes of a BIT column of this width, highest first.
+pub fn bits(text: &str, width: u32) -> Option<Vec<u8>> {
     let number = u64::from_str_radix(&leading_string(text.strip_prefix('b')?)?.0, 2).ok()?;
-    let width: usize = column_type.strip_prefix("bit(")?.strip_suffix(')')?.parse().ok()?;
-    Some(number.to_be_bytes()[8usize.checked_sub(width.div_ceil(8))?..].to_vec())
+    Some(number.to_be_bytes()[8usize.checked_sub(width.div_ceil(8) as usize)?..].to_vec())
 }
 
 /// The members of `enum('a','b')` or `set(…)`.

@@ -55,5 +55,5 @@ pub(crate) struct Compaction {
 
 /// Lowers a name letter by letter, as the servers do. `str::to_lowercase` would treat a final sigma differently.
 pub(crate) fn lower_case(name: &str) -> Name {
-    name.chars().filter_map(|letter| letter.to_lowercase().next()).collect()
+    ddlgate_sql::folded_letters(name).collect()
 }

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use crate::Namespace;
 use crate::cursor::Cursor;
-use crate::parser::head::{Head, Object};
+use crate::model::IndexKind;
 
 pub(crate) type Identifier<'a> = Cow<'a, str>;
 
@@ -14,6 +14,43 @@ pub(crate) type Identifier<'a> = Cow<'a, str>;
 pub(crate) struct Name<'a> {
     pub database: Option<Identifier<'a>>,
     pub name: Identifier<'a>,
+}
+
+/// The leading words of a statement.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Head {
+    pub verb: Verb,
+    pub object: Object,
+    pub or_replace: bool,
+    /// False for GLOBAL TEMPORARY, whose definition is stored and replicated.
+    pub temporary: bool,
+    /// What CREATE INDEX makes.
+    pub index_kind: IndexKind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Verb {
+    Create,
+    Alter,
+    Drop,
+    Rename,
+    Truncate,
+    Analyze,
+    Optimize,
+    Repair,
+    /// FLASHBACK or RECOVER.
+    Restore,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Object {
+    Table,
+    Index,
+    View,
+    Sequence,
+    Database,
+    Program(Namespace),
+    ServerLevel,
 }
 
 #[derive(Debug)]

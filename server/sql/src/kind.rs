@@ -52,3 +52,9 @@ pub fn ddl_kind(sql: &str, session: &Session) -> Option<DdlKind> {
         (Verb::Analyze | Verb::Optimize | Verb::Repair, Object::Table) => DdlKind::MaintainTable,
     })
 }
+
+/// Whether the statement is a CREATE or ALTER of a view. Only the leading words are read.
+pub fn defines_view(sql: &str, session: &Session) -> bool {
+    let head = head::read(&mut Cursor::new(sql, Syntax::of(session))).ok().flatten();
+    head.is_some_and(|head| head.object == Object::View && matches!(head.verb, Verb::Create | Verb::Alter))
+}

@@ -23,8 +23,11 @@ mod error;
 mod kind;
 mod lexer;
 mod mentions;
+mod model;
+mod name_case;
 mod parser;
 mod readings;
+mod redefinition;
 mod renames;
 mod resolve;
 pub mod rows;
@@ -32,15 +35,18 @@ pub mod schema;
 pub mod script;
 mod secrets;
 mod session;
+pub mod shown;
 mod tokens;
 pub mod write;
 
 pub use claims::{Claims, Namespace, ObjectName};
 pub use error::Error;
-pub use kind::{DdlKind, ddl_kind};
+pub use kind::{DdlKind, ddl_kind, defines_view};
 pub use mentions::{defines_foreign_key, may_default_a_timestamp, partitions_by_own_hash, reads_clock};
-pub use parser::table_use::{QualifiedName, TableUse, table_use};
+pub use name_case::{fold_case, folded_letters};
+pub use parser::table_use::{QualifiedName, TableUse, drop_in_place_of_failed, table_use};
 pub use parser::writes::{Writes, trigger_table, writes};
+pub use redefinition::{Redefinition, redefinition, shown_parents};
 pub use renames::{Rename, exchanged_partition, renames, split, unqualified_sources};
 pub use secrets::mask_passwords;
 pub use session::{Dialect, Limits, Session};
@@ -77,5 +83,7 @@ pub fn is_definition(sql: &str, session: &Session) -> bool {
 
 /// Whether the statement may throw away rows or columns. True of one that is not understood.
 pub fn discards_data(sql: &str, session: &Session) -> bool {
-    readings::syntaxes(sql, session).into_iter().any(|syntax| parser::discards::discards_data(Cursor::new(sql, syntax)))
+    parser::syntaxes::syntaxes(sql, session)
+        .into_iter()
+        .any(|syntax| parser::discards::discards_data(Cursor::new(sql, syntax)))
 }

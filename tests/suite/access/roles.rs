@@ -4,63 +4,16 @@ use std::{collections::BTreeMap, fs, process::Command};
 
 use ddlgate_tests::*;
 use futures_util::stream;
-use prost::{
-    Message,
-    bytes::{Buf, BufMut},
-    encoding::string,
-};
+use prost::{Message, encoding::string};
 use prost_types::{DescriptorProto, FileDescriptorSet};
-use tonic::{
-    Request, Status,
-    body::Body,
-    codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
-    codegen::http,
-    transport::Channel,
-};
+use tonic::{Request, Status, body::Body, codegen::http, transport::Channel};
 use tonic_types::StatusExt;
 use tower::ServiceExt;
 
 use super::Keyring;
+use crate::raw::Verbatim;
 
 const ROLES: [&str; 5] = ["reader", "producer", "consumer", "admin", "peer"];
-
-/// Messages as they are on the wire.
-struct Verbatim;
-
-impl Codec for Verbatim {
-    type Encode = Vec<u8>;
-    type Decode = ();
-    type Encoder = Self;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self {
-        Self
-    }
-
-    fn decoder(&mut self) -> Self {
-        Self
-    }
-}
-
-impl Encoder for Verbatim {
-    type Item = Vec<u8>;
-    type Error = Status;
-
-    fn encode(&mut self, message: Vec<u8>, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        buffer.put_slice(&message);
-        Ok(())
-    }
-}
-
-impl Decoder for Verbatim {
-    type Item = ();
-    type Error = Status;
-
-    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<()>, Status> {
-        buffer.advance(buffer.remaining());
-        Ok(Some(()))
-    }
-}
 
 struct Caller(Channel);
 

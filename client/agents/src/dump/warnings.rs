@@ -1,7 +1,7 @@
 //! What a dump that reads well may still have wrong.
 
 use ddlgate_client::Dialect;
-use ddlgate_mysql::create_text::doubtful_columns;
+use ddlgate_sql::shown::doubtful_columns;
 
 use super::Definition;
 

@@ -1,6 +1,7 @@
 //! A replica with several replication connections. They share one pool of workers, and the server does not say whose a
 //! worker is. No I/O.
 
+use ddlgate_change::fold_case;
 use ddlgate_client::Statement;
 use ddlgate_mysql::charsets;
 use ddlgate_sql::{Dialect, Session, TableUse, table_use};
@@ -25,7 +26,7 @@ pub(super) fn name_one<'a>(problem: &str, names: impl Iterator<Item = &'a String
 }
 
 fn is_same_name(one: &str, other: &str) -> bool {
-    one.to_lowercase() == other.to_lowercase()
+    fold_case(one) == fold_case(other)
 }
 
 impl Snapshot {
@@ -53,12 +54,12 @@ impl Worker {
         let Some(TableUse::Changes { table: (database, table), .. }) = table_use(&alter.sql, &session) else {
             return false;
         };
-        let (database, table) = (database.to_lowercase(), table.to_lowercase());
+        let (database, table) = (fold_case(&database), fold_case(&table));
         // A worker in a row event has no default database.
-        let may_be_in_database = self.database.is_empty() || self.database.to_lowercase() == database;
+        let may_be_in_database = self.database.is_empty() || fold_case(&self.database) == database;
         let is_in_name = |letter: char| letter.is_alphanumeric() || matches!(letter, '_' | '$' | '.');
         charsets::readings(&self.text, &table).any(|text| {
-            let text = text.to_lowercase().replace(['`', '"'], "");
+            let text = fold_case(&text).replace(['`', '"'], "");
             let has = |name: &str| {
                 let stands_alone =
                     |at| !text[..at].ends_with(is_in_name) && !text[at + name.len()..].starts_with(is_in_name);

@@ -4,6 +4,7 @@
 //! same ALTER again, and crash recovery may log it again. Such a later statement is called a retry here.
 
 use ddlgate_binlog::{GtidPosition, POSITIONS_PER_TRANSACTION};
+use ddlgate_change::fold_case;
 use ddlgate_client::Statement;
 use ddlgate_mysql::charsets;
 
@@ -47,16 +48,14 @@ impl Snapshot {
     /// The workers that may be running the statement.
     pub fn matching_workers(&self, statement: &Statement) -> Vec<&Worker> {
         let any_database = self.applier.as_ref().is_some_and(|applier| applier.rewrites_databases);
-        let (wanted, database) = (skeleton(&statement.sql), statement.database.to_lowercase());
+        let (wanted, database) = (skeleton(&statement.sql), fold_case(&statement.database));
         let has_text = |worker: &Worker| {
             let may_be_cut = worker.text.len() >= MAYBE_CUT_FROM_BYTES;
             let mut readings = charsets::readings(&worker.text, &statement.sql).map(|text| skeleton(&text));
             readings.any(|shown| if may_be_cut { wanted.starts_with(&shown) } else { wanted == shown })
         };
         let workers = self.threads.workers.iter();
-        workers
-            .filter(|worker| (any_database || worker.database.to_lowercase() == database) && has_text(worker))
-            .collect()
+        workers.filter(|worker| (any_database || fold_case(&worker.database) == database) && has_text(worker)).collect()
     }
 
     /// No DDL above this position can have begun: it waits for all before it, and must have arrived.
@@ -104,7 +103,7 @@ impl Snapshot {
 /// quoted or spaced.
 pub(super) fn look_alike(one: &Statement, other: &Statement, rewrites_databases: bool) -> bool {
     let shown = |sql: &str| skeleton(ddlgate_change::beginning(sql, MAYBE_CUT_FROM_BYTES));
-    (rewrites_databases || one.database.to_lowercase() == other.database.to_lowercase())
+    (rewrites_databases || fold_case(&one.database) == fold_case(&other.database))
         && shown(&one.sql) == shown(&other.sql)
 }
 
@@ -115,7 +114,7 @@ fn skeleton(sql: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::retries::Logged, *};
+    use super::{super::logged::Logged, *};
 
     const ALTER: &str = "ALTER TABLE t ADD c INT";
 
@@ -141,7 +140,7 @@ mod tests {
     fn diagnose(workers: Vec<Worker>, [applied, received, known]: [u64; 3], retry: Option<u64>) -> Finding {
         let snapshot = snapshot(workers, &format!("0-1-{applied}"), &format!("0-1-{received}"));
         let retries = Retries {
-            next: retry.filter(|at| *at > applied).map(|at| Logged { position: at * 10, statement: statement(ALTER) }),
+            next: retry.filter(|at| *at > applied).map(|at| Logged::new(at * 10, statement(ALTER))),
             one_is_live: retry.is_some_and(|at| at <= applied),
             known_through: known * 10,
             horizon: snapshot.horizon(None),

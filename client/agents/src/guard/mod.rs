@@ -6,6 +6,7 @@ mod diagnosis;
 mod drift;
 pub(crate) mod filters;
 mod locks;
+mod logged;
 mod mode_record;
 mod mysql;
 mod persist;

@@ -2,21 +2,20 @@
 
 use std::time::Duration;
 
-use ddlgate_client::{Condition, ConditionKind};
+use ddlgate_client::{Backoff, Condition, ConditionKind};
 use ddlgate_mysql::Refusal;
-use tokio::time::sleep;
 
 use super::Options;
 use crate::{Error, conditions::PATIENCE, error::Result};
 
-const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// The guard makes each of its queries several times within this, so work that lasts so long is past its error.
 const RECOVERED_AFTER: Duration = Duration::from_secs(3);
 
 /// Runs `work` again after each error that may pass.
 pub(super) async fn persist<T>(options: &Options, mut work: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let Options { conditions, replica, .. } = options;
-    let mut last_code = None;
+    // It lasts for as long as the refusals do.
+    let mut backoff: Option<Backoff> = None;
     loop {
         let attempt = async || {
             let mut work = std::pin::pin!(work());
@@ -26,7 +25,7 @@ pub(super) async fn persist<T>(options: &Options, mut work: impl AsyncFnMut() ->
                 Err(_) => None,
             };
             conditions.clear(ConditionKind::Retrying, "");
-            if last_code.take().is_some() {
+            if backoff.take().is_some() {
                 tracing::info!("the error has passed");
             }
             match ended {
@@ -39,12 +38,13 @@ pub(super) async fn persist<T>(options: &Options, mut work: impl AsyncFnMut() ->
             Err(error @ Error::Refused(Refusal { code, .. })) if error.may_pass() => (code, error),
             ended => return ended,
         };
-        if last_code.replace(code) != Some(code) {
+        let backoff = backoff.get_or_insert_default();
+        if backoff.is_news(&code.to_string()) {
             tracing::warn!("{error}; trying again");
         }
         let cause = format!("The guard cannot do its work for now, and tries again: {error}.");
         let retrying = Condition::new(ConditionKind::Retrying, cause, "").with_error(code);
         conditions.set(retrying.needing_person_after(PATIENCE));
-        sleep(RETRY_AFTER).await;
+        backoff.pause().await;
     }
 }

@@ -13,7 +13,7 @@ use ddlgate_sql::mask_passwords;
 use tokio::time::timeout;
 
 use super::{
-    Options,
+    Options, logged,
     server::{Replica, Snapshot},
 };
 use crate::error::Result;
@@ -112,15 +112,13 @@ impl<'a> RecoveredAlters<'a> {
         }
         let from =
             listed.map_or(0, |listed| listed.stable_watermark + 1).max(applied.position().saturating_sub(LOOK_BACK));
-        let Ok(Ok(ddls)) = timeout(ANSWERS_WITHIN, self.client.kept_ddls(self.feed, from)).await else { return };
+        let recovered = logged::recovered_alters(self.client, self.feed, from);
+        let Ok(Ok(recovered)) = timeout(ANSWERS_WITHIN, recovered).await else { return };
         if listed.is_none() {
             self.open.clear();
         }
-        let ddls = ddls.into_iter().filter(|ddl| ddl.gap.is_none() && ddl.position <= tier.stable_watermark);
-        let recovered = ddls.filter_map(|ddl| ddl.statement).filter(|statement| statement.execute_time.is_none());
-        self.open.extend(
-            recovered.filter_map(|statement| Some((statement.source_position.parse().ok()?, statement.into()))),
-        );
+        let watched = recovered.into_iter().filter(|alter| alter.position <= tier.stable_watermark);
+        self.open.extend(watched.filter_map(|alter| Some((alter.gtid?, alter.statement))));
         self.listed = Some(tier);
     }
 }

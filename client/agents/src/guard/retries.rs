@@ -2,37 +2,17 @@
 
 use std::time::Duration;
 
-use ddlgate_binlog::{GtidPosition, gtid::Gtid};
-use ddlgate_client::{AlterState, Client, Statement, proto};
+use ddlgate_client::{AlterState, Client};
 use tokio::time::{Instant, sleep};
 
-use super::{diagnosis::look_alike, server::Snapshot};
-use crate::error::Result;
+use super::{diagnosis::look_alike, logged::Logged, server::Snapshot};
+use crate::{error::Result, feed_status};
 
 /// On a busy chain a replica is often a moment ahead of the watermark.
 const PRODUCER_CATCHES_UP_WITHIN: Duration = Duration::from_secs(1);
 const ASK_EVERY: Duration = Duration::from_millis(50);
 
-/// A start or a DDL of the feed.
-#[derive(Debug, Clone)]
-pub(super) struct Logged {
-    pub position: u64,
-    pub statement: Statement,
-}
-
 impl Logged {
-    pub fn new(position: u64, statement: Option<proto::Statement>) -> Self {
-        Self { position, statement: statement.unwrap_or_default().into() }
-    }
-
-    /// Servers order domains differently, so the event's own GTID decides where there is one.
-    pub fn is_within(&self, reached: &GtidPosition) -> bool {
-        match self.statement.source_position.parse::<Gtid>() {
-            Ok(gtid) => reached.contains(gtid),
-            Err(_) => reached.position() >= self.position,
-        }
-    }
-
     fn is_retry_of(&self, orphan: &Self, replica: &Snapshot) -> bool {
         let rewrites_databases = replica.applier.as_ref().is_some_and(|applier| applier.rewrites_databases);
         self.position > orphan.position && look_alike(&self.statement, &orphan.statement, rewrites_databases)
@@ -57,9 +37,7 @@ impl Retries {
         let deadline = Instant::now() + PRODUCER_CATCHES_UP_WITHIN;
         let (known_through, horizon) = loop {
             let status = client.status(feed).await?;
-            let own_forms = status.producers.iter().map(|producer| &producer.source_position);
-            let domains = own_forms.filter(|text| !text.is_empty()).find_map(|text| text.parse().ok());
-            let horizon = replica.horizon(domains.as_ref());
+            let horizon = replica.horizon(feed_status::positions(&status).next().as_ref());
             if status.stable_watermark >= horizon || Instant::now() >= deadline {
                 break (status.stable_watermark, horizon);
             }
@@ -70,13 +48,13 @@ impl Retries {
         // Starts first: an ALTER that commits between the two lists is then still seen as live.
         let alters = client.alters(feed, orphan.position, None).await?;
         for ddl in client.kept_ddls(feed, orphan.position).await? {
-            let logged = Logged::new(ddl.position, ddl.statement);
+            let logged = Logged::from_wire(ddl.position, ddl.statement);
             unapplied_commits.extend((!logged.is_within(&replica.applied)).then_some(ddl.start_position));
             retries.extend(logged.is_retry_of(orphan, replica).then_some(logged));
         }
         for alter in alters {
             let is_unfinished = alter.state() == AlterState::Open || unapplied_commits.contains(&alter.start_position);
-            let start = Logged::new(alter.start_position, alter.statement);
+            let start = Logged::from_wire(alter.start_position, alter.statement);
             if start.is_retry_of(orphan, replica) {
                 one_is_live |= is_unfinished && start.is_within(&replica.applied);
                 retries.push(start);

@@ -6,14 +6,15 @@
 use std::{collections::HashMap, convert::Infallible, time::Duration};
 
 use ddlgate_binlog::GtidPosition;
-use ddlgate_client::{AlterState, Condition, ConditionKind, Key, Verdict};
+use ddlgate_client::{Condition, ConditionKind, Key, Verdict};
 use ddlgate_mysql::Session;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{
     Options, ROUND, chain,
     diagnosis::Finding,
-    retries::{Logged, Retries},
+    logged::{self, Logged},
+    retries::Retries,
     server::{Applier, Replica, Snapshot},
     tier_session::TierSession,
 };
@@ -104,7 +105,7 @@ impl<'a> Guard<'a> {
                 if let (Key::AlterAbort(position), Verdict::Safe | Verdict::InDoubt, Some(statement)) =
                     (decision.key, decision.verdict, decision.statement)
                 {
-                    due.push((Logged { position, statement }, decision.verdict == Verdict::InDoubt));
+                    due.push((Logged::new(position, statement), decision.verdict == Verdict::InDoubt));
                 }
             }
         }
@@ -218,12 +219,9 @@ impl<'a> Guard<'a> {
             self.has_warned_of_stall = false;
             return Ok(());
         }
-        let orphans =
-            self.tier_session.client.alters(&self.tier_session.name.feed, 0, Some(AlterState::Orphaned)).await?;
+        let orphans = logged::orphans(&self.tier_session.client, &self.options.feed, &self.options.tier).await?;
         let snapshot = replica.snapshot().await?;
-        for alter in orphans.into_iter().rev() {
-            let is_owed = alter.tiers_owing_abort.contains(&self.tier_session.name.tier);
-            let orphan = Logged::new(alter.start_position, alter.statement);
+        for (orphan, is_owed) in orphans.into_iter().rev() {
             if orphan.is_within(&snapshot.applied) && self.diagnose(&snapshot, &orphan).await? == Finding::Running {
                 if !is_owed && self.intend(&orphan, "take the abort up again, since the replica is stuck behind it") {
                     self.owe_anew(&orphan).await?;

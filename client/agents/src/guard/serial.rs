@@ -12,7 +12,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use ddlgate_binlog::{GtidPosition, gtid::Gtid};
-use ddlgate_client::{Client, Condition, ConditionKind};
+use ddlgate_client::{Backoff, Client, Condition, ConditionKind};
 use tokio::{
     sync::Mutex,
     time::{Instant, sleep},
@@ -47,13 +47,14 @@ pub(super) async fn watch(client: &Client, options: &Options, releasing: &Mutex<
         held: None,
         said: String::new(),
     };
+    let mut backoff = Backoff::up_to(ROUND);
     loop {
         let Err(error) = watcher.go_round().await;
         // The guard's rounds say when the replica is away.
         if !matches!(error, Error::Disconnected(_)) {
             watcher.say(format!("cannot watch the replica's receiver for now: {error}"));
         }
-        sleep(ROUND).await;
+        backoff.pause().await;
     }
 }
 

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use ddlgate_client::{
-    Client, Condition, ConditionKind, Consumer, ConsumerName, Dialect, Reason, TierMode, TierOptions, TierState,
-    proto::GetStatusResponse,
+    AgentSession, Client, Condition, ConditionKind, Consumer, ConsumerName, Dialect, Reason, TierMode, TierOptions,
+    TierState, proto::GetStatusResponse,
 };
 use ddlgate_mysql::{Session, replication::links};
 use tokio::time::{Instant, sleep, timeout};
@@ -21,8 +21,6 @@ use crate::{
 
 /// While nothing moves, the guard still calls this often, which shows that it is alive.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
-const LOOK_FOR_FEED_EVERY: Duration = Duration::from_millis(250);
-const WARN_EVERY: Duration = Duration::from_secs(30);
 /// The subject of a condition.
 const DETACHED: &str = "replication";
 
@@ -32,8 +30,7 @@ pub(super) struct TierSession {
     pub consumer: Consumer,
     observes: bool,
     conditions: Conditions,
-    incarnation: String,
-    was_held: bool,
+    session: AgentSession,
     /// As of the last check-in.
     is_behind: bool,
     /// The server ids that were last reported, the replica's and its source's.
@@ -54,32 +51,15 @@ struct KnownStatus {
 /// Waits for the feed, which is its producer's to create, and creates the tier if that is missing.
 pub(super) async fn prepare(client: &Client, options: &Options, dialect: Dialect) -> Result<()> {
     let Options { feed, tier, .. } = options;
-    let mut next_warning = Instant::now();
-    let status = loop {
-        match client.status(feed).await {
-            Err(error) if error.reason() == Some(Reason::FeedNotFound) => {}
-            status => break status?,
-        }
-        if Instant::now() >= next_warning {
-            tracing::warn!(
-                "there is no feed {feed:?}; waiting for its producer to create it. If that runs, check --feed"
-            );
-            next_warning = Instant::now() + WARN_EVERY;
-        }
-        sleep(LOOK_FOR_FEED_EVERY).await;
-    };
+    let session = client.session(feed);
+    let status = session.wait_for_feed().await?;
     ensure_dialect(feed, &status, dialect, server_name(dialect))?;
     // An observer may speak for a tier that no guard has reported on.
     if status.tiers.iter().all(|one| one.tier != *tier || one.server.is_empty()) {
         options.conditions.set_muted(false);
     }
-    if let Err(error) = client.create_tier(feed, tier, &TierOptions::new(TierMode::Replica)).await
-        && error.reason() != Some(Reason::ConflictingSettings)
-    {
-        return Err(error.into());
-    }
     // A replica tier whose consumer has another name will do.
-    if !client.status(feed).await?.tiers.iter().any(|one| one.tier == *tier && one.mode() == TierMode::Replica) {
+    if session.ensure_tier(tier, &TierOptions::new(TierMode::Replica)).await?.mode() != TierMode::Replica {
         // The tier is another agent's to speak for.
         options.conditions.set_muted(true);
         return Err(Error::Config(format!("tier {tier:?} is gated; give the replica a tier of its own")));
@@ -90,25 +70,23 @@ pub(super) async fn prepare(client: &Client, options: &Options, dialect: Dialect
 impl TierSession {
     pub async fn take(client: &Client, options: &Options) -> Result<Self> {
         let Options { feed, tier, observe, .. } = options;
-        let status = client.status(feed).await?;
-        let name = ConsumerName::new(feed, tier);
-        let consumer = if *observe { client.unjoined_consumer(&name) } else { client.join_consumer(&name).await? };
-        let incarnation = if *observe { &status.incarnation } else { consumer.incarnation() }.to_owned();
-        let mut tier_session = Self {
+        let (name, mut session) = (ConsumerName::new(feed, tier), client.session(feed));
+        let consumer =
+            if *observe { session.observe(tier, "").await? } else { session.join_consumer(tier, "").await? };
+        let tier_session = Self {
             client: client.clone(),
             name,
             consumer,
             observes: *observe,
             conditions: options.conditions.clone(),
-            incarnation,
-            was_held: false,
+            session,
             is_behind: false,
             servers: None,
             status: None,
             checked_in: None,
             checked_in_at: Instant::now(),
         };
-        tier_session.was_held = tier_session.warn_of_hold(&status);
+        tier_session.warn_of_hold();
         Ok(tier_session)
     }
 
@@ -155,8 +133,13 @@ impl TierSession {
             self.report(position, own_form).await?;
             (self.checked_in, self.checked_in_at) = (place, Instant::now());
         }
-        (self.was_held, self.is_behind) = (self.warn_of_hold(feed), position < feed.stable_watermark);
-        Ok(!self.was_held)
+        let was_held = self.session.hold().is_some();
+        self.session.note(feed);
+        if !was_held {
+            self.warn_of_hold();
+        }
+        self.is_behind = position < feed.stable_watermark;
+        Ok(self.session.hold().is_none())
     }
 
     pub async fn report(&mut self, position: u64, own_form: &str) -> Result<()> {
@@ -194,27 +177,15 @@ impl TierSession {
     /// Whether a rewind, a new feed, the end of a hold or another chain caused this error. If another guard did, this
     /// one must go.
     pub async fn may_be_taken_again(&self, error: &Error) -> Result<bool> {
-        let Error::Coordinator(refusal) = error else { return Ok(matches!(error, Error::OtherChain(_))) };
-        if !matches!(refusal.reason(), Some(Reason::Fenced | Reason::TierNotFound)) {
-            return Ok(false);
+        match error {
+            Error::Coordinator(refusal) => Ok(self.session.may_rejoin(refusal).await?),
+            other => Ok(matches!(other, Error::OtherChain(_))),
         }
-        let status = self.client.status(&self.name.feed).await?;
-        let is_held = status.tiers.iter().any(|tier| tier.tier == self.name.tier && tier.hold.is_some());
-        if status.incarnation != self.incarnation {
-            tracing::info!(rewound_to = status.rewound_to, "the feed has a new incarnation; joining again");
-        } else if self.was_held && !is_held {
-            tracing::info!("the tier was reset; joining again");
-        } else {
-            return Ok(false);
-        }
-        Ok(true)
     }
 
-    /// Returns whether there is one.
-    fn warn_of_hold(&self, status: &GetStatusResponse) -> bool {
+    fn warn_of_hold(&self) {
         let ConsumerName { feed, tier, .. } = &self.name;
-        let hold = status.tiers.iter().find(|one| one.tier == *tier).and_then(|one| one.hold);
-        if let Some(hold) = hold.filter(|_| !self.was_held) {
+        if let Some(hold) = self.session.hold() {
             tracing::warn!(
                 "the tier is held, and no ALTER is aborted on it: the feed was rewound to {}, and the replica had \
                  applied through {}. Rebuild the replica, or check that it has nothing that its primary lacks, and then \
@@ -225,6 +196,5 @@ impl TierSession {
                 feed = shell::word(feed),
             );
         }
-        hold.is_some()
     }
 }

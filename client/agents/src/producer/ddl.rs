@@ -3,13 +3,11 @@
 use ddlgate_binlog::event::{Ddl, Flaw, STRAY};
 use ddlgate_change::claims_of;
 use ddlgate_client::{Gap, GapKind, Statement, Table};
-use ddlgate_sql::{Dialect, Namespace, Session, tokens};
+use ddlgate_sql::{DdlKind, Dialect, Namespace, Session, ddl_kind, defines_view};
 
 /// The coordinator refuses a longer statement, and more tables in one call.
 pub(super) const MOST_SQL_BYTES: usize = 1 << 20;
 const MOST_TABLES: usize = 10_000;
-/// The words that say what kind of object a statement is about lie within this.
-const HEAD_BYTES: usize = 4 << 10;
 
 /// The names that a DDL changes.
 #[derive(Default)]
@@ -40,13 +38,9 @@ impl Changed {
         if tables.len() > MOST_TABLES || tables.iter().any(is_garbled) {
             return Changed::default();
         }
-        let head = tokens(ddlgate_change::beginning(sql, HEAD_BYTES), &session);
-        let mut words =
-            head.iter().filter(|word| ["DROP", "VIEW", "TABLE", "SEQUENCE", "INDEX"].iter().any(|w| word.is(w)));
-        match (words.next(), words.next()) {
-            (Some(object), _) if object.is("VIEW") => Changed { view: tables.pop(), tables: Some(Vec::new()) },
-            (Some(verb), Some(object)) if verb.is("DROP") && object.is("VIEW") => {
-                Changed { view: None, tables: Some(Vec::new()) }
+        match ddl_kind(sql, &session) {
+            Some(DdlKind::View) => {
+                Changed { view: tables.pop().filter(|_| defines_view(sql, &session)), tables: Some(Vec::new()) }
             }
             _ => Changed { tables: Some(tables), view: None },
         }

@@ -5,7 +5,7 @@ use ddlgate_binlog::{
     failover::{Progress, Sources},
 };
 use ddlgate_change::for_parser;
-use ddlgate_client::{Client, Dialect, Reason, proto::GetStatusResponse};
+use ddlgate_client::{AgentSession, Dialect};
 
 use super::{Options, StartAt, admission, import::Importer, look_back, lost_tail, reporter::Reporter};
 use crate::{
@@ -17,17 +17,17 @@ use crate::{
 
 /// Joins the feed, and leaves it with a resume point.
 pub(super) async fn join(
-    client: &Client,
+    session: &mut AgentSession,
     options: &Options,
     sources: &Sources,
     importer: &mut Importer<'_>,
 ) -> Result<Reporter> {
-    let status = status(client, &options.feed).await?;
+    let (client, status) = (&session.client().clone(), session.status().await?);
     let sources = sources.counting_by_offsets(status.as_ref().is_some_and(feed_status::count_by_offsets));
     let is_ours = |name: &String| options.producer.is_empty() || *name == options.producer;
     let mut all = status.iter().flat_map(|feed| &feed.producers);
     // Only the join tells which server a feed has been reading. For what comes before, any of them will do.
-    let source = match all.any(|one| is_ours(&one.producer) && !one.source_position.is_empty()) {
+    let source = match all.any(|one| is_ours(&one.producer) && one.parsed_source_position.is_some()) {
         true => sources.any().await?,
         false => sources.choose(&Progress::default()).await?.database,
     };
@@ -60,7 +60,7 @@ pub(super) async fn join(
         return Err(Error::Config(format!("the source's table names ignore case, and the feed's do not; {cure}")));
     }
 
-    let mut reporter = Reporter::join(client, options, for_parser(source.dialect)).await?;
+    let mut reporter = Reporter::join(session, options, for_parser(source.dialect)).await?;
     if reporter.has_begun() {
         tracing::info!(at = %reporter.resume_at().at, "the feed resumes where it stands; --from is for a new feed");
         importer.resume(&reporter);
@@ -111,13 +111,6 @@ async fn beginning_within(watermark: u64, options: &Options) -> Result<GtidPosit
         return Err(Error::Config(format!("{gap}; start a new feed")));
     }
     Ok(start)
-}
-
-async fn status(client: &Client, feed: &str) -> Result<Option<GetStatusResponse>> {
-    match client.status(feed).await {
-        Err(error) if error.reason() == Some(Reason::FeedNotFound) => Ok(None),
-        status => Ok(Some(status?)),
-    }
 }
 
 /// The position that `--from` means. The source must be able to serve it, since a watermark cannot be taken back.

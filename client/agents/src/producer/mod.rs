@@ -26,7 +26,7 @@ use ddlgate_binlog::{
     failover::Sources,
     source::{Source, random_server_id},
 };
-use ddlgate_client::{AgentName, Client, ConditionKind::SourceUnreachable, Reason};
+use ddlgate_client::{AgentName, Client, ConditionKind::SourceUnreachable};
 use ddlgate_mysql::Database;
 
 pub use self::unaffected_replicas::spared_replicas;
@@ -126,24 +126,22 @@ pub async fn run_until(
 
 async fn produce(client: Client, options: &Options) -> std::result::Result<Infallible, Error> {
     let conditions = &options.conditions;
-    let (client, sources) =
-        (&client.with_patience(Duration::MAX), &Sources::new(&options.source, &options.other_sources));
+    let (mut session, sources) =
+        (client.session(&options.feed), &Sources::new(&options.source, &options.other_sources));
+    let client = &session.client().clone();
     loop {
         let mut importer = Importer::new(client, options);
         let reporter = conditions
             .until_connected(SourceUnreachable, sources, async || {
-                join::join(client, options, sources, &mut importer).await
+                join::join(&mut session, options, sources, &mut importer).await
             })
             .await?;
         let mut follower = Follower { client, sources, reporter, importer };
-        if let Err(error) =
-            conditions.until_connected(SourceUnreachable, sources, async || follower.follow(options).await).await
-        {
-            let is_fenced = matches!(&error, Error::Coordinator(refusal) if refusal.reason() == Some(Reason::Fenced));
-            if !(is_fenced && client.has_new_incarnation(&options.feed, follower.reporter.incarnation()).await?) {
-                return Err(error);
-            }
+        // It returns after a rewind of its own, too.
+        match conditions.until_connected(SourceUnreachable, sources, async || follower.follow(options).await).await {
+            Ok(()) => tracing::info!("the feed has a new incarnation; joining again"),
+            Err(Error::Coordinator(error)) if session.may_rejoin(&error).await? => {}
+            Err(error) => return Err(error),
         }
-        tracing::info!("the feed has a new incarnation; joining again");
     }
 }

@@ -9,10 +9,11 @@ use std::{
 use ddlgate_binlog::{
     GtidPosition, POSITIONS_PER_TRANSACTION,
     event::{Ddl, Flaw},
-    gtid::{DomainGtid, Gtid},
+    gtid::Gtid,
 };
 use ddlgate_client::{
-    AlterState, Client, Gap, Producer, Reason, RewindPoint, SourceDefinition, Statement, Table, proto::RewindResult,
+    AgentSession, AlterState, Gap, Producer, Reason, RewindPoint, SourceDefinition, Statement, Table,
+    proto::RewindResult,
 };
 use ddlgate_mysql::create_text;
 use ddlgate_sql::Dialect;
@@ -56,14 +57,14 @@ pub(super) struct Reporter {
 }
 
 impl Reporter {
-    pub async fn join(client: &Client, options: &Options, dialect: Dialect) -> Result<Self> {
-        let (feed, producer) = (&options.feed, client.join_producer(&options.feed, &options.producer).await?);
+    pub async fn join(session: &mut AgentSession, options: &Options, dialect: Dialect) -> Result<Self> {
+        let (feed, producer) = (&options.feed, session.join_producer(&options.producer).await?);
         let (mut starts, mut origins) = (HashMap::new(), BTreeSet::new());
         // A commit that follows a wrong crash report still counts, so orphans may end too.
         for state in [AlterState::Open, AlterState::Orphaned] {
-            for alter in client.alters(feed, 0, Some(state)).await? {
+            for alter in session.client().alters(feed, 0, Some(state)).await? {
                 if let Some(gtid) =
-                    alter.statement.and_then(|statement| statement.source_position.parse::<DomainGtid>().ok())
+                    alter.statement.and_then(|statement| Gtid::of(&statement.parsed_source_position)?.in_domain())
                 {
                     starts.insert((gtid.domain, gtid.sequence), alter.start_position);
                     origins.extend((state == AlterState::Open).then_some(gtid.server));
@@ -100,10 +101,6 @@ impl Reporter {
     pub fn token_after_rewind(&self, resume_point: &ResumePoint) -> String {
         let look_back = self.look_back.as_ref().map_or(String::new(), |look| format!("{} ", look.after_rewind()));
         format!("{look_back}{IMPORTING}{resume_point}")
-    }
-
-    pub fn incarnation(&self) -> &str {
-        self.producer.incarnation()
     }
 
     pub fn watermark(&self) -> u64 {

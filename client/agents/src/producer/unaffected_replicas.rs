@@ -9,10 +9,11 @@ use ddlgate_client::{
 
 /// The replica tiers that have nothing of the feed above `to`. On MariaDB that takes the new primary's server id.
 pub fn spared_replicas(feed: &GetStatusResponse, to: &GtidPosition, promoted: Option<u32>) -> Vec<String> {
-    let read: Option<Vec<GtidPosition>> = feed.producers.iter().map(|one| one.source_position.parse().ok()).collect();
+    let read: Option<Vec<GtidPosition>> =
+        feed.producers.iter().map(|one| GtidPosition::of(&one.parsed_source_position).ok()).collect();
     let is_spared = |tier: &&TierStatus| {
         let reported = tier.consumers.first().filter(|_| tier.mode() == TierMode::Replica);
-        let Some(applied) = reported.and_then(|guard| guard.source_position.parse::<GtidPosition>().ok()) else {
+        let Some(applied) = reported.and_then(|guard| GtidPosition::of(&guard.parsed_source_position).ok()) else {
             return false;
         };
         if applied.as_set().is_none() {

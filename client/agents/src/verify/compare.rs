@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use ddlgate_change::fold_case;
 use ddlgate_client::proto::{Column, ForeignKey, Generation, Index, IndexKind, TableSchema, value::Kind};
 use ddlgate_mysql::literals::{bytes_may_show_as, text_may_show_as};
 
@@ -48,7 +49,7 @@ impl Differences {
 
     /// For text that is made of the names of columns.
     fn unless_equal_but_for_case(&mut self, aspect: Aspect, subject: &str, sides: [Option<String>; 2]) {
-        if sides[0].as_deref().map(str::to_lowercase) != sides[1].as_deref().map(str::to_lowercase) {
+        if sides[0].as_deref().map(fold_case) != sides[1].as_deref().map(fold_case) {
             self.add(aspect, subject, sides);
         }
     }
@@ -63,7 +64,7 @@ impl Differences {
         for (name, pair) in paired(sides.map(|columns| columns.iter()), |column| &column.name) {
             match pair {
                 [Some(ours), Some(theirs)] => {
-                    shared.push(name.to_lowercase());
+                    shared.push(fold_case(name));
                     self.column(live, ours, theirs);
                 }
                 _ => self.add(Aspect::Column, name, pair.map(|column| Some(column?.r#type.clone()))),
@@ -72,7 +73,7 @@ impl Differences {
         shared.sort();
         let order = |columns: &Vec<Column>| {
             let names = columns.iter().map(|column| column.name.as_str());
-            list(names.filter(|name| shared.binary_search(&name.to_lowercase()).is_ok()))
+            list(names.filter(|name| shared.binary_search(&fold_case(name)).is_ok()))
         };
         self.unless_equal_but_for_case(Aspect::ColumnOrder, "", sides.map(|columns| Some(order(columns))));
     }
@@ -146,7 +147,7 @@ pub(super) fn paired<'a, T>(
     [catalog, server]: [std::slice::Iter<'a, T>; 2],
     name_of: impl Fn(&'a T) -> &'a String,
 ) -> Vec<(&'a str, [Option<&'a T>; 2])> {
-    let key = |item| name_of(item).to_lowercase();
+    let key = |item| fold_case(name_of(item));
     let mut unpaired: HashMap<_, _> = server.clone().map(|item| (key(item), item)).collect();
     let mut pairs: Vec<_> =
         catalog.map(|item| (name_of(item).as_str(), [Some(item), unpaired.remove(&key(item))])).collect();
@@ -157,7 +158,7 @@ pub(super) fn paired<'a, T>(
 
 fn types_agree(ours: &Column, theirs: &Column, has_real_labels: bool) -> bool {
     if !matches!(theirs.data_type.as_str(), "enum" | "set") {
-        return bare_type(&ours.r#type) == bare_type(&theirs.r#type);
+        return bare_type(ours) == bare_type(theirs);
     }
     let label_agrees = |(label, shown): (&String, &String)| match encoding_name(&theirs.charset).as_str() {
         _ if has_real_labels => label == shown,
@@ -169,14 +170,16 @@ fn types_agree(ours: &Column, theirs: &Column, has_real_labels: bool) -> bool {
         && ours.labels.iter().zip(&theirs.labels).all(label_agrees)
 }
 
-/// Without display widths, and without comments such as `/*M!100301 COMPRESSED*/` and `/* mariadb-5.3 */`.
-fn bare_type(full: &str) -> String {
-    let full = full.split(" /*").next().unwrap_or(full).replace("geomcollection", "geometrycollection");
-    match full.split_once('(').and_then(|(name, rest)| Some((name, rest.split_once(')')?))) {
-        Some((name @ ("tinyint" | "smallint" | "mediumint" | "int" | "bigint"), (_, attributes)))
-        | Some((name @ "year", ("4", attributes))) => format!("{name}{attributes}"),
-        _ => full,
-    }
+/// The type's name, length, scale and attributes, without a display width.
+fn bare_type(column: &Column) -> (&str, Option<u32>, Option<u32>, bool, bool) {
+    let (name, length) = match (column.data_type.as_str(), column.length) {
+        (name @ ("tinyint" | "smallint" | "mediumint" | "int" | "bigint"), _) | (name @ "year", Some(4)) => {
+            (name, None)
+        }
+        ("geomcollection", length) => ("geometrycollection", length),
+        other => other,
+    };
+    (name, length, column.scale, column.unsigned, column.zerofill)
 }
 
 /// Older servers say utf8 for utf8mb3, and MySQL shows no character set where MariaDB shows binary.

@@ -8,7 +8,7 @@ use ddlgate_mysql::literals::{bits, bytes_may_show_as, leading_hex, leading_stri
 
 /// What `COLUMN_DEFAULT` means. MariaDB prints SQL there. MySQL prints the bare value, and marks expressions in `EXTRA`.
 pub(super) fn read(dialect: Dialect, shown: &str, column: &Column, is_marked_expression: bool) -> Kind {
-    if let Some(bytes) = bits(shown, &column.r#type) {
+    if let Some(bytes) = column.length.filter(|_| column.data_type == "bit").and_then(|width| bits(shown, width)) {
         return Kind::Binary(bytes);
     }
     if dialect == Dialect::Mariadb {

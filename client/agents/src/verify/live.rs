@@ -170,8 +170,12 @@ impl LiveServer {
             let has_labels = matches!(data_type.as_str(), "enum" | "set");
             let generation_expression = text(expression);
             let on_update = extra.split_once("on update ").and_then(|(_, rest)| rest.split([',', ' ']).next());
+            let sizes = ddlgate_sql::shown::column_type(&full_type).unwrap_or_default();
             let mut column = Column {
                 name,
+                length: sizes.length,
+                scale: sizes.scale,
+                zerofill: sizes.zerofill,
                 nullable,
                 unsigned: !has_labels && full_type.contains(" unsigned"),
                 labels: if has_labels { literals::labels(&full_type) } else { Vec::new() },
@@ -218,8 +222,7 @@ impl LiveServer {
             if kind == IndexKind::Primary {
                 schema.primary_key.push(column.clone());
             }
-            let part =
-                IndexPart { descending: false, column, prefix_length: prefix.unwrap_or(0), expression: String::new() };
+            let part = IndexPart { column, prefix_length: prefix.unwrap_or(0), ..Default::default() };
             match schema.indexes.last_mut() {
                 Some(index) if index.name == name => index.parts.push(part),
                 _ => schema.indexes.push(Index { name, kind: kind.into(), parts: vec![part] }),

@@ -141,21 +141,19 @@ impl Outline {
 
     /// `None` where the catalog's type does not settle it.
     fn shape_of(&self, column: &Column) -> Option<Shape> {
-        let (name, full) = (column.data_type.as_str(), column.r#type.to_ascii_lowercase());
+        let name = column.data_type.as_str();
         if let Some(&(_, bytes)) = INTEGERS.iter().find(|(integer, _)| *integer == name) {
             return Some(Shape::Integer { bytes, is_unsigned: column.unsigned });
         }
-        let numbers = || full.split_once('(')?.1.split_once(')').map(|(within, _)| within.split(',').map(str::parse));
-        let number = |nth| -> Option<u32> { numbers()?.nth(nth)?.ok() };
-        let text_bytes = || Some(number(0)? * self.widths.iter().find(|(set, _)| *set == column.charset)?.1);
+        let text_bytes = || Some(column.length? * self.widths.iter().find(|(set, _)| *set == column.charset)?.1);
         Some(match name {
-            _ if full.contains("compressed") => return None,
+            _ if column.compressed => return None,
             "char" => Shape::Fixed { bytes: text_bytes()? },
             "varchar" => Shape::Varying { bytes: text_bytes()? },
-            "binary" => Shape::Fixed { bytes: number(0)? },
-            "varbinary" => Shape::Varying { bytes: number(0)? },
+            "binary" => Shape::Fixed { bytes: column.length? },
+            "varbinary" => Shape::Varying { bytes: column.length? },
             "decimal" => {
-                let (digits, scale) = (number(0)?, number(1)?);
+                let (digits, scale) = (column.length?, column.scale?);
                 let bytes = |digits: u32| digits / 9 * 4 + (digits % 9).div_ceil(2);
                 Shape::Decimal { bytes: bytes(digits.checked_sub(scale)?) + bytes(scale) }
             }

@@ -117,7 +117,7 @@ pub(super) fn last_position_of(at: &GtidPosition) -> u64 {
 
 /// Servers order domains differently, so a DDL's own GTID decides.
 pub(super) fn has_passed(at: &GtidPosition, version: &TableVersion) -> bool {
-    let gtid = version.statement.as_ref().and_then(|statement| statement.source_position.parse::<Gtid>().ok());
+    let gtid = version.statement.as_ref().and_then(|statement| Gtid::of(&statement.parsed_source_position));
     match gtid {
         Some(gtid) if !version.imported => at.contains(gtid),
         _ => version.schema_version <= last_position_of(at),

@@ -5,7 +5,6 @@
 
 mod bytes;
 mod ddl;
-mod failed;
 mod framing;
 mod query;
 mod server_written;

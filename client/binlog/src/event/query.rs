@@ -14,7 +14,6 @@ use mysql_common::binlog::{consts::EventFlags, events::BinlogEventHeader};
 use super::{
     Bytes, Ddl, Flaw,
     ddl::without_stray_bytes,
-    failed,
     server_written::{Author, Circumstances, author_of, omission, without_start_transaction},
 };
 use crate::Unreadable;
@@ -166,9 +165,9 @@ impl<'a> Query<'a> {
             statement.variables.entry("ddl_xid".into()).or_insert_with(|| "0".into());
         }
         if self.has_failed && !matches!(flaw, Some(Flaw::NotKept(_))) {
-            match failed::drop_in_place_of(&statement.sql, &self.session_of(&statement)) {
+            match ddlgate_sql::drop_in_place_of_failed(&statement.sql, &self.session_of(&statement)) {
                 Some(drop) => (statement.sql, flaw) = (drop, None),
-                None => flaw = Some(Flaw::Unsettled("a statement on it failed, perhaps after a part of its work")),
+                None => flaw = Some(Flaw::Unsettled("a statement on it perhaps after a part of its work")),
             }
         }
         Some(Ddl { statement, flaw })

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
-use super::InvalidGtid;
+use ddlgate_change::source_position::MariadbGtid;
+
+use super::{Gtid, InvalidGtid};
 
 /// MariaDB's name for a transaction, as in `0-1-7`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -43,16 +45,17 @@ impl From<DomainGtid> for Domains {
     }
 }
 
+impl From<MariadbGtid> for DomainGtid {
+    fn from(MariadbGtid { domain, server, sequence }: MariadbGtid) -> Self {
+        Self { domain, server, sequence }
+    }
+}
+
 impl FromStr for DomainGtid {
     type Err = InvalidGtid;
 
     fn from_str(text: &str) -> Result<Self, InvalidGtid> {
-        let mut parts = text.trim().splitn(3, '-');
-        let mut parse = || {
-            let (domain, server) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
-            Some(Self { domain, server, sequence: parts.next()?.parse().ok()? })
-        };
-        parse().ok_or(InvalidGtid::Malformed)
+        text.parse::<Gtid>()?.in_domain().ok_or(InvalidGtid::Malformed)
     }
 }
 

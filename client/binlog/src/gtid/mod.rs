@@ -9,6 +9,8 @@ mod tests;
 
 use std::{collections::BTreeSet, fmt, str::FromStr, sync::Mutex};
 
+use ddlgate_change::{SourcePosition, source_position::Kind};
+
 use self::domains::Domains;
 pub use self::{
     domains::DomainGtid,
@@ -69,6 +71,11 @@ pub enum InvalidGtid {
 }
 
 impl Gtid {
+    /// The one transaction that a position in the coordinator's API names, if it names one.
+    pub fn of(position: &Option<SourcePosition>) -> Option<Self> {
+        GtidPosition::of(position).ok()?.only_gtid()
+    }
+
     /// `None` on MySQL.
     pub fn in_domain(self) -> Option<DomainGtid> {
         if let Self::MariaDb(gtid) = self { Some(gtid) } else { None }
@@ -76,6 +83,36 @@ impl Gtid {
 }
 
 impl GtidPosition {
+    /// Takes a position as the coordinator's API gives it. `None` is that of an empty log.
+    pub fn of(position: &Option<SourcePosition>) -> Result<Self, InvalidGtid> {
+        match position.as_ref().map(|position| position.kind.as_ref()) {
+            None => Ok(Self::default()),
+            Some(Some(Kind::BinlogOffset(offset))) => Ok(FileOffset::try_from(offset)?.into()),
+            Some(Some(Kind::MysqlGtids(gtids))) => GtidSet::try_from(gtids)?.try_into(),
+            Some(Some(Kind::MariadbGtids(listed))) => {
+                let mut all = Self::default();
+                for &gtid in &listed.gtids {
+                    if all.has_domain(gtid.domain) {
+                        return Err(InvalidGtid::Malformed);
+                    }
+                    all.raise_to(DomainGtid::from(gtid))?;
+                }
+                Ok(all)
+            }
+            Some(_) => Err(InvalidGtid::Malformed),
+        }
+    }
+
+    fn only_gtid(&self) -> Option<Gtid> {
+        match &self.spelling {
+            Spelling::Offset(end) => Some(Gtid::Anonymous(*end)),
+            Spelling::Set(set) if self.position == POSITIONS_PER_TRANSACTION => {
+                set.ranges().next().map(|(tsid, range)| Gtid::MySql(tsid, range.start))
+            }
+            _ => self.gtids().next().filter(|_| self.is_one_sequence()).map(Gtid::MariaDb),
+        }
+    }
+
     /// The position in the feed.
     pub fn position(&self) -> u64 {
         self.position
@@ -266,19 +303,7 @@ impl FromStr for GtidPosition {
     type Err = InvalidGtid;
 
     fn from_str(text: &str) -> Result<Self, InvalidGtid> {
-        let text = text.trim();
-        if text.contains(':') {
-            return text.parse::<FileOffset>().map(Self::from).or_else(|_| text.parse::<GtidSet>()?.try_into());
-        }
-        let mut all = Self::default();
-        for part in text.split_terminator(',') {
-            let gtid: DomainGtid = part.parse()?;
-            if all.gtids().any(|earlier| earlier.domain == gtid.domain) {
-                return Err(InvalidGtid::Malformed);
-            }
-            all.raise_to(gtid)?;
-        }
-        Ok(all)
+        Self::of(&SourcePosition::parse(text))
     }
 }
 
@@ -286,15 +311,7 @@ impl FromStr for Gtid {
     type Err = InvalidGtid;
 
     fn from_str(text: &str) -> Result<Self, InvalidGtid> {
-        let parsed: GtidPosition = text.parse()?;
-        let only = match &parsed.spelling {
-            Spelling::Offset(end) => Some(Self::Anonymous(*end)),
-            Spelling::Set(set) if parsed.position == POSITIONS_PER_TRANSACTION => {
-                set.ranges().next().map(|(tsid, range)| Self::MySql(tsid, range.start))
-            }
-            _ => parsed.gtids().next().filter(|_| parsed.is_one_sequence()).map(Self::MariaDb),
-        };
-        only.ok_or(InvalidGtid::Malformed)
+        text.parse::<GtidPosition>()?.only_gtid().ok_or(InvalidGtid::Malformed)
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{InvalidGtid, intern};
+use ddlgate_change::source_position::BinlogOffset;
+
+use super::{GtidPosition, InvalidGtid, intern};
 
 /// A file begins with a magic number of this length.
 const FIRST_OFFSET: u32 = 4;
@@ -52,13 +54,19 @@ impl FileOffset {
     }
 }
 
+impl TryFrom<&BinlogOffset> for FileOffset {
+    type Error = InvalidGtid;
+
+    fn try_from(BinlogOffset { file, offset }: &BinlogOffset) -> Result<Self, InvalidGtid> {
+        if *offset < FIRST_OFFSET { Err(InvalidGtid::Malformed) } else { Ok(Self::beginning_of(file)?.at(*offset)) }
+    }
+}
+
 impl FromStr for FileOffset {
     type Err = InvalidGtid;
 
     fn from_str(text: &str) -> Result<Self, InvalidGtid> {
-        let (name, offset) = text.rsplit_once(':').ok_or(InvalidGtid::Malformed)?;
-        let offset = offset.parse().ok().filter(|offset| *offset >= FIRST_OFFSET).ok_or(InvalidGtid::Malformed)?;
-        Ok(Self::beginning_of(name)?.at(offset))
+        text.parse::<GtidPosition>()?.as_offset().ok_or(InvalidGtid::Malformed)
     }
 }
 

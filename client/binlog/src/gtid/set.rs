@@ -2,6 +2,10 @@
 
 use std::{collections::BTreeMap, fmt, ops::Range, str::FromStr, sync::Arc};
 
+use ddlgate_change::{
+    SourcePosition,
+    source_position::{Kind, MysqlGtids},
+};
 use rangemap::RangeSet;
 use uuid::Uuid;
 
@@ -90,35 +94,34 @@ impl GtidSet {
     }
 }
 
-impl FromStr for GtidSet {
-    type Err = InvalidGtid;
+impl TryFrom<&MysqlGtids> for GtidSet {
+    type Error = InvalidGtid;
 
-    /// `UUID:1-5:7:TAG:1-2,UUID:…`. A tag holds for the ranges that follow it.
-    fn from_str(text: &str) -> Result<Self, InvalidGtid> {
+    fn try_from(gtids: &MysqlGtids) -> Result<Self, InvalidGtid> {
         let mut set = Self::default();
-        for of_server in text.trim().split_terminator(',') {
-            let mut parts = of_server.split(':').map(str::trim);
-            let server = parts.next().and_then(|text| Uuid::try_parse(text).ok()).ok_or(InvalidGtid::Malformed)?;
-            let (mut tsid, mut ends_in_range) = (Tsid { server, tag: "" }, false);
-            for part in parts {
-                ends_in_range = !part.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_');
-                match ends_in_range {
-                    true => set.insert(tsid, range(part).ok_or(InvalidGtid::Malformed)?),
-                    false => tsid = Tsid::new(server, part)?,
+        for source in &gtids.sources {
+            let tsid = Tsid::new(source.server_uuid.parse().map_err(|_| InvalidGtid::Malformed)?, &source.tag)?;
+            for interval in &source.intervals {
+                if ![interval.first, interval.last].iter().all(|number| Tsid::NUMBERS.contains(number)) {
+                    return Err(InvalidGtid::Malformed);
                 }
-            }
-            if !ends_in_range {
-                return Err(InvalidGtid::Malformed);
+                set.insert(tsid, interval.first..interval.last + 1);
             }
         }
         Ok(set)
     }
 }
 
-fn range(text: &str) -> Option<Range<u64>> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let number = |text: &str| text.trim().parse().ok().filter(|number| Tsid::NUMBERS.contains(number));
-    Some(number(first)?..number(last)? + 1).filter(|range| !range.is_empty())
+impl FromStr for GtidSet {
+    type Err = InvalidGtid;
+
+    fn from_str(text: &str) -> Result<Self, InvalidGtid> {
+        match SourcePosition::parse(text).and_then(|position| position.kind) {
+            None => Ok(Self::default()),
+            Some(Kind::MysqlGtids(gtids)) => Self::try_from(&gtids),
+            Some(_) => Err(InvalidGtid::Malformed),
+        }
+    }
 }
 
 impl fmt::Display for Tsid {

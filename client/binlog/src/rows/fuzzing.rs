@@ -28,7 +28,10 @@ pub fn fields_to_fit(map: &mut TableMap) -> Option<Vec<Field>> {
             _ => 8,
         };
         let is_row_end = place == 0 && choice >> 8 & 1 == 1;
+        let sizes = ddlgate_sql::shown::column_type(&r#type).unwrap_or_default();
         Column {
+            length: sizes.length,
+            scale: sizes.scale,
             name: logged.name.clone().unwrap_or_else(|| format!("c{place}")),
             data_type: r#type.split('(').next().unwrap_or_default().into(),
             labels: vec!["m".into(); if ["enum", "set"].contains(&&*r#type) { members } else { 0 }],

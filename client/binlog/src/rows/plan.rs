@@ -39,7 +39,7 @@ struct Declared {
     name: Arc<str>,
     is_hidden: bool,
     members: Arc<[String]>,
-    /// The numbers in the parentheses of its type.
+    /// Its length and its scale, as far as its type has them.
     sizes: Vec<usize>,
     /// `None` for binary strings, for what is no string, and for a character set that cannot be read.
     decoder: Option<Arc<CharsetDecoder>>,
@@ -64,12 +64,11 @@ impl Plan {
         for (index, column) in schema.columns.iter().chain(&schema.hidden_columns).enumerate() {
             let mut column = column.clone();
             let has_text = is_text(&column.data_type) || !column.labels.is_empty() && column.charset != "binary";
-            let parenthesis = column.r#type.split(['(', ')']).nth(1).unwrap_or_default();
             columns.push(Declared {
                 name: column.name.as_str().into(),
                 is_hidden: index >= schema.columns.len() || stale.contains(&fold_case(&column.name)),
                 members: std::mem::take(&mut column.labels).into(),
-                sizes: parenthesis.split(',').map_while(|size| size.parse().ok()).collect(),
+                sizes: [column.length, column.scale].into_iter().map_while(|size| Some(size? as usize)).collect(),
                 decoder: if has_text { decoders.get(&column.charset).await? } else { None },
                 keeps_stored_values: false,
                 column,

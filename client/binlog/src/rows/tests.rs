@@ -2,6 +2,7 @@
 
 use ddlgate_change::schema::{Column, TableSchema};
 use ddlgate_mysql::{Database, charsets::CharsetDecoders};
+use ddlgate_sql::shown::column_type;
 
 use super::*;
 
@@ -34,6 +35,8 @@ const COLUMNS: [(&str, u8, &[u8], &[u8]); 16] = [
 async fn damaged_events_give_errors_or_rows_and_never_panic() {
     let column = |&(r#type, ..): &(&str, _, _, _)| Column {
         r#type: r#type.into(),
+        length: column_type(r#type).and_then(|read| read.length),
+        scale: column_type(r#type).and_then(|read| read.scale),
         data_type: r#type.split('(').next().unwrap().into(),
         charset: "utf8mb4".into(),
         labels: vec!["a".into(); if ["enum", "set"].contains(&r#type) { 2 } else { 0 }],

@@ -210,9 +210,8 @@ impl State {
 
 fn subject_of(statement: &Statement, feed: &Header) -> Result<Imported, Error> {
     statement.validate()?;
-    let words = sql::tokens(&statement.sql, &statement.session(feed.dialect));
-    let subject = match &words[..] {
-        [verb, object, ..] if verb.is("DROP") && object.is("TABLE") => {
+    let subject = match sql::ddl_kind(&statement.sql, &statement.session(feed.dialect)) {
+        Some(sql::DdlKind::DropTable) => {
             let claims = Claims::of(statement, &[], feed)?;
             let mut tables = claims.changed_tables().cloned();
             tables.next().filter(|_| tables.next().is_none()).map(Imported::Table)

@@ -1,45 +1,10 @@
 //! The leading words of a statement, which alone decide whether it is DDL.
 
+pub(crate) use crate::ast::{Head, Object, Verb};
 use crate::cursor::Cursor;
 use crate::lexer::Kind;
-use crate::schema::IndexKind;
+use crate::model::IndexKind;
 use crate::{Error, Namespace};
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Head {
-    pub verb: Verb,
-    pub object: Object,
-    pub or_replace: bool,
-    /// False for GLOBAL TEMPORARY, whose definition is stored and replicated.
-    pub temporary: bool,
-    /// What CREATE INDEX makes.
-    pub index_kind: IndexKind,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Verb {
-    Create,
-    Alter,
-    Drop,
-    Rename,
-    Truncate,
-    Analyze,
-    Optimize,
-    Repair,
-    /// FLASHBACK or RECOVER.
-    Restore,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Object {
-    Table,
-    Index,
-    View,
-    Sequence,
-    Database,
-    Program(Namespace),
-    ServerLevel,
-}
 
 const VERBS: &[(&str, Verb)] = &[
     ("CREATE", Verb::Create),

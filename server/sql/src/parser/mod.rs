@@ -14,6 +14,7 @@ mod mentions;
 pub(crate) mod names;
 mod program;
 pub(crate) mod script;
+pub(crate) mod syntaxes;
 mod table;
 pub(crate) mod table_use;
 pub(crate) mod writes;

@@ -62,7 +62,7 @@ pub(super) fn final_list<'a>(cursor: &mut Cursor<'a>) -> Option<Vec<Name<'a>>> {
 }
 
 /// One or more items between commas.
-pub(super) fn list<'a, T>(cursor: &mut Cursor<'a>, item: impl Fn(&mut Cursor<'a>) -> Option<T>) -> Option<Vec<T>> {
+pub(crate) fn list<'a, T>(cursor: &mut Cursor<'a>, item: impl Fn(&mut Cursor<'a>) -> Option<T>) -> Option<Vec<T>> {
     let mut items = vec![item(cursor)?];
     while cursor.eat_symbol(b',') {
         items.push(item(cursor)?);

@@ -163,7 +163,7 @@ fn with_item(create: &str, column: Option<&str>, item: &str, session: &Session) 
         let (before, after) = (&create[..offset(&old)], cursor.remaining_text());
         let is_column = |column: &str| {
             !old.is_any(KEY_WORDS)
-                && names::identifier(&mut old).is_some_and(|name| name.to_lowercase() == column.to_lowercase())
+                && names::identifier(&mut old).is_some_and(|name| crate::fold_case(&name) == crate::fold_case(column))
         };
         if column.is_some_and(is_column) {
             return Some(format!("{before}{item}\n{after}"));

@@ -1,10 +1,12 @@
 //! What a reader of a binary log must know of a DDL besides its claims: whether its names could be those of a
-//! session's temporary tables, and whether it writes rows.
+//! session's temporary tables, whether it writes rows, and what is left of it if it fails.
 
 use super::head::{self, Object, Verb};
 use super::names;
+use super::syntaxes::syntaxes;
+use crate::Session;
 use crate::cursor::Cursor;
-use crate::{Session, readings};
+use crate::session::Syntax;
 
 /// A database and a name in it, without quotes.
 pub type QualifiedName = (String, String);
@@ -32,7 +34,7 @@ pub enum TableUse {
 
 /// `None` for every other statement.
 pub fn table_use(sql: &str, session: &Session) -> Option<TableUse> {
-    readings::syntaxes(sql, session).into_iter().find_map(|syntax| read(&mut Cursor::new(sql, syntax), session))
+    syntaxes(sql, session).into_iter().find_map(|syntax| read(&mut Cursor::new(sql, syntax), session))
 }
 
 fn read(cursor: &mut Cursor, session: &Session) -> Option<TableUse> {
@@ -86,4 +88,38 @@ fn read(cursor: &mut Cursor, session: &Session) -> Option<TableUse> {
         }
         _ => return None,
     })
+}
+
+/// MariaDB's CREATE OR REPLACE drops the old table first. If it then fails, it is logged as it was sent, with its error,
+/// so that a replica drops the table and fails too. This gives that drop, and `None` for any other statement.
+pub fn drop_in_place_of_failed(sql: &str, session: &Session) -> Option<String> {
+    let mut cursor = Cursor::new(sql, Syntax::of(session));
+    let head = head::read(&mut cursor).ok()??;
+    (head.verb == Verb::Create && head.or_replace && matches!(head.object, Object::Table | Object::Sequence))
+        .then_some(())?;
+    let start = cursor.clone();
+    names::name(&mut cursor)?;
+    let temporary = if head.temporary { "TEMPORARY " } else { "" };
+    Some(format!("DROP {temporary}TABLE IF EXISTS {}", start.up_to(&cursor).spelling()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_leaves_only_a_replaced_table_or_sequence_gone() {
+        let session = Session { dialect: crate::Dialect::MariaDb, database: "d", sql_mode: "" };
+        for (sql, left) in [
+            ("create or replace table t(a int, a int)", Some("DROP TABLE IF EXISTS t")),
+            ("/* x */ CREATE OR REPLACE SEQUENCE e./**/`s``1` ENGINE=CSV", Some("DROP TABLE IF EXISTS e. `s``1`")),
+            ("CREATE OR REPLACE TEMPORARY TABLE t LIKE u", Some("DROP TEMPORARY TABLE IF EXISTS t")),
+            ("SET STATEMENT sql_mode='' FOR CREATE OR REPLACE TABLE t (a INT)", Some("DROP TABLE IF EXISTS t")),
+            ("CREATE OR REPLACE VIEW v AS SELECT 1", None),
+            ("CREATE OR REPLACE TABLE d.", None),
+            ("DROP VIEW v, missing", None),
+        ] {
+            assert_eq!(drop_in_place_of_failed(sql, &session).as_deref(), left, "{sql}");
+        }
+    }
 }

@@ -4,7 +4,6 @@ mod catalog;
 pub(crate) mod charset;
 pub(crate) mod context;
 mod databases;
-mod model;
 mod reconcile;
 mod references;
 mod sequence;
@@ -17,12 +16,12 @@ use std::collections::BTreeMap;
 
 pub use catalog::Catalog;
 pub use charset::binary_label;
-pub use model::*;
 use smol_str::SmolStr;
 pub(crate) use value::zone as time_zone;
 
 use crate::ast::Statement;
 use crate::cursor::Cursor;
+pub use crate::model::*;
 use crate::readings::Readings;
 use crate::session::Syntax;
 use crate::{Error, Limits, Namespace, Session, parser};

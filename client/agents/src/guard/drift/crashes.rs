@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ddlgate_client::{AlterState, Client, Table, fold_case, proto::GetStatusResponse};
+use ddlgate_client::{Client, Table, fold_case, proto::GetStatusResponse};
 use ddlgate_mysql::Session;
 use ddlgate_sql::Dialect;
 
 use crate::{
     error::Result,
-    guard::{Options, retries::Logged},
+    guard::{
+        Options,
+        logged::{self, Logged},
+    },
     producer::ddl::changed_tables,
     verify,
 };
@@ -33,18 +36,15 @@ impl Crashes {
         feed: &GetStatusResponse,
     ) -> Result<Vec<Table>> {
         if feed.stable_watermark > self.listed_through {
-            for ddl in client.kept_ddls(&options.feed, self.listed_through + 1).await? {
-                // Recovery logs its ALTER without a time.
-                if ddl.gap.is_none() && ddl.statement.as_ref().is_some_and(|ran| ran.execute_time.is_none()) {
-                    self.add(Logged::new(ddl.position, ddl.statement));
-                }
+            for alter in logged::recovered_alters(client, &options.feed, self.listed_through + 1).await? {
+                self.add(alter);
             }
             self.listed_through = feed.stable_watermark;
         }
-        for orphan in client.alters(&options.feed, 0, Some(AlterState::Orphaned)).await? {
+        for (orphan, is_owed) in logged::orphans(client, &options.feed, &options.tier).await? {
             // An observer never marks an abort.
-            if options.observe || !orphan.tiers_owing_abort.contains(&options.tier) {
-                self.add(Logged::new(orphan.start_position, orphan.statement));
+            if options.observe || !is_owed {
+                self.add(orphan);
             }
         }
         if self.ahead.is_empty() {

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use ddlgate_client::Table;
 use ddlgate_mysql::{
     Refusal, code,
-    create_text::{DoubtfulColumn, doubtful_columns},
     dictionary::{Dictionary, GRANT, Shown, labels, labels::ShownLabels},
     literal,
     literals::{leading_string, text_may_show_as},
 };
-use ddlgate_sql::script::text_with_hex_literals;
+use ddlgate_sql::{
+    script::text_with_hex_literals,
+    shown::{DoubtfulColumn, doubtful_columns, without_next_id},
+};
 
 use super::touches::Name;
 use crate::error::Result;
@@ -46,6 +48,7 @@ pub(crate) async fn read(dictionary: &mut Dictionary, (database, name): &Name) -
     let Some(shown) = text_with_hex_literals(&bytes) else {
         return unreadable("its definition is not valid text".into());
     };
+    // An import that is repeated after a kill must have the same text.
     let mut sql = without_next_id(&shown);
     for column in doubtful_columns(&shown) {
         let (quoted_column, is_set, labels) = (column.name, column.is_set, &column.labels);
@@ -66,16 +69,6 @@ pub(crate) async fn read(dictionary: &mut Dictionary, (database, name): &Name) -
         }
     }
     Ok(Some(Found::Definition(sql.into())))
-}
-
-/// An import that is repeated after a kill must have the same text.
-fn without_next_id(sql: &str) -> String {
-    let options_begin = sql.rfind("\n) ").unwrap_or(sql.len());
-    let (columns, options) = sql.split_at(options_begin);
-    match options.split_once(" AUTO_INCREMENT=") {
-        Some((before, after)) => [columns, before, after.trim_start_matches(|c: char| c.is_ascii_digit())].concat(),
-        None => sql.into(),
-    }
 }
 
 /// The column's line. None if the labels are not those that it shows, since the table has changed meanwhile.

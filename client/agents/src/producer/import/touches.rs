@@ -4,13 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ddlgate_binlog::event::Ddl;
 use ddlgate_client::fold_case;
-use ddlgate_sql::{Claims, Dialect, Namespace, ObjectName, Session};
+use ddlgate_sql::{Dialect, Namespace, ObjectName, Redefinition, Session, redefinition, shown_parents};
 
 /// A database and a table in it. The database itself has an empty table name, and so sorts before its tables.
 pub(in crate::producer) type Name = (String, String);
-
-/// The catalog gives these a version, but the definition stays as it is.
-const KEEP_THE_DEFINITION: [&str; 4] = ["TRUNCATE", "OPTIMIZE", "ANALYZE", "REPAIR"];
 
 /// Each list of positions is ascending.
 pub(super) struct Touches {
@@ -37,20 +34,18 @@ impl Touches {
     }
 
     pub fn note(&mut self, position: u64, Ddl { statement, flaw }: &Ddl) {
-        let sql = statement.sql.trim_start().to_ascii_uppercase();
-        if KEEP_THE_DEFINITION.iter().any(|verb| sql.starts_with(verb)) {
+        let session = statement.session(self.dialect);
+        let redefinition = redefinition(&statement.sql, &session);
+        if redefinition == Redefinition::None {
             return;
         }
-        let claims = self.claims_of(&statement.sql, &statement.database, &statement.sql_mode);
+        let claims = ddlgate_change::claims_of(&statement.sql, &session);
         let Some(claims) = claims.filter(|claims| !claims.everything) else {
             return self.of_everything.push(position);
         };
-        let may_rename = sql.contains("RENAME") || sql.contains("CHANGE");
-        let is_whole = flaw.is_none()
-            && sql.starts_with("CREATE TABLE")
-            && !["LIKE", "EXISTS", "SELECT"].iter().any(|word| sql.contains(word));
+        let is_whole = flaw.is_none() && redefinition == Redefinition::Whole;
         for name in self.tables_among(&claims.changes) {
-            if may_rename {
+            if redefinition == Redefinition::Renaming {
                 self.renames.entry(name.clone()).or_default().push(position);
             }
             let _ = if is_whole { self.created.insert(name.clone()) } else { self.created.remove(&name) };
@@ -66,8 +61,8 @@ impl Touches {
 
     /// The parents of the foreign keys in a CREATE statement.
     pub fn parents_in(&self, database: &str, sql: &str) -> Vec<Name> {
-        let claims = sql.contains("FOREIGN KEY").then(|| self.claims_of(sql, database, "")).flatten();
-        claims.map(|claims| self.tables_among(&claims.reads)).unwrap_or_default()
+        let parents = shown_parents(sql, &Session { dialect: self.dialect, database, sql_mode: "" });
+        parents.iter().map(|(database, table)| self.name(database, table)).collect()
     }
 
     /// Every name that a DDL changed.
@@ -94,9 +89,5 @@ impl Touches {
     fn tables_among(&self, objects: &[ObjectName]) -> Vec<Name> {
         let tables = objects.iter().filter(|object| object.namespace == Namespace::Table);
         tables.map(|table| self.name(&table.database, &table.name)).collect()
-    }
-
-    fn claims_of(&self, sql: &str, database: &str, sql_mode: &str) -> Option<Claims> {
-        ddlgate_change::claims_of(sql, &Session { dialect: self.dialect, database, sql_mode })
     }
 }

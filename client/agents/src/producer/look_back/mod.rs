@@ -11,6 +11,7 @@ use std::{convert::Infallible, future::pending, time::Duration};
 
 use ddlgate_binlog::{GtidPosition, event::Ddl, gtid::DomainGtid, source::Source};
 use ddlgate_change::printable;
+use ddlgate_client::Backoff;
 use ddlgate_client::Dialect;
 use tokio::{sync::mpsc, time::sleep};
 
@@ -18,7 +19,6 @@ pub(super) use self::notes::LookBack;
 use super::{Options, StartAt};
 use crate::error::Result;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// A server that is mostly idle shows that within so many glances.
 const GLANCES: usize = 12;
@@ -82,14 +82,13 @@ pub(super) async fn run(
 ) -> Infallible {
     let Some(beginning) = beginning else { return pending().await };
     tracing::info!(before = %beginning, "looking for ALTERs that were running when the feed began");
-    let (mut search, mut pause) = (search::Search::new(options, beginning, &found), FIRST_PAUSE);
+    let (mut search, mut backoff) = (search::Search::new(options, beginning, &found), Backoff::up_to(LONGEST_PAUSE));
     while let Err(error) = search.go_on().await {
-        tracing::warn!(
-            cause = printable(&error.to_string()),
-            "cannot read the log before the feed's beginning for now"
-        );
-        sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
+        let cause = printable(&error.to_string());
+        if backoff.is_news(&cause) {
+            tracing::warn!(cause, "cannot read the log before the feed's beginning for now");
+        }
+        backoff.pause().await;
     }
     tracing::info!("the search for older ALTERs is over");
     let _ = found.send(Found::NoMore);

@@ -2,7 +2,7 @@
 
 use super::{Check, ColumnSpec, Edits, Expression, Key, data_type, expression, key, options, part_name};
 use crate::cursor::Cursor;
-use crate::schema::{Generation, IndexKind, IndexPart};
+use crate::model::{Generation, IndexKind, IndexPart};
 
 /// Attributes that bear on no schema, without a value and with one.
 #[rustfmt::skip]

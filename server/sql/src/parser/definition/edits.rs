@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 
 use super::Expression;
 use crate::ast::Name;
-use crate::schema::{DataType, Generation, IndexKind, IndexPart, Period};
+use crate::model::{DataType, Generation, IndexKind, IndexPart, Period};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Edits<'a> {

@@ -4,9 +4,9 @@ use smol_str::SmolStr;
 
 use super::{Check, Edits, Key, Reference, data_type, expression, options, part_name};
 use crate::cursor::Cursor;
+use crate::model::{IndexKind, IndexPart, Period};
 use crate::parser::head::INDEX_KINDS;
 use crate::parser::names;
-use crate::schema::{IndexKind, IndexPart, Period};
 
 const CONSTRAINTS: &[&str] = &["PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "REFERENCES"];
 

@@ -108,6 +108,11 @@ pub(crate) fn database_options(tokens: &Cursor) -> Result<Encoding, Why> {
     whole(tokens, options::database_options)
 }
 
+/// A column's type alone, without the labels of an ENUM or SET.
+pub(crate) fn column_type(cursor: &mut Cursor) -> Option<crate::model::DataType> {
+    data_type::parse(cursor).map(|spec| spec.data_type)
+}
+
 /// The type of a sequence's values, if the statement names one.
 pub(crate) fn sequence_type(tokens: &Cursor) -> Result<Option<TypeSpec>, Why> {
     let mut cursor = tokens.clone();

@@ -139,7 +139,7 @@ fn changed_tables<'a>(mut cursor: Cursor<'a>, mentioned: &[Name<'a>]) -> Option<
     };
     let tables = with_aliases(joined, mentioned);
     let is_called = |(table, alias): &(Name, Option<Name>), target: &Name| {
-        let lower = |name: &Name| name.name.to_lowercase();
+        let lower = |name: &Name| crate::fold_case(&name.name);
         lower(table) == lower(target) || alias.as_ref().is_none_or(|alias| lower(alias) == lower(target))
     };
     let targets =

@@ -47,6 +47,10 @@ pub(super) fn next(
             index.parts.insert(at, IndexPart::Column { name: name.clone(), prefix_length: None });
         }
         key_length::fit(&mut index, &columns, options, context)?;
+        // A hash has no order.
+        if index.hashed {
+            index.descending.clear();
+        }
         admit(&mut indexes, index, context)?;
     }
     name(&mut indexes, context)?;

@@ -53,7 +53,7 @@ pub(super) struct Outcome {
 
 /// The names of columns, keys and constraints never heed letter case.
 pub(crate) fn fold(name: &str) -> SmolStr {
-    name.to_lowercase_smolstr()
+    if name.is_ascii() { name.to_ascii_lowercase_smolstr() } else { crate::folded_letters(name).collect() }
 }
 
 /// `renamed` has new names by folded old ones.

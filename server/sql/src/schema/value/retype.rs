@@ -3,9 +3,9 @@
 use smol_str::format_smolstr;
 
 use super::{Datum, Stored, clock, number, store, temporal, zero};
+use crate::model::quote;
 use crate::parser::definition::Clock;
 use crate::schema::context::Context;
-use crate::schema::model::quote;
 use crate::schema::types::Family;
 use crate::schema::{Column, Value};
 
