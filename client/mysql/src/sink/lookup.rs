@@ -7,7 +7,7 @@ use ddlgate_sql::{Claims, schema::TableName, write};
 use mysql_async::Row;
 
 use super::{ApplyError, Result, Target, definition, same, text};
-use crate::{Session, literal, quoted};
+use crate::{Session, dictionary::LISTING_TIME, literal, quoted};
 
 /// Collects what [`ddlgate_sql::write`] has to know of the target to write one statement.
 ///
@@ -87,6 +87,18 @@ impl Lookup {
             if text(&key, 2) == table.name {
                 self.add(session, &Table::new(&table.database, text(&key, 1)), false).await?;
             }
+        }
+        Ok(())
+    }
+
+    /// Looks up the tables of every database whose foreign keys lead to a table. The target opens all its tables for this.
+    pub async fn add_children(&mut self, session: &mut Session, parent: &Table) -> Result<()> {
+        let (database, name) = (literal(&parent.database), literal(&parent.name));
+        let keys = "DISTINCT constraint_schema, table_name FROM information_schema.referential_constraints";
+        let sql =
+            format!("SELECT {keys} WHERE unique_constraint_schema = {database} AND referenced_table_name = {name}");
+        for child in session.rows_within::<Row>(LISTING_TIME, &sql).await? {
+            self.add(session, &Table::new(text(&child, 0), text(&child, 1)), false).await?;
         }
         Ok(())
     }

@@ -2,7 +2,9 @@
 
 use std::{collections::HashSet, time::UNIX_EPOCH};
 
-use ddlgate_change::{Fit, OldRows, SchemaChange, Statement, Table, TableChange, claims_of, for_parser};
+use ddlgate_change::{
+    Fit, OldRows, SchemaChange, Statement, Table, TableChange, claims_of, for_parser, schema::Column,
+};
 use ddlgate_sql::{
     Dialect,
     schema::TableName,
@@ -54,7 +56,7 @@ impl Work<'_> {
             && dialect != Dialect::MariaDb
             && change.tables.iter().any(redefines_a_column)
         {
-            lookup.add_foreign_keys(session, &tables[0]).await?;
+            lookup.add_children(session, &tables[0]).await?;
         }
         let knows_time_zone = knows_time_zone(session, &statement.time_zone).await?;
         let versions: Vec<Versions> = change.tables.iter().map(catalog::versions).collect();
@@ -156,5 +158,6 @@ async fn knows_time_zone(session: &mut Session, zone: &str) -> Result<bool> {
 
 fn redefines_a_column(table: &TableChange) -> bool {
     let (Some(before), Some(after)) = (&table.before, &table.after) else { return false };
-    after.columns.iter().any(|new| before.columns.iter().any(|old| old.id == new.id && old != new))
+    let stored = |column: &Column| (column.r#type.clone(), column.collation.clone(), column.nullable);
+    after.columns.iter().any(|new| before.columns.iter().any(|old| old.id == new.id && stored(old) != stored(new)))
 }
