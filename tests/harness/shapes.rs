@@ -101,7 +101,7 @@ impl Shapes {
             let has_parent = |(parent, _): &(Table, Vec<String>)| copy.tables.contains_key(parent);
             let has_orphan = !routed.clone().all(|key| has_parent(&key));
             let wanted: BTreeSet<_> = routed.filter(has_parent).collect();
-            let got: BTreeSet<_> = got.foreign_keys.iter().cloned().filter(has_parent).collect();
+            let got: BTreeSet<_> = got.foreign_keys.iter().filter(|key| has_parent(key)).cloned().collect();
             // MariaDB can lose track of a parent that is renamed, and the copy need not.
             if !wanted.is_subset(&got) || wanted != got && !has_orphan {
                 return Some(format!("{name} has the foreign keys {got:?}, not {wanted:?}"));
@@ -147,7 +147,7 @@ impl Column {
         // in the zone of the session that set it.
         let is_plain = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" -:,_".contains(&byte));
         let has_own_spelling = ["binary", "blob"].iter().any(|word| self.kind.contains(word))
-            || !is_kin && !(is_plain(&self.default) && is_plain(&got.default))
+            || !(is_kin || is_plain(&self.default) && is_plain(&got.default))
             || self.kind.starts_with("timestamp") && self.default.starts_with(['1', '2']);
         if has_own_spelling && (self.default == "NULL") == (got.default == "NULL") {
             got.default = self.default.clone();

@@ -70,7 +70,8 @@ impl Filter {
         } else {
             self.include.is_empty() || self.include.iter().any(|pattern| pattern.database.matches(database))
         };
-        let is_whole = |pattern: &Pattern| pattern.database.matches(database) && pattern.table.to_string() == "*";
+        let is_whole =
+            |pattern: &Pattern| pattern.database.matches(database) && matches!(&*pattern.table.to_string(), "*");
         is_included && !self.exclude.iter().any(is_whole)
     }
 
