@@ -2,6 +2,7 @@
 
 mod access;
 mod apply_names;
+mod apply;
 mod backup;
 mod changefeed;
 mod changefeed_producer;

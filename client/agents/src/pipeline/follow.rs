@@ -122,7 +122,8 @@ impl<'a, S: Sink> Follower<'a, S> {
                     self.dispatcher.note_refusal(Refusal { table, position, cause });
                 }
                 Fault::Hold { table: Some(table), position: None, cause } => {
-                    self.dispatcher.snapshots.fail(&table, cause, false)
+                    tracing::warn!("the snapshot of {table} cannot go on: {text}");
+                    self.dispatcher.snapshots.fail(&table, cause, false);
                 }
                 Fault::Again => tracing::info!("going back to the target's progress: {text}"),
                 Fault::Outage => {

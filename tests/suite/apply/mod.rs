@@ -1,0 +1,156 @@
+//! `ddlgate agent apply`, case by case. The seeded workloads are in `copies`.
+
+mod holds;
+mod snapshots;
+
+use std::{fs, ops::Deref, process::Command};
+
+use ddlgate_client::ConditionKind;
+use ddlgate_tests::*;
+
+use crate::copies::judge::{self, Form};
+
+const TIER: &str = "copy";
+
+/// A source with a database `d`, its feed, and an empty target. The agent has only the privileges that the manual lists.
+struct Copied {
+    tailed: Tailed,
+    target: MariaDb,
+}
+
+impl Deref for Copied {
+    type Target = Tailed;
+
+    fn deref(&self) -> &Tailed {
+        &self.tailed
+    }
+}
+
+impl Copied {
+    async fn start(log: Log, target: Flavor) -> Self {
+        let (tailed, target) = tokio::join!(Tailed::start(log), MariaDb::new_as(target, &["--server-id=9"]));
+        create_user(&tailed.source, "reader").await;
+        create_user(&target, "writer").await;
+        Self { tailed, target }
+    }
+
+    fn command(&self, flags: &str) -> Command {
+        let (source, target) = (self.source.url("reader"), self.target.url("writer"));
+        let mut command = self
+            .gate
+            .cli(&format!("agent apply --feed {FEED} --tier {TIER} --source {source} --target {target} {flags}"));
+        command.env("DDLGATE_PASSWORD", PASSWORD);
+        command
+    }
+
+    fn spawn(&self, flags: &str) -> Process {
+        Process::spawn(&mut self.command(flags))
+    }
+
+    /// Returns its log.
+    async fn catch_up(&self, flags: &str) -> String {
+        self.spawn(&format!("--until-caught-up --give-up-after 60 {flags}")).success().await
+    }
+
+    /// The first difference in the tables of these names, or in all.
+    async fn difference(&self, names: &[&str]) -> Result<(), String> {
+        let mut wanted = judge::read(&self.source, Form::Bytes).await;
+        wanted.retain(|(_, name), _| names.is_empty() || names.contains(&&**name));
+        judge::compare_servers(&self.source, wanted, &self.target).await
+    }
+
+    /// Waits until the running agent has reported the source's end, with nothing held, and compares.
+    async fn until_equal(&self, agent: &mut Process) {
+        let end = self.end().await;
+        until("the tier to reach the end", async || {
+            assert!(agent.is_running(), "{}", agent.log());
+            self.checkpoint(TIER).await >= end
+        })
+        .await;
+        agent.ask_to_stop();
+        assert!(agent.exit_status().await.success(), "{}", agent.log());
+        self.catch_up("").await;
+        self.difference(&[]).await.unwrap();
+    }
+
+    async fn has(&self, rows: &str) -> bool {
+        self.target.try_rows(&format!("SELECT 1 FROM {rows}")).await.is_ok_and(|rows| !rows.is_empty())
+    }
+
+    async fn until_has(&self, rows: &str) {
+        until(&format!("the target to have {rows}"), async || self.has(rows).await).await;
+    }
+
+    /// Waits until `status` would show a hold with all these words.
+    async fn until_held(&self, words: &[&str]) {
+        until(&format!("a hold with {words:?}"), async || {
+            let held = self.gate.conditions(ConditionKind::TableHeld).await;
+            held.iter().any(|(_, held)| words.iter().all(|word| held.cause.contains(word)))
+        })
+        .await;
+    }
+}
+
+async fn create_user(server: &MariaDb, user: &str) {
+    let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/apply.md")).unwrap();
+    let grants: String =
+        manual.lines().filter(|line| line.starts_with("GRANT ") && line.contains(&format!("TO {user};"))).collect();
+    server.run(&format!("SET sql_log_bin = 0; CREATE USER {user} IDENTIFIED BY '{PASSWORD}'; {grants}")).await;
+}
+
+/// Creates tables with an id and a text, and three rows.
+fn filled(names: &[&str]) -> String {
+    let create = |name| {
+        format!(
+            "CREATE TABLE {name} (id INT PRIMARY KEY, v VARCHAR(20)); INSERT INTO {name} VALUES (1, 'a'), (2, 'b'), (3, 'c');"
+        )
+    };
+    names.iter().map(create).collect()
+}
+
+#[tokio::test]
+async fn it_follows_a_failover_and_its_memory_does_not_follow_a_transaction() {
+    let mut copied = Copied::start(Log::MariaDb, Flavor::MariaDb).await;
+    let replica = MariaDb::new(&["--server-id=2"]).await;
+    create_user(&replica, "reader").await;
+    replica.replicate_from(&copied.source).await;
+    copied.tailed.producer.kill();
+    copied.tailed.producer =
+        copied.gate.producer(&copied.source, &format!("--source {}", replica.url("producer"))).await;
+    let mut agent = copied.spawn(&format!("--source {}", replica.url("reader")));
+    copied.run("CREATE TABLE t (id INT PRIMARY KEY, v MEDIUMBLOB); INSERT INTO t VALUES (0, '')").await;
+    copied.until_has("d.t").await;
+    replica.until_caught_up_with(&copied.source).await;
+    copied.end().await;
+
+    copied.tailed.source.kill();
+    replica.run("STOP SLAVE; RESET SLAVE ALL").await;
+    copied.tailed.source = replica;
+    let before = agent.peak_mib();
+    copied.run("INSERT INTO t SELECT seq, REPEAT('x', 100000) FROM seq_1_to_1600").await;
+    copied.until_has("d.t WHERE id = 1600").await;
+    assert!(agent.peak_mib() - before < 80.0, "a transaction of 153 MiB took {} MiB", agent.peak_mib() - before);
+    copied.run("UPDATE t SET v = id").await;
+    copied.until_equal(&mut agent).await;
+}
+
+#[tokio::test]
+async fn cascades_and_documents_of_a_mysql_source_arrive_exactly() {
+    let copied = Copied::start(Log::MySql, Flavor::MySql).await;
+    copied
+        .run(
+            "CREATE TABLE tree (id INT PRIMARY KEY, up INT, FOREIGN KEY (up) REFERENCES tree (id) ON DELETE CASCADE); \
+             INSERT INTO tree VALUES (1, NULL), (2, 1), (3, 2), (4, 3), (5, 1); \
+             CREATE TABLE top (k CHAR(1) PRIMARY KEY); INSERT INTO top VALUES ('a'), ('b'); \
+             CREATE TABLE middle (k CHAR(1) PRIMARY KEY, at TIMESTAMP DEFAULT '2001-01-01' ON UPDATE CURRENT_TIMESTAMP, \
+             FOREIGN KEY (k) REFERENCES top (k) ON UPDATE CASCADE); INSERT INTO middle (k) VALUES ('A'), ('b'); \
+             CREATE TABLE leaf (k CHAR(1), raw TEXT CHARSET cp1251, doc JSON, FOREIGN KEY (k) REFERENCES middle (k) ON UPDATE \
+             CASCADE); INSERT INTO leaf VALUES ('a', X'98', JSON_ARRAY(1.50, 12345678901234567890.123)), ('b', '', '1.5')",
+        )
+        .await;
+    copied.catch_up("").await;
+    copied.run("DELETE FROM tree WHERE id = 2; UPDATE top SET k = IF(k = 'a', 'A', 'z'); UPDATE leaf SET doc = JSON_ARRAY(doc)").await;
+    assert!(!copied.catch_up("").await.contains("snapshot"));
+    copied.difference(&[]).await.unwrap();
+    assert!(copied.has("d.leaf WHERE CAST(doc AS CHAR) = '[[1.50, 12345678901234567890.123]]'").await);
+}
