@@ -108,6 +108,10 @@ enum Verb {
     Completions { shell: clap_complete::Shell },
 }
 
+/// Rows are allocated on one thread and freed on another, which glibc's allocator does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let is_agent = matches!(cli.verb, Verb::Tail(_));

@@ -30,8 +30,8 @@ use crate::{Error, conditions::unreachable, error::Result, shell};
 
 /// Progress is reported this long after it was made, in one call for all that came meanwhile.
 const REPORT_AFTER: Duration = Duration::from_millis(200);
-/// The same while a snapshot is under way, since a report waits for the sink's writes.
-const REPORT_IN_SNAPSHOT_AFTER: Duration = Duration::from_secs(1);
+/// The same in a snapshot or a backlog, since a report waits for all of the sink's writes.
+const REPORT_WHEN_BUSY_AFTER: Duration = Duration::from_secs(2);
 /// How often snapshots and holds are seen to, while there are any.
 const STEP_EVERY: Duration = Duration::from_millis(200);
 /// How often it looks for a second run, an approval, or an operator's request.
@@ -284,8 +284,10 @@ impl<'a, S: Sink> Follower<'a, S> {
     }
 
     fn note_progress(&mut self) {
-        let after = if self.dispatcher.snapshots.is_reading() { REPORT_IN_SNAPSHOT_AFTER } else { REPORT_AFTER };
-        self.report_due.get_or_insert_with(|| Instant::now() + after);
+        let is_behind = self.main.as_ref().is_some_and(|main| main.feed.stable > before_next(main.position()));
+        let is_busy = S::HOLDS_TABLES && (is_behind || self.dispatcher.snapshots.is_reading());
+        let due = Instant::now() + if is_busy { REPORT_WHEN_BUSY_AFTER } else { REPORT_AFTER };
+        self.report_due = Some(self.report_due.map_or(due, |earlier| earlier.min(due)));
     }
 
     async fn between_transactions(&mut self) -> Result<()> {

@@ -19,13 +19,9 @@ pub(super) struct Batch {
     steps: Vec<Step>,
     /// The net effects that further changes may join. Each comes after all steps of its table.
     open: HashMap<Table, Net>,
-    /// The tables that it writes, each with whether it only inserts there.
-    pub tables: Footprint,
     /// About how much memory it takes.
     pub bytes: usize,
 }
-
-pub(super) type Footprint = HashMap<Table, bool>;
 
 pub(super) enum Step {
     Net(Net),
@@ -38,7 +34,9 @@ pub(super) struct Net {
     pub shape: Arc<Shape>,
     pub entries: Vec<Entry>,
     /// It is empty where rows are only appended: in a snapshot, and in a table without a key.
-    by_key: HashMap<Vec<u8>, usize>,
+    pub by_key: HashMap<Vec<u8>, usize>,
+    /// For each slot, whether an update in place may have changed it.
+    pub changed: Vec<bool>,
 }
 
 pub(super) struct Entry {
@@ -52,7 +50,7 @@ pub(super) struct Entry {
 
 impl Batch {
     pub fn is_empty(&self) -> bool {
-        self.tables.is_empty()
+        self.steps.is_empty() && self.open.is_empty()
     }
 
     /// Adds a row that no other change of the batch concerns.
@@ -60,7 +58,6 @@ impl Batch {
         if shape.schema.sequence {
             return self.keep_in_order(shape, RowChange { before: None, after: Some(row) }, position);
         }
-        self.note(&shape.name, true);
         self.bytes += weight(&row);
         let after = Some((owned(row), position));
         self.net(shape, false).entries.push(Entry { before: None, after, is_in_place: false });
@@ -78,7 +75,6 @@ impl Batch {
                 change => self.keep_in_order(shape, change, position),
             };
         };
-        self.note(&shape.name, change.before.is_none());
         self.bytes += change.after.as_ref().or(change.before.as_ref()).map_or(0, |row| weight(row));
         let is_in_place =
             matches!(&change, RowChange { before: Some(old), after: Some(new) } if shape.changes_in_place(old, new));
@@ -89,6 +85,12 @@ impl Batch {
         let has = |identity: &Vec<u8>| net.by_key.get(identity).map(|index| net.entries[*index].after.is_some());
         if old.as_ref().and_then(has) == Some(false) || !is_same_key && new.as_ref().and_then(has) == Some(true) {
             return self.keep_in_order(shape, change, position);
+        }
+        if let (true, Some(before), Some(after)) = (is_in_place, &change.before, &change.after) {
+            net.changed
+                .iter_mut()
+                .zip(before.iter().zip(after))
+                .for_each(|(changed, (old, new))| *changed |= old != new);
         }
         if let (Some(identity), Some(row)) = (old, change.before) {
             let (entry, is_new) = net.entry(identity);
@@ -116,20 +118,18 @@ impl Batch {
     pub fn cascade(&mut self, cascading: Cascading) {
         for table in cascading.tables() {
             self.close(table);
-            self.note(table, false);
         }
         self.bytes += 1024;
         self.steps.push(Step::Cascade(cascading));
     }
 
-    pub fn into_steps(mut self) -> Vec<Step> {
-        self.steps.extend(self.open.into_values().map(Step::Net));
-        self.steps
+    /// The steps in their order, and the net effects that follow them in any order.
+    pub fn into_steps(self) -> (Vec<Step>, impl Iterator<Item = Net>) {
+        (self.steps, self.open.into_values())
     }
 
     fn keep_in_order(&mut self, shape: &Arc<Shape>, RowChange { before, after }: RowChange, position: Option<u64>) {
         self.close(&shape.name);
-        self.note(&shape.name, false);
         // Each is a statement of its own, so a batch of them is kept short.
         self.bytes += 1024 + before.iter().chain(&after).map(|row| weight(row)).sum::<usize>();
         self.steps.push(Step::Change(
@@ -137,13 +137,6 @@ impl Batch {
             RowChange { before: before.map(owned), after: after.map(owned) },
             position,
         ));
-    }
-
-    fn note(&mut self, table: &Table, only_inserts: bool) {
-        match self.tables.get_mut(table) {
-            Some(so_far) => *so_far &= only_inserts,
-            None => drop(self.tables.insert(table.clone(), only_inserts)),
-        }
     }
 
     fn close(&mut self, table: &Table) {
@@ -156,14 +149,32 @@ impl Batch {
             |net: &Net| Arc::ptr_eq(&net.shape, shape) && (net.entries.is_empty() || net.by_key.is_empty() != has_keys);
         if !self.open.get(&shape.name).is_some_and(fits) {
             self.close(&shape.name);
-            self.open
-                .insert(shape.name.clone(), Net { shape: shape.clone(), entries: Vec::new(), by_key: HashMap::new() });
+            self.open.insert(shape.name.clone(), Net::new(shape));
         }
         self.open.get_mut(&shape.name).expect("it was found or put there")
     }
 }
 
+impl Step {
+    /// The source's names of the tables that it may change.
+    pub fn tables(&self) -> Vec<&Table> {
+        match self {
+            Self::Net(Net { shape, .. }) | Self::Change(shape, ..) => vec![&shape.name],
+            Self::Cascade(cascading) => cascading.tables().collect(),
+        }
+    }
+}
+
 impl Net {
+    fn new(shape: &Arc<Shape>) -> Self {
+        let changed = vec![false; shape.target.columns.len()];
+        Self { shape: shape.clone(), entries: Vec::new(), by_key: HashMap::new(), changed }
+    }
+
+    pub fn without_entries(&self) -> Self {
+        Self { changed: self.changed.clone(), ..Self::new(&self.shape) }
+    }
+
     /// Also says whether it is new.
     fn entry(&mut self, identity: Vec<u8>) -> (&mut Entry, bool) {
         let (index, is_new) = match self.by_key.entry(identity) {

@@ -7,6 +7,7 @@
 mod batch;
 mod cascade;
 mod error;
+mod footprint;
 mod shape;
 mod steps;
 mod stored;

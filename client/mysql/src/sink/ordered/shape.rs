@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ddlgate_change::{
     Table, Value,
-    schema::{Column, IndexKind, TableSchema},
+    schema::{Column, IndexKind, TableSchema, ValueKind as Kind},
 };
 use ddlgate_sql::Dialect;
 
@@ -86,6 +86,23 @@ impl Shape {
     pub fn is_whole(&self, row: &Row) -> bool {
         let mut cells = self.target.columns.iter().zip(row);
         cells.all(|(column, value)| column.is_generated || !matches!(value, None | Some(Value::Edits(_))))
+    }
+
+    /// Whether an update in place needs no value for a column that it does not change. It is written as an INSERT that
+    /// meets its row, so the rest must make a row that the table would take.
+    pub fn may_leave_out(&self, slot: usize) -> bool {
+        let (own, other) = (&self.schema.columns[slot], &self.target.columns[slot]);
+        let is_plain = self.schema.checks.is_empty() && self.target.columns.iter().all(|column| !column.is_generated);
+        let has_default = match own.default_value.as_ref().and_then(|default| default.kind.as_ref()) {
+            // An expression may have effects, as the next value of a sequence does.
+            Some(kind) => !matches!(kind, Kind::Expression(_)),
+            None => other.is_nullable,
+        };
+        is_plain
+            && has_default
+            && own.on_update.is_empty()
+            && !self.unique.contains(&slot)
+            && !self.key().contains(&slot)
     }
 
     /// Whether an update changes a stored value, and none that a unique key has. It can then run in any order.

@@ -14,21 +14,32 @@ use crate::sink::{self, ApplyError, TargetSession};
 const FEW_ROWS: usize = 2;
 
 /// The caller has begun a transaction, and drops the session if this fails.
-pub(super) async fn apply(session: &mut TargetSession, dialect: Dialect, step: &Step) -> Result<()> {
+pub(super) async fn apply(session: &mut TargetSession, dialect: Dialect, step: Step) -> Result<()> {
     match step {
-        Step::Net(net) => apply_net(session, net).await,
+        Step::Net(mut net) => {
+            leave_out_unchanged(&mut net);
+            apply_net(session, &net).await
+        }
         Step::Change(shape, RowChange { before, after }, position) => {
             // A sequence has one row, which each insert replaces. MariaDB sees to that by itself.
             if shape.schema.sequence && dialect != Dialect::MariaDb {
                 let emptied = session.run(&format!("DELETE FROM {}", shape.target.name)).await;
-                emptied.map_err(|error| SinkError::of_rows(error.into(), &shape.name, *position, None))?;
+                emptied.map_err(|error| SinkError::of_rows(error.into(), &shape.name, position, None))?;
             }
-            apply_one(session, shape, (before.as_ref(), after.as_ref()), *position).await
+            apply_one(session, &shape, (before.as_ref(), after.as_ref()), position).await
         }
         Step::Cascade(cascading) => {
             let failed = |error| SinkError::of_rows(error, &cascading.child.name, Some(cascading.position), None);
             cascading.apply(session).await.map_err(failed)
         }
+    }
+}
+
+/// A statement takes about as long as it has values.
+fn leave_out_unchanged(Net { shape, entries, changed, .. }: &mut Net) {
+    let unchanged = Vec::from_iter((0..changed.len()).filter(|slot| !changed[*slot] && shape.may_leave_out(*slot)));
+    for (row, _) in entries.iter_mut().filter(|entry| entry.is_in_place).filter_map(|entry| entry.after.as_mut()) {
+        unchanged.iter().for_each(|slot| row[*slot] = None);
     }
 }
 

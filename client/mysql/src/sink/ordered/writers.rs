@@ -1,7 +1,7 @@
 //! Writes batches on several connections, and commits them in their order.
 //!
 //! A transaction of the target has whole transactions of the source, and the progress after them. It runs beside earlier
-//! ones only where both write other tables, or both only insert. So the target is always as the source once was.
+//! ones only as far as its `footprint` allows. So the target is always as the source once was.
 
 use std::{
     collections::VecDeque,
@@ -16,8 +16,9 @@ use tokio::{
 };
 
 use super::{
-    batch::{Batch, Footprint, Step},
+    batch::Batch,
     error::{Result, SinkError},
+    footprint::{self, Footprint, Steps},
     steps,
     stored::Epoch,
 };
@@ -48,14 +49,12 @@ pub(super) struct Writers {
 
 struct Transaction {
     task: JoinHandle<Result<TargetSession>>,
-    tables: Footprint,
+    footprint: Footprint,
     has_committed: watch::Receiver<bool>,
 }
 
 struct Part {
-    steps: Vec<Step>,
-    /// Whether all earlier transactions must have committed before it runs.
-    waits: bool,
+    steps: Steps,
     /// With this the transaction commits.
     end: Option<Progress>,
 }
@@ -91,25 +90,22 @@ impl Writers {
     }
 
     /// Hands over a batch, and with `end` commits after it. It waits only while all connections are busy.
-    pub async fn send(&mut self, mut batch: Batch, end: Option<Progress>) -> Result<()> {
+    pub async fn send(&mut self, batch: Batch, end: Option<Progress>) -> Result<()> {
         let parts = match self.open.take() {
             Some(parts) => parts,
             None => self.begin().await?,
         };
-        let (tables, is_last) = (std::mem::take(&mut batch.tables), end.is_some());
-        let mut earlier =
-            self.running.iter().rev().skip(1).filter(|earlier| !*earlier.has_committed.borrow()).peekable();
-        let is_alone = earlier.peek().is_none();
-        let conflicts = |other: &Footprint| {
-            tables.iter().any(|(table, inserts)| other.get(table).is_some_and(|too| !(*inserts && *too)))
-        };
-        let waits = self.one_at_a_time_until.is_some_and(|until| Instant::now() < until)
-            || earlier.any(|it| conflicts(&it.tables));
-        self.has_overlapped |= !is_alone && !waits;
-        if let Some(own) = self.running.back_mut() {
-            tables.into_iter().for_each(|(table, inserts)| *own.tables.entry(table).or_insert(true) &= inserts);
+        let earlier = self.running.iter().rev().skip(1).filter(|earlier| !*earlier.has_committed.borrow());
+        let (earlier, is_last) = (Vec::from_iter(earlier.map(|earlier| &earlier.footprint)), end.is_some());
+        let (mut steps, footprint) = footprint::sort(batch, &earlier);
+        if self.one_at_a_time_until.is_some_and(|until| Instant::now() < until) {
+            steps.later.splice(..0, steps.at_once.drain(..));
         }
-        if parts.send(Part { steps: batch.into_steps(), waits, end }).await.is_err() {
+        self.has_overlapped |= !earlier.is_empty() && !steps.at_once.is_empty();
+        if let Some(own) = self.running.back_mut() {
+            own.footprint.add(footprint);
+        }
+        if parts.send(Part { steps, end }).await.is_err() {
             return self.until_at_most(0).await;
         }
         self.open = (!is_last).then_some(parts);
@@ -161,7 +157,7 @@ impl Writers {
             committed.send_replace(true);
             Ok(session)
         });
-        self.running.push_back(Transaction { task, tables: Footprint::new(), has_committed });
+        self.running.push_back(Transaction { task, footprint: Footprint::default(), has_committed });
         Ok(parts)
     }
 }
@@ -176,17 +172,17 @@ async fn write(
 ) -> Result<TargetSession> {
     let given_up = || SinkError::new(Fault::Again, "the transaction was given up");
     loop {
-        let Part { steps, waits, end } = parts.recv().await.ok_or_else(given_up)?;
-        if let Some(earlier) = earlier.as_mut().filter(|_| waits) {
+        let Part { steps: Steps { at_once, later }, end } = parts.recv().await.ok_or_else(given_up)?;
+        for step in at_once {
+            steps::apply(&mut session, dialect, step).await?;
+        }
+        if let Some(earlier) = earlier.as_mut().filter(|_| !later.is_empty() || end.is_some()) {
             earlier.wait_for(|has_committed| *has_committed).await.map_err(|_| given_up())?;
         }
-        for step in steps {
-            steps::apply(&mut session, dialect, &step).await?;
+        for step in later {
+            steps::apply(&mut session, dialect, step).await?;
         }
         if let Some(progress) = end {
-            if let Some(earlier) = &mut earlier {
-                earlier.wait_for(|has_committed| *has_committed).await.map_err(|_| given_up())?;
-            }
             return epoch.commit(&mut session, &progress).await.map(|()| session).map_err(SinkError::of_progress);
         }
     }

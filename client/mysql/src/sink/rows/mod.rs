@@ -109,16 +109,22 @@ impl TargetSession {
         Ok(deleted)
     }
 
-    /// Gives rows new values, and returns whether the target had them all, each with other values. They must have a value
-    /// in every slot, and keep theirs in every unique key. If it returns false, take its work back.
+    /// Gives rows new values, and returns whether the target had them all, each with other values. They must have values
+    /// in the same slots, as an INSERT would need, and keep theirs in every unique key. If it returns false, take its work
+    /// back.
     pub async fn update_all<'v>(
         &mut self,
         table: &TargetTable,
         key: &[usize],
         rows: &[impl AsRef<Row<'v>>],
     ) -> Result<bool> {
-        let assignments =
-            table.columns.iter().enumerate().filter(|(_, column)| !column.is_generated).map(|(slot, column)| {
+        let Some(first) = rows.first().map(AsRef::as_ref) else { return Ok(true) };
+        let assignments = table
+            .columns
+            .iter()
+            .enumerate()
+            .filter(|(slot, column)| !column.is_generated && first[*slot].is_some())
+            .map(|(slot, column)| {
                 let name = &column.quoted_name;
                 // If the row is missing and another has one of its unique values, the NULL fails the statement.
                 match key.contains(&slot) {
