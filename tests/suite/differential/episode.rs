@@ -9,10 +9,10 @@ use ddlgate_agents::{
 use ddlgate_client::{Client, Dialect, Reason, Table, proto::TableSchema};
 use ddlgate_tests::FEED;
 use fastrand::Rng;
-use mysql_async::{Opts, OptsBuilder, prelude::Queryable};
+use mysql_async::{Conn, Opts, OptsBuilder, prelude::Queryable};
 
 use super::{
-    faults,
+    details, faults,
     generator::{DATABASES, Generator, Grammar},
     rows::{OldRow, Rows, sql_name},
     upstream::Upstream,
@@ -40,6 +40,8 @@ pub struct Bench<'a> {
     pub upstream: Upstream,
     client: &'a Client,
     live: LiveServer,
+    /// With it, checks and partitions are compared too. It keeps the default settings.
+    plain_session: Option<Conn>,
     rows: Rows,
     tables: HashMap<Table, TableSchema>,
     /// SHOW CREATE TABLE after the last statement that named the table.
@@ -59,6 +61,7 @@ impl<'a> Bench<'a> {
             upstream,
             client,
             live: LiveServer::connect(&Database::new(url, None).unwrap()).await.unwrap(),
+            plain_session: None,
             rows: Rows::connect(options).await,
             tables: HashMap::new(),
             definitions: HashMap::new(),
@@ -77,6 +80,19 @@ impl<'a> Bench<'a> {
             return Ok(());
         }
         Err(format!("{difference}\n{}", script.concat()))
+    }
+
+    /// Compares checks and partitions from now on, and plays the statements that are about those. They are not tallied.
+    pub async fn compare_details(&mut self) {
+        self.plain_session = Some(Conn::new(self.upstream.session.opts().clone()).await.unwrap());
+        let rng = &mut Rng::with_seed(1);
+        self.start_afresh(rng).await;
+        for sql in details::SCRIPT.lines() {
+            let tables = ["t", "u", "v", "p", "q"].map(|name| Table::new(DATABASES[0], name));
+            self.step(sql, tables.into(), rng).await.unwrap_or_else(|difference| panic!("{sql}: {difference}"));
+        }
+        let tally = mem::take(&mut self.tally);
+        assert!(tally.accepted > 2 * tally.refused, "{tally:?}");
     }
 
     pub async fn start_afresh(&mut self, rng: &mut Rng) {
@@ -160,6 +176,9 @@ impl<'a> Bench<'a> {
         };
         if let Some(difference) = compare(&schema, &live).first() {
             return Err(difference.to_string());
+        }
+        if let Some(session) = &mut self.plain_session {
+            details::compare(session, table, &schema).await?;
         }
         let old_row = self.old_rows.remove(&schema.table_uid);
         let old_row = self.rows.check(self.client, table, &schema, old_row, &mut self.tally).await?;

@@ -3,6 +3,7 @@
 //! `docs/ddl.md` lists the variables that make it run longer, or against another server.
 
 mod copy;
+mod details;
 mod episode;
 mod faults;
 mod generator;
@@ -52,6 +53,7 @@ async fn run(flavor: Flavor, no_sync: &str, statements: u64) {
     };
     let gate = Gate::start().await;
     let mut bench = Bench::new(&url, &gate.client).await;
+    bench.compare_details().await;
     let mut failed_seeds = Vec::new();
     for seed in seeds {
         if let Err(failure) = bench.episode(seed).await {
