@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, convert::Infallible, fmt::Display, time::Duration};
 
 use ddlgate_client::{AgentName, Client, Condition, ConditionKind, ConditionReport, Reason};
-use ddlgate_mysql::Refusal;
+use ddlgate_mysql::Error as ServerError;
+use ddlgate_mysql::{ErrorKind, Recovery};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
@@ -116,11 +117,14 @@ impl Conditions {
             }
             Err(error) => {
                 let cause = format!("It ended with an error: {}.", word(error));
-                let code = if let Error::Refused(Refusal { code, .. }) = error { *code } else { 0 };
+                let code = error.refusal().map_or(0, |refusal| refusal.code);
                 let exit = |cure| Condition::new(ConditionKind::Exited, &cause, cure).with_error(code);
-                match error.may_pass() {
-                    true => exit("Starting it again may help."),
-                    false => exit("Mend that, and start it again.").needing_person(),
+                match error.kind() {
+                    kind if kind.recovery() == Recovery::Retry => exit("Starting it again may help."),
+                    ErrorKind::Access => {
+                        exit("Mend its user's account, grants or TLS, and start it again.").needing_person()
+                    }
+                    _ => exit("Mend that, and start it again.").needing_person(),
                 }
             }
         };
@@ -140,7 +144,7 @@ impl Conditions {
         retry::until_connected(database, async || {
             let ended = work().await;
             match &ended {
-                Err(Error::Disconnected(cause)) => self.set(unreachable(kind, database, cause)),
+                Err(Error::Server(ServerError::Disconnected(cause))) => self.set(unreachable(kind, database, cause)),
                 _ => self.clear(kind, ""),
             }
             ended

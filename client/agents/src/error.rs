@@ -1,26 +1,36 @@
+//! Why an agent stopped, or has to wait.
+
 use std::io;
 
-use ddlgate_binlog::UnreadableAfter;
-use ddlgate_mysql::Refusal;
+use ddlgate_binlog::Error as LogError;
+use ddlgate_mysql::{Error as ServerError, ErrorKind, Recovery, Refusal};
 
-/// Why an agent stopped.
+/// Why an agent stopped. Its [`kind`](Self::kind) says what to do about it, and its text is for people.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     #[error(transparent)]
     Coordinator(#[from] ddlgate_client::Error),
 
-    /// The URL of a database or a directory cannot be used.
-    #[error("{0}")]
-    InvalidUrl(String),
+    /// A request to a database has failed, whether that is a source or a target.
+    #[error(transparent)]
+    Server(#[from] ServerError),
 
-    /// The database is down, or the connection broke. The agents wait and connect again.
-    #[error("{0}")]
-    Disconnected(String),
+    /// A source's log cannot be read. A request that failed is [`Self::Server`] instead.
+    #[error(transparent)]
+    Log(LogError),
 
-    /// A setting of the server or the feed rules out going on. The text says what to change.
+    /// The agent's options, or the feed or tier that they name, rule out going on. The text says what to change.
     #[error("{0}")]
     Config(String),
+
+    /// The part of the source's log that the agent needs has been purged.
+    #[error("{0}")]
+    Purged(String),
+
+    /// The producer cannot get past an event. The text says whether an operator can let it pass.
+    #[error("{0}")]
+    StuckAtEvent(String),
 
     /// The server does not follow the feed's source. A guard waits until it does.
     #[error("{0}")]
@@ -36,14 +46,6 @@ pub enum Error {
     /// The source lacks transactions that the feed has. The text says which, and how to go on.
     #[error("{0}")]
     LostTail(String),
-
-    /// A database is up, and has said no.
-    #[error(transparent)]
-    Refused(Refusal),
-
-    /// The log has an event that cannot be read.
-    #[error(transparent)]
-    Unreadable(UnreadableAfter),
 
     #[error(
         "the coordinator refused the event at {gtid}, and the watermark stays below it ({refusal}); if the feed has \
@@ -72,35 +74,45 @@ impl Error {
         Self::Sink(Box::new(error))
     }
 
+    /// A server is away for this cause, or is of no use just now.
+    pub(crate) fn outage(cause: String) -> Self {
+        Self::Server(ServerError::Disconnected(cause))
+    }
+
+    /// What sort of cause it has. [`ErrorKind::recovery`] says whether to retry, hold or stop.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Server(error) => error.kind(),
+            Self::Log(error) => error.kind(),
+            Self::Coordinator(ddlgate_client::Error::Unavailable { .. }) => ErrorKind::Outage,
+            Self::Coordinator(_) | Self::EventRefused { .. } => ErrorKind::Coordinator,
+            Self::Config(_) => ErrorKind::Config,
+            Self::OtherChain(_) => ErrorKind::OtherChain,
+            Self::Purged(_) | Self::StuckAtEvent(_) | Self::LostTail(_) => ErrorKind::BrokenLog,
+            Self::Sink(_) | Self::Spool(_) => ErrorKind::Output,
+            Self::NotRun(_) | Self::InDoubt { .. } | Self::Unrecorded { .. } => ErrorKind::Statement,
+        }
+    }
+
     /// Whether trying again can help though nobody has changed anything.
     pub fn may_pass(&self) -> bool {
-        match self {
-            Self::Disconnected(_) | Self::Coordinator(ddlgate_client::Error::Unavailable { .. }) => true,
-            Self::Refused(refusal) => !refusal.is_lasting(),
-            _ => false,
-        }
+        self.kind().recovery() == Recovery::Retry
+    }
+
+    /// Whether a database is away.
+    pub(crate) fn is_disconnected(&self) -> bool {
+        matches!(self, Self::Server(ServerError::Disconnected(_)))
+    }
+
+    /// A database's own error, if that is the cause.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        if let Self::Server(ServerError::Refused(refusal)) = self { Some(refusal) } else { None }
     }
 }
 
-impl From<ddlgate_binlog::Error> for Error {
-    fn from(error: ddlgate_binlog::Error) -> Self {
-        match error {
-            ddlgate_binlog::Error::Disconnected(cause) => Self::Disconnected(cause),
-            ddlgate_binlog::Error::Refused(refusal) => Self::Refused(refusal),
-            ddlgate_binlog::Error::Unreadable(event) => Self::Unreadable(event),
-            ddlgate_binlog::Error::Config(_) | ddlgate_binlog::Error::GtidModeWithholds(_) => {
-                Self::Config(error.to_string())
-            }
-        }
-    }
-}
-
-impl From<ddlgate_mysql::Error> for Error {
-    fn from(error: ddlgate_mysql::Error) -> Self {
-        match error {
-            ddlgate_mysql::Error::InvalidUrl(cure) => Self::InvalidUrl(cure),
-            other => ddlgate_binlog::Error::from(other).into(),
-        }
+impl From<LogError> for Error {
+    fn from(error: LogError) -> Self {
+        if let LogError::Server(error) = error { Self::Server(error) } else { Self::Log(error) }
     }
 }
 

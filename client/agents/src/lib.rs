@@ -22,6 +22,6 @@ pub mod tail;
 pub mod verify;
 
 pub use conditions::Conditions;
-pub use ddlgate_mysql::Database;
+pub use ddlgate_mysql::{Database, ErrorKind, Recovery};
 pub use error::Error;
 pub use feed_status::known_positions;

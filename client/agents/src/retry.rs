@@ -3,6 +3,7 @@
 use std::fmt;
 
 use ddlgate_client::Backoff;
+use ddlgate_mysql::Error as ServerError;
 
 use crate::{Error, error::Result};
 
@@ -14,7 +15,7 @@ pub(crate) async fn until_connected<T>(
     let mut backoff = Backoff::new();
     loop {
         match work().await {
-            Err(Error::Disconnected(cause)) => {
+            Err(Error::Server(ServerError::Disconnected(cause))) => {
                 if backoff.is_news(&cause) {
                     tracing::warn!(cause, "no connection to {database}; trying again");
                 }

@@ -1,23 +1,23 @@
 //! Why a log cannot be read.
 
-use ddlgate_mysql::{Refusal, code};
+use ddlgate_mysql::{Error as ServerError, ErrorKind, code};
 
 use crate::InvalidGtid;
 
 /// Why a log cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The server is down or busy, or none of several is the primary just now. Connecting again can help.
-    #[error("{0}")]
-    Disconnected(String),
-
-    /// A setting of the server, or the position that was asked for, rules out going on. The text says what to change.
-    #[error("{0}")]
-    Config(String),
-
-    /// The server is up, and has said no.
+    /// A request to the server has failed. It is an outage too if none of several servers is the primary just now.
     #[error(transparent)]
-    Refused(Refusal),
+    Server(#[from] ServerError),
+
+    /// The position that was asked for is not in this server's log, or is not spelled as that log's are.
+    #[error("{0}")]
+    OtherLog(String),
+
+    /// None of several servers can be read, or their log cannot be followed from one to another.
+    #[error("{0}")]
+    UnfitSources(String),
 
     /// MySQL sends no transaction without a GTID while its `gtid_mode` is ON, and none with one while it is OFF.
     #[error(
@@ -32,19 +32,19 @@ pub enum Error {
 }
 
 impl Error {
+    /// What sort of cause it has.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Server(error) => error.kind(),
+            Self::UnfitSources(_) => ErrorKind::Config,
+            Self::GtidModeWithholds(_) => ErrorKind::UnfitServer,
+            Self::OtherLog(_) | Self::Unreadable(_) => ErrorKind::BrokenLog,
+        }
+    }
+
     /// Whether the server does not have the part of its log that was asked for.
     pub fn is_unavailable(&self) -> bool {
-        matches!(self, Self::Refused(Refusal { code: code::BINLOG_UNAVAILABLE, .. }))
-    }
-}
-
-impl From<ddlgate_mysql::Error> for Error {
-    fn from(error: ddlgate_mysql::Error) -> Self {
-        match error {
-            ddlgate_mysql::Error::Disconnected(cause) => Self::Disconnected(cause),
-            ddlgate_mysql::Error::InvalidUrl(cure) | ddlgate_mysql::Error::Config(cure) => Self::Config(cure),
-            ddlgate_mysql::Error::Refused(refusal) => Self::Refused(refusal),
-        }
+        matches!(self, Self::Server(error) if error.code() == Some(code::BINLOG_UNAVAILABLE))
     }
 }
 

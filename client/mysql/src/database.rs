@@ -74,9 +74,9 @@ impl Database {
     pub async fn connect(&self) -> Result<Session> {
         match self.connect_to_any().await? {
             (session, Dialect::Mariadb, _) => Ok(session),
-            (_, _, version) => {
-                Err(Error::Config(format!("the server's version is {version:?}; it was MariaDB before; check the URL")))
-            }
+            (_, _, version) => Err(Error::NotUnderstood(format!(
+                "the server's version is {version:?}; it was MariaDB before; check the URL"
+            ))),
         }
     }
 

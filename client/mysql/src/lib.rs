@@ -22,6 +22,6 @@ mod tls;
 pub mod wire;
 
 pub use database::Database;
-pub use error::{Error, Refusal, Result, code};
+pub use error::{Error, ErrorKind, Recovery, Refusal, Result, code};
 pub use quoting::{literal, qualified, quoted};
 pub use session::{Session, text_in, unexpected_answer};

@@ -103,5 +103,7 @@ pub fn text_in(row: &mysql_async::Row, column: &str) -> Option<String> {
 
 /// The error for an answer that no MySQL or MariaDB gives to this query.
 pub fn unexpected_answer(sql: &str) -> Error {
-    Error::Config(format!("the server's answer to {sql:?} has an unexpected shape; check that it is MySQL or MariaDB"))
+    Error::NotUnderstood(format!(
+        "the server's answer to {sql:?} has an unexpected shape; check that it is MySQL or MariaDB"
+    ))
 }

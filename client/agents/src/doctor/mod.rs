@@ -11,6 +11,7 @@ mod snapshots;
 
 use ddlgate_binlog::{failover::server::Server, source::Source};
 use ddlgate_client::{Client, Dialect, Reason, proto::GetStatusResponse};
+use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::{Database, dictionary, dictionary::Dictionary};
 use futures_util::future::join_all;
 
@@ -68,8 +69,13 @@ impl Findings {
     }
 
     fn unless_failed<T>(&mut self, check: &'static str, result: std::result::Result<T, impl Into<Error>>) -> Option<T> {
-        let advice =
-            |error: &Error| if let Error::Disconnected(_) = error { "; check that it runs, and the URL" } else { "" };
+        let advice = |error: &Error| {
+            if let Error::Server(ServerError::Disconnected(_)) = error {
+                "; check that it runs, and the URL"
+            } else {
+                ""
+            }
+        };
         result
             .map_err(Into::into)
             .inspect_err(|error| self.add(check, Level::Failure, format!("{error}{}", advice(error))))

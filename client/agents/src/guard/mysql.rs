@@ -4,6 +4,7 @@ use std::{convert::Infallible, time::Duration};
 
 use ddlgate_binlog::{GtidPosition, gtid::GtidSet, source::gtid_position};
 use ddlgate_client::{Client, proto::GetStatusResponse};
+use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::{
     Session,
     replication::{status_field, status_statement},
@@ -73,9 +74,9 @@ async fn place_in(
         false => by_offsets(session, options).await?,
     };
     if place.position() > 0 && !has_gtids && feed_status::positions(feed).any(|read| read.as_offset().is_none()) {
-        return Err(Error::Config(
+        return Err(Error::Server(ServerError::Setting(
             "the feed counts by GTIDs, and the replica's gtid_mode is not ON; check --replica and --feed".into(),
-        ));
+        )));
     }
     let is_matched = |(same, at): &(String, Instant)| *same == source && at.elapsed() < ASK_FOR_SOURCE_EVERY;
     if !source.is_empty() && !check.matched.as_ref().is_some_and(is_matched) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ddlgate_client::{Backoff, Condition, ConditionKind};
-use ddlgate_mysql::Refusal;
+use ddlgate_mysql::{Error as ServerError, Refusal};
 
 use super::Options;
 use crate::{Error, conditions::PATIENCE, error::Result};
@@ -20,7 +20,7 @@ pub(super) async fn persist<T>(options: &Options, mut work: impl AsyncFnMut() ->
         let attempt = async || {
             let mut work = std::pin::pin!(work());
             let ended = match tokio::time::timeout(RECOVERED_AFTER, &mut work).await {
-                Ok(failure @ Err(Error::Refused(_))) => return failure,
+                Ok(failure @ Err(Error::Server(ServerError::Refused(_)))) => return failure,
                 Ok(ended) => Some(ended),
                 Err(_) => None,
             };
@@ -35,7 +35,7 @@ pub(super) async fn persist<T>(options: &Options, mut work: impl AsyncFnMut() ->
         };
         let (code, error) = match conditions.until_connected(ConditionKind::ReplicaUnreachable, replica, attempt).await
         {
-            Err(error @ Error::Refused(Refusal { code, .. })) if error.may_pass() => (code, error),
+            Err(error @ Error::Server(ServerError::Refused(Refusal { code, .. }))) if error.may_pass() => (code, error),
             ended => return ended,
         };
         let backoff = backoff.get_or_insert_default();

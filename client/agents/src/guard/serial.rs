@@ -24,7 +24,7 @@ use super::{
     recovered::{RecoveredAlters, Remedy},
     server::{Applier, Replica},
 };
-use crate::{Error, conditions::PATIENCE, error::Result};
+use crate::{conditions::PATIENCE, error::Result};
 
 /// A receiver that is back has fetched at least the beginning of the source's new log within this time.
 const RECEIVES_WITHIN: Duration = Duration::from_secs(1);
@@ -51,7 +51,7 @@ pub(super) async fn watch(client: &Client, options: &Options, releasing: &Mutex<
     loop {
         let Err(error) = watcher.go_round().await;
         // The guard's rounds say when the replica is away.
-        if !matches!(error, Error::Disconnected(_)) {
+        if !error.is_disconnected() {
             watcher.say(format!("cannot watch the replica's receiver for now: {error}"));
         }
         backoff.pause().await;

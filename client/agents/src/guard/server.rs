@@ -8,6 +8,7 @@ use ddlgate_binlog::{
     source::gtid_position,
 };
 use ddlgate_client::proto::GetStatusResponse;
+use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::{Session, text_in, unexpected_answer};
 use mysql_async::Row;
 
@@ -128,7 +129,9 @@ impl Replica {
         // Amazon RDS grants the other two to nobody.
         let otherwise =
             if is_held("PROCESS") { ", or where that is not allowed, give the guard --observe" } else { "" };
-        Err(Error::Config(format!("the guard's user lacks a privilege; run GRANT {missing} ON *.* for it{otherwise}")))
+        Err(Error::Server(ServerError::MissingPrivilege(format!(
+            "the guard's user lacks a privilege; run GRANT {missing} ON *.* for it{otherwise}"
+        ))))
     }
 
     pub async fn applied(&mut self) -> Result<GtidPosition> {
@@ -153,7 +156,7 @@ impl Replica {
         gtids.retain(|gtid| self.connection.is_none() || read().any(|known| known.domain == gtid.domain));
         let mut place = GtidPosition::default();
         for gtid in gtids {
-            place.raise_to(gtid).map_err(|invalid| Error::Config(invalid.to_string()))?;
+            place.raise_to(gtid).map_err(|invalid| Error::Server(ServerError::NotUnderstood(invalid.to_string())))?;
         }
         Ok(place)
     }

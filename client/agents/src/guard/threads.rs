@@ -5,6 +5,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use ddlgate_client::{Condition, ConditionKind as Kind};
+use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::{
     Session,
     replication::{status_field, status_statement},
@@ -62,7 +63,7 @@ async fn keep_looking(options: &Options, releasing: &Mutex<()>) -> Infallible {
         let Err(error) = look_on(options, releasing).await;
         forget_threads(options);
         match error {
-            Error::Disconnected(cause) => {
+            Error::Server(ServerError::Disconnected(cause)) => {
                 options.conditions.set(unreachable(Kind::ReplicaUnreachable, &options.replica, &cause));
             }
             other => tracing::debug!(error = %other, "cannot look at the replica's threads"),

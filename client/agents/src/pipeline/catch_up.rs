@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use ddlgate_binlog::source::random_server_id;
 use ddlgate_change::{Fault, Sink};
+use ddlgate_mysql::Error as ServerError;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
@@ -81,7 +82,7 @@ impl<'a> CatchUp<'a> {
             Err(error) => error,
         };
         let cause = match (fault_of(&error), &error) {
-            (None, Error::Disconnected(_)) | (Some((Fault::Again, _)), _) => Cause::Behind,
+            (None, Error::Server(ServerError::Disconnected(_))) | (Some((Fault::Again, _)), _) => Cause::Behind,
             (Some((Fault::Hold { table: Some(table), position: Some(position), cause }, text)), _) => {
                 tracing::warn!(position, "{table} is held: {text}");
                 if self.first.is_some_and(|first| first < position) {

@@ -134,7 +134,7 @@ impl Feed {
             }
         }
         let slowest = status.producers.iter().filter(|producer| producer.watermark == self.stable);
-        let read = slowest.filter_map(|producer| producer.source_position.parse::<GtidPosition>().ok());
+        let read = slowest.filter_map(|producer| GtidPosition::of(&producer.parsed_source_position).ok());
         self.read = { read }.find(|read| read.position() > 0);
         Ok(())
     }

@@ -103,7 +103,7 @@ impl<'a, S: Sink> Follower<'a, S> {
         self.dispatcher.done.as_ref().map_or(0, |(position, _)| *position)
     }
 
-    /// Returns when it has caught up. After [`Error::Disconnected`] it can be called again.
+    /// Returns when it has caught up. After an outage it can be called again.
     pub async fn follow(&mut self) -> Result<()> {
         loop {
             let Err(error) = self.run().await else { return Ok(()) };

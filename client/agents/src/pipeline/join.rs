@@ -98,7 +98,7 @@ pub(super) async fn join(client: &Client, options: &Options, passed: Option<u64>
     let status = client.status(feed).await?;
     ensure_not_held(&status, options)?;
     let own = status.tiers.iter().find(|one| one.tier == *tier).cloned().unwrap_or_default();
-    let gtids = own.consumers.first().and_then(|one| one.source_position.parse::<GtidPosition>().ok());
+    let gtids = own.consumers.first().and_then(|one| GtidPosition::of(&one.parsed_source_position).ok());
     let placed_by = match gtids.as_ref().is_some_and(|gtids| gtids.position() > 0) {
         true => PlacedBy::EarlierRun,
         false if is_new => PlacedBy::ThisRun,
@@ -112,7 +112,7 @@ pub(super) async fn join(client: &Client, options: &Options, passed: Option<u64>
 /// The place where the source's log ends now.
 async fn present(options: &Options, status: &GetStatusResponse) -> Result<Place> {
     let slowest = status.producers.iter().filter(|producer| producer.watermark == status.stable_watermark);
-    let read = { slowest }.find_map(|producer| producer.source_position.parse::<GtidPosition>().ok());
+    let read = { slowest }.find_map(|producer| GtidPosition::of(&producer.parsed_source_position).ok());
     let (read, all) = (read.filter(|read| read.position() > 0), Sources::new(&options.source, &options.other_sources));
     let end = options
         .conditions

@@ -46,7 +46,7 @@ use tokio::{
 };
 
 use self::{follow::Follower, join::Joined};
-use crate::{Conditions, Error, error::Result};
+use crate::{Conditions, Error, ErrorKind, error::Result};
 
 /// A sink that stores its progress loses nothing if a stop does not wait for it longer than this.
 const SINK_STOPS_WITHIN: Duration = Duration::from_secs(5);
@@ -173,7 +173,7 @@ async fn rejoining(
         let (incarnation, began_after) = (joined.place.incarnation.clone(), joined.place.rows_after);
         let (result, delivered) = follow_feed(options, &client, joined, sink, stop.clone()).await?;
         match result {
-            Err(error @ (Error::Coordinator(_) | Error::Config(_))) => {
+            Err(error) if matches!(error.kind(), ErrorKind::Coordinator | ErrorKind::Config | ErrorKind::BrokenLog) => {
                 join::ensure_restored(&client, options, &incarnation, delivered, error).await?;
             }
             result => return result,

@@ -51,7 +51,7 @@ impl Order {
     }
 
     pub fn expect(&mut self, ddl: Ddl) {
-        let gtid = ddl.statement.source_position.parse().ok();
+        let gtid = Gtid::of(&ddl.statement.parsed_source_position());
         self.positions_ahead.extend(gtid.map(|gtid| (gtid, ddl.position)));
         self.ahead.push_back((ddl, gtid));
     }

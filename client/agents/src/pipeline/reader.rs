@@ -28,7 +28,7 @@ use crate::{Error, error::Result};
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 /// Call [`next`](Self::next) until it has nothing, and then wait with [`until_ready`](Self::until_ready). Answer each
-/// transaction with [`pass`](Self::pass) or [`take_back`](Self::take_back). After [`Error::Disconnected`], call
+/// transaction with [`pass`](Self::pass) or [`take_back`](Self::take_back). After an outage, call
 /// [`disconnect`](Self::disconnect) and go on.
 pub(super) struct Reader<'a> {
     options: &'a Options,
@@ -256,7 +256,7 @@ impl<'a> Reader<'a> {
     async fn through_lull(&mut self) -> Result<()> {
         let silence = self.silent_since.get_or_insert_with(Instant::now).elapsed();
         if silence >= self.options.max_silence {
-            return Err(Error::Disconnected(format!("the source has sent nothing for {} s", silence.as_secs())));
+            return Err(Error::outage(format!("the source has sent nothing for {} s", silence.as_secs())));
         }
         self.look_if_due(None).await
     }

@@ -120,7 +120,7 @@ impl Divergence {
 }
 
 async fn look_at(session: &mut Session) -> Result<Server> {
-    let silent = |_| Error::Disconnected(format!("no answer within {} s", ANSWER_WITHIN.as_secs()));
+    let silent = |_| Error::outage(format!("no answer within {} s", ANSWER_WITHIN.as_secs()));
     Ok(timeout(ANSWER_WITHIN, Server::look(session, false)).await.map_err(silent)??)
 }
 
@@ -191,10 +191,10 @@ pub(super) async fn open(
         }
     }
     let reasons = failures.iter().map(|(source, error)| format!("{source}: {error}")).collect::<Vec<_>>().join(". ");
-    Err(match failures.iter().any(|(_, error)| matches!(error, Error::Disconnected(_))) {
+    Err(match failures.iter().any(|(_, error)| error.is_disconnected()) {
         _ if failures.len() == 1 => failures.remove(0).1,
         // The one that is away may come back.
-        true => Error::Disconnected(reasons),
+        true => Error::outage(reasons),
         false => Error::Config(format!("none of the sources will do. {reasons}")),
     })
 }

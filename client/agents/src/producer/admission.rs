@@ -35,10 +35,10 @@ pub(super) async fn admit(options: &Options, server: &Server, resume_point: &Res
     source.ensure_same_spelling(at)?;
     let by_offsets = at.as_offset().is_some();
     let another_log = |evidence: String| {
-        Error::Config(format!(
+        Error::Log(ddlgate_binlog::Error::OtherLog(format!(
             "the log of {database} is not the one that the feed has read: {evidence}. The server lost transactions, was \
              reset, or belongs to another feed; check --source and --feed. If the feed's log is gone, start a new feed"
-        ))
+        )))
     };
 
     if let Some(fingerprint) = failover.fingerprint.filter(|_| failover.source == Some(server.id)) {
@@ -91,7 +91,7 @@ pub(super) async fn admit(options: &Options, server: &Server, resume_point: &Res
     {
         Ok(Admission::Lost { kept, by_crash: failover.source == Some(server.id) })
     } else {
-        Err(Error::Disconnected(format!(
+        Err(Error::outage(format!(
             "it lacks part of the feed, which stands at {at}. It has written nothing in its place, so it may be a \
              replica that lags; if it stays behind, give the primary as --source"
         )))
@@ -103,7 +103,7 @@ fn ensure_forward(options: &Options, source: &Source, at: &GtidPosition) -> Resu
     let went_back = |now: &DomainGtid| at.gtids().any(|read| read.domain == now.domain && read.sequence > now.sequence);
     let Some(gtid) = source.end.gtids().find(went_back) else { return Ok(()) };
     let problem = Unreadable::GtidOutOfOrder(gtid.to_string());
-    Err(Error::Config(format!(
+    Err(Error::StuckAtEvent(format!(
         "the feed stands at {at}, and on {}, {problem}. Once that domain has a higher number again, start the \
          producer, which then says how to pass the transactions in between",
         options.source
@@ -160,7 +160,7 @@ pub(super) async fn explain_refusal<T>(
 
 async fn purged(options: &Options, after: &GtidPosition) -> Result<Error> {
     let beginning = options.connect().await?.beginning().await?;
-    Ok(Error::Config(format!(
+    Ok(Error::Purged(format!(
         "what follows {:?} was purged from the log of {}, which begins after {:?}. Give as the only --source a server \
          that still has it until the feed has caught up, or start a new feed; and keep logs for longer than the \
          producer can be down",

@@ -15,6 +15,7 @@ use ddlgate_binlog::{
 };
 use ddlgate_change::for_parser;
 use ddlgate_client::{Client, ConditionKind};
+use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::charsets::CharsetDecoders;
 use tokio::{
     sync::mpsc,
@@ -108,7 +109,11 @@ impl Follower<'_> {
             };
             // What came before the trouble is sound, and a crash report within it takes effect only with the watermark.
             let sound = match (&ended, reading.reader.resume_point()) {
-                (Ok(()) | Err(Error::Disconnected(_) | Error::Unreadable(_)), all) => Some(all),
+                (
+                    Ok(())
+                    | Err(Error::Server(ServerError::Disconnected(_)) | Error::Log(ddlgate_binlog::Error::Unreadable(_))),
+                    all,
+                ) => Some(all),
                 (Err(Error::EventRefused { .. }), all) => all.before_last(),
                 _ => None,
             };
@@ -122,9 +127,9 @@ impl Follower<'_> {
 
     /// The command that passes an event names the watermark, which is final only now.
     fn with_cure(&self, error: Error, options: &Options) -> Error {
-        let Error::Unreadable(event) = &error else { return error };
+        let Error::Log(ddlgate_binlog::Error::Unreadable(event)) = &error else { return error };
         let pass = shell::producer_pass(&options.feed, &options.producer, self.reporter.watermark());
-        Error::Config(match event.problem.can_be_passed() {
+        Error::StuckAtEvent(match event.problem.can_be_passed() {
             true => format!("{error}. To go on without it, run `{pass}`"),
             false => format!("{error}. The feed's positions mean nothing in the log from here on, so start a new feed"),
         })

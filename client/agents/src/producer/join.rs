@@ -108,7 +108,7 @@ async fn beginning_within(watermark: u64, options: &Options) -> Result<GtidPosit
     let start = options.connect().await?.beginning().await?;
     if start.position() > watermark {
         let gap = format!("the feed stands at {watermark}, but the source's log begins after {start}");
-        return Err(Error::Config(format!("{gap}; start a new feed")));
+        return Err(Error::Purged(format!("{gap}; start a new feed")));
     }
     Ok(start)
 }

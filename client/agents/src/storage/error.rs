@@ -96,7 +96,7 @@ impl From<WorkError> for Error {
         match error {
             WorkError::Fatal(error) => error,
             WorkError::Read(error) => error.into(),
-            WorkError::Apply(ApplyError::Disconnected(cause)) => Self::Disconnected(cause),
+            WorkError::Apply(ApplyError::Disconnected(cause)) => Self::outage(cause),
             WorkError::Apply(other) => Self::Config(other.to_string()),
         }
     }
@@ -104,9 +104,6 @@ impl From<WorkError> for Error {
 
 impl From<ddlgate_ticdc::Error> for Error {
     fn from(error: ddlgate_ticdc::Error) -> Self {
-        match error.kind {
-            ErrorKind::InvalidSource => Self::InvalidUrl(error.to_string()),
-            _ => Self::Config(error.to_string()),
-        }
+        Self::Config(error.to_string())
     }
 }

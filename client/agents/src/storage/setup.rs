@@ -8,6 +8,7 @@ use ddlgate_client::{
     Dialect, FeedOptions, TierMode,
     proto::{GetStatusResponse, TierStatus},
 };
+use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::sink::{ProgressStore, Target};
 use ddlgate_ticdc::{Changefeed, ReadOptions, Store};
 
@@ -29,7 +30,9 @@ pub(super) async fn prepare(client: &Client, options: &Options) -> std::result::
     let (target, progress) = options
         .conditions
         .until_connected(TargetUnreachable, &options.target, async || match open().await {
-            Err(Error::Disconnected(cause)) if options.until_caught_up && began.elapsed() >= options.give_up_after => {
+            Err(Error::Server(ServerError::Disconnected(cause)))
+                if options.until_caught_up && began.elapsed() >= options.give_up_after =>
+            {
                 Err(Error::Config(format!("no connection to {}: {cause}; check --target", options.target)))
             }
             opened => opened,

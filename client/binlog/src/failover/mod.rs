@@ -14,6 +14,7 @@ mod tests;
 
 use std::{collections::HashMap, fmt, time::Duration};
 
+use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::{Database, Session};
 use futures_util::future::join_all;
 use tokio::{
@@ -70,7 +71,7 @@ impl Sources {
         Self(self.0.iter().map(|database| database.counting_by_offsets(counts_by_offsets)).collect())
     }
 
-    /// A lone server is always the choice. [`Error::Disconnected`] says why none of several can be read just now.
+    /// A lone server is always the choice. An [outage](ddlgate_mysql::ErrorKind::Outage) says why none of several can be read just now.
     pub async fn choose(&self, progress: &Progress) -> Result<Chosen> {
         Probe::new(&self.counting_by_offsets(progress.at.as_offset().is_some())).choose(progress).await
     }
@@ -90,7 +91,7 @@ impl Sources {
             }
         }
         // One that is away may come back.
-        let away = errors.iter().position(|error| matches!(error, Error::Disconnected(_)));
+        let away = errors.iter().position(|error| matches!(error, Error::Server(ServerError::Disconnected(_))));
         Err(errors.swap_remove(away.unwrap_or_default()))
     }
 
@@ -98,7 +99,7 @@ impl Sources {
     pub async fn has_living(&self, id: u32) -> bool {
         let is_it = async |database| match look(database, &mut None).await {
             Ok(server) => server.id == id,
-            Err(error) => !matches!(error, Error::Disconnected(_)),
+            Err(error) => !matches!(error, Error::Server(ServerError::Disconnected(_))),
         };
         join_all(self.0.iter().map(is_it)).await.contains(&true)
     }
@@ -199,17 +200,17 @@ impl Probe {
             }
             reasons.push(reason);
         }
-        let is_away = |answer: &Result<Server>| matches!(answer, Err(Error::Disconnected(_)));
+        let is_away = |answer: &Result<Server>| matches!(answer, Err(Error::Server(ServerError::Disconnected(_))));
         match chosen {
             Some(index) => {
                 Ok(Chosen { database: self.sessions[index].0.clone(), server: answers.swap_remove(index)?, index })
             }
             // One that is away may come back and be the primary.
-            None if answers.iter().any(is_away) => Err(Error::Disconnected(reasons.join(". "))),
+            None if answers.iter().any(is_away) => Err(Error::Server(ServerError::Disconnected(reasons.join(". ")))),
             None if answers.iter().any(Result::is_err) || choice.passed.iter().all(|one| *one == Passed::Unrelated) => {
-                Err(Error::Config(format!("none of the sources will do. {}", reasons.join(". "))))
+                Err(Error::UnfitSources(format!("none of the sources will do. {}", reasons.join(". "))))
             }
-            None => Err(Error::Disconnected(reasons.join(". "))),
+            None => Err(Error::Server(ServerError::Disconnected(reasons.join(". ")))),
         }
     }
 }
@@ -224,12 +225,14 @@ async fn look(database: &Database, kept: &mut Option<Session>) -> Result<Server>
         *kept = Some(session);
         Ok(server)
     });
-    looked.await.unwrap_or_else(|_| Err(Error::Disconnected(format!("no answer within {} s", ANSWER_WITHIN.as_secs()))))
+    looked.await.unwrap_or_else(|_| {
+        Err(Error::Server(ServerError::Disconnected(format!("no answer within {} s", ANSWER_WITHIN.as_secs()))))
+    })
 }
 
 /// The refusal of several sources, where this one's log is read by offsets.
 pub fn offsets_need_one_source(database: &Database) -> Error {
-    Error::Config(format!(
+    Error::UnfitSources(format!(
         "{database} does not have gtid_mode=ON, or the feed began without it, and its files and offsets mean nothing on \
          another server; give one --source. Only a feed that begins with GTIDs can follow a failover"
     ))
@@ -237,7 +240,9 @@ pub fn offsets_need_one_source(database: &Database) -> Error {
 
 fn about(database: &Database, error: Error) -> Error {
     match error {
-        Error::Config(problem) => Error::Config(format!("{database}: {problem}")),
+        Error::Server(ServerError::Setting(problem)) => {
+            Error::Server(ServerError::Setting(format!("{database}: {problem}")))
+        }
         other => other,
     }
 }

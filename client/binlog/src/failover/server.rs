@@ -1,6 +1,7 @@
 //! What one look at a source shows.
 
 use ddlgate_change::Dialect;
+use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::{
     Session,
     replication::{Link, LinkState, links},
@@ -39,7 +40,7 @@ impl Server {
         let (id, is_read_only, keeps_log, logs_what_it_applies): (u32, bool, bool, bool) =
             session.one(&settings).await?;
         if !keeps_log {
-            return Err(Error::Config("it keeps no binary log; start it with --log-bin".into()));
+            return Err(Error::Server(ServerError::Setting("it keeps no binary log; start it with --log-bin".into())));
         }
         // The links come first, so that a server which is seen to have none has all that they brought.
         let links = if with_links { Some(links(session).await?) } else { None };

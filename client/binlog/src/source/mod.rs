@@ -8,6 +8,7 @@ mod system_zone;
 use std::collections::BTreeMap;
 
 use ddlgate_change::{Dialect, for_parser};
+use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::{
     Database, Session,
     charsets::{Charsets, collations},
@@ -58,7 +59,9 @@ impl Source {
         let (mut session, dialect, _) = database.connect_to_any().await?;
         let ignores_name_case = session.ignores_name_case().await?;
         if !session.one::<bool>("SELECT @@log_bin").await? {
-            return Err(Error::Config(format!("{database} keeps no binary log; start it with --log-bin")));
+            return Err(Error::Server(ServerError::Setting(format!(
+                "{database} keeps no binary log; start it with --log-bin"
+            ))));
         }
         let mut in_flight = if dialect == Dialect::Mysql { in_flight(&mut session).await? } else { GtidSet::default() };
         let end = end_of_log(&mut session).await?;
@@ -112,12 +115,12 @@ impl Source {
         if metadata.iter().any(|(_, value)| value == "FULL") {
             return Ok(());
         }
-        Err(Error::Config(format!(
+        Err(Error::Server(ServerError::Setting(format!(
             "{} has {filter}, which logs a DDL by its session's default database and a row by its table's. So an ALTER \
              can be missing from the log, and later rows be read with the wrong columns. Remove the filter, or set \
              binlog_row_metadata=FULL; a feed that serves only to heal replicas can have --no-import instead",
             self.database
-        )))
+        ))))
     }
 
     /// Whether its log has all that lies at or before this position.
@@ -131,7 +134,7 @@ impl Source {
         if self.reaches(position) {
             return Ok(());
         }
-        Err(Error::Config(format!(
+        Err(Error::OtherLog(format!(
             "the source's log ends at {:?}, before {position}. It lost transactions, was reset, or is another server; \
              check --source and --from",
             self.end.to_string()
@@ -155,7 +158,7 @@ impl Source {
             ),
             _ => return Ok(()),
         };
-        Err(Error::Config(problem))
+        Err(Error::OtherLog(problem))
     }
 
     /// The position before the oldest event that the server still has.
@@ -214,7 +217,7 @@ impl Source {
         let purged = self.purged().await?;
         let mut stream = Stream::of_mysql(self.wire().await?, self.server_id, position, purged).await?;
         if position.as_offset().is_some() && *position != self.end && !stream.begins_between_transactions().await? {
-            return Err(Error::Config(format!(
+            return Err(Error::OtherLog(format!(
                 "{position} is not between two transactions in the source's log. It was reset, or is another server; \
                  check --source and --from against SHOW BINLOG EVENTS"
             )));
@@ -233,7 +236,7 @@ impl Source {
     async fn wire(&mut self) -> Result<Wire> {
         let mut wire = self.database.connect_for_log().await?;
         if wire.server_id().await? != self.id().await? {
-            return Err(Error::Disconnected("the address leads to more than one server".into()));
+            return Err(Error::Server(ServerError::Disconnected("the address leads to more than one server".into())));
         }
         Ok(wire)
     }

@@ -1,6 +1,7 @@
 //! Asking a server where its log stands.
 
 use ddlgate_change::Dialect;
+use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::{Session, unexpected_answer};
 
 use crate::{Error, GtidPosition, Result};
@@ -8,7 +9,9 @@ use crate::{Error, GtidPosition, Result};
 /// The position in one of the server's global variables, such as `gtid_slave_pos`.
 pub async fn gtid_position(session: &mut Session, variable: &str) -> Result<GtidPosition> {
     let text: String = session.one(&format!("SELECT @@global.{variable}")).await?;
-    text.parse().map_err(|invalid| Error::Config(format!("@@{variable} is {text:?}, but {invalid}")))
+    text.parse().map_err(|invalid| {
+        Error::Server(ServerError::NotUnderstood(format!("@@{variable} is {text:?}, but {invalid}")))
+    })
 }
 
 /// GTIDs, or a file and offset on a MySQL that has none or whose `Database` counts by offsets.
@@ -26,7 +29,9 @@ pub async fn end_of_log_by(session: &mut Session, offsets: bool) -> Result<GtidP
     }
     let sql = session.log_status_statement();
     let Some(row) = session.rows::<mysql_async::Row>(sql).await?.pop() else {
-        return Err(Error::Config("the server has neither GTIDs nor a binary log, and so no position".into()));
+        return Err(Error::Server(ServerError::Setting(
+            "the server has neither GTIDs nor a binary log, and so no position".into(),
+        )));
     };
     let end = || Some(format!("{}:{}", row.get_opt::<String, _>(0)?.ok()?, row.get_opt::<u64, _>(1)?.ok()?));
     end().and_then(|end| end.parse().ok()).ok_or_else(|| unexpected_answer(sql).into())

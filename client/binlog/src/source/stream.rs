@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
+use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::{Refusal, code, wire::Wire};
 use ddlgate_sql::Dialect;
 use mysql_common::packets::{ComRegisterSlave, GnoInterval, Sid, Tag, binlog_request::BinlogRequest};
@@ -75,9 +76,11 @@ impl Stream {
         wire.command(&ComRegisterSlave::new(request.server_id()).with_hostname(&b"ddlgate"[..])).await?;
         wire.expect_ok().await.map_err(|error| match error.into() {
             // The login has passed, although the server words this as if it had not.
-            Error::Refused(Refusal { code: code::ACCESS_DENIED | code::PRIVILEGE_NEEDED, .. }) => {
-                Error::Config("the user may not read the binary log; run GRANT REPLICATION SLAVE ON *.* for it".into())
-            }
+            Error::Server(ServerError::Refused(Refusal {
+                code: code::ACCESS_DENIED | code::PRIVILEGE_NEEDED, ..
+            })) => Error::Server(ServerError::MissingPrivilege(
+                "the user may not read the binary log; run GRANT REPLICATION SLAVE ON *.* for it".into(),
+            )),
             other => other,
         })?;
         wire.command(&request.as_cmd()).await?;
@@ -144,14 +147,15 @@ impl Stream {
     /// MySQL gives one code to whatever ends a stream. The names of its settings are the same in every language.
     fn explained(&self, error: Error) -> Error {
         match error {
-            Error::Refused(Refusal { code: code::BINLOG_UNAVAILABLE, message, .. })
+            Error::Server(ServerError::Refused(Refusal { code: code::BINLOG_UNAVAILABLE, message, .. }))
                 if message.contains("GTID_MODE") || message.contains("AUTO_POSITION") =>
             {
                 match self.framing.counts_by_offsets() {
                     true => Error::GtidModeWithholds(message),
-                    false => {
-                        Error::Config(format!("{}; start a new feed with --from now ({message})", Unreadable::GtidMode))
-                    }
+                    false => Error::OtherLog(format!(
+                        "{}; start a new feed with --from now ({message})",
+                        Unreadable::GtidMode
+                    )),
                 }
             }
             other => other,

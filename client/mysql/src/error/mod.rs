@@ -1,11 +1,14 @@
 //! Why a request to a server failed, sorted by what can be done about it.
 
 pub mod code;
+mod kind;
 mod outage;
 
 use std::time::Duration;
 
 use tokio::time::timeout;
+
+pub use self::kind::{ErrorKind, Recovery};
 
 /// Why a request to a server failed.
 #[derive(Debug, thiserror::Error)]
@@ -18,9 +21,25 @@ pub enum Error {
     #[error("{0}")]
     Disconnected(String),
 
-    /// A setting rules out going on. The text says what to change.
+    /// The two sides have understood each other, and disagree on TLS.
+    #[error("TLS failed: {0}")]
+    Tls(String),
+
+    /// The server asks for a way to log in that this client does not have.
     #[error("{0}")]
-    Config(String),
+    Login(String),
+
+    /// The user lacks a privilege. The text has the GRANT.
+    #[error("{0}")]
+    MissingPrivilege(String),
+
+    /// A setting of the server rules out going on. The text says what to change.
+    #[error("{0}")]
+    Setting(String),
+
+    /// The server's answer is not what a MySQL or MariaDB gives.
+    #[error("{0}")]
+    NotUnderstood(String),
 
     /// The server is up, and has said no.
     #[error(transparent)]
@@ -28,6 +47,17 @@ pub enum Error {
 }
 
 impl Error {
+    /// What sort of cause it has.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Disconnected(_) => ErrorKind::Outage,
+            Self::InvalidUrl(_) => ErrorKind::Config,
+            Self::Tls(_) | Self::Login(_) | Self::MissingPrivilege(_) => ErrorKind::Access,
+            Self::Setting(_) | Self::NotUnderstood(_) => ErrorKind::UnfitServer,
+            Self::Refused(refusal) => outage::kind_of_refusal(refusal.code),
+        }
+    }
+
     /// The server's number for a refusal.
     pub fn code(&self) -> Option<u16> {
         if let Self::Refused(refusal) = self { Some(refusal.code) } else { None }
@@ -43,13 +73,6 @@ pub struct Refusal {
     /// The server's message, with any password masked.
     pub message: String,
     advice: &'static str,
-}
-
-impl Refusal {
-    /// Whether only a change of settings, grants or software ends it. Any other may be a full disk or the like.
-    pub fn is_lasting(&self) -> bool {
-        outage::is_lasting(self.code)
-    }
 }
 
 /// The result of a request to a server.

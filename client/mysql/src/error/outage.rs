@@ -5,7 +5,7 @@ use std::{io, ops::RangeInclusive};
 use mysql_async::{DriverError, IoError, ServerError};
 use rustls::AlertDescription;
 
-use super::{Error, Refusal, code};
+use super::{Error, ErrorKind, Refusal, code};
 
 /// The errors of a server that is busy, going down or not yet up, or that has ended this session.
 const PASSING: &[RangeInclusive<u16>] = &[
@@ -26,21 +26,14 @@ const PASSING: &[RangeInclusive<u16>] = &[
     3168..=3169, // The server is not available, or the session was killed.
 ];
 
-/// The refusals that only a change of settings, grants or software ends. Any other may be a full disk or the like.
-const LASTING: &[u16] = &[
+/// The refusals that only a change to the user's account or grants ends.
+const DENIALS: &[u16] = &[
     1044, // No access to a database.
     code::ACCESS_DENIED,
-    1049, // No such database.
-    code::NO_SUCH_COLUMN,
-    1064, // The server does not understand a statement.
-    1109, // No such table in information_schema.
     code::HOST_NOT_ALLOWED,
     1142, // No access to a table.
     1143, // No access to a column.
-    1193, // No such variable.
     code::PRIVILEGE_NEEDED,
-    1235, // Not supported.
-    code::BINLOG_UNAVAILABLE,
     1251, // The client's way to log in is not supported.
     1524, // The account's plugin is not loaded.
     code::ACCESS_DENIED_NO_PASSWORD,
@@ -53,8 +46,24 @@ const LASTING: &[u16] = &[
     4151, // MariaDB: the account is locked.
 ];
 
-pub(super) fn is_lasting(code: u16) -> bool {
-    LASTING.contains(&code)
+/// The refusals that only a change of settings or software ends.
+const LACKS: &[u16] = &[
+    1049, // No such database.
+    code::NO_SUCH_COLUMN,
+    1064, // The server does not understand a statement.
+    1109, // No such table in information_schema.
+    1193, // No such variable.
+    1235, // Not supported.
+];
+
+/// A refusal that is not known to last may be a full disk or the like.
+pub(super) fn kind_of_refusal(code: u16) -> ErrorKind {
+    match code {
+        code::BINLOG_UNAVAILABLE => ErrorKind::BrokenLog,
+        _ if DENIALS.contains(&code) => ErrorKind::Access,
+        _ if LACKS.contains(&code) => ErrorKind::UnfitServer,
+        _ => ErrorKind::PassingRefusal,
+    }
 }
 
 impl From<mysql_async::Error> for Error {
@@ -69,7 +78,9 @@ impl From<mysql_async::Error> for Error {
             mysql_async::Error::Driver(DriverError::UnexpectedPacket { .. }) => {
                 Self::Disconnected("an unexpected packet".into())
             }
-            other => Self::Config(format!("cannot understand the server: {other}; check that it is MySQL or MariaDB")),
+            other => {
+                Self::NotUnderstood(format!("cannot understand the server: {other}; check that it is MySQL or MariaDB"))
+            }
         }
     }
 }
@@ -129,7 +140,7 @@ fn from_io(error: &io::Error) -> Error {
             return Error::Disconnected(format!("TLS broke off: {error}; {cure}"));
         }
     };
-    Error::Config(format!("TLS failed: {error}; {advice}"))
+    Error::Tls(format!("{error}; {advice}"))
 }
 
 #[cfg(test)]

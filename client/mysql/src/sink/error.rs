@@ -4,7 +4,7 @@ use std::fmt;
 
 use ddlgate_change::Table;
 
-use crate::{Error, Refusal, code, qualified};
+use crate::{Error, Recovery, Refusal, code, qualified};
 
 /// [`without_values`] cuts a text after this and the code.
 const REFUSED: &str = "the target refused it with error ";
@@ -137,8 +137,8 @@ impl From<Error> for ApplyError {
         match error {
             Error::Disconnected(cause) => Self::Disconnected(cause),
             Error::Refused(Refusal { code, message, .. }) => Self::Refused { code, message },
-            Error::Config(cause) => Self::held(cause),
-            Error::InvalidUrl(cause) => Self::Fatal(cause),
+            other if other.kind().recovery() == Recovery::Stop => Self::Fatal(other.to_string()),
+            other => Self::held(other.to_string()),
         }
     }
 }

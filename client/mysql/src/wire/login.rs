@@ -152,9 +152,8 @@ fn choose_channel(opts: &Opts, mode: Mode, tls_was_offered: bool) -> Result<Chan
         Mode::Disabled => Ok(Channel::Plain { tls_was_offered }),
         _ if tls_was_offered => Ok(Channel::Tls { is_verified: mode >= Mode::VerifyCa }),
         Mode::Preferred => Ok(Channel::Plain { tls_was_offered }),
-        _ => Err(Error::Config(
-            "TLS failed: the server does not offer it; give it a certificate, or leave out the URL's ssl- settings"
-                .into(),
+        _ => Err(Error::Tls(
+            "the server does not offer it; give it a certificate, or leave out the URL's ssl- settings".into(),
         )),
     }
 }

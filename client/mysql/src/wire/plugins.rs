@@ -73,7 +73,7 @@ impl Wire {
                     _ => self.write(&account.password_with_end()).await?,
                 },
                 [NEXT_FACTOR, ..] => {
-                    return Err(Error::Config("the server asks for a second factor; give the user only one".into()));
+                    return Err(Error::Login("the server asks for a second factor; give the user only one".into()));
                 }
                 _ => break,
             }
@@ -120,7 +120,7 @@ impl Wire {
         let mut password = account.password_with_end();
         if password.len() + KEY_OVERHEAD >= key_bytes {
             let cure = "use TLS, or a shorter password";
-            return Err(Error::Config(format!("the password is too long for the server's RSA key; {cure}")));
+            return Err(Error::Login(format!("the password is too long for the server's RSA key; {cure}")));
         }
         password.iter_mut().zip(nonce.iter().cycle()).for_each(|(byte, mask)| *byte ^= mask);
         // The library panics at a key that is not RSA.
@@ -138,5 +138,5 @@ fn unsupported(plugin: &AuthPlugin) -> Error {
         AuthPlugin::MysqlClearPassword => "to send the password as it is, add enable_cleartext_plugin=true to the URL",
         _ => "give the user mysql_native_password, caching_sha2_password, sha256_password, ed25519 or parsec",
     };
-    Error::Config(format!("the server asks for the login plugin {:?}; {cure}", name_of(plugin)))
+    Error::Login(format!("the server asks for the login plugin {:?}; {cure}", name_of(plugin)))
 }

@@ -9,6 +9,7 @@ mod crashes;
 use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 
 use ddlgate_client::{Client, Condition, ConditionKind, Table};
+use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::replication::status_statement;
 use mysql_async::Row;
 use tokio::time::{Instant, sleep};
@@ -90,7 +91,7 @@ impl Checker<'_> {
             return Ok(());
         }
         let outcomes = match self.compare(&due).await {
-            Err(error @ (Error::Disconnected(_) | Error::Coordinator(_))) => return Err(error),
+            Err(error @ (Error::Server(ServerError::Disconnected(_)) | Error::Coordinator(_))) => return Err(error),
             Err(error) => due.iter().map(|_| Outcome::PutOff(error.to_string())).collect(),
             Ok(outcomes) => outcomes,
         };

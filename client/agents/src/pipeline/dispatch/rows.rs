@@ -11,6 +11,7 @@ use ddlgate_binlog::{
 };
 use ddlgate_change::{Origin, Sink};
 use ddlgate_client::Table;
+use ddlgate_mysql::Error as ServerError;
 
 use super::{Dispatcher, Flow, Refusal, cascades::Cascades};
 use crate::{
@@ -93,7 +94,7 @@ impl<S: Sink> Dispatcher<'_, S> {
             Ok(()) => self.delivery.commit(lane, all_of(position), Some(&ended.after)).await.map(|()| Flow::Go),
             Err(error @ Error::Sink(_)) => Err(error),
             Err(error) => match (self.delivery.sink.roll_back().await.map_err(failed::<S>), error) {
-                (Err(fault), Error::Disconnected(_)) => Err(fault),
+                (Err(fault), Error::Server(ServerError::Disconnected(_))) => Err(fault),
                 (_, error) => Err(error),
             },
         }

@@ -8,6 +8,7 @@ use std::{
 
 use ddlgate_binlog::{GtidPosition, gtid::DomainGtid, rows::Selection};
 use ddlgate_change::{Snapshot, Statement, Table, schema::TableSchema};
+use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::{Database, Session, create_text::to_import, dictionary::Dictionary, literal, quoted};
 use mysql_async::{Row, Value, prelude::Queryable};
 use tempfile::SpooledTempFile;
@@ -87,8 +88,10 @@ impl From<Error> for Unread {
     fn from(error: Error) -> Self {
         const LOCK_WAIT_DEADLOCK_OR_NEW_DEFINITION: [u16; 3] = [1205, 1213, 1412];
         match error {
-            Error::Disconnected(cause) => Self::Busy(cause),
-            Error::Refused(refusal) if LOCK_WAIT_DEADLOCK_OR_NEW_DEFINITION.contains(&refusal.code) => {
+            Error::Server(ServerError::Disconnected(cause)) => Self::Busy(cause),
+            Error::Server(ServerError::Refused(refusal))
+                if LOCK_WAIT_DEADLOCK_OR_NEW_DEFINITION.contains(&refusal.code) =>
+            {
                 Self::Busy(refusal.message)
             }
             other => Self::Failed(other.to_string()),

@@ -8,6 +8,7 @@ use ddlgate_binlog::{
     source::end_of_log,
 };
 use ddlgate_change::Dialect;
+use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::{Database, Session, dictionary::Dictionary, literal, unexpected_answer};
 use mysql_async::Row;
 use tokio::{sync::Mutex, time::sleep};
@@ -67,7 +68,7 @@ impl View {
         let needs_lock = !is_mariadb && end(session, wish).await?.as_offset().is_some();
         if needs_lock || wish.must_be_exact && !(is_mariadb && wish.is_transactional) {
             match Self::under_lock(session, wish).await {
-                Err(Error::Refused(_)) if !needs_lock => {}
+                Err(Error::Server(ServerError::Refused(_))) if !needs_lock => {}
                 opened => return opened,
             }
         }
@@ -184,5 +185,5 @@ async fn gtids_at(session: &mut Session, place: FileOffset) -> Result<GtidPositi
 }
 
 fn not_visible() -> Error {
-    Error::Disconnected("the source has logged transactions that it does not show yet".into())
+    Error::outage("the source has logged transactions that it does not show yet".into())
 }

@@ -9,6 +9,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use ddlgate_binlog::{GtidPosition, POSITIONS_PER_TRANSACTION};
 use ddlgate_change::printable;
 use ddlgate_client::{Client, Reason, SourceDefinition, proto::TableState};
+use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::{
     Refusal, create_text,
     dictionary::{Dictionary, GRANT},
@@ -169,8 +170,8 @@ impl<'a> Importer<'a> {
         };
         match taken.await {
             // Healing must not stop for an import. If the feed itself needs the event or the file, the producer stops there.
-            Err(Error::Unreadable(event)) => self.put_off(&event.problem.to_string()),
-            Err(Error::Refused(Refusal { message, .. })) => self.put_off(&message),
+            Err(Error::Log(ddlgate_binlog::Error::Unreadable(event))) => self.put_off(&event.problem.to_string()),
+            Err(Error::Server(ServerError::Refused(Refusal { message, .. }))) => self.put_off(&message),
             snapshot => return snapshot.map(Some),
         }
         Ok(None)

@@ -15,6 +15,7 @@ use ddlgate_binlog::{
 };
 use ddlgate_change::for_parser;
 use ddlgate_client::Table;
+use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::dictionary::{Dictionary, Shown};
 use tokio::time::Instant;
 
@@ -215,7 +216,7 @@ impl Snapshot {
         // A domain that the source has deleted still counts in the feed's positions.
         for gtid in self.end.gtids() {
             if !end.gtids().any(|last| last.domain == gtid.domain) {
-                end.raise_to(gtid).map_err(|invalid| Error::Config(invalid.to_string()))?;
+                end.raise_to(gtid).map_err(|invalid| Error::Server(ServerError::NotUnderstood(invalid.to_string())))?;
             }
         }
         Ok(end)

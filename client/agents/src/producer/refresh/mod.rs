@@ -29,7 +29,7 @@ use tokio::{
 
 use self::reading::{Reading, Wanted};
 use super::Options;
-use crate::{Error, error::Result, verify, verify::Problem};
+use crate::{error::Result, verify, verify::Problem};
 
 /// One round takes a bounded time, so that a table which has just become unknown does not wait for long.
 const TABLES_PER_ROUND: usize = 200;
@@ -121,7 +121,7 @@ impl<'a> Refresher<'a> {
             }
             has_more = self.round().await.unwrap_or_else(|error| {
                 // The reader has its own connection, and says if the source is gone.
-                if !matches!(error, Error::Disconnected(_)) {
+                if !error.is_disconnected() {
                     self.warn_once(format!("cannot ask the source about schemas for now: {error}"));
                 }
                 self.compare_at = None;

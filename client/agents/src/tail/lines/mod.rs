@@ -114,7 +114,7 @@ impl Lines {
             None => write!(out, r#"{{"database":{}"#, json!(statement.database))?,
         }
         write!(out, r#","type":"ddl","ts":{},"position":"{position}""#, json!(statement.execute_time.map(seconds)))?;
-        if let Ok(gtid @ (Gtid::MariaDb(_) | Gtid::MySql(..))) = statement.source_position.parse() {
+        if let Some(gtid @ (Gtid::MariaDb(_) | Gtid::MySql(..))) = Gtid::of(&statement.parsed_source_position()) {
             write!(out, r#","gtid":"{gtid}""#)?;
         }
         write!(out, r#","ordinal":{ordinal},"default_database":{},"sql":"#, json!(statement.database))?;

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use ddlgate_change::{Filter, Routes};
 use ddlgate_client::{Client, Table, proto::GetStatusResponse};
+use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::{Database, Session};
 use tokio::time::{Instant, sleep};
 
@@ -152,7 +153,9 @@ impl Run<'_> {
             match self.attempt(&mut compared, copy).await {
                 Ok(true) => {}
                 Ok(false) => return Ok(None),
-                Err(Error::Refused(refusal)) => compared.obstacle = Some(Obstacle::Refused(refusal.to_string())),
+                Err(Error::Server(ServerError::Refused(refusal))) => {
+                    compared.obstacle = Some(Obstacle::Refused(refusal.to_string()))
+                }
                 Err(error) => return Err(error),
             }
             attempts += 1;
