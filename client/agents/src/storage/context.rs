@@ -17,7 +17,7 @@ use crate::storage::{
 pub(super) struct Context {
     pub options: Options,
     pub client: Client,
-    pub incarnation: String,
+
     pub changefeed: Changefeed,
     pub target: Rc<Target>,
     pub progress: ProgressStore,

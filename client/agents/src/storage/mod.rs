@@ -19,6 +19,7 @@ use std::{rc::Rc, time::Duration};
 
 use ddlgate_client::{Client, ConsumerName, Reason};
 use ddlgate_mysql::sink::without_values;
+use tokio::task::LocalSet;
 
 use crate::{Conditions, Database, Error};
 
@@ -128,16 +129,16 @@ pub async fn run_until(
 }
 
 async fn apply(client: Client, options: &Options, watcher: Option<&dyn Fn(Load)>) -> Result<(), Error> {
-    let client = client.with_patience(Duration::MAX);
+    let mut session = client.session(&options.feed);
     loop {
-        let context = Rc::new(setup::prepare(&client, options).await?);
+        let context = Rc::new(setup::prepare(session.client(), options).await?);
         // The jobs end with their set.
-        let error = match tokio::task::LocalSet::new().run_until(consumer::follow(context.clone(), watcher)).await {
+        let error = match LocalSet::new().run_until(consumer::follow(context, &mut session, watcher)).await {
             Err(Error::Coordinator(error)) => error,
             ended => return ended,
         };
-        let may_be_new = matches!(error.reason(), Some(Reason::Fenced | Reason::FeedNotFound | Reason::TierNotFound));
-        if !may_be_new || client.status(&options.feed).await.is_ok_and(|now| now.incarnation == context.incarnation) {
+        // The directory and the target's progress hold all that a lost feed had, so the agent makes it anew.
+        if error.reason() != Some(Reason::FeedNotFound) && !session.may_rejoin(&error).await? {
             return Err(error.into());
         }
         tracing::warn!("the feed was rewound or made anew; going on from the target's own progress");

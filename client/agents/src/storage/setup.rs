@@ -53,7 +53,7 @@ pub(super) async fn prepare(client: &Client, options: &Options) -> std::result::
     Ok(Context {
         options: options.clone(),
         client: client.clone(),
-        incarnation: status.incarnation,
+
         changefeed: Changefeed::new(store, options.config.clone(), reading, Box::new(facts)),
         target,
         progress,

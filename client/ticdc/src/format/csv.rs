@@ -221,7 +221,10 @@ impl Csv {
             b"I" => (None, Some(row)),
             b"U" => (Some(vec![None; row.len()]), Some(row)),
             b"D" if fields.new_row.is_empty() => (Some(row), None),
-            b"D" => (Some(row), Some(self.row(record, &fields.new_row, layout, settings)?)),
+            b"D" => {
+                let new_row = self.row(record, &fields.new_row, layout, settings);
+                (Some(row), Some(new_row.map_err(|error| error.at("the update's second line"))?))
+            }
             other => return Err(Error::invalid(format!("the operation {} is none of I, U and D", excerpt(other)))),
         };
         Ok(RowChange { before, after })

@@ -7,12 +7,11 @@ use std::{
 };
 
 use ddlgate_change::{Table, printable};
-use ddlgate_client::{Condition, ConditionKind};
+use ddlgate_client::{Backoff, Condition, ConditionKind};
 use ddlgate_mysql::{qualified, sink::without_values};
 
 use crate::{conditions::PATIENCE, storage::error::Result};
 
-const WARN_EVERY: Duration = Duration::from_secs(60);
 /// An ALTER can fail after an hour, and should not then take all of the target's time. The same goes for a search
 /// of old files for a late row.
 const LONGEST_PAUSE_OF_SLOW_WORK: Duration = Duration::from_secs(600);
@@ -49,7 +48,8 @@ struct Hold {
     is_final: bool,
     is_outage: bool,
     since: Instant,
-    warned: Instant,
+    /// It says when the hold is worth another warning.
+    backoff: Backoff,
     /// A round may find that the cause is gone.
     awaits_round: bool,
     not_before: Instant,
@@ -79,18 +79,17 @@ impl Holds {
             return;
         };
         let message = printable(&format!("{subject} is held: {error}"));
-        let warned = before.as_ref().filter(|hold| hold.message == message && hold.warned.elapsed() < WARN_EVERY);
-        let warned = warned.map(|hold| hold.warned).unwrap_or_else(|| {
+        let (since, mut backoff) = before.map_or_else(|| (now, Backoff::new()), |hold| (hold.since, hold.backoff));
+        if backoff.is_news(&message) {
             tracing::warn!("{message}");
-            now
-        });
+        }
         let is_slow = matches!(subject, Subject::Ddl { .. }) || error.is_stale();
         let longest = if is_slow { LONGEST_PAUSE_OF_SLOW_WORK } else { LONGEST_PAUSE };
         let is_final = error.is_ambiguous();
         let is_outage = error.is_outage();
-        let (since, not_before) = (before.map_or(now, |hold| hold.since), now + took.min(longest));
+        let not_before = now + took.min(longest);
         self.failed
-            .insert(subject, Hold { message, is_final, is_outage, since, warned, awaits_round: true, not_before });
+            .insert(subject, Hold { message, is_final, is_outage, since, backoff, awaits_round: true, not_before });
     }
 
     pub fn after_round(&mut self, obstacles: impl Iterator<Item = (Table, String)>) {

@@ -8,7 +8,7 @@ mod round;
 
 use std::{rc::Rc, time::Duration};
 
-use ddlgate_client::{ConditionKind, Consumer};
+use ddlgate_client::{AgentSession, ConditionKind, Consumer};
 use futures_util::future::OptionFuture;
 use tokio::time::{Instant, sleep_until};
 
@@ -20,9 +20,13 @@ use crate::{
 
 const SHOW_EVERY: Duration = Duration::from_millis(200);
 
-pub(super) async fn follow(context: Rc<Context>, watcher: Option<&dyn Fn(Load)>) -> Result<(), Error> {
+pub(super) async fn follow(
+    context: Rc<Context>,
+    session: &mut AgentSession,
+    watcher: Option<&dyn Fn(Load)>,
+) -> Result<(), Error> {
     let options = &context.options;
-    let (mut rounds, mut jobs) = (Rounds::new(&context).await?, Jobs::new(context.clone()));
+    let (mut rounds, mut jobs) = (Rounds::new(&context, session).await?, Jobs::new(context.clone()));
     let (mut next_round, mut next_show, mut stuck_since) = (Instant::now(), Instant::now(), None);
     loop {
         // A goal that stands still can be reached however busy the changefeed is.

@@ -8,7 +8,7 @@ use std::{
 };
 
 use ddlgate_change::Table;
-use ddlgate_client::{Consumer, Key, Reason, Rows, TierMode, TierOptions};
+use ddlgate_client::{AgentSession, Consumer, Key, Reason, Rows, TierMode, TierOptions};
 use ddlgate_ticdc::{Cursor, Discovered, End, Lane, commit_ts::COUNTER_BITS};
 
 use super::{expiry::Expiry, file_keys::file_key};
@@ -30,7 +30,8 @@ const DECLARE_WITHIN: Duration = Duration::from_secs(10);
 const FILES_DECLARED_AT_ONCE: usize = 100_000;
 
 /// What the rounds of one run remember from one to the next.
-pub(super) struct Rounds {
+pub(super) struct Rounds<'a> {
+    session: &'a mut AgentSession,
     /// The directory is complete at and below it.
     pub through: u64,
     /// `None` until the feed has reached the tier's start.
@@ -46,8 +47,8 @@ pub(super) struct Rounds {
     expiry: Expiry,
 }
 
-impl Rounds {
-    pub async fn new(context: &Context) -> Result<Self> {
+impl<'a> Rounds<'a> {
+    pub async fn new(context: &Context, session: &'a mut AgentSession) -> Result<Self> {
         let read = async || -> Result<_> {
             let mut session = context.target.session().await?;
             let saved = SavedLane::load(&context.progress, &mut session, None).await?;
@@ -55,6 +56,7 @@ impl Rounds {
             Ok(saved)
         };
         let mut rounds = Self {
+            session,
             through: 0,
             consumer: None,
             late: LateDdls::default(),
@@ -145,6 +147,7 @@ impl Rounds {
         let (client, name) = (&context.client, context.consumer_name());
         let mut options = TierOptions::new(TierMode::Gated);
         options.initial_checkpoint = context.progress.start;
+        // The tier must begin exactly at the target's start, even at 0, which the session would move up to the horizon.
         match client.create_tier(&name.feed, &name.tier, &options).await {
             Err(error) if error.reason() == Some(Reason::NotStable) => return Ok(()),
             Err(error) if error.reason() == Some(Reason::ConflictingSettings) => {}
@@ -153,7 +156,7 @@ impl Rounds {
             }
             created => created?,
         }
-        let consumer = self.consumer.insert(client.join_consumer(&name).await?);
+        let consumer = self.consumer.insert(self.session.join_consumer(&name.tier, "").await?);
         let (source, target) = (&context.options.source, &context.options.target);
         tracing::info!(seen_through = consumer.seen_through(), "applying {source} to {target}");
         Ok(())

@@ -13,7 +13,7 @@ mod statements;
 
 use std::time::{Duration, Instant};
 
-use ddlgate_client::{Producer, Reason};
+use ddlgate_client::{Backoff, Producer, Reason};
 
 use crate::{
     Error,
@@ -26,7 +26,6 @@ use crate::{
 pub(super) use import::Imports;
 pub(super) use late::LateDdls;
 
-const LONGEST_YIELD: Duration = Duration::from_millis(400);
 /// This is well within the minute after which the coordinator counts a producer as silent.
 const IDLE_JOIN_EVERY: Duration = Duration::from_secs(15);
 
@@ -44,6 +43,7 @@ impl Reporter {
     /// The listing is complete through this position. Goes as far as it can, and fails if that is not all the way.
     pub async fn report_through(&mut self, context: &Context, through: u64) -> Result<()> {
         context.settle_databases(through, self.watermark).await?;
+        let mut backoff = Backoff::new();
         while self.watermark < through {
             self.watermark = context.client.status(&context.options.feed).await?.stable_watermark;
             let (limit, obstacle) = {
@@ -56,7 +56,7 @@ impl Reporter {
             if self.watermark < limit {
                 match self.report(context, limit).await {
                     Err(WorkError::Fatal(Error::Coordinator(error))) if may_pass(&error) => {
-                        tokio::time::sleep(LONGEST_YIELD.mul_f64(fastrand::f64())).await;
+                        backoff.pause().await;
                         continue;
                     }
                     reported => reported?,
