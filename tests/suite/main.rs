@@ -1,8 +1,8 @@
 //! ddlgate's programs as real processes, against real MariaDB servers. `tests/run` installs what they need.
 
 mod access;
-mod apply_names;
 mod apply;
+mod apply_names;
 mod backup;
 mod changefeed;
 mod changefeed_producer;

@@ -147,12 +147,16 @@ impl Table {
             let printed = printed_as(&column.kind);
             let cells = self.rows.iter_mut().filter_map(|row| row[index].as_mut());
             match printed {
-                Printed::Json => cells.for_each(|text| *text = exact_json(text).map_or(text.clone(), plain_json)),
+                Printed::Json => cells.for_each(|text| *text = by_value(text)),
                 Printed::Geometry if form == Form::Bytes => {}
                 _ => cells.for_each(|text| *text = plain(printed, text)),
             }
         }
     }
+}
+
+fn by_value(json: &str) -> String {
+    exact_json(json).map_or(json.into(), plain_json)
 }
 
 /// One form for a value's text, as it was selected or printed.
@@ -215,8 +219,15 @@ pub async fn compare_servers(source: &MariaDb, mut wanted: Tables, target: &Mari
         }
     };
     for (name, table) in &mut wanted {
-        for (one, other) in table.columns.iter_mut().zip(found.get_mut(name).into_iter().flat_map(|it| &mut it.columns))
-        {
+        let Some(copy) = found.get_mut(name) else { continue };
+        for (index, (one, other)) in table.columns.iter_mut().zip(&mut copy.columns).enumerate() {
+            // MariaDB's JSON is text, and may stay that.
+            if one.kind == "json" && other.kind == "longtext" {
+                (other.kind, other.collation) = ("json".into(), None);
+                for cell in copy.rows.iter_mut().filter_map(|row| row[index].as_mut()) {
+                    *cell = by_value(&String::from_utf8_lossy(&hex::decode(&cell).unwrap()));
+                }
+            }
             let lacks_collation = one.collation.as_ref().is_some_and(|collation| !known.contains(collation));
             let prints_alike = ["int", "decimal", "date"].iter().any(|kind| one.kind.contains(kind))
                 && one

@@ -1,4 +1,5 @@
-//! Plays each SQL file of `files` on real servers with the producer and `tail` attached. `README.md` has the format.
+//! Plays each SQL file of `files` on real servers with the producer, `tail` and `agent apply` attached. `README.md` has
+//! the format.
 
 pub mod judge;
 mod play;
@@ -24,15 +25,26 @@ async fn each_file_gives_the_right_rows_and_catalog(flavor: Flavor) {
     for (options, scripts) in by_options {
         let by_default = flavor.is_mariadb().then_some("--binlog-alter-two-phase=OFF");
         let flags: Vec<_> = SETTINGS.into_iter().chain(by_default).chain(options.iter().map(String::as_str)).collect();
-        let mut clean = None;
+        let (mut clean, mut clean_target) = (None, None);
         for script in scripts {
             let mut source = match clean.take() {
                 Some(source) => source,
                 None => MariaDb::new_as(flavor, &flags).await,
             };
+            let target = match clean_target.take_if(|_| script.is_copied()) {
+                None if script.is_copied() => {
+                    Some(MariaDb::new_as(flavor, &[&flags[..], &["--server-id=2"]].concat()).await)
+                }
+                target => target,
+            };
             eprintln!("playing {}", script.name);
-            match AssertUnwindSafe(play::play(&script, &mut source)).catch_unwind().await {
-                Ok(()) => clean = Some(emptied(source).await),
+            match AssertUnwindSafe(play::play(&script, &mut source, target.as_ref())).catch_unwind().await {
+                Ok(()) => {
+                    clean = Some(emptied(source).await);
+                    if let Some(target) = target {
+                        clean_target = Some(emptied(target).await);
+                    }
+                }
                 Err(_) => failed.push(script.name),
             }
         }
@@ -51,7 +63,7 @@ fn chosen_scripts() -> Vec<Script> {
 }
 
 /// With no database of the last file, and an empty log.
-async fn emptied(source: MariaDb) -> MariaDb {
+pub async fn emptied(source: MariaDb) -> MariaDb {
     until("the last file's sessions to end", async || {
         let others = source.threads("user IN ('producer', 'root')").await;
         for id in &others {

@@ -14,10 +14,14 @@ use super::{
     judge::{self, Moment},
     script::{Script, Statement, Step},
 };
+use crate::copies::judge as copies;
 
 struct Play<'a> {
     script: &'a Script,
     source: &'a mut MariaDb,
+    /// Set if the file is copied.
+    target: Option<&'a MariaDb>,
+    apply: Option<Process>,
     gate: Gate,
     producer: Option<Process>,
     tail: Option<Process>,
@@ -29,10 +33,23 @@ struct Play<'a> {
     span_began: Option<Moment>,
 }
 
-pub async fn play(script: &Script, source: &mut MariaDb) {
+pub async fn play(script: &Script, source: &mut MariaDb, target: Option<&MariaDb>) {
     let (gate, output) = (Gate::start().await, NamedTempFile::new().unwrap());
-    let (producer, tail, sessions, spans, span_began) = Default::default();
-    let mut play = Play { script, source, gate, producer, tail, output, sessions, session: "main", spans, span_began };
+    let (producer, tail, apply, sessions, spans, span_began) = Default::default();
+    let mut play = Play {
+        script,
+        source,
+        target,
+        apply,
+        gate,
+        producer,
+        tail,
+        output,
+        sessions,
+        session: "main",
+        spans,
+        span_began,
+    };
     for step in &script.steps {
         match step {
             Step::Attach => {
@@ -59,6 +76,7 @@ impl Play<'_> {
         }
         let mut tail = self.spawn_tail("");
         until("tail's tier", async || !tail.is_running() || !self.gate.status().await.tiers.is_empty()).await;
+        self.apply = self.spawn_apply("");
         self.tail = Some(tail);
         self.set_in_span(true).await;
         true
@@ -69,6 +87,23 @@ impl Play<'_> {
         let mut tail = self.gate.cli(&format!("tail --feed {FEED} --tier reader --source {url} {flags} {more}"));
         let output = File::options().append(true).open(self.output.path()).unwrap();
         Process::spawn_into(tail.env("DDLGATE_PASSWORD", PASSWORD), output)
+    }
+
+    fn spawn_apply(&self, more: &str) -> Option<Process> {
+        let (source, target) = (self.source.url("root"), self.target?.url("root"));
+        let words = format!("agent apply --feed {FEED} --tier copy --source {source} --target {target} {more}");
+        Some(Process::spawn(&mut self.gate.cli(&words)))
+    }
+
+    /// Kills the agent that ran along, and lets a second one apply the rest.
+    async fn judge_copy(&mut self) {
+        let (Some(mut apply), Some(target)) = (self.apply.take(), self.target) else { return };
+        assert!(apply.is_running(), "agent apply stopped");
+        apply.kill();
+        let mut apply = self.spawn_apply("--until-caught-up").unwrap();
+        assert!(apply.exit_status().await.success());
+        let wanted = copies::read(self.source, copies::Form::Bytes).await;
+        copies::compare_servers(self.source, wanted, target).await.unwrap();
     }
 
     async fn producer_reaches_the_end(&mut self) -> bool {
@@ -142,6 +177,7 @@ impl Play<'_> {
         for table in self.script.values("keys") {
             judge::keys(&self.gate, self.source, table).await;
         }
+        self.judge_copy().await;
 
         let mut tail = self.finish_tail().await;
         let parse = |line: &str| serde_json::from_str::<Value>(line).unwrap();

@@ -64,6 +64,11 @@ impl Script {
         })
     }
 
+    /// Whether `agent apply` keeps a copy too.
+    pub fn is_copied(&self) -> bool {
+        ["tail", "may-stop", "must-stop", "may-refuse"].iter().all(|key| self.values(key).next().is_none())
+    }
+
     pub fn server_options(&self, flavor: Flavor) -> Vec<String> {
         let both = [self.flags("options"), self.flags(&format!("{}-options", family(flavor)))].join(" ");
         both.split_whitespace().map(String::from).collect()

@@ -91,11 +91,11 @@ impl Run {
     }
 }
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
 }
 
-async fn pause(random: &mut Rng, most_ms: u64) {
+pub async fn pause(random: &mut Rng, most_ms: u64) {
     tokio::time::sleep(Duration::from_millis(random.u64(..=most_ms))).await;
 }
 

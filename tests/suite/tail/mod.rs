@@ -20,6 +20,7 @@ macro_rules! on_every_log {
 
 mod failover;
 mod images;
+mod lines;
 mod logs;
 mod output;
 mod process;
