@@ -134,7 +134,8 @@ async fn main() -> std::result::Result<(), Box<dyn Error>> {
     let Ok([endpoint, feed, tier, source, path]) = <[String; 5]>::try_from(Vec::from_iter(env::args().skip(1))) else {
         return Err("usage: sqlite ENDPOINT FEED TIER SOURCE FILE".into());
     };
-    let options = pipeline::Options::new(feed, tier, Database::new(&source, env::var("DDLGATE_PASSWORD").ok())?);
+    let binlog = pipeline::Binlog::new(Database::new(&source, env::var("DDLGATE_PASSWORD").ok())?);
+    let options = pipeline::Options::new(feed, tier);
     let interrupted = async { drop(tokio::signal::ctrl_c().await) };
-    Ok(pipeline::run(Client::new([endpoint])?, &options, &mut History::open(&path)?, interrupted).await?)
+    Ok(pipeline::run(Client::new([endpoint])?, &options, &binlog, &mut History::open(&path)?, interrupted).await?)
 }

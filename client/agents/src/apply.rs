@@ -14,13 +14,14 @@ pub const PROGRESS_DATABASE: &str = "ddlgate";
 pub async fn run(
     client: Client,
     options: &pipeline::Options,
+    binlog: &pipeline::Binlog,
     (target, routes): (Database, Routes),
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let (Some(tier), false) = (&options.tier, options.snapshots == pipeline::Snapshots::Off) else {
         return Err(Error::Config("a copy needs a tier, and snapshots for what the log does not tell".into()));
     };
-    if routes.is_empty() && options.sources().any(|source| source.to_string() == target.to_string()) {
+    if routes.is_empty() && binlog.servers().any(|source| source.to_string() == target.to_string()) {
         return Err(Error::Config(format!("the target {target} is also a source; check --target, or give a --route")));
     }
     let mut stop = std::pin::pin!(stop);
@@ -32,5 +33,5 @@ pub async fn run(
         OrderedSink::new(target, PROGRESS_DATABASE, (&options.feed, tier), routes.ignoring_case(ignores_case));
     let mut options = options.clone();
     options.filter = options.filter.without_database(PROGRESS_DATABASE);
-    pipeline::run(client, &options, &mut sink, stop).await
+    pipeline::run(client, &options, binlog, &mut sink, stop).await
 }

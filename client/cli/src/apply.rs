@@ -32,10 +32,10 @@ pub struct Args {
 
 pub async fn run(client: Client, args: Args, login: &Login, stop: impl Future<Output = ()>) -> Result<()> {
     let target = (login.database(&args.target)?, Routes::parse(&args.route)?);
-    let mut options = args.pipeline.options(Some(args.tier), login)?;
+    let (mut options, binlog) = (args.pipeline.options(Some(args.tier)), args.pipeline.binlog(login)?);
     options.snapshots = if args.no_snapshot { Snapshots::Seeded } else { Snapshots::On };
     options.give_up_after = Duration::from_secs(args.give_up_after.into());
-    let ended = apply::run(client, &options, target, stop).await;
+    let ended = apply::run(client, &options, &binlog, target, stop).await;
     bar::clear();
     Ok(ended?)
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
-use ddlgate_agents::pipeline::{Load, Options};
+use ddlgate_agents::pipeline::{Binlog, Load, Options};
 use ddlgate_change::Filter;
 use indicatif::HumanCount;
 use tokio::sync::watch;
@@ -48,15 +48,21 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn options(self, tier: Option<String>, login: &Login) -> Result<Options> {
-        let (first, others) = login.databases(&self.source)?;
-        let mut options = Options::new(self.feed, "", first);
-        (options.tier, options.other_sources) = (tier, others);
-        (options.until_caught_up, options.max_silence) = (self.until_caught_up, Duration::from_secs(self.max_silence));
-        (options.filter, options.skip_statements) = (Filter::new(&self.include, &self.exclude), self.skip_statements);
-        options.server_id = self.server_id.unwrap_or(options.server_id);
+    pub fn options(&self, tier: Option<String>) -> Options {
+        let mut options = Options::new(&self.feed, "");
+        (options.tier, options.until_caught_up) = (tier, self.until_caught_up);
+        options.filter = Filter::new(&self.include, &self.exclude);
         options.watcher = io::stderr().is_terminal().then(show_snapshots);
-        Ok(options)
+        options
+    }
+
+    pub fn binlog(&self, login: &Login) -> Result<Binlog> {
+        let (first, others) = login.databases(&self.source)?;
+        let mut binlog = Binlog::new(first);
+        (binlog.other_sources, binlog.skip_statements) = (others, self.skip_statements);
+        binlog.server_id = self.server_id.unwrap_or(binlog.server_id);
+        binlog.max_silence = Duration::from_secs(self.max_silence);
+        Ok(binlog)
     }
 }
 

@@ -46,7 +46,7 @@ pub async fn run(client: Client, args: Args, logs_json: bool) -> Result<ExitCode
     } else {
         logs.with_ansi(stderr().is_terminal()).with_target(false).init();
     }
-    let mut options = args.pipeline.options(args.tier, &args.login)?;
+    let (mut options, binlog) = (args.pipeline.options(args.tier), args.pipeline.binlog(&args.login)?);
     (options.after, options.snapshots) = (args.after, if args.snapshot { Snapshots::On } else { Snapshots::Off });
     // The lines would run through the bar.
     options.watcher.take_if(|_| stdout().is_terminal());
@@ -64,6 +64,6 @@ pub async fn run(client: Client, args: Args, logs_json: bool) -> Result<ExitCode
         }
     });
     let output = stdout().as_fd().try_clone_to_owned()?.into();
-    tail::run(client, &options, &printing, output, async { drop(stopped.await) }).await?;
+    tail::run(client, &options, &binlog, &printing, output, async { drop(stopped.await) }).await?;
     Ok(ExitCode::SUCCESS)
 }

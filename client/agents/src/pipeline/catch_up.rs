@@ -5,43 +5,42 @@
 
 use std::time::Duration;
 
-use ddlgate_binlog::source::random_server_id;
 use ddlgate_change::{Fault, Sink};
 use ddlgate_mysql::Error as ServerError;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
     Options,
-    decoder::Decoder,
     delivery::fault_of,
     dispatch::{Dispatcher, Flow, Refusal},
     feed::Feed,
     holds::{Cause, Lane},
-    reader::Reader,
+    source::{Source, Step},
 };
 use crate::{Error, error::Result};
 
 const TURN: Duration = Duration::from_millis(250);
 
-pub(super) struct CatchUp<'a> {
+pub(super) struct CatchUp<R> {
     id: u32,
-    reader: Reader<'a>,
-    /// The position of the first transaction that it has read.
+    reader: R,
+    /// The position of the first transaction that it has delivered.
     first: Option<u64>,
 }
 
-impl<'a> CatchUp<'a> {
+impl<'a, R: Source<'a>> CatchUp<R> {
     /// For the hold that has waited longest of those that are worth another try.
     pub async fn next<S: Sink>(
+        settings: &'a R::Settings,
         options: &'a Options,
-        main: &Reader<'_>,
+        main: &R,
         dispatcher: &mut Dispatcher<'_, S>,
     ) -> Result<Option<Self>> {
         let Dispatcher { delivery, tier, .. } = dispatcher;
         let mut due = Vec::from_iter(delivery.holds.all().filter(|(_, hold)| hold.is_due()));
         due.sort_by_key(|(_, hold)| hold.retry_at);
         let places =
-            due.into_iter().map(|(id, hold)| (id, hold.cause.clone(), main.place.after(hold.at, hold.gtids())));
+            due.into_iter().map(|(id, hold)| (id, hold.cause.clone(), main.place().after(hold.at, hold.gtids())));
         for (id, cause, place) in Vec::from_iter(places) {
             match cause {
                 Cause::Running(position, ordinal) if delivery.sink.is_running(position, ordinal) => continue,
@@ -53,24 +52,21 @@ impl<'a> CatchUp<'a> {
                 }
                 _ => {}
             }
-            let mut feed = Feed::open(&main.feed.client, options, &place).await?;
-            feed.load_catalog(Some(&main.feed.catalog)).await?;
-            let decoder = Decoder::new(&feed, options, S::TAKES_STORED_VALUES);
-            return Ok(Some(Self {
-                id,
-                reader: Reader::new(options, random_server_id(), place, feed, decoder),
-                first: None,
-            }));
+            let mut feed = Feed::open(&main.feed().client, options, &place).await?;
+            feed.load_catalog(Some(&main.feed().catalog)).await?;
+            let reader = R::open(settings, options, Lane::CatchUp(id), (place, feed), delivery)?;
+            return Ok(Some(Self { id, reader, first: None }));
         }
         Ok(None)
     }
 
     /// Works for a while, and says whether it wants another turn.
-    pub async fn turn<S: Sink>(&mut self, main: &Reader<'_>, dispatcher: &mut Dispatcher<'_, S>) -> Result<bool> {
-        dispatcher.report(&main.feed.catalog).await?;
+    pub async fn turn<S: Sink>(&mut self, main: &R, dispatcher: &mut Dispatcher<'_, S>) -> Result<bool> {
+        dispatcher.report(&main.feed().catalog).await?;
         let worked = async {
             let flow = self.work(main, dispatcher).await?;
-            dispatcher.report(&main.feed.catalog).await.map(|()| flow == Flow::Go)
+            self.reader.save_place(&mut dispatcher.delivery);
+            dispatcher.report(&main.feed().catalog).await.map(|()| flow == Flow::Go)
         };
         let error = match worked.await {
             Ok(goes_on) => {
@@ -97,23 +93,14 @@ impl<'a> CatchUp<'a> {
         Ok(false)
     }
 
-    async fn work<S: Sink>(&mut self, main: &Reader<'_>, dispatcher: &mut Dispatcher<'_, S>) -> Result<Flow> {
+    async fn work<S: Sink>(&mut self, main: &R, dispatcher: &mut Dispatcher<'_, S>) -> Result<Flow> {
         let (lane, reader) = (Lane::CatchUp(self.id), &mut self.reader);
         let (goal, _) = dispatcher.delivery.point(Lane::Main);
         if dispatcher.take_ddls(reader, lane, reader.position(), None).await? == Flow::Stop {
             return Ok(Flow::Stop);
         }
-        let has_arrived = |reader: &Reader| {
-            reader.position() >= main.position()
-                || reader.at().zip(main.at()).is_some_and(|(own, main)| own.contains_all(main))
-        };
-        let mut lost = None;
-        if !has_arrived(reader)
-            && let Err(error) = reader.source().await
-        {
-            let Error::Config(cause) = error else { return Err(error) };
-            lost = Some(format!("the changes that were held cannot be read again: {cause}"));
-        }
+        let lost = if reader.has_reached(main) { None } else { reader.find_place().await? };
+        let lost = lost.map(|cause| format!("the changes that were held cannot be read again: {cause}"));
         let (deadline, void) = (Instant::now() + TURN, |dispatcher: &mut Dispatcher<'_, S>, why: &String| {
             dispatcher
                 .delivery
@@ -122,26 +109,23 @@ impl<'a> CatchUp<'a> {
                 .iter()
                 .for_each(|table| dispatcher.delivery.copies.void(table, why));
         });
-        while lost.is_none() && !has_arrived(reader) {
+        while lost.is_none() && !reader.has_reached(main) {
             if Instant::now() >= deadline {
                 return Ok(Flow::Go);
             }
-            match reader.next().await? {
-                Some(ended) if ended.after.position() > goal => break,
-                Some(mut ended) => {
-                    self.first.get_or_insert(ended.after.position());
-                    if dispatcher.take(reader, lane, &mut ended).await? == Flow::Stop {
-                        return Ok(Flow::Stop);
-                    }
-                }
-                None => drop(timeout_at(deadline, reader.until_ready()).await),
+            match reader.step(dispatcher).await? {
+                Step::Beyond => break,
+                Step::Stopped => return Ok(Flow::Stop),
+                Step::Took(position) => _ = self.first.get_or_insert(position),
+                Step::Idle => drop(timeout_at(deadline, reader.until_ready()).await),
             }
         }
         // A DDL may create a table whose rows are lost too.
         lost.as_ref().inspect(|why| void(dispatcher, why));
-        reader.feed.listen(Duration::ZERO).await?;
-        if reader.feed.stable < goal {
-            reader.feed.refresh().await?;
+        let (feed, _) = reader.feed_mut();
+        feed.listen(Duration::ZERO).await?;
+        if feed.stable < goal {
+            feed.refresh().await?;
         }
         if dispatcher.take_ddls(reader, lane, goal, None).await? == Flow::Go {
             lost.as_ref().inspect(|why| void(dispatcher, why));

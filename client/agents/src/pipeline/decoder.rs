@@ -15,9 +15,9 @@ use ddlgate_binlog::{
 };
 use ddlgate_change::schema::TableSchema;
 use ddlgate_client::{PlanCache, Reason, Table};
-use ddlgate_mysql::charsets::CharsetDecoders;
+use ddlgate_mysql::{Database, charsets::CharsetDecoders};
 
-use super::{Options, feed::Feed};
+use super::feed::Feed;
 use crate::{Error, error::Result, shell};
 
 const PLANS: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
@@ -77,10 +77,10 @@ pub(super) struct TransactionAt {
 }
 
 impl Decoder {
-    pub fn new(feed: &Feed, options: &Options, keeps_stored_values: bool) -> Self {
-        let mut plans = PlanCache::new(&options.feed, PLANS);
+    pub fn new(feed: &Feed, source: &Database, keeps_stored_values: bool) -> Self {
+        let mut plans = PlanCache::new(&feed.name, PLANS);
         plans.set_incarnation(&feed.incarnation);
-        let decoders = CharsetDecoders::new(options.source.clone(), Default::default());
+        let decoders = CharsetDecoders::new(source.clone(), Default::default());
         Self { plans, hasher: RandomState::new(), decoders, keeps_stored_values, maps: Default::default() }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ddlgate_binlog::{GtidPosition, POSITIONS_PER_TRANSACTION, gtid::before_next};
+use ddlgate_binlog::{POSITIONS_PER_TRANSACTION, gtid::before_next};
 use ddlgate_change::{Fault, Progress, Sink};
 use ddlgate_client::{Client, Condition, ConditionKind};
 use tokio::{
@@ -13,17 +13,14 @@ use tokio::{
 use super::{
     Options, Snapshots,
     catch_up::CatchUp,
-    decoder::Decoder,
     delivery::{Delivery, fault_of},
     dispatch::{Dispatcher, Refusal},
     feed::Feed,
     held,
     holds::Lane,
-    included,
     join::{Joined, PlacedBy},
     place::{Place, all_of},
-    reader::Reader,
-    sources,
+    source::{Source, Step},
     tier::Tier,
 };
 use crate::{Error, conditions::unreachable, error::Result, shell};
@@ -40,21 +37,22 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 /// How long a stop waits for the coordinator to take the last report.
 const LAST_REPORT_WITHIN: Duration = Duration::from_secs(8);
 
-pub(super) struct Follower<'a, S> {
+/// The source and the options live for `'a`, and the sink for `'s`.
+pub(super) struct Follower<'a, 's, S, R: Source<'a>> {
+    settings: &'a R::Settings,
     options: &'a Options,
     client: Client,
     /// Where this run began.
     place: Place,
     placed_by: PlacedBy,
     rewound_to: Option<u64>,
-    dispatcher: Dispatcher<'a, S>,
+    dispatcher: Dispatcher<'s, S>,
     /// `None` at the start, and after a fault of the sink.
-    main: Option<Reader<'a>>,
-    catch_up: Option<CatchUp<'a>>,
+    main: Option<R>,
+    /// The main reader that a fault has ended, until another succeeds it.
+    earlier: Option<R>,
+    catch_up: Option<CatchUp<R>>,
     has_started: bool,
-    has_checked_names: bool,
-    /// Where the source's log ended at the first connection.
-    end: Option<GtidPosition>,
     report_due: Option<Instant>,
     step_due: Instant,
     look_due: Instant,
@@ -65,20 +63,23 @@ pub(super) struct Follower<'a, S> {
     is_sink_away: bool,
 }
 
-impl<'a, S: Sink> Follower<'a, S> {
+impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
     pub fn new(
+        settings: &'a R::Settings,
         options: &'a Options,
         client: Client,
         joined: Joined,
-        sink: &'a mut S,
-        writing: &'a Mutex<()>,
+        sink: &'s mut S,
+        writing: &'s Mutex<()>,
     ) -> Result<Self> {
         let Joined { consumer, place, placed_by, rewound_to } = joined;
         let tier = Tier::new(options, client.clone(), consumer, S::HOLDS_TABLES, place.rows_after);
         let dispatcher = Dispatcher::new(options, Delivery::new(options, sink, writing)?, tier);
-        let (main, catch_up, has_started, has_checked_names, end, report_due) = Default::default();
+        let (main, earlier, catch_up, has_started, report_due) = Default::default();
         let ((held, stuck_since, is_sink_away), now) = (Default::default(), Instant::now());
         Ok(Self {
+            settings,
+            earlier,
             options,
             client,
             place,
@@ -88,8 +89,6 @@ impl<'a, S: Sink> Follower<'a, S> {
             main,
             catch_up,
             has_started,
-            has_checked_names,
-            end,
             report_due,
             step_due: now,
             look_due: now,
@@ -110,11 +109,12 @@ impl<'a, S: Sink> Follower<'a, S> {
             self.catch_up = None;
             self.dispatcher.snapshots.forget_all();
             let Some((fault, text)) = fault_of(&error) else {
-                self.main.iter_mut().for_each(Reader::disconnect);
+                self.main.iter_mut().for_each(R::disconnect);
                 return Err(error);
             };
             // The sink has gone back to what is durable, and so does the reader.
-            self.end = self.main.take().and_then(|main| main.end).or(self.end.take());
+            self.earlier = self.main.take().or(self.earlier.take());
+            self.earlier.iter_mut().for_each(R::disconnect);
             (self.dispatcher.done, self.dispatcher.has_begun) = (None, false);
             match fault {
                 Fault::Hold { table: Some(table), position: Some(position), cause } => {
@@ -143,26 +143,20 @@ impl<'a, S: Sink> Follower<'a, S> {
         if self.main.is_none() && !self.open().await? {
             return Ok(());
         }
-        self.connect().await?;
+        self.main.as_mut().expect("`open` has set it").connect(&mut self.dispatcher).await?;
+        self.between_transactions().await?;
         loop {
-            if self.has_reached_end(None) && self.has_caught_up().await? {
+            if self.has_reached_end() && self.has_caught_up().await? {
                 return Ok(());
             }
-            let next = self.main().next().await?;
-            let is_idle = next.is_none();
-            if let Some(mut ended) = next {
-                // Reading may have gone on past the end, where all before it was left out.
-                let is_beyond =
-                    self.has_reached_end(Some(&ended.before)) && !self.dispatcher.delivery.copies.takes_snapshots();
-                let (Some(main), false) = (&mut self.main, is_beyond) else {
-                    return self.has_caught_up().await.map(drop);
-                };
-                if let Err(error) = self.dispatcher.take(main, Lane::Main, &mut ended).await {
-                    main.take_back(ended);
-                    return Err(error);
+            let is_idle = match self.main.as_mut().expect("`open` has set it").step(&mut self.dispatcher).await? {
+                Step::Idle => true,
+                Step::Beyond => return self.has_caught_up().await.map(drop),
+                Step::Took(_) | Step::Stopped => {
+                    self.note_progress();
+                    false
                 }
-                self.note_progress();
-            }
+            };
             let Some(main) = &self.main else { unreachable!("`open` has set it") };
             let (now, has_news) = (Instant::now(), main.at().is_some_and(|at| self.dispatcher.snapshots.has_news(at)));
             if is_idle || has_news || now >= self.step_due || self.report_due.is_some_and(|due| now >= due) {
@@ -174,7 +168,7 @@ impl<'a, S: Sink> Follower<'a, S> {
         }
     }
 
-    fn main(&mut self) -> &mut Reader<'a> {
+    fn main(&mut self) -> &mut R {
         self.main.as_mut().expect("`open` has set it")
     }
 
@@ -188,7 +182,7 @@ impl<'a, S: Sink> Follower<'a, S> {
         let mut place = promised.map_or(self.place.clone(), |(position, gtids)| self.place.after((position, 0), gtids));
         let mut feed = Feed::open(&self.client, options, &place).await?;
         if !self.has_started {
-            if feed.stable == 0 && options.until_caught_up && sources::end(options, None).await?.position() == 0 {
+            if feed.stable == 0 && options.until_caught_up && R::is_empty(self.settings).await? {
                 return Ok(false);
             }
             self.until_begun(&mut feed).await?;
@@ -205,8 +199,9 @@ impl<'a, S: Sink> Follower<'a, S> {
             self.dispatcher.delivery.void_all("its tier begins beyond what the sink has");
         }
         feed.load_catalog(None).await?;
-        let decoder = Decoder::new(&feed, options, S::TAKES_STORED_VALUES);
-        self.main.insert(Reader::new(options, options.server_id, place, feed, decoder)).end = self.end.clone();
+        let main =
+            self.main.insert(R::open(self.settings, options, Lane::Main, (place, feed), &self.dispatcher.delivery)?);
+        self.earlier.take().into_iter().for_each(|earlier| main.succeed(earlier));
         Ok(true)
     }
 
@@ -257,34 +252,8 @@ impl<'a, S: Sink> Follower<'a, S> {
         Ok(())
     }
 
-    async fn connect(&mut self) -> Result<()> {
-        let (options, main) = (self.options, self.main.as_mut().expect("`open` has set it"));
-        let source = main.source().await?.database.clone();
-        tracing::info!(%source, after = main.position(), "reading the binary log");
-        options.conditions.clear(ConditionKind::SourceUnreachable, "");
-        let (sink_at, _) = self.dispatcher.delivery.point(Lane::Main);
-        if let Some(end) =
-            main.end.as_ref().filter(|end| before_next(end.position()) < sink_at && main.feed.stable < sink_at)
-        {
-            return Err(Error::Config(format!(
-                "the sink has changes through {sink_at}, but the source's log ends at {}, so the sink is a copy of another \
-                 source or history; check --source, or fill a new sink",
-                end.position()
-            )));
-        }
-        if !self.has_checked_names {
-            let end = main.end.as_ref().filter(|_| options.until_caught_up);
-            included::until_all_exist(options, &mut main.feed, &source, end).await?;
-            if options.snapshots == Snapshots::On {
-                included::ensure_all_known(&mut main.feed, &source).await?;
-            }
-            self.has_checked_names = true;
-        }
-        self.between_transactions().await
-    }
-
     fn note_progress(&mut self) {
-        let is_behind = self.main.as_ref().is_some_and(|main| main.feed.stable > before_next(main.position()));
+        let is_behind = self.main.as_ref().is_some_and(|main| main.feed().stable > before_next(main.position()));
         let is_busy = S::HOLDS_TABLES && (is_behind || self.dispatcher.snapshots.is_reading());
         let due = Instant::now() + if is_busy { REPORT_WHEN_BUSY_AFTER } else { REPORT_AFTER };
         self.report_due = Some(self.report_due.map_or(due, |earlier| earlier.min(due)));
@@ -292,9 +261,9 @@ impl<'a, S: Sink> Follower<'a, S> {
 
     async fn between_transactions(&mut self) -> Result<()> {
         let (dispatcher, main) = (&mut self.dispatcher, self.main.as_mut().expect("`open` has set it"));
-        let (now, ddls_passed) = (Instant::now(), main.feed.order.ddls_passed);
+        let (now, ddls_passed) = (Instant::now(), main.feed().order.ddls_passed);
         let _ = dispatcher.take_gaps(main, Lane::Main, before_next(main.position()), None).await?;
-        let mut has_moved = main.feed.order.ddls_passed > ddls_passed;
+        let mut has_moved = main.feed().order.ddls_passed > ddls_passed;
         let is_time_to_look = now >= self.look_due;
         if is_time_to_look {
             self.look_due = now + LOOK_EVERY;
@@ -303,20 +272,21 @@ impl<'a, S: Sink> Follower<'a, S> {
         }
 
         let (sink_at, _) = dispatcher.delivery.point(Lane::Main);
-        let is_level = main.at().is_some_and(|at| before_next(at.position()) >= sink_at) && main.feed.stable >= sink_at;
+        let is_level = main.has_read(sink_at) && main.feed().stable >= sink_at;
         if is_level && before_next(main.position()) >= sink_at {
             dispatcher.delivery.advance(Lane::Main, all_of(main.position()), None).await?;
             if dispatcher.delivery.copies.takes_snapshots() {
-                main.feed.settle_catalog(main.position()).await?;
+                let position = main.position();
+                main.feed_mut().0.settle_catalog(position).await?;
                 dispatcher.begin(main).await?;
                 if is_time_to_look {
-                    dispatcher.take_requests(main).await?;
+                    dispatcher.take_requests(main.feed()).await?;
                 }
-                has_moved |= dispatcher.snapshots.step(main, &mut dispatcher.delivery).await?;
+                has_moved |= main.see_to_snapshots(dispatcher).await?;
                 self.options.watcher.iter().for_each(|watcher| _ = watcher.send_replace(dispatcher.snapshots.load()));
             }
             if self.catch_up.is_none() && !dispatcher.delivery.holds.is_empty() {
-                self.catch_up = CatchUp::next(self.options, main, dispatcher).await?;
+                self.catch_up = CatchUp::next(self.settings, self.options, main, dispatcher).await?;
             }
             if let Some(catch_up) = &mut self.catch_up
                 && !catch_up.turn(main, dispatcher).await?
@@ -364,9 +334,8 @@ impl<'a, S: Sink> Follower<'a, S> {
     }
 
     /// Whether a run that is to catch up has read all that it must.
-    fn has_reached_end(&self, at: Option<&GtidPosition>) -> bool {
-        let Some(main) = self.main.as_ref().filter(|_| self.options.until_caught_up) else { return false };
-        at.or(main.at()).zip(main.end.as_ref()).is_some_and(|(at, end)| at.contains_all(end))
+    fn has_reached_end(&self) -> bool {
+        self.options.until_caught_up && self.main.as_ref().is_some_and(R::has_reached_end)
     }
 
     /// Whether all is durably in the sink. It fails once nothing but held work has been left for too long.
@@ -375,12 +344,12 @@ impl<'a, S: Sink> Follower<'a, S> {
             delivery.holds.is_empty() && snapshots.pending().is_empty()
         };
         if is_all_done(&self.dispatcher) {
-            self.main().feed.refresh().await?;
+            self.main().feed_mut().0.refresh().await?;
             self.between_transactions().await?;
             self.dispatcher.delivery.sync().await?;
             let has_looked = self.dispatcher.has_begun || !self.dispatcher.delivery.copies.takes_snapshots();
             if !has_looked {
-                self.main().feed.wait(STEP_EVERY).await?;
+                self.main().feed_mut().0.wait(STEP_EVERY).await?;
             }
             return Ok(has_looked && is_all_done(&self.dispatcher));
         }
@@ -397,8 +366,9 @@ impl<'a, S: Sink> Follower<'a, S> {
     }
 
     async fn report(&mut self) -> Result<()> {
-        let Some(main) = &self.main else { return Ok(()) };
-        self.dispatcher.report(&main.feed.catalog).await
+        let Some(main) = &mut self.main else { return Ok(()) };
+        main.save_place(&mut self.dispatcher.delivery);
+        self.dispatcher.report(&main.feed().catalog).await
     }
 
     /// Makes durable and reports what was delivered. A sink that stores its progress loses nothing if it is away.
@@ -409,7 +379,7 @@ impl<'a, S: Sink> Follower<'a, S> {
             synced => synced?,
         }
         let unreported = "the coordinator did not take the last report, so the next run repeats some changes; check it";
-        let report = timeout(LAST_REPORT_WITHIN, self.dispatcher.report_synced(&main.feed.catalog));
+        let report = timeout(LAST_REPORT_WITHIN, self.dispatcher.report_synced(&main.feed().catalog));
         report.await.map_err(|_| Error::Config(unreported.into()))?
     }
 }

@@ -98,13 +98,13 @@ pub(super) async fn ensure_no_statement_is_missed(
     ended: &Ended,
     feed: &mut Feed,
     source: &Database,
-    options: &Options,
+    skips_statements: bool,
 ) -> Result<()> {
     let (gtid, position) = (ended.gtid, ended.after.position());
     let Outcome::Commits(work) = &ended.outcome else { return Ok(()) };
     for logged in &work.statements {
         let Some(how) = reach.of(logged, work.schemas_at(feed.beginning), feed, source).await? else { continue };
-        if options.skip_statements {
+        if skips_statements {
             tracing::warn!(%gtid, position, "leaving out row changes that were logged as statements: {how}");
             break;
         }

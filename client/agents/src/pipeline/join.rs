@@ -2,17 +2,16 @@
 
 use std::time::Duration;
 
-use ddlgate_binlog::{GtidPosition, POSITIONS_PER_TRANSACTION, failover::Sources};
+use ddlgate_binlog::{GtidPosition, POSITIONS_PER_TRANSACTION};
 use ddlgate_client::{
-    Client, ConditionKind::SourceUnreachable, Consumer, ConsumerName, Dialect, Reason, TierMode, TierOptions,
-    proto::GetStatusResponse,
+    Client, Consumer, ConsumerName, Dialect, Reason, TierMode, TierOptions, proto::GetStatusResponse,
 };
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     Options, Snapshots,
     place::{Place, beginning},
-    sources,
+    source::Source,
 };
 use crate::{Error, error::Result, shell};
 
@@ -43,7 +42,12 @@ pub(super) enum PlacedBy {
 }
 
 /// Creates the tier if it is missing. `passed` is how far this process had got in an earlier incarnation.
-pub(super) async fn join(client: &Client, options: &Options, passed: Option<u64>) -> Result<Joined> {
+pub(super) async fn join<'a, R: Source<'a>>(
+    client: &Client,
+    settings: &R::Settings,
+    options: &Options,
+    passed: Option<u64>,
+) -> Result<Joined> {
     let feed = &options.feed;
     let mut status = status_of_new_feed(client, feed).await?;
     // A producer may choose where the feed begins only after it has created it.
@@ -73,7 +77,7 @@ pub(super) async fn join(client: &Client, options: &Options, passed: Option<u64>
     let Some(tier) = &options.tier else {
         let place = match after {
             Some(after) => Place::new(&status, after, None),
-            None => present(options, &status).await?,
+            None => R::present(settings, options, &status).await?,
         };
         return Ok(Joined { consumer: None, place, placed_by: PlacedBy::ThisRun, rewound_to: status.rewound_to });
     };
@@ -85,7 +89,7 @@ pub(super) async fn join(client: &Client, options: &Options, passed: Option<u64>
             return Err(Error::Config(format!("tier {tier:?} is of another kind, and {need}")));
         }
         None if options.snapshots == Snapshots::On && after.is_none() => {
-            let Place { rows_after, gtids, .. } = present(options, &status).await?;
+            let Place { rows_after, gtids, .. } = R::present(settings, options, &status).await?;
             let watch = client.watch_feed(feed);
             let _ = timeout(PRODUCER_ARRIVES_WITHIN, watch.until_perhaps(|it| it.stable_watermark >= rows_after)).await;
             create(client, options, tier, Some(rows_after)).await?;
@@ -107,20 +111,6 @@ pub(super) async fn join(client: &Client, options: &Options, passed: Option<u64>
     let mut place = Place::new(&status, after.unwrap_or(consumer.seen_through()), gtids.or(created_at));
     place.ddls_after = own.checkpoint.min(place.rows_after);
     Ok(Joined { consumer: Some(consumer), place, placed_by, rewound_to: status.rewound_to })
-}
-
-/// The place where the source's log ends now.
-async fn present(options: &Options, status: &GetStatusResponse) -> Result<Place> {
-    let slowest = status.producers.iter().filter(|producer| producer.watermark == status.stable_watermark);
-    let read = { slowest }.find_map(|producer| GtidPosition::of(&producer.parsed_source_position).ok());
-    let (read, all) = (read.filter(|read| read.position() > 0), Sources::new(&options.source, &options.other_sources));
-    let end = options
-        .conditions
-        .until_connected(SourceUnreachable, &all, async || sources::end(options, read.as_ref()).await);
-    Ok(match end.await? {
-        end if end.position() >= status.stable_watermark => Place::new(status, end.position(), Some(end)),
-        _ => Place::new(status, status.stable_watermark, read),
-    })
 }
 
 /// At the place nearest to `wanted` that the feed has, or else at its beginning.

@@ -1,13 +1,14 @@
-//! The gated pipeline from a binary log to a [`Sink`].
+//! The gated pipeline from a `source` of rows to a [`Sink`].
 //!
-//! A transaction takes this way. A `reader` takes it from one of the `sources`, less the tables that the filter leaves
-//! out, and keeps it until the `feed` has every DDL that comes before it. The `dispatch` asks the `tier` about its DDLs,
-//! has the `decoder` read its rows with the schemas of that moment, works out what foreign keys did, and hands all that
-//! to the sink. Once the sink has synced, the tier moves past it.
+//! A transaction of a [`Binlog`] takes this way. A `reader` takes it from one of the `sources`, less the tables that the
+//! filter leaves out, and keeps it until the `feed` has every DDL that comes before it. The `dispatch` asks the `tier` about
+//! its DDLs, has the `decoder` read its rows with the schemas of that moment, works out what foreign keys did, and hands all
+//! that to the sink. Once the sink has synced, the tier moves past it.
 //!
 //! Between transactions, `follow` sees to two more jobs. A `snapshot` brings the rows of each table that the sink lacks.
 //! And for tables that the sink could not take for a while, which are in `holds`, a second reader does a `catch_up`.
 
+mod binlog;
 mod catalog;
 mod catch_up;
 mod changes;
@@ -28,30 +29,30 @@ mod order;
 mod place;
 mod reader;
 mod snapshot;
+mod source;
 mod sources;
 mod start;
 mod statements;
 mod tier;
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
-use ddlgate_binlog::{failover::Sources, source::random_server_id};
 use ddlgate_change::{Filter, Sink};
 use ddlgate_client::{Client, ConditionKind::SourceUnreachable, ConsumerName};
-use ddlgate_mysql::{Database, wire::SILENCE};
 use futures_util::FutureExt;
 use tokio::{
     sync::{Mutex, watch},
     time::timeout,
 };
 
-use self::{follow::Follower, join::Joined};
+pub use self::binlog::Binlog;
+use self::{follow::Follower, join::Joined, reader::Reader, source::Source};
 use crate::{Conditions, Error, ErrorKind, error::Result};
 
 /// A sink that stores its progress loses nothing if a stop does not wait for it longer than this.
 const SINK_STOPS_WITHIN: Duration = Duration::from_secs(5);
 
-/// What a pipeline reads, and for which tier.
+/// What a pipeline takes, and for which tier.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Options {
@@ -64,10 +65,6 @@ pub struct Options {
     pub after: Option<u64>,
     /// Whether the sink gets the rows that tables already have.
     pub snapshots: Snapshots,
-    /// The server to read.
-    pub source: Database,
-    /// More servers with the same transactions, which are read when that one cannot be.
-    pub other_sources: Vec<Database>,
     /// End at the position that the source has at the start.
     pub until_caught_up: bool,
     /// A run that is to catch up fails once nothing but held work has been left for this long.
@@ -76,12 +73,6 @@ pub struct Options {
     pub watcher: Option<watch::Sender<Load>>,
     /// The tables whose changes the sink gets.
     pub filter: Filter,
-    /// Warn of row changes that were logged as statements and may touch one of those tables, and go on without them.
-    pub skip_statements: bool,
-    /// The id under which it reads. The source drops any other reader with the same one.
-    pub server_id: u32,
-    /// After this long without a heartbeat, a connection counts as lost.
-    pub max_silence: Duration,
     /// What it tells the coordinator. Each run has its own.
     pub(crate) conditions: Conditions,
 }
@@ -113,27 +104,18 @@ pub struct Load {
 
 impl Options {
     /// For the changes of every table, and for ever.
-    pub fn new(feed: impl Into<String>, tier: impl Into<String>, source: Database) -> Self {
+    pub fn new(feed: impl Into<String>, tier: impl Into<String>) -> Self {
         Self {
             feed: feed.into(),
             tier: Some(tier.into()),
             after: None,
             snapshots: Snapshots::Off,
-            source,
-            other_sources: Vec::new(),
             until_caught_up: false,
             give_up_after: Duration::from_secs(30),
             watcher: None,
             filter: Filter::default(),
-            skip_statements: false,
-            server_id: random_server_id(),
-            max_silence: SILENCE,
             conditions: Conditions::default(),
         }
-    }
-
-    pub(crate) fn sources(&self) -> impl Iterator<Item = &Database> {
-        [&self.source].into_iter().chain(&self.other_sources)
     }
 }
 
@@ -142,11 +124,13 @@ impl Options {
 pub async fn run(
     client: Client,
     options: &Options,
+    binlog: &Binlog,
     sink: &mut impl Sink,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let options = &Options { conditions: Conditions::default(), ..options.clone() };
-    let work = rejoining(&client, options, sink, stop);
+    let sources = binlog.sources();
+    let work = rejoining::<Reader>(&client, (binlog, &sources), options, sink, stop);
     let Some(tier) = &options.tier else { return work.await };
     let name = ConsumerName::new(&options.feed, tier).into();
     options.conditions.report_through_end(&client, &name, Error::to_string, work).await
@@ -157,9 +141,11 @@ pub(crate) async fn ignores_case(client: &Client, feed: &str) -> Result<bool> {
     Ok(join::status_of_new_feed(&client.clone().with_patience(Duration::MAX), feed).await?.ignore_name_case)
 }
 
-async fn rejoining(
+/// The source comes with its name for people.
+async fn rejoining<'a, R: Source<'a>>(
     client: &Client,
-    options: &Options,
+    source: (&'a R::Settings, &impl Display),
+    options: &'a Options,
     sink: &mut impl Sink,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
@@ -167,11 +153,11 @@ async fn rejoining(
     let mut passed = None;
     loop {
         let joined = tokio::select! {
-            joined = join::join(&client, options, passed) => joined?,
+            joined = join::join::<R>(&client, source.0, options, passed) => joined?,
             () = stop.clone() => return Ok(()),
         };
         let (incarnation, began_after) = (joined.place.incarnation.clone(), joined.place.rows_after);
-        let (result, delivered) = follow_feed(options, &client, joined, sink, stop.clone()).await?;
+        let (result, delivered) = follow_feed::<_, R>(source, options, &client, joined, sink, stop.clone()).await?;
         match result {
             Err(error) if matches!(error.kind(), ErrorKind::Coordinator | ErrorKind::Config | ErrorKind::BrokenLog) => {
                 join::ensure_restored(&client, options, &incarnation, delivered, error).await?;
@@ -186,23 +172,23 @@ async fn rejoining(
 }
 
 /// For one incarnation. Says how it ended, and how far the sink has got.
-async fn follow_feed<S: Sink>(
-    options: &Options,
+async fn follow_feed<'a, S: Sink, R: Source<'a>>(
+    (settings, sources): (&'a R::Settings, &impl Display),
+    options: &'a Options,
     client: &Client,
     joined: Joined,
     sink: &mut S,
     stop: impl Future<Output = ()>,
 ) -> Result<(Result<()>, u64)> {
     let writing = Mutex::new(());
-    let mut follower = Follower::new(options, client.clone(), joined, sink, &writing)?;
+    let mut follower = Follower::<S, R>::new(settings, options, client.clone(), joined, sink, &writing)?;
     let patience = if S::HOLDS_TABLES { SINK_STOPS_WITHIN } else { Duration::MAX };
     let stop_between_transactions = async {
         stop.await;
         timeout(patience, writing.lock()).await.is_ok()
     };
-    let sources = Sources::new(&options.source, &options.other_sources);
     let (result, is_between_transactions) = tokio::select! {
-        result = options.conditions.until_connected(SourceUnreachable, &sources, async || follower.follow().await) => (result, true),
+        result = options.conditions.until_connected(SourceUnreachable, sources, async || follower.follow().await) => (result, true),
         is_between = stop_between_transactions => (Ok(()), is_between),
     };
     // What came before any trouble is sound, unless the trouble is the sink's.

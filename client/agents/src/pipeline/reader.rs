@@ -6,17 +6,18 @@ use ddlgate_binlog::{
     GtidPosition, Unreadable,
     event::RawEvent,
     gtid::Gtid,
-    source::Stream,
+    source::{Stream, random_server_id},
     transaction::{Ended, Failure, Outcome, Transactions},
 };
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::{
-    Options,
+    Binlog, Options,
     decoder::Decoder,
     feed::Feed,
     hindrances::EventWait,
+    holds::Lane,
     place::Place,
     sources,
     sources::{ControlConnection, Divergence},
@@ -31,8 +32,11 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// transaction with [`pass`](Self::pass) or [`take_back`](Self::take_back). After an outage, call
 /// [`disconnect`](Self::disconnect) and go on.
 pub(super) struct Reader<'a> {
-    options: &'a Options,
+    pub binlog: &'a Binlog,
+    pub options: &'a Options,
+    pub lane: Lane,
     server_id: u32,
+    pub has_checked_names: bool,
     pub place: Place,
     pub feed: Feed,
     pub decoder: Decoder,
@@ -63,13 +67,25 @@ enum Waiting {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(options: &'a Options, server_id: u32, place: Place, feed: Feed, decoder: Decoder) -> Self {
+    pub fn new(
+        binlog: &'a Binlog,
+        options: &'a Options,
+        lane: Lane,
+        place: Place,
+        feed: Feed,
+        keeps_stored_values: bool,
+    ) -> Self {
+        let decoder = Decoder::new(&feed, &binlog.source, keeps_stored_values);
+        let server_id = if lane == Lane::Main { binlog.server_id } else { random_server_id() };
         let (connection, preferred, connections, end, transactions, kept_at) = Default::default();
         let (waiting, looked_back_for, silent_since, divergence) = Default::default();
         let (passed, look_due) = (place.rows_after, Instant::now());
         Self {
+            binlog,
             options,
+            lane,
             server_id,
+            has_checked_names: false,
             place,
             feed,
             decoder,
@@ -101,11 +117,6 @@ impl<'a> Reader<'a> {
         self.passed
     }
 
-    /// Whether it has given out all that the source had at the first connection.
-    pub fn has_reached_end(&self) -> bool {
-        self.at().zip(self.end.as_ref()).is_some_and(|(at, end)| at.contains_all(end))
-    }
-
     /// The server that it reads.
     pub async fn source(&mut self) -> Result<&ControlConnection> {
         let connection = match self.connection.take() {
@@ -131,7 +142,7 @@ impl<'a> Reader<'a> {
             (None, None) => StartAt::Near(self.passed),
         };
         let (read, preferred) = (self.feed.read.as_ref(), self.preferred.take());
-        let (control, opened) = sources::open(self.options, self.server_id, read, start, preferred).await?;
+        let (control, opened) = sources::open(self.binlog, self.server_id, read, start, preferred).await?;
         // A failover or a crash may have lost the end that was aimed at.
         let is_ahead = |end: &GtidPosition| self.feed.read.iter().chain([&opened.end]).any(|log| log.contains_all(end));
         self.end = self.end.take().filter(is_ahead).or(Some(opened.end));
@@ -255,7 +266,7 @@ impl<'a> Reader<'a> {
 
     async fn through_lull(&mut self) -> Result<()> {
         let silence = self.silent_since.get_or_insert_with(Instant::now).elapsed();
-        if silence >= self.options.max_silence {
+        if silence >= self.binlog.max_silence {
             return Err(Error::outage(format!("the source has sent nothing for {} s", silence.as_secs())));
         }
         self.look_if_due(None).await
@@ -277,7 +288,7 @@ impl<'a> Reader<'a> {
             };
             if !goes_on {
                 next.map_or(Ok(()), |next| self.divergence.judge(control, next, &self.feed))?;
-                self.preferred = sources::further(self.options, read, control, at).await;
+                self.preferred = sources::further(self.binlog, read, control, at).await;
                 self.connection.take_if(|_| self.preferred.is_some());
             }
         }

@@ -20,7 +20,7 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, timeout};
 
 use super::{
-    Options,
+    Binlog,
     feed::Feed,
     start,
     start::{Opened, StartAt},
@@ -148,20 +148,16 @@ fn shared(server: &Server, read: Option<&GtidPosition>) -> GtidPosition {
     }
 }
 
-async fn probe(
-    options: &Options,
-    read: Option<&GtidPosition>,
-    passed: &GtidPosition,
-) -> Vec<Result<ControlConnection>> {
+async fn probe(binlog: &Binlog, read: Option<&GtidPosition>, passed: &GtidPosition) -> Vec<Result<ControlConnection>> {
     join_all(
-        options.sources().enumerate().map(|(index, database)| ControlConnection::new(index, database, read, passed)),
+        binlog.servers().enumerate().map(|(index, database)| ControlConnection::new(index, database, read, passed)),
     )
     .await
 }
 
 /// Opens the log of the preferred server, or else of the one that has most of the feed, among those that have the place.
 pub(super) async fn open(
-    options: &Options,
+    binlog: &Binlog,
     server_id: u32,
     read: Option<&GtidPosition>,
     place: StartAt<'_>,
@@ -169,9 +165,9 @@ pub(super) async fn open(
 ) -> Result<(ControlConnection, Opened)> {
     let (mut controls, mut failures) = (Vec::new(), Vec::new());
     let passed = if let StartAt::After(after) = place { after } else { &GtidPosition::default() };
-    for (database, answer) in options.sources().zip(probe(options, read, passed).await) {
+    for (database, answer) in binlog.servers().zip(probe(binlog, read, passed).await) {
         match answer {
-            Ok(control) if control.server.logged.as_offset().is_some() && !options.other_sources.is_empty() => {
+            Ok(control) if control.server.logged.as_offset().is_some() && !binlog.other_sources.is_empty() => {
                 return Err(offsets_need_one_source(database).into());
             }
             Ok(control) => controls.push(control),
@@ -200,23 +196,23 @@ pub(super) async fn open(
 }
 
 /// Where the log ends now, on the server that has most.
-pub(super) async fn end(options: &Options, read: Option<&GtidPosition>) -> Result<GtidPosition> {
-    let answers = probe(options, read, &GtidPosition::default()).await;
+pub(super) async fn end(binlog: &Binlog, read: Option<&GtidPosition>) -> Result<GtidPosition> {
+    let answers = probe(binlog, read, &GtidPosition::default()).await;
     let ends = answers.into_iter().map(|answer| answer.map(|control| control.server.logged));
     ends.rev().max_by_key(|end| end.as_ref().ok().map(GtidPosition::position)).expect("there is a first source")
 }
 
 /// The next server in turn that has some of the feed beyond a position.
 pub(super) async fn further(
-    options: &Options,
+    binlog: &Binlog,
     read: Option<&GtidPosition>,
     than: &ControlConnection,
     position: u64,
 ) -> Option<usize> {
-    if options.other_sources.is_empty() {
+    if binlog.other_sources.is_empty() {
         return None;
     }
-    let others = probe(options, read, &GtidPosition::default())
+    let others = probe(binlog, read, &GtidPosition::default())
         .await
         .into_iter()
         .flatten()

@@ -28,6 +28,7 @@ pub struct Printing {
 pub async fn run(
     client: Client,
     options: &pipeline::Options,
+    binlog: &pipeline::Binlog,
     printing: &Printing,
     output: File,
     stop: impl Future<Output = ()>,
@@ -50,7 +51,7 @@ pub async fn run(
     };
     let mut sink = JsonLines::new(output, printing.watermarks);
     tokio::select! {
-        result = pipeline::run(client, options, &mut sink, stop_or_reader_left) => result?,
+        result = pipeline::run(client, options, binlog, &mut sink, stop_or_reader_left) => result?,
         () = tell_the_output => {}
     }
     if has_reader_left.get() { Err(Error::of_sink(output::closed())) } else { Ok(()) }

@@ -17,7 +17,7 @@ use crate::{
         feed::Feed,
         holds::{Cause, Lane, Turn},
         order::Ddl,
-        reader::Reader,
+        source::Source,
         tier::Release,
     },
     shell,
@@ -38,9 +38,9 @@ pub(super) struct Reached<'a> {
 
 impl<S: Sink> Dispatcher<'_, S> {
     /// Takes the DDLs and gaps up to a position.
-    pub async fn take_ddls(
+    pub async fn take_ddls<'r>(
         &mut self,
-        reader: &mut Reader<'_>,
+        reader: &mut impl Source<'r>,
         lane: Lane,
         through: u64,
         ended: Option<&Ended>,
@@ -49,9 +49,9 @@ impl<S: Sink> Dispatcher<'_, S> {
     }
 
     /// The same, but only up to the first that is no gap.
-    pub async fn take_gaps(
+    pub async fn take_gaps<'r>(
         &mut self,
-        reader: &mut Reader<'_>,
+        reader: &mut impl Source<'r>,
         lane: Lane,
         through: u64,
         ended: Option<&Ended>,
@@ -61,19 +61,19 @@ impl<S: Sink> Dispatcher<'_, S> {
             .await
     }
 
-    async fn take_while(
+    async fn take_while<'r>(
         &mut self,
-        reader: &mut Reader<'_>,
+        reader: &mut impl Source<'r>,
         lane: Lane,
         ended: Option<&Ended>,
         is_due: impl Fn(&Ddl) -> bool,
     ) -> Result<Flow> {
-        while let Some(point @ (position, _)) = reader.feed.order.next().filter(|ddl| is_due(ddl)).map(Ddl::point) {
-            reader.feed.advance_catalog(position - 1).await?;
+        while let Some(point @ (position, _)) = reader.feed().order.next().filter(|ddl| is_due(ddl)).map(Ddl::point) {
+            reader.feed_mut().0.advance_catalog(position - 1).await?;
             if point > self.delivery.point(lane) {
                 self.begin(reader).await?;
             }
-            let feed = &mut reader.feed;
+            let feed = reader.feed_mut().0;
             let Some(ddl) = feed.order.take_next() else { break };
             let moves = feed.advance_catalog(position).await?;
             if !ddl.is_understood {
@@ -88,11 +88,11 @@ impl<S: Sink> Dispatcher<'_, S> {
         Ok(Flow::Go)
     }
 
-    async fn take_ddl(&mut self, reader: &mut Reader<'_>, lane: Lane, reached: Reached<'_>) -> Result<Flow> {
-        let (ddl, names) = (&reached.ddl, reached.names(&reader.feed));
+    async fn take_ddl<'r>(&mut self, reader: &mut impl Source<'r>, lane: Lane, reached: Reached<'_>) -> Result<Flow> {
+        let (ddl, names) = (&reached.ddl, reached.names(reader.feed()));
         let lacks_it = |table: &Table| self.delivery.holds.point_of(table).is_some_and(|own| own < ddl.point());
         let is_had = ddl.point() <= self.delivery.point(lane);
-        if is_had || names.is_empty() && !reached.concerns_another_object(&reader.feed) {
+        if is_had || names.is_empty() && !reached.concerns_another_object(reader.feed()) {
             if lane == Lane::Main && !names.iter().any(lacks_it) {
                 self.tier.defer(ddl);
             }
@@ -130,15 +130,16 @@ impl<S: Sink> Dispatcher<'_, S> {
         )))
     }
 
-    async fn take_in_turn(
+    async fn take_in_turn<'r>(
         &mut self,
-        reader: &mut Reader<'_>,
+        reader: &mut impl Source<'r>,
         lane: Lane,
         reached: &Reached<'_>,
         names: BTreeSet<Table>,
     ) -> Result<Flow> {
         let ddl = &reached.ddl;
-        let before = reached.ended.map(|ended| &ended.before).or(reader.at()).or(reader.place.gtids.as_ref()).cloned();
+        let before =
+            reached.ended.map(|ended| &ended.before).or(reader.at()).or(reader.place().gtids.as_ref()).cloned();
         match self.delivery.holds.turn(lane, &names, ddl.before(), ddl.point()) {
             Turn::Mine => {}
             Turn::Others => return self.delivery.advance(lane, ddl.point(), before.as_ref()).await.map(|()| Flow::Go),
@@ -176,7 +177,7 @@ impl<S: Sink> Dispatcher<'_, S> {
                 tracing::warn!(ddl.position, "leaving out a DDL that changes no table: {cause:?}")
             }
             Some(cause) => {
-                if self.hold(reader, lane, names, (ddl.before(), before.as_ref()), cause) == Flow::Stop {
+                if self.hold(reader.feed(), lane, names, (ddl.before(), before.as_ref()), cause) == Flow::Stop {
                     return Ok(Flow::Stop);
                 }
                 return self.delivery.advance(lane, ddl.point(), None).await.map(|()| Flow::Go);
@@ -188,11 +189,11 @@ impl<S: Sink> Dispatcher<'_, S> {
     }
 
     /// Syncs the sink, and tells the coordinator that it has all that comes before a DDL.
-    async fn promise_before(&mut self, reader: &Reader<'_>, lane: Lane, reached: &Reached<'_>) -> Result<()> {
+    async fn promise_before<'r>(&mut self, reader: &impl Source<'r>, lane: Lane, reached: &Reached<'_>) -> Result<()> {
         self.delivery.sync().await?;
         // The catalog is past the DDL, and the states of the tables are not.
         if !S::HOLDS_TABLES && self.delivery.copies.changes != self.copies_reported {
-            let catalog = &reader.feed.catalog;
+            let catalog = &reader.feed().catalog;
             let moved = reached.moves.iter().filter_map(|moved| Some((&moved.table, moved.before?)));
             let others = catalog.tables().filter(|(table, _)| reached.moves.iter().all(|moved| moved.table != **table));
             self.tier.keep_complete(&self.delivery.copies.complete_among(moved.chain(others))).await?;
@@ -205,9 +206,9 @@ impl<S: Sink> Dispatcher<'_, S> {
     }
 
     /// With `run`, which may hold an operator's statement, the sink is given the DDL. Says why it cannot take it now.
-    async fn apply(
+    async fn apply<'r>(
         &mut self,
-        reader: &mut Reader<'_>,
+        reader: &mut impl Source<'r>,
         reached: &Reached<'_>,
         names: &BTreeSet<Table>,
         run: Option<Option<Statement>>,

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use ddlgate_binlog::GtidPosition;
 use ddlgate_change::{Fit, OldRows, SchemaChange, Sink, TableChange, first_rows, old_rows, schema::TableSchema};
 use ddlgate_client::{Reason, Table};
 use ddlgate_sql::Namespace;
@@ -14,7 +15,7 @@ use crate::{
     error::Result,
     pipeline::{
         catalog::is_unknown, copies::Copy, delivery::Delivery, feed::Feed, hindrances::Patience, key::KeyColumns,
-        reader::Reader,
+        source::Source,
     },
 };
 
@@ -39,20 +40,23 @@ struct Outcome {
 }
 
 impl Effects {
-    pub async fn of<S: Sink>(
+    pub async fn of<'r, S: Sink, R: Source<'r>>(
         reached: &Reached<'_>,
-        reader: &mut Reader<'_>,
+        reader: &mut R,
         delivery: &Delivery<'_, S>,
     ) -> Result<Self> {
-        let (ddl, copies, dialect) = (&reached.ddl, &delivery.copies, reader.feed.dialect);
+        let (feed, end) = reader.feed_mut();
+        let (ddl, copies, dialect) = (&reached.ddl, &delivery.copies, feed.dialect);
+        // Where no snapshot can be had, the sink's own conversion of values is the nearest to the source's.
+        let converts = !R::TAKES_SNAPSHOTS || delivery.sink.converts_like(dialect);
         let (runs_statements, claimed) =
-            (delivery.sink.runs_statements(), BTreeSet::from_iter(reached.claimed_tables(&reader.feed)));
+            (delivery.sink.runs_statements(), BTreeSet::from_iter(reached.claimed_tables(feed)));
         let tables = if ddl.gap.is_some() { BTreeMap::new() } else { by_uid(reached) };
         // A name that no table has, before or after, may be that of somebody else's table in the sink.
         let named = BTreeSet::from_iter(tables.values().flat_map(|names| names.old.iter().chain(&names.new)));
         let mut is_whole = ddl.is_understood && claimed.iter().all(|table| named.contains(table));
         let is_left_behind = |Names { old, new }: &Names| {
-            old != new && old.as_ref().is_some_and(|old| reader.feed.filter.admits(old) && !copies.has(old))
+            old != new && old.as_ref().is_some_and(|old| feed.filter.admits(old) && !copies.has(old))
         };
         let leaves_a_parent_behind =
             runs_statements && tables.values().any(|names| names.new.is_some() && is_left_behind(names));
@@ -61,7 +65,7 @@ impl Effects {
 
         let (mut outcomes, mut forgotten, mut states) = (Vec::new(), Vec::new(), Vec::new());
         for (uid, all) in tables {
-            let admitted = |name: &Option<Table>| name.clone().filter(|name| reader.feed.filter.admits(name));
+            let admitted = |name: &Option<Table>| name.clone().filter(|name| feed.filter.admits(name));
             let names = Names { old: admitted(&all.old), new: admitted(&all.new) };
             let copy = names.old.as_ref().map_or(Copy::Wanted, |old| copies.of(old).clone());
             let is_had = matches!(copy, Copy::Through(_) | Copy::Complete);
@@ -79,13 +83,11 @@ impl Effects {
                 continue;
             }
             let before = match &names.old {
-                Some(old) => {
-                    Some(schema(&reader.feed, old, ddl.position - 1).await?.unwrap_or_else(|| unknown(old, uid)))
-                }
+                Some(old) => Some(schema(feed, old, ddl.position - 1).await?.unwrap_or_else(|| unknown(old, uid))),
                 None => None,
             };
             let after = match &names.new {
-                Some(new) => filled_in(reader, new, uid, ddl.position).await?,
+                Some(new) => filled_in(feed, end, new, uid, ddl.position).await?,
                 None => None,
             };
             let is_known = |schema: &TableSchema| !schema.columns.is_empty();
@@ -94,26 +96,22 @@ impl Effects {
                 (Some(_), None) => OldRows::Gone,
                 (None, Some(_)) if all.old.is_some() => OldRows::Changed,
                 (None, Some(after)) if !is_known(after) && copies.takes_snapshots() => OldRows::Changed,
-                (None, Some(after))
-                    if runs_statements && copies_a_missing_table(reached, after, &reader.feed, delivery) =>
-                {
+                (None, Some(after)) if runs_statements && copies_a_missing_table(reached, after, feed, delivery) => {
                     OldRows::Changed
                 }
-                (None, Some(after)) => match first_rows(reader.feed.naming, &ddl.statement, after) {
-                    OldRows::Converted if delivery.sink.converts_like(dialect) => OldRows::Converted,
+                (None, Some(after)) => match first_rows(feed.naming, &ddl.statement, after) {
+                    OldRows::Converted if converts => OldRows::Converted,
                     OldRows::Gone => OldRows::Gone,
                     _ => OldRows::Changed,
                 },
                 (Some(before), Some(after)) if !is_had || !is_known(before) || !is_known(after) => OldRows::Changed,
                 (Some(_), Some(_)) if is_child => OldRows::Same,
-                (Some(before), Some(after)) => {
-                    match (old_rows(reader.feed.naming, &ddl.statement, before, after), &copy) {
-                        (OldRows::Same, Copy::Through(_)) if KeyColumns::is_kept(before, after) => OldRows::Same,
-                        (_, Copy::Through(_)) => OldRows::Changed,
-                        (OldRows::Converted, _) if !delivery.sink.converts_like(dialect) => OldRows::Changed,
-                        (rows, _) => rows,
-                    }
-                }
+                (Some(before), Some(after)) => match (old_rows(feed.naming, &ddl.statement, before, after), &copy) {
+                    (OldRows::Same, Copy::Through(_)) if KeyColumns::is_kept(before, after) => OldRows::Same,
+                    (_, Copy::Through(_)) => OldRows::Changed,
+                    (OldRows::Converted, _) if !converts => OldRows::Changed,
+                    (rows, _) => rows,
+                },
             };
             is_whole &= rows != OldRows::Changed || !copies.takes_snapshots();
             let copy = if is_had { copy } else { Copy::Complete };
@@ -172,12 +170,13 @@ async fn schema(feed: &Feed, table: &Table, position: u64) -> Result<Option<Arc<
 
 /// The schema after a DDL, once the producer has had time to fill it in. `None` if the name turns out to be no table's.
 async fn filled_in(
-    reader: &mut Reader<'_>,
+    feed: &mut Feed,
+    end: Option<&GtidPosition>,
     table: &Table,
     uid: u64,
     position: u64,
 ) -> Result<Option<Arc<TableSchema>>> {
-    let (mut patience, Reader { feed, end, .. }) = (Patience::new(), reader);
+    let mut patience = Patience::new();
     loop {
         match feed.client.schema(&feed.name, table, position).await {
             Err(error) if error.reason() == Some(Reason::TableNotFound) => {
@@ -185,7 +184,7 @@ async fn filled_in(
                 return Ok(None);
             }
             Err(error) if is_unknown(&error) => {
-                if feed.changes.last_of(table) > position || !patience.lasts(true, feed, end.as_ref()).await? {
+                if feed.changes.last_of(table) > position || !patience.lasts(true, feed, end).await? {
                     return Ok(Some(unknown(table, uid)));
                 }
             }

@@ -17,11 +17,13 @@ use super::{
     catalog::Catalog,
     copies::Copy,
     delivery::Delivery,
+    feed::Feed,
     hindrances,
     holds::{Cause, Lane},
     place::{Point, all_of},
     reader::Reader,
-    snapshot::{Snapshotter, seeded},
+    snapshot::Snapshotter,
+    source::Source,
     statements::Reach,
     tier::Tier,
 };
@@ -75,9 +77,8 @@ impl<'a, S: Sink> Dispatcher<'a, S> {
         reader.feed.ensure_same_order(ended)?;
         if lane == Lane::Main {
             reader.feed.settle_catalog(ended.before.position()).await?;
-            let source = &reader.decoder.decoders.source;
-            hindrances::ensure_no_statement_is_missed(&mut self.reach, ended, &mut reader.feed, source, self.options)
-                .await?;
+            let (source, skips) = (&reader.decoder.decoders.source, reader.binlog.skip_statements);
+            hindrances::ensure_no_statement_is_missed(&mut self.reach, ended, &mut reader.feed, source, skips).await?;
         }
         if self.take_ddls(reader, lane, position, Some(ended)).await? == Flow::Stop {
             return Ok(Flow::Stop);
@@ -103,11 +104,11 @@ impl<'a, S: Sink> Dispatcher<'a, S> {
     }
 
     /// Fits the states of the tables to this run, when the main reader first stands where the sink does.
-    pub async fn begin(&mut self, reader: &mut Reader<'_>) -> Result<()> {
+    pub async fn begin<'r>(&mut self, reader: &mut impl Source<'r>) -> Result<()> {
         if self.has_begun || self.options.snapshots == Snapshots::Off {
             return Ok(());
         }
-        let (feed, copies) = (&reader.feed, &mut self.delivery.copies);
+        let (feed, copies) = (reader.feed(), &mut self.delivery.copies);
         // What this run leaves out goes stale.
         let left_out = copies.entries().map(|(table, _)| table).filter(|table| !feed.filter.admits(table));
         for table in Vec::from_iter(left_out.filter(|table| copies.has(table)).cloned()) {
@@ -121,7 +122,7 @@ impl<'a, S: Sink> Dispatcher<'a, S> {
                 copies.set(table, Some(Copy::Complete));
             }
         } else if self.options.snapshots == Snapshots::Seeded {
-            seeded::adopt(reader, &mut self.delivery).await?;
+            reader.adopt(&mut self.delivery).await?;
         }
         self.has_begun = true;
         Ok(())
@@ -152,9 +153,9 @@ impl<'a, S: Sink> Dispatcher<'a, S> {
         self.tier.mark(holds, position).await
     }
 
-    /// Voids the tables that an operator wants to have snapshotted. The reader is the main one.
-    pub async fn take_requests(&mut self, reader: &Reader<'_>) -> Result<()> {
-        let (mut requested, feed) = (BTreeSet::from_iter(self.tier.requested_snapshots().await?), &reader.feed);
+    /// Voids the tables that an operator wants to have snapshotted. The feed is the main reader's.
+    pub async fn take_requests(&mut self, feed: &Feed) -> Result<()> {
+        let mut requested = BTreeSet::from_iter(self.tier.requested_snapshots().await?);
         if requested.is_empty() {
             return Ok(());
         }
@@ -177,9 +178,9 @@ impl<'a, S: Sink> Dispatcher<'a, S> {
     }
 
     /// Holds tables that have everything through a point, with those that cascading foreign keys join to them.
-    fn hold(
+    pub fn hold(
         &mut self,
-        reader: &Reader<'_>,
+        feed: &Feed,
         lane: Lane,
         mut tables: BTreeSet<Table>,
         (at, gtids): (Point, Option<&GtidPosition>),
@@ -189,8 +190,8 @@ impl<'a, S: Sink> Dispatcher<'a, S> {
             self.delivery.holds.stop(id, cause);
             return Flow::Stop;
         }
-        let joined = reader.feed.catalog.joined_to(&tables);
-        tables.extend(joined.into_iter().filter(|table| reader.feed.filter.admits(table)));
+        let joined = feed.catalog.joined_to(&tables);
+        tables.extend(joined.into_iter().filter(|table| feed.filter.admits(table)));
         self.delivery.holds.begin(&tables, at, gtids, cause);
         Flow::Go
     }

@@ -61,7 +61,7 @@ impl<S: Sink> Dispatcher<'_, S> {
         while let Some(index) = self.refusals.iter().position(|refusal| is_due(refusal, &self.delivery.holds)) {
             let Refusal { table, cause, .. } = &self.refusals[index];
             let (tables, cause) = ([table.clone()].into(), Cause::Refused(Some(table.clone()), cause.clone()));
-            let flow = self.hold(reader, lane, tables, (before, Some(&ended.before)), cause);
+            let flow = self.hold(&reader.feed, lane, tables, (before, Some(&ended.before)), cause);
             // Until the hold is durable, the fault of another table would undo it.
             self.delivery.sync().await?;
             self.refusals.swap_remove(index);
