@@ -48,7 +48,12 @@ impl Backoff {
 
     /// For work whose attempts cost a server much. Its pauses go on doubling up to this one.
     pub fn up_to(longest_pause: Duration) -> Self {
-        Self { next_pause: FIRST_PAUSE.min(longest_pause), longest_pause, told: None }
+        Self::between(FIRST_PAUSE, longest_pause)
+    }
+
+    /// For work that is not worth trying again at once.
+    pub fn between(first_pause: Duration, longest_pause: Duration) -> Self {
+        Self { next_pause: first_pause.min(longest_pause), longest_pause, told: None }
     }
 
     /// The same, but already at its longest pause.
@@ -70,7 +75,8 @@ impl Backoff {
         sleep(self.take_pause()).await;
     }
 
-    fn take_pause(&mut self) -> Duration {
+    /// The time until the next attempt is due, for a caller that has other work to do meanwhile.
+    pub fn take_pause(&mut self) -> Duration {
         let pause = self.next_pause;
         self.next_pause = pause.saturating_mul(2).min(self.longest_pause);
         pause.mul_f64(0.5 + fastrand::f64() / 2.0)

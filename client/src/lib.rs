@@ -59,7 +59,7 @@ pub use plan_cache::PlanCache;
 pub use producer::{Producer, SourceDefinition};
 pub use projection::{Field, Projection};
 pub use repair::{PendingWork, Repair, RewindPoint};
-pub use session::AgentSession;
+pub use session::{AgentSession, RejoinCause, TierStart};
 pub use snapshots::SnapshotState;
 pub use task::{Action, Task};
 pub use watch::{TierState, Watch};

@@ -43,6 +43,28 @@ pub struct AgentSession {
     hold: Option<TierHold>,
 }
 
+/// Where a new gated tier begins. It counts everything at or below that position as applied.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TierStart {
+    /// At this position, or at the nearest one of the feed's stable history.
+    Near(u64),
+    /// At this very position, as for a target that was seeded there. The coordinator refuses one that is
+    /// [not stable](Reason::NotStable) yet, or is [compacted](Reason::Compacted).
+    Exactly(u64),
+}
+
+/// Why an agent that has lost its place may join again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RejoinCause {
+    /// The feed was restored, or a new one has its name.
+    NewIncarnation,
+    /// The feed was rewound to this position.
+    Rewound(u64),
+    /// An operator has ended the tier's hold.
+    TierReset,
+}
+
 impl Client {
     /// Begins an agent's session with a feed, which need not exist yet. It makes no call.
     pub fn session(&self, feed: &str) -> AgentSession {
@@ -106,19 +128,35 @@ impl AgentSession {
     /// options, so check its mode and its consumers. A gated tier without an initial checkpoint begins where the feed's
     /// history does.
     pub async fn ensure_tier(&self, tier: &str, options: &TierOptions) -> Result<TierStatus> {
-        let begins_with_history = options.mode == TierMode::Gated && options.initial_checkpoint == 0;
+        let start = match options.initial_checkpoint {
+            0 if options.mode == TierMode::Gated => TierStart::Near(0),
+            position => TierStart::Exactly(position),
+        };
+        loop {
+            self.wait_for_feed().await?;
+            match self.ensure_tier_at(tier, options, start).await {
+                Err(error) if error.reason() == Some(Reason::FeedNotFound) => {}
+                ensured => return ensured,
+            }
+        }
+    }
+
+    /// The same for a feed that must exist, with `start` in the place of the options' initial checkpoint.
+    pub async fn ensure_tier_at(&self, tier: &str, options: &TierOptions, start: TierStart) -> Result<TierStatus> {
         let mut options = options.clone();
         loop {
-            let feed = self.wait_for_feed().await?;
+            let feed = self.client.status(&self.feed).await?;
             if let Some(found) = feed.tiers.into_iter().find(|one| one.tier == tier) {
                 return Ok(found);
             }
-            if begins_with_history {
-                options.initial_checkpoint = feed.initial_watermark.max(feed.compacted_through);
-            }
+            let beginning = feed.initial_watermark.max(feed.compacted_through);
+            options.initial_checkpoint = match start {
+                TierStart::Near(position) => position.min(feed.stable_watermark).max(beginning),
+                TierStart::Exactly(position) => position,
+            };
             match unless_it_exists(self.client.create_tier(&self.feed, tier, &options).await) {
                 // Compaction has moved on since the status was read.
-                Err(error) if error.reason() == Some(Reason::Compacted) && begins_with_history => {}
+                Err(error) if error.reason() == Some(Reason::Compacted) && matches!(start, TierStart::Near(_)) => {}
                 created => created?,
             }
         }
@@ -149,6 +187,11 @@ impl AgentSession {
         Ok(self.client.unjoined_consumer(&ConsumerName::new(&self.feed, tier).named(consumer)))
     }
 
+    /// Takes the place of a join for an agent that only reads the feed, from this status on.
+    pub fn observe_feed(&mut self, status: &GetStatusResponse) {
+        (self.incarnation, self.tier, self.hold) = (Some(status.incarnation.clone()), None, None);
+    }
+
     /// Remembers whether the tier is held. The join does so too, but a rewind may come just after it has looked, so a
     /// consumer that waits out a hold passes in each status that it reads.
     pub fn note(&mut self, status: &GetStatusResponse) {
@@ -171,17 +214,26 @@ impl AgentSession {
             error.reason(),
             Some(Reason::Fenced | Reason::FeedNotFound | Reason::TierNotFound | Reason::AgentNotFound)
         );
-        let Some(joined) = self.incarnation.as_ref().filter(|_| has_lost_its_place) else { return Ok(false) };
-        let Some(status) = self.status().await? else { return Ok(false) };
-        let has_its_tier = status.tiers.iter().any(|one| Some(&one.tier) == self.tier.as_ref());
-        if status.incarnation != *joined {
-            tracing::info!(rewound_to = status.rewound_to, "the feed has a new incarnation; joining again");
-        } else if self.hold.is_some() && has_its_tier && self.hold_in(&status).is_none() {
-            tracing::info!("the tier was reset; joining again");
-        } else {
+        if !has_lost_its_place || self.incarnation.is_none() {
             return Ok(false);
         }
+        let Some(status) = self.status().await? else { return Ok(false) };
+        match self.rejoin_cause(&status) {
+            None => return Ok(false),
+            Some(RejoinCause::TierReset) => tracing::info!("the tier was reset; joining again"),
+            Some(_) => tracing::info!(rewound_to = status.rewound_to, "the feed has a new incarnation; joining again"),
+        }
         Ok(true)
+    }
+
+    /// What a status shows to have happened since the join, by the rule of [`may_rejoin`](Self::may_rejoin). It is for an
+    /// agent that notices the change in another way than by a refusal, or cannot go on after each of them.
+    pub fn rejoin_cause(&self, status: &GetStatusResponse) -> Option<RejoinCause> {
+        if status.incarnation != *self.incarnation.as_ref()? {
+            return Some(status.rewound_to.map_or(RejoinCause::NewIncarnation, RejoinCause::Rewound));
+        }
+        let has_its_tier = status.tiers.iter().any(|one| Some(&one.tier) == self.tier.as_ref());
+        (self.hold.is_some() && has_its_tier && self.hold_in(status).is_none()).then_some(RejoinCause::TierReset)
     }
 
     fn hold_in(&self, status: &GetStatusResponse) -> Option<TierHold> {

@@ -8,7 +8,9 @@ use ddlgate_mysql::{Error as ServerError, ErrorKind, Recovery, Refusal};
 /// Why an agent stopped. Its [`kind`](Self::kind) says what to do about it, and its text is for people.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "the messages explain the fields")]
 pub enum Error {
+    /// A call to the coordinator has failed.
     #[error(transparent)]
     Coordinator(#[from] ddlgate_client::Error),
 
@@ -28,9 +30,29 @@ pub enum Error {
     #[error("{0}")]
     Purged(String),
 
-    /// The producer cannot get past an event. The text says whether an operator can let it pass.
+    /// A reader cannot get past a transaction or a gap. The text says whether an operator can let it pass.
     #[error("{0}")]
     StuckAtEvent(String),
+
+    /// The server's log is not the one that the feed was read from, or ends too early.
+    #[error("{0}")]
+    OtherHistory(String),
+
+    /// A row of a snapshot, or a file of a changefeed, cannot be read.
+    #[error("{0}")]
+    UnreadableData(String),
+
+    /// The feed was rewound or made anew, and what was delivered may not fit it.
+    #[error("{0}")]
+    Rewound(String),
+
+    /// The progress that a target stores cannot be read, or does not fit its tier or its source.
+    #[error("{0}")]
+    UnfitProgress(String),
+
+    /// A run that was to reach an end has given up, or was stopped before it.
+    #[error("{0}")]
+    Unfinished(String),
 
     /// The server does not follow the feed's source. A guard waits until it does.
     #[error("{0}")]
@@ -40,6 +62,7 @@ pub enum Error {
     #[error("cannot write the output: {0}")]
     Sink(Box<dyn std::error::Error + Send + Sync>),
 
+    /// The temporary file of a large transaction has failed.
     #[error("cannot keep a large transaction in a temporary file: {0}; make room, or point TMPDIR elsewhere")]
     Spool(io::Error),
 
@@ -47,6 +70,7 @@ pub enum Error {
     #[error("{0}")]
     LostTail(String),
 
+    /// The coordinator has something else at the place of an event that the producer reported.
     #[error(
         "the coordinator refused the event at {gtid}, and the watermark stays below it ({refusal}); if the feed has \
          something else there, look at it with `ddlgate ddl list`, and void it with `ddlgate feed rewind`"
@@ -54,9 +78,11 @@ pub enum Error {
     #[non_exhaustive]
     EventRefused { gtid: String, refusal: ddlgate_client::Error },
 
+    /// `exec` has not run its statement, for this cause.
     #[error("{0}")]
     NotRun(String),
 
+    /// It is not known whether `exec` has run its statement.
     #[error(
         "request {request_id:?} may or may not have run: {cause}. Look at the server, and if it did not, run it with a \
          new request id"
@@ -64,6 +90,7 @@ pub enum Error {
     #[non_exhaustive]
     InDoubt { request_id: String, cause: String },
 
+    /// `exec` has run its statement, and the coordinator does not know.
     #[error("the statement ran, but request {request_id:?} could not be marked as done ({error}); do not run it again")]
     #[non_exhaustive]
     Unrecorded { request_id: String, error: ddlgate_client::Error },
@@ -88,7 +115,10 @@ impl Error {
             Self::Coordinator(_) | Self::EventRefused { .. } => ErrorKind::Coordinator,
             Self::Config(_) => ErrorKind::Config,
             Self::OtherChain(_) => ErrorKind::OtherChain,
-            Self::Purged(_) | Self::StuckAtEvent(_) | Self::LostTail(_) => ErrorKind::BrokenLog,
+            Self::Purged(_) | Self::StuckAtEvent(_) | Self::LostTail(_) | Self::OtherHistory(_) => ErrorKind::BrokenLog,
+            Self::UnreadableData(_) => ErrorKind::BadData,
+            Self::Rewound(_) | Self::UnfitProgress(_) => ErrorKind::Progress,
+            Self::Unfinished(_) => ErrorKind::Unfinished,
             Self::Sink(_) | Self::Spool(_) => ErrorKind::Output,
             Self::NotRun(_) | Self::InDoubt { .. } | Self::Unrecorded { .. } => ErrorKind::Statement,
         }

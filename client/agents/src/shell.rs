@@ -14,11 +14,11 @@ pub fn tier_reset(feed: &str, tier: &str, checkpoint: Option<u64>) -> String {
 }
 
 pub fn ddl_approve(feed: &str, tier: &str, position: u64, ordinal: u32) -> String {
-    ruling("approve", feed, tier, position, ordinal)
+    ddl_override("approve", feed, tier, position, ordinal)
 }
 
 pub fn ddl_skip(feed: &str, tier: &str, position: u64, ordinal: u32) -> String {
-    ruling("skip", feed, tier, position, ordinal)
+    ddl_override("skip", feed, tier, position, ordinal)
 }
 
 /// An empty name stands for the feed's only producer.
@@ -27,7 +27,7 @@ pub fn producer_pass(feed: &str, producer: &str, watermark: u64) -> String {
     format!("ddlgate producer pass --feed {}{producer} --watermark {watermark} --reason unreadable", word(feed))
 }
 
-fn ruling(verb: &str, feed: &str, tier: &str, position: u64, ordinal: u32) -> String {
+fn ddl_override(verb: &str, feed: &str, tier: &str, position: u64, ordinal: u32) -> String {
     let ordinal = if ordinal == 0 { String::new() } else { format!(" --ordinal {ordinal}") };
     format!("ddlgate ddl {verb} {position}{ordinal} --feed {} --tier {} --reason checked", word(feed), word(tier))
 }

@@ -20,7 +20,7 @@ use super::{
     source::{Source, Step},
     sources,
 };
-use crate::{Error, error::Result};
+use crate::{Error, ErrorKind, error::Result};
 
 /// The binary log that a pipeline reads.
 #[derive(Debug, Clone)]
@@ -121,7 +121,7 @@ impl<'a> Source<'a> for Reader<'a> {
         if let Some(end) =
             self.end.as_ref().filter(|end| before_next(end.position()) < sink_at && self.feed.stable < sink_at)
         {
-            return Err(Error::Config(format!(
+            return Err(Error::UnfitProgress(format!(
                 "the sink has changes through {sink_at}, but the source's log ends at {}, so the sink is a copy of another \
                  source or history; check --source, or fill a new sink",
                 end.position()
@@ -140,7 +140,7 @@ impl<'a> Source<'a> for Reader<'a> {
 
     async fn find_place(&mut self) -> Result<Option<String>> {
         match self.source().await {
-            Err(Error::Config(cause)) => Ok(Some(cause)),
+            Err(error) if error.kind() == ErrorKind::BrokenLog => Ok(Some(error.to_string())),
             opened => opened.map(|_| None),
         }
     }

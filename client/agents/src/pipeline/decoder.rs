@@ -222,7 +222,7 @@ impl TransactionAt {
 
     fn undecodable(&self, Table { database, name }: &Table, problem: &str, cure: &str) -> Error {
         let Self { position, gtid, .. } = self;
-        Error::Config(format!(
+        Error::StuckAtEvent(format!(
             "stopped before position {position} ({gtid}), where the rows of {database}.{name} cannot be decoded: \
              {problem}. {cure}"
         ))
@@ -235,7 +235,7 @@ impl TransactionAt {
 
 /// Why the tier cannot pass a transaction, and how to go on without it.
 pub(super) fn stuck(gtid: Gtid, position: u64, problem: &str) -> Error {
-    Error::Config(format!(
+    Error::StuckAtEvent(format!(
         "stopped before position {position} ({gtid}): {problem}. To go on without this transaction, use a new tier \
          from `ddlgate tier create --initial-checkpoint {position}`"
     ))

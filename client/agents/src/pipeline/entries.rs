@@ -24,7 +24,7 @@ pub(super) fn read<Id: DeserializeOwned, Value: DeserializeOwned>(
         stored.iter().filter_map(|(name, value)| Some((name, name.strip_prefix(kind)?.strip_prefix(' ')?, value)));
     let parsed = of_kind.map(|(name, id, value)| {
         serde_json::from_str(id).and_then(|id| Ok((id, serde_json::from_str(value)?))).map_err(|problem| {
-            Error::Config(format!(
+            Error::UnfitProgress(format!(
                 "the sink's progress has an entry {name:?} that cannot be read ({problem}); if a later version of \
                  ddlgate wrote it, run that one"
             ))

@@ -102,7 +102,7 @@ impl Feed {
     async fn status(&self) -> Result<GetStatusResponse> {
         let status = self.client.status(&self.name).await?;
         if status.incarnation != self.incarnation {
-            return Err(Error::Config(format!("feed {:?} was rewound or made anew; start again", self.name)));
+            return Err(Error::Rewound(format!("feed {:?} was rewound or made anew; start again", self.name)));
         }
         Ok(status)
     }

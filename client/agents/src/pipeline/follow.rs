@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use ddlgate_binlog::{POSITIONS_PER_TRANSACTION, gtid::before_next};
 use ddlgate_change::{Fault, Progress, Sink};
-use ddlgate_client::{Client, Condition, ConditionKind};
+use ddlgate_client::{Backoff, Client, Condition, ConditionKind};
 use tokio::{
     sync::Mutex,
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{Instant, sleep_until, timeout},
 };
 
 use super::{
@@ -60,7 +60,8 @@ pub(super) struct Follower<'a, 's, S, R: Source<'a>> {
     held: Vec<Condition>,
     /// Since when nothing has been left but work that does not go on by itself.
     stuck_since: Option<Instant>,
-    is_sink_away: bool,
+    /// The pauses between connections, while the sink is away.
+    sink_outage: Option<Backoff>,
 }
 
 impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
@@ -76,7 +77,7 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
         let tier = Tier::new(options, client.clone(), consumer, S::HOLDS_TABLES, place.rows_after);
         let dispatcher = Dispatcher::new(options, Delivery::new(options, sink, writing)?, tier);
         let (main, earlier, catch_up, has_started, report_due) = Default::default();
-        let ((held, stuck_since, is_sink_away), now) = (Default::default(), Instant::now());
+        let ((held, stuck_since, sink_outage), now) = (Default::default(), Instant::now());
         Ok(Self {
             settings,
             earlier,
@@ -94,7 +95,7 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
             look_due: now,
             held,
             stuck_since,
-            is_sink_away,
+            sink_outage,
         })
     }
 
@@ -127,11 +128,13 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
                 }
                 Fault::Again => tracing::info!("going back to the target's progress: {text}"),
                 Fault::Outage => {
-                    if !std::mem::replace(&mut self.is_sink_away, true) {
+                    let backoff =
+                        self.sink_outage.get_or_insert_with(|| Backoff::between(RECONNECT_PAUSE, RECONNECT_PAUSE * 2));
+                    if backoff.is_news("") {
                         tracing::warn!(cause = text, "no connection to the target; trying again");
                     }
                     self.options.conditions.set(unreachable(ConditionKind::TargetUnreachable, &"the target", &text));
-                    sleep(RECONNECT_PAUSE).await;
+                    backoff.pause().await;
                     self.dispatcher.tier.heartbeat().await?;
                 }
                 Fault::Hold { table: None, .. } | Fault::Running | Fault::Fatal => return Err(error),
@@ -176,7 +179,7 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
     async fn open(&mut self) -> Result<bool> {
         let (options, stored) = (self.options, self.dispatcher.delivery.load().await?);
         options.conditions.clear(ConditionKind::TargetUnreachable, "");
-        self.is_sink_away = false;
+        self.sink_outage = None;
         let promised = self.dispatcher.tier.promised().cloned();
         self.ensure_sink_fits(stored.as_ref(), promised.as_ref().map(|(position, _)| *position))?;
         let mut place = promised.map_or(self.place.clone(), |(position, gtids)| self.place.after((position, 0), gtids));
@@ -212,7 +215,7 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
             promised.or((self.placed_by == PlacedBy::EarlierRun).then_some(self.place.rows_after)).unwrap_or(0);
         // A new sink gets a snapshot of everything.
         if *position < stands_at && !(*position == 0 && self.options.snapshots == Snapshots::On && S::HOLDS_TABLES) {
-            return Err(Error::Config(format!(
+            return Err(Error::UnfitProgress(format!(
                 "the sink has got to {position}, and its tier stands at {stands_at}, so the sink is another or an older \
                  one. Give it a new tier, or run `{}`",
                 shell::tier_reset(&self.options.feed, self.dispatcher.tier.name(), Some(*position))
@@ -220,7 +223,7 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
         }
         match self.rewound_to.filter(|to| to < position && *incarnation != self.place.incarnation) {
             None => Ok(()),
-            Some(to) => Err(Error::Config(format!(
+            Some(to) => Err(Error::Rewound(format!(
                 "the feed was rewound to {to}, and the sink has changes through {position}, which the source has lost; \
                  take those out of the sink and set its progress back, or fill a new sink"
             ))),
@@ -360,7 +363,9 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
             self.stuck_since = None;
         } else if self.stuck_since.get_or_insert_with(Instant::now).elapsed() >= self.options.give_up_after {
             let causes = Vec::from_iter(self.held.iter().map(|held| held.cause.as_str())).join(" ");
-            return Err(Error::Config(format!("it has not caught up, and nothing but held work is left. {causes}")));
+            return Err(Error::Unfinished(format!(
+                "it has not caught up, and nothing but held work is left. {causes}"
+            )));
         }
         Ok(false)
     }
@@ -380,6 +385,6 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
         }
         let unreported = "the coordinator did not take the last report, so the next run repeats some changes; check it";
         let report = timeout(LAST_REPORT_WITHIN, self.dispatcher.report_synced(&main.feed().catalog));
-        report.await.map_err(|_| Error::Config(unreported.into()))?
+        report.await.map_err(|_| Error::Unfinished(unreported.into()))?
     }
 }

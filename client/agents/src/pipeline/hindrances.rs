@@ -10,7 +10,7 @@ use ddlgate_binlog::{
 use ddlgate_mysql::Database;
 use tokio::time::Instant;
 
-use super::{Options, feed::Feed, statements::Reach};
+use super::{Options, feed::Feed, statements::StatementScope};
 use crate::{Error, error::Result, shell};
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -68,14 +68,14 @@ impl EventWait {
             at.to_string()
         );
         if !problem.can_be_passed() {
-            return Err(Error::Config(unreadable));
+            return Err(Error::StuckAtEvent(unreadable));
         }
         feed.listen(Duration::ZERO).await?;
         if feed.has_passed_event_after(position) {
             return Ok(true);
         }
         if feed.stable > before_next(position) {
-            return Err(Error::Config(format!(
+            return Err(Error::StuckAtEvent(format!(
                 "{unreadable}. The producer has read on. Give a --source that has it whole, or go on without that \
                  transaction in a new tier from `ddlgate tier create --initial-checkpoint`"
             )));
@@ -83,7 +83,7 @@ impl EventWait {
         let pass = shell::producer_pass(&options.feed, "", feed.stable.max(position));
         let cure = format!("If the producer has stopped there too, `{pass}` lets both go on");
         if options.until_caught_up && self.began.elapsed() >= FINISHED_WITHIN {
-            return Err(Error::Config(format!("{unreadable}. {cure}")));
+            return Err(Error::StuckAtEvent(format!("{unreadable}. {cure}")));
         }
         if !options.until_caught_up && Instant::now() >= self.warn_at {
             tracing::warn!("waiting, since it {unreadable}. {cure}");
@@ -94,7 +94,7 @@ impl EventWait {
 }
 
 pub(super) async fn ensure_no_statement_is_missed(
-    reach: &mut Reach,
+    reach: &mut StatementScope,
     ended: &Ended,
     feed: &mut Feed,
     source: &Database,
@@ -108,7 +108,7 @@ pub(super) async fn ensure_no_statement_is_missed(
             tracing::warn!(%gtid, position, "leaving out row changes that were logged as statements: {how}");
             break;
         }
-        return Err(Error::Config(format!(
+        return Err(Error::StuckAtEvent(format!(
             "stopped before position {position} ({gtid}): it logs row changes as statements, which do not hold the \
              rows, and {how}. Set binlog_format=ROW on the source; --skip-statements leaves such changes out"
         )));

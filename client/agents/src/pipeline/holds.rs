@@ -9,7 +9,7 @@ use std::{
 };
 
 use ddlgate_binlog::GtidPosition;
-use ddlgate_client::Table;
+use ddlgate_client::{Backoff, Table};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -42,9 +42,9 @@ pub(super) enum Cause {
     Refused(Option<Table>, String),
 }
 
-/// Whose turn it is with a change that concerns several tables.
+/// Which reader delivers a change that concerns several tables.
 #[derive(PartialEq)]
-pub(super) enum Turn {
+pub(super) enum Assignment {
     Mine,
     Others,
     /// Two holds have become one, which begins at the earlier place.
@@ -60,8 +60,9 @@ pub(super) struct Hold {
     gtids: String,
     #[serde(skip)]
     pub cause: Cause,
+    /// The pauses between tries, while the sink refuses them.
     #[serde(skip)]
-    pause: Duration,
+    backoff: Option<Backoff>,
     #[serde(skip)]
     pub retry_at: Option<Instant>,
 }
@@ -114,9 +115,9 @@ impl Holds {
     pub fn load(&mut self, stored: &BTreeMap<String, String>) -> Result<()> {
         let mut former = std::mem::take(self).holds;
         for (id, hold) in entries::read::<u32, Hold>(stored, "hold")? {
-            let (cause, pause, retry_at) =
-                former.remove(&id).map(|it| (it.cause, it.pause, it.retry_at)).unwrap_or_default();
-            self.holds.insert(id, Hold { cause, pause, retry_at, ..hold });
+            let (cause, backoff, retry_at) =
+                former.remove(&id).map(|it| (it.cause, it.backoff, it.retry_at)).unwrap_or_default();
+            self.holds.insert(id, Hold { cause, backoff, retry_at, ..hold });
         }
         let members = entries::read::<(String, String), Member>(stored, "held")?.into_iter();
         self.members = members.map(|((database, name), member)| (Table::new(database, name), member)).collect();
@@ -156,20 +157,20 @@ impl Holds {
     }
 
     /// For a change that must reach all these tables at once. If one of them is held, all are from `before` on.
-    pub fn turn(&mut self, lane: Lane, tables: &BTreeSet<Table>, before: Point, point: Point) -> Turn {
+    pub fn assign(&mut self, lane: Lane, tables: &BTreeSet<Table>, before: Point, point: Point) -> Assignment {
         let lacks_it = |table: &&Table| self.point_of(table).is_some_and(|own| own < point);
         let holds: BTreeSet<u32> = tables.iter().filter(lacks_it).map(|table| self.members[table].hold).collect();
         match (lane, holds.first()) {
-            (Lane::Main, None) => Turn::Mine,
+            (Lane::Main, None) => Assignment::Mine,
             (Lane::Main, Some(id)) => {
                 self.join(*id, tables, before);
-                Turn::Others
+                Assignment::Others
             }
-            (Lane::CatchUp(id), _) if !holds.contains(&id) => Turn::Others,
-            (Lane::CatchUp(_), _) if holds.len() == 1 => Turn::Mine,
+            (Lane::CatchUp(id), _) if !holds.contains(&id) => Assignment::Others,
+            (Lane::CatchUp(_), _) if holds.len() == 1 => Assignment::Mine,
             (Lane::CatchUp(id), _) => {
                 holds.into_iter().filter(|other| *other != id).for_each(|other| self.merge(other, id));
-                Turn::Merged
+                Assignment::Merged
             }
         }
     }
@@ -178,7 +179,7 @@ impl Holds {
     pub fn begin(&mut self, tables: &BTreeSet<Table>, at: Point, gtids: Option<&GtidPosition>, cause: Cause) {
         let id = self.holds.last_key_value().map_or(1, |(last, _)| last + 1);
         let gtids = gtids.map(ToString::to_string).unwrap_or_default();
-        self.holds.insert(id, Hold { at, gtids, cause: Cause::Behind, pause: Duration::ZERO, retry_at: None });
+        self.holds.insert(id, Hold { at, gtids, cause: Cause::Behind, backoff: None, retry_at: None });
         self.changed_holds.insert(id);
         self.join(id, tables, at);
         self.stop(id, cause);
@@ -188,12 +189,15 @@ impl Holds {
     pub fn stop(&mut self, id: u32, cause: Cause) {
         let Some(hold) = self.holds.get_mut(&id) else { return };
         // Whether another cause has ended can be asked at little cost.
-        hold.pause = match cause {
-            Cause::Refused(..) => (hold.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE),
+        let pause = match cause {
+            Cause::Refused(..) => {
+                hold.backoff.get_or_insert_with(|| Backoff::between(FIRST_PAUSE, LONGEST_PAUSE)).take_pause()
+            }
             Cause::Unreleased(..) | Cause::Behind => FIRST_PAUSE,
             Cause::Running(..) => Duration::ZERO,
         };
-        (hold.cause, hold.retry_at) = (cause, Some(Instant::now() + hold.pause));
+        hold.backoff.take_if(|_| !matches!(cause, Cause::Refused(..)));
+        (hold.cause, hold.retry_at) = (cause, Some(Instant::now() + pause));
     }
 
     /// Notes that a hold's tables have worked for a while without a fault.

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use ddlgate_binlog::{GtidPosition, POSITIONS_PER_TRANSACTION};
 use ddlgate_client::{
-    Client, Consumer, ConsumerName, Dialect, Reason, TierMode, TierOptions, proto::GetStatusResponse,
+    AgentSession, Backoff, Consumer, Dialect, RejoinCause, TierMode, TierOptions, TierStart, proto::GetStatusResponse,
 };
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::{
     Options, Snapshots,
@@ -19,7 +19,6 @@ use crate::{Error, error::Result, shell};
 const FEED_APPEARS_WITHIN: Duration = Duration::from_secs(5);
 /// How long a new tier waits for the producer to reach the source's end. It then begins where the feed stands.
 const PRODUCER_ARRIVES_WITHIN: Duration = Duration::from_secs(3);
-const LOOK_EVERY: Duration = Duration::from_millis(100);
 const EXPLAINED_WITHIN: Duration = Duration::from_secs(5);
 
 /// Where a run begins.
@@ -43,22 +42,22 @@ pub(super) enum PlacedBy {
 
 /// Creates the tier if it is missing. `passed` is how far this process had got in an earlier incarnation.
 pub(super) async fn join<'a, R: Source<'a>>(
-    client: &Client,
+    session: &mut AgentSession,
     settings: &R::Settings,
     options: &Options,
     passed: Option<u64>,
 ) -> Result<Joined> {
-    let feed = &options.feed;
-    let mut status = status_of_new_feed(client, feed).await?;
+    let (feed, client, mut backoff) = (&options.feed, session.client().clone(), Backoff::new());
+    let mut status = status_of_new_feed(session, feed).await?;
     // A producer may choose where the feed begins only after it has created it.
     while passed.is_some_and(|passed| passed > 0) && status.stable_watermark == 0 {
-        sleep(LOOK_EVERY).await;
+        backoff.pause().await;
         status = client.status(feed).await?;
     }
     let own = status.tiers.iter().find(|one| Some(&one.tier) == options.tier.as_ref());
     let stands_at = own.map_or(0, |own| own.checkpoint).max(beginning(&status));
     if let Some(passed) = passed.filter(|passed| stands_at.saturating_sub(*passed) >= POSITIONS_PER_TRANSACTION) {
-        return Err(Error::Config(format!(
+        return Err(Error::Rewound(format!(
             "feed {feed:?} was made anew and goes on from {stands_at}, but this run had only got to {passed}; to go on \
              without the rows in between, start again"
         )));
@@ -79,6 +78,7 @@ pub(super) async fn join<'a, R: Source<'a>>(
             Some(after) => Place::new(&status, after, None),
             None => R::present(settings, options, &status).await?,
         };
+        session.observe_feed(&status);
         return Ok(Joined { consumer: None, place, placed_by: PlacedBy::ThisRun, rewound_to: status.rewound_to });
     };
     let (is_new, mut created_at) = (own.is_none(), None);
@@ -92,12 +92,19 @@ pub(super) async fn join<'a, R: Source<'a>>(
             let Place { rows_after, gtids, .. } = R::present(settings, options, &status).await?;
             let watch = client.watch_feed(feed);
             let _ = timeout(PRODUCER_ARRIVES_WITHIN, watch.until_perhaps(|it| it.stable_watermark >= rows_after)).await;
-            create(client, options, tier, Some(rows_after)).await?;
+            create(session, tier, rows_after).await?;
             created_at = gtids;
         }
-        None => create(client, options, tier, after).await?,
+        None => {
+            let begins_after = create(session, tier, after.unwrap_or(0)).await?;
+            if after.is_none() && status.compacted_through > 0 {
+                tracing::warn!(
+                    "the feed's history is compacted, so the new tier begins after {begins_after}; earlier rows are left out"
+                );
+            }
+        }
     }
-    let consumer = client.join_consumer(&ConsumerName::new(feed, tier)).await?;
+    let consumer = session.join_consumer(tier, "").await?;
     // Only now is an earlier run's progress final.
     let status = client.status(feed).await?;
     ensure_not_held(&status, options)?;
@@ -113,56 +120,40 @@ pub(super) async fn join<'a, R: Source<'a>>(
     Ok(Joined { consumer: Some(consumer), place, placed_by, rewound_to: status.rewound_to })
 }
 
-/// At the place nearest to `wanted` that the feed has, or else at its beginning.
-async fn create(client: &Client, options: &Options, tier: &str, wanted: Option<u64>) -> Result<()> {
-    let mut new = TierOptions::new(TierMode::Gated);
-    loop {
-        let status = client.status(&options.feed).await?;
-        new.initial_checkpoint = wanted.unwrap_or(0).min(status.stable_watermark).max(beginning(&status));
-        match client.create_tier(&options.feed, tier, &new).await {
-            Err(error) if error.reason() == Some(Reason::Compacted) => continue,
-            created => created?,
-        }
-        if status.compacted_through > 0 && wanted.is_none() {
-            let after = new.initial_checkpoint;
-            tracing::warn!(
-                "the feed's history is compacted, so the new tier begins after {after}; earlier rows are left out"
-            );
-        }
-        return Ok(());
-    }
+/// Creates the tier at the place nearest to `wanted` that the feed has, and returns that.
+async fn create(session: &AgentSession, tier: &str, wanted: u64) -> Result<u64> {
+    Ok(session.ensure_tier_at(tier, &TierOptions::new(TierMode::Gated), TierStart::Near(wanted)).await?.checkpoint)
 }
 
-/// Fails, with the error or a better one, unless a restore or a new feed caused it.
+/// Fails, with the error or a better one, unless the session lets the run join again. After a rewind it fails too.
 ///
 /// A rewind fences a tier as a second run does, so the error alone does not tell. `delivered` may lie beyond what the
 /// coordinator was told, and then the tier is not held although it should be.
-pub(super) async fn ensure_restored(
-    client: &Client,
+pub(super) async fn ensure_may_rejoin(
+    session: &AgentSession,
     options: &Options,
-    incarnation: &str,
     delivered: u64,
     error: Error,
 ) -> Result<()> {
-    let Ok(Ok(status)) = timeout(EXPLAINED_WITHIN, client.status(&options.feed)).await else { return Err(error) };
+    let Ok(Ok(Some(status))) = timeout(EXPLAINED_WITHIN, session.status()).await else { return Err(error) };
     ensure_not_held(&status, options)?;
-    Err(match status.rewound_to {
-        _ if status.incarnation == incarnation => error,
-        None => return Ok(()),
-        Some(to) if delivered > to => Error::Config(format!(
-            "the feed was rewound to {to}, and rows up to {delivered} had been delivered; check what took them, and \
-             then start again"
-        )),
-        Some(to) => {
-            Error::Config(format!("the feed was rewound to {to}. Nothing beyond that was delivered; start again"))
-        }
-    })
+    match session.rejoin_cause(&status) {
+        None => Err(error),
+        Some(RejoinCause::Rewound(to)) => Err(Error::Rewound(match delivered > to {
+            true => format!(
+                "the feed was rewound to {to}, and rows up to {delivered} had been delivered; check what took them, and \
+                 then start again"
+            ),
+            false => format!("the feed was rewound to {to}. Nothing beyond that was delivered; start again"),
+        })),
+        Some(_) => Ok(()),
+    }
 }
 
 fn ensure_not_held(status: &GetStatusResponse, Options { feed, tier, .. }: &Options) -> Result<()> {
     let Some(own) = status.tiers.iter().find(|one| Some(&one.tier) == tier.as_ref()) else { return Ok(()) };
     let Some(hold) = &own.hold else { return Ok(()) };
-    Err(Error::Config(format!(
+    Err(Error::Rewound(format!(
         "the feed was rewound to {}, and tier {:?} may have been given rows beyond that; check what took them, and then \
          run `{}`",
         hold.rewound_to,
@@ -171,17 +162,16 @@ fn ensure_not_held(status: &GetStatusResponse, Options { feed, tier, .. }: &Opti
     )))
 }
 
-pub(super) async fn status_of_new_feed(client: &Client, feed: &str) -> Result<GetStatusResponse> {
-    let give_up = Instant::now() + FEED_APPEARS_WITHIN;
+pub(super) async fn status_of_new_feed(session: &AgentSession, feed: &str) -> Result<GetStatusResponse> {
+    let (give_up, mut backoff) = (Instant::now() + FEED_APPEARS_WITHIN, Backoff::new());
     loop {
-        match client.status(feed).await {
-            Err(error) if error.reason() != Some(Reason::FeedNotFound) => return Err(error.into()),
-            Err(_) if Instant::now() < give_up => sleep(LOOK_EVERY).await,
-            Err(_) => {
+        match session.status().await? {
+            Some(status) => return Ok(status),
+            None if Instant::now() < give_up => backoff.pause().await,
+            None => {
                 let cure = "check --feed, and start `ddlgate agent binlog`, which creates it";
                 return Err(Error::Config(format!("there is no feed {feed:?}; {cure}")));
             }
-            Ok(status) => return Ok(status),
         }
     }
 }

@@ -47,7 +47,7 @@ use tokio::{
 
 pub use self::binlog::Binlog;
 use self::{follow::Follower, join::Joined, reader::Reader, source::Source};
-use crate::{Conditions, Error, ErrorKind, error::Result};
+use crate::{Conditions, Error, ErrorKind, Recovery, error::Result};
 
 /// A sink that stores its progress loses nothing if a stop does not wait for it longer than this.
 const SINK_STOPS_WITHIN: Duration = Duration::from_secs(5);
@@ -138,7 +138,7 @@ pub async fn run(
 
 /// Whether the feed's source ignores the case of names. It waits for the coordinator, and a moment for the feed.
 pub(crate) async fn ignores_case(client: &Client, feed: &str) -> Result<bool> {
-    Ok(join::status_of_new_feed(&client.clone().with_patience(Duration::MAX), feed).await?.ignore_name_case)
+    Ok(join::status_of_new_feed(&client.session(feed), feed).await?.ignore_name_case)
 }
 
 /// The source comes with its name for people.
@@ -149,18 +149,20 @@ async fn rejoining<'a, R: Source<'a>>(
     sink: &mut impl Sink,
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
-    let (stop, client) = (stop.shared(), client.clone().with_patience(Duration::MAX));
+    let (stop, mut session) = (stop.shared(), client.session(&options.feed));
     let mut passed = None;
     loop {
         let joined = tokio::select! {
-            joined = join::join::<R>(&client, source.0, options, passed) => joined?,
+            joined = join::join::<R>(&mut session, source.0, options, passed) => joined?,
             () = stop.clone() => return Ok(()),
         };
-        let (incarnation, began_after) = (joined.place.incarnation.clone(), joined.place.rows_after);
-        let (result, delivered) = follow_feed::<_, R>(source, options, &client, joined, sink, stop.clone()).await?;
+        let began_after = joined.place.rows_after;
+        let (result, delivered) =
+            follow_feed::<_, R>(source, options, session.client(), joined, sink, stop.clone()).await?;
         match result {
-            Err(error) if matches!(error.kind(), ErrorKind::Coordinator | ErrorKind::Config | ErrorKind::BrokenLog) => {
-                join::ensure_restored(&client, options, &incarnation, delivered, error).await?;
+            // A feed that has changed under the run can show as any of these.
+            Err(error) if error.kind().recovery() == Recovery::Stop && error.kind() != ErrorKind::Output => {
+                join::ensure_may_rejoin(&session, options, delivered, error).await?;
             }
             result => return result,
         }
@@ -191,7 +193,7 @@ async fn follow_feed<'a, S: Sink, R: Source<'a>>(
         result = options.conditions.until_connected(SourceUnreachable, sources, async || follower.follow().await) => (result, true),
         is_between = stop_between_transactions => (Ok(()), is_between),
     };
-    // What came before any trouble is sound, unless the trouble is the sink's.
+    // What came before an error is sound, unless the error is the sink's.
     let finished = match is_between_transactions && !matches!(result, Err(Error::Sink(_))) {
         true => timeout(patience.saturating_mul(2), follower.finish()).await.unwrap_or(Ok(())),
         false => Ok(()),

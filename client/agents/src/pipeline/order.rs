@@ -72,7 +72,7 @@ impl Order {
             (None, None) if must_have_it && self.passed_through + 1 < here => "the feed does not have this DDL".into(),
             _ => return Ok(()),
         };
-        Err(Error::Config(format!(
+        Err(Error::OtherHistory(format!(
             "stopped before position {here} ({own}): {problem}, so the schemas may not fit the rows. The source orders \
              its transactions or GTID domains differently from the producer's, or has other contents; give the --source \
              that the producer reads. A tier that has read another server may then miss or repeat rows, which a new tier \

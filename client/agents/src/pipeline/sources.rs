@@ -25,7 +25,7 @@ use super::{
     start,
     start::{Opened, StartAt},
 };
-use crate::{Error, error::Result};
+use crate::{Error, ErrorKind, error::Result};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 /// How long an old primary gets to follow its successor, before its log counts as another history.
@@ -111,7 +111,7 @@ impl Divergence {
         if since.elapsed() < DIVERGENCE_LASTS || control.may_lag_with(gtid, read.position()) {
             return Ok(());
         }
-        Err(Error::Config(format!(
+        Err(Error::OtherHistory(format!(
             "stopped before position {position} ({gtid}): the history of {source} differs from the feed's, which ends at \
              {read}. If it is an old primary, or a replica that was written to, give the --source that the producer \
              reads. If it is the new primary and lacks the feed's end, the producer says how to rewind the feed"
@@ -187,11 +187,13 @@ pub(super) async fn open(
         }
     }
     let reasons = failures.iter().map(|(source, error)| format!("{source}: {error}")).collect::<Vec<_>>().join(". ");
+    let none = format!("none of the sources will do. {reasons}");
     Err(match failures.iter().any(|(_, error)| error.is_disconnected()) {
         _ if failures.len() == 1 => failures.remove(0).1,
         // The one that is away may come back.
         true => Error::outage(reasons),
-        false => Error::Config(format!("none of the sources will do. {reasons}")),
+        false if failures.iter().any(|(_, error)| error.kind() == ErrorKind::BrokenLog) => Error::OtherHistory(none),
+        false => Error::Config(none),
     })
 }
 

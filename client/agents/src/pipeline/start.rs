@@ -49,7 +49,7 @@ pub(super) async fn open(
         }
         StartAt::After(after) => {
             if let Some(last) = control.retired.iter().find(|last| !after.contains(**last)) {
-                return Err(Error::Config(format!(
+                return Err(Error::Purged(format!(
                     "the tier stands at {after}, and the feed goes on to {last}, but the source's log has nothing of that \
                      domain. It was purged and deleted; {NEW_TIER}"
                 )));
@@ -104,7 +104,7 @@ impl Log<'_> {
 
     async fn after(&self, after: &GtidPosition) -> Result<Opened> {
         self.try_after(after).await?.ok_or_else(|| {
-            Error::Config(format!(
+            Error::Purged(format!(
                 "the source's log does not have what follows {after}, where the tier stands. It was purged, or the \
                  server has another history, as after a failover that lost transactions; {NEW_TIER}"
             ))
@@ -114,7 +114,7 @@ impl Log<'_> {
     async fn at_oldest(&self, position: u64, retired: &[DomainGtid]) -> Result<Opened> {
         let oldest = self.connect().await?.beginning().await?.with(retired);
         if oldest.position() > position && position > 0 {
-            return Err(Error::Config(format!(
+            return Err(Error::Purged(format!(
                 "the tier stands at {position}, but the source's log was purged up to {} ({oldest}); {NEW_TIER}",
                 oldest.position()
             )));
@@ -124,7 +124,7 @@ impl Log<'_> {
 }
 
 fn ends_before(source: &Source, tier: &str) -> Error {
-    Error::Config(format!(
+    Error::OtherHistory(format!(
         "the source's log ends at {:?}, before {tier} where the tier stands. It is a replica that lags, lost \
          transactions, or is another server; check --source",
         source.end.to_string()

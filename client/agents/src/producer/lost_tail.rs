@@ -113,7 +113,7 @@ pub(super) async fn mistyped(
         end.position()
     );
     if feed.initial_watermark > end.position() {
-        return Ok(Error::Config(format!(
+        return Ok(Error::OtherHistory(format!(
             "{found}; check --source. If the initial watermark was mistyped, the feed has no history yet: delete it, and \
              let the producer create it"
         )));
@@ -129,7 +129,7 @@ pub(super) async fn mistyped(
                 .to_string()
         }
     };
-    Ok(Error::Config(format!(
+    Ok(Error::OtherHistory(format!(
         "{found}. Check --source. If the watermark was mistyped, rewind to a position that a producer had really \
          reached, as with `ddlgate feed rewind --feed {} --to {to} --reason mistyped`, and start the producer again",
         shell::word(&options.feed),

@@ -97,13 +97,16 @@ impl From<WorkError> for Error {
             WorkError::Fatal(error) => error,
             WorkError::Read(error) => error.into(),
             WorkError::Apply(ApplyError::Disconnected(cause)) => Self::outage(cause),
-            WorkError::Apply(other) => Self::Config(other.to_string()),
+            WorkError::Apply(other) => Self::Unfinished(other.to_string()),
         }
     }
 }
 
 impl From<ddlgate_ticdc::Error> for Error {
     fn from(error: ddlgate_ticdc::Error) -> Self {
-        Self::Config(error.to_string())
+        match error.kind {
+            ErrorKind::InvalidSource | ErrorKind::Config(_) => Self::Config(error.to_string()),
+            _ => Self::UnreadableData(error.to_string()),
+        }
     }
 }

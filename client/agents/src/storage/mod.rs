@@ -119,7 +119,7 @@ pub async fn run_until(
             ended = apply(client.clone(), options, watcher) => ended,
             // A script must not take an interrupted load for a finished one.
             () = stop => match options.until_caught_up {
-                true => Err(Error::Config("stopped before catching up".into())),
+                true => Err(Error::Unfinished("stopped before catching up".into())),
                 false => Ok(()),
             },
         }

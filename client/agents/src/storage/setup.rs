@@ -33,7 +33,7 @@ pub(super) async fn prepare(client: &Client, options: &Options) -> std::result::
             Err(Error::Server(ServerError::Disconnected(cause)))
                 if options.until_caught_up && began.elapsed() >= options.give_up_after =>
             {
-                Err(Error::Config(format!("no connection to {}: {cause}; check --target", options.target)))
+                Err(Error::Unfinished(format!("no connection to {}: {cause}; check --target", options.target)))
             }
             opened => opened,
         })
@@ -69,9 +69,10 @@ async fn open_target(options: &Options, status: &GetStatusResponse) -> Result<(T
     let Options { feed, tier: name, progress_database: database, .. } = options;
     let tier = status.tiers.iter().find(|tier| tier.tier == *name);
     if tier.is_some_and(|tier| tier.mode() != TierMode::Gated || tier.consumers.len() != 1) {
-        return Err(WorkError::held(format!(
+        return Err(Error::Config(format!(
             "tier {name:?} is not a gated tier with one consumer; give this target a tier of its own"
-        )));
+        ))
+        .into());
     }
     // Where an operator has created or reset the tier, if no agent has moved it since.
     let placed_at = tier.filter(|tier| !has_run(tier)).map_or(status.initial_watermark, |tier| tier.checkpoint);
@@ -84,18 +85,19 @@ async fn open_target(options: &Options, status: &GetStatusResponse) -> Result<(T
             break progress.ignoring_case(true);
         }
         if let Some(tier) = tier.filter(|tier| has_run(tier)) {
-            return Err(WorkError::held(format!(
+            return Err(Error::UnfitProgress(format!(
                 "tier {name:?} has reached {}, but this target has no progress of it in the database {database:?}. \
                  Give a new target a new --tier, or say what it holds, as with `{}`",
                 tier.checkpoint,
                 shell::tier_reset(feed, name, Some(options.start_ts.unwrap_or(0)))
-            )));
+            ))
+            .into());
         }
         if let Some(start_ts) = options.start_ts.filter(|start_ts| (1..placed_at).contains(start_ts)) {
-            return Err(WorkError::held(format!(
+            return Err(Error::Config(format!(
                 "--start-ts is {start_ts}, but the feed or its tier {name:?} begins at {placed_at}, so the target would \
                  miss what lies between. Seed it from a later snapshot, or give a --feed and --tier that begin early enough"
-            )));
+            )).into());
         }
         let start = options.start_ts.unwrap_or(0).max(placed_at);
         // Before the target has a record, which a later --start-ts would contradict.
@@ -107,22 +109,24 @@ async fn open_target(options: &Options, status: &GetStatusResponse) -> Result<(T
     if placed_at > 0 && placed_at != progress.start {
         let (start, reached) = (progress.start, progress.reached(&mut session).await?);
         if reached > placed_at && (reached > start || placed_at < start) && options.start_ts != Some(start) {
-            return Err(WorkError::held(format!(
+            return Err(Error::UnfitProgress(format!(
                 "tier {name:?} begins at {placed_at}, but the target's progress runs from {start} to {reached}. If the \
                  target was rebuilt, run \"{}\" there; if not, give --start-ts {start}",
                 progress.sql_to_forget()
-            )));
+            ))
+            .into());
         }
         if reached <= placed_at {
             progress.move_start(&mut session, placed_at).await?;
         }
     }
     if let Some(start_ts) = options.start_ts.filter(|start_ts| *start_ts > progress.start) {
-        return Err(WorkError::held(format!(
+        return Err(Error::UnfitProgress(format!(
             "--start-ts is {start_ts}, but the tier began on this target at {}. If the target was seeded anew, give a \
              new --tier",
             progress.start
-        )));
+        ))
+        .into());
     }
     target.give_back(session);
     Ok((target, progress))

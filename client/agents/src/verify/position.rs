@@ -38,7 +38,7 @@ pub(crate) async fn of_server(session: &mut Session, feed: &GetStatusResponse) -
     }
     let is_source = feed_status::positions(feed).any(|read| read.gtids().any(|gtid| gtid.server == own_id));
     for gtid in logged.gtids().filter(|gtid| is_source || gtid.server != own_id) {
-        position.raise_to(gtid).map_err(|invalid| Error::Config(invalid.to_string()))?;
+        position.raise_to(gtid).map_err(|invalid| Error::OtherHistory(invalid.to_string()))?;
     }
     Ok(position)
 }
@@ -75,7 +75,7 @@ async fn of_mysql(session: &mut Session, feed: &GetStatusResponse) -> Result<Gti
     for (tsid, numbers) in executed.ranges().filter(|(tsid, _)| !is_own(tsid)) {
         applied.insert(tsid, numbers);
     }
-    applied.try_into().map_err(|invalid: InvalidGtid| Error::Config(invalid.to_string()))
+    applied.try_into().map_err(|invalid: InvalidGtid| Error::OtherHistory(invalid.to_string()))
 }
 
 /// A primary's first own transactions are on their way into the feed, and a replica's never will be. A user who may not
@@ -99,7 +99,7 @@ pub(super) async fn until_stable(client: &Client, options: &Options, at: &GtidPo
             return Ok(status);
         }
         if began.elapsed() >= options.patience {
-            return Err(Error::Config(format!(
+            return Err(Error::Unfinished(format!(
                 "the server stands at {} ({at}), and after {} s the stable watermark is at {stable}; check that the \
                  feed's producer runs and that the server belongs to this feed, or raise --timeout",
                 at.position(),

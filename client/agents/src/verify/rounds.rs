@@ -91,7 +91,7 @@ impl Run<'_> {
         let beginning = self.feed.initial_watermark.max(self.feed.compacted_through);
         if last_position_of(&now) < beginning {
             let both = format!("the server stands at {} ({now}), and the feed begins at {beginning}", now.position());
-            return Err(Error::Config(format!("{both}; let the server catch up")));
+            return Err(Error::Unfinished(format!("{both}; let the server catch up")));
         }
         let wanted: BTreeSet<String> = self.options.databases.iter().map(|name| self.folded(name)).collect();
         let is_wanted =

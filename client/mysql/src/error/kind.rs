@@ -18,6 +18,12 @@ pub enum ErrorKind {
     Config,
     /// The source's log is another one, or lacks a part that is needed, or has an event that cannot be read.
     BrokenLog,
+    /// A row or a file of the source cannot be read.
+    BadData,
+    /// What a target has got does not fit the feed, as after a rewind.
+    Progress,
+    /// A run that was to reach an end has not.
+    Unfinished,
     /// The coordinator has refused a call, as it does when another process has taken over.
     Coordinator,
     /// The program's output or its temporary file has failed.
@@ -45,7 +51,14 @@ impl ErrorKind {
         match self {
             Self::Outage | Self::PassingRefusal => Recovery::Retry,
             Self::Access | Self::UnfitServer | Self::OtherChain => Recovery::Hold,
-            Self::Config | Self::BrokenLog | Self::Coordinator | Self::Output | Self::Statement => Recovery::Stop,
+            Self::Config
+            | Self::BrokenLog
+            | Self::BadData
+            | Self::Progress
+            | Self::Unfinished
+            | Self::Coordinator
+            | Self::Output
+            | Self::Statement => Recovery::Stop,
         }
     }
 }

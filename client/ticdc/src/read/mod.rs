@@ -39,11 +39,11 @@ pub struct ReadOptions {
     pub start: u64,
     /// The data files that count as empty, by their paths within the directory.
     pub skip_files: Vec<String>,
-    /// Whether rows that would be [`ErrorKind::Stale`] are dropped with a warning.
+    /// Whether rows that would be [stale](crate::ErrorKind::Stale) are dropped with a warning.
     pub dismisses_stale: bool,
 }
 
-/// What only the keeper of the copy knows. Its own failures go in [`ErrorKind::Downstream`].
+/// What only the keeper of the copy knows. Its own failures are [`Downstream`](crate::ErrorKind::Downstream) errors.
 pub trait Downstream {
     /// The names of the virtual columns that a lane's table has at the lane's version. Schema files list them like any
     /// other, but rows leave them out. `has_create` says whether the directory has the table's CREATE.
@@ -93,7 +93,7 @@ impl Changefeed {
         }))
     }
 
-    /// What a [`Reader`] needs, which then asks for no more than so many bytes at a time unless a record is longer.
+    /// What a [`Reader`](crate::Reader) needs, which then asks for no more than so many bytes at a time unless a record is longer.
     pub fn input(&self, most_piece_bytes: usize) -> Input<'_> {
         Input { store: &self.directory.store, settings: &self.settings, most_piece_bytes }
     }

@@ -15,7 +15,7 @@ use crate::{
         catalog::Move,
         delivery::{failed, fault_of},
         feed::Feed,
-        holds::{Cause, Lane, Turn},
+        holds::{Assignment, Cause, Lane},
         order::Ddl,
         source::Source,
         tier::Release,
@@ -124,7 +124,7 @@ impl<S: Sink> Dispatcher<'_, S> {
             "" => "begin anew, or with --after and that position".into(),
             tier => format!("run `{}` and start again", shell::ddl_skip(&self.options.feed, tier, *position, *ordinal)),
         };
-        Err(Error::Config(format!(
+        Err(Error::StuckAtEvent(format!(
             "stopped at the gap at position {position}, which may have changed {table}: {cause}. Check or reload what has \
              taken these rows, then {cure}"
         )))
@@ -140,10 +140,12 @@ impl<S: Sink> Dispatcher<'_, S> {
         let ddl = &reached.ddl;
         let before =
             reached.ended.map(|ended| &ended.before).or(reader.at()).or(reader.place().gtids.as_ref()).cloned();
-        match self.delivery.holds.turn(lane, &names, ddl.before(), ddl.point()) {
-            Turn::Mine => {}
-            Turn::Others => return self.delivery.advance(lane, ddl.point(), before.as_ref()).await.map(|()| Flow::Go),
-            Turn::Merged => return Ok(Flow::Stop),
+        match self.delivery.holds.assign(lane, &names, ddl.before(), ddl.point()) {
+            Assignment::Mine => {}
+            Assignment::Others => {
+                return self.delivery.advance(lane, ddl.point(), before.as_ref()).await.map(|()| Flow::Go);
+            }
+            Assignment::Merged => return Ok(Flow::Stop),
         }
         self.delivery.advance(lane, ddl.before(), before.as_ref()).await?;
         // The main reader has given the sink every row up to here.

@@ -24,7 +24,7 @@ use super::{
     reader::Reader,
     snapshot::Snapshotter,
     source::Source,
-    statements::Reach,
+    statements::StatementScope,
     tier::Tier,
 };
 use crate::error::Result;
@@ -34,7 +34,7 @@ pub(super) struct Dispatcher<'a, S> {
     pub delivery: Delivery<'a, S>,
     pub tier: Tier<'a>,
     pub snapshots: Snapshotter,
-    reach: Reach,
+    reach: StatementScope,
     /// The transactions at which the sink has refused a table's rows. The reader that gets there again holds the table.
     refusals: Vec<Refusal>,
     /// Whether the states of the tables have been fitted to this run's options.

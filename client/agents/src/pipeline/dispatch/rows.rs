@@ -23,7 +23,7 @@ use crate::{
         delivery::failed,
         feed::Feed,
         hindrances::Patience,
-        holds::{Cause, Lane, Turn},
+        holds::{Assignment, Cause, Lane},
         key::KeyColumns,
         place::all_of,
         reader::Reader,
@@ -79,7 +79,7 @@ impl<S: Sink> Dispatcher<'_, S> {
             {
                 let reach = catalog.descendants(child).into_iter().chain([child.clone()]);
                 let reach = BTreeSet::from_iter(reach.filter(|table| filter.admits(table)));
-                if self.delivery.holds.turn(lane, &reach, before, (position, 0)) == Turn::Merged {
+                if self.delivery.holds.assign(lane, &reach, before, (position, 0)) == Assignment::Merged {
                     return Ok(Flow::Stop);
                 }
                 written.extend(reach);

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use ddlgate_client::Table;
+use ddlgate_client::{Backoff, Table};
 use tokio::time::Instant;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// A read fails once or twice whenever a DDL overtakes it, which is no news.
 const COUNTS_FROM: u32 = 3;
@@ -20,6 +20,7 @@ pub(in crate::pipeline) struct Failure {
     /// Whether it is expected to pass by itself.
     pub passes: bool,
     count: u32,
+    backoff: Backoff,
     retry_at: Instant,
     /// When a range was first delivered after it.
     delivered_at: Option<Instant>,
@@ -37,10 +38,12 @@ impl Failure {
 
 impl Failures {
     pub fn note(&mut self, table: &Table, cause: String, passes: bool) {
-        let earlier = self.0.get(table).filter(|earlier| !earlier.has_ended()).map_or(0, |earlier| earlier.count);
-        let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(earlier)).min(LONGEST_PAUSE);
-        let (count, retry_at) = (earlier.saturating_add(1), Instant::now() + pause);
-        self.0.insert(table.clone(), Failure { cause, passes, count, retry_at, delivered_at: None });
+        let (count, mut backoff) = match self.0.remove(table).filter(|earlier| !earlier.has_ended()) {
+            Some(earlier) => (earlier.count.saturating_add(1), earlier.backoff),
+            None => (1, Backoff::between(FIRST_PAUSE, LONGEST_PAUSE)),
+        };
+        let retry_at = Instant::now() + backoff.take_pause();
+        self.0.insert(table.clone(), Failure { cause, passes, count, backoff, retry_at, delivered_at: None });
     }
 
     pub fn note_delivery(&mut self, table: &Table) {

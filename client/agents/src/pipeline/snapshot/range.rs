@@ -181,7 +181,7 @@ impl Job {
             key.indexes().zip(cells(&row)).map(|(index, cell)| self.selection.value(index, cell).ok().flatten());
         let last: Option<Key> = parts.map(|value| value.as_ref().map(part)).collect();
         last.map(Some).ok_or_else(|| {
-            Error::Config("the source gives a key that does not fit the table's schema in the feed".into())
+            Error::UnreadableData("the source gives a key that does not fit the table's schema in the feed".into())
         })
     }
 }

@@ -181,7 +181,7 @@ impl Reading {
         let mut buffer = Vec::new();
         for _ in 0..rows.count {
             let row = selection.image(rows.next(&mut buffer).map_err(Error::Spool)?).map_err(|problem| {
-                Error::Config(format!(
+                Error::UnreadableData(format!(
                     "a row of {table} cannot be read: {problem}. Mend it, or leave the table out with --exclude"
                 ))
             })?;

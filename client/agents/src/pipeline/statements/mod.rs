@@ -4,4 +4,4 @@
 mod reach;
 mod triggers;
 
-pub(super) use reach::Reach;
+pub(super) use reach::StatementScope;

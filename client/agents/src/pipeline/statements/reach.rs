@@ -21,7 +21,7 @@ use crate::{error::Result, pipeline::feed::Feed};
 const WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(in crate::pipeline) struct Reach {
+pub(in crate::pipeline) struct StatementScope {
     /// What was found harmless since the last DDL.
     harmless: HashSet<(Table, Use)>,
     ddls_passed: u64,
@@ -43,7 +43,7 @@ pub(super) struct Moment<'a> {
     dictionary: Option<Dictionary>,
 }
 
-impl Reach {
+impl StatementScope {
     /// A phrase that says how the statement may have changed one of the sink's tables.
     pub async fn of(
         &mut self,

@@ -50,7 +50,7 @@ pub(super) async fn follow(
         }
         if !jobs.is_busy() {
             if let Some(cause) = jobs.holds.final_cause() {
-                return Err(Error::Config(cause));
+                return Err(Error::UnreadableData(cause));
             }
             let is_idle = rounds.consumer.as_ref().and_then(Consumer::has_pending) == Some(false);
             if options.until_caught_up && rounds.is_whole() && is_idle && jobs.holds.is_empty() {
@@ -64,7 +64,7 @@ pub(super) async fn follow(
                 let (feed, tier) = (&options.feed, &options.tier);
                 let waits = || format!("nothing is released; see `ddlgate explain --feed {feed} --tier {tier}`");
                 let cause = jobs.holds.first_cause().unwrap_or_else(waits);
-                return Err(Error::Config(format!("gave up before catching up: {cause}")));
+                return Err(Error::Unfinished(format!("gave up before catching up: {cause}")));
             }
         }
         loop {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use ddlgate_change::Table;
-use ddlgate_client::{AgentSession, Consumer, Key, Reason, Rows, TierMode, TierOptions};
+use ddlgate_client::{AgentSession, Consumer, Key, Reason, Rows, TierMode, TierOptions, TierStart};
 use ddlgate_ticdc::{Cursor, Discovered, End, Lane, commit_ts::COUNTER_BITS};
 
 use super::{expiry::Expiry, file_keys::file_key};
@@ -144,19 +144,15 @@ impl<'a> Rounds<'a> {
         if self.consumer.is_some() {
             return Ok(());
         }
-        let (client, name) = (&context.client, context.consumer_name());
-        let mut options = TierOptions::new(TierMode::Gated);
-        options.initial_checkpoint = context.progress.start;
-        // The tier must begin exactly at the target's start, even at 0, which the session would move up to the horizon.
-        match client.create_tier(&name.feed, &name.tier, &options).await {
+        let (tier, start) = (&context.options.tier, context.progress.start);
+        match self.session.ensure_tier_at(tier, &TierOptions::new(TierMode::Gated), TierStart::Exactly(start)).await {
             Err(error) if error.reason() == Some(Reason::NotStable) => return Ok(()),
-            Err(error) if error.reason() == Some(Reason::ConflictingSettings) => {}
             Err(error) if error.reason() == Some(Reason::Compacted) => {
-                return Err(below_horizon(context.progress.start, context.horizon().await?));
+                return Err(below_horizon(start, context.horizon().await?));
             }
-            created => created?,
-        }
-        let consumer = self.consumer.insert(self.session.join_consumer(&name.tier, "").await?);
+            ensured => ensured?,
+        };
+        let consumer = self.consumer.insert(self.session.join_consumer(tier, "").await?);
         let (source, target) = (&context.options.source, &context.options.target);
         tracing::info!(seen_through = consumer.seen_through(), "applying {source} to {target}");
         Ok(())

@@ -18,22 +18,22 @@ impl Key {
 
 /// Why a value's JSON could be taken for another value.
 #[derive(Clone, Copy, PartialEq)]
-enum Doubt {
+enum Ambiguity {
     /// It is JSON's null, and not SQL's.
     JsonNull,
     /// It is a JSON column's text, which is no JSON, and not a JSON string.
     InvalidJson,
 }
 
-/// Adds fields that hold values by column to a JSON object, and at last the fields that settle the doubts among them.
+/// Adds fields that hold values by column to a JSON object, and at last the fields that settle the ambiguities among them.
 pub(super) struct Objects<'a> {
     out: &'a mut Vec<u8>,
-    doubts: Vec<(Doubt, &'static str, &'a Key)>,
+    ambiguities: Vec<(Ambiguity, &'static str, &'a Key)>,
 }
 
 impl<'a> Objects<'a> {
     pub fn new(out: &'a mut Vec<u8>) -> Self {
-        Self { out, doubts: Vec::new() }
+        Self { out, ambiguities: Vec::new() }
     }
 
     pub fn write<'v>(
@@ -48,8 +48,8 @@ impl<'a> Objects<'a> {
             }
             self.out.extend_from_slice(key.0.as_bytes());
             self.out.push(b':');
-            if let Some(doubt) = write_value(self.out, value)? {
-                self.doubts.push((doubt, field, key));
+            if let Some(ambiguity) = write_value(self.out, value)? {
+                self.ambiguities.push((ambiguity, field, key));
             }
         }
         self.out.write_all(b"}")
@@ -65,11 +65,11 @@ impl<'a> Objects<'a> {
     }
 
     pub fn finish(self) -> io::Result<()> {
-        if self.doubts.is_empty() {
+        if self.ambiguities.is_empty() {
             return Ok(());
         }
-        for (doubt, name) in [(Doubt::JsonNull, "json_nulls"), (Doubt::InvalidJson, "invalid_json")] {
-            let such = Vec::from_iter(self.doubts.iter().filter(|(own, ..)| *own == doubt));
+        for (ambiguity, name) in [(Ambiguity::JsonNull, "json_nulls"), (Ambiguity::InvalidJson, "invalid_json")] {
+            let such = Vec::from_iter(self.ambiguities.iter().filter(|(own, ..)| *own == ambiguity));
             let lists = Vec::from_iter(such.chunk_by(|one, other| one.1 == other.1).map(|of_field| {
                 let columns = Vec::from_iter(of_field.iter().map(|(.., key)| key.0.as_str()));
                 format!(r#""{}":[{}]"#, of_field[0].1, columns.join(","))
@@ -91,7 +91,7 @@ pub(super) fn is_same(one: &Value, other: &Value) -> bool {
     }
 }
 
-fn write_value(out: &mut Vec<u8>, value: &Value) -> io::Result<Option<Doubt>> {
+fn write_value(out: &mut Vec<u8>, value: &Value) -> io::Result<Option<Ambiguity>> {
     match value {
         Value::Null => out.extend_from_slice(b"null"),
         Value::Signed(number) => to_writer(out, number)?,
@@ -103,15 +103,15 @@ fn write_value(out: &mut Vec<u8>, value: &Value) -> io::Result<Option<Doubt>> {
         // As it was written, so that no number loses a digit. In valid JSON a line break can only be white space.
         Value::Json(text) if serde_json::from_str::<IgnoredAny>(text).is_ok() => {
             out.extend(text.bytes().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));
-            return Ok((text.trim() == "null").then_some(Doubt::JsonNull));
+            return Ok((text.trim() == "null").then_some(Ambiguity::JsonNull));
         }
         Value::Json(text) => {
             to_writer(out, text)?;
-            return Ok(Some(Doubt::InvalidJson));
+            return Ok(Some(Ambiguity::InvalidJson));
         }
         Value::Document(document) => {
             write!(out, "{document}")?;
-            return Ok(matches!(document, Document::Scalar(text) if text == "null").then_some(Doubt::JsonNull));
+            return Ok(matches!(document, Document::Scalar(text) if text == "null").then_some(Ambiguity::JsonNull));
         }
         Value::Edits(edits) => {
             write!(out, "[{}]", edits.iter().map(ToString::to_string).collect::<Vec<_>>().join(","))?
