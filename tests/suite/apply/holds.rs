@@ -101,3 +101,38 @@ async fn a_held_table_whose_log_is_purged_is_snapshotted() {
     .await;
     copied.until_equal(&mut agent).await;
 }
+
+#[tokio::test]
+async fn a_value_that_the_other_flavor_cannot_store_is_a_hold() {
+    let copied = Copied::start(Log::MariaDb, Flavor::MySql).await;
+    let create = |name| format!("CREATE TABLE {name} (id INT PRIMARY KEY, span TIME(6));");
+    let insert = |name| format!("INSERT INTO {name} VALUES (7, '838:59:59.5');");
+    copied.run(&[create("existing"), insert("existing"), create("later")].concat()).await;
+    let _agent = copied.spawn("");
+    copied.until_held(&["d.existing", "id = 7", "`span`"]).await;
+    copied.run(&insert("later")).await;
+    copied.until_held(&["d.later", "id = 7", "`span`"]).await;
+    assert!(!copied.has("d.existing").await && !copied.has("d.later").await);
+    assert!(!copied.gate.run("status").contains("838:59"));
+}
+
+#[tokio::test]
+async fn a_foreign_key_that_is_dropped_for_an_alter_is_back_after_a_kill() {
+    let copied = Copied::start(Log::MySql, Flavor::MariaDb).await;
+    copied
+        .run(
+            "CREATE TABLE shop (k VARCHAR(3) PRIMARY KEY, up VARCHAR(3), FOREIGN KEY (up) REFERENCES shop (k)); \
+             CREATE TABLE cart (k VARCHAR(3), FOREIGN KEY (k) REFERENCES shop (k))",
+        )
+        .await;
+    copied.catch_up("").await;
+    let mut reader = copied.target.connect().await;
+    reader.query_drop("BEGIN; SELECT * FROM d.cart").await.unwrap();
+    copied.run("ALTER TABLE shop MODIFY k VARCHAR(9), RENAME TO store").await;
+    let mut agent = copied.spawn("");
+    copied.target.until_threads(1, "state LIKE '%metadata lock%'").await;
+    agent.kill();
+    reader.query_drop("COMMIT").await.unwrap();
+    copied.catch_up("").await;
+    copied.difference(&[]).await.unwrap();
+}

@@ -23,6 +23,11 @@ const COMMON: ProgressSchema = ProgressSchema {
             "tier INT NOT NULL, position BIGINT UNSIGNED NOT NULL, ordinal INT UNSIGNED NOT NULL, \
              state VARCHAR(8) NOT NULL, fingerprint VARCHAR(64) NOT NULL, PRIMARY KEY (tier, position, ordinal)",
         ),
+        (
+            "restorations",
+            "tier INT NOT NULL, position BIGINT UNSIGNED NOT NULL, ordinal INT UNSIGNED NOT NULL, \
+             digest VARBINARY(64) NOT NULL, statement BLOB NOT NULL, PRIMARY KEY (tier, position, ordinal, digest)",
+        ),
     ],
     added_columns: &[("tiers", "checkpoint_ts", "BIGINT UNSIGNED NOT NULL DEFAULT 0")],
 };
@@ -30,7 +35,7 @@ const COMMON: ProgressSchema = ProgressSchema {
 /// A DDL's position in its feed, and its rank among the DDLs of that position.
 pub type DdlId = (u64, u32);
 
-/// What one kind of agent stores in the progress database beyond the tables `tiers`, `tables` and `ddls`.
+/// What one kind of agent stores in the progress database beyond the tables that all have.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct ProgressSchema {
     /// Each table's name, and what its CREATE TABLE has in parentheses. Its column `tier` is a
@@ -221,6 +226,26 @@ impl ProgressStore {
             "failed" => DdlState::Failed,
             _ => DdlState::Started(fingerprint),
         }))
+    }
+
+    /// Records a statement that puts back what is taken out of a DDL's way.
+    pub(super) async fn save_restoration(&self, session: &mut Session, id: DdlId, sql: &str) -> Result<()> {
+        let (tier, (position, ordinal), sql) = (self.tier, id, literal(sql));
+        let row = format!("{tier}, {position}, {ordinal}, SHA2({sql}, 256), {sql}");
+        Ok(session.run(&format!("REPLACE INTO {} VALUES ({row})", self.table("restorations"))).await?)
+    }
+
+    pub(super) async fn restorations(&self, session: &mut Session, id: DdlId) -> Result<Vec<String>> {
+        Ok(session.rows(&format!("SELECT statement FROM {}", self.restorations_of(id))).await?)
+    }
+
+    pub(super) async fn forget_restoration(&self, session: &mut Session, id: DdlId, sql: &str) -> Result<()> {
+        Ok(session.run(&format!("DELETE FROM {} AND statement = {}", self.restorations_of(id), literal(sql))).await?)
+    }
+
+    fn restorations_of(&self, (position, ordinal): DdlId) -> String {
+        let (table, tier) = (self.table("restorations"), self.tier);
+        format!("{table} WHERE tier = {tier} AND position = {position} AND ordinal = {ordinal}")
     }
 
     /// Whether a DDL has run on the target or may have, or was skipped. Without an ordinal, any DDL at the position.

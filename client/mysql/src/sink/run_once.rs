@@ -162,16 +162,17 @@ impl<'a> DdlRun<'a> {
         let mut now = fingerprint(&mut self.session, self.target.dialect, subject).await?;
         let has_changed = matches!(&self.state, Some(DdlState::Started(before)) if *before != now);
         if has_changed && subject.effect != Effect::Repeatable {
-            return Ok(DdlOutcome::FoundApplied);
+            return self.restore(true).await.map(|()| DdlOutcome::FoundApplied);
         }
         let plan = match &ddl.plan {
             Ok(plan) => plan,
             Err(error) => return self.save(&DdlState::Failed).await.and(Err(error.clone())),
         };
+        let may_have_removed = !(plan.obstacles.is_empty() && self.is_first_attempt());
         if !plan.obstacles.is_empty() {
             // Their removal changes the fingerprint, which after a crash must not pass for the DDL's work.
             self.save(&DdlState::Failed).await?;
-            remove(&mut self.session, &plan.obstacles).await?;
+            self.remove(&plan.obstacles).await?;
             now = fingerprint(&mut self.session, self.target.dialect, subject).await?;
         }
         self.save(&DdlState::Started(now)).await?;
@@ -182,9 +183,42 @@ impl<'a> DdlRun<'a> {
                 // Whatever changes on the target from now on is not this statement's work.
                 self.save(&DdlState::Failed).await?;
             }
+            if may_have_removed {
+                self.restore(ran.is_ok()).await?;
+            }
         }
-        restore(&mut self.session, &plan.obstacles).await;
         ran.map(|()| DdlOutcome::Ran)
+    }
+
+    /// A later attempt finds no trace of a key that is gone, so the way to put it back is recorded first.
+    async fn remove(&mut self, obstacles: &[Obstacle]) -> Result<()> {
+        for Obstacle { removal, restoration } in obstacles {
+            tracing::info!(restoration, "dropping a foreign key while its column changes");
+            self.progress.save_restoration(&mut self.session, self.id, restoration).await?;
+            self.session.connection.query_drop(removal).await?;
+        }
+        Ok(())
+    }
+
+    /// Puts back what any attempt has removed. The rows are right without a foreign key, so a refusal holds nothing. One
+    /// that needs the DDL's new names is left to the attempt with which the DDL `has_run`.
+    async fn restore(&mut self, has_run: bool) -> Result<()> {
+        for restoration in self.progress.restorations(&mut self.session, self.id).await? {
+            let restored = self.session.connection.query_drop(&restoration).await.map_err(ApplyError::from);
+            match restored {
+                Ok(()) => {}
+                Err(ApplyError::Refused { message, .. }) => {
+                    let advice = "a foreign key could not be put back; if the target lacks it, add it by hand";
+                    tracing::warn!(restoration, cause = message, "{advice}");
+                    if !has_run {
+                        continue;
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+            self.progress.forget_restoration(&mut self.session, self.id, &restoration).await?;
+        }
+        Ok(())
     }
 
     async fn run_plan(&mut self, ddl: &Ddl, plan: &Plan) -> Result<()> {
@@ -266,25 +300,4 @@ async fn run_all(session: &mut Session, statements: &[String]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-async fn remove(session: &mut Session, obstacles: &[Obstacle]) -> Result<()> {
-    for Obstacle { removal, restoration } in obstacles {
-        tracing::info!(restoration, "dropping a foreign key while its column changes");
-        session.connection.query_drop(removal).await?;
-    }
-    Ok(())
-}
-
-/// The rows are right without a foreign key, so a failure holds nothing.
-async fn restore(session: &mut Session, obstacles: &[Obstacle]) {
-    for Obstacle { restoration, .. } in obstacles {
-        if let Err(error) = session.connection.query_drop(restoration).await {
-            tracing::warn!(
-                restoration,
-                cause = error.to_string(),
-                "a foreign key could not be put back; add it by hand"
-            );
-        }
-    }
 }

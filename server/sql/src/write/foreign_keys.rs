@@ -11,7 +11,7 @@ use super::{Obstacle, Writer, print, quoted, same};
 use crate::Dialect;
 use crate::ast::Name;
 use crate::parser::definition::{Key, Part};
-use crate::schema::IndexPart;
+use crate::schema::{IndexPart, TableName};
 
 const MARK: &str = "_ibfk_";
 const LONGEST_NAME: usize = 64;
@@ -25,6 +25,16 @@ fn suffix(name: &str) -> &str {
 /// The number in a name that the target or the writer made up.
 fn number(name: &str) -> Option<u32> {
     name.rsplit_once(MARK)?.1.parse().ok()
+}
+
+/// A name that the server made up begins with its table's, and follows that through renames.
+pub(super) fn follow_rename(name: &str, table: &TableName, renamed: &TableName) -> SmolStr {
+    match name.split_at_checked(table.name.len()) {
+        Some((start, rest)) if same(start, &table.name) && rest.starts_with(MARK) && table.name != renamed.name => {
+            format_smolstr!("{}{rest}", renamed.name)
+        }
+        _ => name.into(),
+    }
 }
 
 fn foreign_keys<'d>(draft: &'d Draft) -> impl Iterator<Item = &'d str> {
@@ -71,8 +81,9 @@ impl Writer<'_> {
         }
     }
 
-    /// MariaDB changes no column at either end of a foreign key, not even to make a VARCHAR longer.
-    pub(super) fn find_obstacles(&mut self, draft: &Draft) {
+    /// MariaDB changes no column at either end of a foreign key, not even to make a VARCHAR longer. `renamed` is
+    /// the table's name afterwards.
+    pub(super) fn find_obstacles(&mut self, draft: &Draft, renamed: &TableName) {
         let is_converted = |name: &str| {
             draft.edits.convert_to.is_some()
                 && draft.old.column(name).is_some_and(|old| old.spec.data_type.has_charset())
@@ -96,11 +107,16 @@ impl Writer<'_> {
                 });
                 let columns = own_columns.chain(reference.columns.iter_mut().filter(|_| leads_here));
                 if columns.filter_map(|name| new_name(name).map(|new| *name = new)).count() > 0 {
-                    let alter = format!("ALTER TABLE {}", qualified(table));
-                    self.plan.obstacles.push(Obstacle {
-                        removal: format!("{alter} DROP FOREIGN KEY {}", quoted(index_name(&key))),
-                        restoration: format!("{alter} ADD {}", print::foreign_key(&key, &reference)),
-                    });
+                    let (name, child) = (index_name(&key), if is_own { renamed } else { table });
+                    let removal = format!("ALTER TABLE {} DROP FOREIGN KEY {}", qualified(table), quoted(name));
+                    key.constraint = Some(follow_rename(name, table, child));
+                    if leads_here {
+                        let (database, name) = (renamed.database.to_string().into(), renamed.name.to_string().into());
+                        reference.parent = Name { database: Some(database), name };
+                    }
+                    let key = print::foreign_key(&key, &reference);
+                    let restoration = format!("ALTER TABLE {} ADD {key}", qualified(child));
+                    self.plan.obstacles.push(Obstacle { removal, restoration });
                 }
             }
         }

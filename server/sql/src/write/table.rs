@@ -178,7 +178,7 @@ impl<'a> Writer<'a> {
     }
 
     pub(super) fn run_alter(&mut self, draft: &Draft, new_name: Option<TableName>) {
-        self.find_obstacles(draft);
+        self.find_obstacles(draft, new_name.as_ref().unwrap_or(&draft.name));
         let mut clauses = self.alter_clauses(draft);
         clauses.extend(new_name.as_ref().map(|name| format!("RENAME TO {}", qualified(name))));
         let partitioning = match &draft.partitioning {

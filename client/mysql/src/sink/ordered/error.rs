@@ -5,13 +5,15 @@ use ddlgate_change::{Fault, Table, Value, excerpt};
 use super::shape::Shape;
 use crate::{
     code,
-    sink::{ApplyError, Cause, Hold, Row},
+    sink::{ApplyError, Cause, Hold, Row, TargetColumn},
 };
 
 /// The errors of a server that takes no writes for now, as during a failover.
 const READ_ONLY: [u16; 2] = [1290, 1836];
 /// The errors whose messages name a column, a table or a constraint, and never a value.
 const QUOTE_NO_VALUE: [u16; 11] = [1048, 1054, 1114, 1142, 1146, 1264, 1265, 1364, 1406, 3819, 4025];
+/// The errors for a time or a text that its column cannot hold.
+const INCORRECT_VALUE: [u16; 2] = [1292, 1366];
 
 /// Why an [`OrderedSink`](super::OrderedSink) did not take a change.
 #[derive(Debug, thiserror::Error)]
@@ -64,6 +66,7 @@ impl SinkError {
         if let Some(error) = Self::of_everything(&error) {
             return error;
         }
+        let unfit = row.zip(refusal(&error)).and_then(|((shape, _), refusal)| unfit_column(shape, refusal));
         let row = row.map_or("a row".into(), |(shape, row)| named(shape, row));
         let cause = match refusal(&error) {
             Some((code::DEADLOCK, _)) => return Self::new(Fault::Again, error.to_string()),
@@ -76,9 +79,10 @@ impl SinkError {
             Some((code, message)) if QUOTE_NO_VALUE.contains(&code) => {
                 format!("the target refuses {row} with error {code}: {message}")
             }
-            Some((code, _)) => {
-                format!("the target refuses {row} with error {code}, whose message is in the agent's log")
-            }
+            Some((code, _)) => match unfit {
+                Some(column) => format!("{row} has a value in {column} that the target cannot store (error {code})"),
+                None => format!("the target refuses {row} with error {code}, whose message is in the agent's log"),
+            },
             None => format!("{row} cannot be written: {error}"),
         };
         let message = refusal(&error).map(|(_, message)| message).filter(|message| !cause.contains(message));
@@ -115,6 +119,15 @@ fn refusal(error: &ApplyError) -> Option<(u16, &str)> {
         | ApplyError::Held(Hold { cause: Cause::Refused { code, message }, .. }) => Some((*code, message)),
         _ => None,
     }
+}
+
+/// The column that a refusal names after a value which it cannot hold.
+fn unfit_column<'s>(shape: &'s Shape, (code, message): (u16, &str)) -> Option<&'s str> {
+    let (before, _) = message.rsplit_once(" at row ").filter(|_| INCORRECT_VALUE.contains(&code))?;
+    let is_named = |column: &&TargetColumn| {
+        ['\'', '`'].iter().any(|mark| before.ends_with(&format!("{mark}{}{mark}", column.name)))
+    };
+    shape.target.columns.iter().find(is_named).map(|column| &*column.quoted_name)
 }
 
 /// A row by its key, such as `the row with id = 7`.

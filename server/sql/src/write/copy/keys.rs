@@ -1,30 +1,21 @@
 //! The clauses that give a copy the indexes and foreign keys which its source has after a statement. Each is named, since
 //! the servers make up names, and indexes for foreign keys, by rules of their own.
 
-use smol_str::{SmolStr, format_smolstr};
+use smol_str::SmolStr;
 
 use super::{Mirror, Outcome};
 use crate::ast::Name;
 use crate::parser::definition::{ACTIONS, Dropped, Edits, Key, Part, Reference, RenamedKey};
 use crate::schema::table::key_length;
 use crate::schema::types::Family;
-use crate::schema::{Column, ForeignKey, Index, IndexKind, IndexPart, Table, TableName, charset};
+use crate::schema::{Column, ForeignKey, Index, IndexKind, IndexPart, Table, charset};
 use crate::write::expression::comment;
+use crate::write::foreign_keys::follow_rename;
 use crate::write::table::{Draft, index_name};
 use crate::write::{Writer, same};
 
 /// InnoDB's limit.
 const LONGEST_KEY_BYTES: u64 = 3072;
-
-/// A name that the server made up begins with its table's, and follows that through renames.
-pub(super) fn foreign_key_name(name: &str, table: &TableName, copy: &TableName) -> SmolStr {
-    match name.split_at_checked(table.name.len()) {
-        Some((start, rest)) if same(start, &table.name) && rest.starts_with("_ibfk_") && table.name != copy.name => {
-            format_smolstr!("{}{rest}", copy.name)
-        }
-        _ => name.into(),
-    }
-}
 
 fn column_of<'t>(table: &'t Table, part: &IndexPart) -> Option<&'t Column> {
     let name = part.column()?;
@@ -134,10 +125,9 @@ impl Writer<'_> {
     ) {
         let ((old_name, before), (new_name, after)) = (outcome.before, outcome.after);
         // These are the names before any rename in the statement, which the target then carries through.
-        let named = |key: &ForeignKey, table| foreign_key_name(&key.name, table, &(mirror.route)(table.clone()));
+        let named = |key: &ForeignKey, table| follow_rename(&key.name, table, &(mirror.route)(table.clone()));
         let stem = (mirror.route)(new_name.clone());
-        let new_names =
-            after.foreign_keys.iter().map(|key| foreign_key_name(&named(key, new_name), &stem, &draft.name));
+        let new_names = after.foreign_keys.iter().map(|key| follow_rename(&named(key, new_name), &stem, &draft.name));
         let new_names: Vec<SmolStr> = new_names.collect();
         let mut kept = Vec::new();
         for old in &before.foreign_keys {

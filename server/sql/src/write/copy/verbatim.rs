@@ -1,6 +1,5 @@
 //! The source's own tokens, with the copy's names, for a target of the same dialect.
 
-use super::keys::foreign_key_name;
 use super::{Mirror, Outcome};
 use crate::Dialect;
 use crate::ast::{Name, Statement, TableDefinition};
@@ -10,6 +9,7 @@ use crate::parser::definition::{Edits, Encoding, Part};
 use crate::parser::head::{self, Verb};
 use crate::parser::names;
 use crate::schema::Table;
+use crate::write::foreign_keys::follow_rename;
 use crate::write::names::qualified;
 use crate::write::table::Existing;
 use crate::write::{Result, Writer, inexpressible, print, quoted, same, when};
@@ -138,7 +138,7 @@ impl Writer<'_> {
             let _ = names::if_exists(cursor) || names::if_not_exists(cursor);
             let words = start.up_to(cursor).spelling();
             let name = names::identifier_or_keyword(cursor)?;
-            let own = foreign_key_name(&name, old_name, &(self.mirror?.route)(old_name.clone()));
+            let own = follow_rename(&name, old_name, &(self.mirror?.route)(old_name.clone()));
             return (own != *name).then(|| format!("{words} {}", quoted(&own)));
         }
         // How a server may do its work depends on its version and on the table's past, and the result does not.
