@@ -28,7 +28,7 @@ pub use flavor::Flavor;
 pub use gate::{FEED, Gate, PASSWORD};
 pub use mariadb::MariaDb;
 pub use namespaces::{is_in_own_namespaces, shell};
-pub use process::{Process, free_port, memory_bytes, program, tool, with_fault};
+pub use process::{Process, cpu_time, cpu_time_of_ended_children, free_port, memory_bytes, program, tool, with_fault};
 pub use proxy::{Outage, Proxy, error_packet};
 pub use shapes::Shapes;
 pub use tail::{Log, Tailed, changes, is_row};

@@ -109,6 +109,11 @@ impl MariaDb {
         self.process = Some(process);
     }
 
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
     /// `kill -9`.
     pub fn kill(&mut self) {
         self.process = None;

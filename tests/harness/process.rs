@@ -7,6 +7,7 @@ use std::{
         LazyLock,
         atomic::{AtomicU32, Ordering},
     },
+    time::Duration,
 };
 
 use tempfile::NamedTempFile;
@@ -77,6 +78,24 @@ pub fn memory_bytes(process: u32, line: &str) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
     let kib: u64 = status.split_once(&format!("{line}:"))?.1.split_whitespace().next()?.parse().ok()?;
     Some(kib << 10)
+}
+
+/// How long these processes have run so far, in all their threads.
+pub fn cpu_time(processes: &[u32]) -> Duration {
+    processes.iter().map(|process| time_in_stat(*process, 14)).sum()
+}
+
+/// The same for the children that this process has waited for.
+pub fn cpu_time_of_ended_children() -> Duration {
+    time_in_stat(std::process::id(), 16)
+}
+
+/// The sum of a user time, whose field has this number in proc(5), and the system time after it.
+fn time_in_stat(process: u32, field: usize) -> Duration {
+    const TICK: Duration = Duration::from_millis(10);
+    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let from_third = stat.rsplit_once(") ").unwrap().1.split(' ');
+    TICK * from_third.skip(field - 3).take(2).map(|ticks| ticks.parse::<u32>().unwrap()).sum()
 }
 
 pub struct Process {

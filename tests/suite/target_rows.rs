@@ -3,7 +3,7 @@
 use ddlgate_change::{Document, Edit, Image, Operation, Table, Value};
 use ddlgate_mysql::{
     Database,
-    sink::{ApplyError, Cause, Target, TargetSession, TargetTable},
+    sink::{ApplyError, Cause, Manner, NetEffect, Target, TargetSession, TargetTable},
 };
 use ddlgate_tests::*;
 
@@ -28,9 +28,11 @@ async fn check(flavor: Flavor) {
     let target = Target::open(&Database::new(&server.url("root"), None).unwrap(), "+00:00").await.unwrap();
     let mut rig = Rig { session: target.connect().await.unwrap(), target };
     for (column, values) in cases(flavor) {
+        rig.writes_net_effects(&column, &values).await;
         rig.tells_apart(&column, values).await;
     }
     rig.writes_many_rows_and_names_those_that_fail().await;
+    rig.misses_no_row_of_a_span_and_touches_no_other().await;
     rig.sends_a_row_that_is_larger_than_a_packet().await;
     rig.edits_and_finds_documents().await;
     rig.keeps_an_enum_of_no_member_and_nothing_else_that_is_lax().await;
@@ -80,6 +82,10 @@ fn cases(flavor: Flavor) -> Vec<(String, Pair)> {
         ("VARCHAR(9) CHARSET sjis", [(bytes("835C"), "X'835C'"), (bytes("835C20"), "X'835C20'")]),
         ("TEXT CHARSET utf16", [(bytes("0061"), "X'0061'"), (bytes("00410027"), "X'00410027'")]),
         ("CHAR(3) CHARSET ucs2", [(bytes("0061"), "X'0061'"), (text("A"), "X'0041'")]),
+        ("CHAR(9) CHARSET latin1", [(text("ab"), "X'6162'"), (bytes("C9"), "X'C9'")]),
+        ("CHAR(3) CHARSET utf16", [(bytes("0061"), "X'0061'"), (text("AB"), "X'00410042'")]),
+        ("DECIMAL(65,30)", [(Decimal(format!("{}.{:030}", "9".repeat(35), 1)), "CONCAT(REPEAT(9, 35), '.', REPEAT(0, 29), 1)"), (Decimal("-0.5".into()), "-.5")]),
+        ("ENUM('2','1')", [(Unsigned(1), "'2'"), (Unsigned(2), "'1'")]),
         ("BINARY(3)", [(bytes("61"), "X'610000'"), (bytes("6120"), "X'612000'")]),
         ("BLOB", [(bytes("FF5C27C3"), "X'FF5C27C3'"), (bytes("E0275CF0"), "X'E0275CF0'")]),
         ("ENUM('2','1')", [(Unsigned(1), "'2'"), (text("1"), "2")]),
@@ -145,6 +151,66 @@ impl Rig {
             }
             assert_eq!(self.all(shown).await, [&*expected[own]], "{case}");
             assert_eq!(self.session.delete(&table, &[0], &rows).await.expect(&case), 1, "{case}");
+        }
+    }
+
+    /// Rows in a span and apart, with each value alone, beside the other, and beside NULL.
+    async fn writes_net_effects(&mut self, column: &str, [(one, one_sql), (other, other_sql)]: &Pair) {
+        let table = self.create(&format!("id INT PRIMARY KEY, v {column}, n INT")).await;
+        let shown = if column == "FLOAT" { "CAST(v AS DOUBLE)" } else { "HEX(CAST(v AS BINARY))" };
+        let rows = format!("(0, {one_sql}, 0), (1, {other_sql}, 0), (2, NULL, 0)");
+        self.session.run(&format!("INSERT INTO d.t VALUES {rows}")).await.unwrap();
+        let (values, expected) = ([one, other, &Value::Null], self.all(shown).await);
+        self.session.run("DELETE FROM d.t").await.unwrap();
+        let ids = Vec::from_iter((-30..40).chain((50..90).step_by(2)));
+        let patterns: [&[usize]; 6] = [&[2, 0], &[1, 2], &[0, 1], &[0], &[1], &[2, 1, 0]];
+        for (round, pattern) in (0..).step_by(2).zip(patterns) {
+            for is_update in [false, true] {
+                let (picks, n) = (pattern.iter().cycle().skip(is_update.into()), round + i64::from(is_update));
+                let row =
+                    |(id, pick): (&i64, &usize)| row([Value::Signed(*id), values[*pick].clone(), Value::Signed(n)]);
+                let rows = Vec::from_iter(ids.iter().zip(picks.clone()).map(row));
+                let rows = Vec::from_iter(rows.iter().map(Vec::as_slice));
+                let effect = NetEffect { key: &[0], changed: &[false, true, true], ..NetEffect::default() };
+                let effect = match is_update {
+                    true => NetEffect { updated: rows, ..effect },
+                    false if round == 0 => NetEffect { inserted: rows, ..effect },
+                    false => NetEffect { deleted: rows.clone(), inserted: rows, ..effect },
+                };
+                let case = format!("{column:.20} {values:?} {pattern:?} {is_update}");
+                assert!(self.session.write_net(&table, effect, Manner::Cheapest).await.expect(&case), "{case}");
+                let wanted = Vec::from_iter(picks.take(ids.len()).map(|pick| &*expected[*pick]));
+                assert_eq!(self.all(shown).await, wanted, "{case}");
+            }
+        }
+    }
+
+    async fn misses_no_row_of_a_span_and_touches_no_other(&mut self) {
+        let table =
+            self.create("id BIGINT UNSIGNED PRIMARY KEY, v INT, at TIMESTAMP NULL ON UPDATE CURRENT_TIMESTAMP").await;
+        let rows = |plus: i64| {
+            let row = |n: u64| row([Value::Unsigned(u64::MAX - n), Value::Signed(n as i64 + plus), Value::Null]);
+            Vec::from_iter((0..102).map(row))
+        };
+        let (old, new) = (rows(0), rows(1000));
+        self.session.insert(&table, &old).await.unwrap();
+        self.session.run("COMMIT; BEGIN").await.unwrap();
+        let span = Vec::from_iter(new[1..101].iter().map(Vec::as_slice));
+        let effect = NetEffect { key: &[0], changed: &[false, true, false], ..NetEffect::default() };
+        let (update, delete) =
+            (NetEffect { updated: span.clone(), ..effect.clone() }, NetEffect { deleted: span, ..effect });
+
+        assert!(self.session.write_net(&table, update.clone(), Manner::Cheapest).await.unwrap());
+        assert_eq!(self.all("CONCAT_WS(' ', SUM(v = ~id + 1000), SUM(v = ~id), COUNT(at))").await, ["100 2 0"]);
+        let neighbours =
+            "SELECT v FROM d.t WHERE id = ~0 FOR UPDATE NOWAIT; SELECT v FROM d.t WHERE id = ~101 FOR UPDATE NOWAIT";
+        self.target.connect().await.unwrap().run(neighbours).await.unwrap();
+        assert!(self.session.write_net(&table, delete.clone(), Manner::Cheapest).await.unwrap());
+        assert_eq!(self.all("v").await, ["101", "0"]);
+
+        for effect in [update, delete] {
+            self.session.run("ROLLBACK; BEGIN; DELETE FROM d.t WHERE id = ~50").await.unwrap();
+            assert!(!self.session.write_net(&table, effect, Manner::Cheapest).await.unwrap());
         }
     }
 

@@ -1,11 +1,11 @@
 //! Timed turns of calls, and their figures.
 
 use std::{
-    env, fs,
+    env,
     time::{Duration, Instant},
 };
 
-use ddlgate_tests::memory_bytes;
+use ddlgate_tests::{cpu_time, memory_bytes};
 use futures_util::future::join_all;
 use prost::Message;
 use tonic::{
@@ -18,8 +18,6 @@ use tonic_prost::ProstCodec;
 
 /// Each side's figure is its median turn.
 pub const TURNS: usize = 5;
-/// The unit of the CPU times in /proc.
-const TICK: Duration = Duration::from_millis(10);
 
 pub struct Turn {
     pub calls_per_second: f64,
@@ -92,15 +90,6 @@ pub async fn until_idle(server: u32) {
             return;
         }
     }
-}
-
-fn cpu_time(processes: &[u32]) -> Duration {
-    let ticks_of = |process| {
-        let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
-        let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
-        fields.skip(11).take(2).map(|ticks| ticks.parse::<u32>().unwrap()).sum::<u32>()
-    };
-    TICK * processes.iter().map(ticks_of).sum()
 }
 
 /// A connection of its own.

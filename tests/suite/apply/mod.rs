@@ -154,3 +154,52 @@ async fn cascades_and_documents_of_a_mysql_source_arrive_exactly() {
     copied.difference(&[]).await.unwrap();
     assert!(copied.has("d.leaf WHERE CAST(doc AS CHAR) = '[[1.50, 12345678901234567890.123]]'").await);
 }
+
+#[tokio::test]
+async fn many_rows_arrive_whatever_statements_the_target_takes_and_a_missing_one_is_named() {
+    let copied = Copied::start(Log::MariaDb, Flavor::MariaDb).await;
+    let columns = "(id INT PRIMARY KEY, v VARCHAR(9) CHARSET latin1, n DECIMAL(9,2) NOT NULL)";
+    let heap = "CREATE TABLE heap (`a:b` INT, `?` INT)";
+    copied
+        .run(&format!(
+            "CREATE TABLE t {columns}; CREATE TABLE parts {columns} PARTITION BY HASH (id) PARTITIONS 3; {heap}"
+        ))
+        .await;
+    let settings = [
+        "binlog_format = ROW",
+        "binlog_format = STATEMENT",
+        "binlog_format = MIXED, GLOBAL max_prepared_stmt_count = 0",
+    ];
+    for (base, setting) in (0..).step_by(1000).zip(settings) {
+        copied.target.run(&format!("SET GLOBAL {setting}")).await;
+        for table in ["t", "parts"] {
+            let rows = format!("{base} + seq, ELT(seq % 3, 'a', 'é'), seq / 4 FROM seq_1_to_400");
+            copied
+                .run(&format!("INSERT INTO {table} SELECT {rows}; INSERT INTO heap SELECT seq % 2, 1 FROM seq_1_to_40"))
+                .await;
+        }
+        copied.catch_up("").await;
+        for table in ["t", "parts"] {
+            let update = format!("UPDATE {table} SET n = n + 1, v = ELT(id % 3, 'ü', 'b') WHERE id > {base} + 100");
+            copied
+                .run(&format!(
+                    "{update} AND (id < {base} + 300 OR id % 2); DELETE FROM {table} WHERE id % 1000 < 99 AND id % 7"
+                ))
+                .await;
+        }
+        copied.catch_up("").await;
+        copied.difference(&[]).await.unwrap();
+        if base == 0 {
+            let prepared =
+                "information_schema.global_status WHERE variable_name = 'COM_STMT_PREPARE' AND variable_value > 0";
+            assert!(copied.has(prepared).await);
+        }
+    }
+
+    copied.target.run("SET GLOBAL max_prepared_stmt_count = DEFAULT; DELETE FROM d.t WHERE id = 234; INSERT INTO d.parts VALUES (5017, '', 0)").await;
+    copied.run("UPDATE t SET n = 0; INSERT INTO parts SELECT 5000 + seq, 'x', 1 FROM seq_1_to_99").await;
+    let _agent = copied.spawn("");
+    copied.until_held(&["d.t", "id = 234", "missing"]).await;
+    copied.until_held(&["d.parts", "id = 5017", "collides"]).await;
+    assert!(!copied.has("d.t WHERE n = 0").await && !copied.has("d.parts WHERE v = 'x'").await);
+}

@@ -29,7 +29,7 @@ pub use fingerprint::{Effect, Subject};
 pub use lookup::{Lookup, namesakes};
 pub use ordered::{OrderedSink, SinkError};
 pub use progress::{DdlId, ProgressSchema, ProgressStore, Reached};
-pub use rows::{Row, RowStatement, RowsError, weight};
+pub use rows::{Manner, NetEffect, Row, RowStatement, RowsError, weight};
 pub use run_once::{Ddl, DdlOutcome, DdlRun, DdlSettings};
 pub use schema::Schemas;
 pub use table::{TargetColumn, TargetTable, definition};

@@ -17,6 +17,8 @@ pub struct TargetTable {
     pub columns: Vec<TargetColumn>,
     /// The slots of each unique key that has no nullable column: the primary key first, and then the shortest.
     pub keys: Vec<Vec<usize>>,
+    /// It is false unless the caller has asked the target.
+    pub(super) is_partitioned: bool,
 }
 
 /// A column of a [`TargetTable`].
@@ -32,6 +34,10 @@ pub struct TargetColumn {
     pub is_generated: bool,
     /// Whether it is generated and not stored.
     pub is_virtual: bool,
+    /// Whether it is the whole of the key named PRIMARY.
+    pub(super) is_primary_key: bool,
+    /// Whether it has a character set in which ASCII text is the same bytes.
+    pub(super) extends_ascii: bool,
     pub(super) quoted_name: String,
     pub(super) class: Class,
     pub(super) dialect: Dialect,
@@ -71,17 +77,23 @@ impl TargetTable {
     /// The same, but a table that is not there gives `None`.
     pub async fn find(session: &mut Session, dialect: Dialect, table: &Table) -> Result<Option<Self>> {
         let name = qualified(table);
-        let columns = match session.rows::<Row>(&format!("SHOW COLUMNS FROM {name}")).await.map_err(ApplyError::from) {
-            Err(error) if error.is_missing() => return Ok(None),
-            rows => rows?.iter().map(|row| TargetColumn::new(row, dialect)).collect(),
-        };
-        let mut table = Self { name, columns, keys: Vec::new() };
+        let columns =
+            match session.rows::<Row>(&format!("SHOW FULL COLUMNS FROM {name}")).await.map_err(ApplyError::from) {
+                Err(error) if error.is_missing() => return Ok(None),
+                rows => rows?.iter().map(|row| TargetColumn::new(row, dialect)).collect(),
+            };
+        let mut table = Self { name, columns, keys: Vec::new(), is_partitioned: false };
         let mut parts = session.rows::<Row>(&format!("SHOW INDEX FROM {}", table.name)).await?;
         parts.retain(|part| text(part, 1) == "0");
         let mut indexes: Vec<_> = parts.chunk_by(|one, other| text(one, 2) == text(other, 2)).collect();
         indexes.sort_by_key(|parts| (text(&parts[0], 2) != "PRIMARY", parts.len()));
         let column = |part: &Row| table.slot(&text(part, 4)).filter(|slot| !table.columns[*slot].is_nullable);
+        let primary_key = match indexes.first() {
+            Some([part]) if text(part, 2) == "PRIMARY" => column(part),
+            _ => None,
+        };
         table.keys = indexes.into_iter().filter_map(|parts| parts.iter().map(column).collect()).collect();
+        primary_key.into_iter().for_each(|slot| table.columns[slot].is_primary_key = true);
         Ok(Some(table))
     }
 
@@ -94,6 +106,7 @@ impl TargetTable {
         let moved = |old: &usize| slots.iter().position(|slot| slot == old);
         Ok(Self {
             name: self.name.clone(),
+            is_partitioned: self.is_partitioned,
             columns: slots.iter().map(|slot| self.columns[*slot].clone()).collect(),
             keys: self.keys.iter().filter_map(|key| key.iter().map(moved).collect()).collect(),
         })
@@ -112,17 +125,19 @@ impl TargetTable {
 }
 
 impl TargetColumn {
-    /// Reads a row of SHOW COLUMNS.
+    /// Reads a row of SHOW FULL COLUMNS.
     fn new(row: &Row, dialect: Dialect) -> Self {
-        let (name, extra) = (text(row, 0), text(row, 5).to_ascii_uppercase());
+        let (name, collation, extra) = (text(row, 0), text(row, 2), text(row, 6).to_ascii_uppercase());
         let is_virtual = extra.contains("VIRTUAL GENERATED");
         let mut column = Self {
             quoted_name: quoted(&name),
             name,
             type_name: text(row, 1).to_ascii_lowercase(),
-            is_nullable: text(row, 2) == "YES",
+            is_nullable: text(row, 3) == "YES",
             is_generated: is_virtual || extra.contains("STORED GENERATED"),
             is_virtual,
+            is_primary_key: false,
+            extends_ascii: ["latin", "cp125", "ascii", "utf8"].iter().any(|charset| collation.starts_with(charset)),
             class: Class::Plain,
             dialect,
         };
@@ -144,6 +159,10 @@ impl TargetColumn {
     /// Its type without a size or attributes, such as `decimal`.
     pub fn bare_type(&self) -> &str {
         self.type_name.split(['(', ' ']).next().unwrap_or_default()
+    }
+
+    pub(super) fn is_integer(&self) -> bool {
+        matches!(self.bare_type(), "tinyint" | "smallint" | "mediumint" | "int" | "bigint")
     }
 
     /// What its type has in parentheses, such as `10,2`.

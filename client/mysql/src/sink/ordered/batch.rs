@@ -4,15 +4,17 @@
 //! what it is afterwards. All deletes of that run before all inserts, so a unique value may move between rows. What cannot
 //! be combined, such as a minimal row image or a cascade, keeps its place in the order.
 
-use std::{
-    collections::{HashMap, hash_map},
-    sync::Arc,
-};
+use std::{collections::hash_map, sync::Arc};
 
 use ddlgate_change::{Image, RowChange, Table, Value};
+use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::{cascade::Cascading, shape::Shape};
-use crate::sink::{Row, weight};
+use crate::sink::{Row, rows::is_identical, weight};
+
+/// Bytes that are equal exactly for rows with the same key.
+pub(super) type Identity = SmallVec<[u8; 16]>;
 
 #[derive(Default)]
 pub(super) struct Batch {
@@ -34,7 +36,7 @@ pub(super) struct Net {
     pub shape: Arc<Shape>,
     pub entries: Vec<Entry>,
     /// It is empty where rows are only appended: in a snapshot, and in a table without a key.
-    pub by_key: HashMap<Vec<u8>, usize>,
+    pub by_key: HashMap<Identity, usize>,
     /// For each slot, whether an update in place may have changed it.
     pub changed: Vec<bool>,
 }
@@ -82,15 +84,14 @@ impl Batch {
 
         let net = self.net(shape, true);
         // A source makes no such change, but a target's key may be looser than the source's.
-        let has = |identity: &Vec<u8>| net.by_key.get(identity).map(|index| net.entries[*index].after.is_some());
+        let has = |identity: &Identity| net.by_key.get(identity).map(|index| net.entries[*index].after.is_some());
         if old.as_ref().and_then(has) == Some(false) || !is_same_key && new.as_ref().and_then(has) == Some(true) {
             return self.keep_in_order(shape, change, position);
         }
         if let (true, Some(before), Some(after)) = (is_in_place, &change.before, &change.after) {
-            net.changed
-                .iter_mut()
-                .zip(before.iter().zip(after))
-                .for_each(|(changed, (old, new))| *changed |= old != new);
+            for (changed, (old, new)) in net.changed.iter_mut().zip(before.iter().zip(after)) {
+                *changed = *changed || old.as_ref().zip(new.as_ref()).is_none_or(|(old, new)| !is_identical(old, new));
+            }
         }
         if let (Some(identity), Some(row)) = (old, change.before) {
             let (entry, is_new) = net.entry(identity);
@@ -168,7 +169,7 @@ impl Step {
 impl Net {
     fn new(shape: &Arc<Shape>) -> Self {
         let changed = vec![false; shape.target.columns.len()];
-        Self { shape: shape.clone(), entries: Vec::new(), by_key: HashMap::new(), changed }
+        Self { shape: shape.clone(), entries: Vec::new(), by_key: HashMap::default(), changed }
     }
 
     pub fn without_entries(&self) -> Self {
@@ -176,7 +177,7 @@ impl Net {
     }
 
     /// Also says whether it is new.
-    fn entry(&mut self, identity: Vec<u8>) -> (&mut Entry, bool) {
+    fn entry(&mut self, identity: Identity) -> (&mut Entry, bool) {
         let (index, is_new) = match self.by_key.entry(identity) {
             hash_map::Entry::Occupied(known) => (*known.get(), false),
             hash_map::Entry::Vacant(new) => {
@@ -192,9 +193,9 @@ fn owned(row: Image) -> Image<'static> {
     row.into_iter().map(|value| value.map(Value::into_owned)).collect()
 }
 
-/// Bytes that are equal exactly for rows with the same key. `None` if there is no key, or the row lacks a part of it.
-fn identity(key: &[usize], row: &Row) -> Option<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(16);
+/// `None` if there is no key, or the row lacks a part of it.
+fn identity(key: &[usize], row: &Row) -> Option<Identity> {
+    let mut bytes = Identity::new();
     for slot in key {
         let printed;
         let (number, text): (u64, &[u8]) = match row[*slot].as_ref()? {
@@ -207,8 +208,8 @@ fn identity(key: &[usize], row: &Row) -> Option<Vec<u8>> {
                 (2 * printed.len() as u64, printed.as_bytes())
             }
         };
-        bytes.extend(number.to_le_bytes());
-        bytes.extend(text);
+        bytes.extend_from_slice(&number.to_le_bytes());
+        bytes.extend_from_slice(text);
     }
     (!key.is_empty()).then_some(bytes)
 }

@@ -3,11 +3,10 @@
 //! Inserts, and updates that change no unique value, commute as long as their rows differ. All else on a table waits for
 //! the earlier transactions that write it.
 
-use std::collections::{HashMap, HashSet};
-
 use ddlgate_change::Table;
+use foldhash::{HashMap, HashSet};
 
-use super::batch::{Batch, Net, Step};
+use super::batch::{Batch, Identity, Net, Step};
 
 /// What one batch writes.
 #[derive(Default)]
@@ -15,7 +14,7 @@ pub(super) struct Footprint(HashMap<Table, Rows>);
 
 enum Rows {
     /// It inserts the rows with these keys, or updates them in place.
-    Keys(HashSet<Vec<u8>>),
+    Keys(HashMap<Identity, usize>),
     /// It inserts rows whose keys it does not know.
     Appended,
     Any,
@@ -50,7 +49,7 @@ pub(super) fn sort(batch: Batch, earlier: &[&Footprint]) -> (Steps, Footprint) {
             steps.later.push(Step::Net(net));
         } else {
             let is_shared =
-                |key: &Vec<u8>| others.iter().any(|other| matches!(other, Rows::Keys(keys) if keys.contains(key)));
+                |key: &Identity| others.iter().any(|other| matches!(other, Rows::Keys(keys) if keys.contains_key(key)));
             let shared =
                 HashSet::<usize>::from_iter(by_key.iter().filter(|(key, _)| is_shared(key)).map(|(_, index)| *index));
             let mut indexes = 0..;
@@ -61,7 +60,7 @@ pub(super) fn sort(batch: Batch, earlier: &[&Footprint]) -> (Steps, Footprint) {
         }
         let rows = match commutes {
             true if by_key.is_empty() => Rows::Appended,
-            true => Rows::Keys(by_key.into_keys().collect()),
+            true => Rows::Keys(by_key),
             false => Rows::Any,
         };
         own.0.insert(table, rows);

@@ -47,7 +47,7 @@ pub struct OrderedSink {
     writers: Option<Writers>,
     /// A connection for questions about tables.
     asking: Option<TargetSession>,
-    shapes: HashMap<Table, Arc<Shape>>,
+    shapes: foldhash::HashMap<Table, Arc<Shape>>,
     batch: Batch,
     /// Whether the batch has changes that no commit has followed.
     is_within_transaction: bool,

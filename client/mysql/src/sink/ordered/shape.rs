@@ -1,6 +1,6 @@
 //! How the rows of one version of a source's table go into the target's.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use ddlgate_change::{
     Table, Value,
@@ -23,6 +23,8 @@ pub(super) struct Shape {
     unique: Vec<usize>,
     /// Whether the target has further columns, which deleting and inserting a row would lose.
     pub has_own_columns: bool,
+    /// Whether the target has taken in plain statements what it had refused in the cheapest.
+    pub needs_plain_statements: AtomicBool,
 }
 
 impl Shape {
@@ -34,15 +36,16 @@ impl Shape {
         name: &Table,
         routed: &Table,
     ) -> Result<Self> {
-        let whole = TargetTable::describe(session, dialect, routed).await?;
+        let mut whole = TargetTable::describe(session, dialect, routed).await?;
         let (database, table) = (literal(&routed.database), literal(&routed.name));
-        let (engine, trigger): (Option<String>, Option<String>) = session
+        let (engine, is_partitioned, trigger): (Option<String>, Option<bool>, Option<String>) = session
             .one(&format!(
-                "SELECT (SELECT MAX(engine) FROM information_schema.tables WHERE table_schema = {database} AND table_name = \
-                 {table}), (SELECT MAX(trigger_name) FROM information_schema.triggers WHERE event_object_schema = {database} \
-                 AND event_object_table = {table})"
+                "SELECT MAX(engine), MAX(create_options LIKE '%partitioned%'), (SELECT MAX(trigger_name) FROM \
+                 information_schema.triggers WHERE event_object_schema = {database} AND event_object_table = {table}) FROM \
+                 information_schema.tables WHERE table_schema = {database} AND table_name = {table}"
             ))
             .await?;
+        whole.is_partitioned = is_partitioned == Some(true);
         if let Some(trigger) = trigger {
             return Err(ApplyError::held(format!(
                 "the target's table has the trigger {trigger:?}, whose work the source's rows already have; drop it there"
@@ -68,6 +71,7 @@ impl Shape {
             schema: schema.clone(),
             unique: unique.unwrap_or_else(|| (0..target.columns.len()).collect()),
             has_own_columns: whole.columns.len() > target.columns.len(),
+            needs_plain_statements: AtomicBool::new(false),
             target,
         })
     }

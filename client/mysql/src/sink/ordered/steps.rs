@@ -1,5 +1,7 @@
 //! Runs the steps of a batch, and finds the row at fault when one fails.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use ddlgate_change::{Image, RowChange};
 use ddlgate_sql::Dialect;
 
@@ -8,7 +10,7 @@ use super::{
     error::{Result, SinkError},
     shape::Shape,
 };
-use crate::sink::{self, ApplyError, TargetSession};
+use crate::sink::{ApplyError, Manner, NetEffect, TargetSession};
 
 /// So few rows take no more statements one by one.
 const FEW_ROWS: usize = 2;
@@ -43,7 +45,7 @@ fn leave_out_unchanged(Net { shape, entries, changed, .. }: &mut Net) {
     }
 }
 
-async fn apply_net(session: &mut TargetSession, Net { shape, entries, .. }: &Net) -> Result<()> {
+async fn apply_net(session: &mut TargetSession, net @ Net { shape, entries, .. }: &Net) -> Result<()> {
     if entries.len() > FEW_ROWS {
         let first = entries
             .iter()
@@ -51,12 +53,18 @@ async fn apply_net(session: &mut TargetSession, Net { shape, entries, .. }: &Net
             .and_then(|(_, position)| *position);
         let failed = |error| SinkError::of_rows(error, &shape.name, first, None);
         session.run("SAVEPOINT net").await.map_err(|error| failed(error.into()))?;
-        match apply_together(session, shape, entries).await {
-            Ok(true) => return Ok(()),
-            Err(error) if error.is_lock_conflict() || matches!(error, ApplyError::Disconnected(_)) => {
-                return Err(failed(error));
+        let manners = [Manner::Cheapest, Manner::Plain];
+        for &manner in &manners[usize::from(shape.needs_plain_statements.load(Relaxed))..] {
+            match session.write_net(&shape.target, effect(net), manner).await {
+                Ok(true) => {
+                    shape.needs_plain_statements.fetch_or(manner == Manner::Plain, Relaxed);
+                    return Ok(());
+                }
+                Err(error) if error.is_lock_conflict() || matches!(error, ApplyError::Disconnected(_)) => {
+                    return Err(failed(error));
+                }
+                Ok(false) | Err(_) => session.run("ROLLBACK TO net").await.map_err(|error| failed(error.into()))?,
             }
-            Ok(false) | Err(_) => session.run("ROLLBACK TO net").await.map_err(|error| failed(error.into()))?,
         }
     }
     for Entry { before, after, is_in_place } in entries {
@@ -71,20 +79,14 @@ async fn apply_net(session: &mut TargetSession, Net { shape, entries, .. }: &Net
     Ok(())
 }
 
-/// Says whether the target had every row that it should.
-async fn apply_together(session: &mut TargetSession, shape: &Shape, entries: &[Entry]) -> sink::Result<bool> {
-    let (mut deleted, mut updated, mut inserted) = (Vec::new(), Vec::new(), Vec::new());
+fn effect(Net { shape, entries, changed, .. }: &Net) -> NetEffect<'_, 'static> {
+    let mut effect = NetEffect { key: shape.key(), changed, ..NetEffect::default() };
     for Entry { before, after, is_in_place } in entries {
-        deleted.extend(before.as_ref().filter(|_| !is_in_place).map(|(row, _)| row));
-        if *is_in_place { &mut updated } else { &mut inserted }.extend(after.as_ref().map(|(row, _)| row));
+        effect.deleted.extend(before.as_ref().filter(|_| !is_in_place).map(|(row, _)| &row[..]));
+        let written = if *is_in_place { &mut effect.updated } else { &mut effect.inserted };
+        written.extend(after.as_ref().map(|(row, _)| &row[..]));
     }
-    let (table, key) = (&shape.target, shape.key());
-    if session.delete(table, key, &deleted).await? != deleted.len() as u64
-        || !session.update_all(table, key, &updated).await?
-    {
-        return Ok(false);
-    }
-    Ok(session.insert(table, &inserted).await.map(|()| true)?)
+    effect
 }
 
 async fn apply_one(

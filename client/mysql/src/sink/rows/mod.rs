@@ -1,10 +1,14 @@
-//! Writing rows, as text statements that each take many rows.
+//! Writing rows, with statements that each take many rows.
 //!
-//! Nothing is prepared, since a statement for each table, set of columns and number of rows would cost more than it
-//! saves. This layer keeps no state and puts nothing in order: that is up to the writer that calls it.
+//! They are text, but for MariaDB's `bulk` execution. This layer keeps no state and puts nothing in order: that is up to
+//! the writer that calls it.
 
+mod bulk;
 mod cascade;
 mod decimals;
+mod kind;
+mod net;
+mod spans;
 mod sql;
 mod statement;
 
@@ -13,6 +17,7 @@ use std::{ops::Range, time::Duration};
 pub(super) use cascade::{Link, Verb};
 use ddlgate_change::Value;
 use mysql_async::prelude::Queryable;
+pub use net::{Manner, NetEffect};
 pub use statement::RowStatement;
 
 use self::{
@@ -77,6 +82,18 @@ pub fn weight(row: &Row) -> usize {
     row.iter().flatten().map(heap).sum::<usize>() + size_of_val(row) + 128
 }
 
+/// Whether a column stores the same for both. Unlike `==`, it tells 0 from -0.
+pub(super) fn is_identical(one: &Value, other: &Value) -> bool {
+    match (one, other) {
+        (Value::Float(one), Value::Float(other)) => one.to_bits() == other.to_bits(),
+        (Value::Double(one), Value::Double(other)) => one.to_bits() == other.to_bits(),
+        (Value::Vector(one), Value::Vector(other)) => {
+            one.iter().map(|number| number.to_bits()).eq(other.iter().map(|number| number.to_bits()))
+        }
+        _ => one == other,
+    }
+}
+
 /// For all of these the caller has begun a transaction. A statement that the target refuses has changed nothing in a
 /// transactional table, and leaves the transaction open unless it [met a lock](ApplyError::is_lock_conflict).
 impl TargetSession {
@@ -109,39 +126,6 @@ impl TargetSession {
         Ok(deleted)
     }
 
-    /// Gives rows new values, and returns whether the target had them all, each with other values. They must have values
-    /// in the same slots, as an INSERT would need, and keep theirs in every unique key. If it returns false, take its work
-    /// back.
-    pub async fn update_all<'v>(
-        &mut self,
-        table: &TargetTable,
-        key: &[usize],
-        rows: &[impl AsRef<Row<'v>>],
-    ) -> Result<bool> {
-        let Some(first) = rows.first().map(AsRef::as_ref) else { return Ok(true) };
-        let assignments = table
-            .columns
-            .iter()
-            .enumerate()
-            .filter(|(slot, column)| !column.is_generated && first[*slot].is_some())
-            .map(|(slot, column)| {
-                let name = &column.quoted_name;
-                // If the row is missing and another has one of its unique values, the NULL fails the statement.
-                match key.contains(&slot) {
-                    true => format!("{name} = IF({name} = VALUES({name}), {name}, NULL)"),
-                    false => format!("{name} = VALUES({name})"),
-                }
-            });
-        let tail = format!(" ON DUPLICATE KEY UPDATE {}", Vec::from_iter(assignments).join(", "));
-        let (mut done, mut affected) = (0, 0);
-        while done < rows.len() {
-            let statement = self.insertion_with((&format!("INSERT INTO {}", table.name), &tail), table, &rows[done..]);
-            affected += self.execute_from(&mut done, statement).await?;
-        }
-        // A row that is changed counts twice, and one that is inserted once.
-        Ok(affected == 2 * rows.len() as u64)
-    }
-
     /// Deletes one row, and returns whether there was one. It is found by `key`, or with an empty key by all its values.
     pub async fn delete_one(&mut self, table: &TargetTable, key: &[usize], row: &Row<'_>) -> Result<bool> {
         self.change_one((table, key, row), |sql| {
@@ -170,12 +154,8 @@ impl TargetSession {
                     sql.push(if index > 0 { ", " } else { " SET " }).push(&column.quoted_name).push(" = ");
                     sql.stored(column, value)?;
                 }
-                // The server would set a column with ON UPDATE CURRENT_TIMESTAMP by its own clock.
-                for (column, _) in table.columns.iter().zip(after).filter(|(_, value)| value.is_none()) {
-                    if !column.is_generated && matches!(column.bare_type(), "timestamp" | "datetime") {
-                        sql.push(", ").push(&column.quoted_name).push(" = ").push(&column.quoted_name);
-                    }
-                }
+                let unset = table.columns.iter().zip(after).filter(|(_, value)| value.is_none());
+                sql.keep_times(unset.map(|(column, _)| column));
                 Ok(())
             })
             .await?;
@@ -293,15 +273,19 @@ impl TargetSession {
     }
 
     async fn query(&mut self, sql: &[u8]) -> Result<Answer> {
-        let silent = |_| ApplyError::Disconnected("no answer within an hour".into());
-        let found = tokio::time::timeout(STATEMENT_TIME, self.connection.query::<mysql_async::Row, _>(sql)).await;
-        let (found, connection) = (found.map_err(silent)??.len() as u64, &self.connection);
+        let found = patiently(self.connection.query::<mysql_async::Row, _>(sql)).await?.len() as u64;
+        let connection = &self.connection;
         // An UPDATE affects only a row that it changes. In every language, its summary begins with the rows matched.
         let matched = || connection.info().split(|c: char| !c.is_ascii_digit()).find_map(|word| word.parse().ok());
         let matched = if sql.starts_with(b"UPDATE") { matched().unwrap_or(0) } else { 0 };
         let rows = found.max(connection.affected_rows()).max(matched);
         Ok(Answer { rows, warnings: connection.get_warnings().into() })
     }
+}
+
+async fn patiently<T>(request: impl Future<Output = mysql_async::Result<T>>) -> Result<T> {
+    let silent = |_| ApplyError::Disconnected("no answer within an hour".into());
+    Ok(tokio::time::timeout(STATEMENT_TIME, request).await.map_err(silent)??)
 }
 
 /// MySQL leaves a row as it is if an update only gives a JSON column an equal document, such as 1 for 1.0. Returns

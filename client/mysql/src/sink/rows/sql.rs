@@ -84,6 +84,14 @@ impl Sql {
         self.value(column, value)
     }
 
+    /// Goes on with the assignments of an UPDATE that has no value for these columns. The server would set one with ON
+    /// UPDATE CURRENT_TIMESTAMP by its own clock.
+    pub fn keep_times<'c>(&mut self, columns: impl Iterator<Item = &'c TargetColumn>) {
+        for column in columns.filter(|it| !it.is_generated && matches!(it.bare_type(), "timestamp" | "datetime")) {
+            self.push(", ").push(&column.quoted_name).push(" = ").push(&column.quoted_name);
+        }
+    }
+
     fn value(&mut self, column: &TargetColumn, value: &Value) -> Result<()> {
         let unwritable = |what| Err(ApplyError::from(Cause::UnwritableValue { column: column.name.clone(), what }));
         match (value, column.class) {
@@ -234,7 +242,7 @@ pub(super) fn is_document(column: &TargetColumn, value: &Value) -> bool {
     matches!(value, Value::Document(_)) || (column.class == Class::Json && *value != Value::Null)
 }
 
-fn bytes_of<'a>(value: &'a Value) -> Option<Cow<'a, [u8]>> {
+pub(super) fn bytes_of<'a>(value: &'a Value) -> Option<Cow<'a, [u8]>> {
     match value {
         Value::Text(text) | Value::Json(text) => Some(text.as_bytes().into()),
         Value::Binary(bytes) => Some(Cow::Borrowed(bytes)),
@@ -243,7 +251,7 @@ fn bytes_of<'a>(value: &'a Value) -> Option<Cow<'a, [u8]>> {
     }
 }
 
-fn is_enum_error(column: &TargetColumn, value: &Value) -> bool {
+pub(super) fn is_enum_error(column: &TargetColumn, value: &Value) -> bool {
     let has_empty_member = || ["('',", ",'',", ",'')", "('')"].iter().any(|text| column.type_name.contains(text));
     column.class == Class::Enum
         && match value {

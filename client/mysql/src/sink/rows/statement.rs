@@ -9,9 +9,9 @@ use super::{
 use crate::sink::{Cause, Result, TargetColumn, TargetSession, TargetTable, table::Class};
 
 /// A larger row goes alone.
-const STATEMENT_BYTES: usize = 1 << 20;
+pub(super) const STATEMENT_BYTES: usize = 1 << 20;
 /// With many more, an optimizer gives up on the index.
-const KEYS_PER_STATEMENT: usize = 256;
+pub(super) const KEYS_PER_STATEMENT: usize = 256;
 /// What a packet needs besides the statement.
 pub(super) const PACKET_OVERHEAD: usize = 32;
 
@@ -43,10 +43,8 @@ impl TargetSession {
         rows: &[impl AsRef<Row<'v>>],
     ) -> Result<RowStatement> {
         let first = rows.first().map_or(&[][..], AsRef::as_ref);
-        let names: Vec<&str> = stored(table, first).map(|(column, _)| &*column.quoted_name).collect();
-        let head = format!("{verb} ({}) VALUES ", names.join(", "));
-        self.statement(&head, ",", tail, rows, |sql, row| {
-            if !row.iter().map(Option::is_some).eq(first.iter().map(Option::is_some)) {
+        self.statement(&insertion_head(verb, table, first), ",", tail, rows, |sql, row| {
+            if !has_same_slots(row, first) {
                 return Ok(false);
             }
             sql.push("(");
@@ -140,6 +138,16 @@ impl TargetSession {
         }
         Ok(RowStatement { rows: taken, sql })
     }
+}
+
+/// What an INSERT of rows like this one has before their values.
+pub(super) fn insertion_head(verb: &str, table: &TargetTable, row: &Row) -> String {
+    let names: Vec<&str> = stored(table, row).map(|(column, _)| &*column.quoted_name).collect();
+    format!("{verb} ({}) VALUES ", names.join(", "))
+}
+
+pub(super) fn has_same_slots(one: &Row, other: &Row) -> bool {
+    one.iter().map(Option::is_some).eq(other.iter().map(Option::is_some))
 }
 
 /// The values of a row that the target does not compute by itself, with their columns.
