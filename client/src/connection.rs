@@ -13,6 +13,7 @@ use ddlgate_proto::v1::{
     condition_service_client::ConditionServiceClient, consumer_service_client::ConsumerServiceClient,
     lock_service_client::LockServiceClient, producer_service_client::ProducerServiceClient,
     query_service_client::QueryServiceClient, repair_service_client::RepairServiceClient,
+    row_count_service_client::RowCountServiceClient,
 };
 use tokio::time::{Instant, timeout};
 use tonic::{Response, Status, service::interceptor::InterceptedService, transport::Endpoint};
@@ -70,6 +71,10 @@ impl Services {
 
     pub fn lock(self) -> LockServiceClient<Channel> {
         LockServiceClient::new(self.0).max_decoding_message_size(REPLY_BYTES)
+    }
+
+    pub fn row_count(self) -> RowCountServiceClient<Channel> {
+        RowCountServiceClient::new(self.0).max_decoding_message_size(REPLY_BYTES)
     }
 
     pub fn query(self) -> QueryServiceClient<Channel> {

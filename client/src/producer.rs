@@ -262,6 +262,13 @@ impl Producer {
         Ok(stable_watermark)
     }
 
+    /// The handle by which it reports row counts, for the tiers whose status says that they want them.
+    pub fn row_count_reporter(&self) -> crate::RowCountReporter {
+        let (tier, marks, offsets) = Default::default();
+        let request = request!(self, ReportRowCountsRequest { tier, marks, offsets });
+        crate::RowCountReporter { client: self.client.clone(), request }
+    }
+
     /// Shows the coordinator that this producer is alive while its source is idle. Call it whenever the source has
     /// answered: it repeats the watermark only if none has been sent for a while.
     pub async fn heartbeat(&mut self) -> Result<()> {

@@ -44,7 +44,9 @@ impl Cluster {
             Some(path) => std::fs::read(path)
                 .map_err(|error| error.to_string())
                 .and_then(|bytes| parse_properties(&bytes))
-                .map_err(|why| Error::Config(format!("cannot use the Kafka properties in {}: {why}", path.display())))?,
+                .map_err(|why| {
+                    Error::Config(format!("cannot use the Kafka properties in {}: {why}", path.display()))
+                })?,
         };
         Ok((Cluster { brokers, properties }, topics))
     }
@@ -96,7 +98,9 @@ fn usual_name(name: &str) -> &str {
 fn parse_url(url: &str) -> std::result::Result<(String, Vec<String>), String> {
     // No message below may repeat a password.
     if url.contains(['@', '?', '=']) {
-        return Err(format!("a Kafka address is {FORM}; a login and other properties go in the file of --kafka-config"));
+        return Err(format!(
+            "a Kafka address is {FORM}; a login and other properties go in the file of --kafka-config"
+        ));
     }
     let rest = url.strip_prefix("kafka://").ok_or_else(|| format!("a Kafka address is {FORM}"))?;
     let (brokers, topics) = rest.split_once('/').unwrap_or((rest, ""));
@@ -188,7 +192,9 @@ mod tests {
         let (cluster, topics) = Cluster::parse("kafka://a:9092,[::1]:9093/shop.*, other,shop.*", None).unwrap();
         assert_eq!(cluster.to_string(), "kafka://a:9092,[::1]:9093");
         assert_eq!(topics, ["shop.*", "other"]);
-        for url in ["a:1/t", "kafka://a/t", "kafka://a:1", "kafka://a:1/t,", "kafka://a:1/t/u", "kafka://u:secret@a:1/t"] {
+        for url in
+            ["a:1/t", "kafka://a/t", "kafka://a:1", "kafka://a:1/t,", "kafka://a:1/t/u", "kafka://u:secret@a:1/t"]
+        {
             let error = Cluster::parse(url, None).unwrap_err().to_string();
             assert!(!error.contains("secret"), "{error}");
         }
@@ -196,7 +202,8 @@ mod tests {
 
     #[test]
     fn the_file_lies_between_the_defaults_and_what_is_fixed() {
-        let text = "\u{feff}# Saved on Windows\r\n\r\n sasl.password = se=cret#1 \r\nqueue.buffering.max.ms=7\r\nacks=0\r\n";
+        let text =
+            "\u{feff}# Saved on Windows\r\n\r\n sasl.password = se=cret#1 \r\nqueue.buffering.max.ms=7\r\nacks=0\r\n";
         let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
         for bytes in [text.as_bytes(), &utf16] {
             let cluster = with_file(bytes).unwrap();

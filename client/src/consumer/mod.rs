@@ -65,10 +65,20 @@ pub struct Consumer {
 impl Client {
     /// Joins as a consumer, and so fences whoever did before.
     pub async fn join_consumer(&self, name: &ConsumerName) -> Result<Consumer> {
+        self.join(name, None).await
+    }
+
+    /// Joins as a standby does: only if no other process has joined or reported conditions as this consumer within this time.
+    pub async fn join_consumer_if_free(&self, name: &ConsumerName, silence: Duration) -> Result<Option<Consumer>> {
+        Ok(Some(self.join(name, Some(silence)).await?).filter(|consumer| consumer.joined.epoch != 0))
+    }
+
+    async fn join(&self, name: &ConsumerName, silence: Option<Duration>) -> Result<Consumer> {
         let ConsumerName { feed, tier, consumer } = name.clone();
-        let joined =
-            call!(self.connection, consumer.join_consumer, proto::JoinConsumerRequest { feed, tier, consumer });
-        Ok(Consumer { joined: joined.await?, ..self.unjoined_consumer(name) })
+        let unless_heard_within = silence.and_then(|silence| silence.try_into().ok());
+        let request = proto::JoinConsumerRequest { feed, tier, consumer, unless_heard_within };
+        let joined = call!(self.connection, consumer.join_consumer, request).await?;
+        Ok(Consumer { joined, ..self.unjoined_consumer(name) })
     }
 
     /// Acts as a consumer without fencing anyone. Its writes are [`crate::Reason::Fenced`] once any process has joined.
@@ -207,6 +217,14 @@ impl Consumer {
                 return Ok(());
             }
         }
+    }
+
+    /// Makes the producer count the log's rows for this tier, and place each `FILE:OFFSET`. [`Client::row_counts`] has
+    /// what comes of it.
+    pub async fn request_row_counts(&mut self, offsets: Vec<String>) -> Result<()> {
+        let ConsumerName { feed, tier, consumer } = self.name.clone();
+        let request = proto::RequestRowCountsRequest { feed, tier, consumer, epoch: self.joined.epoch, offsets };
+        call!(self.client.connection, row_count.request_row_counts, request).await.map(drop)
     }
 
     /// Marks a gap without an operator's skip. That is right only if the tier keeps none of the gap's tables.

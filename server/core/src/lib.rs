@@ -29,6 +29,7 @@ mod producer;
 mod query;
 mod quota;
 mod repair;
+mod row_counts;
 mod snapshot;
 mod state;
 mod statement;
@@ -68,10 +69,11 @@ pub use repair::{
     Action, AuditView, Fix, Once, Repair, Repaired, ReportLostTail, ResetTier, Restore, Retirement, Rewind,
     RewindPoint, Rewound,
 };
+pub use row_counts::{ReportRowCounts, RequestRowCounts, RowCounts};
 pub use snapshot::ReportSnapshots;
 pub use state::{
     AlterState, AuditEntry, AuditSubject, DamagedRecord, GapCause, GapKind, Hold, LockClaim, LockView, NotifyScope,
-    Servers, Signal, SnapshotState, TierMode, TierTable, Topic,
+    PlacedOffset, Servers, Signal, SnapshotState, TierMode, TierTable, Topic,
 };
 pub use statement::{Dialect, Statement};
 pub use summary::DdlSummary;

@@ -50,6 +50,10 @@ pub const EXPLAINED_DECISIONS: usize = 1_000;
 pub const LISTED_UNKNOWN_TABLES: usize = 100;
 /// The requested snapshots that a feed's status names for one tier.
 pub const LISTED_SNAPSHOT_REQUESTS: usize = 10;
+/// The files and offsets of a tier that a producer's answers are kept for.
+pub const PLACED_OFFSETS: usize = 256;
+/// The text of one of them.
+pub const OFFSET_BYTES: usize = 512;
 /// The tables that a tier's watch lists as held.
 pub const HELD_TABLES: usize = 256;
 /// The DDLs, from a tier's oldest pending one on, through which its watch looks for held tables.

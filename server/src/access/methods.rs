@@ -50,6 +50,10 @@ impl Need {
             ("ConsumerService", "ReportSnapshots") => Self::Consume,
             ("ConsumerService", "CheckKeys") => Self::ConsumeOrDryRun,
 
+            ("RowCountService", "ListRowCounts") => Self::Read,
+            ("RowCountService", "ReportRowCounts") => Self::Produce,
+            ("RowCountService", "RequestRowCounts") => Self::Consume,
+
             ("ConditionService", "ListConditions") => Self::Read,
             ("ConditionService", "ReportConditions") => Self::SpeakForAgent,
 

@@ -1,10 +1,10 @@
 //! `ConsumerService`: consumers ask what they may apply, and say what they have applied.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ddlgate_core::{
-    CheckKeys, ConsumerId, Epoch, Error, JoinConsumer, MarkApplied, PassGap, Position, ReportSnapshots, ReportSource,
-    Servers, Verdict, limits,
+    Agent, CheckKeys, ConsumerId, Epoch, Error, Feed, JoinConsumer, MarkApplied, PassGap, Position, ReportSnapshots,
+    ReportSource, Servers, Verdict, limits,
 };
 use ddlgate_proto::v1::{self as wire, consumer_service_server::ConsumerService};
 use tonic::{Request, Response};
@@ -17,15 +17,26 @@ use super::{
 };
 use crate::latency::MayHaveWaited;
 
-fn consumer_id(tier: String, name: String, epoch: u64) -> ConsumerId {
+pub(super) fn consumer_id(tier: String, name: String, epoch: u64) -> ConsumerId {
     ConsumerId { tier: tier.into(), name: name.into(), epoch: Epoch(epoch) }
 }
 
 #[tonic::async_trait]
 impl ConsumerService for Api {
     async fn join_consumer(&self, request: Request<wire::JoinConsumerRequest>) -> Reply<wire::JoinConsumerResponse> {
-        let wire::JoinConsumerRequest { feed, tier, consumer } = request.into_inner();
+        let wire::JoinConsumerRequest { feed, tier, consumer, unless_heard_within } = request.into_inner();
         let command = JoinConsumer { tier: tier.into(), consumer: consumer.into(), now: now() };
+        if let Some(silence) = unless_heard_within {
+            let negative = |_| refuse(Error::invalid("unless_heard_within", "is negative; give a duration from 0 up"));
+            let (silence, monitor) = (silence.try_into().map_err(negative)?, self.0.monitor(&feed)?);
+            let agent = Agent { tier: command.tier.clone(), name: command.consumer.clone() };
+            let claim = |feed: &Feed| {
+                Ok(monitor.reports.claim(feed.declared(&agent)?, feed.has_joined(&agent)?, silence, Instant::now()))
+            };
+            if !self.0.read(&feed, claim).await? {
+                return Ok(wire::JoinConsumerResponse::default().into());
+            }
+        }
         let joined = self.0.execute(&feed, &command).await?;
         tracing::info!(?feed, tier = ?command.tier, consumer = ?command.consumer, "consumer joined");
         let response = wire::JoinConsumerResponse {

@@ -14,6 +14,7 @@ mod paging;
 mod producer;
 mod query;
 mod repair;
+mod row_counts;
 mod schemas;
 mod watch;
 
@@ -31,6 +32,7 @@ use ddlgate_proto::v1::{
     producer_service_server::{self, ProducerServiceServer},
     query_service_server::{self, QueryServiceServer},
     repair_service_server::{self, RepairServiceServer},
+    row_count_service_server::{self, RowCountServiceServer},
 };
 use futures_util::{FutureExt, StreamExt};
 use tokio::{net::TcpListener, sync::Notify};
@@ -54,7 +56,7 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(2);
 
 /// The empty name stands for the whole server.
-const SERVICES: [&str; 10] = [
+const SERVICES: [&str; 11] = [
     "",
     admin_service_server::SERVICE_NAME,
     cluster_service_server::SERVICE_NAME,
@@ -65,6 +67,7 @@ const SERVICES: [&str; 10] = [
     producer_service_server::SERVICE_NAME,
     query_service_server::SERVICE_NAME,
     repair_service_server::SERVICE_NAME,
+    row_count_service_server::SERVICE_NAME,
 ];
 
 type Reply<Message> = Result<tonic::Response<Message>, tonic::Status>;
@@ -83,6 +86,7 @@ pub fn feed_routes(coordinator: Arc<Coordinator>, node: Option<Arc<Node>>) -> Ro
         .add_service(ConsumerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(LockServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(RepairServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
+        .add_service(RowCountServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(QueryServiceServer::new(api).max_decoding_message_size(limits::REQUEST_BYTES))
         .prepare()
 }

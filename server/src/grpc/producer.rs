@@ -17,7 +17,7 @@ use super::{
     errors::refuse,
 };
 
-fn producer_id(name: String, epoch: u64) -> ProducerId {
+pub(super) fn producer_id(name: String, epoch: u64) -> ProducerId {
     ProducerId { name: name.into(), epoch: Epoch(epoch) }
 }
 

@@ -256,5 +256,6 @@ fn tier_out(tier: TierStatus) -> wire::TierStatus {
         source_server: tier.servers.source.into(),
         requested_snapshots: requested.collect(),
         requested_snapshot_count: tier.requested_snapshot_count as u64,
+        wants_row_counts: tier.wants_row_counts,
     }
 }

@@ -1,7 +1,7 @@
 //! What the agents of a feed have last said about themselves.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, btree_map::Entry},
     sync::{Mutex, MutexGuard},
     time::{Duration, Instant},
 };
@@ -103,6 +103,30 @@ impl Reports {
         Ok(())
     }
 
+    /// Says whether a standby may take the agent's place, because the agent has ended or has been silent for so long.
+    /// That counts as a report, so only one of several standbys is told yes.
+    pub fn claim(&self, agent: Agent, has_joined: bool, silence: Duration, now: Instant) -> bool {
+        let empty = Report { conditions: Vec::new(), source_uuid: String::new(), received: now, last_failure: None };
+        let Kept { by_agent, bytes } = &mut *self.kept();
+        match by_agent.entry((agent.tier, agent.name)) {
+            // After a restart of the coordinator, an agent that runs needs time to be heard again.
+            Entry::Vacant(unknown) => {
+                unknown.insert(empty);
+                !has_joined
+            }
+            Entry::Occupied(known) => {
+                let report = known.into_mut();
+                let is_free = report.conditions.iter().any(is_ending)
+                    || now.saturating_duration_since(report.received) >= silence;
+                if is_free {
+                    *bytes -= report.conditions.drain(..).map(|one| one.encoded_len()).sum::<usize>();
+                    report.received = now;
+                }
+                is_free
+            }
+        }
+    }
+
     /// `None` if it has never reported.
     pub fn of(&self, tier: &Name, agent: &Name, now: Instant) -> Option<CurrentReport> {
         self.kept().by_agent.get(&(tier.clone(), agent.clone())).map(|report| report.current(now))
@@ -127,6 +151,18 @@ mod tests {
     use ConditionKind::*;
 
     use super::*;
+
+    #[test]
+    fn one_standby_takes_the_place_of_an_agent_that_is_silent_or_has_ended() {
+        let (reports, began) = (Reports::default(), Instant::now());
+        let (agent, at) = (Agent { tier: "x".into(), name: "a".into() }, |second| began + Duration::from_secs(second));
+        let claim = |second| reports.claim(agent.clone(), true, Duration::from_secs(10), at(second));
+        assert_eq!([0, 9, 10, 10, 19].map(claim), [false, false, true, false, false]);
+        let stopped = Condition { kind: Stopped.into(), ..Condition::default() };
+        reports.put(agent.clone(), vec![stopped], String::new(), at(19)).unwrap();
+        assert_eq!([19, 19].map(claim), [true, false]);
+        assert_eq!(reports.kept().bytes, 0);
+    }
 
     #[test]
     fn a_report_lapses_but_an_exit_stands_and_is_remembered_after_a_restart() {

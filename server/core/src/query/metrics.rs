@@ -69,6 +69,11 @@ impl Feed {
         Ok(Agent { tier: tier.clone(), name })
     }
 
+    /// Whether any process has ever joined as this consumer.
+    pub fn has_joined(&self, Agent { tier, name }: &Agent) -> Result<bool, Error> {
+        Ok(self.state.caller(tier, name)?.epoch.0 != 0)
+    }
+
     /// The positions and keys whose changes the server times.
     pub fn progress_sample(&self) -> ProgressSample {
         let state = &self.state;

@@ -78,6 +78,8 @@ pub struct TierStatus {
     pub requested_snapshots: Vec<(u64, Option<TableName>)>,
     /// How many such requests there are.
     pub requested_snapshot_count: usize,
+    /// Whether it has asked the producer to count rows.
+    pub wants_row_counts: bool,
 }
 
 /// A crash that was reported above the stable watermark.
@@ -142,6 +144,7 @@ impl State {
         TierStatus {
             requested_snapshots: listed.map(|&uid| (uid, self.current_name_of(uid))).collect(),
             requested_snapshot_count: requested.count(tier),
+            wants_row_counts: self.count_requests.contains_key(tier),
             name: tier.clone(),
             mode: self.tiers[tier].mode,
             checkpoint: self.checkpoint(tier),

@@ -82,6 +82,7 @@ impl State {
     }
 
     pub(super) fn forget_progress_of(&mut self, name: &Name) {
+        self.forget_row_counts(|tier| tier == name);
         self.delete_where::<Override>(|(tier, _), _| tier == name);
         self.delete_where::<DdlProgress>(|(tier, _), _| tier == name);
         self.delete_where::<Cursor>(|(tier, _), _| tier == name);

@@ -21,6 +21,7 @@ impl State {
         });
         self.delete_where::<Override>(|(_, id), _| id.position > position);
         self.forget_snapshots_above(position, |_| true);
+        self.forget_row_counts(|_| true);
 
         self.delete_where::<DdlProgress>(|(_, id), _| id.position > position);
         let above = self.cursors.iter().filter(|(_, cursor)| cursor.0.position > position);

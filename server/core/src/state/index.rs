@@ -89,6 +89,8 @@ pub(crate) struct Indexes {
     pub granted_requests: Grouped<(), (u64, Name)>,
     /// The uids of the tables whose snapshot an operator has asked for.
     pub requested_snapshots: Grouped<Name, u64>,
+    /// The positions of each tier's marks.
+    pub marks: Grouped<Name, Position>,
 
     // What many DDLs and versions have in common.
     claims: Interned<Claims>,
@@ -139,6 +141,7 @@ impl Indexes {
             footprint::of_tree::<((u64, u32), u32)>(self.part_runs.len()),
             self.granted_requests.memory_bytes(),
             self.requested_snapshots.memory_bytes(),
+            self.marks.memory_bytes(),
             self.claims.memory_bytes(),
             self.registrants.memory_bytes(),
             self.table_names.memory_bytes(),
@@ -178,6 +181,7 @@ pub(crate) trait Indexed: Keyed + Sized {
 
 impl Indexed for Header {}
 impl Indexed for Tier {}
+impl Indexed for CountRequest {}
 impl Indexed for DeferredCrash {}
 impl Indexed for DdlProgress {}
 impl Indexed for Cursor {}
@@ -358,5 +362,11 @@ impl Indexed for SnapshotState {
         if *self == Self::Requested {
             indexes.requested_snapshots.edit(edit, tier.clone(), *uid);
         }
+    }
+}
+
+impl Indexed for Mark {
+    fn index(&self, (tier, position): &Self::Key, edit: Edit, indexes: &mut Indexes) {
+        indexes.marks.edit(edit, tier.clone(), *position);
     }
 }

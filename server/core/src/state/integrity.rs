@@ -46,6 +46,7 @@ impl State {
             .chain(self.ddl_progress.keys().chain(self.overrides.keys()).map(|(tier, _)| tier))
             .chain(self.tier_alters.keys().map(|(_, tier)| tier))
             .chain(self.snapshots.keys().map(|(tier, _)| tier))
+            .chain(self.count_requests.keys().chain(self.marks.keys().map(|(tier, _)| tier)))
             .chain(self.pending_rows.records().map(|((lane, _), _)| &lane.tier))
             .chain(self.highest_marks.records().map(|(lane, _)| &lane.tier))
             .chain(self.pending_files.keys().chain(self.applied_files.keys()).map(|(lane, _)| &lane.tier))

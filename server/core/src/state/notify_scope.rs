@@ -35,7 +35,9 @@ impl State {
             }
             Entry::PendingRows((lane, _), _) | Entry::HighestMark(lane, _) => (Some(&lane.tier), true),
             Entry::PendingFile((lane, _), _) | Entry::AppliedFiles((lane, _), _) => (Some(&lane.tier), true),
-            Entry::SnapshotState((tier, _), _) => (Some(tier), true),
+            Entry::SnapshotState((tier, _), _) | Entry::Mark((tier, _), _) | Entry::CountRequest(tier, _) => {
+                (Some(tier), true)
+            }
             Entry::Tier(tier, _)
             | Entry::DdlProgress((tier, _), _)
             | Entry::Cursor((tier, _), _)

@@ -220,6 +220,8 @@ tables! {
     27u8 call_ids: BTreeMap<u64, CallId>,
     28u8 audit_subjects: BTreeMap<u64, AuditSubject>,
     29u8 snapshots: BTreeMap<(Name, u64), SnapshotState>,
+    31u8 count_requests: BTreeMap<Name, CountRequest>,
+    32u8 marks: BTreeMap<(Name, Position), Mark>,
 }
 
 /// Returns the key with the record that it had, unless that is equal.

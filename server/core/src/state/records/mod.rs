@@ -72,6 +72,23 @@ pub enum SnapshotState {
     Requested,
 }
 
+/// A tier's request for row counts, stored under its name, with the offsets that it wants to have placed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CountRequest(pub Vec<PlacedOffset>);
+
+/// A file and offset of the source's log, and what the producer has made of it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PlacedOffset {
+    /// As the tier gave it.
+    pub offset: Name,
+    /// Its position, or why it has none. `None` until the producer has answered.
+    pub answer: Option<Result<Position, Name>>,
+}
+
+/// The API's message `Mark` in protobuf's encoding, stored under its tier and its position.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Mark(pub Arc<[u8]>);
+
 /// A tier may have applied work that a rewind voided, and gets nothing until an operator resets it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hold {
