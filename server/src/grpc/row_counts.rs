@@ -49,10 +49,11 @@ impl RowCountService for Api {
 }
 
 fn offset_in(wire::PlacedOffset { offset, answer }: wire::PlacedOffset) -> PlacedOffset {
-    let answer = answer.map(|answer| match answer {
-        Answer::Position(position) => Ok(Position(position)),
-        Answer::Problem(problem) => Err(problem.into()),
-    });
+    let answer = match answer {
+        Some(Answer::Position(position)) => Some(Ok(Position(position))),
+        Some(Answer::Problem(problem)) => Some(Err(problem.into())),
+        _ => None,
+    };
     PlacedOffset { offset: offset.into(), answer }
 }
 
