@@ -132,8 +132,9 @@ fn added(key: &Key, options: &Options, columns: &Columns, context: &Context) -> 
         }
     }
     let name = if key.kind == IndexKind::Primary { "PRIMARY" } else { key.index_name().map_or("", |name| name) };
-    // Older servers read DESC and ignore it.
-    let heeds_direction = context.since(Dialect::MySql, 80_000) || context.since(Dialect::MariaDb, 100_800);
+    // Older servers read DESC and ignore it. So does MariaDB for any key that asks for a hash.
+    let heeds_direction =
+        context.since(Dialect::MySql, 80_000) || context.since(Dialect::MariaDb, 100_800) && !key.using_hash;
     Ok(Index {
         descending: if heeds_direction { key.descending.clone() } else { Vec::new() },
         name: name.into(),
