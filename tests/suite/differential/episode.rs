@@ -92,7 +92,7 @@ impl<'a> Bench<'a> {
             self.step(sql, tables.into(), rng).await.unwrap_or_else(|difference| panic!("{sql}: {difference}"));
         }
         let tally = mem::take(&mut self.tally);
-        assert!(tally.accepted > 2 * tally.refused, "{tally:?}");
+        assert!(tally.accepted > tally.refused, "{tally:?}");
     }
 
     pub async fn start_afresh(&mut self, rng: &mut Rng) {

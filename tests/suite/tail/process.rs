@@ -80,8 +80,10 @@ async fn a_huge_transaction_takes_little_memory_and_no_end_of_the_process_loses_
     let (_, mut lines, mut tail) = start("");
     assert_eq!(lines.by_ref().take(ROWS - 20).filter(|line| !line.ends_with("true}")).count(), ROWS - 20);
     let status = fs::read_to_string(format!("/proc/{}/status", tail.id())).unwrap();
-    let peak_kib: usize = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
-    assert!(peak_kib < ROWS * 50 * 2 / 3, "{peak_kib} KiB");
+    let kib = |name| status.split(name).nth(1).unwrap().split_whitespace().next().unwrap().parse::<usize>().unwrap();
+    // The program's own file does not count.
+    let peak_kib = kib("VmHWM:") - kib("RssFile:");
+    assert!(peak_kib < ROWS * 50 / 3, "{peak_kib} KiB");
     signal(tail.id(), "TERM");
     assert!(lines.last().unwrap().ends_with(&format!(r#""xoffset":{},"commit":true}}"#, ROWS - 1)));
     let mut log = String::new();
