@@ -178,6 +178,20 @@ impl AgentSession {
         Ok(joined)
     }
 
+    /// The same for a standby, as [`Client::join_consumer_if_free`] joins.
+    pub async fn join_consumer_if_free(
+        &mut self,
+        tier: &str,
+        consumer: &str,
+        silence: Duration,
+    ) -> Result<Option<Consumer>> {
+        self.observe(tier, consumer).await?;
+        let name = ConsumerName::new(&self.feed, tier).named(consumer);
+        let joined = self.client.join_consumer_if_free(&name, silence).await?;
+        joined.iter().for_each(|joined| self.incarnation = Some(joined.incarnation().into()));
+        Ok(joined)
+    }
+
     /// Acts as a consumer without joining, as [`Client::unjoined_consumer`] does.
     pub async fn observe(&mut self, tier: &str, consumer: &str) -> Result<Consumer> {
         let status = self.client.status(&self.feed).await?;

@@ -14,6 +14,8 @@ const CRATES: &[&str] = &[
     "client/binlog/src/lib.rs",
     "client/change/src/lib.rs",
     "client/cli/src/main.rs",
+    "client/debezium/src/lib.rs",
+    "client/kafka/src/lib.rs",
     "client/mysql/src/lib.rs",
     "client/src/lib.rs",
     "client/ticdc/src/lib.rs",

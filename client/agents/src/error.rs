@@ -146,6 +146,18 @@ impl From<LogError> for Error {
     }
 }
 
+impl From<ddlgate_kafka::Error> for Error {
+    fn from(error: ddlgate_kafka::Error) -> Self {
+        match error {
+            ddlgate_kafka::Error::Unreachable(cause) => Self::outage(cause),
+            ddlgate_kafka::Error::Denied(cause) => {
+                Self::Config(format!("{cause}. Check the login in the file of --kafka-config, and its ACLs"))
+            }
+            other => Self::Config(other.to_string()),
+        }
+    }
+}
+
 impl From<mysql_async::Error> for Error {
     fn from(error: mysql_async::Error) -> Self {
         ddlgate_mysql::Error::from(error).into()

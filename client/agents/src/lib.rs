@@ -1,8 +1,9 @@
-//! The agents and tools that talk to databases: the binlog producer, the replica guard, the storage agent, `apply`, `tail`,
-//! `verify`, `exec` and `doctor`. The `ddlgate` command runs them.
+//! The agents and tools that talk to databases: the binlog producer, the replica guard, the storage agent, `apply`,
+//! `publish`, `tail`, `verify`, `exec` and `doctor`. The `ddlgate` command runs them.
 
 pub mod apply;
 mod conditions;
+mod definition;
 pub mod doctor;
 pub mod dump;
 mod error;
@@ -12,8 +13,10 @@ mod feed_status;
 #[doc(hidden)]
 pub mod fuzzing;
 pub mod guard;
+mod lines;
 pub mod pipeline;
 pub mod producer;
+pub mod publish;
 mod retry;
 mod setup;
 pub mod shell;

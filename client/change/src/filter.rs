@@ -1,5 +1,7 @@
 //! Which tables a pipeline takes.
 
+use std::{fmt, sync::Arc};
+
 use wildmatch::WildMatch;
 
 use crate::{Table, fold_case, is_system};
@@ -10,6 +12,17 @@ pub struct Filter {
     include: Vec<Pattern>,
     exclude: Vec<Pattern>,
     ignores_case: bool,
+    only: Option<Only>,
+}
+
+/// A further test that a table has to pass.
+#[derive(Clone)]
+struct Only(Arc<dyn Fn(&Table) -> bool + Send + Sync>);
+
+impl fmt::Debug for Only {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Only")
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -42,7 +55,7 @@ impl Filter {
     pub fn new(include: &[String], exclude: &[String]) -> Self {
         let parse = |text: &String| Pattern::parse(text);
         let (include, exclude) = (include.iter().map(parse).collect(), exclude.iter().map(parse).collect());
-        Self { include, exclude, ignores_case: false }
+        Self { include, exclude, ignores_case: false, only: None }
     }
 
     /// The same filter for a source that does or does not ignore the case of names.
@@ -85,6 +98,11 @@ impl Filter {
         self
     }
 
+    /// The same filter, which also leaves out the tables that fail this test, such as those that a source does not send.
+    pub fn only(self, test: impl Fn(&Table) -> bool + Send + Sync + 'static) -> Self {
+        Self { only: Some(Only(Arc::new(test))), ..self }
+    }
+
     /// Whether the table is taken.
     pub fn admits(&self, table: &Table) -> bool {
         let folded = self.ignores_case.then(|| table.folded());
@@ -95,6 +113,6 @@ impl Filter {
         } else {
             self.include.is_empty() || self.include.iter().any(matches)
         };
-        is_included && !self.exclude.iter().any(matches)
+        is_included && !self.exclude.iter().any(matches) && self.only.as_ref().is_none_or(|Only(test)| test(table))
     }
 }

@@ -20,9 +20,13 @@ pub trait Sink {
     /// Why the sink failed. [`fault`](Self::fault) says what the pipeline does about it.
     type Error: std::error::Error + Send + Sync + 'static;
 
-    /// Whether the sink stores [`Progress::tables`] too. The pipeline can then hold one table while the others go on,
-    /// and resume a snapshot within a table. Otherwise a table that must wait keeps all of them waiting.
+    /// Whether the sink may be given one table's changes later than the others'. The pipeline can then hold that table
+    /// while the others go on. Otherwise a table that must wait keeps all of them waiting.
     const HOLDS_TABLES: bool = false;
+
+    /// Whether the sink stores [`Progress::tables`] too, as one that holds tables must. The pipeline can then resume a
+    /// snapshot within a table.
+    const STORES_TABLES: bool = Self::HOLDS_TABLES;
 
     /// Whether the sink wants values as the source stores them, wherever their text would lose something: an ENUM or a
     /// SET as its number, and a geometry, a vector or text that is not UTF-8 as its bytes.

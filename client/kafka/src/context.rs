@@ -15,7 +15,7 @@ use crate::error::Error;
 /// A call that fails says only that it timed out. The cause, such as a wrong password, arrives here, and only while the
 /// client is polled. Clones share what they keep.
 #[derive(Clone, Debug, Default)]
-pub struct Context {
+pub(crate) struct Context {
     last_failure: Arc<Mutex<Option<(RDKafkaErrorCode, String)>>>,
 }
 

@@ -15,4 +15,7 @@ pub enum Error {
     /// The brokers refused the login, or do not allow it what was asked.
     #[error("{0}")]
     Denied(String),
+    /// Another writer has taken this one's name.
+    #[error("{0}")]
+    Fenced(String),
 }

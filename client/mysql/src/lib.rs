@@ -7,6 +7,7 @@
 #![warn(missing_docs)]
 
 pub mod charsets;
+pub mod create_table;
 pub mod create_text;
 mod database;
 pub mod dictionary;

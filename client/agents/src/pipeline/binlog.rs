@@ -185,9 +185,6 @@ impl<'a> Source<'a> for Reader<'a> {
         dispatcher.snapshots.step(self, &mut dispatcher.delivery).await
     }
 
-    /// A position is enough to find a place in the log.
-    fn save_place<S: Sink>(&mut self, _: &mut Delivery<'_, S>) {}
-
     fn has_reached_end(&self) -> bool {
         self.at().zip(self.end.as_ref()).is_some_and(|(at, end)| at.contains_all(end))
     }

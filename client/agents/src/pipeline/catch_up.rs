@@ -65,7 +65,6 @@ impl<'a, R: Source<'a>> CatchUp<R> {
         dispatcher.report(&main.feed().catalog).await?;
         let worked = async {
             let flow = self.work(main, dispatcher).await?;
-            self.reader.save_place(&mut dispatcher.delivery);
             dispatcher.report(&main.feed().catalog).await.map(|()| flow == Flow::Go)
         };
         let error = match worked.await {
@@ -79,7 +78,8 @@ impl<'a, R: Source<'a>> CatchUp<R> {
         };
         let cause = match (fault_of(&error), &error) {
             (None, Error::Server(ServerError::Disconnected(_))) | (Some((Fault::Again, _)), _) => Cause::Behind,
-            (Some((Fault::Hold { table: Some(table), position: Some(position), cause }, text)), _) => {
+            (Some((Fault::Hold { table: Some(table), position, cause }, text)), _) => {
+                let position = position.unwrap_or(0);
                 tracing::warn!(position, "{table} is held: {text}");
                 if self.first.is_some_and(|first| first < position) {
                     dispatcher.note_refusal(Refusal { table: table.clone(), position, cause: cause.clone() });

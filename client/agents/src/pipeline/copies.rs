@@ -47,13 +47,13 @@ impl Copies {
     /// `route` gives the sink's name for a table. An entry that was stored with another says nothing of that one.
     pub fn load(
         snapshots: Snapshots,
-        holds_tables: bool,
+        stores_tables: bool,
         stored: &BTreeMap<String, String>,
         route: impl Fn(&Table) -> Table,
     ) -> Result<Self> {
         let default = match snapshots {
             Snapshots::Off | Snapshots::Seeded => Copy::Complete,
-            Snapshots::On if holds_tables => Copy::Wanted,
+            Snapshots::On if stores_tables => Copy::Wanted,
             // Such a sink may have been given a part of the table before a restart.
             Snapshots::On => Copy::Void,
         };

@@ -1,7 +1,7 @@
 //! The sink, with what it has: its progress, the state of each table's copy, and the tables that are held.
 
 use ddlgate_binlog::GtidPosition;
-use ddlgate_change::{Fault, Progress, Sink};
+use ddlgate_change::{Fault, Progress, Sink, Table};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::{
@@ -41,6 +41,20 @@ pub(super) fn failed<S: Sink>(error: S::Error) -> Error {
     }
 }
 
+/// The error by which a source has a table held at a position, after it has given the sink a part of a transaction.
+pub(super) fn refused(table: &Table, position: u64, cause: String) -> Error {
+    let error = cause.clone().into();
+    Error::of_sink(Faulted {
+        fault: Fault::Hold { table: Some(table.clone()), position: Some(position), cause },
+        error,
+    })
+}
+
+/// The error by which a source goes back to the sink's progress.
+pub(super) fn again(cause: String) -> Error {
+    Error::of_sink(Faulted { fault: Fault::Again, error: cause.into() })
+}
+
 /// What the pipeline does about an error, if it is the sink's and does not end the pipeline. With the error's own text.
 pub(super) fn fault_of(error: &Error) -> Option<(Fault, String)> {
     let Error::Sink(error) = error else { return None };
@@ -50,7 +64,7 @@ pub(super) fn fault_of(error: &Error) -> Option<(Fault, String)> {
 impl<'a, S: Sink> Delivery<'a, S> {
     /// It knows nothing of the sink until [`Self::load`].
     pub fn new(options: &'a Options, sink: &'a mut S, writing: &'a Mutex<()>) -> Result<Self> {
-        let copies = Copies::load(options.snapshots, S::HOLDS_TABLES, &Default::default(), Clone::clone)?;
+        let copies = Copies::load(options.snapshots, S::STORES_TABLES, &Default::default(), Clone::clone)?;
         Ok(Self {
             options,
             sink,
@@ -68,7 +82,7 @@ impl<'a, S: Sink> Delivery<'a, S> {
         if let Some(Progress { position, ddls, tables, .. }) = &mut stored {
             let (tables, revision) = (std::mem::take(tables), self.copies.revision + 1);
             self.copies =
-                Copies::load(self.options.snapshots, S::HOLDS_TABLES, &tables, |table| self.sink.route(table))?;
+                Copies::load(self.options.snapshots, S::STORES_TABLES, &tables, |table| self.sink.route(table))?;
             self.copies.revision = revision;
             self.holds.load(&tables)?;
             (self.progress.position, self.progress.ddls) = self.floor.max((*position, *ddls));

@@ -150,6 +150,11 @@ impl Feed {
         self.catalog.take(self.versions.drain(..count).collect(), through).await
     }
 
+    /// For a reader that has no use for the catalog.
+    pub fn forget_versions(&mut self) {
+        self.versions.clear();
+    }
+
     /// Moves the catalog past the imports that lie between this position and the next transaction.
     pub async fn settle_catalog(&mut self, at: u64) -> Result<()> {
         let before_ddl = self.order.next().map_or(u64::MAX, |ddl| ddl.position - 1);

@@ -60,6 +60,8 @@ pub(super) struct Follower<'a, 's, S, R: Source<'a>> {
     held: Vec<Condition>,
     /// Since when nothing has been left but work that does not go on by itself.
     stuck_since: Option<Instant>,
+    /// Since when the main reader has had an obstacle, and delivered nothing.
+    blocked_since: Option<Instant>,
     /// The pauses between connections, while the sink is away.
     sink_outage: Option<Backoff>,
 }
@@ -77,7 +79,7 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
         let tier = Tier::new(options, client.clone(), consumer, S::HOLDS_TABLES, place.rows_after);
         let dispatcher = Dispatcher::new(options, Delivery::new(options, sink, writing)?, tier);
         let (main, earlier, catch_up, has_started, report_due) = Default::default();
-        let ((held, stuck_since, sink_outage), now) = (Default::default(), Instant::now());
+        let ((held, stuck_since, blocked_since, sink_outage), now) = (Default::default(), Instant::now());
         Ok(Self {
             settings,
             earlier,
@@ -95,6 +97,7 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
             look_due: now,
             held,
             stuck_since,
+            blocked_since,
             sink_outage,
         })
     }
@@ -124,7 +127,11 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
                 }
                 Fault::Hold { table: Some(table), position: None, cause } => {
                     tracing::warn!("the snapshot of {table} cannot go on: {text}");
-                    self.dispatcher.snapshots.fail(&table, cause, false);
+                    match R::TAKES_SNAPSHOTS {
+                        true => self.dispatcher.snapshots.fail(&table, cause, false),
+                        // The snapshot has a place in the source, from which a second reader can take it again.
+                        false => self.dispatcher.note_refusal(Refusal { table, position: 0, cause }),
+                    }
                 }
                 Fault::Again => tracing::info!("going back to the target's progress: {text}"),
                 Fault::Outage => {
@@ -157,6 +164,7 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
                 Step::Beyond => return self.has_caught_up().await.map(drop),
                 Step::Took(_) | Step::Stopped => {
                     self.note_progress();
+                    self.blocked_since = None;
                     false
                 }
             };
@@ -166,6 +174,7 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
                 self.between_transactions().await?;
             }
             if is_idle && self.catch_up.is_none() {
+                self.give_up_if_blocked()?;
                 self.wait().await?;
             }
         }
@@ -214,7 +223,7 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
         let stands_at =
             promised.or((self.placed_by == PlacedBy::EarlierRun).then_some(self.place.rows_after)).unwrap_or(0);
         // A new sink gets a snapshot of everything.
-        if *position < stands_at && !(*position == 0 && self.options.snapshots == Snapshots::On && S::HOLDS_TABLES) {
+        if *position < stands_at && !(*position == 0 && self.options.snapshots == Snapshots::On && S::STORES_TABLES) {
             return Err(Error::UnfitProgress(format!(
                 "the sink has got to {position}, and its tier stands at {stands_at}, so the sink is another or an older \
                  one. Give it a new tier, or run `{}`",
@@ -257,7 +266,7 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
 
     fn note_progress(&mut self) {
         let is_behind = self.main.as_ref().is_some_and(|main| main.feed().stable > before_next(main.position()));
-        let is_busy = S::HOLDS_TABLES && (is_behind || self.dispatcher.snapshots.is_reading());
+        let is_busy = S::STORES_TABLES && (is_behind || self.dispatcher.snapshots.is_reading());
         let due = Instant::now() + if is_busy { REPORT_WHEN_BUSY_AFTER } else { REPORT_AFTER };
         self.report_due = Some(self.report_due.map_or(due, |earlier| earlier.min(due)));
     }
@@ -310,7 +319,8 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
     }
 
     fn show_held(&mut self) {
-        let held = held::conditions(&self.dispatcher.delivery.holds, &self.dispatcher.snapshots);
+        let mut held = self.main.as_ref().map(R::obstacles).unwrap_or_default();
+        held.extend(held::conditions(&self.dispatcher.delivery.holds, &self.dispatcher.snapshots));
         if held != self.held {
             held.iter().filter(|one| !self.held.contains(one)).for_each(|new| tracing::warn!("{}", new.cause));
             self.options.conditions.replace(&held::KINDS, held.clone());
@@ -341,6 +351,21 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
         self.options.until_caught_up && self.main.as_ref().is_some_and(R::has_reached_end)
     }
 
+    /// A run that is to catch up fails once an obstacle has stopped it for too long.
+    fn give_up_if_blocked(&mut self) -> Result<()> {
+        let is_blocked = self.options.until_caught_up && !self.main().obstacles().is_empty();
+        self.blocked_since = is_blocked.then(|| self.blocked_since.unwrap_or_else(Instant::now));
+        match self.blocked_since.is_some_and(|since| since.elapsed() >= self.options.give_up_after) {
+            true => Err(self.unfinished()),
+            false => Ok(()),
+        }
+    }
+
+    fn unfinished(&self) -> Error {
+        let causes = Vec::from_iter(self.held.iter().map(|held| held.cause.as_str())).join(" ");
+        Error::Unfinished(format!("it has not caught up, and nothing but held work is left. {causes}"))
+    }
+
     /// Whether all is durably in the sink. It fails once nothing but held work has been left for too long.
     async fn has_caught_up(&mut self) -> Result<bool> {
         let is_all_done = |Dispatcher { delivery, snapshots, .. }: &Dispatcher<S>| {
@@ -362,17 +387,13 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
         if !(delivery.holds.all().all(|(_, hold)| hold.is_stuck()) && snapshots.pending().iter().all(is_stuck)) {
             self.stuck_since = None;
         } else if self.stuck_since.get_or_insert_with(Instant::now).elapsed() >= self.options.give_up_after {
-            let causes = Vec::from_iter(self.held.iter().map(|held| held.cause.as_str())).join(" ");
-            return Err(Error::Unfinished(format!(
-                "it has not caught up, and nothing but held work is left. {causes}"
-            )));
+            return Err(self.unfinished());
         }
         Ok(false)
     }
 
     async fn report(&mut self) -> Result<()> {
-        let Some(main) = &mut self.main else { return Ok(()) };
-        main.save_place(&mut self.dispatcher.delivery);
+        let Some(main) = &self.main else { return Ok(()) };
         self.dispatcher.report(&main.feed().catalog).await
     }
 

@@ -58,6 +58,9 @@ pub(super) struct Hold {
     pub at: Point,
     /// That place or an earlier one, as the source spells it.
     gtids: String,
+    /// What else its reader needs in order to begin there.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    offsets: String,
     #[serde(skip)]
     pub cause: Cause,
     /// The pauses between tries, while the sink refuses them.
@@ -79,6 +82,9 @@ struct Member {
 pub(super) struct Holds {
     holds: BTreeMap<u32, Hold>,
     members: HashMap<Table, Member>,
+    /// What the main reader needs, beside a position, in order to begin where it stands. A new hold takes it over.
+    offsets: String,
+    have_offsets_changed: bool,
     changed_holds: BTreeSet<u32>,
     changed_members: BTreeSet<Table>,
 }
@@ -119,9 +125,30 @@ impl Holds {
                 former.remove(&id).map(|it| (it.cause, it.backoff, it.retry_at)).unwrap_or_default();
             self.holds.insert(id, Hold { cause, backoff, retry_at, ..hold });
         }
+        self.offsets = entries::read::<(), String>(stored, "offsets")?.pop().unwrap_or_default().1;
         let members = entries::read::<(String, String), Member>(stored, "held")?.into_iter();
         self.members = members.map(|((database, name), member)| (Table::new(database, name), member)).collect();
         Ok(())
+    }
+
+    /// What a reader of topics has noted of its place. It is empty at first.
+    pub fn offsets(&self, lane: Lane) -> &str {
+        match lane {
+            Lane::Main => &self.offsets,
+            Lane::CatchUp(id) => self.get(id).map_or("", |hold| &hold.offsets),
+        }
+    }
+
+    /// They are stored with the next commit.
+    pub fn set_offsets(&mut self, lane: Lane, offsets: String) {
+        match lane {
+            _ if offsets == self.offsets(lane) => {}
+            Lane::Main => (self.offsets, self.have_offsets_changed) = (offsets, true),
+            Lane::CatchUp(id) => {
+                self.holds.entry(id).and_modify(|hold| hold.offsets = offsets);
+                self.changed_holds.insert(id);
+            }
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -179,7 +206,8 @@ impl Holds {
     pub fn begin(&mut self, tables: &BTreeSet<Table>, at: Point, gtids: Option<&GtidPosition>, cause: Cause) {
         let id = self.holds.last_key_value().map_or(1, |(last, _)| last + 1);
         let gtids = gtids.map(ToString::to_string).unwrap_or_default();
-        self.holds.insert(id, Hold { at, gtids, cause: Cause::Behind, backoff: None, retry_at: None });
+        let offsets = self.offsets.clone();
+        self.holds.insert(id, Hold { at, gtids, offsets, cause: Cause::Behind, backoff: None, retry_at: None });
         self.changed_holds.insert(id);
         self.join(id, tables, at);
         self.stop(id, cause);
@@ -247,11 +275,14 @@ impl Holds {
     }
 
     pub fn has_changed(&self) -> bool {
-        !self.changed_holds.is_empty() || !self.changed_members.is_empty()
+        self.have_offsets_changed || !self.changed_holds.is_empty() || !self.changed_members.is_empty()
     }
 
     /// Adds the entries that have changed since the last call.
     pub fn take_changes(&mut self, changes: &mut BTreeMap<String, String>) {
+        if std::mem::take(&mut self.have_offsets_changed) {
+            entries::write(changes, "offsets", &(), Some(&self.offsets));
+        }
         for id in std::mem::take(&mut self.changed_holds) {
             entries::write(changes, "hold", &id, self.holds.get(&id));
         }

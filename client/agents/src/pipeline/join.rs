@@ -19,6 +19,9 @@ use crate::{Error, error::Result, shell};
 const FEED_APPEARS_WITHIN: Duration = Duration::from_secs(5);
 /// How long a new tier waits for the producer to reach the source's end. It then begins where the feed stands.
 const PRODUCER_ARRIVES_WITHIN: Duration = Duration::from_secs(3);
+/// A process that works reports every 3 s.
+const REPLACED_AFTER: Duration = Duration::from_secs(7);
+const STANDBY_LOOKS_EVERY: Duration = Duration::from_millis(500);
 const EXPLAINED_WITHIN: Duration = Duration::from_secs(5);
 
 /// Where a run begins.
@@ -104,7 +107,10 @@ pub(super) async fn join<'a, R: Source<'a>>(
             }
         }
     }
-    let consumer = session.join_consumer(tier, "").await?;
+    let consumer = match R::STANDS_BY {
+        true => once_free(session, tier, options).await?,
+        false => session.join_consumer(tier, "").await?,
+    };
     // Only now is an earlier run's progress final.
     let status = client.status(feed).await?;
     ensure_not_held(&status, options)?;
@@ -118,6 +124,21 @@ pub(super) async fn join<'a, R: Source<'a>>(
     let mut place = Place::new(&status, after.unwrap_or(consumer.seen_through()), gtids.or(created_at));
     place.ddls_after = own.checkpoint.min(place.rows_after);
     Ok(Joined { consumer: Some(consumer), place, placed_by, rewound_to: status.rewound_to })
+}
+
+/// Joins once no other process works for the tier.
+async fn once_free(session: &mut AgentSession, tier: &str, options: &Options) -> Result<Consumer> {
+    let mut has_said_so = false;
+    loop {
+        if let Some(consumer) = session.join_consumer_if_free(tier, "", REPLACED_AFTER).await? {
+            options.conditions.set_muted(false);
+            return Ok(consumer);
+        }
+        if !std::mem::replace(&mut has_said_so, true) {
+            tracing::info!("another process has the tier; standing by");
+        }
+        tokio::time::sleep(STANDBY_LOOKS_EVERY).await;
+    }
 }
 
 /// Creates the tier at the place nearest to `wanted` that the feed has, and returns that.
@@ -148,6 +169,11 @@ pub(super) async fn ensure_may_rejoin(
         })),
         Some(_) => Ok(()),
     }
+}
+
+/// Whether the feed is still the one that the session has joined, so that only another process can have fenced it.
+pub(super) async fn is_same_feed(session: &AgentSession) -> Result<bool> {
+    Ok(session.status().await?.is_some_and(|status| session.rejoin_cause(&status).is_none()))
 }
 
 fn ensure_not_held(status: &GetStatusResponse, Options { feed, tier, .. }: &Options) -> Result<()> {

@@ -5,6 +5,9 @@
 //! its DDLs, has the `decoder` read its rows with the schemas of that moment, works out what foreign keys did, and hands all
 //! that to the sink. Once the sink has synced, the tier moves past it.
 //!
+//! Kafka [`Topics`] are the other source. Their reader puts the records back in the source's order, and hands them to the
+//! same dispatch.
+//!
 //! Between transactions, `follow` sees to two more jobs. A `snapshot` brings the rows of each table that the sink lacks.
 //! And for tables that the sink could not take for a while, which are in `holds`, a second reader does a `catch_up`.
 
@@ -13,6 +16,7 @@ mod catalog;
 mod catch_up;
 mod changes;
 mod copies;
+pub(crate) mod counts;
 mod decoder;
 mod delivery;
 mod dispatch;
@@ -38,7 +42,7 @@ mod tier;
 use std::{fmt::Display, time::Duration};
 
 use ddlgate_change::{Filter, Sink};
-use ddlgate_client::{Client, ConditionKind::SourceUnreachable, ConsumerName};
+use ddlgate_client::{Client, ConditionKind::SourceUnreachable, ConsumerName, Reason};
 use futures_util::FutureExt;
 use tokio::{
     sync::{Mutex, watch},
@@ -129,11 +133,22 @@ pub async fn run(
     stop: impl Future<Output = ()>,
 ) -> Result<()> {
     let options = &Options { conditions: Conditions::default(), ..options.clone() };
-    let sources = binlog.sources();
-    let work = rejoining::<Reader>(&client, (binlog, &sources), options, sink, stop);
+    reporting::<Reader>(&client, (binlog, &binlog.sources()), options, sink, stop).await
+}
+
+/// Runs, and keeps the coordinator told of its conditions. The source comes with its name for people.
+async fn reporting<'a, R: Source<'a>>(
+    client: &Client,
+    source: (&'a R::Settings, &impl Display),
+    options: &'a Options,
+    sink: &mut impl Sink,
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
+    options.conditions.set_muted(R::STANDS_BY);
+    let work = rejoining::<R>(client, source, options, sink, stop);
     let Some(tier) = &options.tier else { return work.await };
     let name = ConsumerName::new(&options.feed, tier).into();
-    options.conditions.report_through_end(&client, &name, Error::to_string, work).await
+    options.conditions.report_through_end(client, &name, Error::to_string, work).await
 }
 
 /// Whether the feed's source ignores the case of names. It waits for the coordinator, and a moment for the feed.
@@ -141,7 +156,6 @@ pub(crate) async fn ignores_case(client: &Client, feed: &str) -> Result<bool> {
     Ok(join::status_of_new_feed(&client.session(feed), feed).await?.ignore_name_case)
 }
 
-/// The source comes with its name for people.
 async fn rejoining<'a, R: Source<'a>>(
     client: &Client,
     source: (&'a R::Settings, &impl Display),
@@ -160,6 +174,13 @@ async fn rejoining<'a, R: Source<'a>>(
         let (result, delivered) =
             follow_feed::<_, R>(source, options, session.client(), joined, sink, stop.clone()).await?;
         match result {
+            Err(Error::Coordinator(refusal))
+                if R::STANDS_BY && refusal.reason() == Some(Reason::Fenced) && join::is_same_feed(&session).await? =>
+            {
+                tracing::warn!("another process has taken the tier");
+                options.conditions.set_muted(true);
+                continue;
+            }
             // A feed that has changed under the run can show as any of these.
             Err(error) if error.kind().recovery() == Recovery::Stop && error.kind() != ErrorKind::Output => {
                 join::ensure_may_rejoin(&session, options, delivered, error).await?;
@@ -184,7 +205,7 @@ async fn follow_feed<'a, S: Sink, R: Source<'a>>(
 ) -> Result<(Result<()>, u64)> {
     let writing = Mutex::new(());
     let mut follower = Follower::<S, R>::new(settings, options, client.clone(), joined, sink, &writing)?;
-    let patience = if S::HOLDS_TABLES { SINK_STOPS_WITHIN } else { Duration::MAX };
+    let patience = if S::STORES_TABLES { SINK_STOPS_WITHIN } else { Duration::MAX };
     let stop_between_transactions = async {
         stop.await;
         timeout(patience, writing.lock()).await.is_ok()

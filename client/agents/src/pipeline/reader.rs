@@ -7,7 +7,7 @@ use ddlgate_binlog::{
     event::RawEvent,
     gtid::Gtid,
     source::{Stream, random_server_id},
-    transaction::{Ended, Failure, Outcome, Transactions},
+    transaction::{Ended, Failure, Outcome, Transactions, Work},
 };
 use futures_util::FutureExt;
 use tokio::time::Instant;
@@ -35,7 +35,7 @@ pub(super) struct Reader<'a> {
     pub binlog: &'a Binlog,
     pub options: &'a Options,
     pub lane: Lane,
-    server_id: u32,
+    pub server_id: u32,
     pub has_checked_names: bool,
     pub place: Place,
     pub feed: Feed,
@@ -209,6 +209,11 @@ impl<'a> Reader<'a> {
             (None, Some((_, stream))) => self.waiting = Some(Waiting::Event(stream.next().await)),
             (Some(Waiting::Event(_)), _) | (None, None) => {}
         }
+    }
+
+    /// The changes of an XA transaction that it has read the first half of.
+    pub fn prepared(&mut self, xa: &[u8]) -> Option<&mut Work> {
+        self.transactions.as_mut()?.prepared(xa)
     }
 
     /// Whether the source has sent nothing more, as opposed to a wait for the feed.

@@ -2,7 +2,7 @@
 
 use ddlgate_binlog::GtidPosition;
 use ddlgate_change::Sink;
-use ddlgate_client::proto::GetStatusResponse;
+use ddlgate_client::{Condition, proto::GetStatusResponse};
 
 use super::{Options, delivery::Delivery, dispatch::Dispatcher, feed::Feed, holds::Lane, place::Place};
 use crate::error::Result;
@@ -17,6 +17,9 @@ pub(super) trait Source<'a>: Sized {
 
     /// Whether it can read a table's rows whenever the pipeline wants them. If not, it has only the snapshots that come.
     const TAKES_SNAPSHOTS: bool;
+
+    /// Whether a process that finds the tier in use stands by. Otherwise it takes the tier, and the other process ends.
+    const STANDS_BY: bool = false;
 
     /// The place at which a run without a tier begins, and a new tier that is to get existing rows.
     async fn present(settings: &Self::Settings, options: &Options, status: &GetStatusResponse) -> Result<Place>;
@@ -75,8 +78,10 @@ pub(super) trait Source<'a>: Sized {
     /// does. Says whether it delivered anything.
     async fn see_to_snapshots<S: Sink>(&mut self, dispatcher: &mut Dispatcher<'_, S>) -> Result<bool>;
 
-    /// Notes with the sink's progress whatever a later reader needs, beside the position, in order to begin here.
-    fn save_place<S: Sink>(&mut self, delivery: &mut Delivery<'_, S>);
+    /// What stands in its way, and does not pass by itself.
+    fn obstacles(&self) -> Vec<Condition> {
+        Vec::new()
+    }
 
     /// Whether the main reader has given out all that the source had when the run began.
     fn has_reached_end(&self) -> bool;

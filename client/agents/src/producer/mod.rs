@@ -31,7 +31,10 @@ use ddlgate_mysql::Database;
 
 pub use self::unaffected_replicas::spared_replicas;
 use self::{follow::Follower, import::Importer};
-use crate::{Conditions, Error};
+use crate::{
+    Conditions, Error,
+    pipeline::{self, Binlog},
+};
 
 /// Where a feed begins. A feed that has begun always resumes where it stands.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -136,9 +139,15 @@ async fn produce(client: Client, options: &Options) -> std::result::Result<Infal
                 join::join(&mut session, options, sources, &mut importer).await
             })
             .await?;
+        let (mut binlog, counts) = (Binlog::new(options.source.clone()), reporter.row_count_reporter());
+        (binlog.other_sources, binlog.max_silence) = (options.other_sources.clone(), options.max_silence);
         let mut follower = Follower { client, sources, reporter, importer };
+        let followed = tokio::select! {
+            ended = conditions.until_connected(SourceUnreachable, sources, async || follower.follow(options).await) => ended,
+            never = pipeline::counts::run(client, (&options.feed, &binlog), &counts, conditions) => match never {},
+        };
         // It returns after a rewind of its own, too.
-        match conditions.until_connected(SourceUnreachable, sources, async || follower.follow(options).await).await {
+        match followed {
             Ok(()) => tracing::info!("the feed has a new incarnation; joining again"),
             Err(Error::Coordinator(error)) if session.may_rejoin(&error).await? => {}
             Err(error) => return Err(error),

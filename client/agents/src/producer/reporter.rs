@@ -103,6 +103,10 @@ impl Reporter {
         format!("{look_back}{IMPORTING}{resume_point}")
     }
 
+    pub fn row_count_reporter(&self) -> ddlgate_client::RowCountReporter {
+        self.producer.row_count_reporter()
+    }
+
     pub fn watermark(&self) -> u64 {
         self.producer.watermark()
     }

@@ -10,7 +10,7 @@ use ddlgate_binlog::{
 };
 use ddlgate_change::{Filter, Naming, Origin};
 
-use super::lines;
+use crate::lines;
 
 pub(crate) struct Lines(Transactions);
 

@@ -2,7 +2,6 @@
 
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
-mod lines;
 mod output;
 mod sink;
 

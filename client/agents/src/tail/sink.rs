@@ -4,7 +4,8 @@ use std::io;
 
 use ddlgate_change::{Cascade, Image, Origin, Progress, RowChange, SchemaChange, Sink, Snapshot};
 
-use super::{lines::Lines, output::Output};
+use super::output::Output;
+use crate::lines::Lines;
 
 pub(super) struct JsonLines {
     lines: Lines,

@@ -76,6 +76,24 @@ impl Gtid {
         GtidPosition::of(position).ok()?.only_gtid()
     }
 
+    /// Its number within its domain or among those of its server, or the position of its end if it has no GTID.
+    pub fn number(self) -> u64 {
+        match self {
+            Self::MariaDb(gtid) => gtid.sequence,
+            Self::MySql(_, number) => number,
+            Self::Anonymous(end) => end.position(),
+        }
+    }
+
+    /// Whether the two are numbered together.
+    pub fn is_in_sequence_with(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::MariaDb(one), Self::MariaDb(other)) => one.domain == other.domain,
+            (Self::MySql(one, _), Self::MySql(other, _)) => one == other,
+            (one, other) => matches!((one, other), (Self::Anonymous(_), Self::Anonymous(_))),
+        }
+    }
+
     /// `None` on MySQL.
     pub fn in_domain(self) -> Option<DomainGtid> {
         if let Self::MariaDb(gtid) = self { Some(gtid) } else { None }

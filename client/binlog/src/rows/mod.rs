@@ -1,6 +1,7 @@
 //! Decodes the rows of a binlog's events, with a table's schema for what the log leaves out. The driver's own decoder
 //! knows neither MariaDB's compressed events and columns nor its old fractional times, and panics on some bad input.
 
+mod count;
 mod current;
 mod decimal;
 #[cfg(feature = "fuzzing")]

@@ -27,7 +27,7 @@ pub use self::{
 };
 use crate::{
     Error, GtidPosition, Result,
-    event::Event,
+    event::{Event, kind},
     gtid::{FileOffset, GtidSet},
 };
 
@@ -200,6 +200,31 @@ impl Source {
         let mut stream = Stream::at(self.wire().await?, self.server_id, dialect, place, by_offsets, purged).await?;
         stream.prefetch = Prefetch::new(self.database.clone(), self.charsets.clone());
         Ok(stream)
+    }
+
+    /// What the log holds up to a place in the server's own files. `None` if no transaction ends there.
+    pub async fn position_at(mut self, place: FileOffset) -> Result<Option<GtidPosition>> {
+        let mut stream = match self.stream_at(place.beginning_of_file_at(place.position())).await {
+            Err(error) if error.is_unavailable() => return Ok(None),
+            stream => stream?,
+        };
+        let mut at = None;
+        loop {
+            let raw = stream.next().await?;
+            let (header, event) = (raw.header(), Event::decode(&raw).map_err(|problem| problem.after(&place))?);
+            let may_end = !matches!(event, Event::TransactionBegins(_) | Event::Content(_));
+            let is_past_the_end = matches!(header.event_type_raw(), kind::HEARTBEAT | kind::HEARTBEAT_V2);
+            match (event, &mut at) {
+                (Event::FileBegins(before), None) => at = Some(before),
+                (Event::FileBegins(_), Some(_)) => return Ok(None),
+                (Event::TransactionBegins(begun), Some(at)) => _ = at.raise_to(begun.gtid),
+                _ => {}
+            }
+            if is_past_the_end || header.log_pos() >= place.offset {
+                let at = if self.end.as_offset().is_some() { Some(place.into()) } else { at };
+                return Ok(at.filter(|_| may_end && !is_past_the_end && header.log_pos() == place.offset));
+            }
+        }
     }
 
     /// The log from just after a position on. The stream then waits for new events.

@@ -96,7 +96,8 @@ pub struct Ended {
     pub has_ddl: bool,
     /// What it commits.
     pub outcome: Outcome,
-    xa: Option<Vec<u8>>,
+    /// The name of the XA transaction that it prepares or ends.
+    pub xa: Option<Vec<u8>>,
 }
 
 /// What the end of a transaction commits.
@@ -136,6 +137,11 @@ impl Transactions {
     /// The end of the last whole transaction.
     pub fn at(&self) -> &GtidPosition {
         self.assembler.at()
+    }
+
+    /// The changes of an XA transaction that is prepared, and has not ended.
+    pub fn prepared(&mut self, xa: &[u8]) -> Option<&mut Work> {
+        self.prepared.get_mut(xa)
     }
 
     /// Gets ready for a new stream from [`at`](Self::at) on, of a server with these character sets.

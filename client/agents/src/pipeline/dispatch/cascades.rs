@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// The foreign keys that refer to the table of one event.
-pub(super) struct Cascades {
+pub(in crate::pipeline) struct Cascades {
     /// Each with the places of the parent's columns in an image, if the parent has them.
     references: Vec<(Reference, Option<Vec<usize>>)>,
     /// How each is delivered, by its index and by whether it deletes. `None` if it is not.
@@ -40,7 +40,7 @@ struct Route {
 }
 
 /// What one foreign key did.
-pub(super) struct Caused<'a> {
+pub(in crate::pipeline) struct Caused<'a> {
     index: usize,
     action: Action<'a>,
     /// `None` if the row's image lacks it.
@@ -63,6 +63,12 @@ impl Cascades {
         let references = catalog.references_to(parent).iter();
         let references = references.map(|it| (it.clone(), it.key.parent_columns.iter().map(place).collect()));
         Self { references: references.collect(), routes: HashMap::new() }
+    }
+
+    /// For a source that tells what one foreign key did.
+    pub fn told<'a>(reference: &Reference, action: Action<'a>, parent_key: Vec<Value<'a>>) -> (Self, Vec<Caused<'a>>) {
+        let cascades = Self { references: vec![(reference.clone(), None)], routes: HashMap::new() };
+        (cascades, vec![Caused { index: 0, action, parent_key: Some(parent_key) }])
     }
 
     pub fn of<'a>(&self, RowChange { before, after }: &RowChange<'a>) -> Vec<Caused<'a>> {
@@ -88,12 +94,12 @@ impl Cascades {
 }
 
 impl<S: Sink> Dispatcher<'_, S> {
-    pub(super) async fn cascade(
+    pub(in crate::pipeline) async fn cascade(
         &mut self,
         Cascades { references, routes }: &mut Cascades,
         caused: Vec<Caused<'_>>,
         lane: Lane,
-        (parent, gtid): (&Origin<'_>, Gtid),
+        (parent, gtid): (&Origin<'_>, Option<Gtid>),
         feed: &Feed,
     ) -> Result<()> {
         for Caused { index, action, parent_key } in caused {
@@ -129,7 +135,7 @@ impl<S: Sink> Dispatcher<'_, S> {
     }
 
     /// Voids the tables that the cascade changes in a way that the sink cannot repeat, and says how it gets to the rest.
-    fn route(&mut self, first: Step, gtid: Gtid, Feed { catalog, filter, .. }: &Feed) -> Option<Route> {
+    fn route(&mut self, first: Step, gtid: Option<Gtid>, Feed { catalog, filter, .. }: &Feed) -> Option<Route> {
         let (copies, child) = (&mut self.delivery.copies, first.reference);
         let (mut steps, mut followed) = (vec![first], 0);
         while let Some(&Step { reference: Reference { table, key, .. }, deletes, is_lost, .. }) = steps.get(followed) {
@@ -149,7 +155,7 @@ impl<S: Sink> Dispatcher<'_, S> {
             if !filter.admits(table) {
                 continue;
             }
-            self.snapshots.disturb(table, gtid);
+            gtid.into_iter().for_each(|gtid| self.snapshots.disturb(table, gtid));
             let moves_rows =
                 || KeyColumns::of(schema).is_some_and(|own| key.columns.iter().any(|name| own.has_column(name)));
             if *is_lost || matches!(copies.of(table), Copy::Through(_)) && !deletes && moves_rows() {

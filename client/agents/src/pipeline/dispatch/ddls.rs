@@ -151,7 +151,7 @@ impl<S: Sink> Dispatcher<'_, S> {
         // The main reader has given the sink every row up to here.
         if lane == Lane::Main {
             let own = reached.ended.map(|ended| &ended.after).filter(|after| after.position() == ddl.position);
-            self.done = own.or(before.as_ref()).map(|gtids| (ddl.position, gtids.clone())).or(self.done.take());
+            self.done = Some((ddl.position, own.or(before.as_ref()).cloned()));
         }
         // A statement commits by itself, so all before it must be durable. Any other sink is synced only for a wait.
         let mut has_promised = S::HOLDS_TABLES || self.delivery.sink.runs_statements();
@@ -194,14 +194,14 @@ impl<S: Sink> Dispatcher<'_, S> {
     async fn promise_before<'r>(&mut self, reader: &impl Source<'r>, lane: Lane, reached: &Reached<'_>) -> Result<()> {
         self.delivery.sync().await?;
         // The catalog is past the DDL, and the states of the tables are not.
-        if !S::HOLDS_TABLES && self.delivery.copies.changes != self.copies_reported {
+        if !S::STORES_TABLES && self.delivery.copies.changes != self.copies_reported {
             let catalog = &reader.feed().catalog;
             let moved = reached.moves.iter().filter_map(|moved| Some((&moved.table, moved.before?)));
             let others = catalog.tables().filter(|(table, _)| reached.moves.iter().all(|moved| moved.table != **table));
             self.tier.keep_complete(&self.delivery.copies.complete_among(moved.chain(others))).await?;
         }
         if lane == Lane::Main {
-            let gtids = self.done.as_ref().map(|(_, gtids)| gtids);
+            let gtids = self.done.as_ref().and_then(|(_, gtids)| gtids.as_ref());
             self.tier.promise(reached.ddl.position, gtids, &self.delivery.holds).await?;
         }
         self.tier.mark(&self.delivery.holds, self.delivery.point(Lane::Main).0).await

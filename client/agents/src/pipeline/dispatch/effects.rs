@@ -61,7 +61,7 @@ impl Effects {
         let leaves_a_parent_behind =
             runs_statements && tables.values().any(|names| names.new.is_some() && is_left_behind(names));
         // Only a sink that stores its tables' states can tell a table that it never had from one that it has in part.
-        let awaited = |is_own: bool| if is_own || !S::HOLDS_TABLES { Copy::Void } else { Copy::Wanted };
+        let awaited = |is_own: bool| if is_own || !S::STORES_TABLES { Copy::Void } else { Copy::Wanted };
 
         let (mut outcomes, mut forgotten, mut states) = (Vec::new(), Vec::new(), Vec::new());
         for (uid, all) in tables {

@@ -12,6 +12,7 @@ use ddlgate_binlog::{GtidPosition, transaction::Ended};
 use ddlgate_change::Sink;
 use ddlgate_client::Table;
 
+pub(super) use self::cascades::Cascades;
 use super::{
     Options, Snapshots,
     catalog::Catalog,
@@ -19,7 +20,7 @@ use super::{
     delivery::Delivery,
     feed::Feed,
     hindrances,
-    holds::{Cause, Lane},
+    holds::{Assignment, Cause, Lane},
     place::{Point, all_of},
     reader::Reader,
     snapshot::Snapshotter,
@@ -40,7 +41,7 @@ pub(super) struct Dispatcher<'a, S> {
     /// Whether the states of the tables have been fitted to this run's options.
     pub has_begun: bool,
     /// The position through which the main reader has given the sink every row, with that place or an earlier one.
-    pub done: Option<(u64, GtidPosition)>,
+    pub done: Option<(u64, Option<GtidPosition>)>,
     /// The count of the copies' changes that the coordinator was last told of.
     copies_reported: u64,
     /// The tables that a cascade may have changed unseen, and of which a warning has told.
@@ -93,7 +94,7 @@ impl<'a, S: Sink> Dispatcher<'a, S> {
         self.delivery.advance(lane, all_of(position), Some(&ended.after)).await?;
         reader.pass(ended);
         if lane == Lane::Main {
-            self.done = Some((position, ended.after.clone()));
+            self.done = Some((position, Some(ended.after.clone())));
         }
         Ok(Flow::Go)
     }
@@ -101,6 +102,49 @@ impl<'a, S: Sink> Dispatcher<'a, S> {
     pub fn note_refusal(&mut self, refusal: Refusal) {
         self.refusals.retain(|other| other.table != refusal.table);
         self.refusals.push(refusal);
+    }
+
+    /// Holds the tables whose rows the sink has refused at or before a position. They have all through the point.
+    pub async fn hold_refused(
+        &mut self,
+        feed: &Feed,
+        (lane, position): (Lane, u64),
+        before: (Point, Option<&GtidPosition>),
+    ) -> Result<Flow> {
+        let is_due = |it: &Refusal, holds: &_| it.position <= position && lane.has(holds, &it.table, (position, 0));
+        while let Some(index) = self.refusals.iter().position(|refusal| is_due(refusal, &self.delivery.holds)) {
+            let Refusal { table, cause, .. } = &self.refusals[index];
+            let (tables, cause) = ([table.clone()].into(), Cause::Refused(Some(table.clone()), cause.clone()));
+            let flow = self.hold(feed, lane, tables, before, cause);
+            // Until the hold is durable, the fault of another table would undo it.
+            self.delivery.sync().await?;
+            self.refusals.swap_remove(index);
+            if flow == Flow::Stop {
+                return Ok(Flow::Stop);
+            }
+        }
+        Ok(Flow::Go)
+    }
+
+    /// Leaves all the tables that one cascade from these parents may reach to one reader, and returns them. `None` if the
+    /// second reader has to stop.
+    pub fn join_cascades(
+        &mut self,
+        Feed { catalog, filter, .. }: &Feed,
+        (lane, position): (Lane, u64),
+        parents: &BTreeSet<Table>,
+        before: Point,
+    ) -> Option<BTreeSet<Table>> {
+        let mut reached = BTreeSet::new();
+        for child in parents.iter().flat_map(|parent| catalog.references_to(parent)).map(|reference| &reference.table) {
+            let reach = catalog.descendants(child).into_iter().chain([child.clone()]);
+            let reach = BTreeSet::from_iter(reach.filter(|table| filter.admits(table)));
+            if self.delivery.holds.assign(lane, &reach, before, (position, 0)) == Assignment::Merged {
+                return None;
+            }
+            reached.extend(reach);
+        }
+        Some(reached)
     }
 
     /// Fits the states of the tables to this run, when the main reader first stands where the sink does.
@@ -114,7 +158,7 @@ impl<'a, S: Sink> Dispatcher<'a, S> {
         for table in Vec::from_iter(left_out.filter(|table| copies.has(table)).cloned()) {
             copies.set(&table, Some(Copy::Void));
         }
-        if !S::HOLDS_TABLES {
+        if !S::STORES_TABLES {
             let complete = self.tier.complete_snapshots().await?;
             for (table, _) in
                 feed.catalog.tables().filter(|(table, uid)| complete.contains(uid) && feed.filter.admits(table))
@@ -139,12 +183,12 @@ impl<'a, S: Sink> Dispatcher<'a, S> {
         let Delivery { copies, holds, .. } = &self.delivery;
         let (position, changes) = (self.delivery.point(Lane::Main).0, copies.changes);
         let complete =
-            (!S::HOLDS_TABLES && changes != self.copies_reported).then(|| copies.complete_among(catalog.tables()));
+            (!S::STORES_TABLES && changes != self.copies_reported).then(|| copies.complete_among(catalog.tables()));
         if let Some(complete) = &complete {
             self.tier.keep_complete(complete).await?;
         }
         if let Some((position, gtids)) = &self.done {
-            self.tier.promise(*position, Some(gtids), holds).await?;
+            self.tier.promise(*position, gtids.as_ref(), holds).await?;
         }
         if let Some(complete) = complete {
             self.tier.add_complete(complete, position).await?;

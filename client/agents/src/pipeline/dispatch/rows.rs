@@ -13,7 +13,7 @@ use ddlgate_change::{Origin, Sink};
 use ddlgate_client::Table;
 use ddlgate_mysql::Error as ServerError;
 
-use super::{Dispatcher, Flow, Refusal, cascades::Cascades};
+use super::{Dispatcher, Flow, cascades::Cascades};
 use crate::{
     Error,
     error::Result,
@@ -23,7 +23,7 @@ use crate::{
         delivery::failed,
         feed::Feed,
         hindrances::Patience,
-        holds::{Assignment, Cause, Lane},
+        holds::Lane,
         key::KeyColumns,
         place::all_of,
         reader::Reader,
@@ -57,32 +57,16 @@ impl<S: Sink> Dispatcher<'_, S> {
                 ));
             }
         };
-        let is_due = |it: &Refusal, holds: &_| it.position <= position && lane.has(holds, &it.table, (position, 0));
-        while let Some(index) = self.refusals.iter().position(|refusal| is_due(refusal, &self.delivery.holds)) {
-            let Refusal { table, cause, .. } = &self.refusals[index];
-            let (tables, cause) = ([table.clone()].into(), Cause::Refused(Some(table.clone()), cause.clone()));
-            let flow = self.hold(&reader.feed, lane, tables, (before, Some(&ended.before)), cause);
-            // Until the hold is durable, the fault of another table would undo it.
-            self.delivery.sync().await?;
-            self.refusals.swap_remove(index);
-            if flow == Flow::Stop {
-                return Ok(Flow::Stop);
-            }
+        if self.hold_refused(&reader.feed, (lane, position), (before, Some(&ended.before))).await? == Flow::Stop {
+            return Ok(Flow::Stop);
         }
 
         let at = TransactionAt { gtid, position, schemas_at: work.schemas_at(reader.feed.beginning) };
         let Touched { mut written, parents, undecodable } = self.prepare(reader, lane, work, at).await?;
         if !self.delivery.holds.is_empty() || self.snapshots.is_reading() {
-            let Feed { catalog, filter, .. } = &reader.feed;
-            for child in
-                parents.iter().flat_map(|parent| catalog.references_to(parent)).map(|reference| &reference.table)
-            {
-                let reach = catalog.descendants(child).into_iter().chain([child.clone()]);
-                let reach = BTreeSet::from_iter(reach.filter(|table| filter.admits(table)));
-                if self.delivery.holds.assign(lane, &reach, before, (position, 0)) == Assignment::Merged {
-                    return Ok(Flow::Stop);
-                }
-                written.extend(reach);
+            match self.join_cascades(&reader.feed, (lane, position), &parents, before) {
+                Some(reached) => written.extend(reached),
+                None => return Ok(Flow::Stop),
             }
         }
         if lane == Lane::Main && self.snapshots.is_reading() {
@@ -213,7 +197,7 @@ impl<S: Sink> Dispatcher<'_, S> {
                     self.delivery.sink.write(&origin, change).await.map_err(failed::<S>)?;
                 }
                 if let Some(cascades) = cascades.as_mut().filter(|_| !caused.is_empty()) {
-                    self.cascade(cascades, caused, lane, (&origin, at.gtid), feed).await?;
+                    self.cascade(cascades, caused, lane, (&origin, Some(at.gtid)), feed).await?;
                 }
             }
         }

@@ -246,7 +246,7 @@ impl Snapshotter {
     }
 
     /// Brings the list of pending tables up to date.
-    async fn list<S: Sink>(
+    pub async fn list<S: Sink>(
         &mut self,
         Feed { catalog, filter, .. }: &Feed,
         delivery: &mut Delivery<'_, S>,
@@ -289,19 +289,7 @@ impl Snapshotter {
         let next = self.pending.iter().filter(|table| self.may_begin(table, feed, delivery)).take(CLAIMED_AT_ONCE);
         for table in Vec::from_iter(next.cloned()) {
             if *delivery.copies.of(&table) == Copy::Wanted {
-                let cause = match delivery.sink.look_up(&table).await.map_err(failed::<S>) {
-                    Ok(Presence::Missing | Presence::Empty) => None,
-                    Ok(Presence::Filled) => Some(
-                        "the target has a table of that name with rows, which this tier did not make. Empty or drop it, or \
-                         say with --no-snapshot that it was seeded"
-                            .into(),
-                    ),
-                    Err(error) => match fault_of(&error) {
-                        Some((Fault::Hold { table: None, cause, .. }, _)) => Some(cause),
-                        _ => return Err(error),
-                    },
-                };
-                if let Some(cause) = cause {
+                if let Some(cause) = why_not_replaced(&table, delivery).await? {
                     self.fail(&table, cause, false);
                     continue;
                 }
@@ -309,7 +297,7 @@ impl Snapshotter {
             }
             self.claimed.push_back(table);
         }
-        if S::HOLDS_TABLES && !self.claimed.is_empty() { delivery.sync().await } else { Ok(()) }
+        if S::STORES_TABLES && !self.claimed.is_empty() { delivery.sync().await } else { Ok(()) }
     }
 
     async fn begin<S: Sink>(
@@ -350,5 +338,21 @@ impl Snapshotter {
         let job = Job { source, retired, table: table.clone(), schema, selection, key, has_ranges };
         self.readings.insert(table.clone(), Reading::new(job, position, copied));
         Ok(())
+    }
+}
+
+/// Why a snapshot may not replace what the sink has under the name of a table that is [wanted](Copy::Wanted).
+pub(super) async fn why_not_replaced<S: Sink>(table: &Table, delivery: &mut Delivery<'_, S>) -> Result<Option<String>> {
+    match delivery.sink.look_up(table).await.map_err(failed::<S>) {
+        Ok(Presence::Missing | Presence::Empty) => Ok(None),
+        Ok(Presence::Filled) => Ok(Some(
+            "the target has a table of that name with rows, which this tier did not make. Empty or drop it, or say with \
+             --no-snapshot that it was seeded"
+                .into(),
+        )),
+        Err(error) => match fault_of(&error) {
+            Some((Fault::Hold { table: None, cause, .. }, _)) => Ok(Some(cause)),
+            _ => Err(error),
+        },
     }
 }

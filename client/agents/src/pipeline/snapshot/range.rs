@@ -17,9 +17,9 @@ use tokio::sync::Notify;
 use super::view::{View, Window, Wish};
 use crate::{
     Error,
+    definition::{self, Found},
     error::Result,
     pipeline::key::{Key, KeyColumns, part},
-    producer::import::definition::{self, Found},
 };
 
 /// More than this of a range's rows go to a temporary file.

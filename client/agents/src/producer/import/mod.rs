@@ -1,6 +1,5 @@
 //! Imports the schemas that a feed's log does not give, each at a position where it holds.
 
-pub(crate) mod definition;
 mod snapshot;
 mod touches;
 

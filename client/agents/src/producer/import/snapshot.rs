@@ -19,10 +19,8 @@ use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::dictionary::{Dictionary, Shown};
 use tokio::time::Instant;
 
-use super::{
-    definition::{self, Found},
-    touches::{Name, Touches},
-};
+use super::touches::{Name, Touches};
+use crate::definition::{self, Found};
 use crate::{
     Error,
     error::Result,

@@ -6,11 +6,9 @@ use ddlgate_client::{SourceDefinition, Table};
 use ddlgate_mysql::{create_text, dictionary::Dictionary, quoted};
 
 use crate::{
+    definition::{self, Found},
     error::Result,
-    producer::{
-        ddl::MOST_SQL_BYTES,
-        import::{definition, definition::Found},
-    },
+    producer::ddl::MOST_SQL_BYTES,
 };
 
 /// Well within the coordinator's limit on a request.

@@ -14,7 +14,6 @@ use ddlgate_sql::{
     shown::{DoubtfulColumn, doubtful_columns, without_next_id},
 };
 
-use super::touches::Name;
 use crate::error::Result;
 
 const DOUBT: &str = "a label of an ENUM or SET shows a \"?\", which may stand for a 4-byte character";
@@ -30,7 +29,7 @@ pub(crate) enum Found {
 }
 
 /// None while a DDL holds the name.
-pub(crate) async fn read(dictionary: &mut Dictionary, (database, name): &Name) -> Result<Option<Found>> {
+pub(crate) async fn read(dictionary: &mut Dictionary, (database, name): &(String, String)) -> Result<Option<Found>> {
     let table = Table::new(database, name);
     let shown = match name.is_empty() {
         true => dictionary.show_database(database).await?,

@@ -1,7 +1,9 @@
 //! What a [`Sink`](ddlgate_change::Sink) is given, as lines of JSON. Rows have the shape that Maxwell gives them.
 //!
-//! This module only appends to a buffer. Where the lines go is its caller's business.
+//! This module only appends to a buffer, and `read` takes a line apart again. Where the lines go is its caller's business.
 
+pub mod header;
+pub mod read;
 mod schema;
 mod stored;
 mod values;
@@ -14,13 +16,16 @@ use std::{
 };
 
 use ddlgate_binlog::gtid::Gtid;
-use ddlgate_change::{Action, Cascade, Image, Origin, RowChange, SchemaChange, Table, Value, schema::TableSchema};
+use ddlgate_change::{
+    Action, Cascade, Image, Origin, RowChange, SchemaChange, Table, Value, same_name, schema::TableSchema,
+};
 use ddlgate_sql::mask_passwords;
 use serde_json::{json, to_writer};
 
 use self::values::{Key, Objects, is_same};
 
 const END: &[u8] = b"}\n";
+const TYPE: &str = r#","type":""#;
 const SHAPES_KEPT: usize = 4_096;
 
 /// Writes the lines of one transaction after another.
@@ -41,6 +46,7 @@ struct Shape {
     /// A line's beginning, up to the value of `type`.
     head: Vec<u8>,
     primary_key: Vec<u8>,
+    primary_key_places: Vec<usize>,
     keys: Vec<Key>,
 }
 
@@ -49,7 +55,10 @@ impl Shape {
         Self {
             schema: Arc::clone(schema),
             table: (*table).clone(),
-            head: format!(r#"{{"database":{},"table":{},"type":""#, json!(table.database), json!(table.name)).into(),
+            head: format!(r#"{{"database":{},"table":{}{TYPE}"#, json!(table.database), json!(table.name)).into(),
+            primary_key_places: Vec::from_iter(
+                schema.primary_key.iter().filter_map(|name| columns.iter().position(|own| same_name(own, name))),
+            ),
             primary_key: format!(r#","primary_key_columns":{}"#, json!(schema.primary_key)).into(),
             keys: columns.iter().map(|name| Key::new(name)).collect(),
         }
@@ -140,6 +149,15 @@ impl Lines {
     /// Forgets the transaction at hand.
     pub fn roll_back(&mut self) {
         self.count = 0;
+    }
+
+    /// A line's key in a topic: its table, with the primary key of its row if it has one.
+    pub fn key(&mut self, out: &mut Vec<u8>, origin: &Origin, row: Option<&Image>) -> io::Result<()> {
+        let shape = self.shape(origin);
+        out.extend_from_slice(&shape.head[..shape.head.len() - TYPE.len()]);
+        let values = shape.primary_key_places.iter().filter_map(|at| Some((&shape.keys[*at], row?[*at].as_ref()?)));
+        Objects::new(out).write_unless_empty("key", values)?;
+        out.write_all(b"}")
     }
 
     /// It stands between transactions.
