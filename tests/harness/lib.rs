@@ -1,5 +1,5 @@
-//! Real processes for tests: the coordinator, the agents, and MariaDB chains. All listen on loopback, keep their
-//! files in temporary folders, and are killed when they are dropped.
+//! Real processes for tests: the coordinator, the agents, MariaDB chains and Kafka. All listen on loopback, keep
+//! their files in temporary folders, and are killed when they are dropped.
 
 mod authority;
 mod browser;
@@ -7,8 +7,10 @@ mod chain;
 pub mod changefeed;
 mod churn;
 mod cluster;
+mod connect;
 mod flavor;
 mod gate;
+mod kafka;
 mod mariadb;
 mod namespaces;
 mod process;
@@ -24,8 +26,10 @@ pub use browser::{Browser, web_client};
 pub use chain::{ALTER, Chain, Window};
 pub use churn::{CHURNED_TABLES, under_ddls};
 pub use cluster::Cluster;
+pub use connect::Connect;
 pub use flavor::Flavor;
 pub use gate::{FEED, Gate, PASSWORD};
+pub use kafka::{Broker, QUICK_JVM, Record};
 pub use mariadb::MariaDb;
 pub use namespaces::{is_in_own_namespaces, shell};
 pub use process::{Process, cpu_time, cpu_time_of_ended_children, free_port, memory_bytes, program, tool, with_fault};

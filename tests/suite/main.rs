@@ -4,6 +4,7 @@ mod access;
 mod apply;
 mod apply_names;
 mod backup;
+mod brokers;
 mod changefeed;
 mod changefeed_producer;
 mod charsets;
