@@ -9,19 +9,32 @@ use crate::{Error, pipeline};
 /// The database of a target in which the progress is kept. A source that is itself a copy has one, which is left out.
 pub const PROGRESS_DATABASE: &str = "ddlgate";
 
+/// Where the rows of a copy come from.
+#[derive(Debug, Clone)]
+#[allow(clippy::large_enum_variant, reason = "a run has one")]
+pub enum Source {
+    /// The source's own log.
+    Binlog(pipeline::Binlog),
+    /// Kafka.
+    Topics(pipeline::Topics),
+}
+
 /// Keeps the target equal to the source until it has caught up, `stop` is ready, or it meets something that stops every
 /// table. The options need a tier, and snapshots that are not [off](pipeline::Snapshots::Off).
 pub async fn run(
     client: Client,
     options: &pipeline::Options,
-    binlog: &pipeline::Binlog,
+    source: &Source,
     (target, routes): (Database, Routes),
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let (Some(tier), false) = (&options.tier, options.snapshots == pipeline::Snapshots::Off) else {
         return Err(Error::Config("a copy needs a tier, and snapshots for what the log does not tell".into()));
     };
-    if routes.is_empty() && binlog.servers().any(|source| source.to_string() == target.to_string()) {
+    if let Source::Binlog(binlog) = source
+        && routes.is_empty()
+        && binlog.servers().any(|source| source.to_string() == target.to_string())
+    {
         return Err(Error::Config(format!("the target {target} is also a source; check --target, or give a --route")));
     }
     let mut stop = std::pin::pin!(stop);
@@ -33,5 +46,8 @@ pub async fn run(
         OrderedSink::new(target, PROGRESS_DATABASE, (&options.feed, tier), routes.ignoring_case(ignores_case));
     let mut options = options.clone();
     options.filter = options.filter.without_database(PROGRESS_DATABASE);
-    pipeline::run(client, &options, binlog, &mut sink, stop).await
+    match source {
+        Source::Binlog(binlog) => pipeline::run(client, &options, binlog, &mut sink, stop).await,
+        Source::Topics(topics) => pipeline::run_from_topics(client, &options, topics, &mut sink, stop).await,
+    }
 }

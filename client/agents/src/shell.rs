@@ -13,6 +13,15 @@ pub fn tier_reset(feed: &str, tier: &str, checkpoint: Option<u64>) -> String {
     format!("ddlgate tier reset {} --feed {} {rest}", word(tier), word(feed))
 }
 
+pub fn tier_snapshot(feed: &str, tier: &str, table: &impl ToString) -> String {
+    format!(
+        "ddlgate tier snapshot --feed {} --tier {} --reason lost {}",
+        word(feed),
+        word(tier),
+        word(&table.to_string())
+    )
+}
+
 pub fn ddl_approve(feed: &str, tier: &str, position: u64, ordinal: u32) -> String {
     ddl_override("approve", feed, tier, position, ordinal)
 }

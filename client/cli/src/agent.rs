@@ -7,7 +7,7 @@ use ddlgate_agents::{guard, producer};
 use ddlgate_client::Client;
 use tracing_subscriber::EnvFilter;
 
-use crate::{Result, apply, bar, exit, login::Login, output::printable, signals, storage};
+use crate::{Result, apply, bar, exit, login::Login, output::printable, publish, signals, storage};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -92,6 +92,8 @@ enum Agent {
     },
     /// Keep a MySQL or MariaDB database equal to a source: its existing rows, and then each change exactly once
     Apply(apply::Args),
+    /// Write a source's existing rows, and then each change exactly once, to a Kafka topic
+    Publish(publish::Args),
     /// Apply the directory of a TiCDC storage changefeed to MySQL or MariaDB, in order and exactly once
     Storage(storage::Args),
 }
@@ -146,6 +148,7 @@ async fn run_until_stopped(client: Client, args: Args) -> Result<()> {
             Ok(guard::run(client, &options, stop).await?)
         }
         Agent::Apply(flags) => apply::run(client, flags, &args.login, stop).await,
+        Agent::Publish(flags) => publish::run(client, flags, &args.login, stop).await,
         Agent::Storage(flags) => storage::run(client, flags, &args.login, stop).await,
     }
 }

@@ -7,7 +7,7 @@ use ddlgate_agents::{apply, pipeline::Snapshots};
 use ddlgate_change::Routes;
 use ddlgate_client::Client;
 
-use crate::{Result, bar, login::Login, pipeline};
+use crate::{Result, bar, kafka, login::Login, pipeline};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,14 +28,20 @@ pub struct Args {
     /// With --until-caught-up: fail once nothing but held work has been left for this long
     #[arg(long, env = "DDLGATE_GIVE_UP_AFTER", default_value_t = 10, value_name = "SECONDS")]
     give_up_after: u32,
+    #[command(flatten)]
+    kafka: kafka::Args,
 }
 
 pub async fn run(client: Client, args: Args, login: &Login, stop: impl Future<Output = ()>) -> Result<()> {
     let target = (login.database(&args.target)?, Routes::parse(&args.route)?);
-    let (mut options, binlog) = (args.pipeline.options(Some(args.tier)), args.pipeline.binlog(login)?);
+    let source = match args.kafka.topics(&args.pipeline.source)? {
+        Some(topics) => apply::Source::Topics(topics),
+        None => apply::Source::Binlog(args.pipeline.binlog(login)?),
+    };
+    let mut options = args.pipeline.options(Some(args.tier));
     options.snapshots = if args.no_snapshot { Snapshots::Seeded } else { Snapshots::On };
     options.give_up_after = Duration::from_secs(args.give_up_after.into());
-    let ended = apply::run(client, &options, &binlog, target, stop).await;
+    let ended = apply::run(client, &options, &source, target, stop).await;
     bar::clear();
     Ok(ended?)
 }

@@ -1,4 +1,4 @@
-//! The flags that `tail` and `agent apply` share, and the progress bar of their snapshots.
+//! The flags that `tail`, `agent apply` and `agent publish` share, and the progress bar of their snapshots.
 
 use std::{
     io::{self, IsTerminal},
@@ -23,7 +23,7 @@ pub struct Args {
     /// The server whose binary log is read, as mysql://USER@HOST:PORT. Repeat it, or put commas between URLs, to add
     /// servers with the same transactions
     #[arg(long, env = "DDLGATE_SOURCE", hide_env_values = true, value_name = "URL", required = true)]
-    source: Vec<String>,
+    pub source: Vec<String>,
     /// End at the position that the source has now
     #[arg(long, env = "DDLGATE_UNTIL_CAUGHT_UP", value_parser = FalseyValueParser::new())]
     until_caught_up: bool,

@@ -26,6 +26,8 @@ pub struct Connector {
     pub keeps_nulls: bool,
     /// Whether it begins by sending the rows that the tables have.
     pub takes_a_snapshot: bool,
+    /// Whether a signal can reach it, and so ask it for a snapshot of only some tables.
+    pub takes_signals: bool,
 }
 
 /// An include list and an exclude list.
@@ -131,6 +133,8 @@ impl Connector {
             // The property counts only if the connector names its converter.
             keeps_nulls: !get("value.converter").is_empty()
                 && word("value.converter.replace.null.with.default") == "false",
+            takes_signals: !get("signal.data.collection").is_empty()
+                || !matches!(get("signal.enabled.channels"), "" | "source"),
             takes_a_snapshot: matches!(
                 &*word("snapshot.mode"),
                 "" | "initial" | "initial_only" | "always" | "when_needed"

@@ -163,6 +163,15 @@ impl Catalog {
         self.tables.get(table).map(|entry| entry.uid)
     }
 
+    /// A table's uid, and the position of its schema.
+    pub fn version(&self, table: &Table) -> Option<(u64, u64)> {
+        self.tables.get(table).map(|entry| (entry.uid, entry.version))
+    }
+
+    pub fn len(&self) -> usize {
+        self.tables.len()
+    }
+
     /// Each table with its uid.
     pub fn tables(&self) -> impl Iterator<Item = (&Table, u64)> {
         self.tables.iter().map(|(table, entry)| (table, entry.uid))

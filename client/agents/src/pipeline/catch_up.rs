@@ -115,6 +115,7 @@ impl<'a, R: Source<'a>> CatchUp<R> {
             }
             match reader.step(dispatcher).await? {
                 Step::Beyond => break,
+                Step::Busy => {}
                 Step::Stopped => return Ok(Flow::Stop),
                 Step::Took(position) => _ = self.first.get_or_insert(position),
                 Step::Idle => drop(timeout_at(deadline, reader.until_ready()).await),

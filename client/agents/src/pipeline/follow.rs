@@ -161,6 +161,7 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
             }
             let is_idle = match self.main.as_mut().expect("`open` has set it").step(&mut self.dispatcher).await? {
                 Step::Idle => true,
+                Step::Busy => false,
                 Step::Beyond => return self.has_caught_up().await.map(drop),
                 Step::Took(_) | Step::Stopped => {
                     self.note_progress();

@@ -11,8 +11,9 @@ use crate::conditions::PATIENCE;
 const MOST_SHOWN: usize = 32;
 const TABLES_NAMED: usize = 5;
 
-/// The kinds that [`conditions`] gives.
-pub(super) const KINDS: [ConditionKind; 2] = [ConditionKind::TableHeld, ConditionKind::LockWait];
+/// The kinds that [`conditions`] gives, and that a source's obstacles have.
+pub(super) const KINDS: [ConditionKind; 3] =
+    [ConditionKind::TableHeld, ConditionKind::LockWait, ConditionKind::Retrying];
 
 /// Those of the kind [`ConditionKind::TableHeld`] do not pass by themselves.
 pub(super) fn conditions(holds: &Holds, snapshots: &Snapshotter) -> Vec<Condition> {

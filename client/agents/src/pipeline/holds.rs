@@ -204,13 +204,35 @@ impl Holds {
 
     /// Holds those of the tables that are not held yet, which have everything through `at`.
     pub fn begin(&mut self, tables: &BTreeSet<Table>, at: Point, gtids: Option<&GtidPosition>, cause: Cause) {
-        let id = self.holds.last_key_value().map_or(1, |(last, _)| last + 1);
-        let gtids = gtids.map(ToString::to_string).unwrap_or_default();
-        let offsets = self.offsets.clone();
-        self.holds.insert(id, Hold { at, gtids, offsets, cause: Cause::Behind, backoff: None, retry_at: None });
-        self.changed_holds.insert(id);
+        let id = self.insert(at, gtids.map(ToString::to_string).unwrap_or_default(), self.offsets.clone());
         self.join(id, tables, at);
         self.stop(id, cause);
+    }
+
+    /// Gives those of a hold's tables that are among these a hold of their own at the same place, so that the others can go
+    /// on. Says whether any of those stands there.
+    pub fn split(&mut self, id: u32, tables: &BTreeSet<Table>, cause: Cause) -> bool {
+        let Some(Hold { at, gtids, offsets, .. }) = self.get(id) else { return false };
+        let (at, gtids, offsets) = (*at, gtids.clone(), offsets.clone());
+        let (leaving, staying): (Vec<_>, Vec<_>) = self.tables_of(id).into_iter().partition(|it| tables.contains(it));
+        if !staying.iter().any(|table| !table.name.is_empty() && self.members[table].since <= at) {
+            return false;
+        }
+        let new = self.insert(at, gtids, offsets);
+        for table in leaving {
+            self.members.entry(table.clone()).and_modify(|member| member.hold = new);
+            self.changed_members.insert(table);
+        }
+        self.stop(new, cause);
+        true
+    }
+
+    /// Returns the id of a new hold without tables.
+    fn insert(&mut self, at: Point, gtids: String, offsets: String) -> u32 {
+        let id = self.holds.last_key_value().map_or(1, |(last, _)| last + 1);
+        self.holds.insert(id, Hold { at, gtids, offsets, cause: Cause::Behind, backoff: None, retry_at: None });
+        self.changed_holds.insert(id);
+        id
     }
 
     /// Notes why a hold's tables cannot go on, and when to try again.

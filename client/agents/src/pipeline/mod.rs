@@ -38,6 +38,7 @@ mod sources;
 mod start;
 mod statements;
 mod tier;
+pub(crate) mod topics;
 
 use std::{fmt::Display, time::Duration};
 
@@ -49,7 +50,10 @@ use tokio::{
     time::timeout,
 };
 
-pub use self::binlog::Binlog;
+pub use self::{
+    binlog::Binlog,
+    topics::{Format, RecordName, Topics},
+};
 use self::{follow::Follower, join::Joined, reader::Reader, source::Source};
 use crate::{Conditions, Error, ErrorKind, Recovery, error::Result};
 
@@ -134,6 +138,20 @@ pub async fn run(
 ) -> Result<()> {
     let options = &Options { conditions: Conditions::default(), ..options.clone() };
     reporting::<Reader>(&client, (binlog, &binlog.sources()), options, sink, stop).await
+}
+
+/// The same from Kafka topics. Of several processes with one tier, one works and the others stand by.
+pub async fn run_from_topics<S: Sink>(
+    client: Client,
+    options: &Options,
+    topics: &Topics,
+    sink: &mut S,
+    stop: impl Future<Output = ()>,
+) -> Result<()> {
+    if options.tier.is_none() || options.snapshots == Snapshots::Off || !S::HOLDS_TABLES {
+        return Err(Error::Config("topics are read for a tier, with snapshots, into a sink that holds tables".into()));
+    }
+    topics::run(&client, options, topics, sink, stop).await
 }
 
 /// Runs, and keeps the coordinator told of its conditions. The source comes with its name for people.

@@ -95,6 +95,8 @@ pub(super) trait Source<'a>: Sized {
 pub(super) enum Step {
     /// There is nothing to deliver now.
     Idle,
+    /// It has done a part of its work, and can go on at once.
+    Busy,
     /// It has delivered or left out what lies at this position.
     Took(u64),
     /// The second reader's hold has stopped again, or has become part of another.

@@ -122,6 +122,12 @@ impl<'a> Tier<'a> {
         Ok(consumer.check(&[], beginning).await.map(drop)?)
     }
 
+    /// Has the producer count the log's rows, and place these offsets.
+    pub async fn request_row_counts(&mut self, offsets: Vec<String>) -> Result<()> {
+        let Some(consumer) = &mut self.consumer else { return Ok(()) };
+        Ok(consumer.request_row_counts(offsets).await?)
+    }
+
     /// Notes a DDL to be marked once the sink is synced.
     pub fn defer(&mut self, ddl: &Ddl) {
         self.unmarked.extend(self.consumer.as_ref().map(|_| ddl.before()));

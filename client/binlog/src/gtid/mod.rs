@@ -85,6 +85,15 @@ impl Gtid {
         }
     }
 
+    /// The transaction of another [number](Self::number) in the same sequence. A MariaDB server's id is this one's.
+    pub fn with_number(self, number: u64) -> Self {
+        match self {
+            Self::MariaDb(gtid) => Self::MariaDb(DomainGtid { sequence: number, ..gtid }),
+            Self::MySql(tsid, _) => Self::MySql(tsid, number),
+            Self::Anonymous(end) => Self::Anonymous(end.beginning_of_file_at(number).at(number as u32)),
+        }
+    }
+
     /// Whether the two are numbered together.
     pub fn is_in_sequence_with(self, other: Self) -> bool {
         match (self, other) {

@@ -13,7 +13,7 @@ use ddlgate_client::{
 };
 use tokio::time::{Instant, timeout_at};
 
-use super::tally::Tally;
+use super::{empty, tally::Tally};
 use crate::{
     error::Result,
     pipeline::{Binlog, Options, feed::Feed, holds::Lane, place::Place, reader::Reader},
@@ -49,7 +49,10 @@ impl<'a> Job<'a> {
     /// Returns if the tier's marks are gone, as after a reset.
     pub async fn run(&self, is_under_way: impl Fn()) -> Result<()> {
         let mut counter = self.counter(self.mark_at(u64::MAX).await?).await?;
-        counter.reader.source().await?;
+        let source = counter.reader.source().await?.database.clone();
+        if counter.marked.is_none() {
+            counter.tally.empty_tables = empty::tables(self.client, self.options, &source).await?;
+        }
         is_under_way();
         let (mut doublings, mut reported, mut look_due) = (0, counter.marked, Instant::now());
         let mut stretch_ends = None::<Instant>;
@@ -113,7 +116,7 @@ impl<'a> Job<'a> {
             Ok(place) => Source::connect(&database).await?.position_at(place).await?,
             Err(_) => None,
         };
-        let (marks, answer) = match found.map(|found| found.with(&retired).position()) {
+        let (marks, answer) = match found.map(|found| found.with(&retired).position()).or(offset.parse().ok()) {
             Some(position) if position > reported => return Ok(()),
             Some(position) => (self.cut_at(position).await?, Answer::Position(position)),
             None => {
@@ -150,7 +153,7 @@ impl<'a> Job<'a> {
 
 impl Counter<'_> {
     fn is_within_stretch(&self) -> bool {
-        self.marked.is_some_and(|marked| marked < self.reader.position()) && !self.tally.is_empty()
+        self.marked.is_some_and(|marked| marked < self.reader.position())
     }
 
     /// Ends the stretch where the reader stands.

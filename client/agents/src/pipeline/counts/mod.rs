@@ -4,6 +4,7 @@
 //! connection of its own, so counting never holds back the feed.
 
 mod counter;
+mod empty;
 mod tally;
 
 use std::{collections::HashMap, convert::Infallible, time::Duration};

@@ -25,7 +25,8 @@ type Counts = BTreeMap<Option<Table>, TableRowCounts>;
 #[derive(Default)]
 pub(super) struct Tally {
     pub rows: u64,
-    transactions: u64,
+    /// For the first mark.
+    pub empty_tables: Vec<u64>,
     tables: Counts,
     prepared: Vec<PreparedTransaction>,
     rolled_back: Vec<PreparedTransaction>,
@@ -57,10 +58,6 @@ enum Xa {
 impl Tally {
     pub fn after(mark: Mark) -> Self {
         Self { prepared: mark.prepared, ..Self::default() }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.transactions == 0
     }
 
     /// The rows of an XA transaction count where it is prepared, since a connector sends them there.
@@ -162,7 +159,6 @@ impl Tally {
     }
 
     pub fn add(&mut self, Counted { gtid, tables, xa }: Counted) {
-        self.transactions += 1;
         self.last_gtids[0].retain(|last| !last.is_in_sequence_with(gtid));
         self.last_gtids[0].push(gtid);
         for (table, TableRowCounts { inserts, updates, deletes, may_cascade, doubt, .. }) in tables {
@@ -186,12 +182,13 @@ impl Tally {
         let tables = std::mem::take(&mut self.tables).into_iter();
         let tables = tables.map(|(table, counts)| TableRowCounts { table: table.map(|it| it.to_wire()), ..counts });
         self.last_gtids = [Vec::new(), std::mem::take(&mut self.last_gtids[0])];
-        (self.rows, self.transactions) = (0, 0);
+        self.rows = 0;
         Mark {
             position: at.position(),
             source_position: at.to_string(),
             tables: tables.collect(),
             prepared: self.prepared.clone(),
+            empty_tables: std::mem::take(&mut self.empty_tables),
             rolled_back: std::mem::take(&mut self.rolled_back),
         }
     }

@@ -48,7 +48,13 @@ impl<S: Sink> Dispatcher<'_, S> {
         self.take_while(reader, lane, ended, |ddl| ddl.position <= through).await
     }
 
-    /// The same, but only up to the first that is no gap.
+    /// Takes only the next one.
+    pub async fn take_next_ddl<'r>(&mut self, reader: &mut impl Source<'r>, lane: Lane) -> Result<Flow> {
+        let next = reader.feed().order.next().map(Ddl::point);
+        self.take_while(reader, lane, None, |ddl| Some(ddl.point()) == next).await
+    }
+
+    /// As [`Self::take_ddls`], but only up to the first that is no gap.
     pub async fn take_gaps<'r>(
         &mut self,
         reader: &mut impl Source<'r>,

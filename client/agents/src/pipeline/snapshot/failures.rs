@@ -46,15 +46,6 @@ impl Failures {
         self.0.insert(table.clone(), Failure { cause, passes, count, backoff, retry_at, delivered_at: None });
     }
 
-    /// Says why a table awaits a snapshot that only its source can begin. `None` takes that back.
-    pub fn note_wait(&mut self, table: &Table, cause: Option<String>) {
-        self.0.remove(table);
-        if let Some(cause) = cause {
-            self.note(table, cause, false);
-            self.0.get_mut(table).into_iter().for_each(|failure| failure.count = COUNTS_FROM);
-        }
-    }
-
     pub fn note_delivery(&mut self, table: &Table) {
         self.0.get_mut(table).into_iter().for_each(|failure| _ = failure.delivered_at.get_or_insert_with(Instant::now));
     }

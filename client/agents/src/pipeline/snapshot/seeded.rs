@@ -19,24 +19,38 @@ use crate::{
 /// Each table that the pipeline has not met counts as complete. One that the sink lacks is created without rows.
 pub(in crate::pipeline) async fn adopt<S: Sink>(reader: &Reader<'_>, delivery: &mut Delivery<'_, S>) -> Result<()> {
     let (feed, mut dictionary) = (&reader.feed, None);
+    for table in take_over(feed, delivery).await? {
+        let source = match &mut dictionary {
+            Some(open) => open,
+            None => dictionary.insert(Dictionary::open(&reader.decoder.decoders.source).await?),
+        };
+        match create(&table, feed, source, delivery).await? {
+            true => delivery.copies.set(&table, Some(Copy::Complete)),
+            false => give_up(&table, "it cannot be created as it was", delivery),
+        }
+    }
+    Ok(())
+}
+
+/// Notes the tables that the sink has as complete, and returns those that it lacks.
+pub(in crate::pipeline) async fn take_over<S: Sink>(feed: &Feed, delivery: &mut Delivery<'_, S>) -> Result<Vec<Table>> {
+    let mut missing = Vec::new();
     for (table, _) in feed.catalog.tables() {
         if !feed.filter.admits(table) || delivery.copies.has_entry(table) || delivery.holds.has(table) {
             continue;
         }
-        let mut copy = Copy::Complete;
-        if delivery.sink.look_up(table).await.map_err(failed::<S>)? == Presence::Missing {
-            let source = match &mut dictionary {
-                Some(open) => open,
-                None => dictionary.insert(Dictionary::open(&reader.decoder.decoders.source).await?),
-            };
-            if !create(table, feed, source, delivery).await? {
-                tracing::warn!("the target lacks {table}, which cannot be created as it was; it will be snapshotted");
-                copy = Copy::Wanted;
-            }
+        match delivery.sink.look_up(table).await.map_err(failed::<S>)? {
+            Presence::Missing => missing.push(table.clone()),
+            Presence::Empty | Presence::Filled => delivery.copies.set(table, Some(Copy::Complete)),
         }
-        delivery.copies.set(table, Some(copy));
     }
-    Ok(())
+    Ok(missing)
+}
+
+/// For a table that the sink lacks, and that could not be created.
+pub(in crate::pipeline) fn give_up<S: Sink>(table: &Table, why: &str, delivery: &mut Delivery<'_, S>) {
+    tracing::warn!("the target lacks {table}, and {why}; it awaits a snapshot");
+    delivery.copies.set(table, Some(Copy::Wanted));
 }
 
 /// Says whether it could.
