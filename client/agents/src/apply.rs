@@ -48,6 +48,6 @@ pub async fn run(
     options.filter = options.filter.without_database(PROGRESS_DATABASE);
     match source {
         Source::Binlog(binlog) => pipeline::run(client, &options, binlog, &mut sink, stop).await,
-        Source::Topics(topics) => pipeline::run_from_topics(client, &options, topics, &mut sink, stop).await,
+        Source::Topics(topics) => Box::pin(pipeline::run_from_topics(client, &options, topics, &mut sink, stop)).await,
     }
 }

@@ -1,4 +1,4 @@
-//! One seed: a workload on a source, an `agent apply` for each target and a `tail`, their kills, and the verdicts.
+//! One seed: a workload on a source, the agents of one way to its copies, their kills, and the verdicts.
 
 use std::{
     cell::Cell,
@@ -13,6 +13,7 @@ use tempfile::NamedTempFile;
 use super::{
     judge::{self, Column, Form},
     reader,
+    way::{LINES, PUBLISHER, Way, tier_of},
     writers::{Journal, Writers},
 };
 use crate::{
@@ -28,7 +29,7 @@ fn patience() -> Duration {
     Duration::from_secs(setting("COPIES_PATIENCE", 300))
 }
 
-/// `agent apply` or `tail`, through all of its lives.
+/// `agent apply`, `agent publish` or `tail`, through all of its lives.
 struct Agent {
     tier: String,
     words: String,
@@ -44,50 +45,58 @@ enum Victim {
     Coordinator,
     Source,
     Target(usize),
+    Broker,
+    Connector,
 }
 
 pub struct Seed<'a> {
     source: &'a mut MariaDb,
     targets: &'a mut [MariaDb],
     journal: &'a Journal,
-    /// One for each target, and then tail.
+    way: &'a mut Way,
     agents: Vec<Agent>,
     producer: Process,
     gate: Gate,
     lines: NamedTempFile,
 }
 
-/// The verdict on each target, and then on the lines. With `kills_all` every server is killed, and otherwise a third.
+/// The verdict on each copy, under its tier's name. With `kills_all` every server is killed, and otherwise a third.
 pub async fn play(
     seed: u64,
-    source: &mut MariaDb,
-    targets: &mut [MariaDb],
+    (source, way, targets): (&mut MariaDb, &mut Way, &mut [MariaDb]),
     journal: &Journal,
     kills_all: bool,
-) -> Vec<Result<(), String>> {
-    let mut random = Rng::with_seed(seed);
-    let (writers, gate) = (Writers::new(source, journal, &mut random).await, Gate::start().await);
+) -> Vec<(String, Result<(), String>)> {
+    let (mut random, is_debezium) = (Rng::with_seed(seed), matches!(way, Way::Debezium(..)));
+    let (writers, gate) = (Writers::new(source, journal, is_debezium, &mut random).await, Gate::start().await);
     let (producer, lines) = (gate.producer(source, "").await, NamedTempFile::new().unwrap());
-    let mut words = Vec::from_iter(targets.iter().map(|target| format!("agent apply --target {}", target.url("root"))));
-    words.push("tail --snapshot".into());
-    let agents = words.into_iter().enumerate().map(|(index, words)| {
-        let tier = targets.get(index).map_or("lines".into(), |target| format!("{:?}", target.flavor).to_lowercase());
-        let words = format!("{words} --feed {FEED} --tier {tier} --source {} --log info", source.url("root"));
+    let agents = way.begin(seed, source, targets).await.into_iter().map(|(tier, words)| {
+        let words = format!("{words} --feed {FEED} --tier {tier} --log info");
         Agent { process: spawn(&gate, &words, &lines), tier, words, failure: None }
     });
     let agents = Vec::from_iter(agents);
 
-    let servers = (0..targets.len()).map(Victim::Target).chain([Victim::Source]);
-    let mut victims = Vec::from_iter(servers.filter(|_| random.u8(..3) == 0 || kills_all));
-    victims.extend((0..3 * agents.len()).map(|index| Victim::Agent(index % agents.len())));
+    let mut servers = Vec::from_iter((0..targets.len()).map(Victim::Target));
+    match way {
+        Way::Binlog => servers.push(Victim::Source),
+        Way::Published(_) => servers.extend([Victim::Source, Victim::Broker]),
+        Way::Debezium(..) => {}
+    }
+    let mut victims = Vec::from_iter(servers.into_iter().filter(|_| random.u8(..3) == 0 || kills_all));
+    let kills = if matches!(way, Way::Binlog) { 3 } else { 1 };
+    victims.extend((0..kills * agents.len()).map(|index| Victim::Agent(index % agents.len())));
     victims.extend([Victim::Coordinator, Victim::Producer]);
+    victims.extend(is_debezium.then_some(Victim::Connector));
     random.shuffle(&mut victims);
 
-    let mut seed = Seed { source, targets, journal, agents, producer, gate, lines };
-    for victims in victims.chunks(victims.len().div_ceil(2)) {
+    let mut seed = Seed { source, targets, way, journal, agents, producer, gate, lines };
+    for (half, victims) in victims.chunks(victims.len().div_ceil(2)).enumerate() {
         let (mut own, is_written) = (random.fork(), Cell::new(false));
         let write = async {
             writers.write(DDLS, &mut random).await;
+            if half == 0 {
+                writers.write_hard_cases().await;
+            }
             is_written.set(true);
         };
         let kill = async {
@@ -158,6 +167,14 @@ impl Seed<'_> {
                 self.targets[index].start().await;
                 "a target"
             }
+            Victim::Broker => {
+                self.way.kill_broker().await;
+                "the broker"
+            }
+            Victim::Connector => {
+                self.way.kill_connector().await;
+                "the connector"
+            }
         };
         self.journal.note(&format!("-- {name} is back from a kill"));
         self.journal.count(&format!("kill -9 of {name}"), 1);
@@ -173,6 +190,7 @@ impl Seed<'_> {
                     break;
                 }
                 assert!(self.producer.is_running(), "the producer ended by itself");
+                self.way.ensure_connector_runs().await;
                 if began.elapsed() > patience() {
                     let explained = self.gate.cli(&format!("explain --feed {FEED} --tier {}", agent.tier)).output();
                     agent.fail(&format!(
@@ -188,14 +206,14 @@ impl Seed<'_> {
     /// A snapshot may still be under way, which a last run with `--until-caught-up` has to finish.
     async fn finish_agents(&mut self) {
         for agent in &mut self.agents {
-            let is_well = agent.is_well();
+            agent.is_well();
             agent.end(self.journal);
-            if is_well {
-                agent.process = spawn(&self.gate, &format!("{} --until-caught-up", agent.words), &self.lines);
-            }
         }
+        self.agents.sort_by_key(|agent| (agent.tier != PUBLISHER, agent.tier.clone(), agent.failure.is_none()));
+        self.agents.dedup_by_key(|agent| agent.tier.clone());
         let began = Instant::now();
         for agent in self.agents.iter_mut().filter(|agent| agent.failure.is_none()) {
+            agent.process = spawn(&self.gate, &format!("{} --until-caught-up", agent.words), &self.lines);
             while agent.process.is_running() && began.elapsed() < patience() {
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
@@ -206,17 +224,24 @@ impl Seed<'_> {
         }
     }
 
-    async fn judge(mut self) -> Vec<Result<(), String>> {
+    async fn judge(mut self) -> Vec<(String, Result<(), String>)> {
         self.finish_agents().await;
+        self.way.end().await;
         let (stored, mut verdicts) = (judge::read(self.source, Form::Bytes).await, Vec::new());
         self.journal.count("rows compared", stored.values().map(|table| table.rows.len()).sum());
-        for (target, agent) in self.targets.iter().zip(&mut self.agents) {
-            verdicts.push(match agent.failure.take() {
-                Some(failure) => Err(failure),
-                None => judge::compare_servers(self.source, stored.clone(), target).await,
-            });
+        for Agent { tier, failure, .. } in &self.agents {
+            let verdict = match (failure, self.targets.iter().find(|target| tier_of(target) == *tier)) {
+                (Some(failure), _) => Err(failure.clone()),
+                (None, Some(target)) => judge::compare_servers(self.source, stored.clone(), target).await,
+                (None, None) if tier == LINES => self.judge_lines().await,
+                (None, None) => continue,
+            };
+            verdicts.push((tier.clone(), verdict));
         }
+        verdicts
+    }
 
+    async fn judge_lines(&self) -> Result<(), String> {
         let mut wanted = judge::read(self.source, Form::Printed).await;
         for column in wanted.values_mut().flat_map(|table| &mut table.columns) {
             *column = Column { collation: None, default: None, traits: Vec::new(), ..column.clone() };
@@ -225,12 +250,10 @@ impl Seed<'_> {
         for kind in ["cascade", "bootstrap-start"] {
             self.journal.count(&format!("{kind} line"), printed.matches(&format!(r#","type":"{kind}","#)).count());
         }
-        let failure = self.agents.last_mut().unwrap().failure.take();
-        let verdict = failure.map_or_else(|| judge::compare(wanted, reader::rebuild(&printed)?), Err);
+        let verdict = reader::rebuild(&printed).and_then(|rebuilt| judge::compare(wanted, rebuilt));
         if verdict.is_err() {
             self.journal.note(&format!("/* Tail has printed:\n{printed}*/"));
         }
-        verdicts.push(verdict);
-        verdicts
+        verdict
     }
 }

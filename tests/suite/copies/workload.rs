@@ -85,20 +85,26 @@ pub struct Workload {
     cases: Vec<Case>,
     /// Otherwise it has generated columns, which a reader of lines could not work out from a part of a row.
     has_partial_images: bool,
+    /// Then it has nothing that Debezium loses, and nothing that only a new snapshot can bring.
+    pub is_for_debezium: bool,
 }
 
 impl Workload {
-    pub fn new(random: &mut Rng) -> Self {
+    pub fn new(random: &mut Rng, is_for_debezium: bool) -> Self {
         let mut cases = Cases { all: Vec::new(), random: random.fork(), log: Log::MySql };
-        cases.numbers();
-        cases.times();
-        cases.strings();
-        cases.shapes();
+        if is_for_debezium {
+            cases.that_debezium_keeps();
+        } else {
+            cases.numbers();
+            cases.times();
+            cases.strings();
+            cases.shapes();
+        }
         // They would be rare among the others.
         (0..6).for_each(|_| cases.json());
         // MySQL's TIME ends at 838:59:59.0, so it could not hold MariaDB's last second.
         cases.all.iter_mut().for_each(|case| case.values.retain(|value| !value.contains("838:59:59.")));
-        Self { cases: cases.all, has_partial_images: random.bool() }
+        Self { cases: cases.all, has_partial_images: random.bool() && !is_for_debezium, is_for_debezium }
     }
 
     /// What the source has before the copy begins.
@@ -269,7 +275,7 @@ impl Workload {
                 let name = &random.choice(partitioned).unwrap_or(table).name;
                 ("partitions", format!("ALTER TABLE {name} {}", one_of(random, &commands)))
             }
-            (14, _) => {
+            (14, _) if !self.is_for_debezium => {
                 let columns =
                     ["serial INT AUTO_INCREMENT, ADD KEY serial (serial)", "chance CHAR(36) NOT NULL DEFAULT (UUID())"];
                 ("cannot be repeated", alter(&format!("ADD {}", one_of(random, &columns))))
@@ -302,7 +308,11 @@ impl Workload {
                 let new = if random.u8(..5) == 0 { random.usize(..self.cases.len()) } else { near };
                 let is_time = |index: usize| self.cases[index].column.contains("TIME");
                 let may_reach_last_second = self.cases[new].column.starts_with("TIME(") && !is_time(index);
-                let new = self.column_of(if may_reach_last_second { index } else { new }, random);
+                let is_of = |parts: &[&str]| {
+                    [index, new].iter().all(|at| parts.iter().any(|it| self.cases[*at].column.contains(it)))
+                };
+                let may_be_lost = self.is_for_debezium && !is_of(&["INT ", "DECIMAL"]) && !is_of(&["VARCHAR", "TEXT"]);
+                let new = self.column_of(if may_reach_last_second || may_be_lost { index } else { new }, random);
                 ("changed type", format!("CHANGE {column} {new} {place}"))
             }
             _ => ("added default", format!("ADD {} {place}", self.new_column(random))),

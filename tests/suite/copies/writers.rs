@@ -18,6 +18,9 @@ const SYNTAX_ERROR: u16 = 1064;
 /// More would only slow the copies down, when a lock or a dead server holds up the DDLs.
 const MOST_TRANSACTIONS_PER_DDL: u32 = 12;
 
+/// A rename with rows and back, a swap, a unique value that moves, a table without a key, and a cascade.
+pub const HARD_CASES: &str = include_str!("hard_cases.sql");
+
 /// What has happened in a seed, in order, and how often each kind of thing has in all seeds.
 #[derive(Default)]
 pub struct Journal {
@@ -48,8 +51,9 @@ pub struct Writers<'a> {
 
 impl<'a> Writers<'a> {
     /// Gives the source its existing rows.
-    pub async fn new(source: &MariaDb, journal: &'a Journal, random: &mut Rng) -> Self {
-        let (workload, (tables_now, fragile, transactions_left, is_over)) = (Workload::new(random), Default::default());
+    pub async fn new(source: &MariaDb, journal: &'a Journal, is_for_debezium: bool, random: &mut Rng) -> Self {
+        let (workload, (tables_now, fragile, transactions_left, is_over)) =
+            (Workload::new(random, is_for_debezium), Default::default());
         let writers =
             Self { port: source.port, workload, journal, tables: tables_now, fragile, transactions_left, is_over };
         let mut session = writers.connect().await.unwrap();
@@ -76,6 +80,14 @@ impl<'a> Writers<'a> {
 
     pub fn may_source_be_killed(&self) -> bool {
         self.fragile.get() == 0
+    }
+
+    /// Runs what a sink that ignores DDLs and the order among partitions gets wrong.
+    pub async fn write_hard_cases(&self) {
+        let mut session = self.connect().await.unwrap();
+        for sql in HARD_CASES.split(";\n") {
+            assert!(self.run(&mut session, sql.trim()).await.unwrap(), "{sql}");
+        }
     }
 
     /// Runs so many DDLs, while two sessions write rows. No transaction is left open or prepared.
@@ -135,7 +147,8 @@ impl<'a> Writers<'a> {
     /// Draws until the source takes one.
     async fn run_ddl(&self, session: &mut Conn, random: &mut Rng) -> Result<()> {
         let (before, zone) = (tables(session).await?, random.choice(["+00:00", "+05:45"]).unwrap());
-        self.run(session, &format!("SET time_zone = '{zone}' /*M! , binlog_alter_two_phase = {} */", random.bool()))
+        let has_two_phases = random.bool() && !self.workload.is_for_debezium;
+        self.run(session, &format!("SET time_zone = '{zone}' /*M! , binlog_alter_two_phase = {has_two_phases} */"))
             .await?;
         loop {
             let (kind, sql) = self.workload.ddl(&before, random);

@@ -129,6 +129,36 @@ impl Cases {
         }
     }
 
+    /// Only values that Debezium does not lose by itself.
+    pub fn that_debezium_keeps(&mut self) {
+        self.numbers();
+        self.strings();
+        self.shapes();
+        let is_lossy = |column: &str| {
+            ["FLOAT", "YEAR", "BOOL", "ENUM", "SET(", "(0)"].iter().any(|part| column.contains(part))
+                || column.contains("CHARSET") && !column.contains("utf8")
+        };
+        self.all.retain(|case| !is_lossy(&case.column));
+        self.add("FLOAT", Float, "0|0.5|-1e30", |random| format!("{}e{}", random.i16(..), random.i32(-9..9)));
+        self.add("YEAR NULL", Exact, "1901|2155", |random| random.u32(1901..2156).to_string());
+        self.add("ENUM('a', 'é', 'b c') NULL", Text, "1", |random| random.u32(1..=3).to_string());
+        self.add("SET('a', 'é', 'b c')", Members, "0", |random| random.u32(..8).to_string());
+        let date = |random: &mut Rng| format!("{}-{}-{}", random.u32(1600..10_000), random.u8(1..13), random.u8(1..29));
+        let clock = |random: &mut Rng| format!("{:02}:{:02}.{}", random.u8(..60), random.u8(..60), digits(random, 6));
+        self.add("DATE NULL", Text, "'1970-01-01'", |random| format!("'{}'", date(random)));
+        for decimals in [0, 2, 3, 6] {
+            self.add(&format!("TIME({decimals}) NULL"), Text, "'00:00:00'|'-01:00:01'", |random| {
+                format!("'{}:{}'", random.i32(1..838), clock(random))
+            });
+            self.add(&format!("DATETIME({decimals}) NULL"), Text, "'1969-12-31 23:59:59'", |random| {
+                format!("'{} {}:{}'", date(random), random.u8(..23), clock(random))
+            });
+            self.add(&format!("TIMESTAMP({decimals}) NULL"), Text, "FROM_UNIXTIME(1)", |random| {
+                format!("FROM_UNIXTIME({}.{})", random.u32(1..1 << 30), digits(random, 6))
+            });
+        }
+    }
+
     pub fn mariadbs_own(&mut self) {
         let sparse = |random: &mut Rng, groups| {
             let group = || format!("{:04x}", [0, 0, 0xFFFF, random.u16(..)][random.usize(..4)]);

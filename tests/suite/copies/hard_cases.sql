@@ -1,0 +1,20 @@
+CREATE DATABASE hard;
+CREATE TABLE hard.one (id INT PRIMARY KEY, seat INT, UNIQUE KEY seat (seat));
+CREATE TABLE hard.other (id INT PRIMARY KEY, seat INT, UNIQUE KEY seat (seat));
+CREATE TABLE hard.child (id INT PRIMARY KEY, parent INT, KEY parent (parent), FOREIGN KEY (parent) REFERENCES hard.one (id) ON DELETE CASCADE ON UPDATE CASCADE);
+CREATE TABLE hard.keyless (n INT);
+INSERT INTO hard.one VALUES (1, 1), (2, 2), (3, 3), (4, 4), (5, 5), (6, 6);
+INSERT INTO hard.other VALUES (11, 1), (12, 2);
+INSERT INTO hard.child VALUES (1, 1), (2, 2), (3, 2), (4, 3);
+INSERT INTO hard.keyless VALUES (1), (1), (1), (2), (2);
+RENAME TABLE hard.one TO hard.away;
+DELETE FROM hard.away WHERE id = 2;
+INSERT INTO hard.away VALUES (7, 7);
+RENAME TABLE hard.away TO hard.one;
+UPDATE hard.one SET seat = seat + 1 ORDER BY seat DESC;
+UPDATE hard.one SET id = 8 WHERE id = 3;
+DELETE FROM hard.keyless WHERE n = 1 LIMIT 1;
+UPDATE hard.keyless SET n = 1 WHERE n = 2 LIMIT 1;
+RENAME TABLE hard.one TO hard.spare, hard.other TO hard.one, hard.spare TO hard.other;
+INSERT INTO hard.one VALUES (13, 3);
+DELETE FROM hard.other WHERE id = 1
