@@ -48,9 +48,10 @@ async fn ddls_cascades_and_snapshots_have_the_fields_of_the_manual(flavor: Flavo
     assert_eq!((&ddl["table"], &ddl["ordinal"], &ddl["commit"]), (&json!("shop"), &json!(0), &json!(true)));
 
     let work = "CREATE TABLE cart (owner INT, CONSTRAINT k FOREIGN KEY (owner) REFERENCES shop (id) ON UPDATE CASCADE \
-                ON DELETE SET NULL) CONNECTION 'mysql://app:sesame@db/d/t'; UPDATE shop SET id = 3; DELETE FROM shop; \
-                TRUNCATE cart; RENAME TABLE cart TO basket; DROP TABLE basket";
-    let lines = lines(work).await;
+                ON DELETE SET NULL); UPDATE shop SET id = 3; DELETE FROM shop; TRUNCATE cart; \
+                RENAME TABLE cart TO basket; DROP TABLE basket";
+    let (lines, remote) =
+        (lines(work).await, lines("CREATE TABLE far (n INT) CONNECTION 'mysql://app:sesame@db/d/t'").await);
     let fields = |line: &Value, names: &str| Value::from_iter(names.split(' ').map(|name| line[name].clone()));
     let cascade = "type table foreign_key action where set xoffset commit";
     assert_eq!(
@@ -66,4 +67,8 @@ async fn ddls_cascades_and_snapshots_have_the_fields_of_the_manual(flavor: Flavo
     let wanted =
         json!([[null, "cart", "gone"], ["cart", "cart", "gone"], ["cart", "basket", "same"], ["basket", null, "gone"]]);
     assert_eq!(Value::from_iter(changes), wanted);
+
+    // A table that names a connection may begin with another server's rows.
+    assert_eq!((&remote[0]["tables"][0]["rows"], &remote[1]["type"]), (&json!("changed"), &json!("bootstrap-start")));
+    assert_contains(remote[0]["sql"].as_str().unwrap(), &["app:***@db"]);
 }
