@@ -118,3 +118,23 @@ async fn tail_snapshots_once_and_begins_where_it_is_told() {
     assert_eq!(kinds(&following.log()), ["ddl t"]);
     assert_eq!(tailed.gate.status().await.tiers.len(), 1);
 }
+
+#[tokio::test]
+async fn a_table_that_only_a_temporary_table_seemed_to_rename_ends_under_its_own_name() {
+    let copied = Copied::start(Log::MariaDb, Flavor::MariaDb).await;
+    copied.run(&filled(&["t"])).await;
+    copied.catch_up("").await;
+    // In the second backlog, a real table takes the name that the first seemed to get.
+    for then in ["INSERT INTO t VALUES (4, 'd')", &filled(&["scratch"])] {
+        copied.run("CREATE TEMPORARY TABLE t (x INT); RENAME TABLE t TO scratch").await;
+        copied.end().await;
+        until("the producer to correct the catalog", async || {
+            let tables = copied.gate.client.tables(FEED, "d", 0).await.unwrap();
+            tables.iter().map(|version| &version.table.as_ref().unwrap().name).eq(["t"])
+        })
+        .await;
+        copied.run(then).await;
+        copied.catch_up("").await;
+        copied.difference(&[]).await.unwrap();
+    }
+}

@@ -17,6 +17,7 @@ use crate::{
         feed::Feed,
         holds::{Assignment, Cause, Lane},
         order::Ddl,
+        snapshot::drop_if_left_over,
         source::Source,
         tier::Release,
     },
@@ -158,6 +159,9 @@ impl<S: Sink> Dispatcher<'_, S> {
         if lane == Lane::Main {
             let own = reached.ended.map(|ended| &ended.after).filter(|after| after.position() == ddl.position);
             self.done = Some((ddl.position, own.or(before.as_ref()).cloned()));
+        }
+        for Move { table, .. } in reached.moves.iter().filter(|it| it.before.is_none() && names.contains(&it.table)) {
+            drop_if_left_over(table, reader.feed(), ddl.position - 1, &mut self.delivery).await?;
         }
         // A statement commits by itself, so all before it must be durable. Any other sink is synced only for a wait.
         let mut has_promised = S::HOLDS_TABLES || self.delivery.sink.runs_statements();

@@ -20,7 +20,7 @@ use std::{
 
 use ddlgate_binlog::GtidPosition;
 use ddlgate_change::{Fault, Presence, Sink};
-use ddlgate_client::{Reason, Table};
+use ddlgate_client::{Reason, Table, proto::TableState};
 use ddlgate_mysql::Session;
 use tokio::time::Instant;
 
@@ -31,9 +31,11 @@ use self::{
 };
 use super::{
     Load,
+    catalog::is_unknown,
     copies::Copy,
     delivery::{Delivery, failed, fault_of},
     feed::Feed,
+    holds::Lane,
     key::KeyColumns,
     reader::Reader,
 };
@@ -248,7 +250,7 @@ impl Snapshotter {
     /// Brings the list of pending tables up to date.
     pub async fn list<S: Sink>(
         &mut self,
-        Feed { catalog, filter, .. }: &Feed,
+        feed @ Feed { catalog, filter, .. }: &Feed,
         delivery: &mut Delivery<'_, S>,
     ) -> Result<()> {
         let revisions = (catalog.revision, delivery.copies.revision);
@@ -260,11 +262,12 @@ impl Snapshotter {
         self.failures.tidy(|table| catalog.uid(table).is_some());
         let is_gone =
             |table: &Table| catalog.uid(table).is_none() && filter.admits(table) && !delivery.holds.has(table);
-        let gone = delivery.copies.entries().filter(|(table, copy)| **copy == Copy::Void && is_gone(table));
-        for table in Vec::from_iter(gone.map(|(table, _)| table.clone())) {
-            delivery.sync().await?;
-            delivery.sink.drop_table(&table).await.map_err(failed::<S>)?;
-            delivery.copies.set(&table, None);
+        // After a restart the sink may have the DDL of a `CREATE TABLE … SELECT` that the catalog has yet to reach.
+        if feed.order.next().is_none_or(|ddl| ddl.point() > delivery.point(Lane::Main)) {
+            let gone = delivery.copies.entries().map(|(table, _)| table).filter(|table| is_gone(table));
+            for table in Vec::from_iter(gone.cloned()) {
+                drop_if_left_over(&table, feed, catalog.position, delivery).await?;
+            }
         }
         Ok(())
     }
@@ -339,6 +342,38 @@ impl Snapshotter {
         self.readings.insert(table.clone(), Reading::new(job, position, copied));
         Ok(())
     }
+}
+
+/// Drops the pipeline's own table under a name that the catalog lacks at a position, although no DDL has freed it.
+///
+/// Rows that count are dropped only if an import says that the source has no such table, and not because a catalog is
+/// incomplete.
+pub(super) async fn drop_if_left_over<S: Sink>(
+    table: &Table,
+    feed: &Feed,
+    position: u64,
+    delivery: &mut Delivery<'_, S>,
+) -> Result<()> {
+    let is_left_over = match delivery.copies.of(table) {
+        _ if !delivery.copies.has_entry(table) => false,
+        Copy::Wanted => false,
+        Copy::Void => true,
+        Copy::Through(_) | Copy::Complete => {
+            let versions = match feed.client.table_history(&feed.name, table).await {
+                Err(error) if is_unknown(&error) => Vec::new(),
+                versions => versions?,
+            };
+            let last = versions.iter().rfind(|version| version.schema_version <= position);
+            last.is_some_and(|last| last.imported && last.state() == TableState::Gone)
+        }
+    };
+    if is_left_over {
+        tracing::info!("the source has no table {table}, so its copy is dropped");
+        delivery.sync().await?;
+        delivery.sink.drop_table(table).await.map_err(failed::<S>)?;
+        delivery.copies.set(table, None);
+    }
+    Ok(())
 }
 
 /// Why a snapshot may not replace what the sink has under the name of a table that is [wanted](Copy::Wanted).
