@@ -128,14 +128,15 @@ fn parse_url(url: &str) -> std::result::Result<(String, Vec<String>), String> {
     Ok((brokers.join(","), names))
 }
 
-/// Reads lines of `NAME=VALUE`. The value is all that follows the first `=`, without the spaces around it.
+/// Reads lines of `NAME=VALUE`. The value is all that follows the first `=`, without the spaces around it. As in
+/// Java's files, a carriage return alone ends a line too.
 fn parse_properties(bytes: &[u8]) -> std::result::Result<BTreeMap<String, String>, String> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if is_malformed {
         return Err("it is not UTF-8".into());
     }
     let mut properties = BTreeMap::new();
-    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+    for (number, line) in (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim)) {
         if line.is_empty() || line.starts_with(['#', '!', ';']) {
             continue;
         }
@@ -143,6 +144,9 @@ fn parse_properties(bytes: &[u8]) -> std::result::Result<BTreeMap<String, String
         let (name, value) = (name.trim_end(), value.trim_start());
         ClientConfig::new().set(name, value).create_native_config().map_err(|error| match java_advice(name) {
             Some(advice) => format!("line {number}: {name} is a property of Java's client; {advice}"),
+            None if value.starts_with(['"', '\'']) => {
+                format!("line {number}: {}; a value has no quotes", refusal(error))
+            }
             None => format!("line {number}: {}", refusal(error)),
         })?;
         properties.insert(usual_name(name).to_owned(), value.to_owned());
@@ -205,7 +209,7 @@ mod tests {
         let text =
             "\u{feff}# Saved on Windows\r\n\r\n sasl.password = se=cret#1 \r\nqueue.buffering.max.ms=7\r\nacks=0\r\n";
         let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for bytes in [text.as_bytes(), &utf16] {
+        for bytes in [text.as_bytes(), &utf16, text.replace('\n', "").as_bytes()] {
             let cluster = with_file(bytes).unwrap();
             let config = cluster.config(&[("linger.ms", "1"), ("retries", "2")], &[("acks", "all")]);
             let values = ["sasl.password", "linger.ms", "retries", "acks"].map(|name| config.get(name).unwrap());
@@ -221,6 +225,7 @@ mod tests {
             ("secret==", "no such property"),
             ("sasl.pasword=secret", "no property sasl.pasword"),
             ("security.protocol=secret", "this value for security.protocol"),
+            ("security.protocol=\"SSL\"", "a value has no quotes"),
             ("sasl.jaas.config=Module required password=\"secret\";", "use sasl.username"),
         ] {
             let error = with_file(format!("acks=1\n{line}\n").as_bytes()).unwrap_err().to_string();
