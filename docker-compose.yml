@@ -1,4 +1,5 @@
 # `docker compose up` runs a coordinator. `docs/demo/crash` adds a MariaDB chain, breaks it, and shows it heal.
+# `docker compose --profile debezium up` adds a copy from your connector's topics; docs/debezium.md has its variables.
 # `docker compose --profile cluster up node-1 node-2 node-3` runs three nodes instead.
 
 x-ddlgate: &ddlgate
@@ -32,6 +33,20 @@ x-agent: &agent
     DDLGATE_ENDPOINT: ddlgate:7450
     DDLGATE_FEED: demo
     DDLGATE_PASSWORD: demo
+
+x-copy: &copy
+  <<: *ddlgate
+  profiles: [debezium]
+  healthcheck:
+    disable: true
+  # A large transaction waits there.
+  volumes: [/data]
+
+x-copy-environment: &copy-environment
+  DDLGATE_ENDPOINT: ddlgate:7450
+  DDLGATE_FEED: ${FEED:-debezium}
+  DDLGATE_PASSWORD: ${DDLGATE_PASSWORD:-}
+  TMPDIR: /data
 
 x-mariadb: &mariadb
   image: ${MARIADB_IMAGE:-mariadb:10.11}
@@ -93,6 +108,21 @@ services:
   guard-c:
     <<: *agent
     command: ddlgate agent replica --tier c --replica mysql://guard@c:3306
+
+  debezium-producer:
+    <<: *copy
+    command: ddlgate agent binlog
+    environment:
+      <<: *copy-environment
+      DDLGATE_SOURCE: ${SOURCE:-}
+  debezium-copy:
+    <<: *copy
+    command: ddlgate agent apply --tier copy --format debezium
+    environment:
+      <<: *copy-environment
+      DDLGATE_SOURCE: ${TOPICS:-}
+      DDLGATE_CONNECT: ${CONNECT:-}
+      DDLGATE_TARGET: ${TARGET:-}
 
 networks:
   demo:

@@ -61,6 +61,7 @@ mod storage;
 mod tail;
 mod target_rows;
 mod tls;
+mod topics;
 mod verify;
 mod verify_rows;
 mod watch;

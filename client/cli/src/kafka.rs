@@ -62,7 +62,7 @@ impl Args {
             _ => return refused("give one --source; kafka://HOST:PORT,HOST:PORT/TOPIC,TOPIC names several of each"),
         };
         let mut topics = Topics::new(self.properties.address(url)?, format);
-        (topics.connector, topics.skipped) = (self.connect, self.skip_record);
+        (topics.connector, topics.skipped) = (self.connect.filter(|url| !url.is_empty()), self.skip_record);
         Ok(Some(topics))
     }
 }

@@ -190,7 +190,7 @@ impl Reader<'_> {
             format!("it awaits a snapshot. {} {}", blocked.cause, blocked.cure)
         } else if shared.connector.is_none() && !shared.seen.borrow().contains(&table) {
             format!(
-                "the topics have no row of it from there on. If the connector leaves it out, give --connect or \
+                "the topics have no row of it from there on. If it is empty or the connector leaves it out, give --connect or \
                  --exclude. Otherwise {NEW_SNAPSHOT}"
             )
         } else if snapshots.finished_from(here).next().is_some() {
