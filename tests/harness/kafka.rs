@@ -69,11 +69,14 @@ impl Broker {
         Self::start_with(&[]).await
     }
 
+    /// Any `listeners` come beside its own.
     pub async fn start_with(settings: &[(&str, &str)]) -> Self {
         let [address, controller] = [free_port(), free_port()].map(|port| format!("127.0.0.1:{port}"));
         let folder = TempDir::new().unwrap();
         let (voters, data) = (format!("1@{controller}"), folder.path().join("data"));
-        let listeners = format!("PLAINTEXT://{address},CONTROLLER://{controller}");
+        let (more, settings): (Vec<_>, Vec<_>) = settings.iter().copied().partition(|(name, _)| *name == "listeners");
+        let more = String::from_iter(more.iter().map(|(_, listener)| format!(",{listener}")));
+        let listeners = format!("PLAINTEXT://{address},CONTROLLER://{controller}{more}");
         let own = [
             ("process.roles", "broker,controller"),
             ("node.id", "1"),
@@ -92,7 +95,7 @@ impl Broker {
         ];
         let producer = client(&address).set("enable.idempotence", "true").set("linger.ms", "0").create().unwrap();
         let mut broker = Self { address, producer, process: None, folder };
-        write_properties(&broker.properties(), &overridden(&own, settings));
+        write_properties(&broker.properties(), &overridden(&own, &settings));
         let mut format = java(QUICK_JVM, "kafka.tools.StorageTool");
         format.args(["format", "--cluster-id", "ddlgate-tests-cluster1", "--config"]).arg(broker.properties());
         let mut format = Process::spawn(&mut format);

@@ -32,23 +32,22 @@ async fn the_copies_of_a_mysql_source_equal_it() {
 }
 
 #[tokio::test]
-async fn a_copy_of_mariadb_through_debezium_equals_it() {
-    play_seeds(Flavor::MariaDb, 1, Way::debezium).await;
+async fn a_copy_through_debezium_equals_its_source() {
+    play_seeds(source_of_topics(), 1, Way::debezium).await;
 }
 
 #[tokio::test]
-async fn a_copy_of_a_mysql_source_through_debezium_equals_it() {
-    play_seeds(Flavor::MySql, 1, Way::debezium).await;
+async fn a_copy_through_a_published_topic_equals_its_source() {
+    play_seeds(source_of_topics(), 1, async || Way::Published(Broker::start().await)).await;
 }
 
-#[tokio::test]
-async fn a_copy_of_mariadb_through_a_published_topic_equals_it() {
-    play_seeds(Flavor::MariaDb, 1, async || Way::Published(Broker::start().await)).await;
-}
-
-#[tokio::test]
-async fn a_copy_of_a_mysql_source_through_a_published_topic_equals_it() {
-    play_seeds(Flavor::MySql, 1, async || Way::Published(Broker::start().await)).await;
+/// `COPIES_SOURCE` is mysql or mariadb. Most other tests of topics have MariaDB.
+fn source_of_topics() -> Flavor {
+    match env::var("COPIES_SOURCE").as_deref() {
+        Ok("mariadb") => Flavor::MariaDb,
+        Ok("mysql") | Err(_) => Flavor::MySql,
+        Ok(other) => panic!("COPIES_SOURCE is mysql or mariadb, and not {other:?}"),
+    }
 }
 
 async fn start(source: Flavor) -> (MariaDb, Vec<MariaDb>) {

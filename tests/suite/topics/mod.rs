@@ -18,8 +18,12 @@ struct Stage {
 
 impl Stage {
     async fn new(flavor: Flavor, source_flags: &[&str]) -> Self {
+        Self::with(flavor, source_flags, Broker::start()).await
+    }
+
+    async fn with(flavor: Flavor, source_flags: &[&str], broker: impl Future<Output = Broker>) -> Self {
         let (source, target) = (MariaDb::new_as(flavor, source_flags), MariaDb::new_as(flavor, &["--server-id=2"]));
-        let (gate, source, target, broker) = tokio::join!(Gate::start(), source, target, Broker::start());
+        let (gate, source, target, broker) = tokio::join!(Gate::start(), source, target, broker);
         Self { gate, source, target, broker }
     }
 
@@ -46,7 +50,9 @@ impl Stage {
         assert_eq!(wanted.len(), tables.len());
         let checksums = async |server: &MariaDb| {
             let rows = server.try_rows(&format!("CHECKSUM TABLE {}", tables.join(", "))).await.unwrap_or_default();
-            Vec::from_iter(rows.iter().map(|row| row.get::<Option<u64>, _>(1)))
+            let names = format!("CONCAT(table_schema, '.', table_name) IN ('{}')", tables.join("', '"));
+            let columns = server.value(&format!("SELECT COUNT(*) FROM information_schema.columns WHERE {names}")).await;
+            (Vec::from_iter(rows.iter().map(|row| row.get::<Option<u64>, _>(1))), columns)
         };
         let expected = checksums(&self.source).await;
         until(&format!("{tables:?} to be equal"), async || checksums(&self.target).await == expected).await;

@@ -1,9 +1,10 @@
 //! The topic of `agent publish`, and the copies that are made of it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fs};
 
 use ddlgate_tests::*;
 use serde_json::Value;
+use tempfile::TempDir;
 
 use super::Stage;
 
@@ -101,4 +102,45 @@ async fn a_copy_gets_over_a_hold_a_frozen_process_a_stray_record_and_lost_lines(
         broker.delete_records("lines", partition, last.offset).await;
     }
     stage.catch_up("lines", &flags).await;
+}
+
+#[tokio::test]
+async fn both_agents_log_in_through_tls_and_sasl_and_never_show_the_password() {
+    let (authority, folder, port) = (Authority::new("brokers"), TempDir::new().unwrap(), free_port());
+    let file = |name: &str, text: String| {
+        fs::write(folder.path().join(name), text).unwrap();
+        folder.path().join(name).display().to_string()
+    };
+    let (certificate, key) = authority.issue("127.0.0.1");
+    let keys = file("keys.pem", [key, certificate].map(|path| fs::read_to_string(path).unwrap()).concat());
+    let users = format!("org.apache.kafka.common.security.plain.PlainLoginModule required user_agent=\"{PASSWORD}\";");
+    let settings = [
+        ("listeners", &*format!("SASL_SSL://127.0.0.1:{port}")),
+        ("ssl.keystore.type", "PEM"),
+        ("ssl.keystore.location", &keys),
+        ("sasl.enabled.mechanisms", "PLAIN"),
+        ("listener.name.sasl_ssl.plain.sasl.jaas.config", &users),
+    ];
+    let stage = Stage::with(Flavor::MariaDb, &[], Broker::start_with(&settings)).await;
+    let Stage { gate, source, target, .. } = &stage;
+    source.run("CREATE DATABASE d; CREATE TABLE d.t (id INT PRIMARY KEY); INSERT INTO d.t VALUES (1)").await;
+    let _producer = gate.producer(source, "").await;
+
+    let (topic, log, copy) = (format!("kafka://127.0.0.1:{port}/lines"), source.url("root"), target.url("root"));
+    let publish = format!("publish --tier topic --source {log} --target {topic}");
+    let apply = format!("apply --tier copy --source {topic} {FORMAT} --target {copy}");
+    let run = |agent: &str, name: &str, password: &str| {
+        let login = format!("sasl.mechanism=PLAIN\nsasl.username=agent\nsasl.password={password}");
+        let properties = file(name, format!("security.protocol=SASL_SSL\nssl.ca.location={}\n{login}", authority.file));
+        let flags = format!("--feed {FEED} --kafka-config {properties} --until-caught-up --log debug");
+        Process::spawn(&mut gate.cli(&format!("agent {agent} {flags}")))
+    };
+    let wrong = run(&publish, "wrong", "n0t th3 one").failure().await;
+    assert_contains(&wrong, &["Authentication failed"]);
+    assert!(!wrong.contains("n0t th3 one"));
+    for agent in [publish, apply] {
+        let mut agent = run(&agent, "right", PASSWORD);
+        assert!(agent.exit_status().await.success() && !agent.log().contains(PASSWORD), "{}", agent.log());
+    }
+    stage.until_equal(&["d.t"]).await;
 }
