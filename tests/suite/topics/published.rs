@@ -116,6 +116,7 @@ async fn both_agents_log_in_through_tls_and_sasl_and_never_show_the_password() {
     let users = format!("org.apache.kafka.common.security.plain.PlainLoginModule required user_agent=\"{PASSWORD}\";");
     let settings = [
         ("listeners", &*format!("SASL_SSL://127.0.0.1:{port}")),
+        ("listener.security.protocol.map", "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL"),
         ("ssl.keystore.type", "PEM"),
         ("ssl.keystore.location", &keys),
         ("sasl.enabled.mechanisms", "PLAIN"),

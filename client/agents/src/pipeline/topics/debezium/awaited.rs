@@ -38,13 +38,13 @@ impl Reader<'_> {
         self.void_what_is_replaced(here, &mut dispatcher.delivery).await?;
 
         let mut awaited = self.tables.awaited(&self.feed, self.lane, &dispatcher.delivery);
+        awaited.retain(|table| !self.is_left_to_a_snapshot(table, here + 1));
         let local = self.order.snapshots.finished_from(here).find(|snapshot| snapshot.position == Some(here));
         let is_in = |table: &mut Table| local.is_some_and(|snapshot| snapshot.tables.contains_key(table));
         let (loaded, offset) = (Vec::from_iter(awaited.extract_if(.., is_in)), local.map(|snapshot| snapshot.offset));
         if !loaded.is_empty() {
             return self.begin_load(offset, loaded, dispatcher).await;
         }
-        awaited.retain(|table| !self.is_left_to_a_snapshot(table, here + 1));
         if awaited.is_empty() {
             self.order.awaiting_since = None;
             return Ok(Turn::Clear);

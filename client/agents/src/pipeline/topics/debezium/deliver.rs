@@ -19,6 +19,7 @@ use crate::{
     pipeline::{
         delivery::{Delivery, failed, refused},
         dispatch::{Cascades, Dispatcher, Flow},
+        holds::Lane,
         place::all_of,
         source::Step,
         topics::tables::Version,
@@ -29,8 +30,8 @@ use crate::{
 const DISCOVER_EVERY: Duration = Duration::from_millis(300);
 /// A row is taken for lost if it has not come this long after a later one. It is the same for an XA transaction's end.
 const LATE_AFTER: Duration = Duration::from_secs(3);
-/// The same if no later one has come, and the connector may not send its table.
-const LATE_IN_SILENCE_AFTER: Duration = Duration::from_secs(20);
+/// The same if no later one has come, but it keeps other tables waiting or the connector may not send its table.
+const LATE_IN_SILENCE_AFTER: Duration = Duration::from_secs(8);
 const ALIKE: &str = "the records' positions do not tell its rows apart. On the source, set binlog_legacy_event_pos=ON \
                      (MariaDB 11.4 and later) or binlog_transaction_compression=OFF (MySQL)";
 
@@ -231,7 +232,8 @@ impl Reader<'_> {
         if let Some(under_way) = snapshots.iter().filter(|it| !it.is_finished()).map(|it| it.grown_at).max() {
             return Ok(Some(Obstacle::Ends(self.wait_for_snapshot(under_way, delivery))));
         }
-        let has_gone_on = self.partitions.has_queued() || self.partitions.blocks().next().is_some();
+        let has_gone_on =
+            self.lane != Lane::Main || self.partitions.has_queued() || self.partitions.blocks().next().is_some();
         let may_be_left_out = || {
             let (shared, mut needed) = (&self.job.shared, needs.iter().map(|need| &stretch.tables[need.index]));
             shared.learned.get().first_change.is_some()
