@@ -1,6 +1,10 @@
 //! The producer's side: registering what it reads upstream, and advancing its watermark.
 
-use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    time::Duration,
+};
 
 use ddlgate_proto::v1 as proto;
 use tokio::time::Instant;
@@ -14,6 +18,10 @@ use crate::{
 /// Well within the minute after which the coordinator counts an agent as silent.
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(15);
 
+/// With anchors of at most 1 MiB each, a call that has little more than this stays within the coordinator's limits.
+const ANCHOR_BYTES_PER_CALL: usize = 1 << 20;
+const ANCHORS_PER_CALL: usize = 1_000;
+
 /// An agent that reads a feed and registers its DDLs.
 ///
 /// After the join, read on from [`Producer::resume_token`] and report everything above [`Producer::watermark`] again:
@@ -26,6 +34,8 @@ pub struct Producer {
     joined: proto::JoinProducerResponse,
     /// Reports that were refused, got no answer, or were cancelled. The watermark must not pass them.
     unconfirmed: BTreeSet<(u64, Report)>,
+    /// Those that wait for the watermark, by position.
+    anchors: BTreeMap<u64, String>,
     last_advanced: Instant,
 }
 
@@ -82,6 +92,7 @@ impl Client {
             name: producer.into(),
             joined,
             unconfirmed: BTreeSet::new(),
+            anchors: BTreeMap::new(),
             last_advanced: Instant::now(),
         })
     }
@@ -235,6 +246,18 @@ impl Producer {
         Ok(call_once!(self.client.connection, producer.report_lost_tail, request).await?.result.unwrap_or_default())
     }
 
+    /// Notes all that a binary log has at or below a position, as the upstream prints it. It is sent with the watermark
+    /// that reaches it. [`Client::resolve_position`] needs one at each DDL, gap, import and watermark.
+    pub fn anchor(&mut self, position: u64, source_position: String) {
+        self.anchors.insert(position, source_position);
+    }
+
+    /// Whether so many anchors wait that the watermark should be advanced now, while they still fit in one call.
+    pub fn has_many_anchors(&self) -> bool {
+        self.anchors.len() >= ANCHORS_PER_CALL
+            || self.anchors.values().map(String::len).sum::<usize>() >= ANCHOR_BYTES_PER_CALL
+    }
+
     /// Promises that everything at or below `watermark` is reported. Returns the feed's stable watermark.
     pub async fn advance_watermark(&mut self, watermark: u64, resume_token: &str) -> Result<u64> {
         self.advance_watermark_to(watermark, resume_token, "").await
@@ -252,12 +275,20 @@ impl Producer {
             return Err(Error::Unconfirmed(position));
         }
         let (token, source_position) = (resume_token.into(), source_position.into());
-        let request = request!(self, AdvanceWatermarkRequest { watermark, resume_token: token, source_position });
+        let anchor = |(&position, text): (_, &String)| proto::Anchor {
+            position,
+            source_position: text.clone(),
+            ..Default::default()
+        };
+        let anchors = self.anchors.range(..=watermark).map(anchor).collect();
+        let request =
+            request!(self, AdvanceWatermarkRequest { watermark, resume_token: token, source_position, anchors });
         let stable_watermark =
             call!(self.client.connection, producer.advance_watermark, request).await?.stable_watermark;
         if watermark > self.joined.watermark || (watermark == self.joined.watermark && !resume_token.is_empty()) {
             (self.joined.watermark, self.joined.resume_token) = (watermark, resume_token.into());
         }
+        self.anchors.retain(|position, _| *position > watermark);
         self.last_advanced = Instant::now();
         Ok(stable_watermark)
     }
@@ -270,9 +301,9 @@ impl Producer {
     }
 
     /// Shows the coordinator that this producer is alive while its source is idle. Call it whenever the source has
-    /// answered: it repeats the watermark only if none has been sent for a while.
+    /// answered: it repeats the watermark only if none has been sent for a while, or if an anchor waits for that.
     pub async fn heartbeat(&mut self) -> Result<()> {
-        if self.last_advanced.elapsed() >= HEARTBEAT {
+        if self.last_advanced.elapsed() >= HEARTBEAT || self.anchors.contains_key(&self.watermark()) {
             self.advance_watermark(self.watermark(), "").await?;
         }
         Ok(())

@@ -4,12 +4,14 @@
 
 mod reason;
 mod source_position;
+mod transaction;
 
 /// The metadata with which a repair or `ReportLostTail` runs at most once. Its value is the same for every repeat of a
 /// call, and for no other call.
 pub const CALL_ID_HEADER: &str = "ddlgate-call-id";
 
 pub use reason::{ERROR_DOMAIN, Reason};
+pub use transaction::{Placement, Transaction};
 
 /// The package `ddlgate.v1`. Messages gain fields over time, so build them with `..Default::default()`.
 pub mod v1 {

@@ -65,10 +65,12 @@ reasons! {
     BelowWatermark = "BELOW_WATERMARK", FailedPrecondition;
     /// The key is held back, or belongs to another consumer.
     NotReleased = "NOT_RELEASED", FailedPrecondition;
-    /// The position is above the stable watermark.
+    /// The position or the transaction is above the stable watermark.
     NotStable = "NOT_STABLE", FailedPrecondition;
     /// The table's columns at this position cannot be derived.
     SchemaUnknown = "SCHEMA_UNKNOWN", FailedPrecondition;
+    /// The feed cannot place this transaction, and never will.
+    PositionUnknown = "POSITION_UNKNOWN", FailedPrecondition;
     /// The lock that was to be resumed is no longer held.
     LockLost = "LOCK_LOST", FailedPrecondition;
     /// The cluster cannot take this change of its nodes as it is now, or the coordinator is in no cluster.

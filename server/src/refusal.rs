@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ddlgate_core::Error;
+use ddlgate_core::{Error, Unresolved};
 use ddlgate_proto::{ERROR_DOMAIN, Reason};
 use tonic::Status;
 use tonic_types::{ErrorDetails, StatusExt};
@@ -62,9 +62,21 @@ impl From<Refusal> for Status {
                 Error::Compacted { field, .. } => (Reason::Compacted, Some(field.as_str())),
                 Error::QuotaReached => (Reason::QuotaReached, None),
                 Error::NotStable { field, .. } => (Reason::NotStable, Some(*field)),
+                Error::Unresolved(why) => (reason_of(*why), Some("source_position")),
             },
         };
         status(reason, refusal.to_string(), field)
+    }
+}
+
+fn reason_of(unresolved: Unresolved) -> Reason {
+    match unresolved {
+        Unresolved::NoAnchors | Unresolved::NotReached(_) => Reason::NotStable,
+        Unresolved::Compacted(_) => Reason::Compacted,
+        Unresolved::BeforeFeed(_)
+        | Unresolved::BeforeAnchors(_)
+        | Unresolved::NearUnanchoredDdl(_)
+        | Unresolved::Displaced => Reason::PositionUnknown,
     }
 }
 

@@ -49,6 +49,7 @@ mod regression;
 mod released_agents;
 mod repair;
 mod repeats;
+mod resolving;
 mod resume_tokens;
 mod schemas;
 mod scripts;

@@ -86,7 +86,7 @@ enum Verb {
     /// Add and retire a tier's consumers
     #[command(subcommand)]
     Consumer(repair::agents::ConsumerVerb),
-    /// List DDLs; skip, replace or approve one for a tier; name the tables of one that was not understood
+    /// List DDLs, or those around a transaction; skip, replace or approve one for a tier; name the tables of one that was not understood
     #[command(subcommand)]
     Ddl(repair::ddl::Verb),
     /// Take pending rows, a file, a start or an abort for done

@@ -59,6 +59,46 @@ pub enum Error {
          what pins its history: let that tier catch up or delete it, or give the coordinator more memory or --quota"
     )]
     QuotaReached,
+    #[error("the transaction {0}")]
+    Unresolved(#[from] Unresolved),
+}
+
+/// Why a transaction has no position. Each message continues a sentence that begins with "the transaction".
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "the message of each variant says what it and its fields mean")]
+pub enum Unresolved {
+    #[error(
+        "cannot be placed yet, since the feed has no stable anchor; start its producer, or upgrade one of an earlier \
+         release, and ask again"
+    )]
+    NoAnchors,
+    #[error(
+        "is not among those that the feed can place, which end at {0}; ask again when the producer has read it. If the \
+         watermark moves on and this lasts, it is another source's, a failover lost it, or the producer needs an upgrade"
+    )]
+    NotReached(Position),
+    #[error("lies in the history that is compacted through {0}, which every tier was past; drop it as a replay")]
+    Compacted(Position),
+    #[error(
+        "is older than the feed, which begins at {0} and has no schema for it; take those rows from a snapshot, or \
+         begin a feed earlier"
+    )]
+    BeforeFeed(Position),
+    #[error(
+        "lies at or below {0}, where the feed's anchors begin, so it is older than the feed or was read by an earlier \
+         release; take those rows from a snapshot, or let a new feed read the log again"
+    )]
+    BeforeAnchors(Position),
+    #[error(
+        "may lie on either side of the DDL at {0}, for which its producer gave no anchor; take those rows from a \
+         snapshot, or let a new feed read the log again"
+    )]
+    NearUnanchoredDdl(Position),
+    #[error(
+        "is not in the feed, where another server's transaction has its number, so a failover lost it or it is another \
+         source's; do not apply its rows"
+    )]
+    Displaced,
 }
 
 impl Error {

@@ -10,6 +10,7 @@
 #![warn(missing_docs)]
 
 mod admin;
+mod anchors;
 mod catalog;
 mod changes;
 mod claims;
@@ -37,6 +38,7 @@ mod summary;
 pub mod validate;
 
 pub use admin::{CreateFeed, CreateTier, FeedSettings};
+pub use anchors::{Anchor, Interval};
 pub use catalog::{ImportSchema, RefreshSchema, ReportUnknownTables, SetSchema, SourceDefinition};
 pub use changes::{Change, ChangeSet};
 pub use command::{Agent, Command};
@@ -49,7 +51,7 @@ pub use ddlgate_sql::{
     schema::{self, TableName},
 };
 pub use decision::{Blocker, Decision, Verdict};
-pub use error::Error;
+pub use error::{Error, Unresolved};
 pub use feed::{Feed, FeedCopy, FeedRecords, Outcome};
 pub use gap::{Gap, PassGap};
 pub use key::{FileKey, Key, Name, RowsKey};

@@ -52,7 +52,7 @@ pub const LISTED_UNKNOWN_TABLES: usize = 100;
 pub const LISTED_SNAPSHOT_REQUESTS: usize = 10;
 /// The files and offsets of a tier that a producer's answers are kept for.
 pub const PLACED_OFFSETS: usize = 256;
-/// The text of one of them.
+/// The text of one of them, and the name of a transaction that is to be resolved.
 pub const OFFSET_BYTES: usize = 512;
 /// The tables that a tier's watch lists as held.
 pub const HELD_TABLES: usize = 256;

@@ -1,6 +1,7 @@
 //! The gRPC edge: it turns messages into commands and replies into messages, and decides nothing.
 
 mod admin;
+mod anchors;
 mod cluster;
 mod condition;
 mod consumer;

@@ -10,6 +10,7 @@ use tonic::Request;
 
 use super::{
     Api, Reply,
+    anchors::anchor_in,
     convert::{
         alters_out, call_id_of, gap_in, now, rewind_point_in, rewound_out, statement_in, statements_in, table_in,
         table_out,
@@ -195,6 +196,7 @@ impl ProducerService for Api {
             watermark: Position(request.watermark),
             resume_token: request.resume_token.into(),
             source_position: request.source_position.into(),
+            anchors: request.anchors.into_iter().map(anchor_in).collect::<Result<_, _>>().map_err(refuse)?,
         };
         let stable = self.0.execute(&request.feed, &command).await?;
         Ok(wire::AdvanceWatermarkResponse { stable_watermark: stable.0 }.into())

@@ -12,6 +12,7 @@ use tonic::Request;
 
 use super::{
     Api, Reply,
+    anchors::{resolve, transaction_in},
     convert::{alters_out, gap_out, key_out, statement_out, summary_out, table_in, table_out},
     errors::refuse,
     paging::Pager,
@@ -95,6 +96,15 @@ impl QueryService for Api {
         });
         Ok(wire::ListSnapshotsResponse { snapshots: snapshots.collect(), next_page_token: pager.token(page.next) }
             .into())
+    }
+
+    async fn resolve_position(
+        &self,
+        request: Request<wire::ResolvePositionRequest>,
+    ) -> Reply<wire::ResolvePositionResponse> {
+        let request = request.into_inner();
+        let transaction = transaction_in(&request.source_position).map_err(refuse)?;
+        Ok(self.0.read(&request.feed, |feed| resolve(feed, &transaction)).await?.into())
     }
 
     async fn get_schema(&self, request: Request<wire::GetSchemaRequest>) -> Reply<wire::GetSchemaResponse> {

@@ -182,7 +182,9 @@ mod tests {
         fn advance(&mut self, watermark: u64) {
             let (producer, resume_token, source_position) = Default::default();
             let watermark = Position(watermark);
-            self.feed.execute(&AdvanceWatermark { producer, watermark, resume_token, source_position }).unwrap();
+            self.feed
+                .execute(&AdvanceWatermark { producer, watermark, resume_token, source_position, anchors: Vec::new() })
+                .unwrap();
         }
 
         fn see(&mut self, seen_through: u64, rows: Option<(u64, u64)>) {

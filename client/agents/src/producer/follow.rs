@@ -254,7 +254,7 @@ impl Follower<'_> {
                 entry => reporter.report_after(entry, before).await?,
             }
         }
-        Ok(())
+        reporter.anchor_changes(reader).await
     }
 }
 

@@ -1,6 +1,7 @@
 //! The producer that reads a MariaDB or MySQL primary's binary log.
 
 mod admission;
+mod anchors;
 pub(crate) mod ddl;
 mod dead_replicas;
 mod follow;

@@ -21,9 +21,10 @@ use tokio::time::timeout;
 
 use super::{
     Options,
+    anchors::WantedAnchors,
     ddl::Changed,
     look_back::{LookBack, OlderStart},
-    reader::{Change, Entry},
+    reader::{Change, Entry, Reader},
     resume_point::ResumePoint,
 };
 use crate::{Error, error::Result};
@@ -37,6 +38,7 @@ const REGISTERED_WITHIN: Duration = Duration::from_secs(1);
 pub(super) struct Reporter {
     producer: Producer,
     resume_at: ResumePoint,
+    anchors: WantedAnchors,
     /// The position of each start that may yet end, by its domain and sequence number.
     starts: HashMap<(u32, u64), u64>,
     /// The servers that may have an ALTER open.
@@ -82,8 +84,12 @@ impl Reporter {
         let resume_at = token.trim_start_matches(IMPORTING).parse().map_err(foreign)?;
         // An operator's rewind leaves a bare position, and may have voided an import.
         let import_is_incomplete = !token.is_empty() && !token.starts_with("at=");
+        // The watermark lacks an anchor after a rewind, after an operator's gap, and if an earlier release left it.
+        let mut anchors = WantedAnchors::default();
+        anchors.add(producer.watermark());
         Ok(Self {
             resume_at,
+            anchors,
             import_is_incomplete,
             origins,
             last_import: 0,
@@ -144,13 +150,39 @@ impl Reporter {
         Ok(self.producer.heartbeat().await?)
     }
 
+    /// Call it after each event, once that is reported. It gives an anchor to each change that the reader has reached.
+    pub async fn anchor_changes(&mut self, reader: &Reader) -> Result<()> {
+        if self.anchors.is_any_reached_at(reader.at()) {
+            let read = reader.resume_point();
+            self.anchor_up_to(&read);
+            if self.producer.has_many_anchors() {
+                self.advance(read).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn anchor_up_to(&mut self, read: &ResumePoint) {
+        for (position, logged) in self.anchors.take_reached(read) {
+            self.producer.anchor(position, logged);
+        }
+    }
+
+    /// Every watermark goes through here, and gets its anchor from the point that was read.
+    async fn send_watermark(&mut self, watermark: u64, token: &str, shown: &str, read: &ResumePoint) -> Result<()> {
+        self.anchors.add(watermark);
+        self.anchor_up_to(read);
+        self.producer.advance_watermark_to(watermark, token, shown).await?;
+        Ok(())
+    }
+
     /// Leaves out the last transaction, which is then read again after a restart.
     pub async fn advance_to_just_before(&mut self, read: &ResumePoint) -> Result<()> {
         let watermark = read.at.position().saturating_sub(2);
         if watermark > self.watermark() {
             let token = self.token(&self.resume_at, watermark);
             let shown = read.replay_after.as_ref().unwrap_or(&self.resume_at.at).to_string();
-            self.producer.advance_watermark_to(watermark, &token, &shown).await?;
+            self.send_watermark(watermark, &token, &shown, read).await?;
         }
         Ok(())
     }
@@ -164,6 +196,7 @@ impl Reporter {
     pub async fn import(&mut self, position: u64, statements: &[Statement]) -> ddlgate_client::Result<()> {
         if !statements.is_empty() {
             self.last_import = position;
+            self.anchors.add(position);
         }
         self.producer.import_schema(position, statements).await
     }
@@ -246,6 +279,7 @@ impl Reporter {
 
     fn note_change_at(&mut self, position: u64) {
         self.last_change = self.last_change.max(position);
+        self.anchors.add(position);
         if self.imports_schemas {
             self.unchecked_after.get_or_insert(position.saturating_sub(1));
         }
@@ -263,8 +297,8 @@ impl Reporter {
         let changed_meanwhile = self.producer.refresh_schema(read, position, all).await?;
         if all.iter().filter(|definition| definition.replaces).count() > changed_meanwhile.len() {
             self.last_import = self.last_import.max(position);
-            let (resume_point, token) = (&self.resume_at, self.token(&self.resume_at, position));
-            self.producer.advance_watermark_to(position, &token, &resume_point.at.to_string()).await?;
+            let (resume_point, token) = (self.resume_at.clone(), self.token(&self.resume_at, position));
+            self.send_watermark(position, &token, &resume_point.at.to_string(), &resume_point).await?;
         }
         Ok(Some(changed_meanwhile))
     }
@@ -301,7 +335,7 @@ impl Reporter {
         let is_before_the_next = self.last_import.saturating_sub(at.position()) < POSITIONS_PER_TRANSACTION - 1;
         let watermark = if is_before_the_next { at.position().max(self.last_import) } else { at.position() };
         let watermark = watermark.max(self.watermark());
-        self.producer.advance_watermark_to(watermark, &self.token(&resume_point, watermark), &at.to_string()).await?;
+        self.send_watermark(watermark, &self.token(&resume_point, watermark), &at.to_string(), &resume_point).await?;
         self.resume_at = resume_point;
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! A MySQL GTID set says both. A MariaDB position does not: 0-2-12 may or may not include 0-1-10. That takes the last
 //! GTID of every server that ever wrote, as in `@@gtid_binlog_state`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use uuid::Uuid;
 
@@ -105,6 +105,16 @@ impl ExecutedGtids {
         let mut writers = feed.end.gtids().map(|gtid| Writer::Id(gtid.server)).chain(by_uuid);
         let lacks_a_writer = writers.any(|other| !self.has_more_by(other, &nothing));
         !self.has_all_of(feed) && feed.has_more_by(writer, &nothing) && (parts_at_own || lacks_a_writer)
+    }
+}
+
+/// As MariaDB prints `@@gtid_binlog_state`, and otherwise as the position at their end.
+impl fmt::Display for ExecutedGtids {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.by_writer.is_empty() {
+            true => self.end.fmt(f),
+            false => f.write_str(&Vec::from_iter(self.gtids().map(|gtid| gtid.to_string())).join(",")),
+        }
     }
 }
 

@@ -10,8 +10,8 @@ use crate::{
     claims::{Claims, Object, Scope},
     limits,
     state::{
-        Alter, AppliedFiles, Database, Ddl, FileLane, HighestMark, Import, Imported, LastChange, Override, Rollback,
-        RowLane, Stage, State, Table, TierAlter, Version,
+        Alter, AppliedFiles, Database, Ddl, FileLane, HighestMark, Import, Imported, LastChange, Logged, Override,
+        Rollback, RowLane, Stage, State, Table, TierAlter, Version,
     },
 };
 
@@ -26,10 +26,13 @@ impl State {
         true
     }
 
-    /// DDLs go first: while one is there, it still tells which files it made stale.
+    /// An anchor goes before the DDL that outdates it. DDLs go before the rest: while one is there, it still tells which
+    /// files it made stale.
     fn sweep_one(&mut self) -> bool {
         let horizon = self.horizon();
-        if let Some(&id) = self.ddls.keys().next().filter(|id| id.position <= horizon) {
+        if let Some(position) = self.anchor_to_sweep() {
+            self.delete::<Logged>(position);
+        } else if let Some(&id) = self.ddls.keys().next().filter(|id| id.position <= horizon) {
             self.sweep_ddl(id);
         } else if let Some(&key) = self.rollbacks.keys().next().filter(|(at, _)| *at <= horizon) {
             self.delete::<Rollback>(key);
@@ -58,6 +61,7 @@ impl State {
         let first_rollback = self.rollbacks.keys().next().map(|(position, _)| *position);
         let first_import = self.imports.keys().next().map(|(position, _)| *position);
         [first_ddl, first_rollback, first_import].into_iter().flatten().any(|position| position <= self.horizon())
+            || self.anchor_to_sweep().is_some()
             || self.next_version_to_sweep().is_some()
     }
 

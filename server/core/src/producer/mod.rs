@@ -14,7 +14,7 @@ pub use register::{CommitAlter, RegisterDdl, RegisterGap, RollbackAlter, StartAl
 
 use self::register::Registered;
 use crate::{
-    Agent, Command, DdlId, Epoch, Error, Name, Position, Timestamp,
+    Agent, Anchor, Command, DdlId, Epoch, Error, Name, Position, Timestamp,
     command::sealed::Run,
     limits,
     state::{Alter, Ddl, Import, Producer, Rollback, State, Table},
@@ -129,6 +129,8 @@ pub struct AdvanceWatermark {
     pub resume_token: Name,
     /// The position as the upstream prints it.
     pub source_position: Name,
+    /// What the log has at this watermark, and at each DDL and import since the last.
+    pub anchors: Vec<Anchor>,
 }
 
 impl Command for AdvanceWatermark {
@@ -158,6 +160,9 @@ impl Run<Position> for AdvanceWatermark {
                 source_position: self.source_position.clone(),
             };
             state.raise_watermark(name, advanced);
+        }
+        if self.watermark >= producer.watermark && !self.anchors.is_empty() {
+            state.store_anchors(&self.anchors, producer.watermark, self.watermark)?;
         }
         Ok(state.stable_watermark())
     }

@@ -8,8 +8,8 @@ use crate::{
     command::sealed::Run,
     limits,
     state::{
-        Alter, Consumer, Ddl, DeferredCrash, Header, Hold, Import, LastRewind, Producer, Rollback, Stage, State, Table,
-        Tier, WatermarkSample,
+        Alter, Consumer, Ddl, DeferredCrash, Header, Hold, Import, LastRewind, Logged, Producer, Rollback, Stage,
+        State, Table, Tier, WatermarkSample,
     },
     validate,
 };
@@ -244,6 +244,7 @@ impl State {
     fn void_history_above(&mut self, position: Position) {
         self.forget_schemas_above(position);
         self.delete_where::<Ddl>(|id, _| id.position > position);
+        self.delete_where::<Logged>(|at, _| *at > position);
         self.delete_where::<Alter>(|start, _| *start > position);
         self.delete_where::<Rollback>(|(at, _), _| *at > position);
         self.delete_where::<Import>(|(at, _), _| *at > position);

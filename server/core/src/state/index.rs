@@ -180,6 +180,7 @@ pub(crate) trait Indexed: Keyed + Sized {
 }
 
 impl Indexed for Header {}
+impl Indexed for Logged {}
 impl Indexed for Tier {}
 impl Indexed for CountRequest {}
 impl Indexed for DeferredCrash {}

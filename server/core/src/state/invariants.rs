@@ -71,7 +71,14 @@ mod tests {
             feed.execute(&RegisterDdl { producer, id, statement: statement.clone(), also_changes }).unwrap();
         }
         let (producer, resume_token, source_position) = Default::default();
-        feed.execute(&AdvanceWatermark { producer, watermark: Position(10), resume_token, source_position }).unwrap();
+        feed.execute(&AdvanceWatermark {
+            producer,
+            watermark: Position(10),
+            resume_token,
+            source_position,
+            anchors: Vec::new(),
+        })
+        .unwrap();
         let (consumers, initial_checkpoint) = (Vec::new(), Position(3));
         feed.execute(&CreateTier { tier: "x".into(), mode: TierMode::Gated, consumers, initial_checkpoint }).unwrap();
         feed.state

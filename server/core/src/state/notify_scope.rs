@@ -28,7 +28,7 @@ impl State {
 
     fn notify_scope_of<'a>(&self, before: &'a Entry) -> (Option<&'a Name>, bool) {
         match before {
-            Entry::Producer(..) | Entry::WatermarkSample(..) | Entry::LockClaim(..) => (None, true),
+            Entry::Producer(..) | Entry::Logged(..) | Entry::WatermarkSample(..) | Entry::LockClaim(..) => (None, true),
             Entry::Consumer(id, before) => {
                 let epochs = [before.as_ref(), self.consumers.get(id)].map(|record| record.map(|one| one.epoch));
                 (Some(&id.0), epochs[0] == epochs[1])

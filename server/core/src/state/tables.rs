@@ -220,6 +220,7 @@ tables! {
     27u8 call_ids: BTreeMap<u64, CallId>,
     28u8 audit_subjects: BTreeMap<u64, AuditSubject>,
     29u8 snapshots: BTreeMap<(Name, u64), SnapshotState>,
+    30u8 anchors: BTreeMap<Position, Logged>,
     31u8 count_requests: BTreeMap<Name, CountRequest>,
     32u8 marks: BTreeMap<(Name, Position), Mark>,
 }

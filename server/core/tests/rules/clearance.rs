@@ -63,7 +63,14 @@ fn feed_with(statements: impl Iterator<Item = String>) -> Feed {
         feed.execute(&RegisterDdl { producer, id, statement, also_changes: Vec::new() }).unwrap();
     }
     let (producer, resume_token, source_position) = Default::default();
-    feed.execute(&AdvanceWatermark { producer, watermark: Position(100_000), resume_token, source_position }).unwrap();
+    feed.execute(&AdvanceWatermark {
+        producer,
+        watermark: Position(100_000),
+        resume_token,
+        source_position,
+        anchors: Vec::new(),
+    })
+    .unwrap();
     feed
 }
 

@@ -96,7 +96,14 @@ fn a_large_drop_is_compacted_in_small_steps() {
         feed.execute(&RegisterDdl { producer: producer.clone(), id, statement, also_changes: Vec::new() }).unwrap();
     }
     let (resume_token, source_position) = Default::default();
-    feed.execute(&AdvanceWatermark { producer, watermark: Position(3_000), resume_token, source_position }).unwrap();
+    feed.execute(&AdvanceWatermark {
+        producer,
+        watermark: Position(3_000),
+        resume_token,
+        source_position,
+        anchors: Vec::new(),
+    })
+    .unwrap();
     let step = CompactionStep { retention: Some(Default::default()), now: Timestamp::default() };
     loop {
         let Outcome { reply: has_more, changes, .. } = feed.execute(&step).unwrap();

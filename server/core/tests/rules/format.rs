@@ -45,7 +45,7 @@ rollback 12 by=p of=10
 ddl 13 by=p: FROBNICATE
 import 14 by=p: CREATE TABLE e.q (a INT CHECK (a > 0), KEY (a DESC)) ENGINE=InnoDB \
 PARTITION BY RANGE (a) (PARTITION p VALUES LESS THAN (5))
-watermark 20 by=p token=0-1-2
+watermark 20 by=p token=0-1-2 anchors=20:0-1-2
 crash 7
 crash 30 on=3
 join x/a
@@ -65,6 +65,8 @@ unsettled 22 by=p: h
 watermark 22 by=p
 refresh 22 22 by=p at=23 replacing=widened: CREATE TABLE k (a BIGINT)
 pass-event 22 by=p
+request-counts x/a offsets=bin.1:4,bin.2:4,bin.3:4
+counts x 20 by=p placed=bin.2:4 unplaced=bin.1:4: mark
 sweep keep=1 now=1
 restore now=2
 join r
@@ -75,7 +77,7 @@ mark r: abort 5";
 fn the_current_format_matches_its_frozen_fixture() {
     let player = Player::after(CALLS.lines());
     let kinds: BTreeSet<u8> = player.records.keys().map(|key| key[0]).collect();
-    assert!(kinds.iter().copied().eq(1..=29), "{kinds:?}");
+    assert!(kinds.iter().copied().eq(1..=32), "{kinds:?}");
 
     assert!(player.feed().records_after(&[]).collect::<BTreeMap<_, _>>() == player.records);
 

@@ -15,8 +15,14 @@ fn ddl(position: usize, statement: Statement) -> RegisterDdl {
 
 fn advance(feed: &mut Feed, watermark: u64) {
     let (resume_token, source_position, producer) = Default::default();
-    feed.execute(&AdvanceWatermark { producer, watermark: Position(watermark), resume_token, source_position })
-        .unwrap();
+    feed.execute(&AdvanceWatermark {
+        producer,
+        watermark: Position(watermark),
+        resume_token,
+        source_position,
+        anchors: Vec::new(),
+    })
+    .unwrap();
 }
 
 fn of_bytes(bytes: usize) -> Statement {

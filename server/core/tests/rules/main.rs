@@ -1,5 +1,6 @@
 //! The rules of `docs/protocol.md`, tried on the core alone.
 
+mod anchors;
 mod clearance;
 mod compaction;
 mod epochs;

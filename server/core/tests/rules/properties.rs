@@ -185,8 +185,14 @@ impl History {
 
     fn advance(&mut self, watermark: u64) {
         let (producer, (resume_token, source_position)) = (self.player.only_producer(), Default::default());
-        self.run(&AdvanceWatermark { producer, watermark: Position(watermark), resume_token, source_position })
-            .unwrap();
+        self.run(&AdvanceWatermark {
+            producer,
+            watermark: Position(watermark),
+            resume_token,
+            source_position,
+            anchors: Vec::new(),
+        })
+        .unwrap();
     }
 
     fn check(&mut self, check: CheckKeys) -> Vec<Decision> {

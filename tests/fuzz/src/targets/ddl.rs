@@ -65,8 +65,14 @@ pub fn read(input: &[u8]) -> usize {
         });
     }
     let (resume_token, source_position) = Default::default();
-    feed.execute(&AdvanceWatermark { producer, watermark: position, resume_token, source_position })
-        .expect("no statement keeps the watermark from rising");
+    feed.execute(&AdvanceWatermark {
+        producer,
+        watermark: position,
+        resume_token,
+        source_position,
+        anchors: Vec::new(),
+    })
+    .expect("no statement keeps the watermark from rising");
     feed::read_catalog(&feed);
     feed::assert_survives_restart(&feed);
     taken

@@ -69,7 +69,13 @@ pub fn produce(feed: &mut Feed) {
         let statements = vec![statement("CREATE TABLE imported (a INT)".into())];
         _ = feed.execute(&ImportSchema { producer: producer(), position: at(3), statements });
         let (resume_token, source_position) = Default::default();
-        _ = feed.execute(&AdvanceWatermark { producer: producer(), watermark: at(50), resume_token, source_position });
+        _ = feed.execute(&AdvanceWatermark {
+            producer: producer(),
+            watermark: at(50),
+            resume_token,
+            source_position,
+            anchors: Vec::new(),
+        });
     }
 }
 

@@ -29,6 +29,10 @@ pub(crate) struct Producer {
     pub source_position: Name,
 }
 
+/// The text of an anchor, stored under its position: all that the source's log has at or below that.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Logged(pub Name);
+
 /// A tier, stored under its name.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tier {

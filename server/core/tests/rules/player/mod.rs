@@ -3,6 +3,7 @@
 //! A line that begins with `>` is a call, and the indented lines after it are its whole answer. A call is
 //! `VERB ARGUMENT… OPTION=VALUE… [: TEXT]`, where the text is SQL, run in database `d`, or a list of keys.
 
+mod anchors;
 mod catalog;
 mod effects;
 mod locks;
@@ -201,8 +202,9 @@ impl Player {
             }
             "watermark" => {
                 let (resume_token, source_position) = (step.name("token"), Name::default());
+                let (watermark, anchors) = (at(0), anchors::anchors_of(step));
                 let stable =
-                    self.run(AdvanceWatermark { producer, watermark: at(0), resume_token, source_position })?;
+                    self.run(AdvanceWatermark { producer, watermark, resume_token, source_position, anchors })?;
                 Ok((stable != at(0)).then(|| format!("stable {stable}")).into_iter().collect())
             }
             "join" => {
@@ -268,6 +270,20 @@ impl Player {
                     SnapshotState::Complete(at) => format!("{uid}@{at}"),
                     SnapshotState::Requested => format!("{uid} requested"),
                 })
+            }
+            "resolve" => Ok(vec![self.resolve(step)?]),
+            "count-anchors" => Ok(vec![self.stored_anchors().to_string()]),
+            "request-counts" => self
+                .run(RequestRowCounts { consumer: self.consumer(step), offsets: step.names("offsets") })
+                .map(nothing),
+            // The text is the mark. The offset `placed` gets the mark's position, and `unplaced` gets none.
+            "counts" => {
+                let answers = [("placed", Ok(at(1))), ("unplaced", Err("it is purged".into()))];
+                let offsets =
+                    answers.map(|(option, answer)| PlacedOffset { offset: step.name(option), answer: Some(answer) });
+                let (tier, marks) = (step.argument(0).into(), vec![(at(1), step.text.as_bytes().into())]);
+                let marks = self.run(ReportRowCounts { producer, tier, marks, offsets: offsets.into() })?;
+                Ok(vec![format!("marks {marks}")])
             }
             "clear" => Ok(print::clearance(&self.feed().tier_state(&step.argument(0).into())?.clearance)),
             "status" => Ok(print::status(&self.feed().status())),

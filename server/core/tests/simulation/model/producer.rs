@@ -40,7 +40,8 @@ impl Producer {
             Some(event) => self.report(network, event).inspect(|_| self.read = Some(event.position)),
             None => {
                 let (producer, resume_token, source_position) = (self.id.clone(), Name::default(), Name::default());
-                let advance = AdvanceWatermark { producer, watermark: read, resume_token, source_position };
+                let advance =
+                    AdvanceWatermark { producer, watermark: read, resume_token, source_position, anchors: Vec::new() };
                 network.call(advance).map(|reply| reply.map(drop))
             }
         };
