@@ -43,13 +43,13 @@ async fn mariadb_domains_are_placed_across_a_failover_and_a_lost_transaction_is_
     let (mut chain, gate) = (Chain::start(1).await, Gate::start().await);
     let _producer = gate.producer(&chain.primary, &(chain.standbys() + "--auto-rewind")).await;
     let mut rows = Vec::new();
-    // Each DDL is in another domain than some of the rows on either side of it.
+    // Each DDL is in another domain than some of the rows on either side of it. The first runs in two phases.
     for (domain, sql, columns) in [
         (1, "INSERT INTO t (id) VALUES (10)", "id,v"),
         (0, "INSERT INTO t (id) VALUES (11)", "id,v"),
         (2, "ALTER TABLE t ADD a INT", "id,v"),
         (1, "INSERT INTO t (id) VALUES (12)", "id,v,a"),
-        (0, "SET binlog_alter_two_phase = ON; ALTER TABLE t ADD b INT", "id,v,a"),
+        (0, "SET binlog_alter_two_phase = OFF; ALTER TABLE t ADD b INT", "id,v,a"),
         (1, "INSERT INTO t (id) VALUES (13)", "id,v,a,b"),
     ] {
         rows.push((gtid_of(&chain.primary, domain, sql).await, columns));
@@ -89,7 +89,7 @@ async fn mariadb_domains_are_placed_across_a_failover_and_a_lost_transaction_is_
     let around = format!("ddl around --feed {FEED} {}", rows[3].0);
     assert_contains(&gate.run(&around), &["ALTER TABLE t ADD a INT", "ALTER TABLE t ADD b INT"]);
     let json: Value = serde_json::from_str(&gate.run(&format!("{around} --json"))).unwrap();
-    assert_eq!([&json["position"], &json["previous_ddl"]["source_position"]], ["71", "2-1-1"]);
+    assert_eq!([&json["position"], &json["previous_ddl"]["source_position"]], ["81", "2-1-2"]);
 }
 
 #[tokio::test]
@@ -185,6 +185,9 @@ async fn a_feed_without_anchors_places_what_follows_the_start_of_its_new_produce
     earlier.advance_watermark_to(30, "at=0-1-3", "0-1-3").await.unwrap();
     assert_refused(&gate, "0-1-3", Reason::NotStable, "upgrade one of an earlier release").await;
     earlier.anchor(30, "no position".into());
+    assert!(!earlier.has_many_anchors());
+    earlier.anchor(40, "0-1-4,".repeat(200_000));
+    assert!(earlier.has_many_anchors());
     assert_eq!(earlier.advance_watermark(30, "").await.unwrap_err().reason(), Some(Reason::InvalidField));
 
     let _producer = gate.producer(&source, "").await;

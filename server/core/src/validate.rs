@@ -25,6 +25,7 @@ pub(crate) fn optional_name(field: &str, name: &str) -> Result<(), Error> {
     text(field, name, limits::NAME_BYTES)
 }
 
+/// Refuses text of more bytes than the limit.
 pub fn text(field: &str, text: &str, limit: usize) -> Result<(), Error> {
     at_most(field, text.len(), limit, "bytes", "shorten it")
 }
