@@ -6,10 +6,10 @@ use crate::lexer::Kind;
 use crate::parser::definition::partition::{self, Bound, Operation};
 use crate::parser::definition::{self, ColumnEdit, Constant, Edits};
 use crate::parser::head::{self, Object, Verb};
-use crate::readings::Readings;
+use crate::readings::{self, Readings};
 use crate::schema::types::Family;
 use crate::session::Syntax;
-use crate::{Limits, Session};
+use crate::{Limits, Session, parser};
 
 /// The engines that store the rows which they are given, and no others.
 const STORING_ENGINES: &[&str] =
@@ -70,6 +70,11 @@ pub fn effect(sql: &str, session: &Session) -> Effect {
     else {
         return Effect::Unrepeatable;
     };
+    // After `SET STATEMENT sql_mode` the text may make sense only in a mode that the log lacks, and so no copy can run it.
+    let as_logged = parser::parse(whole.clone(), &Limits::NONE);
+    if !as_logged.is_ok_and(|own| !matches!(own, Statement::Unrecognised) && readings::edits(&own).is_ok()) {
+        return Effect::Unrepeatable;
+    }
     let mut leading_words = whole.up_to(&after_head);
     leading_words.take_until(|cursor| cursor.is("IGNORE"));
     match statement {

@@ -49,9 +49,12 @@ pub fn old_rows(naming: Naming, statement: &Statement, before: &TableSchema, aft
 }
 
 /// The rows with which a DDL leaves a table that it has brought into being. As a rule there are none. But a sequence
-/// begins with a row, and a partition that becomes a table takes its rows along.
+/// begins with a row, and a partition that becomes a table takes its rows along. A table that appears after any other statement,
+/// such as a DROP that failed halfway, has rows that the log does not tell.
 pub fn first_rows(naming: Naming, statement: &Statement, table: &TableSchema) -> OldRows {
-    match rows::effect(&statement.sql, &statement.session(naming.dialect)) {
+    let session = statement.session(naming.dialect);
+    match rows::effect(&statement.sql, &session) {
+        Effect::Kept if !ddlgate_sql::is_definition(&statement.sql, &session) => OldRows::Changed,
         Effect::Kept | Effect::Emptied if !table.sequence => OldRows::Gone,
         Effect::Repeatable => OldRows::Converted,
         _ => OldRows::Changed,

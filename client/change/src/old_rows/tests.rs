@@ -41,7 +41,8 @@ fn a_statement_keeps_empties_or_changes_the_rows() {
         CREATE TABLE IF NOT EXISTS t (a INT); ALTER TABLE t COMMENT 'IGNORE', ENGINE=MyISAM; \
         ALTER TABLE t PARTITION BY HASH (a) PARTITIONS 3; ALTER TABLE t COALESCE PARTITION 1; \
         ALTER TABLE t REORGANIZE PARTITION p INTO (PARTITION q VALUES LESS THAN (9)); \
-        ALTER TABLE t ADD f FLOAT DEFAULT 0.250; ALTER TABLE t ADD repair INT";
+        ALTER TABLE t ADD f FLOAT DEFAULT 0.250; ALTER TABLE t ADD repair INT; \
+        SET STATEMENT sql_mode = '' FOR ALTER TABLE t ADD a INT";
     let gone = "TRUNCATE t; CREATE OR REPLACE TABLE t (a INT); ALTER TABLE t TRUNCATE PARTITION ALL";
     let converted = "ALTER TABLE t DROP PARTITION p, q; ALTER TABLE t TRUNCATE PARTITION p; \
         ALTER TABLE u EXCHANGE PARTITION p WITH TABLE t; ALTER TABLE t CONVERT TABLE u TO PARTITION p VALUES IN (1); \
@@ -49,7 +50,8 @@ fn a_statement_keeps_empties_or_changes_the_rows() {
         ALTER TABLE t ADD f FLOAT DEFAULT 1.2345678";
     let changed = "ALTER IGNORE TABLE t ADD UNIQUE (a); ALTER TABLE t IMPORT TABLESPACE; REPAIR TABLE t; \
         ALTER TABLE t DISCARD PARTITION p TABLESPACE; ALTER TABLE t REPAIR PARTITION p; ALTER TABLE t ENGINE=BLACKHOLE; \
-        ALTER TABLE t UNION=(a); ALTER SEQUENCE t RESTART; ALTER TABLE t FROBNICATE; FROBNICATE t; ";
+        ALTER TABLE t UNION=(a); ALTER SEQUENCE t RESTART; ALTER TABLE t FROBNICATE; FROBNICATE t; \
+        SET STATEMENT sql_mode = '' FOR ALTER TABLE t ADD \"a\" INT; ";
     let table = TableSchema::default();
     for (statements, expected) in [(same, Same), (gone, Gone), (converted, Converted), (changed, Changed)] {
         for sql in statements.split("; ") {
@@ -60,6 +62,8 @@ fn a_statement_keeps_empties_or_changes_the_rows() {
     assert_eq!(old_rows(NAMING, &statement("ALTER TABLE t ADD SYSTEM VERSIONING"), &table, &versioned), Changed);
     let created = ["CREATE TABLE t LIKE u", "ALTER TABLE u CONVERT PARTITION p TO TABLE t", "CREATE SEQUENCE t"];
     assert_eq!(created.map(|sql| first_rows(NAMING, &statement(sql), &table)), [Gone, Converted, Changed]);
+    let (perhaps_created, left) = ("CREATE TABLE IF NOT EXISTS t (a INT)", "DROP TABLE u, t");
+    assert_eq!([perhaps_created, left].map(|sql| first_rows(NAMING, &statement(sql), &table)), [Gone, Changed]);
 }
 
 #[test]
