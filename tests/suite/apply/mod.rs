@@ -203,3 +203,15 @@ async fn many_rows_arrive_whatever_statements_the_target_takes_and_a_missing_one
     copied.until_held(&["d.parts", "id = 5017", "collides"]).await;
     assert!(!copied.has("d.t WHERE n = 0").await && !copied.has("d.parts WHERE v = 'x'").await);
 }
+
+#[tokio::test]
+async fn utf8_means_on_the_target_what_it_meant_on_the_source() {
+    let mut copied = Copied::start(Log::MariaDb, Flavor::MariaDb).await;
+    copied.catch_up("").await;
+    copied.tailed.producer.kill();
+    copied.source.run("SET GLOBAL old_mode = ''").await;
+    copied.tailed.producer = copied.gate.producer(&copied.source, "").await;
+    copied.run("SET old_mode = ''; CREATE TABLE t (v TEXT) CHARSET utf8; INSERT INTO t VALUES (X'F09F9880')").await;
+    assert!(!copied.catch_up("").await.contains("snapshot"));
+    copied.difference(&[]).await.unwrap();
+}

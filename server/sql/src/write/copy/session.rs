@@ -41,8 +41,13 @@ impl Writer<'_> {
         self.set_shared_session(mirror, self.context.implicit_timestamps);
         let variable = |name| self.context.variable(name).map(|value| (name, quote(value)));
         let mut settings = vec![("character_set_collations", "''".into())];
-        let logged = ["character_set_collations", "default_collation_for_utf8mb4", "old_mode", "collation_connection"];
+        let logged = ["character_set_collations", "default_collation_for_utf8mb4", "collation_connection"];
         settings.extend(logged.into_iter().filter_map(variable));
+        if self.context.is_mariadb() {
+            // It says what `utf8` means, and an empty one counts.
+            let implied = if self.context.utf8 == "utf8mb3" { "UTF8_IS_UTF8MB3" } else { "" };
+            settings.push(("old_mode", quote(self.context.variable("old_mode").unwrap_or(implied))));
+        }
         // The text is in UTF-8 by now. These two take it as it is, and make the same of it as the source did.
         let client = variable("character_set_client");
         settings.extend(client.filter(|(_, charset)| ["'utf8mb3'", "'binary'"].contains(&charset.as_str())));

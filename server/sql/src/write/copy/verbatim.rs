@@ -59,7 +59,12 @@ impl Writer<'_> {
         // A name such as `uca1400_ai_ci` takes its character set from the database.
         let is_relative = edits.encoding.charset.is_none()
             && edits.encoding.collation.as_ref().is_some_and(|name| *name != after.options.collation.name);
-        has_all && !is_relative && !of_columns.chain([&edits.encoding]).chain(&edits.convert_to).any(is_open)
+        // To an older MariaDB, `utf8` is always utf8mb3.
+        let can_mean_utf8 = self.context.utf8 == "utf8mb3" || self.version >= 100_601;
+        has_all
+            && can_mean_utf8
+            && !is_relative
+            && !of_columns.chain([&edits.encoding]).chain(&edits.convert_to).any(is_open)
     }
 
     pub(super) fn repeat(&mut self, statement: &Statement, whole: &Cursor, edits: &Edits, outcome: &Outcome) {
