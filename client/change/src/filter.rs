@@ -45,7 +45,16 @@ impl Pattern {
     }
 
     pub fn matches(&self, table: &Table) -> bool {
-        self.database.matches(&table.database) && self.table.matches(&table.name)
+        self.matches_database(&table.database) && self.table.matches(&table.name)
+    }
+
+    pub fn matches_database(&self, database: &str) -> bool {
+        self.database.matches(database)
+    }
+
+    /// Whether it stands for all tables of one database, and for no others.
+    pub fn is_one_database(&self) -> bool {
+        self.table.to_string() == "*" && !self.database.to_string().contains(['*', '?'])
     }
 }
 

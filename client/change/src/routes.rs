@@ -1,6 +1,6 @@
 //! The names that a source's tables have on a target.
 
-use crate::{Table, filter::Pattern, printable};
+use crate::{Table, filter::Pattern, fold_case, printable, same_name};
 
 /// The most characters that a server takes in the name of a database or a table.
 const LONGEST_NAME: usize = 64;
@@ -58,6 +58,17 @@ impl Routes {
         // Only a pattern for every table matches the empty name.
         self.table(&Table::new(database, "")).database
     }
+
+    /// Whether the routes lead all tables of a database into one database of the target, and none of another there.
+    pub fn keep_whole(&self, database: &str) -> bool {
+        let whole = Table::new(if self.ignores_case { fold_case(database) } else { database.into() }, "");
+        let own = self.routes.iter().position(|route| route.from.matches_database(&whole.database));
+        let routed = self.database(database);
+        self.routes.iter().enumerate().all(|(index, route)| match Some(index) == own {
+            true => route.from.is_one_database() && route.table.is_none(),
+            false => !same_name(&route.database, &routed),
+        })
+    }
 }
 
 impl Route {
@@ -101,6 +112,13 @@ mod tests {
         assert_eq!(found, ["e.b", "logs.log1", "mirror.x", "all.T", "shard7.t", "f.u"]);
         assert_eq!(["d", "Shard1", "f"].map(|name| routes.database(name)), ["mirror", "all", "f"]);
         assert_eq!(table(&routes.ignoring_case(true), "SHARD7", "t"), "all.t");
+    }
+
+    #[test]
+    fn a_database_stays_whole_unless_it_is_split_or_joined() {
+        let routes = routes(&["d.a=e.b", "f=g", "shard*=all", "h=i", "j=i"]).unwrap();
+        let databases = ["d", "e", "f", "shard1", "h", "other"];
+        assert_eq!(databases.map(|name| routes.keep_whole(name)), [false, false, true, false, false, true]);
     }
 
     #[test]

@@ -16,6 +16,8 @@
 //! The changes are *net*: they say what a transaction did in the end, in no certain order. When two rows trade their
 //! keys, one arrives before the other has left. So a writer must take rows away before it adds any.
 //!
+//! A changefeed that writes canal-json to Kafka has no directory. Each of its records is a [`Message`].
+//!
 //! This crate knows neither a coordinator nor a target. What it has to ask of the copy, it asks a [`Downstream`]. Its
 //! types are not `Send`: one thread lists the directory and reads all tables.
 
@@ -38,7 +40,7 @@ pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub use format::fuzzing;
-pub use format::{ChangefeedConfig, Dialect, Field, Fingerprint, Input, Kind, Layout, Reader, Settings};
+pub use format::{ChangefeedConfig, Dialect, Field, Fingerprint, Input, Kind, Layout, Message, Reader, RowMessage, Settings};
 pub use layout::{is_by_table_id, is_day};
 pub use read::{Changefeed, Copies, Downstream, KnownLane, LaneProgress, LaneReader, Merge, PIECE_BYTES, ReadOptions};
 pub use schema::{Column, Effect, Entry, Head, History, SchemaFile, Unreadable, action, rename};

@@ -7,7 +7,7 @@ use crate::Error;
 
 /// Why a round or a job failed. Unless it is [`Fatal`](Self::Fatal), its work is held and tried again.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum WorkError {
+pub(crate) enum WorkError {
     /// Something in the directory cannot be read.
     #[error(transparent)]
     Read(ddlgate_ticdc::Error),
@@ -19,7 +19,7 @@ pub(super) enum WorkError {
     Fatal(Error),
 }
 
-pub(super) type Result<T> = std::result::Result<T, WorkError>;
+pub(crate) type Result<T> = std::result::Result<T, WorkError>;
 
 impl WorkError {
     /// A hold whose cause is only for people to read.

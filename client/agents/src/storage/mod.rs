@@ -10,10 +10,10 @@
 mod apply;
 mod consumer;
 mod context;
-mod error;
-mod producer;
+pub(crate) mod error;
+pub(crate) mod producer;
 mod setup;
-mod sink;
+pub(crate) mod sink;
 
 use std::{rc::Rc, time::Duration};
 

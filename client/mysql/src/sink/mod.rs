@@ -27,7 +27,7 @@ use ddlgate_change::same_name as same;
 pub use error::{ApplyError, Cause, Hold, Result, without_values};
 pub use fingerprint::{Effect, Subject};
 pub use lookup::{Lookup, namesakes};
-pub use ordered::{OrderedSink, SinkError};
+pub use ordered::{Epoch, OrderedSink, SinkError};
 pub use progress::{DdlId, ProgressSchema, ProgressStore, Reached};
 pub use rows::{Manner, NetEffect, Row, RowStatement, RowsError, weight};
 pub use run_once::{Ddl, DdlOutcome, DdlRun, DdlSettings};

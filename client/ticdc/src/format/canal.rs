@@ -76,6 +76,10 @@ impl<'de: 'a, 'a> Deserialize<'de> for Row<'a> {
 }
 
 fn parse(line: &[u8]) -> Result<Message<'_>> {
+    parse_as(line)
+}
+
+pub(super) fn parse_as<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Result<T> {
     let text = str::from_utf8(line).map_err(|_| Error::invalid("the line is not UTF-8"))?;
     serde_json::from_str(text).map_err(|error| {
         let (cause, column) = (error.to_string(), error.column());

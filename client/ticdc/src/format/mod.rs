@@ -7,6 +7,7 @@ mod field;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod leading;
+mod message;
 mod reader;
 mod settings;
 mod sniff;
@@ -21,6 +22,7 @@ use crate::error::{Error, Result};
 
 pub use config::ChangefeedConfig;
 pub use field::{Field, Kind};
+pub use message::{Message, RowMessage};
 pub(crate) use reader::RECORD_BYTES;
 pub use reader::{Input, Reader};
 pub use settings::Settings;

@@ -170,8 +170,16 @@ pub fn write(sql: &str, source: &Source, target: &Target) -> Result<Plan> {
     if source.session.dialect == target.dialect {
         return Ok(Plan { statements: vec![sql.into()], ..Plan::default() });
     }
+    write_routed(sql, source, target, &|name| name)
+}
+
+/// The target's name for a table of the source. With an empty table name, that for a database.
+pub type Route<'a> = &'a dyn Fn(TableName) -> TableName;
+
+/// As [`write`], for a target of another dialect whose tables have other names. The query of a view keeps its names.
+pub fn write_routed(sql: &str, source: &Source, target: &Target, route: Route) -> Result<Plan> {
     let execution = Execution { time: None, time_zone: "", variables: source.variables };
-    let mut writer = Writer::new(source, &execution, target);
+    let mut writer = Writer { route, ..Writer::new(source, &execution, target) };
     let statement = parser::parse(Cursor::new(sql, writer.syntax), &Limits::NONE);
     writer.statement(&statement.map_err(|error| Error::Unreadable(error.to_string()))?)?;
     Ok(writer.plan)
@@ -188,6 +196,8 @@ struct Writer<'a> {
     version: u32,
     /// Set if the statement is for a copy.
     mirror: Option<&'a Mirror<'a>>,
+    /// It counts if there is no mirror.
+    route: Route<'a>,
     plan: Plan,
 }
 
@@ -200,6 +210,7 @@ impl<'a> Writer<'a> {
             target,
             version: version_number(&target.version).unwrap_or(u32::MAX),
             mirror: None,
+            route: &|name| name,
             plan: Plan::default(),
         }
     }
@@ -218,10 +229,13 @@ impl<'a> Writer<'a> {
                 self.view(*head, name, *if_not_exists, &body.tokens);
             }
             Statement::CreateDatabase { name, or_replace: false, if_not_exists, options } => {
-                self.create_database(name, *if_not_exists, options)?;
+                self.create_database(&self.routed_database(name), *if_not_exists, options)?;
             }
-            Statement::AlterDatabase { name, options } => self.alter_database(name.as_deref(), options)?,
-            Statement::DropDatabase { name, if_exists } => self.drop_database(name, *if_exists),
+            Statement::AlterDatabase { name, options } => {
+let name = self.routed_database(name.as_deref().unwrap_or(self.source.session.database));
+self.alter_database(&name, options)?;
+}
+            Statement::DropDatabase { name, if_exists } => self.drop_database(&self.routed_database(name), *if_exists),
             // The rows of a changefeed hold the values that they drew from a sequence.
             Statement::ViewOrSequence { .. } | Statement::Drop { object: Object::Sequence, .. }
                 if self.context.is_tidb() => {}

@@ -1,5 +1,7 @@
 //! The target's spelling of databases and tables. TiDB ignores the letter case of their names, and the target may not.
 
+use smol_str::SmolStr;
+
 use super::{Writer, commas, quoted, same};
 use crate::Rename;
 use crate::ast::Name;
@@ -47,8 +49,15 @@ impl<'a> Writer<'a> {
         let name = self.name_at_source(name);
         match self.mirror {
             Some(mirror) => (mirror.route)(name),
-            None => TableName { database: self.database_name(&name.database).into(), ..name },
+            None => {
+let name = (self.route)(name);
+TableName { database: self.database_name(&name.database).into(), ..name }
+}
         }
+    }
+
+    pub(super) fn routed_database(&self, database: &str) -> SmolStr {
+        self.new_name(&Name { database: Some(database.into()), name: "".into() }).database
     }
 
     pub(super) fn name_at_source(&self, name: &Name) -> TableName {

@@ -28,8 +28,8 @@ impl Writer<'_> {
         Ok(())
     }
 
-    pub(super) fn alter_database(&mut self, name: Option<&str>, options: &Cursor) -> Result<()> {
-        let name = self.database_name(name.unwrap_or(self.source.session.database));
+    pub(super) fn alter_database(&mut self, name: &str, options: &Cursor) -> Result<()> {
+        let name = self.database_name(name);
         let encoding = self.encoding(&definition::database_options(options)?, &self.database_collation(name))?;
         if encoding != Encoding::default() {
             self.run(format!("ALTER DATABASE {}{}", quoted(name), print::encoding(&encoding)));

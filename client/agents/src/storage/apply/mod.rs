@@ -112,7 +112,7 @@ async fn run_ddl(context: &Context, id: (u64, u32), statement: &Statement, is_in
     preconditions::prepare(context, id, statement, path, &file).await.map_err(|error| error.at(path))?;
     let lanes = context.changefeed.directory.lanes_of(&file.head.name().folded());
     let has_later_files = lanes.iter().any(|lane| lane.version >= position && lane.is_stamped.get() == Some(false));
-    match (TidbDdl { id, statement, file: &file, is_in_doubt, has_later_files })
+    match (TidbDdl { id, statement, file: &file, is_in_doubt, has_later_files, route: &Table::clone })
         .apply(&context.target, &context.progress)
         .await
     {

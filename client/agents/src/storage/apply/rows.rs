@@ -122,7 +122,7 @@ impl Reading<'_, '_> {
             let (file, is_exact) = ((index, reader.cursor().file), reader.dialect.is_stamped());
             self.is_exact &= is_exact;
             let commit_ts = if is_exact { commit_ts } else { 0 };
-            let origin = Origin { path: reader.path.clone(), line: reader.line(), file, commit_ts };
+            let origin = Origin { path: reader.path.clone(), unit: "line", line: reader.line(), file, commit_ts };
             let take = |change: RowChange<'static>| {
                 let is_wanted = match part {
                     Part::Whole => true,

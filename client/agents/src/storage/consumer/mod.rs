@@ -40,7 +40,7 @@ pub(super) async fn follow(
                 }
                 jobs.holds.after_round(rounds.late.obstacles());
             }
-            rounds.reporter.heartbeat(&context).await?;
+            rounds.reporter.role.heartbeat(&context.client, &context.options.feed).await?;
             options.conditions.replace(&[ConditionKind::TableHeld], jobs.holds.conditions());
             // Listing a large directory must leave time for starting jobs.
             next_round = Instant::now() + options.poll_interval.max(began.elapsed());

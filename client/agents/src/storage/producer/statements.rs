@@ -1,36 +1,25 @@
 //! From the schema files of one version to the statements that are registered there. Every tier's process must
 //! arrive at the same ones.
 
-use std::time::{Duration, UNIX_EPOCH};
-
-use ddlgate_change::Table;
 use ddlgate_client::Statement;
 use ddlgate_mysql::sink::definition;
 use ddlgate_sql::write::{Source, session_time_zone};
 use ddlgate_ticdc::{
     action,
-    commit_ts::COUNTER_BITS,
     names::{claims, rename_all, tables_of, tidb_session},
     rename::{self, Step, Unsolved},
 };
 
+use super::role::{self, Report};
 use crate::storage::{
     context::Context,
     error::{Result, WorkError},
 };
 
-/// With the table that its file names, if its text does not.
-pub(super) type Report = (Statement, Option<Table>);
-
 impl Context {
     /// `source_position` holds the path of the schema file, where a consumer finds the DDL's type.
     pub(super) fn statement(&self, sql: &str, database: &str, version: u64, path: &str) -> Statement {
-        let mut statement = Statement::new(sql).in_database(database);
-        statement.execute_time = UNIX_EPOCH.checked_add(Duration::from_millis(version >> COUNTER_BITS));
-        // The catalog would take an empty zone for UTC. It derives nothing from SYSTEM.
-        let zone = if self.options.time_zone.is_empty() { "SYSTEM" } else { &self.options.time_zone };
-        (statement.time_zone, statement.source_position) = (zone.into(), path.into());
-        statement
+        role::statement(sql, database, version, &self.options.time_zone, path)
     }
 
     pub(super) async fn statements_at(&self, version: u64) -> Result<Vec<Report>> {

@@ -11,12 +11,14 @@ use ddlgate_change::{Image, RowChange, identity};
 use ddlgate_mysql::sink::{ApplyError, Result, Row, weight};
 
 /// A table's job holds up to three of these, and a transaction of that size.
-pub(in crate::storage) const BATCH_BYTES: usize = 2 << 20;
+pub(crate) const BATCH_BYTES: usize = 2 << 20;
 
 /// Where a change was read.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(in crate::storage) struct Origin {
+pub(crate) struct Origin {
     pub path: Rc<str>,
+    /// What `line` counts: a `line` of a file, or an `offset` of a partition.
+    pub unit: &'static str,
     pub line: u64,
     /// Which of the job's lanes, and which of its files.
     pub file: (usize, u64),
@@ -26,13 +28,13 @@ pub(in crate::storage) struct Origin {
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, line {}", self.path, self.line)
+        write!(f, "{}, {} {}", self.path, self.unit, self.line)
     }
 }
 
 /// How a table's changes are applied.
 #[derive(Debug, Clone, Default)]
-pub(in crate::storage) struct Rules {
+pub(crate) struct Rules {
     /// The columns that tell rows apart. Empty if it takes all of them.
     pub key: Vec<usize>,
     /// The target would take a second row with the same key.
@@ -81,7 +83,7 @@ pub(super) struct Entry {
 
 /// The net effect of changes, as one entry for each row. A [`Writer`](super::Writer) applies it.
 #[derive(Debug)]
-pub(in crate::storage) struct Batch {
+pub(crate) struct Batch {
     pub(super) rules: Rc<Rules>,
     pub(super) entries: Vec<Entry>,
     by_key: HashMap<Vec<u8>, usize>,
@@ -92,7 +94,7 @@ pub(in crate::storage) struct Batch {
 
 /// Which images of a change are added to a batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::storage) enum Part {
+pub(crate) enum Part {
     Whole,
     /// The old row. An update that lacks its old row counts as one too, since it takes the place of a row.
     Old,
@@ -110,7 +112,7 @@ enum Operation {
 }
 
 /// About how many bytes a change takes in memory.
-pub(in crate::storage) fn weight_of(change: &RowChange) -> usize {
+pub(crate) fn weight_of(change: &RowChange) -> usize {
     change.before.iter().chain(&change.after).map(|row| weight(row)).sum()
 }
 
@@ -262,7 +264,7 @@ mod tests {
         };
         for (line, word) in (1..).zip(changes.split(' ')) {
             let (before, after) = word.trim_end_matches('/').split_once('>').unwrap();
-            let origin = Origin { path: "f".into(), line, file: (word.contains('/').into(), 1), commit_ts: 7 };
+            let origin = Origin { path: "f".into(), unit: "line", line, file: (word.contains('/').into(), 1), commit_ts: 7 };
             if let Err(error) =
                 batch.add(RowChange { before: image(before), after: image(after) }, Part::Whole, &origin)
             {

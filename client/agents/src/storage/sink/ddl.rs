@@ -9,7 +9,7 @@ use ddlgate_mysql::{
         Target, TargetTable, definition,
     },
 };
-use ddlgate_sql::write::{Plan, Source, write};
+use ddlgate_sql::{Claims, schema::TableName, write::{Plan, Source, write, write_routed}};
 use ddlgate_ticdc::{
     SchemaFile, action,
     names::{claims, renames, tables_of, tidb_session},
@@ -28,7 +28,7 @@ const SETTINGS_LIKE_TIDB: [&str; 4] = [
 ];
 
 /// A DDL that the coordinator has released, with its schema file.
-pub(in crate::storage) struct TidbDdl<'a> {
+pub(crate) struct TidbDdl<'a> {
     /// Its position and ordinal.
     pub id: DdlId,
     pub statement: &'a Statement,
@@ -37,6 +37,8 @@ pub(in crate::storage) struct TidbDdl<'a> {
     pub is_in_doubt: bool,
     /// Files without commit-ts that follow it have been applied.
     pub has_later_files: bool,
+    /// The target's name for a table of the statement, or with an empty name for a database. The file has such a name.
+    pub route: &'a dyn Fn(&Table) -> Table,
 }
 
 impl TidbDdl<'_> {
@@ -83,13 +85,32 @@ impl TidbDdl<'_> {
         Ok(())
     }
 
+    fn database(&self, name: &str) -> String {
+        (self.route)(&Table::new(name, "")).database
+    }
+
+    /// With the target's names.
+    fn claims(&self) -> Claims {
+        let mut claims = claims(&self.statement.sql, &self.statement.database);
+        if self.is_replaced() {
+            return claims;
+        }
+        for object in claims.changes.iter_mut().chain(&mut claims.reads) {
+            Table { database: object.database, name: object.name } = (self.route)(&Table::new(&object.database, &object.name));
+        }
+        for name in claims.changed_databases.iter_mut().chain(&mut claims.dropped_databases) {
+            *name = self.database(name);
+        }
+        claims
+    }
+
     async fn look_up(&self, session: &mut Session, target: &Target) -> Result<Lookup> {
         let (Statement { sql, database, .. }, head) = (self.statement, &self.file.head);
         let mut lookup = Lookup::new(session, target, true).await?;
         lookup.add_database(session, &head.schema).await?;
-        lookup.add_database(session, database).await?;
+        lookup.add_database(session, &self.database(database)).await?;
         let created = matches!(head.action, action::CREATE_TABLE | action::CREATE_TABLES).then(|| head.name());
-        lookup.add_claims(session, &claims(sql, database), created.as_ref()).await?;
+        lookup.add_claims(session, &self.claims(), created.as_ref()).await?;
         let may_change_columns =
             matches!(head.action, action::MODIFY_COLUMN | action::TABLE_CHARSET | action::MULTI_CHANGE);
         if (target.dialect == ddlgate_sql::Dialect::MariaDb && may_change_columns)
@@ -122,7 +143,7 @@ impl TidbDdl<'_> {
 
     fn subject(&self, lookup: &Lookup) -> Subject {
         let (Statement { sql, database, .. }, head) = (self.statement, &self.file.head);
-        let claims = claims(sql, database);
+        let claims = self.claims();
         let mut tables = tables_of(&claims.changes);
         if tables.is_empty() && !head.table.is_empty() {
             tables.push(head.name());
@@ -142,9 +163,10 @@ impl TidbDdl<'_> {
     }
 
     fn settings(&self, lookup: &Lookup) -> DdlSettings {
-        let is_of_table = !self.file.head.table.is_empty();
+        let database = lookup.database(&self.database(&self.statement.database)).to_owned();
+        let is_used = !self.file.head.table.is_empty() && lookup.found.databases.iter().any(|(own, _)| *own == database);
         DdlSettings {
-            database: is_of_table.then(|| lookup.database(&self.statement.database).into()),
+            database: is_used.then_some(database),
             time: self.statement.execute_time,
             optional: SETTINGS_LIKE_TIDB.map(String::from).into(),
             ..DdlSettings::default()
@@ -164,7 +186,15 @@ impl TidbDdl<'_> {
             session.dialect = lookup.found.dialect;
         }
         let source = Source { columns: &columns, ..Source::new(session) };
-        write(&self.statement.sql, &source, &lookup.found).map_err(|error| Cause::from(error).into())
+        let route = |name: TableName| {
+            let Table { database, name } = (self.route)(&Table::new(name.database, name.name));
+            TableName { database: database.into(), name: name.into() }
+        };
+        let plan = match source.session.dialect == lookup.found.dialect {
+            true => write(&self.statement.sql, &source, &lookup.found),
+            false => write_routed(&self.statement.sql, &source, &lookup.found, &route),
+        };
+        plan.map_err(|error| Cause::from(error).into())
     }
 
     async fn has_its_effect(&self, session: &mut Session, target: &Target) -> Result<bool> {

@@ -5,7 +5,7 @@ mod ddl;
 mod lanes;
 mod writer;
 
-pub(super) use batch::{BATCH_BYTES, Batch, Origin, Part, Rules, weight_of};
-pub(super) use ddl::TidbDdl;
+pub(crate) use batch::{BATCH_BYTES, Batch, Origin, Part, Rules, weight_of};
+pub(crate) use ddl::TidbDdl;
 pub(super) use lanes::{LANES, SavedLane};
-pub(super) use writer::Writer;
+pub(crate) use writer::Writer;

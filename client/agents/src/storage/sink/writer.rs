@@ -10,7 +10,7 @@ use super::batch::{Batch, Before, Entry, Rules, lost_key};
 const POSTPONED_BYTES: usize = 64 << 20;
 
 /// Writes the batches of one job to one table, within the caller's transaction.
-pub(in crate::storage) struct Writer<'a> {
+pub(crate) struct Writer<'a> {
     pub session: &'a mut TargetSession,
     table: &'a TargetTable,
     /// By their identity, the rows that collide with another on a unique key. In a replay, the other row took the value

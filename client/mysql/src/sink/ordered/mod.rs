@@ -20,6 +20,7 @@ use ddlgate_change::{
     for_parser, schema::TableSchema,
 };
 pub use error::SinkError;
+pub use stored::Epoch;
 use tokio::{task::JoinHandle, time::timeout};
 
 use self::{batch::Batch, cascade::Cascading, error::Result, shape::Shape, writers::Writers};
@@ -95,12 +96,7 @@ impl OrderedSink {
             return Err(ApplyError::Fatal("the target is TiDB; give a MySQL or MariaDB".into()));
         }
         let (mut session, Self { progress_database: database, feed, tier, .. }) = (target.connect().await?, self);
-        let store = loop {
-            match ProgressStore::find(&mut session, database, stored::SCHEMA, feed, tier).await? {
-                Some(store) => break store,
-                None => ProgressStore::register(&mut session, database, feed, tier, 0).await?,
-            }
-        };
+        let store = Epoch::store(&mut session, database, (feed, tier)).await?;
         target.give_back(session);
         Ok(Connected { schemas: Schemas::new(target.clone(), store.clone(), self.routes.clone()), target, store })
     }

@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 use ddlgate_change::Progress;
 
 use crate::{
-    Session, literal,
-    sink::{ApplyError, ProgressSchema, ProgressStore, Result, Schemas},
+    Session, literal, quoted,
+    sink::{ApplyError, ProgressSchema, ProgressStore, Result, Schemas, Target, TargetSession},
 };
 
 const ENTRIES_PER_STATEMENT: usize = 100;
+/// A table that stays locked for longer is held, so that the others go on. No connection ends for being idle, since the
+/// next process ends those that it finds.
+const SETTINGS: &str = "lock_wait_timeout = 5, innodb_lock_wait_timeout = 5, wait_timeout = 2000000";
 
-pub(super) const SCHEMA: ProgressSchema = ProgressSchema {
+const SCHEMA: ProgressSchema = ProgressSchema {
     tables: &[
         (
             "positions",
@@ -29,12 +32,31 @@ pub(super) const SCHEMA: ProgressSchema = ProgressSchema {
 
 /// The right to commit a tier's work, which lasts until it is taken again.
 #[derive(Clone)]
-pub(super) struct Epoch {
+pub struct Epoch {
     store: ProgressStore,
     number: u64,
 }
 
 impl Epoch {
+    /// Finds the tier's records in the progress database, and makes them if it is new.
+    pub async fn store(session: &mut Session, database: &str, (feed, tier): (&str, &str)) -> Result<ProgressStore> {
+        loop {
+            match ProgressStore::find(session, database, SCHEMA, feed, tier).await? {
+                Some(store) => return Ok(store),
+                None => ProgressStore::register(session, database, feed, tier, 0).await?,
+            }
+        }
+    }
+
+    /// Opens the tier's connection of this number for rows, and ends the one that an earlier process has left.
+    pub async fn connection(target: &Target, store: &ProgressStore, number: usize) -> Result<TargetSession> {
+        let mut session = target.connect().await?;
+        target.lock(&mut session, &store.lock(format!("the rows of connection {number}"))).await?;
+        session.run(&format!("SET {SETTINGS}, autocommit = 0")).await?;
+        session.run(&format!("USE {}", quoted(&store.database))).await?;
+        Ok(session)
+    }
+
     /// Waits for any commit that is under way, fences all that would follow it, and reads the progress.
     pub async fn take(session: &mut Session, store: &ProgressStore) -> Result<(Self, Progress)> {
         let (positions, tier) = (store.table("positions"), store.tier_id());

@@ -22,15 +22,9 @@ use super::{
     steps,
     stored::Epoch,
 };
-use crate::{
-    quoted,
-    sink::{self, ProgressStore, Target, TargetSession},
-};
+use crate::sink::{self, ProgressStore, Target, TargetSession};
 
 const CONNECTIONS: usize = 4;
-/// A table that stays locked for longer is held, so that the others go on. No connection ends for being idle, since the
-/// next process ends those that it finds.
-const SETTINGS: &str = "lock_wait_timeout = 5, innodb_lock_wait_timeout = 5, wait_timeout = 2000000";
 /// After transactions of its own may have waited for each other, it runs one at a time for so long.
 const ONE_AT_A_TIME_FOR: Duration = Duration::from_secs(60);
 
@@ -70,11 +64,7 @@ impl Writers {
     pub async fn open(target: &Target, store: &ProgressStore) -> sink::Result<(Self, Progress)> {
         let mut idle = Vec::new();
         for number in 1..=CONNECTIONS {
-            let mut session = target.connect().await?;
-            target.lock(&mut session, &store.lock(format!("the rows of connection {number}"))).await?;
-            session.run(&format!("SET {SETTINGS}, autocommit = 0")).await?;
-            session.run(&format!("USE {}", quoted(&store.database))).await?;
-            idle.push(session);
+            idle.push(Epoch::connection(target, store, number).await?);
         }
         let (epoch, progress) = Epoch::take(&mut idle[0], store).await?;
         let (running, open, has_overlapped, one_at_a_time_until) = Default::default();

@@ -11,7 +11,7 @@ mod verbatim;
 
 use std::collections::BTreeSet;
 
-use smol_str::SmolStr;
+
 
 use super::names::qualified;
 use super::table::{Draft, Existing};
@@ -92,7 +92,7 @@ impl Writer<'_> {
             Statement::AlterDatabase { name, options } => {
                 let name = self.routed_database(name.as_deref().unwrap_or(self.source.session.database));
                 return if self.find_database(&name).is_some() {
-                    self.alter_database(Some(&name), options)
+                    self.alter_database(&name, options)
                 } else {
                     Ok(())
                 };
@@ -149,10 +149,6 @@ impl Writer<'_> {
             false => self.run_alter(&draft, new_name),
         }
         Ok(())
-    }
-
-    fn routed_database(&self, database: &str) -> SmolStr {
-        self.new_name(&Name { database: Some(database.into()), name: "".into() }).database
     }
 
     fn versions_of<'m>(&self, name: &Name, creates: bool, mirror: &Mirror<'m>) -> Option<&'m Versions> {
