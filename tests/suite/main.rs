@@ -5,6 +5,7 @@ mod apply;
 mod apply_names;
 mod backup;
 mod brokers;
+mod canal;
 mod changefeed;
 mod changefeed_producer;
 mod charsets;

@@ -37,6 +37,14 @@ pub async fn run(
     {
         return Err(Error::Config(format!("the target {target} is also a source; check --target, or give a --route")));
     }
+    let mut options = options.clone();
+    options.filter = options.filter.without_database(PROGRESS_DATABASE);
+    if let Source::Topics(topics) = source
+        && topics.format == pipeline::Format::CanalJson
+    {
+        return pipeline::canal::run(&client, (&options, tier), topics, (&target, PROGRESS_DATABASE, routes), stop)
+            .await;
+    }
     let mut stop = std::pin::pin!(stop);
     let ignores_case = tokio::select! {
         ignores_case = pipeline::ignores_case(&client, &options.feed) => ignores_case?,
@@ -44,8 +52,6 @@ pub async fn run(
     };
     let mut sink =
         OrderedSink::new(target, PROGRESS_DATABASE, (&options.feed, tier), routes.ignoring_case(ignores_case));
-    let mut options = options.clone();
-    options.filter = options.filter.without_database(PROGRESS_DATABASE);
     match source {
         Source::Binlog(binlog) => pipeline::run(client, &options, binlog, &mut sink, stop).await,
         Source::Topics(topics) => Box::pin(pipeline::run_from_topics(client, &options, topics, &mut sink, stop)).await,

@@ -29,8 +29,26 @@ pub struct Args {
     /// Go on without a record that cannot be read
     #[arg(long, env = "DDLGATE_SKIP_RECORD", value_name = "TOPIC:PARTITION:OFFSET", value_delimiter = ',')]
     skip_record: Vec<RecordName>,
+    /// For canal-json: the time zone of the TiCDC server, in which it writes TIMESTAMP values. Without it, their tables are held
+    #[arg(long, env = "DDLGATE_TIME_ZONE", value_name = "ZONE", allow_hyphen_values = true)]
+    time_zone: Option<String>,
+    /// For canal-json and a new tier: the target was seeded with everything at or below this commit-ts
+    #[arg(long, env = "DDLGATE_START_TS", value_name = "TSO", value_parser = clap::value_parser!(u64).range(..i64::MAX as u64))]
+    start_ts: Option<u64>,
+    /// For canal-json without output-row-key: what equal changes of one transaction are, in a table without a key
+    /// [default: the table is held]
+    #[arg(long, env = "DDLGATE_EQUAL_CHANGES", value_enum, value_name = "WHAT")]
+    equal_changes: Option<EqualChanges>,
     #[command(flatten)]
     properties: Properties,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum EqualChanges {
+    /// TiCDC has sent one change again
+    Replays,
+    /// The upstream has equal rows
+    Rows,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -39,6 +57,8 @@ enum Format {
     Debezium,
     /// `ddlgate agent publish`
     Ddlgate,
+    /// A TiCDC changefeed with enable-tidb-extension=true
+    CanalJson,
 }
 
 impl Properties {
@@ -53,16 +73,29 @@ impl Args {
     pub fn topics(self, sources: &[String]) -> Result<Option<Topics>> {
         let refused = |why: &str| Err(ddlgate_agents::Error::Config(why.into()).into());
         let is_kafka = sources.iter().any(|url| url.trim_start().starts_with("kafka:"));
+        let is_canal = matches!(self.format, Some(Format::CanalJson));
+        if is_canal && self.connect.is_some() {
+            return refused("--connect is for --format debezium; leave it out");
+        }
+        if !is_canal && (self.time_zone.is_some() || self.start_ts.is_some() || self.equal_changes.is_some()) {
+            return refused("--time-zone, --start-ts and --equal-changes are for --format canal-json; leave them out");
+        }
         let (url, format) = match (sources, self.format) {
             (_, None) if !is_kafka && self.connect.is_none() && self.skip_record.is_empty() => return Ok(None),
             _ if !is_kafka => return refused("--format, --connect and --skip-record need a --source of kafka://"),
             ([url], Some(Format::Debezium)) => (url, pipeline::Format::Debezium),
             ([url], Some(Format::Ddlgate)) => (url, pipeline::Format::Ddlgate),
+            ([url], Some(Format::CanalJson)) => (url, pipeline::Format::CanalJson),
             ([_], None) => return refused("say with --format what wrote the topics"),
             _ => return refused("give one --source; kafka://HOST:PORT,HOST:PORT/TOPIC,TOPIC names several of each"),
         };
         let mut topics = Topics::new(self.properties.address(url)?, format);
         (topics.connector, topics.skipped) = (self.connect.filter(|url| !url.is_empty()), self.skip_record);
+        (topics.changefeed.time_zone, topics.changefeed.start_ts) = (self.time_zone.unwrap_or_default(), self.start_ts);
+        topics.changefeed.equal_changes = self.equal_changes.map(|told| match told {
+            EqualChanges::Replays => pipeline::EqualChanges::Replays,
+            EqualChanges::Rows => pipeline::EqualChanges::Rows,
+        });
         Ok(Some(topics))
     }
 }

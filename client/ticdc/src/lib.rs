@@ -40,7 +40,9 @@ pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub use format::fuzzing;
-pub use format::{ChangefeedConfig, Dialect, Field, Fingerprint, Input, Kind, Layout, Message, Reader, RowMessage, Settings};
+pub use format::{
+    ChangefeedConfig, Dialect, Field, Fingerprint, Input, Kind, Layout, Message, Reader, RowMessage, Settings,
+};
 pub use layout::{is_by_table_id, is_day};
 pub use read::{Changefeed, Copies, Downstream, KnownLane, LaneProgress, LaneReader, Merge, PIECE_BYTES, ReadOptions};
 pub use schema::{Column, Effect, Entry, Head, History, SchemaFile, Unreadable, action, rename};

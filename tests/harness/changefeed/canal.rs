@@ -1,3 +1,4 @@
+use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use serde_json::{Map, Value as Json, json};
 
 use super::{
@@ -14,7 +15,7 @@ pub struct Canal {
 
 impl Canal {
     /// `copy` differs between two encodings of one change, and so do their bytes.
-    pub(super) fn line(&self, shape: &Shape, ts: u64, extension: bool, change: &Change, copy: usize) -> String {
+    pub fn line(&self, shape: &Shape, ts: u64, extension: bool, change: &Change, copy: usize) -> String {
         let (kind, row, old) = match change {
             Change::Insert(row) => ("INSERT", row, None),
             Change::Delete(row) => ("DELETE", row, None),
@@ -57,6 +58,40 @@ impl Canal {
         }
         escaped_as_in_go(&line.to_string())
     }
+
+    /// A DDL's record in a topic. The shape is that of its table afterwards, or of its database.
+    pub fn ddl(shape: &Shape, ts: u64, sql: &str) -> String {
+        without_rows(shape, "QUERY", sql, ts, json!({ "commitTs": ts }))
+    }
+
+    pub fn watermark(ts: u64) -> String {
+        without_rows(&Shape::default(), "TIDB_WATERMARK", "", ts, json!({ "watermarkTs": ts }))
+    }
+
+    /// A row's line as `output-row-key` has it.
+    pub fn with_row_key(line: &str, key: &str) -> String {
+        format!("{},\"rowkey\":\"{}\"}}}}", line.strip_suffix("}}").unwrap(), BASE64.encode(key))
+    }
+}
+
+fn without_rows(shape: &Shape, kind: &str, sql: &str, ts: u64, extension: Json) -> String {
+    let record = json!({
+        "id": 0,
+        "database": shape.database,
+        "table": shape.table,
+        "pkNames": null,
+        "isDdl": !sql.is_empty(),
+        "type": kind,
+        "es": ts >> 18,
+        "ts": (ts >> 18) + 1000,
+        "sql": sql,
+        "sqlType": null,
+        "mysqlType": null,
+        "data": null,
+        "old": null,
+        "_tidb": extension,
+    });
+    escaped_as_in_go(&record.to_string())
 }
 
 fn text(value: &Value) -> Json {

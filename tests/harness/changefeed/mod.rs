@@ -1,8 +1,10 @@
-//! A stand-in for TiCDC's storage sink, written from its source and documentation.
+//! A stand-in for TiCDC's storage and Kafka sinks, written from its source and documentation.
 //!
 //! [`History::run`] runs a seeded workload on a real MariaDB. [`History::steps`] turns it into the writes that the sink
 //! would make, in a bad order and with replays. A [`Directory`] takes those, or files that a test writes itself.
+//! [`History::records`] does the same for the Kafka sink.
 
+mod backlog;
 mod canal;
 mod changes;
 mod column_types;
@@ -14,6 +16,7 @@ mod reveal;
 mod shape;
 mod sink;
 mod spelling;
+mod topics;
 mod upstream;
 mod value;
 mod workload_ddl;
@@ -28,6 +31,7 @@ pub use directory::Directory;
 pub use options::{DateSeparator, Format, Options};
 pub use reveal::Step;
 pub use shape::{Action, Column, SchemaFile, Shape};
+pub use topics::Sent;
 pub use upstream::History;
 pub use value::{Row, Value};
 

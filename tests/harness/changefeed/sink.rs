@@ -7,33 +7,23 @@ use jiff::{ToSpan, civil::Date};
 
 use super::{
     Action, DateSeparator, Draw, History, Options, SchemaFile, Shape,
+    backlog::{Backlog, Work},
     reveal::{Reveal, Step},
     upstream::Batch,
 };
 
 const MOST_CRASHES: usize = 4;
 
-/// What a writer can do next: an index into the history's batches or DDLs.
-#[derive(Clone, Copy)]
-enum Work {
-    Flush(usize),
-    Ddl(usize),
-}
-
 struct Sink<'a> {
     history: &'a History,
     rng: Rng,
     out: Reveal,
-    /// For each batch that is not yet written in this life, how many of its changes are.
-    batches: BTreeMap<usize, usize>,
-    ddls: BTreeSet<usize>,
+    backlog: Backlog<'a>,
     ever_written: BTreeSet<usize>,
     /// The folder, checksum and version of each schema file.
     schemas: BTreeSet<(String, u32, u64)>,
     /// The last number of each directory and dispatcher.
     numbers: BTreeMap<(String, Option<String>), u64>,
-    /// This life began after that commit-ts.
-    resumed_at: u64,
     crashes: usize,
     /// Those of this life.
     options: Options,
@@ -49,18 +39,15 @@ impl History {
             history: self,
             out: Reveal::new(rng.fork()),
             rng,
-            batches: BTreeMap::new(),
-            ddls: BTreeSet::new(),
+            backlog: Backlog::new(self),
             ever_written: BTreeSet::new(),
             schemas: BTreeSet::new(),
             numbers: BTreeMap::new(),
-            resumed_at: 0,
             crashes: 0,
             options: self.options.clone(),
             checkpoints: vec![self.start + 1],
             today: Date::constant(2026, 12, 30),
         };
-        sink.resume(self.start);
         sink.run();
         sink.out.finish()
     }
@@ -68,22 +55,15 @@ impl History {
 
 impl Sink<'_> {
     fn run(&mut self) {
-        while let Some(unwritten) = self.oldest_unwritten() {
+        while let Some(unwritten) = self.backlog.oldest_unwritten() {
             if self.rng.percent(12) {
                 // The old architecture can report the commit-ts of a DDL that it has yet to write.
-                let checkpoint = unwritten - u64::from(self.rng.percent(30) && unwritten > self.resumed_at + 1);
+                let checkpoint = unwritten - u64::from(self.rng.percent(30) && unwritten > self.backlog.resumed_at + 1);
                 self.checkpoints.push(checkpoint);
                 self.out.checkpoint(checkpoint);
             }
             let crashes = self.crashes < MOST_CRASHES && self.rng.percent(3);
-            let ready = self.ready();
-            // The newest work goes first as often as the oldest, so the checkpoint lags far behind the files.
-            let at = match self.rng.u8(..3) {
-                0 => 0,
-                1 => ready.len() - 1,
-                _ => self.rng.usize(..ready.len()),
-            };
-            match ready[at] {
+            match self.backlog.draw(&mut self.rng) {
                 Work::Flush(batch) => self.flush(batch, crashes),
                 Work::Ddl(ddl) => self.write_ddl(ddl, crashes),
             }
@@ -93,44 +73,10 @@ impl Sink<'_> {
                 // `metadata` can be ahead of what TiCDC has stored. Without commit-ts, that can hold a table for good.
                 let back = if self.history.options.commit_ts { self.rng.one_of(&[0, 0, 1, 3]) } else { 0 };
                 self.checkpoints.truncate(self.checkpoints.len().saturating_sub(back).max(1));
-                self.resume(self.checkpoints.last().unwrap() - 1);
+                self.backlog.resume(self.checkpoints.last().unwrap() - 1);
             }
         }
-        let all = self.history.batches.iter().map(|batch| batch.ts).chain(self.history.ddls.iter().map(|ddl| ddl.ts));
-        self.out.checkpoint(all.max().unwrap() + 1);
-    }
-
-    fn resume(&mut self, after: u64) {
-        let History { batches, ddls, .. } = self.history;
-        self.resumed_at = after;
-        self.batches = (0..batches.len()).filter(|&at| batches[at].ts > after).map(|at| (at, 0)).collect();
-        self.ddls = (0..ddls.len()).filter(|&at| ddls[at].ts > after).collect();
-    }
-
-    fn oldest_unwritten(&self) -> Option<u64> {
-        let batch = self.batches.keys().next().map(|&at| self.history.batches[at].ts);
-        batch.into_iter().chain(self.ddls.first().map(|&at| self.history.ddls[at].ts)).min()
-    }
-
-    /// Oldest first. DDLs keep their order, and each waits for the tables that it blocks, and they for it.
-    fn ready(&self) -> Vec<Work> {
-        let History { batches, ddls, .. } = self.history;
-        let (mut ready, mut writers) = (Vec::new(), BTreeSet::new());
-        for (&at, batch) in self.batches.keys().map(|at| (at, &batches[*at])) {
-            let blocks = |&ddl: &usize| ddls[ddl].ts < batch.ts && ddls[ddl].blocks.contains(&batch.physical.id);
-            if writers.insert((batch.physical.id, batch.span)) && !self.ddls.iter().any(blocks) {
-                ready.push((batch.ts, Work::Flush(at)));
-            }
-        }
-        if let Some((&at, ddl)) = self.ddls.first().map(|at| (at, &ddls[*at])) {
-            let holds =
-                |&batch: &usize| batches[batch].ts <= ddl.ts && ddl.blocks.contains(&batches[batch].physical.id);
-            if !self.batches.keys().any(holds) {
-                ready.push((ddl.ts, Work::Ddl(at)));
-            }
-        }
-        ready.sort_by_key(|(ts, _)| *ts);
-        ready.into_iter().map(|(_, work)| work).collect()
+        self.out.checkpoint(self.history.end());
     }
 
     fn write_ddl(&mut self, at: usize, crashes: bool) {
@@ -143,7 +89,7 @@ impl Sink<'_> {
             let unused = (1 << 32) + u64::from(crc32fast::hash(file.shape.folder().as_bytes()));
             self.write_schema(file, &self.folder(&file.shape, own.map_or(unused, |batch| batch.physical.id)), ddl.ts);
         }
-        self.ddls.remove(&at);
+        self.backlog.ddls.remove(&at);
     }
 
     fn folder(&self, shape: &Shape, id: u64) -> String {
@@ -164,7 +110,7 @@ impl Sink<'_> {
     /// The version in the path, by TiCDC's three rules. None if it discards the batch as a replay.
     fn directory_version(&mut self, at: usize) -> Option<u64> {
         let Batch { shape, physical, ts, .. } = &self.history.batches[at];
-        let own = physical.version.max(self.resumed_at);
+        let own = physical.version.max(self.backlog.resumed_at);
         let folder = self.folder(shape, physical.id);
         let key = |version| (folder.clone(), Shape::checksum(shape), version);
         let alike: Vec<u64> = self.schemas.range(key(0)..=key(u64::MAX)).map(|(.., version)| *version).collect();
@@ -188,24 +134,25 @@ impl Sink<'_> {
         let History { batches, options, .. } = self.history;
         let first = &batches[at];
         let Some(version) = self.directory_version(at) else {
-            self.batches.remove(&at);
+            self.backlog.batches.remove(&at);
             return;
         };
         let is_next = |other: &&usize| {
             let Batch { physical, span, .. } = &batches[**other];
             (physical.id, physical.version, *span) == (first.physical.id, first.physical.version, first.span)
         };
-        let taken: Vec<usize> = self.batches.keys().filter(is_next).take(self.rng.usize(1..5)).copied().collect();
+        let taken: Vec<usize> =
+            self.backlog.batches.keys().filter(is_next).take(self.rng.usize(1..5)).copied().collect();
         let mut changes = Vec::new();
         for at in taken {
-            let (batch, from) = (&batches[at], self.batches.remove(&at).unwrap());
+            let (batch, from) = (&batches[at], self.backlog.batches.remove(&at).unwrap());
             // A large transaction can span files. In a keyless table its second part would look like a replay.
             let splits = !batch.shape.keys.is_empty() && batch.changes.len() - from > 1 && self.rng.percent(10);
             let splits = splits && (options.commit_ts || !options.clock_goes_back);
             let to = if splits { self.rng.usize(from + 1..batch.changes.len()) } else { batch.changes.len() };
             changes.extend(batch.changes[from..to].iter().map(|change| (batch.ts, change.clone())));
             if splits {
-                self.batches.insert(at, to);
+                self.backlog.batches.insert(at, to);
                 break;
             }
             self.ever_written.extend((!crashes).then_some(at));

@@ -131,8 +131,16 @@ impl History {
 
     /// How a server differs from the upstream as it was just before `checkpoint`.
     pub async fn differences(&self, checkpoint: u64, server: &MariaDb) -> Vec<String> {
-        let (_, expected) = self.states.iter().rfind(|(ts, _)| *ts < checkpoint).unwrap_or(&self.states[0]);
-        expected.differences(&Contents::read(&mut session(server, &self.options).await).await)
+        self.before(checkpoint).differences(&Contents::read(&mut session(server, &self.options).await).await)
+    }
+
+    pub(super) fn before(&self, checkpoint: u64) -> &Contents {
+        &self.states.iter().rfind(|(ts, _)| *ts < checkpoint).unwrap_or(&self.states[0]).1
+    }
+
+    /// The first checkpoint that lies above everything.
+    pub fn end(&self) -> u64 {
+        self.batches.iter().map(|batch| batch.ts).chain(self.ddls.iter().map(|ddl| ddl.ts)).max().unwrap() + 1
     }
 
     /// The changefeed's DDLs, in order.

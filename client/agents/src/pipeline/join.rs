@@ -127,7 +127,7 @@ pub(super) async fn join<'a, R: Source<'a>>(
 }
 
 /// Joins once no other process works for the tier.
-async fn once_free(session: &mut AgentSession, tier: &str, options: &Options) -> Result<Consumer> {
+pub(super) async fn once_free(session: &mut AgentSession, tier: &str, options: &Options) -> Result<Consumer> {
     let mut has_said_so = false;
     loop {
         if let Some(consumer) = session.join_consumer_if_free(tier, "", REPLACED_AFTER).await? {
@@ -142,7 +142,7 @@ async fn once_free(session: &mut AgentSession, tier: &str, options: &Options) ->
 }
 
 /// Creates the tier at the place nearest to `wanted` that the feed has, and returns that.
-async fn create(session: &AgentSession, tier: &str, wanted: u64) -> Result<u64> {
+pub(super) async fn create(session: &AgentSession, tier: &str, wanted: u64) -> Result<u64> {
     Ok(session.ensure_tier_at(tier, &TierOptions::new(TierMode::Gated), TierStart::Near(wanted)).await?.checkpoint)
 }
 

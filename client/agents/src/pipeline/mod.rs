@@ -12,6 +12,7 @@
 //! And for tables that the sink could not take for a while, which are in `holds`, a second reader does a `catch_up`.
 
 mod binlog;
+pub(crate) mod canal;
 mod catalog;
 mod catch_up;
 mod changes;
@@ -52,6 +53,7 @@ use tokio::{
 
 pub use self::{
     binlog::Binlog,
+    canal::{Changefeed, EqualChanges},
     topics::{Format, RecordName, Topics},
 };
 use self::{follow::Follower, join::Joined, reader::Reader, source::Source};

@@ -162,6 +162,8 @@ impl<'a> Tier<'a> {
                 (0, [Blocker { reason: BlockerReason::Gap, .. }]) => {
                     consumer.pass_gap(position, ordinal).await.map(|()| 1)?
                 }
+                // The feed was made anew after it.
+                (0, _) if decisions[0].verdict == Verdict::UnknownKey => 1,
                 (0, _) => return self.ensure_own_wait(&decisions[0]).map(|()| false),
                 (released, _) => consumer.mark(&keys[..released]).await.map(|_| released)?,
             };

@@ -120,6 +120,11 @@ impl ApplyError {
         matches!(self.code(), Some(code::NO_SUCH_TABLE | code::NO_SUCH_DATABASE))
     }
 
+    /// Whether the target takes no writes for now, as during a failover.
+    pub fn is_read_only(&self) -> bool {
+        matches!(self.code(), Some(1290 | 1836))
+    }
+
     /// Whether another transaction's locks were in the way, so that the same work may succeed when it is tried again.
     pub fn is_lock_conflict(&self) -> bool {
         matches!(self.code(), Some(code::LOCK_WAIT_TIMEOUT | code::DEADLOCK))

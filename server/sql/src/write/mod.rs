@@ -232,9 +232,9 @@ impl<'a> Writer<'a> {
                 self.create_database(&self.routed_database(name), *if_not_exists, options)?;
             }
             Statement::AlterDatabase { name, options } => {
-let name = self.routed_database(name.as_deref().unwrap_or(self.source.session.database));
-self.alter_database(&name, options)?;
-}
+                let name = self.routed_database(name.as_deref().unwrap_or(self.source.session.database));
+                self.alter_database(&name, options)?;
+            }
             Statement::DropDatabase { name, if_exists } => self.drop_database(&self.routed_database(name), *if_exists),
             // The rows of a changefeed hold the values that they drew from a sequence.
             Statement::ViewOrSequence { .. } | Statement::Drop { object: Object::Sequence, .. }

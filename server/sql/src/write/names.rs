@@ -50,9 +50,9 @@ impl<'a> Writer<'a> {
         match self.mirror {
             Some(mirror) => (mirror.route)(name),
             None => {
-let name = (self.route)(name);
-TableName { database: self.database_name(&name.database).into(), ..name }
-}
+                let name = (self.route)(name);
+                TableName { database: self.database_name(&name.database).into(), ..name }
+            }
         }
     }
 

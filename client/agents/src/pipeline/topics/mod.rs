@@ -17,7 +17,7 @@ use ddlgate_debezium::{Connector, ConnectorError};
 use ddlgate_kafka::Cluster;
 
 use self::reader::{Job, TopicReader};
-use super::{Options, reporting};
+use super::{Changefeed, Options, reporting};
 use crate::{Conditions, Error, error::Result, retry};
 
 /// The topics that a pipeline reads.
@@ -34,6 +34,8 @@ pub struct Topics {
     pub connector: Option<String>,
     /// Records that are left out unread.
     pub skipped: Vec<RecordName>,
+    /// For canal-json, what its records do not tell.
+    pub changefeed: Changefeed,
 }
 
 /// What wrote some topics.
@@ -43,6 +45,8 @@ pub enum Format {
     Debezium,
     /// `ddlgate agent publish`.
     Ddlgate,
+    /// A TiCDC changefeed, with its watermarks. Only [`apply`](crate::apply) takes it.
+    CanalJson,
 }
 
 /// One record, which is spelled `TOPIC:PARTITION:OFFSET`.
@@ -56,7 +60,7 @@ pub struct RecordName {
 impl Topics {
     /// The topics that an address names.
     pub fn new((cluster, patterns): (Cluster, Vec<String>), format: Format) -> Self {
-        Self { cluster, patterns, format, connector: None, skipped: Vec::new() }
+        Self { cluster, patterns, format, connector: None, skipped: Vec::new(), changefeed: Changefeed::default() }
     }
 }
 
@@ -109,6 +113,7 @@ pub(super) async fn run(
             let job = Job { topics, shared: debezium::Shared::new(connector) };
             reporting::<TopicReader<debezium::Counted>>(client, (&job, topics), &options, sink, stop).await
         }
+        Format::CanalJson => Err(Error::Config("canal-json is applied only to MySQL or MariaDB".into())),
         Format::Ddlgate if topics.connector.is_some() => {
             Err(Error::Config("--connect is for --format debezium; leave it out".into()))
         }

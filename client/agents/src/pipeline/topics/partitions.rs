@@ -40,6 +40,8 @@ pub(crate) struct Partitions<'a, T> {
     /// By the index that their records have.
     all: Vec<State<T>>,
     queued_bytes: usize,
+    /// The first record of each partition that was wanted and is gone.
+    losses: Vec<RecordName>,
     /// What [`Self::until_record`] has got.
     arrived: Option<ddlgate_kafka::Result<Record>>,
     discovered_at: Option<Instant>,
@@ -84,7 +86,7 @@ impl<'a, T> Partitions<'a, T> {
     /// Its records have the header of this name. It connects at the first discovery.
     pub fn new(topics: &'a Topics, header: Option<&'static str>, start: Offsets) -> Self {
         let (reader, all, queued_bytes, arrived, discovered_at, ends_asked_at) = Default::default();
-        Self { topics, header, reader, start, all, queued_bytes, arrived, discovered_at, ends_asked_at }
+        Self { topics, header, reader, start, all, queued_bytes, losses: Vec::new(), arrived, discovered_at, ends_asked_at }
     }
 
     /// By the index that their records have.
@@ -95,6 +97,25 @@ impl<'a, T> Partitions<'a, T> {
     /// Records that were sent before this time may have been deleted unread. Zero if none were.
     pub fn lost_until(&self) -> i64 {
         self.start.lost_until
+    }
+
+    /// The first record that each partition has lost, unless that is to be skipped.
+    pub fn unskipped_losses(&self) -> impl Iterator<Item = &RecordName> {
+        self.losses.iter().filter(|name| !self.topics.skipped.contains(name))
+    }
+
+    /// Every record of a partition below this has been given out.
+    pub fn read_to(&self, index: usize) -> i64 {
+        self.all[index].read_to
+    }
+
+    /// Stops a partition or reads it on, for a reader that keeps the records itself.
+    pub fn pause(&mut self, index: usize, pauses: bool) -> Result<()> {
+        match (self.all[index].is_reading, pauses) {
+            (true, true) => self.stop(index),
+            (false, false) => self.read(index),
+            _ => Ok(()),
+        }
     }
 
     /// Begins to read the partitions that are new, unless it has looked for them within so long.
@@ -127,6 +148,7 @@ impl<'a, T> Partitions<'a, T> {
         let stored = self.start.topics.get(&*name.topic).and_then(|all| all.get(name.number as usize));
         let wanted = stored.copied().unwrap_or(0);
         let is_lost = !(beginning..=end).contains(&wanted);
+        self.losses.extend(is_lost.then(|| RecordName { topic: name.topic.to_string(), partition: name.number, offset: wanted }));
         let blocked = is_compacted.then(|| {
             let cause = format!("The topic {} has cleanup.policy=compact, which drops changes.", name.topic);
             let cure = "Set it to delete, and start the agent again. What was dropped needs a new snapshot.";

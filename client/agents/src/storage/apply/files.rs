@@ -156,8 +156,13 @@ async fn read(lane_readers: &mut [LaneReader], mut layouts: Layouts<'_>, mut bat
             lane_reader.end.file = number;
             while lane_reader.peek(&context.changefeed, PIECE_BYTES, u64::MAX).await?.is_some() {
                 let (lane, reader) = lane_reader.lane_and_reader();
-                let origin =
-                    Origin { path: reader.path.clone(), unit: "line", line: reader.line(), file: (index, number), commit_ts: 0 };
+                let origin = Origin {
+                    path: reader.path.clone(),
+                    unit: "line",
+                    line: reader.line(),
+                    file: (index, number),
+                    commit_ts: 0,
+                };
                 layouts.take(index, lane, reader, |change| changes.push(change)).await?;
                 if let Some(rules) = &layouts.rules {
                     changes.drain(..).try_for_each(|change| batches.add(rules, change, Part::Whole, &origin))?;

@@ -67,7 +67,7 @@ impl Reporter {
         let next_ddl = |after| context.changefeed.directory.history.borrow().next_ddl(after);
         while let Some(version) = next_ddl(reported).filter(|version| *version <= through) {
             self.watermark = producer.advance_watermark(version - 1, "").await?;
-role::register(&mut producer, version, context.statements_at(version).await?).await?;
+            role::register(&mut producer, version, context.statements_at(version).await?).await?;
             reported = version;
         }
         self.watermark = producer.advance_watermark(through, "").await?;
@@ -75,4 +75,3 @@ role::register(&mut producer, version, context.statements_at(version).await?).aw
         Ok(())
     }
 }
-

@@ -58,23 +58,22 @@ impl Role {
         }
         Ok(())
     }
-
 }
 
 /// Registers all DDLs of a commit-ts.
 pub(crate) async fn register(producer: &mut Producer, version: u64, reports: Vec<Report>) -> Result<()> {
-            for (ordinal, (statement, also_changes)) in (0..).zip(reports) {
-                match producer.register_ddl_with(version, ordinal, &statement, also_changes.as_slice()).await {
-                    Err(error) if error.reason().is_some_and(|reason| reason != Reason::Fenced) => {
-                        return Err(WorkError::held(format!(
-                            "{}: the coordinator refused its Query ({error})",
-                            statement.source_position
-                        )));
-                    }
-                    registered => registered?,
-                };
+    for (ordinal, (statement, also_changes)) in (0..).zip(reports) {
+        match producer.register_ddl_with(version, ordinal, &statement, also_changes.as_slice()).await {
+            Err(error) if error.reason().is_some_and(|reason| reason != Reason::Fenced) => {
+                return Err(WorkError::held(format!(
+                    "{}: the coordinator refused its Query ({error})",
+                    statement.source_position
+                )));
             }
-Ok(())
+            registered => registered?,
+        };
+    }
+    Ok(())
 }
 
 /// A DDL of a commit-ts. `time_zone` is TiCDC's, and may be empty. `place` says where it was read.

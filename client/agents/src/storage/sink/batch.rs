@@ -264,7 +264,8 @@ mod tests {
         };
         for (line, word) in (1..).zip(changes.split(' ')) {
             let (before, after) = word.trim_end_matches('/').split_once('>').unwrap();
-            let origin = Origin { path: "f".into(), unit: "line", line, file: (word.contains('/').into(), 1), commit_ts: 7 };
+            let origin =
+                Origin { path: "f".into(), unit: "line", line, file: (word.contains('/').into(), 1), commit_ts: 7 };
             if let Err(error) =
                 batch.add(RowChange { before: image(before), after: image(after) }, Part::Whole, &origin)
             {

@@ -9,7 +9,11 @@ use ddlgate_mysql::{
         Target, TargetTable, definition,
     },
 };
-use ddlgate_sql::{Claims, schema::TableName, write::{Plan, Source, write, write_routed}};
+use ddlgate_sql::{
+    Claims,
+    schema::TableName,
+    write::{Plan, Source, write, write_routed},
+};
 use ddlgate_ticdc::{
     SchemaFile, action,
     names::{claims, renames, tables_of, tidb_session},
@@ -96,7 +100,8 @@ impl TidbDdl<'_> {
             return claims;
         }
         for object in claims.changes.iter_mut().chain(&mut claims.reads) {
-            Table { database: object.database, name: object.name } = (self.route)(&Table::new(&object.database, &object.name));
+            Table { database: object.database, name: object.name } =
+                (self.route)(&Table::new(&object.database, &object.name));
         }
         for name in claims.changed_databases.iter_mut().chain(&mut claims.dropped_databases) {
             *name = self.database(name);
@@ -164,7 +169,8 @@ impl TidbDdl<'_> {
 
     fn settings(&self, lookup: &Lookup) -> DdlSettings {
         let database = lookup.database(&self.database(&self.statement.database)).to_owned();
-        let is_used = !self.file.head.table.is_empty() && lookup.found.databases.iter().any(|(own, _)| *own == database);
+        let is_used =
+            !self.file.head.table.is_empty() && lookup.found.databases.iter().any(|(own, _)| *own == database);
         DdlSettings {
             database: is_used.then_some(database),
             time: self.statement.execute_time,

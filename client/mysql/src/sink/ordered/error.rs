@@ -8,8 +8,6 @@ use crate::{
     sink::{ApplyError, Cause, Hold, Row, TargetColumn},
 };
 
-/// The errors of a server that takes no writes for now, as during a failover.
-const READ_ONLY: [u16; 2] = [1290, 1836];
 /// The errors whose messages name a column, a table or a constraint, and never a value.
 const QUOTE_NO_VALUE: [u16; 11] = [1048, 1054, 1114, 1142, 1146, 1264, 1265, 1364, 1406, 3819, 4025];
 /// The errors for a time or a text that its column cannot hold.
@@ -105,10 +103,7 @@ impl SinkError {
         match error {
             ApplyError::Disconnected(cause) => Some(Self::new(Fault::Outage, cause)),
             ApplyError::Fatal(cause) => Some(Self::new(Fault::Fatal, cause)),
-            _ => error
-                .code()
-                .filter(|code| READ_ONLY.contains(code))
-                .map(|_| Self::new(Fault::Outage, error.to_string())),
+            _ => error.is_read_only().then(|| Self::new(Fault::Outage, error.to_string())),
         }
     }
 }

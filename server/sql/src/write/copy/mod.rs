@@ -11,8 +11,6 @@ mod verbatim;
 
 use std::collections::BTreeSet;
 
-
-
 use super::names::qualified;
 use super::table::{Draft, Existing};
 use super::{Error, Plan, Result, Source, Target, Writer, inexpressible, same};
@@ -91,11 +89,7 @@ impl Writer<'_> {
             }
             Statement::AlterDatabase { name, options } => {
                 let name = self.routed_database(name.as_deref().unwrap_or(self.source.session.database));
-                return if self.find_database(&name).is_some() {
-                    self.alter_database(&name, options)
-                } else {
-                    Ok(())
-                };
+                return if self.find_database(&name).is_some() { self.alter_database(&name, options) } else { Ok(()) };
             }
             Statement::TruncateTable(_) | Statement::Unrecognised => return self.statement(statement),
             _ => return Ok(()),
