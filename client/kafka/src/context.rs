@@ -32,7 +32,9 @@ impl Context {
         if let Some((_, reason)) = &failure {
             message = format!("{message}; the last connection failed with: {reason}");
         }
-        match code.into_iter().chain(failure.map(|(code, _)| code)).any(is_denial) {
+        // A broker that goes down during a login counts as refusing it, too.
+        let refusal = failure.filter(|(_, reason)| !reason.contains("Disconnected")).map(|(code, _)| code);
+        match code.into_iter().chain(refusal).any(is_denial) {
             true => Error::Denied(message),
             false => Error::Unreachable(message),
         }

@@ -3,17 +3,20 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::StreamExt;
 use rdkafka::consumer::{Consumer, StreamConsumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset, TopicPartitionList};
+use tokio::time::timeout;
 use wildmatch::WildMatch;
 
 use crate::context::Context;
 use crate::{ANSWER_WITHIN, Cluster, Result, blocking};
 
+const FAILURES_SHOW_WITHIN: Duration = Duration::from_millis(250);
 const DEFAULTS: [(&str, &str); 5] = [
     // librdkafka wants a group, although the reader joins none and commits nothing to it.
     ("group.id", "ddlgate"),
@@ -117,7 +120,7 @@ impl Reader {
             });
             topics.collect::<KafkaResult<Vec<_>>>()
         });
-        let listed = listed.await.map_err(|error| self.failed("list the topics", &error))?;
+        let listed = self.explained("list the topics", listed.await).await?;
         let patterns = Vec::from_iter(self.patterns.iter().map(|text| (text.starts_with('_'), WildMatch::new(text))));
         for (topic, count) in listed {
             if !patterns.iter().any(|(is_internal, it)| *is_internal == topic.starts_with('_') && it.matches(&topic)) {
@@ -166,7 +169,7 @@ impl Reader {
                 }
             }
         };
-        blocking(patiently).await.map_err(|error| self.failed("read the topics' offsets", &error))
+        self.explained("read the topics' offsets", blocking(patiently).await).await
     }
 
     /// Reads each of these partitions from its offset on.
@@ -239,10 +242,14 @@ impl Reader {
 
     /// Why a connection failed reaches the context only while the consumer is polled. The records of that are lost, so
     /// the reader is of no more use.
-    fn failed(&mut self, doing: &str, error: &KafkaError) -> crate::Error {
+    async fn explained<T>(&mut self, doing: &str, answer: KafkaResult<T>) -> Result<T> {
+        let error = match answer {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
         let _ = self.stop(&Vec::from_iter(0..self.partitions.len()));
-        while self.consumer().recv().now_or_never().is_some() {}
-        self.context.explain(doing, error)
+        let _ = timeout(FAILURES_SHOW_WITHIN, self.consumer().stream().count()).await;
+        Err(self.context.explain(doing, &error))
     }
 }
 
