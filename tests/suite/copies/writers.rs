@@ -150,6 +150,10 @@ impl<'a> Writers<'a> {
         let has_two_phases = random.bool() && !self.workload.is_for_debezium;
         self.run(session, &format!("SET time_zone = '{zone}' /*M! , binlog_alter_two_phase = {has_two_phases} */"))
             .await?;
+        // What a lenient server puts in the place of a NULL, only a new snapshot could tell.
+        if self.workload.is_for_debezium {
+            self.run(session, "SET sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'").await?;
+        }
         loop {
             let (kind, sql) = self.workload.ddl(&before, random);
             if self.run(session, &sql).await? {

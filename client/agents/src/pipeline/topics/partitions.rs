@@ -86,7 +86,18 @@ impl<'a, T> Partitions<'a, T> {
     /// Its records have the header of this name. It connects at the first discovery.
     pub fn new(topics: &'a Topics, header: Option<&'static str>, start: Offsets) -> Self {
         let (reader, all, queued_bytes, arrived, discovered_at, ends_asked_at) = Default::default();
-        Self { topics, header, reader, start, all, queued_bytes, losses: Vec::new(), arrived, discovered_at, ends_asked_at }
+        Self {
+            topics,
+            header,
+            reader,
+            start,
+            all,
+            queued_bytes,
+            losses: Vec::new(),
+            arrived,
+            discovered_at,
+            ends_asked_at,
+        }
     }
 
     /// By the index that their records have.
@@ -148,7 +159,11 @@ impl<'a, T> Partitions<'a, T> {
         let stored = self.start.topics.get(&*name.topic).and_then(|all| all.get(name.number as usize));
         let wanted = stored.copied().unwrap_or(0);
         let is_lost = !(beginning..=end).contains(&wanted);
-        self.losses.extend(is_lost.then(|| RecordName { topic: name.topic.to_string(), partition: name.number, offset: wanted }));
+        self.losses.extend(is_lost.then(|| RecordName {
+            topic: name.topic.to_string(),
+            partition: name.number,
+            offset: wanted,
+        }));
         let blocked = is_compacted.then(|| {
             let cause = format!("The topic {} has cleanup.policy=compact, which drops changes.", name.topic);
             let cure = "Set it to delete, and start the agent again. What was dropped needs a new snapshot.";

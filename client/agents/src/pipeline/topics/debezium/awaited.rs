@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    pipeline::{delivery::Delivery, dispatch::Dispatcher, source::Step},
+    pipeline::{copies::Copies, delivery::Delivery, dispatch::Dispatcher, source::Step},
 };
 
 /// A connector's records reach their partitions in any order, but within this of each other.
@@ -77,7 +77,8 @@ impl Reader<'_> {
         if !self.partitions.has_looked(since + 2 * ALL_ARRIVE_WITHIN, |_, _| false).await? {
             return Ok(Turn::Ends(Step::Idle));
         }
-        let problems = Vec::from_iter(awaited.into_iter().map(|table| self.why_awaited(table, here)));
+        let problems =
+            Vec::from_iter(awaited.into_iter().map(|table| self.why_awaited(table, here, &dispatcher.delivery.copies)));
         self.order.awaiting_since = None;
         Ok(Turn::Ends(self.hold(problems, dispatcher).await?))
     }
@@ -184,10 +185,12 @@ impl Reader<'_> {
             && self.partitions.blocks().next().is_none())
     }
 
-    fn why_awaited(&self, table: Table, here: u64) -> Problem {
+    fn why_awaited(&self, table: Table, here: u64, copies: &Copies) -> Problem {
         let (shared, snapshots) = (&self.job.shared, &self.order.snapshots);
         let why = if let Some(blocked) = self.partitions.blocks().next() {
             format!("it awaits a snapshot. {} {}", blocked.cause, blocked.cure)
+        } else if copies.has_entry(&table) && snapshots.finished_from(here).next().is_none() {
+            format!("it has changed there in a way that the log lacks, or its snapshot was given up; {NEW_SNAPSHOT}")
         } else if shared.connector.is_none() && !shared.seen.borrow().contains(&table) {
             format!(
                 "the topics have no row of it from there on. If it is empty or the connector leaves it out, give --connect or \
