@@ -54,6 +54,6 @@ pub async fn run(
         OrderedSink::new(target, PROGRESS_DATABASE, (&options.feed, tier), routes.ignoring_case(ignores_case));
     match source {
         Source::Binlog(binlog) => pipeline::run(client, &options, binlog, &mut sink, stop).await,
-        Source::Topics(topics) => Box::pin(pipeline::run_from_topics(client, &options, topics, &mut sink, stop)).await,
+        Source::Topics(topics) => pipeline::run_from_topics(client, &options, topics, &mut sink, stop).await,
     }
 }

@@ -1,8 +1,5 @@
 //! The `ddlgate` command: operator verbs, and the agents.
 
-// The futures of the agents nest deeper than the compiler allows by default.
-#![recursion_limit = "256"]
-
 mod admin;
 mod agent;
 mod apply;

@@ -230,8 +230,9 @@ async fn follow_feed<'a, S: Sink, R: Source<'a>>(
         stop.await;
         timeout(patience, writing.lock()).await.is_ok()
     };
+    // Without the box, the futures within each other are more than the compiler lays out for a caller.
     let (result, is_between_transactions) = tokio::select! {
-        result = options.conditions.until_connected(SourceUnreachable, sources, async || follower.follow().await) => (result, true),
+        result = options.conditions.until_connected(SourceUnreachable, sources, async || Box::pin(follower.follow()).await) => (result, true),
         is_between = stop_between_transactions => (Ok(()), is_between),
     };
     // What came before an error is sound, unless the error is the sink's.

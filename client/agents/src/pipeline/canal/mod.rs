@@ -90,7 +90,7 @@ pub(crate) async fn run(
 async fn rejoining(client: &Client, job: &Job<'_>) -> Result<()> {
     let mut session = client.session(&job.options.feed);
     loop {
-        match work(&mut session, job).await {
+        match Box::pin(work(&mut session, job)).await {
             // The topics and the target's progress hold all that a lost feed had.
             Err(Error::Coordinator(error))
                 if matches!(error.reason(), Some(Reason::Fenced | Reason::FeedNotFound))

@@ -134,6 +134,10 @@ impl<'a, T> Partitions<'a, T> {
         if self.discovered_at.is_some_and(|at| at.elapsed() < unless_within) {
             return Ok(());
         }
+        Box::pin(self.add_new()).await
+    }
+
+    async fn add_new(&mut self) -> Result<()> {
         let reader = match &mut self.reader {
             Some(reader) => reader,
             None => {
