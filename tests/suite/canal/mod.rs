@@ -17,10 +17,10 @@ fn agent(gate: &Gate, (feed, tier): (&str, &str), source: &str, target: &MariaDb
     Process::spawn(&mut gate.cli(&format!("agent apply --feed {feed} --tier {tier} {ends} {flags}")))
 }
 
-/// How far a target has got by its own progress.
+/// The last commit-ts of which a target has every row and every DDL, by its own progress.
 async fn position(target: &MariaDb, feed: &str) -> u64 {
-    let sql =
-        format!("SELECT position FROM ddlgate.positions p JOIN ddlgate.tiers t ON t.id = p.tier WHERE feed = '{feed}'");
+    let own = format!("ddlgate.positions p JOIN ddlgate.tiers t ON t.id = p.tier WHERE feed = '{feed}'");
+    let sql = format!("SELECT position - (position > 0 AND ddls < {}) FROM {own}", u32::MAX);
     target.try_rows(&sql).await.ok().and_then(|rows| rows.first()?.get(0)).unwrap_or(0)
 }
 
@@ -37,24 +37,28 @@ async fn run_seed(broker: &Broker, gate: &Gate, server: &MariaDb, seed: u64) -> 
     let (start_with, has_holds) = (|flags| agent(gate, (&name, "copy"), &source, server, flags), seed % 4 >= 2);
     let start = || start_with(if has_holds { "" } else { &zone });
     let (records, mut agents) = (history.records(&name), [start(), start()]);
-    for burst in records.chunks(records.len().div_ceil(KILLS)) {
+    let (size, mut differences, mut holds) = (records.len().div_ceil(KILLS), Vec::new(), 0);
+    for (number, burst) in records.chunks(size).enumerate() {
         let (first, rest) = burst.split_at(rng.usize(..burst.len()));
-        let send = async |records: &[Sent]| {
-            broker.send_all(records.iter().map(|it| (&*it.topic, it.partition, None, Some(&*it.value)))).await
-        };
-        send(first).await;
-        until("a process to work", async || agents.iter().any(|agent| agent.log().contains("working for the tier")))
+        send(broker, first).await;
+        // The target gets exactly as far as the highest watermark, though later records have come.
+        let watermark = highest_watermark(&records[..number * size + first.len()]);
+        until(&format!("seed {seed} to reach {watermark}"), async || position(server, &name).await + 1 >= watermark)
             .await;
-        send(rest).await;
-        tokio::time::sleep(Duration::from_millis(rng.u64(..1200))).await;
+        if !has_holds {
+            differences.extend(history.differences(watermark, server).await);
+        }
+        send(broker, rest).await;
+        tokio::time::sleep(Duration::from_millis(rng.u64(..600))).await;
         for agent in &mut agents {
             assert!(agent.is_running(), "seed {seed}: a process has ended");
-            assert!(has_holds || !agent.log().contains(" is held"), "seed {seed}: a table was held");
+            holds += agent.log().matches(" is held after").count();
             if agent.log().contains("working for the tier") {
                 *agent = start();
             }
         }
     }
+    assert!(has_holds || holds == 0, "seed {seed}: a table was held");
     if has_holds {
         agents = [start_with(&zone), start_with(&zone)];
     }
@@ -67,7 +71,22 @@ async fn run_seed(broker: &Broker, gate: &Gate, server: &MariaDb, seed: u64) -> 
     let ddls = gate.client.ddls(&name, 0).await.unwrap();
     let commit_ts = |file: &SchemaFile| ddls.iter().any(|ddl| ddl.position == file.version);
     assert!(history.schema_files().all(commit_ts), "seed {seed}: the feed lacks a DDL");
-    history.differences(history.end(), server).await.into_iter().map(|line| format!("seed {seed}: {line}")).collect()
+    differences.extend(history.differences(history.end(), server).await);
+    eprintln!("seed {seed} is done, with {} records and {holds} reports of holds", records.len());
+    differences.into_iter().map(|line| format!("seed {seed}: {line}")).collect()
+}
+
+/// As TiCDC does, it sends a watermark only once the broker has all that came before.
+async fn send(broker: &Broker, records: &[Sent]) {
+    let is_watermark = |record: &Sent| record.value.contains("TIDB_WATERMARK");
+    for run in records.chunk_by(|one, next| is_watermark(one) == is_watermark(next)) {
+        broker.send_all(run.iter().map(|it| (&*it.topic, it.partition, None, Some(&*it.value)))).await;
+    }
+}
+
+fn highest_watermark(records: &[Sent]) -> u64 {
+    let messages = records.iter().map(|record| serde_json::from_str::<serde_json::Value>(&record.value).unwrap());
+    messages.filter_map(|message| message["_tidb"]["watermarkTs"].as_u64()).max().unwrap_or(0)
 }
 
 /// `CANAL_FIRST_SEED` and `CANAL_SEEDS` choose others.
@@ -80,7 +99,6 @@ async fn seeded_topics_end_equal_to_the_upstream_despite_kills() {
         let (server, mut differences) = (fast_server().await, Vec::new());
         for seed in (first + lane..first + count).step_by(LANES as usize) {
             differences.extend(run_seed(&broker, &gate, &server, seed).await);
-            eprintln!("seed {seed} is done");
         }
         differences
     };

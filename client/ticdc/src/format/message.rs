@@ -79,7 +79,7 @@ impl Message {
         let Envelope { database, table, is_ddl, kind, sql, extension } = canal::parse_as(&value)?;
         let Some(Extension { commit_ts, watermark_ts, .. }) = extension else { return Ok(Self::Unstamped) };
         let table = Table::new(database.unwrap_or_default(), table.unwrap_or_default());
-        // A feed's positions fit a signed number.
+        // No TSO is 0, or comes near the end of the range.
         let checked = |ts: u64| match (1..i64::MAX as u64).contains(&ts) {
             true => Ok(ts),
             false => Err(Error::invalid("its _tidb has no commit-ts or watermark that TiDB could have given")),
