@@ -54,7 +54,7 @@ impl Pattern {
 
     /// Whether it stands for all tables of one database, and for no others.
     pub fn is_one_database(&self) -> bool {
-        self.table.to_string() == "*" && !self.database.to_string().contains(['*', '?'])
+        matches!(&*self.table.to_string(), "*") && !self.database.to_string().contains(['*', '?'])
     }
 }
 

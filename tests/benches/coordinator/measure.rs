@@ -86,7 +86,7 @@ pub async fn until_idle(server: u32) {
     loop {
         let before = cpu_time(&[server]);
         tokio::time::sleep(Duration::from_secs(1)).await;
-        if cpu_time(&[server]) - before <= 5 * TICK {
+        if cpu_time(&[server]) - before <= Duration::from_millis(50) {
             return;
         }
     }

@@ -129,7 +129,7 @@ impl Reader<'_> {
 
     fn needs<S: Sink>(&self, stretch: &Stretch, delivery: &Delivery<'_, S>) -> Vec<Need> {
         let needs = stretch.tables.iter().enumerate().map(|(index, Tally { table, counted, .. })| {
-            let reached = (counted.may_cascade > 0).then(|| self.feed.catalog.descendants(table)).unwrap_or_default();
+            let reached = if counted.may_cascade > 0 { self.feed.catalog.descendants(table) } else { BTreeSet::new() };
             let mut changed = Vec::from_iter(reached.into_iter().filter(|it| self.takes(it, stretch.end, delivery)));
             let (is_taken, may_cascade) = (self.takes(table, stretch.end, delivery), !changed.is_empty());
             changed.extend(is_taken.then(|| Table::clone(table)));
