@@ -13,6 +13,7 @@ pub const KEEPS_NULLS: [(&str, &str); 2] = [
     ("value.converter.replace.null.with.default", "false"),
 ];
 
+#[allow(clippy::large_enum_variant, reason = "a test has one")]
 pub enum Way {
     /// `agent apply` for each target, and `tail`.
     Binlog,
@@ -51,7 +52,7 @@ impl Way {
                 [vec![publish], vec![apply(target, &format!("{topic} --format ddlgate")); CONSUMERS]].concat()
             }
             Self::Debezium(broker, connect, own) => {
-                let (has_schemas, has_settings) = (seed / 2 % 2 == 0, seed % 3 != 0);
+                let (has_schemas, has_settings) = (seed % 4 < 2, !seed.is_multiple_of(3));
                 let schemas = ("value.converter.schemas.enable", if has_schemas { "true" } else { "false" });
                 connect.add_source(&name, source, &[&KEEPS_NULLS[..], &[schemas]].concat()).await;
                 let path = format!("/connectors/{name}");
