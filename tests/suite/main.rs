@@ -4,7 +4,6 @@ mod access;
 mod apply;
 mod apply_names;
 mod backup;
-mod brokers;
 mod canal;
 mod changefeed;
 mod changefeed_producer;

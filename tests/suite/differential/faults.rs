@@ -32,8 +32,12 @@ const OF_MARIADB: &[Fault] = &[
     (&["timestamp='OFF'"], &["the catalog has current_timestamp(", "the server has none"]),
 ];
 
+/// The dictionary shows no expression that SET DEFAULT gives to a column of the primary key, though inserts get it.
+const OF_MYSQL: &[Fault] = &[(&["SET DEFAULT ("], &["default of column", ", the server has \n"])];
+
 pub fn explain(dialect: Dialect, statement: &str, difference: &str) -> bool {
-    let own = if dialect == Dialect::Mariadb { OF_MARIADB } else { &[] };
+    let own = if dialect == Dialect::Mariadb { OF_MARIADB } else { OF_MYSQL };
+    let difference = &format!("{difference}\n");
     let has_all = |text: &str, parts: &[&str]| parts.iter().all(|part| text.contains(part));
     OF_BOTH.iter().chain(own).any(|(causes, signs)| has_all(statement, causes) && has_all(difference, signs))
 }

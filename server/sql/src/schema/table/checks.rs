@@ -58,12 +58,12 @@ fn kept(
         edits.drops.iter().filter(|drop| drop.part == Part::Column).map(|drop| fold(&drop.name)).collect();
     let redefined: HashSet<_> = edits.columns.iter().filter_map(|edit| edit.replaces.as_deref().map(fold)).collect();
     let columns: HashSet<_> = old.columns.iter().map(|column| fold(&column.name)).collect();
-    // A check goes with its columns if all of them are dropped. Otherwise the server refuses to drop one. In
-    // MariaDB, one that reads no column goes with any.
+    // A check goes with its columns if all of them are dropped. Otherwise the server refuses to drop one. One
+    // that reads no column goes with any.
     let loses_its_columns = |check: &CheckConstraint| {
         let mut read = expression::names_in(&check.condition, context);
         read.retain(|name| columns.contains(name));
-        (context.is_mariadb() || !read.is_empty()) && read.iter().all(|name| gone.contains(name))
+        read.iter().all(|name| gone.contains(name))
     };
     let stays = |check: &&Arc<CheckConstraint>| match (fold(&check.name), check.of_column) {
         (name, true) => !gone.contains(&name) && !redefined.contains(&name),
