@@ -176,7 +176,7 @@ pub fn write(sql: &str, source: &Source, target: &Target) -> Result<Plan> {
 /// The target's name for a table of the source. With an empty table name, that for a database.
 pub type Route<'a> = &'a dyn Fn(TableName) -> TableName;
 
-/// As [`write`], for a target of another dialect whose tables have other names. The query of a view keeps its names.
+/// As [`write()`], for a target of another dialect whose tables have other names. The query of a view keeps its names.
 pub fn write_routed(sql: &str, source: &Source, target: &Target, route: Route) -> Result<Plan> {
     let execution = Execution { time: None, time_zone: "", variables: source.variables };
     let mut writer = Writer { route, ..Writer::new(source, &execution, target) };
