@@ -237,9 +237,9 @@ pub(super) fn is_plain(column: &TargetColumn, value: &Value) -> bool {
     }
 }
 
-/// Whether the value is a document whose spelling the source or the target does not keep.
+/// Whether the value is a document whose spelling the source, its connector or the target may not keep.
 pub(super) fn is_document(column: &TargetColumn, value: &Value) -> bool {
-    matches!(value, Value::Document(_)) || (column.class == Class::Json && *value != Value::Null)
+    matches!(value, Value::Document(_) | Value::Json(_)) || (column.class == Class::Json && *value != Value::Null)
 }
 
 pub(super) fn bytes_of<'a>(value: &'a Value) -> Option<Cow<'a, [u8]>> {
