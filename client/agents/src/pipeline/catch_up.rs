@@ -130,6 +130,8 @@ impl<'a, R: Source<'a>> CatchUp<R> {
         }
         if dispatcher.take_ddls(reader, lane, goal, None).await? == Flow::Go {
             lost.as_ref().inspect(|why| void(dispatcher, why));
+            // The sink may yet refuse the rows.
+            dispatcher.delivery.sync().await?;
             let tables =
                 Vec::from_iter(dispatcher.delivery.holds.tables_of(self.id).iter().take(3).map(ToString::to_string));
             tracing::info!(position = goal, "the hold of {} has ended", tables.join(", "));
