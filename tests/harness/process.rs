@@ -1,12 +1,8 @@
 use std::{
     env, fs,
-    net::TcpListener,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
-    sync::{
-        LazyLock,
-        atomic::{AtomicU32, Ordering},
-    },
+    sync::LazyLock,
     time::Duration,
 };
 
@@ -64,13 +60,6 @@ pub fn with_fault(path: &Path, call: &str, fault: &str) -> Vec<String> {
     let (strace, calls, fault) = (tool("strace"), format!("trace={call}"), format!("inject={call}:{fault}"));
     let quietly = [strace.to_str().unwrap(), "-D", "-f", "--seccomp-bpf", "-qq", "-o", "/dev/null"];
     quietly.into_iter().chain(["-P", path.to_str().unwrap(), "-e", &calls, "-e", &fault]).map(String::from).collect()
-}
-
-/// Below the range of outgoing connections, so that none takes the port while its server restarts.
-pub fn free_port() -> u16 {
-    static TAKEN: AtomicU32 = AtomicU32::new(0);
-    let next = || 20_000 + (std::process::id() % 40 * 300 + TAKEN.fetch_add(1, Ordering::Relaxed)) as u16 % 12_000;
-    std::iter::repeat_with(next).take(12_000).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
 /// A line of a process's status in /proc, such as `VmHWM` for its peak. `None` once it has ended.
