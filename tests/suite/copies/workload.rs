@@ -308,11 +308,14 @@ impl Workload {
                 let new = if random.u8(..5) == 0 { random.usize(..self.cases.len()) } else { near };
                 let is_time = |index: usize| self.cases[index].column.contains("TIME");
                 let may_reach_last_second = self.cases[new].column.starts_with("TIME(") && !is_time(index);
+                // MySQL's TIMESTAMP begins a second after MariaDB's.
+                let is_stamp = |index: usize| self.cases[index].column.starts_with("TIMESTAMP(");
+                let may_not_fit = may_reach_last_second || is_stamp(new) && !is_stamp(index);
                 let is_of = |parts: &[&str]| {
                     [index, new].iter().all(|at| parts.iter().any(|it| self.cases[*at].column.contains(it)))
                 };
                 let may_be_lost = self.is_for_debezium && !is_of(&["INT ", "DECIMAL"]) && !is_of(&["VARCHAR", "TEXT"]);
-                let new = self.column_of(if may_reach_last_second || may_be_lost { index } else { new }, random);
+                let new = self.column_of(if may_not_fit || may_be_lost { index } else { new }, random);
                 ("changed type", format!("CHANGE {column} {new} {place}"))
             }
             _ => ("added default", format!("ADD {} {place}", self.new_column(random))),
