@@ -16,6 +16,8 @@ const COLUMNS: &str = "id BIGINT PRIMARY KEY, customer INT NOT NULL, amount DECI
 const ROW: &str = "seq * 7919 % 100000, seq % 500000 / 100, '2031-04-01' + INTERVAL seq SECOND, \
                    CONCAT('customer', seq, '@example.com'), IF(seq % 5, CONCAT('Leave it at door ', seq % 977), NULL)";
 const ROOMY: [&str; 2] = ["--innodb-buffer-pool-size=512M", "--innodb-log-file-size=256M"];
+/// Each contestant does each work so often, and its median counts.
+const TURNS: usize = 3;
 /// Debian 12's mydumper hangs now and then, and is then run again.
 const DUMP_ENDS_WITHIN: Duration = Duration::from_secs(20);
 
@@ -67,9 +69,9 @@ impl Workload {
         }
     }
 
-    /// The earlier backlogs have inserted and deleted within so many keys.
-    fn sql(&self, backlog: Backlog, keys_used: u64) -> String {
-        let ([a, b, c, e], Self { row, rows_per_table, .. }, Backlog { rows, step, .. }) = (TABLES, self, backlog);
+    /// It inserts into the first of the tables and deletes from the last, where earlier backlogs have used so many keys.
+    fn sql(&self, backlog: Backlog, [a, b, c, e]: [&str; 4], keys_used: u64) -> String {
+        let (Self { row, rows_per_table, .. }, Backlog { rows, step, .. }) = (self, backlog);
         let keys = rows * step;
         let above = |key: &str| format!("id BETWEEN {key} + 1 AND {key} + {keys} AND id % {step} = 0");
         let (next, anywhere) =
@@ -118,10 +120,15 @@ impl fmt::Display for Turn {
     }
 }
 
-fn report(title: &str, own: &Turn, peers: &[(&str, Turn)]) {
-    let best = peers.iter().map(|(_, turn)| turn.wall).fold(f64::INFINITY, f64::min);
-    println!("{title}: ratio {:.2}\n  {:22}{own}", best / own.wall, "ddlgate");
-    peers.iter().for_each(|(name, turn)| println!("  {name:22}{turn}"));
+/// The first contestant is ddlgate.
+fn report<const N: usize>(title: &str, names: [&str; N], turns: [Vec<Turn>; N]) {
+    let medians = turns.map(|mut turns| {
+        turns.sort_by(|one, other| one.wall.total_cmp(&other.wall));
+        turns.swap_remove(turns.len() / 2)
+    });
+    let best = medians[1..].iter().map(|turn| turn.wall).fold(f64::INFINITY, f64::min);
+    println!("{title}: ratio {:.2}", best / medians[0].wall);
+    names.iter().zip(medians).for_each(|(name, turn)| println!("  {name:22}{turn}"));
 }
 
 async fn server(id: u32) -> MariaDb {
@@ -144,9 +151,9 @@ async fn checksum(server: &MariaDb) -> Vec<u64> {
     rows.iter().map(|row| row.get(1).unwrap()).collect()
 }
 
-async fn apply(gate: &Gate, source: &MariaDb, target: &MariaDb) -> Turn {
+async fn apply(gate: &Gate, tier: usize, source: &MariaDb, target: &MariaDb) -> Turn {
     let (from, to) = (source.url("root"), target.url("root"));
-    let flags = format!("agent apply --feed {FEED} --tier copy --source {from} --target {to} --until-caught-up");
+    let flags = format!("agent apply --feed {FEED} --tier copy{tier} --source {from} --target {to} --until-caught-up");
     let mut agent = gate.cli(&format!("{flags} --log warn"));
     let turn = Turn::of(source, target, async { assert!(agent.status().unwrap().success()) }).await;
     assert_eq!(checksum(target).await, checksum(source).await);
@@ -205,13 +212,18 @@ async fn measure(workload: &Workload) {
     let _producer = gate.producer(&source, "").await;
     gate.until_read(&source).await;
 
-    let mut peers = Vec::new();
-    for replica in [&serial, &parallel] {
+    let mut turns = [Vec::new(), Vec::new()];
+    for turn in 1..=TURNS {
+        for server in [&target, &serial] {
+            server.run("DROP DATABASE IF EXISTS d; DROP DATABASE IF EXISTS ddlgate").await;
+        }
         until_idle(&servers).await;
-        peers.push(("mydumper and myloader", dump_and_load(&source, replica, rows_per_table / 4).await));
+        turns[1].push(dump_and_load(&source, &serial, rows_per_table / 4).await);
+        until_idle(&servers).await;
+        turns[0].push(apply(&gate, turn, &source, &target).await);
     }
-    until_idle(&servers).await;
-    report("first copy", &apply(&gate, &source, &target).await, &peers);
+    report("first copy", ["ddlgate", "mydumper and myloader"], turns);
+    dump_and_load(&source, &parallel, rows_per_table / 4).await;
     for (replica, workers) in [(&serial, 0), (&parallel, 4)] {
         let position =
             format!("gtid_slave_pos = '{}', GLOBAL slave_parallel_threads = {workers}", source.end_of_log().await);
@@ -220,21 +232,26 @@ async fn measure(workload: &Workload) {
         replica.run("STOP SLAVE").await;
     }
 
-    let mut keys_used = 0;
+    // The table that grows and the one that shrinks change places after each turn.
+    let (mut tables, mut keys_used) = (TABLES, [0, 0]);
     for &backlog in &workload.backlogs {
         for server in [&target, &serial, &parallel] {
             server.run(&durability(backlog.is_synced)).await;
         }
-        source.run(&workload.sql(backlog, keys_used)).await;
-        keys_used += backlog.transactions / 4 * backlog.rows * backlog.step;
-        gate.until_read(&source).await;
-        until_idle(&servers).await;
-        let (own, mut peers) = (apply(&gate, &source, &target).await, Vec::new());
-        for (name, replica) in [("serial replica", &serial), ("four workers", &parallel)] {
+        let mut turns = [Vec::new(), Vec::new(), Vec::new()];
+        for _ in 0..TURNS {
+            source.run(&workload.sql(backlog, tables, keys_used[0])).await;
+            keys_used = [keys_used[1], keys_used[0] + backlog.transactions / 4 * backlog.rows * backlog.step];
+            tables.swap(0, 3);
+            gate.until_read(&source).await;
             until_idle(&servers).await;
-            peers.push((name, replicate(&source, replica).await));
+            turns[0].push(apply(&gate, TURNS, &source, &target).await);
+            for (replica, turns) in [&serial, &parallel].into_iter().zip(&mut turns[1..]) {
+                until_idle(&servers).await;
+                turns.push(replicate(&source, replica).await);
+            }
         }
-        report(&backlog.to_string(), &own, &peers);
+        report(&backlog.to_string(), ["ddlgate", "serial replica", "four workers"], turns);
     }
 }
 
