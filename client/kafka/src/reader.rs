@@ -22,9 +22,10 @@ const DEFAULTS: [(&str, &str); 5] = [
     ("group.id", "ddlgate"),
     // A partition that is started waits for the fetch at hand.
     ("fetch.wait.max.ms", "50"),
-    ("fetch.queue.backoff.ms", "5"),
-    ("fetch.max.bytes", "8388608"),
-    ("queued.max.messages.kbytes", "16384"),
+    // A record takes several times its size in librdkafka's queue. So that is kept short, and is refilled at once.
+    ("fetch.queue.backoff.ms", "1"),
+    ("fetch.max.bytes", "1048576"),
+    ("queued.max.messages.kbytes", "2048"),
 ];
 const FIXED: [(&str, &str); 6] = [
     ("enable.auto.commit", "false"),
