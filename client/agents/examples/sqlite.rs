@@ -120,7 +120,7 @@ fn cell(value: &Value) -> Cell {
         Value::Float(number) => Cell::Real((*number).into()),
         Value::Double(number) => Cell::Real(*number),
         Value::Binary(bytes) => Cell::Blob(bytes.to_vec()),
-        Value::Decimal(digits) => Cell::Text(digits.clone()),
+        Value::Decimal(digits) => Cell::Text(digits.to_string()),
         Value::Text(text) | Value::Json(text) => Cell::Text(text.to_string()),
         Value::Document(document) => Cell::Text(document.to_string()),
         Value::Set(members) => Cell::Text(list(members)),

@@ -23,7 +23,7 @@ pub use cascade::{Action, Cascade, Reference, References};
 pub use ddlgate_proto::v1::{Dialect, SourcePosition};
 pub use filter::Filter;
 pub use json::{Document, Edit, Operation, json_string};
-pub use members::Members;
+pub use members::{JsonText, Members};
 pub use naming::{Naming, claims_of, for_parser};
 pub use old_rows::{first_rows, old_rows};
 pub use routes::Routes;

@@ -1,6 +1,6 @@
 //! A row as a JSON object, whose values are left as text until their columns are known.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, fmt, marker::PhantomData};
 
 use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
@@ -10,12 +10,19 @@ use crate::{
     schema::{Column, TableSchema},
 };
 
-/// The members of a JSON object in their order, each with the text of its value.
-#[derive(Debug, Default)]
-pub struct Members<'a>(Vec<(Name<'a>, &'a RawValue)>);
+/// The members of a JSON object in their order. Each has the text of its value, unless `V` says how to read that.
+#[derive(Debug, Hash)]
+pub struct Members<'a, V = &'a RawValue>(pub Vec<(JsonText<'a>, V)>);
 
-#[derive(Debug, Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+/// A JSON string, which is copied only if it has an escape.
+#[derive(Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JsonText<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+impl<V> Default for Members<'_, V> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
 
 impl<'a> Members<'a> {
     /// `None` if the text is no JSON object.
@@ -25,7 +32,7 @@ impl<'a> Members<'a> {
 
     /// Each name with its value.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &'a str)> {
-        self.0.iter().map(|(Name(name), value)| (&**name, value.get()))
+        self.0.iter().map(|(JsonText(name), value)| (&**name, value.get()))
     }
 
     /// An image with an entry for each of the schema's columns, and then for its hidden ones. `read` is given a column,
@@ -48,17 +55,17 @@ impl<'a> Members<'a> {
     }
 }
 
-impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
+impl<'de: 'a, 'a, V: Deserialize<'de>> Deserialize<'de> for Members<'a, V> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Visitor;
-        impl<'de> de::Visitor<'de> for Visitor {
-            type Value = Members<'de>;
+        struct Visitor<V>(PhantomData<V>);
+        impl<'de, V: Deserialize<'de>> de::Visitor<'de> for Visitor<V> {
+            type Value = Members<'de, V>;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
                 f.write_str("a row")
             }
 
-            fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Members<'de>, A::Error> {
+            fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
                 let mut members = Vec::with_capacity(16);
                 while let Some(member) = map.next_entry()? {
                     members.push(member);
@@ -66,6 +73,6 @@ impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
                 Ok(Members(members))
             }
         }
-        deserializer.deserialize_map(Visitor)
+        deserializer.deserialize_map(Visitor(PhantomData))
     }
 }

@@ -18,7 +18,7 @@ pub enum Value<'a> {
     /// A DOUBLE.
     Double(f64),
     /// A DECIMAL's digits, with a sign and a point if need be.
-    Decimal(String),
+    Decimal(Cow<'a, str>),
     /// Text, an ENUM's member, or a time, address or geometry as a SELECT prints it. A TIMESTAMP is in UTC.
     Text(Cow<'a, str>),
     /// What a JSON column holds in MariaDB, which is not always valid.
@@ -36,6 +36,18 @@ pub enum Value<'a> {
 }
 
 impl Value<'_> {
+    /// The same value, which borrows its text or bytes from this one.
+    #[inline]
+    pub fn borrowed(&self) -> Value<'_> {
+        match self {
+            Self::Decimal(digits) => Value::Decimal(Cow::Borrowed(digits)),
+            Self::Text(text) => Value::Text(Cow::Borrowed(text)),
+            Self::Json(text) => Value::Json(Cow::Borrowed(text)),
+            Self::Binary(bytes) => Value::Binary(Cow::Borrowed(bytes)),
+            other => other.clone(),
+        }
+    }
+
     /// The same value, which borrows nothing.
     pub fn into_owned(self) -> Value<'static> {
         let owned = |text: Cow<str>| Cow::Owned(text.into_owned());
@@ -45,7 +57,7 @@ impl Value<'_> {
             Self::Unsigned(number) => Value::Unsigned(number),
             Self::Float(number) => Value::Float(number),
             Self::Double(number) => Value::Double(number),
-            Self::Decimal(digits) => Value::Decimal(digits),
+            Self::Decimal(digits) => Value::Decimal(owned(digits)),
             Self::Text(text) => Value::Text(owned(text)),
             Self::Json(text) => Value::Json(owned(text)),
             Self::Document(document) => Value::Document(document),

@@ -74,6 +74,17 @@ pub trait Sink {
         Ok(())
     }
 
+    /// Whether the sink has [deferred](Snapshot::may_defer_indexes) indexes of a table. The pipeline then holds the
+    /// table at the end of its snapshot.
+    async fn lacks_indexes(&mut self, _table: &Table) -> Result<bool, Self::Error> {
+        Ok(false)
+    }
+
+    /// Builds the indexes that these held tables lack. It fails with [`Fault::Running`] until that has ended.
+    async fn build_indexes(&mut self, _tables: &[Table]) -> Result<(), Self::Error> {
+        Ok(())
+    }
+
     /// What the pipeline does about one of the sink's errors.
     fn fault(_error: &Self::Error) -> Fault {
         Fault::Fatal
@@ -129,7 +140,7 @@ pub enum Fault {
         /// What is wrong and what to do, for everyone who may see the tier's status. It names a row only by its key.
         cause: String,
     },
-    /// The DDL takes long, and goes on in the background. Its tables are held until it has ended.
+    /// A DDL or an index takes long, and goes on in the background. Its tables are held until it has ended.
     Running,
 }
 
@@ -172,6 +183,8 @@ pub struct Snapshot {
     pub database: Statement,
     /// What `SHOW CREATE TABLE` says of the table, with the session in which it said so.
     pub table: Statement,
+    /// Whether the sink may leave the table's indexes to [`Sink::build_indexes`]. That pays for a large table.
+    pub may_defer_indexes: bool,
 }
 
 /// How far a sink has got.

@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::Arc};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
 use bigdecimal::{BigDecimal, ToPrimitive, num_bigint::BigInt};
 use ddlgate_change::{
-    Image, Members, Value,
+    Image, JsonText, Members, Value,
     schema::{Column, Generation, TableSchema, ValueKind},
 };
 use serde::Deserialize;
@@ -14,7 +14,6 @@ use crate::{
     Fields, Modes,
     fields::Field,
     modes::{self, BinaryMode, DecimalMode, Unread},
-    record::Text,
     temporal,
 };
 
@@ -29,7 +28,7 @@ pub struct Decoder {
 #[derive(Deserialize)]
 struct Geometry<'a> {
     #[serde(borrow)]
-    wkb: Text<'a>,
+    wkb: JsonText<'a>,
     srid: Option<u32>,
 }
 
@@ -90,7 +89,7 @@ fn value<'a>(json: &'a str, column: &Column, field: Option<&Field>, modes: &mut 
     if json == "null" || column.generation() == Generation::Virtual {
         return Ok(Value::Null);
     }
-    let text = json.starts_with('"').then(|| serde_json::from_str(json).ok().map(|Text(text)| text)).flatten();
+    let text = json.starts_with('"').then(|| serde_json::from_str(json).ok().map(|JsonText(text)| text)).flatten();
     let integer = || json.parse::<i64>().ok().or_else(|| json.parse::<bool>().ok().map(i64::from));
     let value =
         match (column.data_type.as_str(), text) {
@@ -107,7 +106,7 @@ fn value<'a>(json: &'a str, column: &Column, field: Option<&Field>, modes: &mut 
             }),
             ("float", None) => json.parse().ok().map(Value::Float),
             ("double", None) => json.parse().ok().map(Value::Double),
-            ("decimal", text) => Some(Value::Decimal(decimal(json, text, column, field, modes)?)),
+            ("decimal", text) => Some(Value::Decimal(decimal(json, text, column, field, modes)?.into())),
             ("date" | "time" | "datetime", None) => {
                 let number = json.parse().map_err(|_| Unread::Unfit)?;
                 Some(Value::Text(temporal::of_number(number, column, field, &mut modes.time)?.into()))

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
+use ddlgate_change::JsonText;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
@@ -78,7 +79,7 @@ struct Envelope<'a> {
     #[serde(borrow)]
     source: Option<Source<'a>>,
     #[serde(borrow)]
-    op: Option<Text<'a>>,
+    op: Option<JsonText<'a>>,
     #[serde(borrow)]
     schema: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -89,23 +90,19 @@ struct Envelope<'a> {
 #[derive(Deserialize)]
 struct Source<'a> {
     #[serde(borrow)]
-    db: Option<Text<'a>>,
+    db: Option<JsonText<'a>>,
     #[serde(borrow)]
-    table: Option<Text<'a>>,
+    table: Option<JsonText<'a>>,
     #[serde(borrow)]
-    gtid: Option<Text<'a>>,
+    gtid: Option<JsonText<'a>>,
     #[serde(borrow)]
-    file: Text<'a>,
+    file: JsonText<'a>,
     pos: u32,
     row: u32,
     ts_ms: i64,
     #[serde(borrow)]
-    snapshot: Option<Text<'a>>,
+    snapshot: Option<JsonText<'a>>,
 }
-
-/// A string that is copied only if it has an escape.
-#[derive(Deserialize)]
-pub(crate) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// Takes records apart, and reads each distinct schema once.
 #[derive(Default)]
@@ -134,7 +131,7 @@ impl Parser {
             _ => return Err(FLATTENED.into()),
         };
         let (before, after) = (envelope.before.map(RawValue::get), envelope.after.map(RawValue::get));
-        let marker = source.snapshot.as_ref().map(|Text(marker)| &**marker);
+        let marker = source.snapshot.as_ref().map(|JsonText(marker)| &**marker);
         let operation = match (&*op.0, marker, before, after) {
             ("t" | "m", ..) | ("r", Some("incremental"), ..) => return Ok(None),
             // The transformation ReadToInsertEvent makes inserts of a snapshot's rows.
@@ -151,7 +148,7 @@ impl Parser {
         };
         // A change has null there, unless the converter has put in that field's default.
         let keeps_nulls = (!matches!(operation, Operation::Read(_))).then_some(marker.is_none());
-        let (Some(Text(database)), Some(Text(table))) = (source.db, source.table) else {
+        let (Some(JsonText(database)), Some(JsonText(table))) = (source.db, source.table) else {
             return Err("its \"source\" names no table".into());
         };
         let (gtid, file, offset, number) = (source.gtid.map(|it| it.0), source.file.0, source.pos, source.row);

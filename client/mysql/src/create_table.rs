@@ -25,6 +25,7 @@ pub fn of(table: &Table, schema: &TableSchema, dialect: Dialect) -> Snapshot {
         dialect,
         database: to_import(&table.database, &database, ""),
         table: to_import(&table.database, &sql, ""),
+        may_defer_indexes: false,
     }
 }
 

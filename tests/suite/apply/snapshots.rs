@@ -138,3 +138,62 @@ async fn a_table_that_only_a_temporary_table_seemed_to_rename_ends_under_its_own
         copied.difference(&[]).await.unwrap();
     }
 }
+
+/// Each snapshot stops at a row that is too large. DDLs then name two of the tables, and a reader on the target keeps
+/// the indexes of the third from being built.
+async fn builds_the_indexes_of_large_tables_last(target: Flavor) {
+    let (copied, large) = (Copied::start(Log::MariaDb, target).await, ["waits", "altered", "model"]);
+    let columns = "id INT PRIMARY KEY, n INT, v VARCHAR(20), b LONGBLOB, UNIQUE u (v), KEY z (n, v(3)), KEY a (v, n)";
+    let rows = "SELECT seq, seq % 7, seq, IF(seq = 1001, REPEAT('x', 2 << 20), NULL) FROM seq_1_to_25000";
+    for name in large {
+        copied.run(&format!("CREATE TABLE {name} ({columns}); INSERT INTO {name} {rows}; ANALYZE TABLE {name}")).await;
+    }
+    copied.run(&filled(&["small"])).await;
+    copied.end().await;
+    let keys = async |name: &str| {
+        let names = "SELECT GROUP_CONCAT(DISTINCT LOWER(index_name) ORDER BY LOWER(index_name))";
+        copied.target.value(&format!("{names} FROM information_schema.statistics WHERE table_name = '{name}'")).await
+    };
+
+    copied.target.run("SET GLOBAL max_allowed_packet = 1 << 20").await;
+    let mut agent = copied.spawn("");
+    for name in large {
+        copied.until_held(&[&format!("d.{name}"), "max_allowed_packet"]).await;
+        assert_eq!(keys(name).await, "primary,u");
+    }
+    copied
+        .run("ALTER TABLE altered DROP KEY z; CREATE TABLE alike LIKE model; INSERT INTO alike (id) VALUES (1)")
+        .await;
+    copied.until_has("d.alike").await;
+    agent.kill();
+
+    let mut reader = copied.target.connect().await;
+    reader.query_drop("SET GLOBAL max_allowed_packet = 16 << 20; BEGIN; SELECT 1 FROM d.waits LIMIT 1").await.unwrap();
+    for id in [4, 5] {
+        agent.kill();
+        agent = copied.spawn("--log info");
+        until("a hold", async || {
+            agent.log().lines().any(|line| line.contains("d.waits is held") && line.contains("indexes"))
+        })
+        .await;
+        copied
+            .run(&format!("UPDATE waits SET n = {id} WHERE id < 9; INSERT INTO small VALUES ({id}, 'goes on')"))
+            .await;
+        copied.until_has(&format!("d.small WHERE id = {id}")).await;
+    }
+    reader.query_drop("COMMIT").await.unwrap();
+    copied.until_equal(&mut agent).await;
+    for (name, wanted) in [("waits", "a,primary,u,z"), ("altered", "a,primary,u"), ("alike", "a,primary,u,z")] {
+        assert_eq!(keys(name).await, wanted);
+    }
+}
+
+#[tokio::test]
+async fn mariadb_builds_the_indexes_of_large_tables_last() {
+    builds_the_indexes_of_large_tables_last(Flavor::MariaDb).await;
+}
+
+#[tokio::test]
+async fn a_mysql_target_builds_the_indexes_of_large_tables_last() {
+    builds_the_indexes_of_large_tables_last(Flavor::MySql).await;
+}

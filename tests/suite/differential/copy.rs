@@ -215,5 +215,5 @@ async fn snapshot_of(session: &mut Conn, table: &Table, dialect: Dialect) -> Sna
         create_text::to_import(&table.database, &String::from_utf8_lossy(&sql), &version)
     };
     let database = shown(format!("DATABASE {}", table.database)).await;
-    Snapshot { dialect, database, table: shown(format!("TABLE {}", qualified(table))).await }
+    Snapshot { dialect, database, table: shown(format!("TABLE {}", qualified(table))).await, may_defer_indexes: false }
 }

@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ddlgate_change::{
-    Document, Edit, Image, Members, Operation, RowChange, Value, same_name,
+    Document, Edit, Image, JsonText, Members, Operation, RowChange, Value, same_name,
     schema::{Column, TableSchema},
 };
 use serde::Deserialize;
@@ -76,9 +76,6 @@ pub(crate) struct Name {
     pub database: String,
     pub table: String,
 }
-
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Deserialize)]
 struct EditEntry<'a> {
@@ -159,7 +156,7 @@ fn is_geometry(column: &Column) -> bool {
 }
 
 fn text(json: &str) -> Option<Cow<'_, str>> {
-    from_str(json).ok().map(|Text(text)| text)
+    from_str(json).ok().map(|JsonText(text)| text)
 }
 
 fn value<'a>(json: &'a str, column: &Column) -> Option<Value<'a>> {
@@ -173,7 +170,9 @@ fn value<'a>(json: &'a str, column: &Column) -> Option<Value<'a>> {
         "float" => json.parse().ok().map(Value::Float),
         "double" => json.parse().ok().map(Value::Double),
         "decimal" => json.parse::<f64>().ok().map(|_| Value::Decimal(json.into())),
-        "set" => from_str::<Vec<Text>>(json).ok().map(|all| Value::Set(all.into_iter().map(|Text(it)| it).collect())),
+        "set" => {
+            from_str::<Vec<JsonText>>(json).ok().map(|all| Value::Set(all.into_iter().map(|JsonText(it)| it).collect()))
+        }
         "vector" => from_str(json).ok().map(Value::Vector),
         name if name.ends_with("binary") || name.ends_with("blob") => {
             BASE64_STANDARD.decode(&*text(json)?).ok().map(|bytes| Value::Binary(bytes.into()))

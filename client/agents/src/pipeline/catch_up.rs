@@ -11,7 +11,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     Options,
-    delivery::fault_of,
+    copies::Copy,
+    delivery::{Delivery, failed, fault_of},
     dispatch::{Dispatcher, Flow, Refusal},
     feed::Feed,
     holds::{Cause, Lane},
@@ -51,6 +52,10 @@ impl<'a, R: Source<'a>> CatchUp<R> {
                     }
                 }
                 _ => {}
+            }
+            if let Some(cause) = build_indexes(id, delivery).await? {
+                delivery.holds.stop(id, cause);
+                continue;
             }
             let mut feed = Feed::open(&main.feed().client, options, &place).await?;
             feed.load_catalog(Some(&main.feed().catalog)).await?;
@@ -139,5 +144,20 @@ impl<'a, R: Source<'a>> CatchUp<R> {
             dispatcher.delivery.copies.revision += 1;
         }
         Ok(Flow::Stop)
+    }
+}
+
+/// Has the sink build the indexes that the snapshots of a hold's tables have deferred. Says why they must wait, if they
+/// must. Every hold is asked, since its cause is not stored.
+async fn build_indexes<S: Sink>(id: u32, delivery: &mut Delivery<'_, S>) -> Result<Option<Cause>> {
+    let tables = delivery.holds.tables_of(id).into_iter();
+    let tables = Vec::from_iter(tables.filter(|table| *delivery.copies.of(table) == Copy::Complete));
+    let Err(error) = delivery.sink.build_indexes(&tables).await.map_err(failed::<S>) else { return Ok(None) };
+    match fault_of(&error) {
+        Some((Fault::Running, _)) => Ok(Some(Cause::Indexing)),
+        Some((Fault::Hold { table: None, cause, .. }, _)) => {
+            Ok(Some(Cause::Refused(None, format!("its indexes cannot be built: {cause}"))))
+        }
+        _ => Err(error),
     }
 }

@@ -10,6 +10,7 @@ use std::{
 use ddlgate_binlog::{GtidPosition, gtid::before_next, transaction::Ended};
 use ddlgate_change::{Dialect, Filter, Naming};
 use ddlgate_client::{Client, Gap, GapKind, Table, TierState, Watch, proto::GetStatusResponse};
+use ddlgate_mysql::Session;
 use tokio::time::{Instant, timeout};
 
 use super::{
@@ -21,6 +22,7 @@ use super::{
 };
 use crate::{Error, error::Result};
 
+const PING_EVERY: Duration = Duration::from_millis(500);
 const WARN_AFTER: Duration = Duration::from_secs(5);
 const WARN_EVERY: Duration = Duration::from_secs(30);
 
@@ -173,6 +175,16 @@ impl Feed {
 
     pub fn has_reached(&self, end: &GtidPosition) -> bool {
         end.position() <= self.stable && self.read.as_ref().is_none_or(|read| read.contains_all(end))
+    }
+
+    /// Waits until the producer has read to an end of the log that this session has seen.
+    pub async fn until_reached(&mut self, end: &GtidPosition, source: &mut Session) -> Result<()> {
+        while !self.has_reached(end) {
+            self.wait(PING_EVERY).await?;
+            // A server that has died may have lost that end.
+            source.run("DO 0").await?;
+        }
+        Ok(())
     }
 
     /// The table has one and the same schema from the first of these positions to the last.

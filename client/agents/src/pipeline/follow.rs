@@ -17,7 +17,7 @@ use super::{
     dispatch::{Dispatcher, Refusal},
     feed::Feed,
     held,
-    holds::Lane,
+    holds::{Cause, Lane},
     join::{Joined, PlacedBy},
     place::{Place, all_of},
     source::{Source, Step},
@@ -31,6 +31,8 @@ const REPORT_AFTER: Duration = Duration::from_millis(200);
 const REPORT_WHEN_BUSY_AFTER: Duration = Duration::from_secs(2);
 /// How often snapshots and holds are seen to, while there are any.
 const STEP_EVERY: Duration = Duration::from_millis(200);
+/// How often the sink is asked whether it has built a table's indexes.
+const ASK_FOR_INDEXES_EVERY: Duration = Duration::from_millis(10);
 /// How often it looks for a second run, an approval, or an operator's request.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
@@ -323,7 +325,7 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
         let mut held = self.main.as_ref().map(R::obstacles).unwrap_or_default();
         held.extend(held::conditions(&self.dispatcher.delivery.holds, &self.dispatcher.snapshots));
         if held != self.held {
-            held.iter().filter(|one| !self.held.contains(one)).for_each(|new| tracing::warn!("{}", new.cause));
+            held.iter().filter(|one| !self.held.contains(one)).for_each(held::log);
             self.options.conditions.replace(&held::KINDS, held.clone());
             self.held = held;
         }
@@ -338,7 +340,12 @@ impl<'a: 's, 's, S: Sink, R: Source<'a>> Follower<'a, 's, S, R> {
         if is_done && !has_work {
             return Ok(());
         }
-        let due = if has_work { self.step_due } else { self.look_due };
+        let is_indexing = dispatcher.delivery.holds.all().any(|(_, hold)| hold.cause == Cause::Indexing);
+        let due = match has_work {
+            true if is_indexing => Instant::now() + ASK_FOR_INDEXES_EVERY,
+            true => self.step_due,
+            false => self.look_due,
+        };
         tokio::select! {
             () = main.until_ready() => {}
             () = snapshots.until_news() => {}

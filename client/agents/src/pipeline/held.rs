@@ -10,6 +10,7 @@ use crate::conditions::PATIENCE;
 
 const MOST_SHOWN: usize = 32;
 const TABLES_NAMED: usize = 5;
+const INDEXING: &str = "its snapshot has ended, and the target builds its indexes.";
 
 /// The kinds that [`conditions`] gives, and that a source's obstacles have.
 pub(super) const KINDS: [ConditionKind; 3] =
@@ -36,6 +37,7 @@ pub(super) fn conditions(holds: &Holds, snapshots: &Snapshotter) -> Vec<Conditio
             Cause::Running(position, _) => {
                 Some(held(ConditionKind::LockWait, &format!("the DDL at {position} is running, or waits for a lock")))
             }
+            Cause::Indexing => Some(held(ConditionKind::LockWait, INDEXING)),
             Cause::Unreleased(.., why) => Some(held(ConditionKind::TableHeld, why)),
             Cause::Refused(_, why) => Some(held(ConditionKind::TableHeld, why).needing_person()),
         }
@@ -50,4 +52,9 @@ pub(super) fn conditions(holds: &Holds, snapshots: &Snapshotter) -> Vec<Conditio
         }
     });
     of_holds.chain(of_snapshots).take(MOST_SHOWN).collect()
+}
+
+/// Says in the log that a table has come to stand still.
+pub(super) fn log(Condition { cause, .. }: &Condition) {
+    if cause.ends_with(INDEXING) { tracing::info!("{cause}") } else { tracing::warn!("{cause}") }
 }

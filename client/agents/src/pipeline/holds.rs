@@ -36,6 +36,8 @@ pub(super) enum Cause {
     Behind,
     /// The sink still runs the DDL with this position and ordinal.
     Running(u64, u32),
+    /// The sink builds the indexes that a snapshot has deferred.
+    Indexing,
     /// The coordinator does not release the DDL with this position and ordinal, and says why.
     Unreleased(u64, u32, String),
     /// The sink cannot apply a change of this table, or a DDL, and says why.
@@ -244,7 +246,7 @@ impl Holds {
                 hold.backoff.get_or_insert_with(|| Backoff::between(FIRST_PAUSE, LONGEST_PAUSE)).take_pause()
             }
             Cause::Unreleased(..) | Cause::Behind => FIRST_PAUSE,
-            Cause::Running(..) => Duration::ZERO,
+            Cause::Running(..) | Cause::Indexing => Duration::ZERO,
         };
         hold.backoff.take_if(|_| !matches!(cause, Cause::Refused(..)));
         (hold.cause, hold.retry_at) = (cause, Some(Instant::now() + pause));

@@ -70,11 +70,7 @@ pub(super) async fn ensure_all_known(feed: &mut Feed, source: &Database) -> Resu
     }
     let end = end_of_log(&mut dictionary.session).await?;
     for table in strangers {
-        while !feed.has_reached(&end) {
-            feed.wait(LOOK_EVERY).await?;
-            // A server that has died may have lost that end.
-            dictionary.session.run("DO 0").await?;
-        }
+        feed.until_reached(&end, &mut dictionary.session).await?;
         if !is_in_the_feed(feed, &table).await? {
             return Err(Error::Config(format!(
                 "the source has the table {table} and the feed does not, so it cannot be copied. Give its definition to \

@@ -173,7 +173,7 @@ pub(super) fn part(value: &Value) -> Part {
         Value::Unsigned(number) => Part::Unsigned(*number),
         Value::Binary(bytes) => Part::Bytes(bytes.to_vec()),
         Value::Text(text) => Part::Text(text.to_string()),
-        Value::Decimal(digits) => Part::Text(digits.clone()),
+        Value::Decimal(digits) => Part::Text(digits.to_string()),
         other => Part::Text(format!("{other:?}")),
     }
 }

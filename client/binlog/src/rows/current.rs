@@ -19,10 +19,11 @@ pub(super) fn of<'a>(RowChange { before, mut after }: RowChange<'a>, fields: &[F
         Some(Value::Unsigned(transaction)) => *transaction == u64::MAX,
         _ => true,
     };
-    let [before, after] = [before, after].map(|image| {
+    let current = |image: Option<Image<'a>>| {
         let mut image = image.filter(is_current)?;
         image.iter_mut().zip(fields).filter(|(_, field)| field.is_hidden).for_each(|(value, _)| *value = None);
         Some(image)
-    });
+    };
+    let (before, after) = (current(before), current(after));
     (before.is_some() || after.is_some()).then_some(RowChange { before, after })
 }

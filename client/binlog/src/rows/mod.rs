@@ -4,6 +4,7 @@
 mod count;
 mod current;
 mod decimal;
+mod digits;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod geometry;
@@ -144,16 +145,18 @@ fn image<'a>(
 ) -> Result<Image<'a>> {
     let indexes = || (0..fields.len()).filter(|index| is_set(present, *index));
     let nulls = rest.take(indexes().count().div_ceil(8))?;
-    let mut image = vec![None; fields.len()];
+    let mut image = Vec::with_capacity(fields.len());
     for (nth, index) in indexes().enumerate() {
-        image[index] = if is_set(nulls, nth) {
+        image.resize_with(index, || None);
+        image.push(if is_set(nulls, nth) {
             Some(Value::Null)
         } else if edited.contains(&index) {
             value::read_edited(rest, before.and_then(|before| before[index].as_ref()))?
         } else {
             Some(fields[index].format.read(rest)?)
-        };
+        });
     }
+    image.resize_with(fields.len(), || None);
     Ok(image)
 }
 

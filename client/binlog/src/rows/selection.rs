@@ -3,6 +3,7 @@
 
 use std::{str::FromStr, sync::Arc};
 
+use btoi::{btoi, btou};
 use ddlgate_change::{Image, Value, schema::Column};
 use ddlgate_mysql::quoted;
 
@@ -77,8 +78,10 @@ impl Selected {
         Ok(match (self.kind, &self.meaning) {
             (Kind::Enum, Meaning::Members(members)) => member(members, parsed(bytes)?)?,
             (Kind::Set, Meaning::Members(members)) => chosen_members(members, parsed(bytes)?)?,
-            (Kind::Unsigned | Kind::Bit | Kind::Enum | Kind::Set, _) => Value::Unsigned(parsed(bytes)?),
-            (Kind::Signed, _) => Value::Signed(parsed(bytes)?),
+            (Kind::Unsigned | Kind::Bit | Kind::Enum | Kind::Set, _) => {
+                Value::Unsigned(btou(bytes).or(Err(Malformed))?)
+            }
+            (Kind::Signed, _) => Value::Signed(btoi(bytes).or(Err(Malformed))?),
             (Kind::Float, _) => Value::Float(parsed::<f64>(bytes)? as f32),
             (Kind::Double, _) => Value::Double(parsed(bytes)?),
             (Kind::Decimal, _) => Value::Decimal(without_zerofill(text()?).into()),

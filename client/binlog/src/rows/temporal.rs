@@ -5,14 +5,15 @@
 
 use jiff::{Timestamp, tz::Offset};
 
-use super::Result;
+use super::{Result, digits::push_padded};
 use crate::{Unreadable, event::Bytes};
 
 const DATE_TIME_BASES: [u64; 6] = [64, 64, 32, 32, 13, u64::MAX];
+const LONGEST: usize = "2031-04-01 12:00:00.000000".len();
 
 pub(super) fn date(row: &mut Bytes) -> Result<String> {
     let packed = row.number(3)?;
-    Ok(format!("{:04}-{:02}-{:02}", packed >> 9, packed >> 5 & 15, packed & 31))
+    Ok(print_date([packed >> 9, packed >> 5 & 15, packed & 31]))
 }
 
 pub(super) fn time(row: &mut Bytes, digits: u32) -> Result<String> {
@@ -81,13 +82,12 @@ fn in_digits(stored: u64, digits: u32) -> u64 {
 }
 
 /// Takes the base of each place, lowest first, and gives the places, highest first.
+#[inline]
 fn split<const N: usize>(mut packed: u64, bases: [u64; N]) -> [u64; N] {
-    let mut places = bases.map(|base| {
-        let place = packed % base;
-        packed /= base;
-        place
-    });
-    places.reverse();
+    let mut places = [0; N];
+    for (place, base) in places.iter_mut().rev().zip(bases) {
+        (*place, packed) = (packed % base, packed / base);
+    }
     places
 }
 
@@ -101,11 +101,34 @@ fn print_timestamp(seconds: u64, fraction: u64, digits: u32) -> Result<String> {
     Ok(print_date_time([utc.year() as u64, month, day, hour, minute, second], fraction, digits))
 }
 
-fn print_date_time([year, month, day, hour, minute, second]: [u64; 6], fraction: u64, digits: u32) -> String {
-    format!("{year:04}-{month:02}-{day:02} {}", print_time(false, [hour, minute, second], fraction, digits))
+fn print_date([year, month, day]: [u64; 3]) -> String {
+    let mut text = String::with_capacity(LONGEST);
+    push_padded(&mut text, year, 4);
+    push_parts(&mut text, '-', [month, day]);
+    text
 }
 
-fn print_time(is_negative: bool, [hour, minute, second]: [u64; 3], fraction: u64, digits: u32) -> String {
-    let clock = format!("{}{hour:02}:{minute:02}:{second:02}", if is_negative { "-" } else { "" });
-    if digits == 0 { clock } else { format!("{clock}.{fraction:0width$}", width = digits as usize) }
+fn print_date_time([year, month, day, clock @ ..]: [u64; 6], fraction: u64, digits: u32) -> String {
+    with_clock(print_date([year, month, day]) + " ", clock, fraction, digits)
+}
+
+fn print_time(is_negative: bool, clock: [u64; 3], fraction: u64, digits: u32) -> String {
+    with_clock(String::with_capacity(LONGEST) + if is_negative { "-" } else { "" }, clock, fraction, digits)
+}
+
+fn with_clock(mut text: String, [hour, minute, second]: [u64; 3], fraction: u64, digits: u32) -> String {
+    push_padded(&mut text, hour, 2);
+    push_parts(&mut text, ':', [minute, second]);
+    if digits > 0 {
+        text.push('.');
+        push_padded(&mut text, fraction, digits as usize);
+    }
+    text
+}
+
+fn push_parts(text: &mut String, separator: char, parts: [u64; 2]) {
+    for part in parts {
+        text.push(separator);
+        push_padded(text, part, 2);
+    }
 }

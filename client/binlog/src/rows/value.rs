@@ -56,7 +56,7 @@ impl Format {
             Stored::Integer { bytes } => Value::Unsigned(row.number(bytes)?),
             Stored::Float => Value::Float(f32::from_bits(row.u32()?)),
             Stored::Double => Value::Double(f64::from_bits(row.u64()?)),
-            Stored::Decimal { precision, scale } => Value::Decimal(decimal::read(row, precision, scale)?),
+            Stored::Decimal { precision, scale } => Value::Decimal(decimal::read(row, precision, scale)?.into()),
             Stored::Bit { bits } => Value::Unsigned(row.big_endian(bits.div_ceil(8))?),
             Stored::Year if matches!(self.meaning, Meaning::YearOfCentury) => Value::Unsigned(row.number(1)? % 100),
             Stored::Year => Value::Unsigned(row.number(1).map(|year| if year == 0 { 0 } else { 1900 + year })?),
@@ -103,12 +103,7 @@ impl Meaning {
     pub fn interpret<'a>(&self, bytes: Cow<'a, [u8]>) -> Result<Value<'a>> {
         let sixteen = || <[u8; 16]>::try_from(&*bytes).map_err(|_| Malformed);
         Ok(match self {
-            Meaning::StoredText(decoder) => {
-                match decoder.decode_valid(Cow::Borrowed(&bytes)).is_some_and(|text| text.as_bytes() == &*bytes) {
-                    true => Value::Text(decoder.decode(bytes)),
-                    false => Value::Binary(bytes),
-                }
-            }
+            Meaning::StoredText(decoder) => decoder.unchanged(bytes).map_or_else(Value::Binary, Value::Text),
             Meaning::Text { decoder, is_json: false } => Value::Text(decoder.decode_valid(bytes).ok_or(InvalidText)?),
             Meaning::Text { decoder, is_json: true } => Value::Json(decoder.decode_valid(bytes).ok_or(InvalidText)?),
             Meaning::Uuid => Value::Text(uuid::Uuid::from_bytes(sixteen()?).to_string().into()),

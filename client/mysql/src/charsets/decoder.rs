@@ -58,6 +58,21 @@ impl CharsetDecoder {
         is_valid.then_some(text)
     }
 
+    /// The bytes as text, if they are valid and the same in UTF-8. If not, it gives them back.
+    #[inline]
+    pub fn unchanged<'a>(&self, bytes: Cow<'a, [u8]>) -> std::result::Result<Cow<'a, str>, Cow<'a, [u8]>> {
+        let is_unchanged = match self {
+            Self::Utf8 { most_bytes } => *most_bytes == 4 || bytes.iter().all(|byte| *byte < 0xF0),
+            Self::Table { keeps_ascii: true, .. } if bytes.is_ascii() => true,
+            _ => self.decode_valid(Cow::Borrowed(&bytes)).is_some_and(|text| text.as_bytes() == &*bytes),
+        };
+        match bytes {
+            _ if !is_unchanged => Err(bytes),
+            Cow::Borrowed(bytes) => str::from_utf8(bytes).map(Cow::from).map_err(|_| bytes.into()),
+            Cow::Owned(bytes) => String::from_utf8(bytes).map(Cow::from).map_err(|error| error.into_bytes().into()),
+        }
+    }
+
     fn read<'a>(&self, bytes: Cow<'a, [u8]>) -> (Cow<'a, str>, bool) {
         match self {
             Self::Utf8 { most_bytes } => {

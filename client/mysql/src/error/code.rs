@@ -6,6 +6,7 @@ pub const ACCESS_DENIED: u16 = 1045;
 pub const NO_SUCH_DATABASE: u16 = 1049;
 pub const NO_SUCH_COLUMN: u16 = 1054;
 pub const DUPLICATE_COLUMN: u16 = 1060;
+pub const DUPLICATE_KEY_NAME: u16 = 1061;
 pub const DUPLICATE_KEY: u16 = 1062;
 pub const NO_SUCH_THREAD: u16 = 1094;
 pub const HOST_NOT_ALLOWED: u16 = 1130;

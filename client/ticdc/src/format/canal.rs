@@ -1,10 +1,10 @@
 //! canal-json: an object for each row.
 
-use std::{borrow::Cow, fmt, sync::LazyLock};
+use std::sync::LazyLock;
 
-use ddlgate_change::{Image, RowChange, Value, excerpt, same_name};
+use ddlgate_change::{Image, JsonText, Members, RowChange, Value, excerpt, same_name};
 use memchr::memmem::{Finder, FinderRev};
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, de};
 
 use super::{Field, Fingerprint, Found, Kind, Layout, first_line, integer};
 use crate::{
@@ -23,11 +23,11 @@ static INSERT_FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(br#""isDdl
 #[derive(Deserialize)]
 struct Message<'a> {
     #[serde(borrow)]
-    database: Text<'a>,
+    database: JsonText<'a>,
     #[serde(borrow)]
-    table: Text<'a>,
+    table: JsonText<'a>,
     #[serde(borrow, rename = "type")]
-    operation: Text<'a>,
+    operation: JsonText<'a>,
     #[serde(borrow)]
     data: Option<Vec<Row<'a>>>,
     #[serde(borrow)]
@@ -46,34 +46,8 @@ struct Extension {
     claim_check_location: Option<de::IgnoredAny>,
 }
 
-#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
 /// Names and values, in the order of the file.
-#[derive(Hash)]
-struct Row<'a>(Vec<(Text<'a>, Option<Text<'a>>)>);
-
-impl<'de: 'a, 'a> Deserialize<'de> for Row<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
-        struct Visitor;
-        impl<'de> de::Visitor<'de> for Visitor {
-            type Value = Row<'de>;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a row")
-            }
-
-            fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> std::result::Result<Row<'de>, A::Error> {
-                let mut row = Vec::with_capacity(16);
-                while let Some(entry) = map.next_entry()? {
-                    row.push(entry);
-                }
-                Ok(Row(row))
-            }
-        }
-        deserializer.deserialize_map(Visitor)
-    }
-}
+type Row<'a> = Members<'a, Option<JsonText<'a>>>;
 
 fn parse(line: &[u8]) -> Result<Message<'_>> {
     parse_as(line)
@@ -120,8 +94,8 @@ pub(super) fn fingerprint(line: &[u8]) -> Result<Fingerprint> {
 pub(super) fn fits(line: &[u8], layout: &Layout) -> bool {
     let Ok(Message { operation, data: Some(rows), .. }) = parse(line) else { return false };
     let is_known = |name: &str| layout.fields.iter().any(|field| same_name(&field.name, name));
-    rows.iter().all(|Row(values)| {
-        values.iter().all(|(Text(name), _)| is_known(name))
+    rows.iter().all(|Members(values)| {
+        values.iter().all(|(JsonText(name), _)| is_known(name))
             && (values.len() == layout.fields.len() || operation.0 == "DELETE")
     })
 }
@@ -185,7 +159,7 @@ pub(super) fn decode(line: &[u8], layout: &Layout, mut take: impl FnMut(RowChang
 fn put(values: &Row, layout: &Layout, row: &mut Image<'static>, must_be_whole: bool) -> Result<()> {
     let fields = &layout.fields;
     let mut is_given = vec![false; fields.len()];
-    for (place, (Text(name), text)) in values.0.iter().enumerate() {
+    for (place, (JsonText(name), text)) in values.0.iter().enumerate() {
         let in_place = fields.get(place).is_some_and(|field| field.name == *name).then_some(place);
         let exact = || fields.iter().position(|field| field.name == *name);
         let Some(index) =
@@ -200,7 +174,7 @@ fn put(values: &Row, layout: &Layout, row: &mut Image<'static>, must_be_whole: b
             return Err(Error::invalid(format!("the row has the column {name:?} twice")));
         }
         if let Some(slot) = fields[index].slot {
-            row[slot] = Some(text.as_ref().map_or(Ok(Value::Null), |Text(text)| value(&fields[index], text))?);
+            row[slot] = Some(text.as_ref().map_or(Ok(Value::Null), |JsonText(text)| value(&fields[index], text))?);
         }
     }
     match is_given.iter().position(|is_given| !is_given).filter(|_| must_be_whole) {

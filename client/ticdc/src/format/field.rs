@@ -97,7 +97,7 @@ impl Field {
         let (value, expected) = match self.kind {
             Kind::Integer => (self.kind.number(text), "an integer"),
             Kind::Float | Kind::Double => (self.kind.number(text), "a number"),
-            Kind::Decimal => (is_decimal(text).then(|| Value::Decimal(text.into())), "a decimal number"),
+            Kind::Decimal => (is_decimal(text).then(|| Value::Decimal(text.to_owned().into())), "a decimal number"),
             Kind::Date => (as_text(has_form(text, is_date)), "a date such as 2031-04-09 or 2031-04-09 17:05:00"),
             Kind::Time => (as_text(has_form(text, is_time)), "a time such as 17:05:00"),
             Kind::Enum | Kind::Set | Kind::Binary(_) | Kind::Text => (as_text(true), "text"),

@@ -1,7 +1,5 @@
 //! Finds the tables that have no rows. A connector sends nothing of such a table, and nothing of one that it leaves out.
 
-use std::time::Duration;
-
 use ddlgate_binlog::source::end_of_log;
 use ddlgate_change::{Table, is_system};
 use ddlgate_client::Client;
@@ -11,8 +9,6 @@ use crate::{
     error::Result,
     pipeline::{Options, feed::Feed, place::Place},
 };
-
-const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 /// Their uids. A table that cannot be read at once, or that a DDL changes meanwhile, is not among them.
 pub(super) async fn tables(client: &Client, options: &Options, source: &Database) -> Result<Vec<u64>> {
@@ -32,10 +28,6 @@ pub(super) async fn tables(client: &Client, options: &Options, source: &Database
     }
     let (end, mut feed) =
         (end_of_log(session).await?, Feed::open(client, options, &Place::new(&status, position, None)).await?);
-    while !feed.has_reached(&end) {
-        feed.wait(LOOK_EVERY).await?;
-        // A server that has died may have lost that end.
-        session.run("DO 0").await?;
-    }
+    feed.until_reached(&end, session).await?;
     Ok(empty.into_iter().filter(|(table, _)| feed.changes.last_of(table) <= position).map(|(_, uid)| uid).collect())
 }

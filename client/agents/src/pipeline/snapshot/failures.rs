@@ -9,8 +9,6 @@ const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// A read fails once or twice whenever a DDL overtakes it, which is no news.
 const COUNTS_FROM: u32 = 3;
-/// The sink refuses a range's rows only after it has taken them, so a delivery ends a failure no sooner than this.
-const ENDS_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub(in crate::pipeline) struct Failures(BTreeMap<Table, Failure>);
@@ -22,37 +20,36 @@ pub(in crate::pipeline) struct Failure {
     count: u32,
     backoff: Backoff,
     retry_at: Instant,
-    /// When a range was first delivered after it.
-    delivered_at: Option<Instant>,
 }
 
 impl Failure {
-    fn has_ended(&self) -> bool {
-        self.delivered_at.is_some_and(|at| at.elapsed() >= ENDS_AFTER)
-    }
-
     fn counts(&self) -> bool {
-        self.count >= COUNTS_FROM && !self.has_ended()
+        self.count >= COUNTS_FROM
     }
 }
 
 impl Failures {
     pub fn note(&mut self, table: &Table, cause: String, passes: bool) {
-        let (count, mut backoff) = match self.0.remove(table).filter(|earlier| !earlier.has_ended()) {
+        let (count, mut backoff) = match self.0.remove(table) {
             Some(earlier) => (earlier.count.saturating_add(1), earlier.backoff),
             None => (1, Backoff::between(FIRST_PAUSE, LONGEST_PAUSE)),
         };
         let retry_at = Instant::now() + backoff.take_pause();
-        self.0.insert(table.clone(), Failure { cause, passes, count, backoff, retry_at, delivered_at: None });
+        self.0.insert(table.clone(), Failure { cause, passes, count, backoff, retry_at });
     }
 
-    pub fn note_delivery(&mut self, table: &Table) {
-        self.0.get_mut(table).into_iter().for_each(|failure| _ = failure.delivered_at.get_or_insert_with(Instant::now));
+    /// Whether the table's last try failed for a cause that may still be there.
+    pub fn may_repeat(&self, table: &Table) -> bool {
+        self.0.get(table).is_some_and(|failure| !failure.passes)
     }
 
-    /// Forgets those that have ended, and those of tables that no longer exist.
+    pub fn end(&mut self, table: &Table) {
+        self.0.remove(table);
+    }
+
+    /// Forgets those of tables that no longer exist.
     pub fn tidy(&mut self, exists: impl Fn(&Table) -> bool) {
-        self.0.retain(|table, failure| exists(table) && !failure.has_ended());
+        self.0.retain(|table, _| exists(table));
     }
 
     pub fn may_try(&self, table: &Table) -> bool {

@@ -42,6 +42,8 @@ use super::{
 use crate::error::Result;
 
 const TABLES_AT_ONCE: usize = 4;
+/// They end one after another, so that the sink builds one's indexes while it takes the next one's rows.
+const LARGE_TABLES_AT_ONCE: usize = 2;
 const RANGES_AT_ONCE: usize = 6;
 /// The sink is synced once for so many tables, before any of them is replaced.
 const CLAIMED_AT_ONCE: usize = 64;
@@ -100,9 +102,9 @@ impl Snapshotter {
 
     /// Whether the first range of some table has been read, and the reader has got there.
     pub fn has_news(&self, at: &GtidPosition) -> bool {
-        let mut firsts = self.readings.values().map(|reading| reading.ranges.front());
-        firsts.any(|first| {
-            first.is_none_or(|it| it.rows.as_ref().map_or(it.is_read(), |rows| at.contains_all(&rows.window.high)))
+        self.readings.values().any(|reading| match reading.ranges.front() {
+            None => !reading.is_queued,
+            Some(first) => first.rows.as_ref().map_or(first.is_read(), |rows| at.contains_all(&rows.window.high)),
         })
     }
 
@@ -152,8 +154,10 @@ impl Snapshotter {
                 self.begin(&table, reader, delivery).await?;
             }
         }
-        let mut ranges = 0;
+        let (mut ranges, mut large) = (0, 0);
         for reading in self.readings.values_mut() {
+            large += usize::from(reading.has_far_to_go());
+            reading.is_queued = reading.has_far_to_go() && large > LARGE_TABLES_AT_ONCE;
             let _ = reading.ranges.is_empty() && reading.read_on(&self.shared, &at);
             ranges += reading.ranges.len();
         }
@@ -226,11 +230,18 @@ impl Snapshotter {
                 feed.wait(LOOK_EVERY).await?;
                 continue;
             }
-            let rows_before = reading.progress.0;
-            match reading.deliver_first(delivery).await {
+            // The sink refuses rows only after it has taken them, and then loses all else that is not durable.
+            let (rows_before, is_on_trial) = (reading.progress.0, self.failures.may_repeat(table));
+            if is_on_trial {
+                delivery.sync().await?;
+            }
+            match reading.deliver_first(delivery, at).await {
                 Ok(is_complete) => {
+                    if is_on_trial {
+                        delivery.sync().await?;
+                    }
                     (has_delivered, self.rows_done) = (true, self.rows_done + reading.progress.0 - rows_before);
-                    self.failures.note_delivery(table);
+                    self.failures.end(table);
                     if is_complete {
                         tracing::info!(rows = reading.progress.0, "the snapshot of {table} is complete");
                         self.readings.remove(table);
@@ -334,11 +345,12 @@ impl Snapshotter {
                 return Ok(());
             }
         };
+        let stands_alone = reader.feed.catalog.joined_to([table]).iter().all(|other| other == table);
         let control = reader.source().await?;
         let (source, retired) = (control.database.clone(), control.retired.clone());
         let copied = if let Copy::Through(key) = delivery.copies.of(table) { Some(key.clone()) } else { None };
         let has_ranges = has_ranges || copied.is_some();
-        let job = Job { source, retired, table: table.clone(), schema, selection, key, has_ranges };
+        let job = Job { source, retired, table: table.clone(), schema, selection, key, has_ranges, stands_alone };
         self.readings.insert(table.clone(), Reading::new(job, position, copied));
         Ok(())
     }

@@ -48,6 +48,8 @@ pub(super) struct Job {
     pub key: Option<KeyColumns>,
     /// If not, the table is one range.
     pub has_ranges: bool,
+    /// Whether no cascade joins the table to another, so that it can be held alone.
+    pub stands_alone: bool,
 }
 
 /// Which range to read.
@@ -232,7 +234,7 @@ async fn connect(source: &Database) -> Result<Dictionary> {
 pub(super) async fn definition(dictionary: &mut Dictionary, table: &Table) -> std::result::Result<Snapshot, Unread> {
     let database = create_statement(dictionary, &table.database, "").await?;
     let table = create_statement(dictionary, &table.database, &table.name).await?;
-    Ok(Snapshot { dialect: dictionary.dialect, database, table })
+    Ok(Snapshot { dialect: dictionary.dialect, database, table, may_defer_indexes: false })
 }
 
 /// An empty name stands for the database.

@@ -67,7 +67,12 @@ async fn create<S: Sink>(
     let snapshot = match import.and_then(|version| version.statement) {
         Some(statement) => {
             let database = create_statement(source, &table.database, "").await.ok();
-            database.map(|database| Snapshot { dialect: feed.dialect, database, table: statement.into() })
+            database.map(|database| Snapshot {
+                dialect: feed.dialect,
+                database,
+                table: statement.into(),
+                may_defer_indexes: false,
+            })
         }
         None if feed.changes.last_schema_of(table) <= position => definition(source, table).await.ok(),
         None => None,

@@ -17,7 +17,7 @@ use crate::{
     pipeline::{
         copies::Copy,
         delivery::{Delivery, failed},
-        holds::Lane,
+        holds::{Cause, Lane},
         key::Key,
     },
 };
@@ -25,7 +25,9 @@ use crate::{
 /// Nothing is known of the rows' size before the first range.
 const FIRST_ROWS: u64 = 1000;
 const MOST_ROWS: u64 = 50_000;
-const RANGE_BYTES: u64 = 2 << 20;
+const RANGE_BYTES: u64 = 1 << 20;
+/// For a smaller table, deferring its indexes would gain less than its hold costs.
+const LARGE_ROWS: u64 = 20_000;
 /// A range that more changes than this overtake is read again.
 const OVERTAKEN_BYTES: usize = 16 << 20;
 /// After so many reads that changes have spoiled, one is made exact at whatever cost.
@@ -41,6 +43,8 @@ pub(super) struct Reading {
     pub ranges: VecDeque<Range>,
     rows_per_range: u64,
     spoiled: u32,
+    /// Whether it begins no range until other tables are read.
+    pub is_queued: bool,
     /// How many rows it has delivered, and how many the source takes the table to have.
     pub progress: (u64, u64),
 }
@@ -117,7 +121,16 @@ impl Range {
 impl Reading {
     pub fn new(job: Job, position: u64, copied: Option<Key>) -> Self {
         let (job, ranges) = (Arc::new(job), VecDeque::new());
-        Self { job, position, copied, ranges, rows_per_range: FIRST_ROWS, spoiled: 0, progress: (0, 0) }
+        Self {
+            job,
+            position,
+            copied,
+            ranges,
+            rows_per_range: FIRST_ROWS,
+            spoiled: 0,
+            is_queued: false,
+            progress: (0, 0),
+        }
     }
 
     /// Whether the sink's copy is still the one that these ranges go on from.
@@ -129,9 +142,15 @@ impl Reading {
         }
     }
 
+    /// Whether it is a large table whose last range has not begun.
+    pub fn has_far_to_go(&self) -> bool {
+        self.progress.1 >= LARGE_ROWS && self.ranges.back().is_none_or(|last| last.through() != Some(None))
+    }
+
     /// Begins to read the next range, if its beginning is known, and says whether it did.
     pub fn read_on(&mut self, shared: &Arc<Shared>, after: &GtidPosition) -> bool {
         let above = match self.ranges.back().map(Range::through) {
+            _ if self.is_queued => return false,
             None => self.copied.clone(),
             Some(Some(Some(key))) => Some(key.clone()),
             Some(None | Some(None)) => return false,
@@ -165,17 +184,22 @@ impl Reading {
     }
 
     /// Gives the sink the first range, which has been read, as one transaction. Says whether that was the table's last.
-    pub async fn deliver_first<S: Sink>(&mut self, delivery: &mut Delivery<'_, S>) -> Result<bool> {
+    /// The main reader stands at `at`.
+    pub async fn deliver_first<S: Sink>(&mut self, delivery: &mut Delivery<'_, S>, at: &GtidPosition) -> Result<bool> {
         let Some(mut range) = self.ranges.pop_front() else { return Ok(false) };
         let (Some(mut rows), Some(through)) = (range.rows.take(), range.through.get().cloned()) else {
             return Ok(false);
         };
-        let Job { table, schema, selection, key, .. } = &*self.job;
+        let Job { table, schema, selection, key, stands_alone, .. } = &*self.job;
         let (columns, (position, _)) = (&selection.names(), delivery.point(Lane::Main));
         let origin = &Origin { table, schema, columns, seconds: rows.seconds, position, gtid: None, xid: None };
 
         let _writing = delivery.begin_transaction().await;
-        if let Some(snapshot) = &rows.snapshot {
+        // It is asked first, since a failure within the transaction would leave that open.
+        let ends_ranges = through.is_none() && self.copied.is_some();
+        let lacks_indexes = ends_ranges && delivery.sink.lacks_indexes(table).await.map_err(failed::<S>)?;
+        if let Some(snapshot) = &mut rows.snapshot {
+            snapshot.may_defer_indexes = *stands_alone && through.is_some() && rows.estimate >= LARGE_ROWS;
             delivery.sink.begin_snapshot(origin, snapshot).await.map_err(failed::<S>)?;
         }
         let mut buffer = Vec::new();
@@ -200,6 +224,9 @@ impl Reading {
         }
         if through.is_none() {
             delivery.sink.end_snapshot(origin).await.map_err(failed::<S>)?;
+        }
+        if lacks_indexes {
+            delivery.holds.begin(&[table.clone()].into(), delivery.point(Lane::Main), Some(at), Cause::Indexing);
         }
         delivery.copies.set(table, Some(through.clone().map_or(Copy::Complete, Copy::Through)));
         delivery.commit(Lane::Main, (0, 0), None).await?;

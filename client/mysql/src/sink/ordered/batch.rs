@@ -7,10 +7,14 @@
 use std::{collections::hash_map, sync::Arc};
 
 use ddlgate_change::{Image, RowChange, Table, Value};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
-use super::{cascade::Cascading, shape::Shape};
+use super::{
+    cascade::Cascading,
+    packed::{Cells, PackedRows},
+    shape::Shape,
+};
 use crate::sink::{Row, rows::is_identical, weight};
 
 /// Bytes that are equal exactly for rows with the same key.
@@ -35,6 +39,8 @@ pub(super) enum Step {
 pub(super) struct Net {
     pub shape: Arc<Shape>,
     pub entries: Vec<Entry>,
+    /// The rows of the entries, and those that later changes have replaced.
+    pub rows: PackedRows,
     /// It is empty where rows are only appended: in a snapshot, and in a table without a key.
     pub by_key: HashMap<Identity, usize>,
     /// For each slot, whether an update in place may have changed it.
@@ -43,9 +49,9 @@ pub(super) struct Net {
 
 pub(super) struct Entry {
     /// The key of the row that the target has, with the position of the first change that needs it.
-    pub before: Option<(Image<'static>, Option<u64>)>,
+    pub before: Option<(Cells, Option<u64>)>,
     /// The row afterwards, with the position of its last change. A snapshot's row has none.
-    pub after: Option<(Image<'static>, Option<u64>)>,
+    pub after: Option<(Cells, Option<u64>)>,
     /// Whether one update leads from one to the other, and changes no unique value.
     pub is_in_place: bool,
 }
@@ -61,8 +67,9 @@ impl Batch {
             return self.keep_in_order(shape, RowChange { before: None, after: Some(row) }, position);
         }
         self.bytes += weight(&row);
-        let after = Some((owned(row), position));
-        self.net(shape, false).entries.push(Entry { before: None, after, is_in_place: false });
+        let net = self.net(shape, false);
+        let after = Some((net.rows.push(row), position));
+        net.entries.push(Entry { before: None, after, is_in_place: false });
     }
 
     pub fn add(&mut self, shape: &Arc<Shape>, change: RowChange, position: u64) {
@@ -94,17 +101,17 @@ impl Batch {
             }
         }
         if let (Some(identity), Some(row)) = (old, change.before) {
-            let (entry, is_new) = net.entry(identity);
+            let (index, is_new) = net.entry(identity);
+            let entry = &mut net.entries[index];
             if is_new {
-                let of_key = |(slot, value): (usize, Option<Value>)| {
-                    value.filter(|_| key.contains(&slot)).map(Value::into_owned)
-                };
-                entry.before = Some((row.into_iter().enumerate().map(of_key).collect(), position));
+                let of_key = row.into_iter().enumerate().map(|(slot, value)| value.filter(|_| key.contains(&slot)));
+                entry.before = Some((net.rows.push(of_key), position));
             }
             (entry.after, entry.is_in_place) = (None, is_new && is_same_key && is_in_place);
         }
         if let (Some(identity), Some(row)) = (new, change.after) {
-            net.entry(identity).0.after = Some((owned(row), position));
+            let (index, _) = net.entry(identity);
+            net.entries[index].after = Some((net.rows.push(row), position));
         }
     }
 
@@ -169,23 +176,34 @@ impl Step {
 impl Net {
     fn new(shape: &Arc<Shape>) -> Self {
         let changed = vec![false; shape.target.columns.len()];
-        Self { shape: shape.clone(), entries: Vec::new(), by_key: HashMap::default(), changed }
+        Self {
+            shape: shape.clone(),
+            entries: Vec::new(),
+            rows: PackedRows::default(),
+            by_key: HashMap::default(),
+            changed,
+        }
     }
 
-    pub fn without_entries(&self) -> Self {
-        Self { changed: self.changed.clone(), ..Self::new(&self.shape) }
+    /// Takes out the entries with these indexes, as a net effect of their own.
+    pub fn split_off(&mut self, indexes: &HashSet<usize>) -> Self {
+        let (mut other, mut index) = (Self { changed: self.changed.clone(), ..Self::new(&self.shape) }, 0..);
+        other.entries.extend(self.entries.extract_if(.., |_| index.next().is_some_and(|it| indexes.contains(&it))));
+        for (cells, _) in other.entries.iter_mut().flat_map(|entry| entry.before.iter_mut().chain(&mut entry.after)) {
+            *cells = other.rows.push(self.rows.row(cells.clone()));
+        }
+        other
     }
 
-    /// Also says whether it is new.
-    fn entry(&mut self, identity: Identity) -> (&mut Entry, bool) {
-        let (index, is_new) = match self.by_key.entry(identity) {
+    /// The index of a key's entry, and whether that is new.
+    fn entry(&mut self, identity: Identity) -> (usize, bool) {
+        match self.by_key.entry(identity) {
             hash_map::Entry::Occupied(known) => (*known.get(), false),
             hash_map::Entry::Vacant(new) => {
                 self.entries.push(Entry { before: None, after: None, is_in_place: false });
                 (*new.insert(self.entries.len() - 1), true)
             }
-        };
-        (&mut self.entries[index], is_new)
+        }
     }
 }
 

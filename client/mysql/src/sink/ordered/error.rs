@@ -131,7 +131,7 @@ fn named(shape: &Shape, row: &Row) -> String {
         let value = match &row[*slot] {
             Some(Value::Signed(number)) => number.to_string(),
             Some(Value::Unsigned(number)) => number.to_string(),
-            Some(Value::Decimal(digits)) => digits.clone(),
+            Some(Value::Decimal(digits)) => digits.to_string(),
             Some(Value::Text(text)) => excerpt(text.as_bytes()),
             Some(Value::Binary(bytes)) => format!("0x{:.80}", hex::encode(bytes)),
             other => format!("{other:?}"),

@@ -6,7 +6,7 @@
 use ddlgate_change::Table;
 use foldhash::{HashMap, HashSet};
 
-use super::batch::{Batch, Identity, Net, Step};
+use super::batch::{Batch, Identity, Step};
 
 /// What one batch writes.
 #[derive(Default)]
@@ -52,10 +52,7 @@ pub(super) fn sort(batch: Batch, earlier: &[&Footprint]) -> (Steps, Footprint) {
                 |key: &Identity| others.iter().any(|other| matches!(other, Rows::Keys(keys) if keys.contains_key(key)));
             let shared =
                 HashSet::<usize>::from_iter(by_key.iter().filter(|(key, _)| is_shared(key)).map(|(_, index)| *index));
-            let mut indexes = 0..;
-            let entries =
-                Vec::from_iter(net.entries.extract_if(.., |_| indexes.next().is_some_and(|it| shared.contains(&it))));
-            steps.later.extend((!entries.is_empty()).then(|| Step::Net(Net { entries, ..net.without_entries() })));
+            steps.later.extend((!shared.is_empty()).then(|| Step::Net(net.split_off(&shared))));
             steps.at_once.push(Step::Net(net));
         }
         let rows = match commutes {

@@ -8,6 +8,7 @@ mod batch;
 mod cascade;
 mod error;
 mod footprint;
+mod packed;
 mod shape;
 mod steps;
 mod stored;
@@ -28,7 +29,9 @@ use super::{ApplyError, DdlId, ProgressStore, Schemas, Target, TargetSession};
 use crate::{Database, qualified};
 
 /// A batch is handed over at this size. Up to two of them wait for each connection.
-const BATCH_BYTES: usize = 4 << 20;
+const BATCH_BYTES: usize = 2 << 20;
+/// A larger transaction is written in parts, on one connection.
+const PART_BYTES: usize = 8 << 20;
 /// After this the other tables go on without a DDL's. Each such release costs a second reading of the log.
 const DDL_ENDS_WITHIN: Duration = Duration::from_secs(1);
 /// The same for the creation of a snapshot's table, which only waits if somebody uses the one that it replaces.
@@ -57,6 +60,7 @@ pub struct OrderedSink {
     unsent: Option<Progress>,
     ddls: HashMap<DdlId, JoinHandle<super::Result<()>>>,
     creations: HashMap<Table, JoinHandle<super::Result<()>>>,
+    index_builds: HashMap<Table, JoinHandle<super::Result<()>>>,
 }
 
 struct Connected {
@@ -70,7 +74,7 @@ impl OrderedSink {
     /// call of [`Sink::progress`]. `routes` must ignore case if the source does.
     pub fn new(target: Database, progress_database: &str, (feed, tier): (&str, &str), routes: Routes) -> Self {
         let (connected, writers, asking, shapes, batch, is_within_transaction) = Default::default();
-        let (has_snapshot_rows, unsent, ddls, creations) = Default::default();
+        let (has_snapshot_rows, unsent, ddls, creations, index_builds) = Default::default();
         Self {
             database: target,
             progress_database: progress_database.into(),
@@ -87,6 +91,7 @@ impl OrderedSink {
             unsent,
             ddls,
             creations,
+            index_builds,
         }
     }
 
@@ -141,7 +146,7 @@ impl OrderedSink {
     /// A transaction that is too large for one batch is written in parts, and commits with its last.
     async fn after_change(&mut self) -> Result<()> {
         self.is_within_transaction = true;
-        if self.batch.bytes < 2 * BATCH_BYTES {
+        if self.batch.bytes < PART_BYTES {
             return Ok(());
         }
         let batch = std::mem::take(&mut self.batch);
@@ -285,6 +290,32 @@ impl Sink for OrderedSink {
             self.creations.insert(origin.table.clone(), task);
             Err(waits())
         })
+    }
+
+    async fn lacks_indexes(&mut self, table: &Table) -> Result<bool> {
+        let lacking = self.connected()?.schemas.lacking_indexes(std::slice::from_ref(table)).await;
+        Ok(!lacking.map_err(SinkError::of_call)?.is_empty())
+    }
+
+    async fn build_indexes(&mut self, tables: &[Table]) -> Result<()> {
+        let running = || SinkError::new(Fault::Running, "the indexes are being built");
+        for table in tables {
+            if let Some(task) = self.index_builds.get_mut(table) {
+                let ended = outcome(task, Duration::ZERO).await.ok_or_else(running)?;
+                self.index_builds.remove(table);
+                ended?;
+            }
+        }
+        let schemas = self.connected()?.schemas.clone();
+        let Some(table) = schemas.lacking_indexes(tables).await.map_err(SinkError::of_call)?.pop() else {
+            return Ok(());
+        };
+        self.send().await?;
+        let (committed, built) = (self.writers()?.until_all_committed(), [table.clone()]);
+        // The statement would keep out a transaction for whose commit another one with the table's lock is waiting.
+        let build = async move { if committed.await { schemas.build_indexes(&built).await } else { Ok(()) } };
+        self.index_builds.insert(table, tokio::spawn(build));
+        Err(running())
     }
 
     fn fault(error: &SinkError) -> Fault {

@@ -121,6 +121,15 @@ impl Writers {
         }
     }
 
+    /// Waits for the transactions that are running now, and says whether they have all committed.
+    pub fn until_all_committed(&self) -> impl Future<Output = bool> + use<> {
+        let last = self.running.back().map(|last| last.has_committed.clone());
+        async move {
+            let Some(mut last) = last else { return true };
+            last.wait_for(|has_committed| *has_committed).await.is_ok()
+        }
+    }
+
     fn fail(&mut self, error: SinkError) -> SinkError {
         (self.running, self.idle, self.open) = Default::default();
         if !(self.has_overlapped && (error.is_lock_wait || error.fault == Fault::Again)) {

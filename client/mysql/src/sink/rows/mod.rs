@@ -60,6 +60,7 @@ impl From<RowsError> for ApplyError {
 }
 
 /// About how many bytes a row takes in memory, if it owns its values.
+#[inline]
 pub fn weight(row: &Row) -> usize {
     fn of_document(document: &ddlgate_change::Document) -> usize {
         use ddlgate_change::Document::*;
@@ -70,8 +71,7 @@ pub fn weight(row: &Row) -> usize {
         }
     }
     let heap = |value: &Value| match value {
-        Value::Text(text) | Value::Json(text) => text.len() + 16,
-        Value::Decimal(text) => text.len() + 16,
+        Value::Text(text) | Value::Json(text) | Value::Decimal(text) => text.len() + 16,
         Value::Binary(bytes) => bytes.len() + 16,
         Value::Document(document) => of_document(document),
         Value::Edits(edits) => edits.iter().map(|edit| edit.to_string().len() + 64).sum(),

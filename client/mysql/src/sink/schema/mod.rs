@@ -1,6 +1,7 @@
 //! The tables and databases of a copy: how a snapshot makes them, and what each DDL of the source does to them.
 
 mod catalog;
+mod indexes;
 mod names;
 mod snapshot;
 mod steps;
@@ -49,11 +50,12 @@ struct Work<'a> {
 }
 
 impl Schemas {
-    /// The table of the progress database that says which source table each copy stands for. It belongs in the
-    /// [`ProgressSchema`](super::ProgressSchema) with which the tier's progress is found.
+    /// The table of the progress database that says which source table each copy stands for, and which of its indexes
+    /// are yet to be built. It belongs in the [`ProgressSchema`](super::ProgressSchema) with which the tier's progress is found.
     pub const ORIGINS: (&str, &str) = (
         "origins",
-        "tier INT NOT NULL, name VARBINARY(1040) NOT NULL, origin VARBINARY(1040) NOT NULL, PRIMARY KEY (tier, name)",
+        "tier INT NOT NULL, name VARBINARY(1040) NOT NULL, origin VARBINARY(1040) NOT NULL, deferred MEDIUMBLOB, \
+         PRIMARY KEY (tier, name)",
     );
 
     /// `routes` must [ignore case](Routes::ignoring_case) if the source does.
@@ -106,7 +108,29 @@ impl Schemas {
         self.noting_outage(attempt.await)
     }
 
-    fn noting_outage(&self, outcome: Result<()>) -> Result<()> {
+    /// Those of these tables of the source whose copies still lack the indexes that their snapshots deferred.
+    pub async fn lacking_indexes(&self, tables: &[Table]) -> Result<Vec<Table>> {
+        let attempt = async {
+            let mut session = self.0.target.session().await?;
+            let lacking = self.work(&mut session).await?.lacking_indexes(&mut session, tables).await?;
+            self.0.target.give_back(session);
+            Ok(lacking.into_iter().map(|(table, _)| table.clone()).collect())
+        };
+        self.noting_outage(attempt.await)
+    }
+
+    /// Builds those indexes, for as long as that takes. It may be called again after any failure.
+    pub async fn build_indexes(&self, tables: &[Table]) -> Result<()> {
+        let attempt = async {
+            let mut session = self.0.target.session().await?;
+            self.work(&mut session).await?.build_indexes(&mut session, tables).await?;
+            self.0.target.give_back(session);
+            Ok(())
+        };
+        self.noting_outage(attempt.await)
+    }
+
+    fn noting_outage<T>(&self, outcome: Result<T>) -> Result<T> {
         if matches!(outcome, Err(ApplyError::Disconnected(_))) {
             self.0.target.drop_idle();
         }
@@ -139,6 +163,7 @@ impl Work<'_> {
         let _arriving = self.arrivals.enter(steps.arriving.iter().map(|table| self.route(table)).collect())?;
         // An attempt that has got as far as its statement has done all this, and the names mean other tables by now.
         if !run.may_have_run() {
+            self.build_indexes(&mut run.session, &steps.used).await?;
             self.prepare(&mut run.session, change, &steps).await?;
         }
         let ddl = self.write_ddl(&mut run.session, change, &steps).await?;

@@ -83,7 +83,9 @@ impl Work<'_> {
         let (origins, tier) = (self.progress.table(Schemas::ORIGINS.0), self.progress.tier_id());
         for tables in tables.chunks(200) {
             let rows = tables.iter().map(|table| format!("({tier}, {})", self.origin_row(table)));
-            session.run(&format!("REPLACE INTO {origins} VALUES {}", Vec::from_iter(rows).join(", "))).await?;
+            session
+                .run(&format!("REPLACE INTO {origins} (tier, name, origin) VALUES {}", Vec::from_iter(rows).join(", ")))
+                .await?;
         }
         Ok(())
     }

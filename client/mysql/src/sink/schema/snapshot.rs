@@ -46,7 +46,7 @@ impl Work<'_> {
         }
         self.run(session, &snapshot.table, &plan).await?;
         plan.notes.iter().for_each(|note| tracing::warn!(table = name.to_string(), "{note}"));
-        Ok(())
+        if snapshot.may_defer_indexes { self.defer_indexes(session, table).await } else { Ok(()) }
     }
 
     /// The plan that makes `name` of a table's definition, or its database of a database's.

@@ -22,6 +22,8 @@ pub(super) struct Steps {
     pub leaving: Vec<Table>,
     /// The names that it gives to a table.
     pub arriving: Vec<Table>,
+    /// The tables that it reads, or changes and keeps.
+    pub used: Vec<Table>,
 }
 
 pub(super) fn name_of(schema: &TableSchema) -> Table {
@@ -39,10 +41,15 @@ impl Steps {
         let is_replaced = change.fit == Fit::Replaced;
 
         let mut steps = Self::default();
+        let named = claims.reads.iter().chain(claims.changes.iter().filter(|_| is_replaced));
+        steps.used.extend(named.map(|object| Table::new(&object.database, &object.name)));
         for TableChange { before, after, rows } in &change.tables {
+            let keys = after.iter().flat_map(|schema| &schema.foreign_keys);
+            steps.used.extend(keys.filter_map(|key| key.parent.clone()).map(Table::from_wire));
             let (before, mut after) = (before.as_deref().map(name_of), after.as_deref().map(name_of));
             // A snapshot brings these.
             after.take_if(|_| change.fit == Fit::Partial && (before.is_none() || *rows == OldRows::Changed));
+            steps.used.extend(before.clone().filter(|_| after.is_some()));
             // This is an OR REPLACE. With IF NOT EXISTS the table keeps its rows, and nothing is to do.
             let is_made_anew = creates && !only_moves && *rows != OldRows::Same;
             steps.runs_statement |= !only_moves && (!creates || is_made_anew);
