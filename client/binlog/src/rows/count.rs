@@ -16,7 +16,15 @@ impl TableMap {
             other => other,
         };
         let formats = self.columns.iter().map(|it| Format { stored: bare(it.stored), meaning: Meaning::AsStored });
-        formats.map(|format| Field { name: "".into(), is_hidden: false, is_row_end: false, format }).collect()
+        formats
+            .map(|format| Field {
+                name: "".into(),
+                is_hidden: false,
+                is_row_end: false,
+                defaults_to_zero: false,
+                format,
+            })
+            .collect()
     }
 }
 

@@ -8,10 +8,16 @@ use super::Field;
 const ENDS_OF_TIME: [&str; 2] = ["2038-01-19 03:14:07.999999", "2106-02-07 06:28:15.999999"];
 
 /// `None` if the change is only to the history of a system-versioned table.
-pub(super) fn of<'a>(RowChange { before, mut after }: RowChange<'a>, fields: &[Field]) -> Option<RowChange<'a>> {
+pub(super) fn of<'a>(RowChange { before, mut after }: RowChange<'a>, fields: &'a [Field]) -> Option<RowChange<'a>> {
     // A minimal image after an update has only the columns that were set.
     for (old, new) in before.iter().flatten().zip(after.iter_mut().flatten()).filter(|(_, new)| new.is_none()) {
         new.clone_from(old);
+    }
+    // That of an insert lacks the columns that the statement left out.
+    for (value, field) in after.iter_mut().flatten().zip(fields).filter(|_| before.is_none()) {
+        if value.is_none() && field.defaults_to_zero {
+            *value = field.format.zero();
+        }
     }
     let row_end = fields.iter().position(|field| field.is_row_end);
     let is_current = |image: &Image| match row_end.and_then(|index| image[index].as_ref()) {

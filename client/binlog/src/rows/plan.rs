@@ -54,6 +54,8 @@ pub struct Field {
     pub(super) is_hidden: bool,
     /// It says when a system-versioned row ended.
     pub(super) is_row_end: bool,
+    /// It is NOT NULL and has no default, so a lenient INSERT that leaves it out stores its type's zero.
+    pub(super) defaults_to_zero: bool,
     pub(super) format: Format,
 }
 
@@ -153,7 +155,10 @@ impl Declared {
             return Err(self.but(&difference));
         }
         let is_row_end = self.column.generation() == Generation::RowEnd;
-        Ok(Field { name: self.name.clone(), is_hidden: self.is_hidden, is_row_end, format: Format { stored, meaning } })
+        let Column { nullable, auto_increment, default_value, .. } = &self.column;
+        let is_filled = *nullable || *auto_increment || self.column.generation() != Generation::Unspecified;
+        let (defaults_to_zero, format) = (!is_filled && default_value.is_none(), Format { stored, meaning });
+        Ok(Field { name: self.name.clone(), is_hidden: self.is_hidden, is_row_end, defaults_to_zero, format })
     }
 
     fn selected(&self) -> Selected {

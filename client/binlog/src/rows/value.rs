@@ -43,7 +43,27 @@ pub(super) enum Meaning {
     Vector,
 }
 
+/// As many bytes as the longest value of a fixed size has, and all zero but the first.
+const fn zeros_after(first: u8) -> [u8; 32] {
+    let mut bytes = [0; 32];
+    bytes[0] = first;
+    bytes
+}
+
 impl Format {
+    /// What a server stores for a missing value: 0, an empty string, a zero date, or an ENUM's first member.
+    pub fn zero(&self) -> Option<Value<'_>> {
+        let stored: &'static [u8; 32] = match self.stored {
+            Stored::Decimal { .. } | Stored::Time { digits: Some(_) } | Stored::DateTime { digits: Some(_) } => {
+                &const { zeros_after(0x80) }
+            }
+            Stored::Time { digits: None } if matches!(self.meaning, Meaning::Digits(1..)) => return None,
+            Stored::Enum { .. } => &const { zeros_after(1) },
+            _ => &[0; 32],
+        };
+        self.read(&mut Bytes(stored)).ok()
+    }
+
     pub fn read<'a>(&'a self, row: &mut Bytes<'a>) -> Result<Value<'a>> {
         let declared = if let Meaning::Digits(digits) = self.meaning { digits } else { 0 };
         let members = if let Meaning::Members(members) = &self.meaning { &members[..] } else { &[] };
