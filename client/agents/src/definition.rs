@@ -67,6 +67,15 @@ pub(crate) async fn read(dictionary: &mut Dictionary, (database, name): &(String
             Err(other) => return Err(other.into()),
         }
     }
+    for line in shown.split('\n').filter(|line| line.contains('?')) {
+        match with_real_default(dictionary, &table, line).await {
+            Ok(Some(real)) => sql = sql.replacen(line, &real, 1),
+            Err(error) if error.code() == Some(code::LOCK_WAIT_TIMEOUT) => return Ok(None),
+            // A question mark in a default is most often just that.
+            Ok(None) | Err(ddlgate_mysql::Error::Refused(_)) => {}
+            Err(other) => return Err(other.into()),
+        }
+    }
     Ok(Some(Found::Definition(sql.into())))
 }
 
@@ -87,4 +96,23 @@ fn with_real_labels(column: &DoubtfulColumn<'_>, labels: &[Vec<u8>]) -> Option<S
     };
     let members: Vec<Vec<u8>> = if column.is_set { shown.split(',').map(real).collect() } else { vec![real(&shown)] };
     Some(format!("{start}{before} DEFAULT {}{after}", as_sql(&members.join(&b','))))
+}
+
+/// The line of a CHAR or a VARCHAR whose default shows a "?" for a 4-byte character, with that character.
+async fn with_real_default(
+    dictionary: &mut Dictionary,
+    table: &Table,
+    line: &str,
+) -> ddlgate_mysql::Result<Option<String>> {
+    let parts = || {
+        let (column, _) = line.split_once("` varchar(").or_else(|| line.split_once("` char("))?;
+        let (before, value) = line[column.len()..].split_once(" DEFAULT ")?;
+        let (shown, after) = leading_string(value).filter(|(shown, _)| shown.contains('?'))?;
+        let name = column.strip_prefix("  `")?.replace("``", "`");
+        Some((name, &line[..column.len() + before.len()], shown, after))
+    };
+    let Some((column, before, shown, after)) = parts() else { return Ok(None) };
+    let real = dictionary.real_default(table, &column).await?;
+    let real = real.filter(|real| *real != shown && text_may_show_as(real, &shown));
+    Ok(real.map(|real| format!("{before} DEFAULT {}{after}", literal(&real))))
 }

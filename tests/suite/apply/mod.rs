@@ -215,3 +215,29 @@ async fn utf8_means_on_the_target_what_it_meant_on_the_source() {
     assert!(!copied.catch_up("").await.contains("snapshot"));
     copied.difference(&[]).await.unwrap();
 }
+
+async fn fills_in_what_a_minimal_insert_leaves_out(log: Log, target: Flavor) {
+    let copied = Copied::start(log, target).await;
+    let types = "INT|DOUBLE|DECIMAL(65,30)|DECIMAL(3,3)|BIT(9)|YEAR|DATE|TIME(3)|DATETIME(6)|ENUM('a','b')|SET('a')|\
+                 CHAR(3)|BINARY(100)|VARCHAR(300)|LONGTEXT|BLOB";
+    let columns = types.split('|').enumerate().map(|(n, kind)| format!(", c{n} {kind} NOT NULL"));
+    let wide =
+        "w VARCHAR(9) DEFAULT 'a😼?', x CHAR(3) CHARACTER SET utf16 NOT NULL DEFAULT '😼', y CHAR(1) DEFAULT '?'";
+    let insert = |id| format!("SET sql_mode = '', binlog_row_image = MINIMAL; INSERT INTO t (id) VALUES ({id})");
+    let create = format!("CREATE TABLE t (id INT PRIMARY KEY, {wide}{}) CHARSET utf8mb4", String::from_iter(columns));
+    copied.run(&format!("SET NAMES utf8mb4; {create}; {}", insert(1))).await;
+    copied.catch_up("").await;
+    copied.run(&insert(2)).await;
+    copied.catch_up("").await;
+    copied.difference(&[]).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_minimal_insert_of_mariadb_gets_its_defaults_and_zeros() {
+    fills_in_what_a_minimal_insert_leaves_out(Log::MariaDb, Flavor::MySql).await;
+}
+
+#[tokio::test]
+async fn a_minimal_insert_of_a_mysql_source_gets_its_defaults_and_zeros() {
+    fills_in_what_a_minimal_insert_leaves_out(Log::MySql, Flavor::MariaDb).await;
+}

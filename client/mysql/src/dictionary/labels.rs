@@ -1,10 +1,11 @@
-//! The labels of an ENUM or a SET as they really are. Wherever a server shows a definition, it has a question mark for
-//! a character of four bytes. So a label with one is stored into something of the column's type, and read back.
+//! The labels of an ENUM or a SET, and the default of a text, as they really are. Wherever a server shows a definition, it
+//! has a question mark for a character of four bytes. So a label with one is stored into something of the column's type,
+//! and read back.
 
 use ddlgate_change::{Dialect, Table};
 
 use super::Dictionary;
-use crate::{Result, quoted};
+use crate::{Result, qualified, quoted};
 
 /// The privileges that it takes, on the table and on its database.
 pub fn privileges(dialect: Dialect) -> &'static str {
@@ -24,6 +25,14 @@ pub struct ShownLabels<'a> {
 }
 
 impl Dictionary {
+    /// It takes SELECT. `None` if the column has no default, or is NOT NULL in a table without rows, where a server does
+    /// not tell.
+    pub async fn real_default(&mut self, table: &Table, column: &str) -> Result<Option<String>> {
+        let (table, default) = (qualified(table), format!("CONVERT(DEFAULT(own.{}) USING utf8mb4)", quoted(column)));
+        let of_no_row = format!("SELECT {default} FROM (SELECT 1) one LEFT JOIN {table} own ON FALSE");
+        self.session.one(&format!("SELECT COALESCE(({of_no_row}), (SELECT {default} FROM {table} own LIMIT 1))")).await
+    }
+
     /// In UTF-8, or as they are if the column is binary. None if this server cannot tell without writing to its log.
     pub async fn real_labels(&mut self, shown: &ShownLabels<'_>) -> Result<Option<Vec<Vec<u8>>>> {
         let (database, column) = (quoted(&shown.table.database), shown.quoted_column);
