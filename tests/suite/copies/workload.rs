@@ -180,11 +180,13 @@ impl Workload {
             && value != "NULL"
             && !value.contains("e3")
             && !value.contains("e7");
-        // Only the first digits of a FLOAT's default are known to a reader, which needs them for a partial image.
-        let is_rounded = self.has_partial_images && matches!(printed, Printed::Float);
+        // A reader needs the defaults for a partial image. It knows only the first digits of a FLOAT's, and no character of
+        // four bytes unless the producer has SELECT.
+        let may_be_wide = value.contains("_utf8mb4") || value.chars().any(|letter| letter.len_utf8() == 4);
+        let is_inexact = self.has_partial_images && (matches!(printed, Printed::Float) || may_be_wide);
         if is_small
             && is_literal
-            && !is_rounded
+            && !is_inexact
             && !column.starts_with("ENUM")
             && !column.starts_with("SET")
             && random.bool()

@@ -84,10 +84,13 @@ impl<'a> Writers<'a> {
 
     /// Runs what a sink that ignores DDLs and the order among partitions gets wrong.
     pub async fn write_hard_cases(&self) {
-        let mut session = self.connect().await.unwrap();
+        // Each builds on the one before, so the source is spared until the last.
+        self.fragile.set(self.fragile.get() + 1);
+        let mut session = self.reconnect(&mut Rng::with_seed(0)).await;
         for sql in HARD_CASES.split(";\n") {
             assert!(self.run(&mut session, sql.trim()).await.unwrap(), "{sql}");
         }
+        self.fragile.set(self.fragile.get() - 1);
     }
 
     /// Runs so many DDLs, while two sessions write rows. No transaction is left open or prepared.
