@@ -43,7 +43,7 @@ groups:
         expr: ddlgate_approvals_awaited > 0
         labels: { severity: warning }
         annotations:
-          summary: "Tier {{ $labels.tier }} of {{ $labels.feed }} holds a statement that discards data until someone approves"
+          summary: "Tier {{ $labels.tier }} of {{ $labels.feed }} holds a statement until someone approves"
 
       - alert: DdlgateTierStuck
         expr: >-

@@ -13,6 +13,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(".")
         .enum_attribute(".", "#[non_exhaustive]")
         .message_attribute(".ddlgate.v1.DdlSummary", "#[derive(Eq)]")
+        .message_attribute(".ddlgate.v1.AgentServer", "#[derive(Eq)]")
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ddlgate_proto::v1::{self as proto, ConditionKind};
 
-use crate::{Client, ConsumerName, Result, connection::call};
+use crate::{Client, ConsumerName, Result, Table, connection::call};
 
 /// Names a producer or a consumer.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,18 +52,35 @@ pub struct Condition {
     pub age: Duration,
     /// For [`ConditionKind::Delay`].
     pub delay: Option<Duration>,
+    /// For [`ConditionKind::SchemaDrift`], the tables that differ. Empty: any may.
+    pub tables: Vec<Table>,
 }
 
 impl Condition {
     /// One that needs no person. The cause and the cure are whole sentences.
     pub fn new(kind: ConditionKind, cause: impl Into<String>, cure: impl Into<String>) -> Self {
-        let (subject, needs_person_after, error_code, age, delay) = Default::default();
-        Self { kind, subject, cause: cause.into(), cure: cure.into(), needs_person_after, error_code, age, delay }
+        let (subject, needs_person_after, error_code, age, delay, tables) = Default::default();
+        Self {
+            kind,
+            subject,
+            cause: cause.into(),
+            cure: cure.into(),
+            needs_person_after,
+            error_code,
+            age,
+            delay,
+            tables,
+        }
     }
 
     /// Sets its subject.
     pub fn about(self, subject: impl Into<String>) -> Self {
         Self { subject: subject.into(), ..self }
+    }
+
+    /// Sets the tables that have drifted.
+    pub fn with_tables(self, tables: impl IntoIterator<Item = Table>) -> Self {
+        Self { tables: tables.into_iter().collect(), ..self }
     }
 
     /// Says that it will not pass by itself.
@@ -91,6 +108,7 @@ impl Condition {
             error_code: self.error_code,
             age: self.age.try_into().ok(),
             delay: self.delay.and_then(|delay| delay.try_into().ok()),
+            tables: self.tables.iter().map(Table::to_wire).collect(),
         }
     }
 }
@@ -103,6 +121,8 @@ pub struct ConditionReport {
     pub conditions: Vec<Condition>,
     /// For a producer that reads a MySQL server: that server's `@@server_uuid`.
     pub source_uuid: String,
+    /// The database server that the agent works with. `None`: as last reported.
+    pub server: Option<proto::AgentServer>,
 }
 
 impl FromIterator<Condition> for ConditionReport {
@@ -118,7 +138,8 @@ impl Client {
         let AgentName { feed, tier, agent } = name.clone();
         let (conditions, source_uuid) =
             (report.conditions.iter().map(Condition::to_wire).collect(), report.source_uuid.clone());
-        let request = proto::ReportConditionsRequest { feed, tier, agent, conditions, source_uuid };
+        let server = report.server.clone();
+        let request = proto::ReportConditionsRequest { feed, tier, agent, conditions, source_uuid, server };
         call!(self.connection, condition.report_conditions, request).await.map(drop)
     }
 

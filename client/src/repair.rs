@@ -113,9 +113,23 @@ impl Repair {
 
     /// Says whether the tier waits for approval of statements that discard data.
     pub async fn set_tier_policy(&self, tier: &str, needs_approval: bool) -> Result<RepairResult> {
-        Ok(repair!(self.set_tier_policy, SetTierPolicyRequest { tier: tier.into(), needs_approval })
-            .result
-            .unwrap_or_default())
+        self.change_tier_policy(tier, Some(needs_approval), None).await
+    }
+
+    /// The same, and which level of compatibility the tier demands. `None` leaves that part of its policy as it is.
+    pub async fn change_tier_policy(
+        &self,
+        tier: &str,
+        needs_approval: Option<bool>,
+        compatibility: Option<proto::Compatibility>,
+    ) -> Result<RepairResult> {
+        let (tier, compatibility) = (tier.to_owned(), compatibility.unwrap_or_default().into());
+        let (only_compatibility, needs_approval) = (needs_approval.is_none(), needs_approval.unwrap_or_default());
+        let reply = repair!(
+            self.set_tier_policy,
+            SetTierPolicyRequest { tier, needs_approval, compatibility, only_compatibility }
+        );
+        Ok(reply.result.unwrap_or_default())
     }
 
     /// For a DDL that was not understood at all. An empty list says that it changes no table.

@@ -32,8 +32,23 @@ impl Client {
 
     /// The tables that exist at a position, by name. An empty database means all.
     pub async fn tables(&self, feed: &str, database: &str, position: u64) -> Result<Vec<proto::TableVersion>> {
-        let mut request =
-            proto::ListTablesRequest { feed: feed.into(), database: database.into(), position, ..Default::default() };
+        let (feed, database) = (feed.into(), database.into());
+        self.list_tables(proto::ListTablesRequest { feed, database, position, ..Default::default() }).await
+    }
+
+    /// The tables and the views of all databases at a position, by name.
+    pub async fn tables_and_views(&self, feed: &str, position: u64) -> Result<Vec<proto::TableVersion>> {
+        let feed = feed.into();
+        self.list_tables(proto::ListTablesRequest { feed, position, with_views: true, ..Default::default() }).await
+    }
+
+    /// What these DDLs would do to the catalog and to each tier, if they ran one after another. It changes nothing.
+    pub async fn check_ddl(&self, feed: &str, statements: &[Statement]) -> Result<proto::CheckDdlResponse> {
+        let statements = statements.iter().map(Statement::to_wire).collect();
+        call!(self.connection, query.check_ddl, proto::CheckDdlRequest { feed: feed.into(), statements }).await
+    }
+
+    async fn list_tables(&self, mut request: proto::ListTablesRequest) -> Result<Vec<proto::TableVersion>> {
         let mut tables = Vec::new();
         loop {
             let page = call!(self.connection, query.list_tables, request.clone()).await?;

@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, convert::Infallible, fmt::Display, time::Duration};
 
-use ddlgate_client::{AgentName, Client, Condition, ConditionKind, ConditionReport, Reason};
+use ddlgate_change::Filter;
+use ddlgate_client::{AgentName, Client, Condition, ConditionKind, ConditionReport, Reason, proto::AgentServer};
 use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::{ErrorKind, Recovery};
 use tokio::{
@@ -31,6 +32,7 @@ pub struct Conditions(watch::Sender<Known>);
 struct Known {
     /// Each with the time at which it was first set.
     conditions: BTreeMap<(ConditionKind, String), (Condition, Instant)>,
+    server: Option<AgentServer>,
     source_uuid: String,
     is_muted: bool,
 }
@@ -53,6 +55,7 @@ impl Known {
         });
         let mut report: ConditionReport = aged.collect();
         report.source_uuid.clone_from(&self.source_uuid);
+        report.server.clone_from(&self.server);
         report
     }
 }
@@ -83,6 +86,23 @@ impl Conditions {
     /// For a producer that reads a MySQL server.
     pub fn set_source_uuid(&self, uuid: String) {
         self.0.send_modify(|known| known.source_uuid = uuid);
+    }
+
+    /// Changes what it says of the database server that it works with.
+    pub fn edit_server(&self, edit: impl FnOnce(&mut AgentServer)) {
+        self.0.send_if_modified(|known| {
+            let before = known.server.clone();
+            edit(known.server.get_or_insert_default());
+            known.server != before
+        });
+    }
+
+    /// Says what a consumer's target is and which tables it gets, by which `ddlgate check` judges a statement.
+    pub fn set_target(&self, version: &str, filter: &Filter) {
+        let [include, exclude] = filter.patterns();
+        self.edit_server(|server| {
+            *server = AgentServer { version: version.into(), include, exclude, ..Default::default() }
+        });
     }
 
     /// Nothing is sent while another process speaks for the agent.

@@ -1,7 +1,8 @@
 //! The agents and tools that talk to databases: the binlog producer, the replica guard, the storage agent, `apply`,
-//! `publish`, `tail`, `verify`, `exec` and `doctor`. The `ddlgate` command runs them.
+//! `publish`, `tail`, `verify`, `check`, `exec` and `doctor`. The `ddlgate` command runs them.
 
 pub mod apply;
+pub mod check;
 mod conditions;
 mod definition;
 pub mod doctor;
@@ -15,11 +16,13 @@ pub mod fuzzing;
 pub mod guard;
 mod lines;
 pub mod pipeline;
+mod process_list;
 pub mod producer;
 pub mod publish;
 mod retry;
 mod setup;
 pub mod shell;
+mod source_defaults;
 pub mod storage;
 pub mod tail;
 pub mod verify;

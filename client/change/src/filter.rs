@@ -75,6 +75,11 @@ impl Filter {
         Self { ignores_case, ..self }
     }
 
+    /// The patterns of `include` and of `exclude`.
+    pub fn patterns(&self) -> [Vec<String>; 2] {
+        [&self.include, &self.exclude].map(|patterns| patterns.iter().map(|pattern| pattern.text.clone()).collect())
+    }
+
     /// Each included pattern with what it names without a wildcard: a table, or with an empty name its database.
     pub fn exact_names(&self) -> impl Iterator<Item = (&str, Table)> {
         let exact = |part: &WildMatch| Some(part.to_string()).filter(|part| !part.contains(['*', '?']));

@@ -25,7 +25,7 @@ pub use filter::Filter;
 pub use json::{Document, Edit, Operation, json_string};
 pub use members::{JsonText, Members};
 pub use naming::{Naming, claims_of, for_parser};
-pub use old_rows::{first_rows, old_rows};
+pub use old_rows::{data_type, first_rows, old_rows};
 pub use routes::Routes;
 pub use row::{Image, RowChange, Value, identity};
 pub use schema_change::{Fit, OldRows, SchemaChange, TableChange};

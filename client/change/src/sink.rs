@@ -95,6 +95,11 @@ pub trait Sink {
         false
     }
 
+    /// What `VERSION()` says on the sink's server, if it has one and has reached it.
+    fn server_version(&self) -> Option<&str> {
+        None
+    }
+
     /// Whether a statement that converts values gives the same result in the sink as on a source of this dialect.
     fn converts_like(&self, _dialect: Dialect) -> bool {
         false

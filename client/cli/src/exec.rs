@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Result,
-    login::Login,
+    login::{Hosts, Login},
     output::{self, Report, preview, printable},
     schema::version_json,
     signals,
@@ -31,9 +31,24 @@ pub struct Args {
     /// Give a retry the same id, and the statement does not run twice [default: random]
     #[arg(long, value_name = "ID")]
     request_id: Option<String>,
-    /// Give up if the lock is not granted within this time [default: wait for ever]
+    /// Give up after waiting this long for the feed's lock or for a table, or once another connection has waited this
+    /// long behind the statement [default: wait for ever]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<u32>,
+    /// After the statement has run, follow it until every tier has it
+    #[arg(long)]
+    wait: bool,
+    /// Stop following it after this time, and fail [default: follow it for ever]
+    #[arg(long, requires = "wait", value_name = "SECONDS")]
+    wait_timeout: Option<u32>,
+    /// Run it although the server is a replica, it does not fit the catalog, or a tier would break
+    #[arg(long)]
+    force: bool,
+    /// In the check, also compare its tables on each replica, with the login of --server
+    #[arg(long)]
+    compare_replicas: bool,
+    #[command(flatten)]
+    hosts: Hosts,
     #[command(flatten)]
     login: Login,
     /// One DDL statement
@@ -48,13 +63,17 @@ pub async fn run(client: Client, args: Args) -> Result<Report> {
     options.request_id = args.request_id.unwrap_or(options.request_id);
     options.holder = format!("{} (process {})", env::var("USER").unwrap_or("ddlgate exec".into()), std::process::id());
     options.patience = args.timeout.map(|seconds| Duration::from_secs(seconds.into()));
+    options.wait =
+        args.wait.then(|| args.wait_timeout.map_or(Duration::MAX, |seconds| Duration::from_secs(seconds.into())));
+    options.replicas = args.compare_replicas.then(|| args.hosts.reach(&options.server));
+    options.force = args.force;
     // A mistyped address or feed fails at once.
     client.locks(&options.feed).await?;
 
     let outcome = exec::run(&client.with_patience(PATIENCE), &options, tell, stop).await?;
     let request_id = &options.request_id;
     let (line, grant) = match outcome {
-        Outcome::Ran(grant) => ("Done.".into(), Some(grant)),
+        Outcome::Ran(grant) => (if args.wait { "Done, in every tier." } else { "Done." }.into(), Some(grant)),
         _ => (format!("Request {request_id} has run before, and was not run again."), None),
     };
     let tables = Value::from_iter(grant.iter().flat_map(|grant| &grant.tables).map(version_json));
@@ -71,6 +90,10 @@ fn tell(progress: Progress) {
             let count = format!("{}{}", queued.ahead.len(), if queued.truncated { " or more" } else { "" });
             format!("waiting behind {count}; first is {}: {}", first.holder, preview(&first.sql))
         }
+        Progress::Warning(text) => format!("warning: {text}"),
+        Progress::Blocked(lock) => format!("waiting for {lock}"),
+        Progress::Awaited { what, cause } => format!("waiting for {what}. {cause}"),
+        Progress::Reached { tier } => format!("tier {tier} has it"),
         _ => "warning: the lock is lost, since the coordinator was out of reach; the statement goes on".into(),
     };
     eprintln!("{}", printable(&line));

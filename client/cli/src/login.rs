@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use ddlgate_agents::verify::Reach;
 use ddlgate_mysql::Database;
 
 use crate::Result;
@@ -46,6 +47,20 @@ impl Login {
         }
         let mut all = all.into_iter();
         Ok((all.next().ok_or("give a --source")?, all.collect()))
+    }
+}
+
+// A verb flattens this into its flags if it connects to servers whose addresses the agents report.
+#[derive(clap::Args)]
+pub struct Hosts {
+    /// A host besides that of --server to which its login may be sent, as an agent's URL spells it. Can be repeated
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    allow_host: Vec<String>,
+}
+
+impl Hosts {
+    pub fn reach(&self, login: &Database) -> Reach {
+        Reach { login: login.clone(), allowed_hosts: self.allow_host.clone() }
     }
 }
 

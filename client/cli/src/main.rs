@@ -5,6 +5,7 @@ mod agent;
 mod apply;
 mod backup;
 mod bar;
+mod check;
 mod cluster;
 mod conditions;
 mod connect;
@@ -70,7 +71,9 @@ enum Verb {
     Schema(schema::Verb),
     /// Compare the catalog with a live server, or a tier's rows with the source's, and fail on any difference
     Verify(verify::Args),
-    /// Run one DDL on a server, once no conflicting one holds or awaits the feed's lock
+    /// Say what DDLs or migrations would do to the catalog and to each tier, and fail if one would do harm
+    Check(check::Args),
+    /// Check one DDL and run it on the primary, once no conflicting one holds or awaits the feed's lock
     Exec(exec::Args),
     /// List the DDL locks that are held or awaited
     Locks(exec::ListArgs),
@@ -137,6 +140,7 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Verb::Completions { shell } => return print_completions(shell),
         Verb::Doctor(args) => return doctor::run(&client, args, cli.json).await,
         Verb::Verify(args) => return verify::run(&client, args, cli.json).await,
+        Verb::Check(args) => return check::run(client, args, cli.json).await,
         Verb::Tail(args) => return tail::run(client, args, cli.json).await,
         Verb::Status(args) if args.watch => return watch::run(client, args.feed, cli.json).await,
         Verb::Status(args) => return status::run(&client, args, cli.json).await,

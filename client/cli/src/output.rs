@@ -69,6 +69,9 @@ pub fn short_name(wire_name: &'static str) -> &'static str {
         "GENERATION_",
         "NODE_ROLE_",
         "CONDITION_KIND_",
+        "COMPATIBILITY_",
+        "TIER_ACTION_",
+        "FIT_",
     ];
     prefixes.iter().find_map(|prefix| wire_name.strip_prefix(prefix)).unwrap_or(wire_name)
 }

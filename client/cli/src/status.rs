@@ -87,7 +87,10 @@ fn lines(feed: &str, status: &GetStatusResponse, listed: &ListConditionsResponse
 
     let tiers = status.tiers.iter().map(|tier| {
         let policy = if tier.needs_approval { ", with approval" } else { "" };
-        let mode = short_name(tier.mode().as_str_name()).to_lowercase() + policy;
+        let mut mode = short_name(tier.mode().as_str_name()).to_lowercase() + policy;
+        if tier.compatibility() > ddlgate_client::proto::Compatibility::None {
+            mode += &format!(", {}", short_name(tier.compatibility().as_str_name()));
+        }
         let lag = match lag(status, tier) {
             0 if conditions::hide_lag_of(listed, &tier.tier) => "unknown".into(),
             lag => positions.show_lag(lag),
@@ -242,6 +245,7 @@ fn to_json(feed: &str, status: &GetStatusResponse, listed: &ListConditionsRespon
             "lag_is_known": !conditions::hide_lag_of(listed, &tier.tier),
             "owed_aborts": tier.owed_aborts,
             "needs_approval": tier.needs_approval,
+            "compatibility": short_name(tier.compatibility().as_str_name()),
             "server": Some(&tier.server).filter(|id| !id.is_empty()),
             "source_server": Some(&tier.source_server).filter(|id| !id.is_empty()),
             "hold": tier.hold.map(|hold| {

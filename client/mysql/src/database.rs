@@ -64,9 +64,42 @@ impl Database {
         Self { counts_by_offsets, ..self.clone() }
     }
 
+    /// Another server, with this one's login and TLS settings.
+    pub fn at(&self, host: &str, port: u16) -> Self {
+        let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
+        let opts = OptsBuilder::from_opts(self.opts.clone()).ip_or_hostname(host).tcp_port(port);
+        Self { opts: opts.socket(None::<&str>).db_name(None::<&str>).into(), ..self.clone() }
+    }
+
+    /// The same server with another user, another password, or both.
+    pub fn with_login(&self, user: Option<&str>, password: Option<&str>) -> Self {
+        let opts = OptsBuilder::from_opts(self.opts.clone());
+        Self { opts: opts.user(user.or(self.opts.user())).pass(password.or(self.opts.pass())).into(), ..self.clone() }
+    }
+
+    /// The URL's host. An IPv6 address has no brackets.
+    pub fn host(&self) -> &str {
+        self.opts.ip_or_hostname().trim_matches(['[', ']'])
+    }
+
+    /// The URL's port.
+    pub fn port(&self) -> u16 {
+        self.opts.tcp_port()
+    }
+
+    /// The path of the Unix socket, if that is used in place of the host and the port.
+    pub fn socket(&self) -> Option<&str> {
+        self.opts.socket()
+    }
+
+    /// Whether a password is known.
+    pub fn has_password(&self) -> bool {
+        self.opts.pass().is_some()
+    }
+
     /// Whether the URL names this machine, so that nothing crosses a network.
     pub fn is_on_loopback(&self) -> bool {
-        let host = self.opts.ip_or_hostname().trim_matches(['[', ']']);
+        let host = self.host();
         host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
     }
 

@@ -16,6 +16,7 @@ pub mod literals;
 pub mod log_filters;
 pub mod numbers;
 mod quoting;
+pub mod replica_filters;
 pub mod replication;
 mod session;
 pub mod sink;

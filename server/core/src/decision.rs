@@ -2,7 +2,10 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::{DdlId, DdlSummary, Dialect, GapCause, Hold, Key, Name, Position, RowsKey, Statement, claims::Claims};
+use crate::{
+    DdlId, DdlSummary, Dialect, GapCause, Hold, Key, Name, Position, RowsKey, Statement, claims::Claims,
+    schema::compatibility::Compatibility,
+};
 
 /// What a consumer does with a key. `docs/protocol.md` says when each is given.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -99,9 +102,30 @@ pub enum Blocker {
     /// The tier gets nothing until an operator resets it.
     TierHeld(Hold),
     /// The tier's policy keeps this DDL back for an operator.
-    ApprovalNeeded(DdlId),
+    ApprovalNeeded(DdlId, Objection),
     /// The feed has no statement for this change.
     Gap { id: DdlId, cause: Arc<GapCause> },
+}
+
+/// Why a tier's policy holds a statement. It prints as the end of a sentence about the statement.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Objection {
+    /// It may throw away rows or columns.
+    DiscardsData,
+    /// It breaks the level that the tier demands, in the way that the phrase says.
+    Breaks(Compatibility, Name),
+    /// The columns of one of its tables are not known.
+    MayBreak(Compatibility),
+}
+
+impl fmt::Display for Objection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::DiscardsData => f.write_str("may discard data"),
+            Self::Breaks(level, why) => write!(f, "breaks {level} compatibility, since {why}"),
+            Self::MayBreak(level) => write!(f, "may break {level} compatibility, since the catalog cannot follow it"),
+        }
+    }
 }
 
 impl Blocker {
@@ -114,7 +138,7 @@ impl Blocker {
             | Self::EarlierRows { owner: agent, .. }
             | Self::OtherOwner { owner: agent, .. } => Some(agent),
             Self::EarlierDdl { owner, .. } | Self::AbortOwed { owner, .. } => owner.as_ref(),
-            Self::AlterOpen { .. } | Self::TierHeld(_) | Self::ApprovalNeeded(_) | Self::Gap { .. } => None,
+            Self::AlterOpen { .. } | Self::TierHeld(_) | Self::ApprovalNeeded(..) | Self::Gap { .. } => None,
         }
     }
 
@@ -130,7 +154,7 @@ impl Blocker {
             | Self::ReplicaBehind { .. }
             | Self::AlterOpen { .. }
             | Self::TierHeld(_)
-            | Self::ApprovalNeeded(_)
+            | Self::ApprovalNeeded(..)
             | Self::Gap { .. } => None,
         }
     }
@@ -158,9 +182,9 @@ impl fmt::Display for Blocker {
                 f,
                 "The ALTER at {start} must commit or roll back, or a crash of server {origin_server:?} must be reported."
             ),
-            Self::ApprovalNeeded(id) => write!(
+            Self::ApprovalNeeded(id, objection) => write!(
                 f,
-                "The tier's policy holds {}, which may discard data. An operator must run `ddlgate ddl approve` or \
+                "The tier's policy holds {}, which {objection}. An operator must run `ddlgate ddl approve` or \
                  `ddlgate ddl skip` on it, with a --reason.",
                 Key::Ddl(*id)
             ),

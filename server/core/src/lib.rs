@@ -5,7 +5,8 @@
 //! `docs/protocol.md` states the rules; `tests/transcripts` shows each of them at work.
 //!
 //! `state` holds the records and their indexes, and knows no rule. The rules are in the modules that are named after
-//! who sends the commands: `admin`, `producer`, `consumer`, `lock` and `repair`. `query` only reads.
+//! who sends the commands: `admin`, `producer`, `consumer`, `lock` and `repair`. `query` only reads, and
+//! `check` undoes all that it writes.
 
 #![warn(missing_docs)]
 
@@ -13,6 +14,7 @@ mod admin;
 mod anchors;
 mod catalog;
 mod changes;
+mod check;
 mod claims;
 mod command;
 mod compaction;
@@ -25,6 +27,7 @@ mod header;
 mod key;
 pub mod limits;
 mod lock;
+mod policy;
 mod position;
 mod producer;
 mod query;
@@ -41,6 +44,7 @@ pub use admin::{CreateFeed, CreateTier, FeedSettings};
 pub use anchors::{Anchor, Interval};
 pub use catalog::{ImportSchema, RefreshSchema, ReportUnknownTables, SetSchema, SourceDefinition};
 pub use changes::{Change, ChangeSet};
+pub use check::{CheckDdl, CheckedStatement, CheckedTable, Checks, TableShape};
 pub use command::{Agent, Command};
 pub use compaction::{CompactionStep, GiveUpHistory, Pin};
 pub use consumer::{
@@ -50,12 +54,13 @@ pub use ddlgate_sql::{
     DdlKind, mask_passwords,
     schema::{self, TableName},
 };
-pub use decision::{Blocker, Decision, Verdict};
+pub use decision::{Blocker, Decision, Objection, Verdict};
 pub use error::{Error, Unresolved};
 pub use feed::{Feed, FeedCopy, FeedRecords, Outcome};
 pub use gap::{Gap, PassGap};
 pub use key::{FileKey, Key, Name, RowsKey};
 pub use lock::{FinishDdl, Grant, LockQueue, LockRequest, LockTicket, ReleaseLock};
+pub use policy::Policy;
 pub use position::{DdlId, Epoch, Position, Timestamp};
 pub use producer::{
     AdvanceWatermark, CommitAlter, CrashReported, JoinProducer, JoinedProducer, ProducerId, RegisterDdl, RegisterGap,

@@ -35,6 +35,12 @@ pub const REQUEST_BYTES: usize = 16 * MIB;
 pub const REQUEST_FIELDS: usize = 50_000;
 /// The statements in the reply to one `CheckKeys`.
 pub const REPLY_STATEMENT_BYTES: usize = 16 * MIB;
+/// The statements of one `CheckDdl`.
+pub const CHECKED_STATEMENTS: usize = 5_000;
+/// The columns, keys, checks and partitions of the tables that those statements change, added up over all of them.
+pub const CHECKED_PARTS: usize = 250_000;
+/// The reply to one `CheckDdl`.
+pub const CHECK_REPLY_BYTES: usize = 64 * MIB;
 
 /// The items of a page, if the caller names no size.
 pub const DEFAULT_PAGE_ITEMS: usize = 1_000;
@@ -58,7 +64,7 @@ pub const OFFSET_BYTES: usize = 512;
 pub const HELD_TABLES: usize = 256;
 /// The DDLs, from a tier's oldest pending one on, through which its watch looks for held tables.
 pub const CLEARANCE_DDLS: usize = 10_000;
-/// The DDLs that discard data, from a tier's oldest pending DDL on, among which awaited approvals are counted.
+/// The DDLs that a tier's policy looks at, from its oldest pending DDL on, among which awaited approvals are counted.
 pub const COUNTED_APPROVALS: usize = 100;
 /// The earlier requests that are named to one that waits for a lock.
 pub const LOCKS_AHEAD: usize = 32;

@@ -60,7 +60,8 @@ impl Statement {
         }
     }
 
-    pub(crate) fn session(&self, dialect: Dialect) -> sql::Session<'_> {
+    /// What the parser needs to know of its session.
+    pub fn session(&self, dialect: Dialect) -> sql::Session<'_> {
         let dialect = match dialect {
             Dialect::MySql => sql::Dialect::MySql,
             Dialect::MariaDb => sql::Dialect::MariaDb,

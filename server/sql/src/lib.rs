@@ -20,6 +20,7 @@ mod ast;
 mod claims;
 mod cursor;
 mod error;
+pub mod expressions;
 mod kind;
 mod lexer;
 mod mentions;

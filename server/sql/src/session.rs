@@ -68,3 +68,11 @@ impl Syntax {
         }
     }
 }
+
+impl Dialect {
+    /// That of a server whose `VERSION()` says this.
+    pub fn of_version(version: &str) -> Self {
+        let marks = [("MariaDB", Self::MariaDb), ("TiDB", Self::TiDb)];
+        marks.into_iter().find(|(mark, _)| version.contains(mark)).map_or(Self::MySql, |(_, dialect)| dialect)
+    }
+}

@@ -2,13 +2,18 @@
 //!
 //! Such text has backticks and backslash escapes, and a line for each column, since line breaks in literals are escaped.
 
+use std::collections::BTreeMap;
+
+use crate::ast::{Statement, TableDefinition};
 use crate::cursor::Cursor;
 use crate::lexer::Kind;
-use crate::model::DataType;
+use crate::model::{DataType, Table};
 use crate::parser::definition::{self, string};
-use crate::parser::names;
+use crate::parser::{self, names};
+use crate::schema::context::Context;
+use crate::schema::{self, Execution};
 use crate::session::Syntax;
-use crate::{Dialect, Session};
+use crate::{Dialect, Limits, Session};
 
 /// These hold characters that SHOW CREATE TABLE prints as question marks.
 const WIDE_CHARSETS: [&str; 5] = ["utf8mb4", "utf16", "utf32", "gb18030", "binary"];
@@ -21,6 +26,21 @@ fn tokens(text: &str) -> Cursor<'_> {
 /// a type that is not known.
 pub fn column_type(text: &str) -> Option<DataType> {
     definition::column_type(&mut tokens(text))
+}
+
+/// The table of which a server of this version has printed the definition. `None` if that is not understood.
+pub fn table(sql: &str, dialect: Dialect, version: &str) -> Option<Table> {
+    let session = Session { dialect, database: "", sql_mode: "" };
+    let variables = BTreeMap::from([("version".into(), version.into())]);
+    let execution = Execution { time: None, time_zone: "", variables: &variables };
+    let context = Context::new(&session, &execution).with_explicit_timestamps();
+    let Ok(Statement::CreateTable(create)) = parser::parse(Cursor::new(sql, Syntax::of(&session)), &Limits::NONE)
+    else {
+        return None;
+    };
+    let TableDefinition::Listed { elements, tail } = &create.definition else { return None };
+    let edits = definition::create_table(elements, tail).ok()?;
+    schema::table::describe(&context.resolve(&create.name), edits, &context).ok()
 }
 
 /// A CREATE TABLE without its AUTO_INCREMENT option, which changes with the table's rows.

@@ -40,7 +40,7 @@ impl Need {
             ("QueryService", "GetStatus" | "Watch" | "ListDdls" | "ListAlters" | "ListPendingKeys") => Self::Read,
             ("QueryService", "GetSchema" | "GetProjection" | "ListTables" | "ListTableVersions") => Self::Read,
             ("QueryService", "ListUnknownTables" | "ListAuditEntries" | "ListSnapshots") => Self::Read,
-            ("QueryService", "ResolvePosition") => Self::Read,
+            ("QueryService", "ResolvePosition" | "CheckDdl") => Self::Read,
 
             ("ProducerService", "JoinProducer" | "RegisterDdl" | "AdvanceWatermark" | "ImportSchema") => Self::Produce,
             ("ProducerService", "StartAlter" | "CommitAlter" | "RollbackAlter") => Self::Produce,

@@ -8,7 +8,7 @@ use prost::Message;
 use tonic::Request;
 
 use super::{Api, Reply, errors::refuse};
-use crate::monitor::FeedHealth;
+use crate::monitor::{AgentHealth, FeedHealth};
 
 #[tonic::async_trait]
 impl ConditionService for Api {
@@ -16,14 +16,15 @@ impl ConditionService for Api {
         &self,
         request: Request<wire::ReportConditionsRequest>,
     ) -> Reply<wire::ReportConditionsResponse> {
-        let wire::ReportConditionsRequest { feed, tier, agent, conditions, source_uuid } = request.into_inner();
+        let wire::ReportConditionsRequest { feed, tier, agent, conditions, source_uuid, server } = request.into_inner();
         let conditions = conditions_in(conditions).map_err(refuse)?;
         if !source_uuid.is_empty() {
             validate::name("source_uuid", &source_uuid).map_err(refuse)?;
         }
         let (monitor, agent) = (self.0.monitor(&feed)?, Agent { tier: tier.into(), name: agent.into() });
+        let about = (source_uuid, server.and_then(server_in));
         self.0
-            .read(&feed, |feed| monitor.reports.put(feed.declared(&agent)?, conditions, source_uuid, Instant::now()))
+            .read(&feed, |feed| monitor.reports.put(feed.declared(&agent)?, conditions, about, Instant::now()))
             .await?;
         Ok(wire::ReportConditionsResponse {}.into())
     }
@@ -71,6 +72,11 @@ fn conditions_in(mut conditions: Vec<wire::Condition>) -> Result<Vec<wire::Condi
                 return invalid(field, "is negative; give a duration from 0 up");
             }
         }
+        if condition.tables.iter().map(Message::encoded_len).map(|bytes| bytes + 1).sum::<usize>()
+            > limits::CONDITION_TEXT_BYTES
+        {
+            condition.tables = Vec::new();
+        }
         cut(&mut condition.subject, limits::NAME_BYTES);
         cut(&mut condition.cause, limits::CONDITION_TEXT_BYTES);
         cut(&mut condition.cure, limits::CONDITION_TEXT_BYTES);
@@ -79,6 +85,15 @@ fn conditions_in(mut conditions: Vec<wire::Condition>) -> Result<Vec<wire::Condi
     conditions.truncate(limits::CONDITIONS);
     conditions.shrink_to_fit();
     Ok(conditions)
+}
+
+/// Without its patterns a target counts as getting every table, which errs towards a warning.
+fn server_in(mut server: wire::AgentServer) -> Option<wire::AgentServer> {
+    let fits = |server: &wire::AgentServer| server.encoded_len() <= limits::CONDITION_TEXT_BYTES;
+    if !fits(&server) {
+        (server.variables, server.include, server.exclude) = Default::default();
+    }
+    Some(server).filter(fits)
 }
 
 fn cut(text: &mut String, bytes: usize) {
@@ -98,7 +113,17 @@ fn conditions_out(feed: &FeedHealth) -> wire::ListConditionsResponse {
     });
     let unknown = feed.tiers.iter().filter(|tier| !feed.knows_lag_of(tier));
     let uuids = feed.producers.iter().map(|producer| producer.source_uuid.clone()).filter(|uuid| !uuid.is_empty());
+    let of_tiers = feed.tiers.iter().map(|tier| (tier.status.name.as_str(), &tier.consumers));
+    let servers = [("", &feed.producers)].into_iter().chain(of_tiers).filter_map(|(tier, agents)| {
+        Some(wire::ListedServer { tier: tier.into(), server: Some(AgentHealth::server_among(agents)?.clone()) })
+    });
+    let mut bytes = 0;
+    let servers = servers.take_while(|one| {
+        bytes += one.encoded_len();
+        bytes <= limits::PAGE_BYTES
+    });
     wire::ListConditionsResponse {
+        servers: servers.collect(),
         truncated: conditions.len() < all,
         conditions,
         tiers_of_unknown_lag: unknown.map(|tier| tier.status.name.to_string()).collect(),

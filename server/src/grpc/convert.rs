@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ddlgate_core::{
     AlterState, AlterView, DdlId, DdlKind, DdlSummary, Error, FileKey, Gap, GapKind, Key, Name, Page, Position,
-    RewindPoint, Rewound, RowsKey, Statement, TableName, Timestamp, validate,
+    RewindPoint, Rewound, RowsKey, Statement, TableName, Timestamp, schema::compatibility::Compatibility, validate,
 };
 use ddlgate_proto::{
     CALL_ID_HEADER,
@@ -95,6 +95,23 @@ pub fn statement_out(statement: &Statement) -> wire::Statement {
         source_position: statement.source_position.to_string(),
         parsed_source_position: wire::SourcePosition::parse(&statement.source_position),
         variables: statement.variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
+    }
+}
+
+pub fn compatibility_out(level: Compatibility) -> wire::Compatibility {
+    match level {
+        Compatibility::None => wire::Compatibility::None,
+        Compatibility::Backward => wire::Compatibility::Backward,
+        Compatibility::Forward => wire::Compatibility::Forward,
+        Compatibility::Full => wire::Compatibility::Full,
+    }
+}
+
+/// `None` if it is unspecified.
+pub fn compatibility_in(level: i32) -> Result<Option<Compatibility>, Error> {
+    match Compatibility::ALL.into_iter().find(|known| i32::from(compatibility_out(*known)) == level) {
+        None if level != 0 => Err(Error::invalid("compatibility", "is no level that this server knows; give another")),
+        known => Ok(known),
     }
 }
 

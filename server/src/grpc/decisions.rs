@@ -47,7 +47,7 @@ fn reason_out(blocker: &Blocker) -> wire::BlockerReason {
         Blocker::OtherOwner { .. } => wire::BlockerReason::OtherOwner,
         Blocker::AlterOpen { .. } => wire::BlockerReason::AlterOpen,
         Blocker::TierHeld(_) => wire::BlockerReason::TierHeld,
-        Blocker::ApprovalNeeded(_) => wire::BlockerReason::ApprovalNeeded,
+        Blocker::ApprovalNeeded(..) => wire::BlockerReason::ApprovalNeeded,
         Blocker::Gap { .. } => wire::BlockerReason::Gap,
     }
 }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod anchors;
+mod check;
 mod cluster;
 mod condition;
 mod consumer;

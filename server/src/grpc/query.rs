@@ -13,7 +13,7 @@ use tonic::Request;
 use super::{
     Api, Reply,
     anchors::{resolve, transaction_in},
-    convert::{alters_out, gap_out, key_out, statement_out, summary_out, table_in, table_out},
+    convert::{alters_out, compatibility_out, gap_out, key_out, statement_out, summary_out, table_in, table_out},
     errors::refuse,
     paging::Pager,
     schemas::{projection_out, schema_out, unknown_tables_out, version_out},
@@ -125,10 +125,15 @@ impl QueryService for Api {
         let request = request.into_inner();
         let pager = Pager::new(("tables", &request.feed, &request.database));
         let paging = pager.paging(request.page_size, &request.page_token).map_err(refuse)?;
-        let query = ListTables { database: request.database.into(), position: Position(request.position), paging };
+        let (position, with_views) = (Position(request.position), request.with_views);
+        let query = ListTables { database: request.database.into(), position, with_views, paging };
         let (page, position) = self.0.read(&request.feed, |feed| feed.list_tables(&query)).await?;
         let tables = page.items.into_iter().map(version_out).collect();
         Ok(wire::ListTablesResponse { tables, next_page_token: pager.token(page.next), position: position.0 }.into())
+    }
+
+    async fn check_ddl(&self, request: Request<wire::CheckDdlRequest>) -> Reply<wire::CheckDdlResponse> {
+        self.check(request.into_inner()).await
     }
 
     async fn list_unknown_tables(
@@ -260,7 +265,8 @@ fn tier_out(tier: TierStatus) -> wire::TierStatus {
         mode: mode.into(),
         consumers: consumers.collect(),
         owed_aborts: tier.owed_aborts as u64,
-        needs_approval: tier.needs_approval,
+        needs_approval: tier.policy.needs_approval,
+        compatibility: compatibility_out(tier.policy.compatibility).into(),
         hold: tier.hold.map(|hold| wire::TierHold { rewound_to: hold.rewound_to.0, reached: hold.reached.0 }),
         server: tier.servers.own.into(),
         source_server: tier.servers.source.into(),

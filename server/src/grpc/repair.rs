@@ -9,7 +9,9 @@ use tonic::{Request, Status};
 
 use super::{
     Api, Reply,
-    convert::{call_id_of, ddl_id_in, key_in, now, rewind_point_in, rewound_out, statements_in, table_in},
+    convert::{
+        call_id_of, compatibility_in, ddl_id_in, key_in, now, rewind_point_in, rewound_out, statements_in, table_in,
+    },
     errors::refuse,
 };
 use crate::access::Principal;
@@ -77,7 +79,9 @@ impl RepairService for Api {
         request: Request<wire::SetTierPolicyRequest>,
     ) -> Reply<wire::SetTierPolicyResponse> {
         let (call, request) = open!(request);
-        let action = Fix::SetTierPolicy { tier: request.tier.into(), needs_approval: request.needs_approval };
+        let needs_approval = (!request.only_compatibility).then_some(request.needs_approval);
+        let compatibility = compatibility_in(request.compatibility).map_err(refuse)?;
+        let action = Fix::SetTierPolicy { tier: request.tier.into(), needs_approval, compatibility };
         Ok(wire::SetTierPolicyResponse { result: self.repair(call, action).await?.0 }.into())
     }
 

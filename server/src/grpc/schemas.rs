@@ -169,6 +169,7 @@ pub fn version_out(view: VersionView) -> wire::TableVersion {
         why_unknown: view.why_unknown.unwrap_or_default(),
         statement: view.statement.as_deref().map(statement_out),
         imported: view.imported,
+        is_view: view.is_view,
     }
 }
 

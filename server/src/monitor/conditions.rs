@@ -1,9 +1,9 @@
 //! What is the matter with a feed: what its agents say, and what the coordinator sees by itself.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use ddlgate_core::{Blocker, Key, Name};
-use ddlgate_proto::v1::{Condition, ConditionKind as Kind, ListedCondition};
+use ddlgate_proto::v1::{AgentServer, Condition, ConditionKind as Kind, ListedCondition};
 
 use super::{
     FeedHealth, SILENT_AFTER, TierHealth,
@@ -22,6 +22,7 @@ pub struct AgentHealth {
     pub silent_for: Duration,
     pub conditions: Vec<Condition>,
     pub source_uuid: String,
+    pub server: Option<Arc<AgentServer>>,
 }
 
 /// An agent with such a condition tells the coordinator no positions.
@@ -43,8 +44,13 @@ fn for_a_person(kind: Kind, cause: String, cure: &str) -> Condition {
 }
 
 impl AgentHealth {
+    /// The first server that any of these has reported.
+    pub fn server_among(agents: &[Self]) -> Option<&AgentServer> {
+        agents.iter().find_map(|agent| agent.server.as_deref())
+    }
+
     pub(super) fn new(name: Name, silent_for: Duration, current: Option<CurrentReport>) -> Self {
-        let CurrentReport { mut conditions, source_uuid, has_lapsed } = current.unwrap_or_default();
+        let CurrentReport { mut conditions, source_uuid, server, has_lapsed } = current.unwrap_or_default();
         // Whoever was to start it again has had their time.
         for ending in conditions.iter_mut().filter(|one| is_ending(one)) {
             ending.needs_person |= ending.age.is_some_and(|age| age.seconds >= SILENT_AFTER.as_secs() as i64);
@@ -57,7 +63,7 @@ impl AgentHealth {
             conditions.push(Condition { age: silent_for.try_into().ok(), ..silent });
         }
         conditions.sort_by_key(|one| !one.needs_person);
-        Self { name, silent_for, conditions, source_uuid }
+        Self { name, silent_for, conditions, source_uuid, server }
     }
 
     pub fn is_heard(&self) -> bool {
@@ -99,7 +105,7 @@ impl TierHealth {
         if let Some(hold) = self.status.hold {
             return vec![for_a_person(Kind::TierHeld, Blocker::TierHeld(hold).to_string(), "")];
         }
-        let approval = self.metrics.awaiting_approval.first().map(|(id, _)| Blocker::ApprovalNeeded(*id).to_string());
+        let approval = self.metrics.awaiting_approval.first().map(|(.., blocker)| blocker.to_string());
         let mut conditions = Vec::from_iter(approval.map(|cause| for_a_person(Kind::ApprovalAwaited, cause, "")));
         if let Some(gap) = self.gap() {
             conditions.push(for_a_person(Kind::Gap, gap.to_string(), ""));

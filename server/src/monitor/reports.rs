@@ -2,12 +2,12 @@
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
-    sync::{Mutex, MutexGuard},
+    sync::{Arc, Mutex, MutexGuard},
     time::{Duration, Instant},
 };
 
 use ddlgate_core::{Agent, Error, Name, limits};
-use ddlgate_proto::v1::{Condition, ConditionKind};
+use ddlgate_proto::v1::{AgentServer, Condition, ConditionKind};
 use prost::Message;
 
 /// How long an agent's last failure is shown once it runs again.
@@ -27,6 +27,7 @@ struct Kept {
 struct Report {
     conditions: Vec<Condition>,
     source_uuid: String,
+    server: Option<Arc<AgentServer>>,
     received: Instant,
     last_failure: Option<(Condition, Instant)>,
 }
@@ -37,6 +38,7 @@ pub struct CurrentReport {
     /// With their ages as of now.
     pub conditions: Vec<Condition>,
     pub source_uuid: String,
+    pub server: Option<Arc<AgentServer>>,
     /// It has neither repeated its report nor said that it ends.
     pub has_lapsed: bool,
 }
@@ -44,7 +46,8 @@ pub struct CurrentReport {
 impl Report {
     fn bytes(&self) -> usize {
         let failure = self.last_failure.iter().map(|(failure, _)| failure);
-        self.conditions.iter().chain(failure).map(Message::encoded_len).sum()
+        let server = self.server.as_ref().map_or(0, |server| server.encoded_len());
+        server + self.conditions.iter().chain(failure).map(Message::encoded_len).sum::<usize>()
     }
 
     fn current(&self, now: Instant) -> CurrentReport {
@@ -68,6 +71,7 @@ impl Report {
         CurrentReport {
             conditions: reported.chain(restarted).collect(),
             source_uuid: self.source_uuid.clone(),
+            server: self.server.clone(),
             has_lapsed,
         }
     }
@@ -83,7 +87,7 @@ impl Reports {
         &self,
         agent: Agent,
         conditions: Vec<Condition>,
-        source_uuid: String,
+        (source_uuid, server): (String, Option<AgentServer>),
         now: Instant,
     ) -> Result<(), Error> {
         let (mut kept, name) = (self.kept(), (agent.tier, agent.name));
@@ -92,7 +96,8 @@ impl Reports {
         let last_failure = failure.or_else(|| before?.last_failure.clone());
         // A producer that has ended, or is connecting, has not changed the log that the feed counts in.
         let source_uuid = before.filter(|_| source_uuid.is_empty()).map_or(source_uuid, |one| one.source_uuid.clone());
-        let report = Report { conditions, source_uuid, received: now, last_failure };
+        let server = server.map(Arc::new).or_else(|| before?.server.clone());
+        let report = Report { conditions, source_uuid, server, received: now, last_failure };
         let bytes = kept.bytes - before.map_or(0, Report::bytes) + report.bytes();
         if bytes > limits::FEED_CONDITION_BYTES {
             let (limit, advice) = (limits::FEED_CONDITION_BYTES, "let the feed's agents report less");
@@ -106,7 +111,8 @@ impl Reports {
     /// Says whether a standby may take the agent's place, because the agent has ended or has been silent for so long.
     /// That counts as a report, so only one of several standbys is told yes.
     pub fn claim(&self, agent: Agent, has_joined: bool, silence: Duration, now: Instant) -> bool {
-        let empty = Report { conditions: Vec::new(), source_uuid: String::new(), received: now, last_failure: None };
+        let (conditions, source_uuid, server, last_failure) = Default::default();
+        let empty = Report { conditions, source_uuid, server, received: now, last_failure };
         let Kept { by_agent, bytes } = &mut *self.kept();
         match by_agent.entry((agent.tier, agent.name)) {
             // After a restart of the coordinator, an agent that runs needs time to be heard again.
@@ -159,7 +165,7 @@ mod tests {
         let claim = |second| reports.claim(agent.clone(), true, Duration::from_secs(10), at(second));
         assert_eq!([0, 9, 10, 10, 19].map(claim), [false, false, true, false, false]);
         let stopped = Condition { kind: Stopped.into(), ..Condition::default() };
-        reports.put(agent.clone(), vec![stopped], String::new(), at(19)).unwrap();
+        reports.put(agent.clone(), vec![stopped], Default::default(), at(19)).unwrap();
         assert_eq!([19, 19].map(claim), [true, false]);
         assert_eq!(reports.kept().bytes, 0);
     }
@@ -170,7 +176,7 @@ mod tests {
         let (agent, at) = (Agent { tier: "x".into(), name: "a".into() }, |second| began + Duration::from_secs(second));
         let put = |kinds: &[ConditionKind], second| {
             let conditions = kinds.iter().map(|kind| Condition { kind: (*kind).into(), ..Condition::default() });
-            reports.put(agent.clone(), conditions.collect(), String::new(), at(second)).unwrap();
+            reports.put(agent.clone(), conditions.collect(), Default::default(), at(second)).unwrap();
         };
         let seen = |second| {
             let current = reports.of(&agent.tier, &agent.name, at(second)).unwrap();

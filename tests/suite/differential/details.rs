@@ -1,5 +1,5 @@
 //! What the catalog keeps beside a table's columns and keys: its engine, checks, partitions and the directions of its
-//! indexes. `verify` does not compare these, so they are held against SHOW CREATE TABLE here.
+//! indexes. `verify` reads these with the catalog's own parser, so they are held against SHOW CREATE TABLE without it here.
 
 use std::collections::BTreeSet;
 

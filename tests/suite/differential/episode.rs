@@ -6,7 +6,10 @@ use ddlgate_agents::{
     Database,
     verify::{LiveServer, compare},
 };
-use ddlgate_client::{Client, Dialect, Reason, Table, proto::TableSchema};
+use ddlgate_client::{
+    Client, Dialect, Reason, Table,
+    proto::{CheckedStatement, Fit, TableSchema},
+};
 use ddlgate_tests::FEED;
 use fastrand::Rng;
 use mysql_async::{Conn, Opts, OptsBuilder, prelude::Queryable};
@@ -32,6 +35,10 @@ pub struct Tally {
     pub episodes: u64,
     /// Episodes that ended at a known fault of the server.
     pub cut_short: u64,
+    /// The accepted statements that the check said fit, with the schemas that the server then had.
+    pub foretold: u64,
+    /// The refused statements that it said do not fit.
+    pub foreseen_refusals: u64,
 }
 
 pub struct Bench<'a> {
@@ -53,7 +60,8 @@ pub struct Bench<'a> {
 impl<'a> Bench<'a> {
     pub async fn new(url: &str, client: &'a Client) -> Self {
         let options = Opts::from(OptsBuilder::from_opts(Opts::from_url(url).unwrap()).prefer_socket(false));
-        let upstream = Upstream::connect(options.clone(), client).await;
+        let mut upstream = Upstream::connect(options.clone(), client).await;
+        upstream.checker = Some(client.clone());
         let dialect = if upstream.dialect == Dialect::Mariadb { "mariadb" } else { "mysql" };
         Self {
             tally: Tally::default(),
@@ -123,10 +131,14 @@ impl<'a> Bench<'a> {
 
     /// Runs a statement, and checks the tables that it names, and their children.
     pub async fn step(&mut self, sql: &str, named: Vec<Table>, rng: &mut Rng) -> Result<(), String> {
-        if self.upstream.run(sql, &self.grammar, rng).await {
+        let is_accepted = self.upstream.run(sql, &self.grammar, rng).await;
+        let checked = self.upstream.checked.take().unwrap();
+        let is_foretold = is_accepted && self.has_come_true(sql, &checked).await?;
+        if is_accepted {
             self.tally.accepted += 1;
         } else {
             self.tally.refused += 1;
+            self.tally.foreseen_refusals += u64::from(checked.fit() == Fit::DoesNotFit);
             // MariaDB makes the change, and then reports that the default is no geometry.
             if sql.contains("SET DEFAULT")
                 && let Some((table, before)) = named.first().and_then(|table| self.definitions.get_key_value(table))
@@ -156,7 +168,30 @@ impl<'a> Bench<'a> {
             let told = |difference| format!("{}{role}: {difference}\nbefore: {before}\nafter: {after}", table.name);
             self.check(&table, &after).await.map_err(told)?;
         }
+        self.tally.foretold += u64::from(is_foretold);
         Ok(())
+    }
+
+    /// Whether the check said that a statement which has run fits. If so, the catalog must now have just the schemas
+    /// that it gave, which the caller goes on to compare with the server's.
+    async fn has_come_true(&self, sql: &str, checked: &CheckedStatement) -> Result<bool, String> {
+        if checked.fit() != Fit::Fits {
+            println!("accepted, though the check said {:?} ({}): {sql}", checked.fit(), checked.why);
+            return Ok(false);
+        }
+        for table in &checked.tables {
+            let name = Table::from_wire(table.table.clone().unwrap());
+            let now = match self.client.schema(FEED, &name, self.upstream.position).await {
+                Err(error) if error.reason() == Some(Reason::TableNotFound) => None,
+                // This is worded so that no fault of a server explains it.
+                Err(_) => return Err(format!("the check said that it fits, and the catalog has lost {name}")),
+                Ok(schema) => Some(schema),
+            };
+            if now != table.after {
+                return Err(format!("the check gave {name} another schema\nchecked: {:?}\nnow: {now:?}", table.after));
+            }
+        }
+        Ok(true)
     }
 
     async fn check(&mut self, table: &Table, definition: &str) -> Result<(), String> {

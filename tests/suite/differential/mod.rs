@@ -1,4 +1,5 @@
-//! Generated DDL runs on a real server, and after each statement the catalog has to agree with it.
+//! Generated DDL runs on a real server, and after each statement the catalog has to agree with it. `CheckDdl`
+//! has to have foretold that.
 //!
 //! `docs/ddl.md` lists the variables that make it run longer, or against another server.
 
@@ -67,6 +68,7 @@ async fn run(flavor: Flavor, no_sync: &str, statements: u64) {
         if is_done {
             let tally = &bench.tally;
             assert!(tally.filled_values > 2 * tally.filled_expressions, "too few origin defaults are computed");
+            assert!(tally.foretold * 100 >= tally.accepted * 99, "the check foretells fewer than 99%: {tally:?}");
             break;
         }
     }

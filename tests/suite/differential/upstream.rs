@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use ddlgate_client::{Client, Dialect, FeedOptions, Producer, Statement};
+use ddlgate_client::{Client, Dialect, FeedOptions, Producer, Statement, proto::CheckedStatement};
 use ddlgate_tests::FEED;
 use fastrand::Rng;
 use mysql_async::{Conn, Opts, prelude::Queryable};
@@ -21,6 +21,10 @@ pub struct Upstream {
     pub last: Statement,
     /// Variables that each statement is registered with.
     pub variables: Vec<(String, String)>,
+    /// If set, each statement is checked before it runs.
+    pub checker: Option<Client>,
+    /// What the check said of the last statement.
+    pub checked: Option<CheckedStatement>,
     producer: Producer,
 }
 
@@ -36,7 +40,8 @@ impl Upstream {
         client.create_feed(FEED, &FeedOptions::new(dialect)).await.unwrap();
         let producer = client.join_producer(FEED, "").await.unwrap();
         let variables = vec![("version".into(), version)];
-        Self { dialect, position: 0, script: Vec::new(), session, last: Statement::default(), variables, producer }
+        let (script, last, checker, checked) = Default::default();
+        Self { dialect, position: 0, script, session, last, variables, checker, checked, producer }
     }
 
     /// Runs a statement with random settings, and registers it if the server accepts it.
@@ -60,12 +65,17 @@ impl Upstream {
             return Box::pin(self.run(sql, grammar, rng)).await;
         }
         let logged = format!("  {settings};\n{sql};\n");
-        match self.session.query_drop(sql).await {
+        statement.variables.extend(self.variables.clone());
+        // The coordinator hears of the statement only afterwards, so both can work at once.
+        let check =
+            async { self.checker.as_ref()?.check_ddl(FEED, &[statement.clone()]).await.unwrap().statements.pop() };
+        let ran;
+        (ran, self.checked) = tokio::join!(self.session.query_drop(sql), check);
+        match ran {
             Ok(()) => self.script.push(logged),
             Err(mysql_async::Error::Server(_)) => return false,
             Err(error) => panic!("the server is gone: {error}\n{}{logged}", self.script.concat()),
         }
-        statement.variables.extend(self.variables.clone());
         self.position += 1;
         self.producer.register_ddl(self.position, &statement).await.unwrap();
         self.producer.advance_watermark(self.position, "").await.unwrap();

@@ -5,7 +5,7 @@ use ddlgate_mysql::{Database, replication::status_statement, text_in};
 use mysql_async::Row;
 
 use super::{Findings, Level, Settings};
-use crate::{error::Result, guard::filters};
+use crate::error::Result;
 
 /// The servers' default. Until then, a replica does not notice a source that has vanished in silence.
 const LONGEST_NET_TIMEOUT: u64 = 60;
@@ -104,12 +104,12 @@ fn judge_link(settings: &Settings, link: &Link, findings: &mut Findings) {
         None if settings.get("gtid_mode").starts_with("OFF") => {}
         None => findings.add("replication_by_gtid", Level::Fine, "it connects by GTID"),
     }
-    match &filters::in_status(&link.0)[..] {
+    match &ddlgate_mysql::replica_filters::in_status(&link.0)[..] {
         [] => findings.add("replication_filters", Level::Fine, "none"),
         set => {
             let problem =
                 "so its tables may differ from the catalog, and the replicas below it lack what it leaves out";
-            let cure = "give verify only the databases that it keeps, and never promote it";
+            let cure = "never promote it";
             let message = format!("it has {}, {problem}; {cure}", set.join(" and "));
             findings.add("replication_filters", Level::Warning, message);
         }

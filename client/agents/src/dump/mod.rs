@@ -1,9 +1,11 @@
-//! Reads the definitions in a dump, as mysqldump, mariadb-dump, MySQL Shell, mydumper and their like write it.
+//! Reads the definitions in a dump, as mysqldump, mariadb-dump, MySQL Shell, mydumper and their like write it, and in
+//! [`migrations`] the DDLs of a script that has yet to run.
 
 mod bytes;
 mod comments;
 mod file;
 mod folder;
+pub mod migrations;
 mod session;
 #[cfg(test)]
 mod tests;
@@ -92,6 +94,12 @@ pub enum Error {
     DamagedJson { name: String, line: usize },
     #[error("the files {0:?} and {1:?} define the same name in different ways; take one of them out")]
     DefinedTwice(String, String),
+    #[error("a quote or a comment in the statement on line {0} is never closed, or it lacks its \";\"; mend that")]
+    Unclosed(usize),
+    #[error("it has more DDLs than one check takes; leave out those that have run, as with --after")]
+    TooMany,
+    #[error("its lines end in a carriage return alone, which does not end a comment; save it with LF or CRLF")]
+    BareReturns,
     #[error("in the file {name:?}: {error}")]
     InFile { name: String, error: Box<Error> },
 }

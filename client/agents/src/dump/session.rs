@@ -17,6 +17,8 @@ use super::{
 
 /// A dump saves settings under these names, and puts them back after a table or at its very end.
 const SAVED_SETTINGS: [&str; 4] = ["@old_sql_mode", "@old_character_set_client", "@old_sql_notes", "@saved_cs_client"];
+/// What a script may set that bears on a schema, beyond the mode and the time zone.
+const DDL_VARIABLES: [&str; 3] = ["foreign_key_checks", "explicit_defaults_for_timestamp", "default_storage_engine"];
 const POSITION_VARIABLES: [&str; 2] = ["gtid_slave_pos", "gtid_purged"];
 
 pub(super) struct DumpSession {
@@ -29,6 +31,7 @@ pub(super) struct DumpSession {
     announced: Option<(String, String)>,
     /// System and user variables.
     variables: BTreeMap<String, String>,
+    default_sql_mode: String,
     to_put_back: BTreeSet<String>,
     /// There was a header, and nothing since that only an ending has.
     awaits_footer: bool,
@@ -46,11 +49,18 @@ impl DumpSession {
             comments: Comments::default(),
             announced: None,
             variables: BTreeMap::new(),
+            default_sql_mode: String::new(),
             to_put_back: BTreeSet::new(),
             awaits_footer: false,
             positions: BTreeSet::new(),
             file_positions: BTreeSet::new(),
         }
+    }
+
+    /// That of a script which has yet to run, on a server with this default mode.
+    pub fn of_migration(dialect: Dialect, database: &str, sql_mode: &str) -> Self {
+        let variables = BTreeMap::from([("sql_mode".into(), sql_mode.into())]);
+        Self { default_sql_mode: sql_mode.into(), variables, ..Self::new(dialect, Some(database)) }
     }
 
     pub fn for_parser(&self) -> Session<'_> {
@@ -78,6 +88,13 @@ impl DumpSession {
     pub fn set(&mut self, assignments: Vec<(String, Assigned)>) {
         for (name, value) in assignments {
             let value = match value {
+                Assigned::Literal(text) if text.eq_ignore_ascii_case("DEFAULT") => {
+                    if name == "sql_mode" {
+                        self.default_sql_mode.clone()
+                    } else {
+                        String::new()
+                    }
+                }
                 Assigned::Literal(text) => text,
                 Assigned::Variable(source) => {
                     self.awaits_footer &= !(self.to_put_back.remove(&source) && source.starts_with("@old_"));
@@ -168,6 +185,16 @@ impl DumpSession {
         // Without a SET, a TIMESTAMP default is in the zone of a server that we do not know.
         statement.time_zone =
             Some(self.variable("time_zone")).filter(|zone| !zone.is_empty()).unwrap_or("SYSTEM").into();
+        statement
+    }
+
+    /// A statement of a migration. The variables that the script has not set are left to the source's defaults.
+    pub fn as_it_would_run(&self, sql: &str) -> Statement {
+        let mut statement = Statement::new(sql.trim().replace("\r\n", "\n")).in_database(&self.database);
+        (statement.sql_mode, statement.time_zone) =
+            (self.variable("sql_mode").into(), self.variable("time_zone").into());
+        let set = DDL_VARIABLES.iter().filter(|name| !self.variable(name).is_empty());
+        statement.variables = set.map(|name| (name.to_string(), self.variable(name).into())).collect();
         statement
     }
 

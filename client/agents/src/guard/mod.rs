@@ -4,7 +4,6 @@ mod chain;
 mod connections;
 mod diagnosis;
 mod drift;
-pub(crate) mod filters;
 mod locks;
 mod logged;
 mod mode_record;
@@ -75,6 +74,7 @@ pub async fn run(client: Client, options: &Options, stop: impl Future<Output = (
             _ = stop_when_safe => Ok(()),
         }
     };
+    options.conditions.edit_server(|server| server.address = options.replica.to_string());
     // Until it knows that the tier has no real guard.
     options.conditions.set_muted(options.observe);
     options.conditions.report_through_end(&client, &name, Error::to_string, work).await

@@ -79,6 +79,7 @@ impl<'a, S: Sink> Delivery<'a, S> {
     /// Goes back to what the sink has made durable, and returns that if the sink stores it.
     pub async fn load(&mut self) -> Result<Option<Progress>> {
         let mut stored = self.sink.progress().await.map_err(failed::<S>)?;
+        self.options.conditions.set_target(self.sink.server_version().unwrap_or_default(), &self.options.filter);
         if let Some(Progress { position, ddls, tables, .. }) = &mut stored {
             let (tables, revision) = (std::mem::take(tables), self.copies.revision + 1);
             self.copies =

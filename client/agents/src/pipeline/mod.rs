@@ -51,6 +51,7 @@ use tokio::{
     time::timeout,
 };
 
+pub(crate) use self::statements::triggers::shows_triggers;
 pub use self::{
     binlog::Binlog,
     canal::{Changefeed, EqualChanges},

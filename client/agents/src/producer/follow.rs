@@ -14,7 +14,7 @@ use ddlgate_binlog::{
     source::Stream,
 };
 use ddlgate_change::for_parser;
-use ddlgate_client::{Client, ConditionKind};
+use ddlgate_client::{Client, ConditionKind, proto::AgentServer};
 use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::charsets::CharsetDecoders;
 use tokio::{
@@ -36,7 +36,12 @@ use super::{
     resume_point::ResumePoint,
     table_maps::MapChecker,
 };
-use crate::{Error, error::Result, shell};
+use crate::{
+    Error,
+    error::Result,
+    shell,
+    source_defaults::{self, CATALOG_IS_COMPLETE},
+};
 
 /// The watermark follows the log within this time, and costs one call for all that came meanwhile.
 const BATCH_TIME: Duration = Duration::from_millis(50);
@@ -65,6 +70,14 @@ struct Reading<'a> {
     alone_after: Option<(u32, GtidPosition)>,
 }
 
+/// Tells the coordinator what `ddlgate check` is to assume of a session on the source.
+async fn describe_source(options: &Options) -> Result<()> {
+    let (mut session, ..) = options.source.connect_to_any().await?;
+    let described = AgentServer { address: options.source.to_string(), ..source_defaults::read(&mut session).await? };
+    options.conditions.edit_server(|source| *source = described);
+    Ok(())
+}
+
 impl Follower<'_> {
     /// Reads and reports until the connection is lost, or until it has rewound the feed.
     pub async fn follow(&mut self, options: &Options) -> Result<()> {
@@ -82,6 +95,9 @@ impl Follower<'_> {
             }
             if resume_point != *self.reporter.resume_at() {
                 self.reporter.store(resume_point.clone()).await?;
+            }
+            if let Err(error) = describe_source(options).await {
+                tracing::debug!(%error, "cannot read the source's defaults");
             }
             tracing::info!(source = %options.source, after = %reader.at(), "reading the binary log");
             options.conditions.clear(ConditionKind::SourceUnreachable, "");
@@ -159,6 +175,7 @@ impl Follower<'_> {
     async fn pump(&mut self, reading: &mut Reading<'_>, options: &Options) -> Result<()> {
         let mut lacks_fingerprint = self.reporter.resume_at().failover.fingerprint.is_none();
         let (mut batch_ends, mut announced, mut waiting) = (None::<Instant>, None, None::<Batch>);
+        let mut has_every_name = None;
         loop {
             let Reading { stream, reader, news, requests, older, watcher, backlog_end, alone_after, .. } = reading;
             let (reporter, importer) = (&mut self.reporter, &mut self.importer);
@@ -174,6 +191,13 @@ impl Follower<'_> {
                 reporter.advance(reader.resume_point()).await?;
                 let sent = reporter.refresh(batch.read_after..=reporter.watermark(), &batch.definitions);
                 let _ = batch.reply.send(timeout(REFRESHED_WITHIN, sent).await.unwrap_or(Ok(None)));
+            }
+            let is_complete = reporter.has_every_name_through(reporter.watermark());
+            if has_every_name.replace(is_complete) != Some(is_complete) {
+                options.conditions.edit_server(|source| match is_complete {
+                    true => drop(source.variables.insert(CATALOG_IS_COMPLETE.into(), "ON".into())),
+                    false => drop(source.variables.remove(CATALOG_IS_COMPLETE)),
+                });
             }
             let stable_change = Some(reporter.last_change()).filter(|change| *change <= reporter.watermark());
             if options.import_schemas && stable_change > announced && reader.at().contains_all(backlog_end) {

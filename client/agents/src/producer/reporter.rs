@@ -436,6 +436,11 @@ impl Reporter {
         }
     }
 
+    /// Whether the catalog at a position has every name that the source had.
+    pub fn has_every_name_through(&self, position: u64) -> bool {
+        self.imports_schemas && !self.import_is_incomplete && self.last_import <= position
+    }
+
     /// A gap takes the place of a statement that the coordinator cannot keep.
     async fn register_ddl(
         &mut self,
@@ -444,9 +449,10 @@ impl Reporter {
         start: Option<u64>,
         mut ddl: Ddl,
     ) -> ddlgate_client::Result<()> {
-        let has_every_name = self.imports_schemas && !self.import_is_incomplete && self.last_import < at;
-        if has_every_name && ddl.statement.sql.to_ascii_uppercase().contains("EXISTS") {
-            ddl.statement.variables.insert("catalog_is_complete".into(), "ON".into());
+        if self.has_every_name_through(at.saturating_sub(1))
+            && ddl.statement.sql.to_ascii_uppercase().contains("EXISTS")
+        {
+            ddl.statement.variables.insert(crate::source_defaults::CATALOG_IS_COMPLETE.into(), "ON".into());
         }
         let cause = match &ddl.flaw {
             Some(Flaw::NotKept(cause)) => cause.clone(),

@@ -79,6 +79,7 @@ async fn open_target(options: &Options, status: &GetStatusResponse) -> Result<(T
     // While the zone is not given, nothing that depends on it is applied.
     let zone = if options.time_zone.is_empty() { "+00:00" } else { &options.time_zone };
     let target = Target::open(&options.target, zone).await?;
+    options.conditions.set_target(&target.version, &Default::default());
     let mut session = target.connect().await?;
     let mut progress = loop {
         if let Some(progress) = ProgressStore::find(&mut session, database, LANES, feed, name).await? {

@@ -6,16 +6,21 @@ use ddlgate_change::fold_case;
 use ddlgate_client::proto::{Column, ForeignKey, Generation, Index, IndexKind, TableSchema, value::Kind};
 use ddlgate_mysql::literals::{bytes_may_show_as, text_may_show_as};
 
-use super::{Aspect, Difference, LiveTable, defaults};
+use super::{Aspect, Difference, LiveTable, defaults, details};
 
-/// Every difference that information_schema can prove. What the catalog does not know is no difference, and neither
-/// is the text of an expression, which the server rewrites.
+/// Every difference that the server's dictionary can prove. What the catalog does not know is no difference, and neither
+/// is an expression that the server may have rewritten.
 pub fn compare(catalog: &TableSchema, live: &LiveTable) -> Vec<Difference> {
+    with_omissions(catalog, live).0
+}
+
+pub(super) fn with_omissions(catalog: &TableSchema, live: &LiveTable) -> Differences {
     let mut found = Differences::default();
     let server = &live.schema;
     found.columns(catalog, live);
     if !live.can_be_opened {
-        return found.0;
+        found.omit("all but its columns, since the server cannot open it".into());
+        return found;
     }
     found.indexes(catalog, server);
     if let Some(theirs) = live.hidden_hashes {
@@ -29,14 +34,20 @@ pub fn compare(catalog: &TableSchema, live: &LiveTable) -> Vec<Difference> {
     if !server.sequence {
         found.encoding("", [&catalog.charset, &server.charset], [&catalog.collation, &server.collation]);
     }
-    found.0
+    details::compare(catalog, live, &mut found);
+    found
 }
 
-/// Its methods take the catalog's side first, and the server's second.
+/// What differs, and a phrase for each thing that could not be compared. Its methods take the catalog's side first, and
+/// the server's second.
 #[derive(Default)]
-pub(super) struct Differences(pub Vec<Difference>);
+pub(super) struct Differences(pub Vec<Difference>, pub Vec<String>);
 
 impl Differences {
+    pub fn omit(&mut self, what: String) {
+        self.1.push(what);
+    }
+
     pub fn add(&mut self, aspect: Aspect, subject: &str, [catalog, server]: [Option<String>; 2]) {
         self.0.push(Difference { aspect, subject: subject.into(), catalog, server });
     }

@@ -5,7 +5,7 @@ use std::fmt;
 #[non_exhaustive]
 pub struct Difference {
     pub aspect: Aspect,
-    /// The column, index or foreign key. Empty: the table itself.
+    /// The column, key, check, partition or trigger. Empty: the table itself.
     pub subject: String,
     /// None: that side does not have it.
     pub catalog: Option<String>,
@@ -37,6 +37,18 @@ pub enum Aspect {
     Sequence,
     /// The number of hidden columns through which MariaDB enforces long unique keys.
     HiddenHashes,
+    Engine,
+    /// What a generated column is computed from.
+    Expression,
+    Check,
+    /// The method and the expression by which the table is partitioned.
+    Partitioning,
+    /// Only one side has the partition, or it has other bounds.
+    Partition,
+    /// Only one side has a view of the name.
+    View,
+    /// Only one side has the trigger.
+    Trigger,
 }
 
 impl Aspect {
@@ -61,6 +73,24 @@ impl Aspect {
             Self::SystemVersioning => "system_versioning",
             Self::Sequence => "sequence",
             Self::HiddenHashes => "hidden_hashes",
+            Self::Engine => "engine",
+            Self::Expression => "expression",
+            Self::Check => "check",
+            Self::Partitioning => "partitioning",
+            Self::Partition => "partition",
+            Self::View => "view",
+            Self::Trigger => "trigger",
+        }
+    }
+
+    /// For people, with the part of the table that it is about.
+    pub(super) fn label(self, subject: &str) -> String {
+        use Aspect::*;
+        let aspect = self.name().replace('_', " ");
+        match self {
+            _ if subject.is_empty() => aspect,
+            Column | Index | ForeignKey | Check | Partition | Trigger => format!("{aspect} {subject}"),
+            _ => format!("{aspect} of column {subject}"),
         }
     }
 
@@ -73,13 +103,7 @@ impl Aspect {
 
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (aspect, subject) = (self.aspect.name().replace('_', " "), &self.subject);
-        match self.aspect {
-            _ if subject.is_empty() => write!(f, "{aspect}")?,
-            Aspect::Column | Aspect::Index | Aspect::ForeignKey => write!(f, "{aspect} {subject}")?,
-            _ => write!(f, "{aspect} of column {subject}")?,
-        }
         let [catalog, server] = [&self.catalog, &self.server].map(|side| side.as_deref().unwrap_or("none"));
-        write!(f, ": the catalog has {catalog}, the server has {server}")
+        write!(f, "{}: the catalog has {catalog}, the server has {server}", self.aspect.label(&self.subject))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ddlgate_change::for_parser;
 use ddlgate_client::{
     Dialect, Table,
     proto::{
@@ -13,7 +14,7 @@ use ddlgate_mysql::{
     dictionary::{Dictionary, LISTING_TIME, Shown, labels::ShownLabels},
     literal, literals, quoted,
 };
-use ddlgate_sql::schema::binary_label;
+use ddlgate_sql::{schema::binary_label, script::text_with_hex_literals};
 use mysql_async::prelude::FromRow;
 
 use super::defaults;
@@ -39,6 +40,8 @@ pub struct LiveTable {
     pub has_real_labels: bool,
     /// How many of its unique keys MariaDB enforces through a hidden column. None if its engine has hashes of its own.
     pub hidden_hashes: Option<usize>,
+    /// What SHOW CREATE TABLE says. None if that is not to be had, or is not understood.
+    pub(super) shown: Option<ddlgate_sql::schema::Table>,
 }
 
 pub struct LiveServer {
@@ -103,8 +106,15 @@ impl LiveServer {
         self.read_foreign_keys(scope, &mut tables).await?;
         for (name, table) in &mut tables {
             let name = Table::new(scope.database, name);
-            if has_warned && table.schema.indexes.is_empty() {
-                table.can_be_opened = !matches!(self.dictionary.show_table(&name).await?, Shown::Broken(_));
+            match self.dictionary.show_table(&name).await? {
+                Shown::Definition(text) => {
+                    let text = text_with_hex_literals(&text).unwrap_or_else(|| String::from_utf8_lossy(&text).into());
+                    table.shown = ddlgate_sql::shown::table(&text, for_parser(table.dialect), &self.dictionary.version);
+                }
+                Shown::Broken(_) => table.can_be_opened = !(has_warned && table.schema.indexes.is_empty()),
+                // A DDL has come in between.
+                Shown::Locked | Shown::Absent | Shown::View => table.schema.columns.clear(),
+                Shown::Denied => {}
             }
             table.has_real_labels = self.read_real_labels(&name, &mut table.schema.columns).await?;
         }
@@ -140,6 +150,7 @@ impl LiveServer {
                     collation,
                     system_versioned: kind == "SYSTEM VERSIONED",
                     sequence: kind == "SEQUENCE",
+                    engine: engine.as_deref().unwrap_or_default().to_lowercase(),
                     ..Default::default()
                 };
                 let hidden_hashes = (dialect == Dialect::Mariadb && engine.as_deref() != Some("MEMORY")).then_some(0);
@@ -152,6 +163,7 @@ impl LiveServer {
                     can_be_opened,
                     has_real_labels,
                     hidden_hashes,
+                    shown: None,
                 };
                 (name, table)
             });

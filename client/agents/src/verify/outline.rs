@@ -7,7 +7,7 @@ use ddlgate_client::{
 use ddlgate_mysql::{Session, charsets::collations, literal};
 
 use super::{
-    Aspect, Difference,
+    Aspect,
     compare::{Differences, list, paired},
 };
 use crate::error::Result;
@@ -91,7 +91,7 @@ impl Outline {
         self.columns.is_empty() || self.indexes.is_empty()
     }
 
-    pub fn compare(&self, catalog: &TableSchema) -> Vec<Difference> {
+    pub fn compare(&self, catalog: &TableSchema) -> Differences {
         let mut found = Differences::default();
         self.compare_columns(catalog, &mut found);
         // A vector index is a table of its own.
@@ -104,7 +104,7 @@ impl Outline {
                 found.add(Aspect::Index, name, pair.map(|index| index.map(|_| "one".into())));
             }
         }
-        found.0
+        found
     }
 
     fn compare_columns(&self, catalog: &TableSchema, found: &mut Differences) {

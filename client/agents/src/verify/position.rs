@@ -10,7 +10,7 @@ use ddlgate_binlog::{
 };
 use ddlgate_client::{
     Client, Dialect,
-    proto::{GetStatusResponse, TableVersion},
+    proto::{Ddl, GetStatusResponse, TableVersion},
 };
 use ddlgate_mysql::{Session, code, replication::status_statement};
 use mysql_async::Row;
@@ -65,7 +65,7 @@ async fn of_mysql(session: &mut Session, feed: &GetStatusResponse) -> Result<Gti
     let Some(executed) = end.as_set() else { return Ok(end) };
     let own: String = session.one("SELECT @@server_uuid").await?;
     let is_own = |tsid: &Tsid| tsid.server.to_string().eq_ignore_ascii_case(&own);
-    let has_own = |read: GtidPosition| read.as_set().is_some_and(|set| set.by_tsid().any(|(tsid, _)| is_own(&tsid)));
+    let has_own = |read: GtidPosition| has_transactions_of(&read, &own);
     let is_unknown_to_feed =
         feed_status::positions(feed).next().is_some() && !feed_status::positions(feed).any(has_own);
     if !is_unknown_to_feed || !replicates(session).await? {
@@ -76,6 +76,12 @@ async fn of_mysql(session: &mut Session, feed: &GetStatusResponse) -> Result<Gti
         applied.insert(tsid, numbers);
     }
     applied.try_into().map_err(|invalid: InvalidGtid| Error::OtherHistory(invalid.to_string()))
+}
+
+/// Whether a MySQL position has a transaction that the server with this UUID ran first.
+pub(crate) fn has_transactions_of(position: &GtidPosition, uuid: &str) -> bool {
+    let is_own = |tsid: Tsid| tsid.server.to_string().eq_ignore_ascii_case(uuid);
+    position.as_set().is_some_and(|set| set.by_tsid().any(|(tsid, _)| is_own(tsid)))
 }
 
 /// A primary's first own transactions are on their way into the feed, and a replica's never will be. A user who may not
@@ -122,4 +128,10 @@ pub(super) fn has_passed(at: &GtidPosition, version: &TableVersion) -> bool {
         Some(gtid) if !version.imported => at.contains(gtid),
         _ => version.schema_version <= last_position_of(at),
     }
+}
+
+/// The same for any DDL.
+pub(super) fn has_passed_ddl(at: &GtidPosition, ddl: &Ddl) -> bool {
+    let gtid = ddl.statement.as_ref().and_then(|statement| Gtid::of(&statement.parsed_source_position));
+    gtid.map_or(ddl.position <= last_position_of(at), |gtid| at.contains(gtid))
 }

@@ -14,14 +14,19 @@ use ddlgate_client::{
     Client, Reason, Table,
     proto::{GetStatusResponse, TableSchema, TableState},
 };
-use ddlgate_mysql::dictionary::{GRANT, Shown};
+use ddlgate_mysql::{
+    dictionary::{GRANT, Shown},
+    replica_filters::ReplicaFilters,
+};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Difference, LiveServer, LiveTable, Options, Problem, Report, compare,
+    Aspect, Difference, LiveServer, LiveTable, Omission, Options, Problem, Report,
+    compare::{self, Differences},
     outline::Outline,
     position::{self, has_passed, last_position_of},
+    triggers,
 };
 use crate::{Error, error::Result};
 
@@ -38,7 +43,10 @@ const PAUSE: Duration = Duration::from_millis(100);
 type Suspects = BTreeMap<String, BTreeMap<String, (Problem, usize)>>;
 
 enum Outcome {
-    Matches,
+    /// With what could not be compared.
+    Matches(Vec<String>),
+    /// Both sides have a view.
+    View,
     /// Neither side has it.
     Nothing,
     Problem(Problem),
@@ -47,8 +55,13 @@ enum Outcome {
 pub async fn run(client: &Client, options: &Options) -> std::result::Result<Report, Error> {
     let (feed, server) = (client.status(&options.feed).await?, LiveServer::connect(&options.server).await?);
     server.ensure_dialect_of(&feed)?;
-    let mut run = Run { client, options, server, feed, report: Report::default() };
+    let mut run = Run { client, options, server, feed, filters: Vec::new(), report: Report::default() };
     let mut suspects = if options.tables.is_empty() { run.every_table().await? } else { run.given_tables().await? };
+    if options.heeds_filters {
+        run.leave_out_filtered(&mut suspects).await?;
+    }
+    let databases =
+        Vec::from_iter(suspects.iter().filter(|(_, tables)| !tables.is_empty()).map(|(name, _)| name.clone()));
     run.read_again(&mut suspects).await?;
     let (began, mut rounds) = (Instant::now(), 1);
     while !suspects.is_empty() && (rounds < SIGHTINGS || began.elapsed() < options.patience) {
@@ -56,10 +69,14 @@ pub async fn run(client: &Client, options: &Options) -> std::result::Result<Repo
         run.read_again(&mut suspects).await?;
         rounds += 1;
     }
-    let mut report = run.report;
     for (database, tables) in suspects {
-        report.findings.extend(tables.into_keys().map(|name| (Table::new(&database, name), Problem::Busy)));
+        run.report.findings.extend(tables.into_keys().map(|name| (Table::new(&database, name), Problem::Busy)));
     }
+    if options.tables.is_empty() && !databases.is_empty() {
+        run.compare_triggers(&databases).await?;
+    }
+    let mut report = run.report;
+    report.omissions.sort();
     report.findings.sort_by(|(a, _), (b, _)| (&a.database, &a.name).cmp(&(&b.database, &b.name)));
     Ok(report)
 }
@@ -70,10 +87,68 @@ struct Run<'a> {
     server: LiveServer,
     /// As of the last wait.
     feed: GetStatusResponse,
+    /// Those of the server, and of the relays above it.
+    filters: Vec<ReplicaFilters>,
     report: Report,
 }
 
 impl Run<'_> {
+    async fn leave_out_filtered(&mut self, suspects: &mut Suspects) -> Result<()> {
+        let own = ReplicaFilters::of(&mut self.server.dictionary.session).await?;
+        if own.is_none() {
+            let what = "the server's replication filters, if it has any; grant the user REPLICATION CLIENT".into();
+            self.report.omissions.push(Omission { table: None, what });
+        }
+        self.filters = [own.unwrap_or_default(), self.options.filters_above.clone()].concat();
+        for (database, tables) in suspects {
+            tables.retain(|name, _| {
+                let table = Table::new(database, name);
+                let passes = self.passes_filters(&table);
+                self.report.filtered.extend((!passes).then_some(table));
+                passes
+            });
+        }
+        Ok(())
+    }
+
+    fn passes_filters(&self, table: &Table) -> bool {
+        self.filters.iter().all(|filters| filters.pass(table))
+    }
+
+    /// As with a table, a difference counts once it has lasted.
+    async fn compare_triggers(&mut self, databases: &[String]) -> Result<()> {
+        let mut found = self.read_triggers(databases).await?;
+        for _ in 1..SIGHTINGS {
+            if !found.differences.is_empty() {
+                sleep(PAUSE).await;
+                let again = self.read_triggers(databases).await?;
+                found.differences.retain(|one| again.differences.contains(one));
+            }
+        }
+        found.differences.retain(|(table, _)| self.passes_filters(table));
+        found.omissions.retain(|one| one.table.as_ref().is_none_or(|table| self.passes_filters(table)));
+        self.report.omissions.extend(found.omissions);
+        for (table, difference) in found.differences {
+            match self.report.findings.iter_mut().find(|(name, _)| *name == table) {
+                Some((_, Problem::Differs(differences))) => differences.push(difference),
+                Some(_) => {}
+                None => {
+                    self.report.matching_tables = self.report.matching_tables.saturating_sub(1);
+                    self.report.findings.push((table, Problem::Differs(vec![difference])));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_triggers(&mut self, databases: &[String]) -> Result<triggers::Findings> {
+        let (before, naming) = (self.position().await?, triggers::naming_of(&self.feed));
+        let live = triggers::Listing::read(&mut self.server.dictionary.session, databases, naming).await?;
+        let after = self.stable_position().await?;
+        let Self { client, options, feed, .. } = self;
+        triggers::Comparison { client, options, feed, databases, positions: [&before, &after] }.run(&live).await
+    }
+
     async fn given_tables(&mut self) -> Result<Suspects> {
         self.report.grant_needed = (!self.server.dictionary.sees_all_of(None).await?).then_some(GRANT);
         let mut suspects = Suspects::new();
@@ -98,9 +173,9 @@ impl Run<'_> {
             |name: &str| if wanted.is_empty() { !SYSTEM_DATABASES.contains(&name) } else { wanted.contains(name) };
         let mut suspects = Suspects::new();
         let unseen = |name| (name, (Problem::Busy, 0));
-        let tables = match self.client.tables(&self.options.feed, "", self.in_catalog(&at)).await {
+        let tables = match self.client.tables_and_views(&self.options.feed, self.in_catalog(&at)).await {
             Err(error) if error.reason() == Some(Reason::Compacted) => {
-                self.client.tables(&self.options.feed, "", 0).await
+                self.client.tables_and_views(&self.options.feed, 0).await
             }
             tables => tables,
         };
@@ -137,7 +212,12 @@ impl Run<'_> {
             for names in names.chunks(TABLES_PER_READING.max(names.len().div_ceil(READINGS_PER_DATABASE))) {
                 for (name, outcome) in names.iter().zip(self.read(database, names).await?) {
                     match (outcome, tables.remove(name)) {
-                        (Outcome::Matches, _) => self.report.matching_tables += 1,
+                        (Outcome::Matches(omitted), _) => {
+                            self.report.matching_tables += 1;
+                            let omission = |what| Omission { table: Some(Table::new(database, name)), what };
+                            self.report.omissions.extend(omitted.into_iter().map(omission));
+                        }
+                        (Outcome::View, _) => self.report.matching_views += 1,
                         (Outcome::Nothing, _) => {}
                         (Outcome::Problem(problem), earlier) => {
                             let repeated = earlier.filter(|(last, _)| *last == problem && problem != Problem::Busy);
@@ -164,12 +244,16 @@ impl Run<'_> {
             let (table, live) = (Table::new(database, name), tables.remove(name));
             // With grants on some columns only, information_schema shows just those.
             let is_whole = |live: &LiveTable| !live.schema.columns.is_empty();
+            let mut is_view = false;
             let reading = match live.filter(is_whole) {
                 Some(live) if self.report.grant_needed.is_none() => Ok(Some(live)),
                 live => match self.server.dictionary.show_table(&table).await? {
                     Shown::Denied => Err(Problem::Hidden),
                     Shown::Definition(_) | Shown::Broken(_) if live.is_some() => Ok(live),
-                    Shown::Absent | Shown::View => Ok(None),
+                    shown @ (Shown::Absent | Shown::View) => {
+                        is_view = shown == Shown::View;
+                        Ok(None)
+                    }
                     Shown::Broken(message) => Err(Problem::Unreadable(message)),
                     Shown::Definition(_) if self.server.dictionary.hides_columns_of(&table).await? => {
                         Err(Problem::Hidden)
@@ -186,29 +270,44 @@ impl Run<'_> {
                 }
                 reading => reading.map(|live| live.map(|live| Seen::Whole(Box::new(live)))),
             };
-            readings.push((table, reading));
+            readings.push((table, reading, is_view));
         }
         let after = self.stable_position().await?;
-        let judged = stream::iter(readings).map(|(table, reading)| self.judge(table, reading, [&before, &after]));
+        let judged = stream::iter(readings)
+            .map(|(table, reading, is_view)| self.judge(table, reading, is_view, [&before, &after]));
         judged.buffered(CALLS_AT_ONCE).try_collect().await
     }
 
-    async fn judge(&self, table: Table, reading: Reading, [before, after]: [&GtidPosition; 2]) -> Result<Outcome> {
+    /// `is_view` says that the server has a view, where the reading has no table.
+    async fn judge(
+        &self,
+        table: Table,
+        reading: Reading,
+        is_view: bool,
+        [before, after]: [&GtidPosition; 2],
+    ) -> Result<Outcome> {
         let feed = &self.options.feed;
         if let Ok(Some(live)) = &reading
             // With several domains, only the end of the feed is sure to mean the same on both sides.
             && (before.is_one_sequence() || last_position_of(before) >= self.feed.stable_watermark)
             && let Ok(schema) = self.client.schema(feed, &table, self.in_catalog(before)).await
-            && live.compare(&schema).is_empty()
+            && let Differences(differences, omitted) = live.compare(&schema)
+            && differences.is_empty()
         {
-            return Ok(Outcome::Matches);
+            return Ok(Outcome::Matches(omitted));
         }
         let history = self.client.table_history(feed, &table).await?;
         let first = history.iter().rposition(|version| has_passed(before, version));
         let later = history[first.map_or(0, |first| first + 1)..].iter().filter(|version| has_passed(after, version));
         let mut problems = Vec::new();
         for version in [first.map(|first| &history[first])].into_iter().chain(later.map(Some)) {
+            let views = [version.is_some_and(|version| version.is_view), is_view];
             problems.push(match (version.filter(|version| version.state() != TableState::Gone), &reading) {
+                (None, Ok(None)) if views == [true, true] => return Ok(Outcome::View),
+                (None, Ok(None)) if views[0] != views[1] && self.options.tables.is_empty() => {
+                    let [catalog, server] = views.map(|is_view| is_view.then(|| "one".into()));
+                    Problem::Differs(vec![Difference { aspect: Aspect::View, subject: String::new(), catalog, server }])
+                }
                 // A CREATE TABLE … SELECT holds its table from long before it is in the log.
                 (None, Ok(None) | Err(Problem::Busy)) => return Ok(Outcome::Nothing),
                 // InnoDB has none either, and the catalog knows what became of it.
@@ -221,8 +320,10 @@ impl Run<'_> {
                 (Some(version), Ok(Some(live))) => match self.client.schema(feed, &table, version.schema_version).await
                 {
                     Ok(schema) => match live.compare(&schema) {
-                        differences if differences.is_empty() => return Ok(Outcome::Matches),
-                        differences => Problem::Differs(differences),
+                        Differences(differences, omitted) if differences.is_empty() => {
+                            return Ok(Outcome::Matches(omitted));
+                        }
+                        Differences(differences, _) => Problem::Differs(differences),
                     },
                     Err(error) if error.reason() == Some(Reason::SchemaUnknown) => {
                         Problem::Unknown(version.why_unknown.clone())
@@ -266,9 +367,9 @@ enum Seen {
 }
 
 impl Seen {
-    fn compare(&self, catalog: &TableSchema) -> Vec<Difference> {
+    fn compare(&self, catalog: &TableSchema) -> Differences {
         match self {
-            Self::Whole(live) => compare(catalog, live),
+            Self::Whole(live) => compare::with_omissions(catalog, live),
             Self::Outline(outline) => outline.compare(catalog),
         }
     }

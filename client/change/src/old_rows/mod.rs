@@ -12,6 +12,7 @@ use ddlgate_sql::{
     rows::{self, Effect},
 };
 
+pub use self::types::data_type;
 use crate::{
     Naming, OldRows, Statement,
     schema::{Column, Generation, TableSchema},

@@ -102,8 +102,8 @@ impl Context<'_> {
         let agent = blocker.agent.as_deref().unwrap_or_default();
         match (blocker.reason, &step.decision.key) {
             (BlockerReason::ApprovalNeeded, &Key::Ddl { position, ordinal }) => Some(format!(
-                "The tier's policy holds the DDL at {position}, which may discard data. Run `{}`, or the same with \
-                 `skip` to keep the data.",
+                "The tier's policy holds the DDL at {position}. Run `{}`, or the same with `skip` to keep the tier's \
+                 tables as they are.",
                 shell::ddl_approve(self.feed, &self.tier.tier, position, ordinal)
             )),
             (BlockerReason::Gap, &Key::Ddl { position, ordinal }) => Some(format!(

@@ -2,6 +2,7 @@
 
 use clap::{ArgAction, Args, builder::BoolishValueParser};
 use ddlgate_client::Client;
+use ddlgate_client::proto::Compatibility;
 
 use super::Why;
 use crate::{Result, keys, output::Report, positions};
@@ -54,19 +55,36 @@ pub async fn delete_tier(client: &Client, TierArgs { tier, feed, why }: TierArgs
     Ok(why.report(why.repair(client, &feed).delete_tier(&tier).await?))
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Level {
+    None,
+    Backward,
+    Forward,
+    Full,
+}
+
 #[derive(Args)]
 pub struct PolicyArgs {
     #[command(flatten)]
     tier: TierArgs,
     /// Hold DROP, TRUNCATE and whatever else discards data, until `ddlgate ddl approve`
-    #[arg(long, value_name = "on|off", required = true, action = ArgAction::Set, hide_possible_values = true)]
+    #[arg(long, value_name = "on|off", required_unless_present = "compatibility", action = ArgAction::Set, hide_possible_values = true)]
     #[arg(value_parser = BoolishValueParser::new())]
-    approval: bool,
+    approval: Option<bool>,
+    /// Hold whatever breaks this level of compatibility, in Schema Registry's terms, until `ddlgate ddl approve`
+    #[arg(long, value_name = "LEVEL", ignore_case = true)]
+    compatibility: Option<Level>,
 }
 
 pub async fn set_policy(client: &Client, args: PolicyArgs) -> Result<Report> {
     let TierArgs { tier, feed, why } = args.tier;
-    Ok(why.report(why.repair(client, &feed).set_tier_policy(&tier, args.approval).await?))
+    let level = args.compatibility.map(|level| match level {
+        Level::None => Compatibility::None,
+        Level::Backward => Compatibility::Backward,
+        Level::Forward => Compatibility::Forward,
+        Level::Full => Compatibility::Full,
+    });
+    Ok(why.report(why.repair(client, &feed).change_tier_policy(&tier, args.approval, level).await?))
 }
 
 #[derive(Args)]

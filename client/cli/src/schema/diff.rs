@@ -31,9 +31,20 @@ pub struct Args {
 }
 
 /// A line that only one side has, or that differs.
-struct Change {
+pub struct Change {
     before: Option<String>,
     after: Option<String>,
+}
+
+impl Change {
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        let before = self.before.iter().map(|line| format!("  - {line}"));
+        before.chain(self.after.iter().map(|line| format!("  + {line}")))
+    }
+
+    pub fn to_json(&self) -> Value {
+        json!({ "before": self.before, "after": self.after })
+    }
 }
 
 pub async fn run(client: &Client, args: Args) -> Result<Report> {
@@ -83,12 +94,8 @@ pub async fn run(client: &Client, args: Args) -> Result<Report> {
             (Some(name), _) if !changes.is_empty() => format!("Table {name}"),
             _ => continue,
         });
-        for Change { before, after } in &changes {
-            lines.extend(before.iter().map(|line| format!("  - {line}")));
-            lines.extend(after.iter().map(|line| format!("  + {line}")));
-        }
-        let changes = changes.iter().map(|change| json!({ "before": change.before, "after": change.after }));
-        let changes = Value::from_iter(changes);
+        lines.extend(changes.iter().flat_map(Change::lines));
+        let changes = Value::from_iter(changes.iter().map(Change::to_json));
         tables.push(json!({ "table_uid": uid.to_string(), "before": before, "after": after, "changes": changes }));
     }
     if lines.is_empty() {
@@ -97,7 +104,8 @@ pub async fn run(client: &Client, args: Args) -> Result<Report> {
     Ok(Report { lines, json: json!({ "from": from.to_string(), "to": to.to_string(), "tables": tables }) })
 }
 
-fn changes_between(old: &TableSchema, new: &TableSchema) -> Vec<Change> {
+/// Of two versions of one table.
+pub fn changes_between(old: &TableSchema, new: &TableSchema) -> Vec<Change> {
     let spell = |column: &Column| format!("{} {}", column.name, column_definition(column));
     let in_schema = |schema: &'_ TableSchema, id| schema.columns.iter().find(|column| column.id == id).map(spell);
     let dropped = old.columns.iter().filter(|column| in_schema(new, column.id).is_none());
@@ -121,5 +129,6 @@ fn changes_between(old: &TableSchema, new: &TableSchema) -> Vec<Change> {
     };
     changes.extend(only_in(&old, &new).into_iter().map(|line| Change { before: Some(line), after: None }));
     changes.extend(only_in(&new, &old).into_iter().map(|line| Change { before: None, after: Some(line) }));
+    changes.retain(|change| change.before != change.after);
     changes
 }

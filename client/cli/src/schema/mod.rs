@@ -8,7 +8,10 @@ mod show;
 use clap::Subcommand;
 use ddlgate_client::{Client, proto::GetStatusResponse};
 
-pub use self::show::{name_json, name_of, version_json};
+pub use self::{
+    diff::{Change, changes_between},
+    show::{name_json, name_of, schema_json, version_json},
+};
 use crate::{Result, output::Report, positions};
 
 #[derive(Subcommand)]

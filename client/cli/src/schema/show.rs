@@ -197,7 +197,7 @@ pub fn version_json(version: &proto::TableVersion) -> Value {
     })
 }
 
-fn schema_json(schema: &proto::TableSchema) -> Value {
+pub fn schema_json(schema: &proto::TableSchema) -> Value {
     let indexes = schema.indexes.iter().map(|index| {
         let parts = index.parts.iter().map(|part| {
             json!({

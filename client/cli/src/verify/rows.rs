@@ -21,9 +21,9 @@ pub struct Args {
     /// The tier whose rows are on --server
     #[arg(long, requires = "rows")]
     tier: Option<String>,
-    /// The feed's primary, as mysql://USER@HOST:PORT
-    #[arg(long, requires = "rows", value_name = "URL")]
-    source: Option<String>,
+    /// The feed's primary, as mysql://USER@HOST:PORT. Without --rows it is asked which triggers it has
+    #[arg(long, value_name = "URL")]
+    pub source: Option<String>,
     /// Compare only these tables: DATABASE.TABLE or DATABASE, with * and ? [default: all but the system databases]
     #[arg(long, requires = "rows", value_name = "PATTERN", value_delimiter = ',')]
     #[arg(value_parser = NonEmptyStringValueParser::new())]

@@ -55,8 +55,7 @@ impl Target {
     /// Connects once, to learn the kind of server. TIMESTAMP values will be given in `time_zone`, such as `+00:00`.
     pub async fn open(database: &Database, time_zone: &str) -> Result<Self> {
         let (_, _, version) = database.connect_to_any().await?;
-        let known = [("MariaDB", Dialect::MariaDb), ("TiDB", Dialect::TiDb)];
-        let dialect = known.into_iter().find(|(name, _)| version.contains(name)).map_or(Dialect::MySql, |kind| kind.1);
+        let dialect = Dialect::of_version(&version);
         Ok(Self { dialect, version, database: database.clone(), time_zone: time_zone.into(), idle: Mutex::default() })
     }
 

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     DdlId, Name, Position, Statement, TableName,
     claims::{Claims, Object, Queue, SQL_LIMITS},
-    schema::{Catalog, Relation},
+    schema::{Catalog, Fit, Relation},
     state::{Alter, Database, Ddl, Import, Imported, State, Version},
 };
 
@@ -171,6 +171,16 @@ impl State {
         for table in claims.changed_tables() {
             if is_applied { editor.touch(table) } else { editor.alter(table, unknown.clone()) }
         }
+    }
+
+    /// Gives a DDL that has not run its effect, as far as it can have one, and says whether it fits.
+    pub(crate) fn try_ddl(&mut self, at: DdlId, statement: &Statement) -> Fit {
+        let (session, execution) = (statement.session(self.header().dialect), statement.execution());
+        let mut editor = Editor { state: self, at, is_import: false, former_uids: &mut FormerUids::new() };
+        let fit = sql::schema::check(&statement.sql, &session, &execution, &SQL_LIMITS, &mut editor);
+        let claims = editor.state.ddls[&at].claims.clone();
+        claims.changed_tables().for_each(|table| editor.touch(table));
+        fit
     }
 
     pub(super) fn apply_import(

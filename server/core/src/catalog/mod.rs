@@ -7,6 +7,7 @@ mod definition;
 mod dependents;
 mod derive;
 mod editor;
+mod evolution;
 mod import;
 mod refresh;
 

@@ -29,7 +29,7 @@ impl State {
         let tier = &caller.tier;
         let mut blockers = self.statement_blockers(tier, &id.into(), &ddl.claims);
         blockers.extend(caller.other_owner(Key::Ddl(id), self.owner_of_ddl(tier, id)));
-        blockers.extend(self.awaits_approval(tier, id, ddl).then_some(Blocker::ApprovalNeeded(id)));
+        blockers.extend(self.approval_blocker(tier, id, ddl));
         if let DdlKind::Gap(cause) = &ddl.kind
             && !self.overrides.contains_key(&(tier.clone(), id))
         {

@@ -1,13 +1,14 @@
 //! What metrics and the status page show beyond a feed's status. Each figure takes bounded work for each tier.
 
 use std::{
+    collections::BTreeSet,
     ops::Bound::{Excluded, Unbounded},
     sync::Arc,
 };
 
 use crate::{
-    Agent, BlockingKey, DdlId, Error, Feed, Key, Name, Position, RowsKey, Statement, Status, claims::Scope, limits,
-    state::State,
+    Agent, Blocker, BlockingKey, DdlId, Error, Feed, Key, Name, Position, RowsKey, Statement, Status, claims::Scope,
+    limits, schema::compatibility::Compatibility, state::State,
 };
 
 /// What the metrics and the page show of a feed.
@@ -30,8 +31,8 @@ pub struct TierMetrics {
     pub stale_files: usize,
     /// The key that keeps its checkpoint lowest.
     pub blocking_key: Option<BlockingKey>,
-    /// The DDLs that wait for an operator, oldest first.
-    pub awaiting_approval: Vec<(DdlId, Arc<Statement>)>,
+    /// The DDLs that wait for an operator, oldest first, each with the reason.
+    pub awaiting_approval: Vec<(DdlId, Arc<Statement>, Blocker)>,
 }
 
 /// The little that the server samples every second, to tell how long something has stood still.
@@ -90,13 +91,17 @@ impl Feed {
 }
 
 impl State {
-    fn awaiting_approval(&self, tier: &Name) -> Vec<(DdlId, Arc<Statement>)> {
-        if !self.tiers[tier].needs_approval {
-            return Vec::new();
+    fn awaiting_approval(&self, tier: &Name) -> Vec<(DdlId, Arc<Statement>, Blocker)> {
+        let (policy, pending) = (self.policy(tier), (Excluded(self.floor(tier)), Unbounded));
+        let mut candidates = BTreeSet::<DdlId>::new();
+        if policy.needs_approval {
+            candidates.extend(self.index().discarding_ddls.range(&(), pending).take(limits::COUNTED_APPROVALS));
         }
-        let discarding = self.index().discarding_ddls.range(&(), (Excluded(self.floor(tier)), Unbounded));
-        let stable = discarding.take(limits::COUNTED_APPROVALS).take_while(|id| id.position <= self.stable_watermark());
-        let awaiting = stable.map(|id| (*id, &self.ddls[id])).filter(|(id, ddl)| self.awaits_approval(tier, *id, ddl));
-        awaiting.map(|(id, ddl)| (id, ddl.statement.unpack())).collect()
+        if policy.compatibility != Compatibility::None {
+            candidates.extend(self.ddls.range(pending).map(|(id, _)| id).take(limits::COUNTED_APPROVALS));
+        }
+        let stable = candidates.into_iter().take_while(|id| id.position <= self.stable_watermark());
+        let awaiting = stable.filter_map(|id| Some((id, self.approval_blocker(tier, id, &self.ddls[&id])?)));
+        awaiting.map(|(id, blocker)| (id, self.ddls[&id].statement.unpack(), blocker)).collect()
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     DdlId, Error, Feed, Name, Position, Statement, TableName,
     claims::Queue,
     schema::{Table, Value},
-    state::{Imported, State, TableState},
+    state::{Imported, State, TableState, Version},
     validate,
 };
 
@@ -57,6 +57,8 @@ pub struct VersionView {
     pub version: Position,
     /// `None` if the name stands for no table.
     pub uid: Option<u64>,
+    /// Whether it stands for a view.
+    pub is_view: bool,
     /// Why the table's columns are unknown, if they are.
     pub why_unknown: Option<String>,
     /// Only in a history: the import, or else the last DDL, that made the version.
@@ -72,6 +74,8 @@ pub struct ListTables {
     pub database: Name,
     /// Where the tables must exist. Zero means the stable watermark.
     pub position: Position,
+    /// Whether views count as tables.
+    pub with_views: bool,
     /// The page that is wanted.
     pub paging: Paging,
 }
@@ -133,7 +137,8 @@ impl Feed {
         let first = TableName { database: database.clone(), name: Name::default() };
         let names = state.names(query.paging.start(Included(first))?);
         let names = names.take_while(|name| database.is_empty() || name.database == database);
-        let tables = names.filter(|name| state.table_at(name, position).is_some());
+        let is_wanted = |version: &Version| version.table().is_some() || (query.with_views && version.exists());
+        let tables = names.filter(|name| state.version_at(name, position).is_some_and(|(_, one)| is_wanted(one)));
         Ok((query.paging.fill(tables, |name| sized(state.version_view(name, position))), position))
     }
 
@@ -180,7 +185,7 @@ impl State {
         Ok(if position == Position::ZERO { self.stable_watermark() } else { position })
     }
 
-    fn schema(&self, name: TableName, position: Position) -> Result<SchemaView, Error> {
+    pub(crate) fn schema(&self, name: TableName, position: Position) -> Result<SchemaView, Error> {
         self.ensure_schema_kept(&name, position)?;
         let found = self.version_at(&name, position).and_then(|(since, version)| Some((since, version.table()?)));
         let Some((version, table)) = found else {
@@ -196,12 +201,13 @@ impl State {
     }
 
     pub(crate) fn version_view(&self, name: &TableName, position: Position) -> VersionView {
-        let (version, table) =
-            self.version_at(name, position).map_or((Position::ZERO, None), |(at, v)| (at, v.table()));
+        let found = self.version_at(name, position);
+        let (version, table) = found.map_or((Position::ZERO, None), |(at, v)| (at, v.table()));
         VersionView {
             name: name.clone(),
             version,
             uid: table.map(|table| table.uid),
+            is_view: matches!(found, Some((_, Version::View))),
             why_unknown: table.and_then(|table: &TableState| self.known(table, position).err()),
             statement: None,
             imported: false,

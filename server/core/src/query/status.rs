@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{AlterView, DdlView, Page, Paging, UnknownTable};
 use crate::{
-    Dialect, Feed, Hold, Name, Pin, Position, Servers, TableName, TierMode, claims::Queue, limits, state::State,
+    Dialect, Feed, Hold, Name, Pin, Policy, Position, Servers, TableName, TierMode, claims::Queue, limits, state::State,
 };
 
 /// A feed at one moment. Its lists are bounded, however large the feed is.
@@ -70,8 +70,8 @@ pub struct TierStatus {
     pub owed_aborts: usize,
     /// Set while it gets nothing until an operator resets it.
     pub hold: Option<Hold>,
-    /// Whether statements that discard data wait for an operator.
-    pub needs_approval: bool,
+    /// Which statements wait for an operator.
+    pub policy: Policy,
     /// For a replica: its server and that server's source.
     pub servers: Servers,
     /// The first of the snapshots that an operator has asked for: each table's uid, and its name unless it is gone.
@@ -151,7 +151,7 @@ impl State {
             consumers: consumers.collect(),
             owed_aborts: self.index().owed_aborts.count(&(tier.clone(), Queue::All)),
             hold: self.tiers[tier].hold,
-            needs_approval: self.tiers[tier].needs_approval,
+            policy: self.policy(tier),
             servers: self.tiers[tier].servers.clone(),
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::{
     Error, Name, SnapshotState,
-    state::{Consumer, Header, Producer, State, Tier},
+    state::{Consumer, Demand, Header, Producer, State, Tier},
 };
 
 impl State {
@@ -12,6 +12,7 @@ impl State {
         self.forget_progress_of(name);
         self.delete_where::<SnapshotState>(|(tier, _), _| tier == name);
         self.delete_where::<Consumer>(|(tier, _), _| tier == name);
+        self.delete::<Demand>(name.clone());
         self.delete::<Tier>(name.clone());
         Ok(format!("Tier {name:?} is deleted, with its progress up to {checkpoint}."))
     }

@@ -2,7 +2,8 @@
 
 use super::{Action, Retirement};
 use crate::{
-    AuditEntry, AuditSubject, Command, DdlId, Error, Key, Name, Position, TableName, command::sealed::Run, state::State,
+    AuditEntry, AuditSubject, Command, DdlId, Error, Key, Name, Position, TableName, command::sealed::Run,
+    schema::compatibility::Compatibility, state::State,
 };
 
 /// A repair that replies with a summary of what it did. Each is the method of `RepairService` with the same name.
@@ -17,8 +18,8 @@ pub enum Fix {
     ApproveDdl { tier: Name, id: DdlId },
     /// Takes back a skip, a replacement or an approval.
     RevertDdl { tier: Name, id: DdlId },
-    /// Says whether the tier waits for approval of statements that discard data.
-    SetTierPolicy { tier: Name, needs_approval: bool },
+    /// Says which statements the tier holds for approval. `None` leaves that part of its policy as it is.
+    SetTierPolicy { tier: Name, needs_approval: Option<bool>, compatibility: Option<Compatibility> },
     /// Names the tables of a DDL that was not understood.
     NameDdlTables { id: DdlId, tables: Vec<TableName> },
     /// Makes an open ALTER an orphan.
@@ -65,7 +66,9 @@ impl Run<String> for Fix {
             Self::ReplaceDdl { tier, id, sql } => state.replace_ddl(tier, *id, sql),
             Self::ApproveDdl { tier, id } => state.approve_ddl(tier, *id),
             Self::RevertDdl { tier, id } => state.revert_ddl(tier, *id),
-            Self::SetTierPolicy { tier, needs_approval } => state.set_policy(tier, *needs_approval),
+            Self::SetTierPolicy { tier, needs_approval, compatibility } => {
+                state.set_policy(tier, *needs_approval, *compatibility)
+            }
             Self::NameDdlTables { id, tables } => state.name_tables(*id, tables),
             Self::AbortAlter { start } => state.abort_alter(*start),
             Self::DismissKey { tier, consumer, key } => state.dismiss(tier, consumer, key),

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use crate::{
     DdlId, Error, Key, Name, Statement, TierMode,
     claims::Claims,
-    state::{Ddl, DdlProgress, Override, State, Tier},
+    schema::compatibility::Compatibility,
+    state::{Ddl, DdlProgress, Demand, Override, State, Tier},
     validate,
 };
 
@@ -88,7 +89,7 @@ impl State {
 
     pub(super) fn approve_ddl(&mut self, tier: &Name, id: DdlId) -> Result<String, Error> {
         self.override_ddl(tier, id, |state, ddl, subject| {
-            if !state.awaits_approval(tier, id, ddl) {
+            if state.approval_blocker(tier, id, ddl).is_none() {
                 return Ok(format!("Tier {tier:?} awaits no approval of {subject}."));
             }
             state.put((tier.clone(), id), Override::Approved);
@@ -107,16 +108,31 @@ impl State {
         })
     }
 
-    pub(super) fn set_policy(&mut self, name: &Name, needs_approval: bool) -> Result<String, Error> {
-        self.put(name.clone(), Tier { needs_approval, ..self.gated_tier(name)? });
-        let verb = if needs_approval { "waits" } else { "does not wait" };
-        Ok(format!("Tier {name:?} {verb} for approval of statements that discard data."))
-    }
-
-    pub(crate) fn awaits_approval(&self, tier: &Name, id: DdlId, ddl: &Ddl) -> bool {
-        ddl.claims.discards_data
-            && self.tiers[tier].needs_approval
-            && !self.overrides.contains_key(&(tier.clone(), id))
-            && self.progress_of(tier, id).is_none()
+    pub(super) fn set_policy(
+        &mut self,
+        name: &Name,
+        needs_approval: Option<bool>,
+        compatibility: Option<Compatibility>,
+    ) -> Result<String, Error> {
+        let (tier, mut sentences) = (self.gated_tier(name)?, Vec::new());
+        if let Some(needs_approval) = needs_approval {
+            self.put(name.clone(), Tier { needs_approval, ..tier });
+            let verb = if needs_approval { "waits" } else { "does not wait" };
+            sentences.push(format!("Tier {name:?} {verb} for approval of statements that discard data."));
+        }
+        match compatibility {
+            Some(Compatibility::None) => {
+                self.delete::<Demand>(name.clone());
+                sentences.push(format!("Tier {name:?} demands no level of compatibility."));
+            }
+            Some(level) => {
+                self.put(name.clone(), Demand(level));
+                sentences
+                    .push(format!("Tier {name:?} waits for approval of statements that break {level} compatibility."));
+            }
+            None if sentences.is_empty() => return Err(Error::invalid("compatibility", validate::REQUIRED)),
+            None => {}
+        }
+        Ok(sentences.join(" "))
     }
 }

@@ -183,6 +183,7 @@ impl Indexed for Header {}
 impl Indexed for Logged {}
 impl Indexed for Tier {}
 impl Indexed for CountRequest {}
+impl Indexed for Demand {}
 impl Indexed for DeferredCrash {}
 impl Indexed for DdlProgress {}
 impl Indexed for Cursor {}

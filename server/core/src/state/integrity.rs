@@ -45,6 +45,7 @@ impl State {
         (self.consumers.keys().map(|(tier, _)| tier))
             .chain(self.ddl_progress.keys().chain(self.overrides.keys()).map(|(tier, _)| tier))
             .chain(self.tier_alters.keys().map(|(_, tier)| tier))
+            .chain(self.demands.keys())
             .chain(self.snapshots.keys().map(|(tier, _)| tier))
             .chain(self.count_requests.keys().chain(self.marks.keys().map(|(tier, _)| tier)))
             .chain(self.pending_rows.records().map(|((lane, _), _)| &lane.tier))

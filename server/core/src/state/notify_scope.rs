@@ -39,6 +39,7 @@ impl State {
                 (Some(tier), true)
             }
             Entry::Tier(tier, _)
+            | Entry::Demand(tier, _)
             | Entry::DdlProgress((tier, _), _)
             | Entry::Cursor((tier, _), _)
             | Entry::TierAlter((_, tier), _) => (Some(tier), false),

@@ -56,6 +56,8 @@ impl State {
                 }
             }
             Entry::AuditEntry(..) => Topic::Repair.into(),
+            // A correction of the catalog can show that a DDL keeps the level for which it was held.
+            Entry::Version(..) if !self.demands.is_empty() => Topic::Repair.into(),
             Entry::Alter(start, _) => Topic::Alter { start: *start }.into(),
             Entry::TierAlter((start, tier), _) => Topic::TierAlter { tier: tier.clone(), start: *start }.into(),
             Entry::DdlProgress((tier, id), _) => Topic::Ddl { tier: tier.clone(), id: *id }.into(),

@@ -223,6 +223,7 @@ tables! {
     30u8 anchors: BTreeMap<Position, Logged>,
     31u8 count_requests: BTreeMap<Name, CountRequest>,
     32u8 marks: BTreeMap<(Name, Position), Mark>,
+    33u8 demands: BTreeMap<Name, Demand>,
 }
 
 /// Returns the key with the record that it had, unless that is equal.

@@ -54,6 +54,7 @@ mark x/a: ddl 3, ddl 4, start 8, rows t 5 6 l, file t 1 1
 check r seen=20
 snapshotted x/a: 2@4
 policy x on call=once
+demand x FULL
 skip x 11
 replace x 13: DROP TABLE y
 ddl 21 by=p: TRUNCATE z
@@ -77,7 +78,7 @@ mark r: abort 5";
 fn the_current_format_matches_its_frozen_fixture() {
     let player = Player::after(CALLS.lines());
     let kinds: BTreeSet<u8> = player.records.keys().map(|key| key[0]).collect();
-    assert!(kinds.iter().copied().eq(1..=32), "{kinds:?}");
+    assert!(kinds.iter().copied().eq(1..=33), "{kinds:?}");
 
     assert!(player.feed().records_after(&[]).collect::<BTreeMap<_, _>>() == player.records);
 

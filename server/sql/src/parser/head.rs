@@ -105,6 +105,11 @@ pub(crate) fn read(cursor: &mut Cursor) -> Result<Option<Head>, Error> {
     }
 }
 
+/// Whether the first word is one with which some DDL begins.
+pub(crate) fn begins_like_ddl(mut cursor: Cursor) -> bool {
+    cursor.is_any(&["SET", "IMPORT", "ADMIN"]) || cursor.one_of(VERBS).is_some()
+}
+
 fn after_verb(cursor: &mut Cursor, verb: Verb) -> Result<Option<Head>, Error> {
     let mut head =
         Head { verb, object: Object::Table, or_replace: false, temporary: false, index_kind: IndexKind::Plain };

@@ -1,6 +1,7 @@
 //! The server and the session, as far as they decide what a statement does.
 
-use super::Execution;
+use super::{Execution, TableName};
+use crate::ast::Name;
 use crate::{Dialect, Session};
 
 pub(crate) struct Context<'a> {
@@ -55,6 +56,12 @@ impl<'a> Context<'a> {
 
     pub fn with_explicit_timestamps(&self) -> Self {
         Self { implicit_timestamps: false, ..*self }
+    }
+
+    /// An unqualified name is in the session's database.
+    pub fn resolve(&self, name: &Name) -> TableName {
+        let database = name.database.as_deref().unwrap_or(self.session.database);
+        TableName { database: database.into(), name: name.name.as_ref().into() }
     }
 
     pub fn variable(&self, name: &str) -> Option<&'a str> {

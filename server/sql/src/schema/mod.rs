@@ -2,8 +2,10 @@
 
 mod catalog;
 pub(crate) mod charset;
+pub mod compatibility;
 pub(crate) mod context;
 mod databases;
+mod fit;
 mod reconcile;
 mod references;
 mod sequence;
@@ -11,11 +13,13 @@ mod statements;
 pub(crate) mod table;
 pub(crate) mod types;
 mod value;
+pub mod widening;
 
 use std::collections::BTreeMap;
 
 pub use catalog::Catalog;
 pub use charset::binary_label;
+pub use fit::{Fit, check};
 use smol_str::SmolStr;
 pub(crate) use value::zone as time_zone;
 
@@ -80,7 +84,7 @@ fn run(sql: &str, context: &Context, limits: &Limits, catalog: &mut impl Catalog
     // This refuses a name that is too long or has no database, before anything has changed.
     let readings = Readings::of(sql, context.session, limits)?;
     if let Some(statement) = readings.agreed() {
-        Runner { context, catalog, imports }.run(statement);
+        Runner { context, catalog, imports, failure: None }.run(statement);
         return Ok(());
     }
     for table in readings.claims().changes.iter().filter(|object| object.namespace == Namespace::Table) {

@@ -13,14 +13,12 @@ pub(super) struct Runner<'a, C> {
     pub catalog: &'a mut C,
     /// A CREATE describes what exists.
     pub imports: bool,
+    /// The first table whose columns could not be derived, and why.
+    pub failure: Option<(TableName, Why)>,
 }
 
 fn predates_the_feed() -> Relation {
     Relation::Unknown { why: "it is older than the feed, and has not been imported".into() }
-}
-
-fn relation(table: Result<Table, Why>) -> Relation {
-    table.map_or_else(|why| Relation::Unknown { why }, Relation::Table)
 }
 
 impl<C: Catalog> Runner<'_, C> {
@@ -62,8 +60,15 @@ impl<C: Catalog> Runner<'_, C> {
     }
 
     fn resolve(&self, name: &Name) -> TableName {
-        let database = name.database.as_deref().unwrap_or(self.context.session.database);
-        TableName { database: database.into(), name: name.name.as_ref().into() }
+        self.context.resolve(name)
+    }
+
+    fn relation(&mut self, name: &TableName, table: Result<Table, Why>) -> Relation {
+        table.map(Relation::Table).unwrap_or_else(|why| {
+            let unknown = Relation::Unknown { why: why.to_string().into() };
+            self.failure.get_or_insert((name.clone(), why));
+            unknown
+        })
     }
 
     /// Whether the table exists. The server ran the statement, so it does unless that has IF EXISTS.
@@ -134,12 +139,14 @@ impl<C: Catalog> Runner<'_, C> {
 
     fn put(&mut self, name: &TableName, mut table: Result<Table, Why>, like: Option<&TableName>) {
         if !self.imports || matches!(self.catalog.relation(name), None | Some(Relation::View)) {
-            return self.catalog.create(name, relation(table), like);
+            let relation = self.relation(name, table);
+            return self.catalog.create(name, relation, like);
         }
         if let (Ok(table), Some(known)) = (&mut table, self.catalog.last_known(name)) {
             reconcile::with_known(table, &known, self.context);
         }
-        self.catalog.alter(name, relation(table));
+        let relation = self.relation(name, table);
+        self.catalog.alter(name, relation);
     }
 
     fn alter_table(&mut self, alter: &AlterTable) {
@@ -194,7 +201,8 @@ impl<C: Catalog> Runner<'_, C> {
             references::complete(&mut outcome.table, outcome.first_new_foreign_key, name, self.catalog);
             outcome.table
         });
-        self.catalog.alter(name, relation(table));
+        let relation = self.relation(name, table);
+        self.catalog.alter(name, relation);
     }
 
     /// InnoDB does it as an ALTER without clauses, which is not always without effect.

@@ -117,7 +117,8 @@ pub(crate) fn resolve(
         let label = value::label(label, &collation.charset, context).ok_or("a label cannot be decoded")?;
         data_type.labels.push(if collation.charset == "binary" { &label } else { label.trim_end_matches(' ') }.into());
     }
-    fill_in_lengths(&mut data_type, context).ok_or("a column's type has a length that no server allows")?;
+    fill_in_lengths(&mut data_type, context)
+        .ok_or(Why::Impossible("a column's type has a length that no server allows"))?;
     fit_string(&mut data_type, &mut collation, context)?;
     Ok((data_type, collation))
 }

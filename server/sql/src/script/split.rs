@@ -36,11 +36,23 @@ pub struct Script<R> {
     at: usize,
     line: usize,
     delimiter: Vec<u8>,
+    /// The end of the input ends a statement too.
+    may_lack_last_delimiter: bool,
 }
 
 impl<R: BufRead> Script<R> {
     pub fn new(input: R) -> Self {
-        Self { input, buffer: Vec::new(), at: 0, line: 1, delimiter: b";".into() }
+        Self { input, buffer: Vec::new(), at: 0, line: 1, delimiter: b";".into(), may_lack_last_delimiter: false }
+    }
+
+    /// For a script that a person wrote, whose last statement needs no delimiter. In a dump it would show a cut.
+    pub fn handwritten(input: R) -> Self {
+        Self { may_lack_last_delimiter: true, ..Self::new(input) }
+    }
+
+    /// Does what a `DELIMITER` line does.
+    pub fn set_delimiter(&mut self, delimiter: &str) {
+        self.delimiter = delimiter.into();
     }
 
     /// The next piece, and the line on which it begins. The session is as the earlier statements left it.
@@ -97,7 +109,7 @@ impl<R: BufRead> Script<R> {
             match unit_len(text, syntax) {
                 Some(unit) => len += unit,
                 None if self.read_more()? => {}
-                None => return Ok(None),
+                None => return Ok((self.may_lack_last_delimiter && len == self.rest().len()).then_some(len)),
             }
         }
     }

@@ -39,7 +39,7 @@ mod time_zone;
 
 use std::collections::BTreeMap;
 
-pub use copy::{Mirror, Versions, for_copy};
+pub use copy::{Mirror, Versions, for_copy, foresee};
 pub use names::rename_tables;
 use smol_str::SmolStr;
 pub use time_zone::session_time_zone;
@@ -159,7 +159,7 @@ pub enum Error {
 
 impl From<Why> for Error {
     fn from(why: Why) -> Self {
-        Self::Unreadable(why.into())
+        Self::Unreadable(why.to_string())
     }
 }
 

@@ -61,8 +61,7 @@ impl<'a> Writer<'a> {
     }
 
     pub(super) fn name_at_source(&self, name: &Name) -> TableName {
-        let database = name.database.as_deref().unwrap_or(self.source.session.database);
-        TableName { database: database.into(), name: name.name.as_ref().into() }
+        self.context.resolve(name)
     }
 
     /// For a name that a table has already.

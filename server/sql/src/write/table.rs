@@ -201,10 +201,10 @@ impl<'a> Writer<'a> {
         else {
             return Err(unreadable("it is no table"));
         };
-        let edits = definition::create_table(&elements, &tail).map_err(|why| unreadable(&why))?;
+        let edits = definition::create_table(&elements, &tail).map_err(|why| unreadable(&why.to_string()))?;
         let partitioning = edits.details.partitioning.as_ref();
         let partitioning = partitioning.map(|text| partition::partitioning(&Cursor::new(text, self.target_syntax())));
-        Ok(Existing { partitioning: partitioning.transpose().map_err(|why| unreadable(&why))?, edits })
+        Ok(Existing { partitioning: partitioning.transpose().map_err(|why| unreadable(&why.to_string()))?, edits })
     }
 
     pub(super) fn refuse_unwritable(&self, edits: &Edits) -> Result<()> {

@@ -117,8 +117,8 @@ fn own_notes(feed: &FeedHealth, tier: &TierHealth) -> Vec<Markup> {
         }));
     }
     let is_explained = |id: &DdlId| blocking_key.is_some_and(|blocking_key| blocking_key.key == Key::Ddl(*id));
-    let awaiting = tier.metrics.awaiting_approval.iter().filter(|(id, _)| !is_explained(id));
-    notes.extend(awaiting.take(NAMED).map(|(id, statement)| {
+    let awaiting = tier.metrics.awaiting_approval.iter().filter(|(id, ..)| !is_explained(id));
+    notes.extend(awaiting.take(NAMED).map(|(id, statement, _)| {
         html! { "Awaits approval: " (Key::Ddl(*id)) ". " code { (text(&statement.masked_sql())) } }
     }));
     if tier.metrics.stale_files > 0 {

@@ -236,11 +236,11 @@ impl Nodes {
                 repair.approve_ddl(ApproveDdlRequest { tier: tier.as_str(), ddl: ddl(id), reason: reason.as_str() }),
                 |_| repaired()
             ),
-            Fix::SetTierPolicy { tier, needs_approval } => call!(
+            Fix::SetTierPolicy { tier, needs_approval, .. } => call!(
                 self,
                 repair.set_tier_policy(SetTierPolicyRequest {
                     tier: tier.as_str(),
-                    needs_approval: *needs_approval,
+                    needs_approval: *needs_approval == Some(true),
                     reason: reason.as_str()
                 }),
                 |_| repaired()

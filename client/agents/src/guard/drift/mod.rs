@@ -9,13 +9,13 @@ mod crashes;
 use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 
 use ddlgate_client::{Client, Condition, ConditionKind, Table};
-use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::replication::status_statement;
+use ddlgate_mysql::{Error as ServerError, replica_filters};
 use mysql_async::Row;
 use tokio::time::{Instant, sleep};
 
 use self::crashes::Crashes;
-use super::{Options, filters};
+use super::Options;
 use crate::{Error, error::Result, shell, verify, verify::Problem};
 
 const ROUND: Duration = Duration::from_secs(2);
@@ -104,6 +104,7 @@ impl Checker<'_> {
     async fn compare(&self, tables: &[Table]) -> Result<Vec<Outcome>> {
         let mut options = verify::Options::new(&self.options.feed, self.options.replica.clone());
         (options.tables, options.patience, options.is_for_guard) = (tables.to_vec(), PATIENCE, true);
+        options.heeds_filters = false;
         let problems: BTreeMap<_, _> = verify::run(self.client, &options).await?.findings.into_iter().collect();
         let mut outcomes = Vec::new();
         for table in tables {
@@ -134,7 +135,7 @@ impl Checker<'_> {
     async fn has_filters(&self) -> Result<bool> {
         let mut session = self.options.replica.connect().await?;
         let links: Vec<Row> = session.rows(status_statement(&session)).await?;
-        Ok(links.iter().any(|link| !filters::in_status(link).is_empty()))
+        Ok(links.iter().any(|link| !replica_filters::in_status(link).is_empty()))
     }
 
     fn take_in(&mut self, table: &Table, outcome: Outcome) {
@@ -155,7 +156,7 @@ impl Checker<'_> {
                 }
                 suspect.excuse = None;
                 options.conditions.clear(ConditionKind::Other, &name);
-                options.conditions.set(drift(options, &name, &how));
+                options.conditions.set(drift(options, &name, &how).with_tables([table.clone()]));
             }
             // Drift that was seen stands until the table is seen to match.
             Outcome::PutOff(_) if suspect.is_drifted || suspect.since.elapsed() < PASSES_WITHIN => {}

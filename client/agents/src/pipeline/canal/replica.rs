@@ -59,6 +59,7 @@ impl<'a> Replica<'a> {
         if target.dialect == ddlgate_sql::Dialect::TiDb {
             return Err(Error::Config("the target is TiDB; give a MySQL or MariaDB".into()).into());
         }
+        job.options.conditions.set_target(&target.version, &job.options.filter);
         let mut session = target.connect().await?;
         let store =
             Epoch::store(&mut session, job.progress_database, (&job.options.feed, job.tier)).await?.ignoring_case(true);

@@ -2,6 +2,6 @@
 //! changed no table of the sink's.
 
 mod reach;
-mod triggers;
+pub(super) mod triggers;
 
 pub(super) use reach::StatementScope;

@@ -111,7 +111,7 @@ async fn shown_by_source(session: &mut ddlgate_mysql::Session, table: &Table) ->
 }
 
 /// To a user without the privilege, the server shows no trigger and no error.
-fn shows_triggers(grants: &[String], table: &Table) -> bool {
+pub(crate) fn shows_triggers(grants: &[String], table: &Table) -> bool {
     let is_about_them = |verb: &str, line: &String| {
         let words = tokens(line, &Session { dialect: Dialect::MySql, database: "", sql_mode: "" });
         let Some((privileges, object)) = words.iter().position(|word| word.is("ON")).map(|on| words.split_at(on))

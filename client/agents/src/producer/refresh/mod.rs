@@ -197,7 +197,7 @@ impl<'a> Refresher<'a> {
     async fn compare(&mut self, stable: u64) -> Result<()> {
         let mut options = verify::Options::new(&self.options.feed, self.options.source.clone());
         options.tables = self.unchecked.iter().take(TABLES_PER_ROUND).cloned().collect();
-        options.patience = COMPARE_AFTER * 5;
+        (options.patience, options.heeds_filters) = (COMPARE_AFTER * 5, false);
         let (mut wanted, mut again) = (BTreeMap::new(), Vec::new());
         for (table, problem) in verify::run(self.client, &options).await?.findings {
             match problem {

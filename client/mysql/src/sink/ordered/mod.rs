@@ -326,6 +326,10 @@ impl Sink for OrderedSink {
         true
     }
 
+    fn server_version(&self) -> Option<&str> {
+        self.connected.as_ref().map(|connected| connected.target.version.as_str())
+    }
+
     fn converts_like(&self, dialect: Dialect) -> bool {
         self.connected.as_ref().is_some_and(|connected| connected.target.dialect == for_parser(dialect))
     }

@@ -7,7 +7,7 @@ use ddlgate_change::{
     schema::{self as wire, TableSchema, ValueKind},
 };
 use ddlgate_sql::{
-    schema::{self, Collation, DataType, IndexKind, IndexPart, TableName, Value},
+    schema::{self, Collation, IndexKind, IndexPart, TableName, Value},
     write::Versions,
 };
 
@@ -44,19 +44,10 @@ fn collation(charset: &str, name: &str) -> Collation {
 
 /// Without its expression, which the writer takes from the statement or from the target.
 fn column(column: &wire::Column) -> schema::Column {
-    let data_type = DataType {
-        name: column.data_type.as_str().into(),
-        length: column.length,
-        scale: column.scale,
-        unsigned: column.unsigned,
-        zerofill: column.zerofill,
-        labels: column.labels.iter().map(Into::into).collect(),
-        compressed: column.compressed,
-    };
     schema::Column {
         id: column.id,
         name: column.name.as_str().into(),
-        data_type,
+        data_type: ddlgate_change::data_type(column),
         collation: collation(&column.charset, &column.collation),
         nullable: column.nullable,
         default: column.default_value.as_ref().and_then(|default| default.kind.as_ref()).map(value),

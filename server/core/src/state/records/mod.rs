@@ -18,6 +18,7 @@ pub(crate) use crate::header::{Header, LastRewind};
 use crate::{
     DdlId, Epoch, Name, Position, Statement, TableName, Timestamp,
     claims::{Claims, Object},
+    schema::compatibility::Compatibility,
 };
 
 /// A declared producer, stored under its name.
@@ -49,6 +50,10 @@ pub(crate) struct Tier {
     pub needs_approval: bool,
     pub restore_window: Option<RestoreWindow>,
 }
+
+/// The level of compatibility that a tier's policy demands, stored under its name. A tier without it demands none.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Demand(pub Compatibility);
 
 /// The statements that a tier may have run between a backup and its restore.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

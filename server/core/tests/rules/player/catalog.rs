@@ -51,8 +51,14 @@ impl Player {
                 }))])
             }
             "tables" => {
-                let list =
-                    |paging| self.feed().list_tables(&ListTables { database: step.name("of"), position: at, paging });
+                let list = |paging| {
+                    self.feed().list_tables(&ListTables {
+                        database: step.name("of"),
+                        position: at,
+                        with_views: false,
+                        paging,
+                    })
+                };
                 pages(step, |paging| list(paging).map(|(page, _)| page), version)
             }
             "unknown" => {

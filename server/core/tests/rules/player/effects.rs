@@ -35,7 +35,7 @@ pub fn metrics(feed: &Feed) -> Vec<String> {
     let (metrics, progress_sample) = (feed.metrics(), feed.progress_sample());
     let oldest_alter = list(progress_sample.oldest_open_alter.iter().map(Position::to_string));
     let tiers = metrics.tiers.iter().zip(progress_sample.tiers).map(|(tier, (name, oldest))| {
-        let approvals = list(tier.awaiting_approval.iter().map(|(id, _)| id.position.to_string()));
+        let approvals = list(tier.awaiting_approval.iter().map(|(id, ..)| id.position.to_string()));
         let blocking_key = list(tier.blocking_key.iter().map(|BlockingKey { key, owner, decision }| {
             format!("{} of {} is {}", print::key(key), owner.as_deref().unwrap_or("anyone"), variant(&decision.verdict))
         }));

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ddlgate_core::schema::compatibility::Compatibility;
 use ddlgate_core::*;
 
 use super::{Player, pages, print, step::Step};
@@ -105,7 +106,11 @@ fn fix(step: &Step) -> Option<Fix> {
         "replace" => Fix::ReplaceDdl { tier: tier(), id: id(1), sql: step.text.into() },
         "approve" => Fix::ApproveDdl { tier: tier(), id: id(1) },
         "revert" => Fix::RevertDdl { tier: tier(), id: id(1) },
-        "policy" => Fix::SetTierPolicy { tier: tier(), needs_approval: step.has("on") },
+        "policy" => Fix::SetTierPolicy { tier: tier(), needs_approval: Some(step.has("on")), compatibility: None },
+        "demand" => {
+            let compatibility = Compatibility::ALL.into_iter().find(|level| level.to_string() == step.argument(1));
+            Fix::SetTierPolicy { tier: tier(), needs_approval: None, compatibility }
+        }
         "name" => Fix::NameDdlTables { id: id(0), tables: step.tables() },
         "pass-event" => Fix::PassEvent { producer: step.name("by"), watermark: at(0), tables: step.tables() },
         "abort-alter" => Fix::AbortAlter { start: at(0) },

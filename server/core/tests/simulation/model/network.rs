@@ -104,7 +104,7 @@ impl Network {
             Blocker::OtherOwner { .. } => "OTHER_OWNER",
             Blocker::AlterOpen { .. } => "ALTER_OPEN",
             Blocker::TierHeld(_) => "TIER_HELD",
-            Blocker::ApprovalNeeded(_) => "APPROVAL_NEEDED",
+            Blocker::ApprovalNeeded(..) => "APPROVAL_NEEDED",
             Blocker::Gap { .. } => "GAP",
         }));
     }

@@ -59,7 +59,12 @@ impl World {
         let checkpoint = self.position_from(status.compacted_through, status.stable_watermark);
         let mut tier = Tier::create(&format!("x{}", self.tiers.len()), &mut self.network, &self.upstream, checkpoint);
         if self.network.rng.u8(..4) == 0 {
-            self.repair(Fix::SetTierPolicy { tier: tier.name.clone(), needs_approval: true }).unwrap();
+            self.repair(Fix::SetTierPolicy {
+                tier: tier.name.clone(),
+                needs_approval: Some(true),
+                compatibility: None,
+            })
+            .unwrap();
             tier.site.approved = Some([].into());
         }
         self.tiers.push(tier);

@@ -11,11 +11,13 @@ mod expression;
 mod key;
 mod options;
 pub(crate) mod partition;
+mod why;
 
 pub(crate) use edits::*;
 pub(crate) use expression::{Clock, Constant, Expression, string};
 pub(crate) use key::ACTIONS;
 use smol_str::{SmolStr, format_smolstr};
+pub(crate) use why::Why;
 
 use super::head::Verb;
 use super::names;
@@ -25,9 +27,6 @@ use crate::lexer::Kind;
 
 /// The servers allow 64 characters.
 const MAX_NAME_BYTES: usize = 256;
-
-/// Why a schema cannot be derived. It quotes no literal, since that could be a secret.
-pub(crate) type Why = SmolStr;
 
 pub(crate) fn create_table<'a>(elements: &[Passage<'a>], tail: &Passage<'a>) -> Result<Edits<'a>, Why> {
     let mut edits = Edits { redefines: true, ..Edits::default() };
@@ -163,5 +162,5 @@ fn stuck(cursor: &Cursor) -> Why {
         Some(Kind::QuotedName) => "a quoted name".into(),
         Some(_) => "a literal".into(),
     };
-    format_smolstr!("its definition is not understood at {place}")
+    Why::Unclear(format_smolstr!("its definition is not understood at {place}"))
 }

@@ -85,7 +85,11 @@ fn add(checks: &mut Vec<Arc<CheckConstraint>>, edits: &Edits, setting: &Setting)
     };
     let of_columns: HashMap<_, _> =
         edits.details.checks.iter().filter_map(|check| Some((check.column.as_ref()?, check))).collect();
-    for column in edits.columns.iter().map(|edit| &edit.column).filter(|_| context.is_mariadb()) {
+    // A statement can redefine a column that it has just added, and then only the last definition counts.
+    let last: HashMap<_, _> =
+        edits.columns.iter().enumerate().map(|(at, edit)| (fold(&edit.column.name), at)).collect();
+    let columns = edits.columns.iter().enumerate().filter(|(at, edit)| last[&fold(&edit.column.name)] == *at);
+    for column in columns.map(|(_, edit)| &edit.column).filter(|_| context.is_mariadb()) {
         let name = column.name.clone();
         match of_columns.get(&name) {
             Some(check) => checks.push(new(name, check, true)),

@@ -94,7 +94,11 @@ pub(super) fn arrange<'a>(
     {
         drafts[..=at].rotate_right(1);
     }
-    Some(drafts).filter(|drafts| !drafts.is_empty()).ok_or("the log does not list its columns".into())
+    match drafts.is_empty() {
+        true if old.columns.is_empty() => Err("the log does not list its columns".into()),
+        true => Err(Why::Impossible("a statement drops all of its columns")),
+        false => Ok(drafts),
+    }
 }
 
 /// MySQL takes any primary key of this shape for one that it generated, and keeps its column in front of all others.

@@ -165,7 +165,11 @@ fn admit(indexes: &mut Vec<Index>, index: Index, context: &Context) -> Result<()
         _ => {}
     }
     indexes.push(index);
-    if indexes.len() > MAX_INDEXES { Err("it has more indexes than any server allows".into()) } else { Ok(()) }
+    if indexes.len() > MAX_INDEXES {
+        Err(Why::Impossible("it has more indexes than any server allows"))
+    } else {
+        Ok(())
+    }
 }
 
 /// An index without a name is called after its first column.

@@ -17,7 +17,7 @@ mod storage;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use smol_str::{SmolStr, StrExt, format_smolstr};
+use smol_str::{SmolStr, StrExt};
 
 use super::context::Context;
 use super::{Collation, IndexKind, IndexPart, Known, Options, Period, Table, TableName, charset};
@@ -61,12 +61,12 @@ pub(super) fn follow(names: &[SmolStr], renamed: &HashMap<SmolStr, SmolStr>) -> 
     names.iter().map(|name| renamed.get(&fold(name)).unwrap_or(name).clone()).collect()
 }
 
-fn lacks(what: &str, name: &str) -> Why {
-    format_smolstr!("a statement names its {what} {name:?}, which the catalog lacks")
+fn lacks(what: &'static str, name: &str) -> Why {
+    Why::Lacks(what, name.into())
 }
 
-fn has_already(what: &str, name: &str) -> Why {
-    format_smolstr!("a statement gives it a second {what} {name:?}")
+fn has_already(what: &'static str, name: &str) -> Why {
+    Why::HasAlready(what, name.into())
 }
 
 /// The old part if nothing has changed, so that versions share it.
@@ -83,6 +83,22 @@ pub(crate) fn create(edits: Edits, setting: &Setting) -> Result<Table, Why> {
         indexes::mark_generated(&mut table, setting);
     }
     Ok(table)
+}
+
+/// The table of which a server has printed this definition, which says all by itself.
+pub(crate) fn describe(name: &TableName, edits: Edits, context: &Context) -> Result<Table, Why> {
+    let unknown = Collation::default();
+    let setting = Setting {
+        context,
+        name,
+        parents_database: &name.database,
+        inherited: &unknown,
+        session_collation: &unknown,
+        ignores_name_case: false,
+        has_rows: false,
+        describes: true,
+    };
+    create(edits, &setting)
 }
 
 /// What LIKE makes: a table without rows and foreign keys, whose keys are fitted anew.

@@ -36,7 +36,11 @@ pub(super) fn declare(
     let context = setting.context;
     match (edits.partitioned, &edits.details.partitioning) {
         (Some(true), Some(text)) => {
-            if let Some((scheme, partitions)) = declared(text, context) {
+            if let Some((mut scheme, partitions)) = declared(text, context) {
+                // MariaDB takes a name there for the old one of a column that the same statement renames.
+                if context.is_mariadb() {
+                    scheme.expression = expression::follow(&scheme.expression, renamed, context);
+                }
                 (table.partition_scheme, table.partitions) = (Some(Arc::new(scheme)), partitions);
                 table.known.partitioning = true;
             }

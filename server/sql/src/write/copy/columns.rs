@@ -16,7 +16,10 @@ use crate::write::columns::text_literal;
 use crate::write::expression::comment;
 use crate::write::names::qualified;
 use crate::write::table::Draft;
-use crate::write::{Result, Writer, commas, quoted, same};
+use crate::write::{Result, Writer, commas, inexpressible, quoted, same};
+
+/// MariaDB takes 38.
+const MYSQL_DECIMALS: u32 = 30;
 
 /// What is known of a column beyond the catalog's entry.
 #[derive(Clone, Copy)]
@@ -118,6 +121,9 @@ impl Writer<'_> {
         }
         spec.data_type.compressed &= self.to_mariadb();
         spec.data_type.length.take_if(|_| spec.data_type.name == "year" && !self.to_mariadb());
+        if !self.to_mariadb() && spec.data_type.scale.is_some_and(|scale| scale > MYSQL_DECIMALS) {
+            return Err(inexpressible(format!("the column {:?} has more than {MYSQL_DECIMALS} decimals", new.name)));
+        }
         self.replace_lacking_type(&mut column);
 
         match (known.written, known.old) {

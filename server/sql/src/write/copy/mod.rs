@@ -5,11 +5,14 @@
 //! the table before and after. The statement then gives only what no schema records, such as comments and partitions.
 
 mod columns;
+mod foresee;
 mod keys;
 mod session;
 mod verbatim;
 
 use std::collections::BTreeSet;
+
+pub use foresee::foresee;
 
 use super::names::qualified;
 use super::table::{Draft, Existing};
@@ -18,7 +21,7 @@ use crate::ast::{Name, Statement, TableDefinition};
 use crate::cursor::Cursor;
 use crate::parser::definition::{self, Edits, Encoding};
 use crate::parser::head::Object;
-use crate::schema::table::{self, Setting};
+use crate::schema::table;
 use crate::schema::{Collation, Execution, Table, TableName};
 use crate::{Limits, parser};
 
@@ -155,18 +158,8 @@ impl Writer<'_> {
 
     /// The table of which a server has printed this definition.
     fn describe(&self, name: &Name, edits: Edits) -> Result<(TableName, Table)> {
-        let (name, unknown) = (self.name_at_source(name), Collation::default());
-        let setting = Setting {
-            context: &self.context,
-            name: &name,
-            parents_database: &name.database,
-            inherited: &unknown,
-            session_collation: &unknown,
-            ignores_name_case: false,
-            has_rows: false,
-            describes: true,
-        };
-        let table = table::create(edits, &setting)?;
+        let name = self.name_at_source(name);
+        let table = table::describe(&name, edits, &self.context)?;
         Ok((name, table))
     }
 
