@@ -10,12 +10,12 @@ use std::{env, fs, io, process};
 use mysql_async::{Conn, Opts, OptsBuilder, SslOpts};
 use mysql_common::{io::ParseBuf, packets::HandshakeResponse};
 use tokio::{
-    io::{AsyncWriteExt, copy_bidirectional_with_sizes},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split},
     net::{UnixListener, UnixStream},
 };
 use uuid::Uuid;
 
-use super::{Login, Wire, login::Wishes, unexpected};
+use super::{FIRST_READ_BYTES, Login, Wire, login::Wishes, unexpected};
 use crate::{Error, Result, tls::Tls};
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -44,10 +44,27 @@ pub(crate) async fn connect_driver(opts: &Opts, tls: &Tls) -> Result<(Conn, Logi
 }
 
 /// Whatever ends it closes both connections, so the driver learns of it as of any lost connection.
-async fn pass_through(driver: Wire, server: Wire) -> io::Result<(u64, u64)> {
-    let ((mut driver, _), (mut server, early)) = (driver.into_socket(), server.into_socket());
+async fn pass_through(driver: Wire, server: Wire) -> io::Result<()> {
+    let ((mut driver, _), (server, early)) = (driver.into_socket(), server.into_socket());
     driver.write_all(&early).await?;
-    copy_bidirectional_with_sizes(&mut driver, &mut server, BUFFER_BYTES, BUFFER_BYTES).await
+    let ((from_driver, to_driver), (from_server, to_server)) = (split(driver), split(server));
+    tokio::try_join!(copy(from_driver, to_server), copy(from_server, to_driver)).map(drop)
+}
+
+/// Unlike tokio's own, it takes a large buffer only once it needs one.
+async fn copy(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
+    let mut buffer = vec![0; FIRST_READ_BYTES];
+    loop {
+        let bytes = from.read(&mut buffer).await?;
+        if bytes == 0 {
+            return to.shutdown().await;
+        }
+        to.write_all(&buffer[..bytes]).await?;
+        to.flush().await?;
+        if bytes == buffer.len() {
+            buffer.resize(BUFFER_BYTES, 0);
+        }
+    }
 }
 
 /// A Unix socket that waits for one connection from this process.

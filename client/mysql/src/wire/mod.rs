@@ -29,6 +29,8 @@ const FULL_PACKET: usize = (1 << 24) - 1;
 /// No server writes a larger event.
 const MESSAGE_BYTES: usize = (1 << 30) + (1 << 20);
 const READ_BYTES: usize = 256 << 10;
+/// A process can have a thousand connections that carry little, so a buffer begins small and grows when a read fills it.
+const FIRST_READ_BYTES: usize = 4 << 10;
 
 const OK: u8 = 0x00;
 const END: u8 = 0xFE;
@@ -41,6 +43,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
 pub struct Wire {
     socket: Box<dyn Socket>,
     received: BytesMut,
+    /// The most that the next read takes.
+    read_bytes: usize,
     /// The full packets of a message that is not whole yet.
     unfinished: Vec<u8>,
     sequence: u8,
@@ -53,6 +57,7 @@ impl Wire {
         Self {
             socket: Box::new(socket),
             received: BytesMut::new(),
+            read_bytes: FIRST_READ_BYTES,
             unfinished: Vec::new(),
             sequence,
             max_silence: SILENCE,
@@ -125,11 +130,13 @@ impl Wire {
                 Some(message) => return Ok(message),
                 None => {}
             }
-            self.received.reserve(READ_BYTES);
-            let mut room = bytes::BufMut::limit(&mut self.received, READ_BYTES);
+            self.received.reserve(self.read_bytes);
+            let mut room = bytes::BufMut::limit(&mut self.received, self.read_bytes);
             let read = timeout(self.max_silence, self.socket.read_buf(&mut room)).await;
-            if read.map_err(|_| silent(self.max_silence))?.map_err(mysql_async::Error::from)? == 0 {
-                return Err(Error::Disconnected("the server closed the connection".into()));
+            match read.map_err(|_| silent(self.max_silence))?.map_err(mysql_async::Error::from)? {
+                0 => return Err(Error::Disconnected("the server closed the connection".into())),
+                bytes if bytes == self.read_bytes => self.read_bytes = READ_BYTES,
+                _ => {}
             }
         }
     }
