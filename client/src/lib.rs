@@ -24,6 +24,7 @@ mod endpoint;
 mod error;
 mod gap;
 mod key;
+mod lease;
 mod lock;
 mod plan_cache;
 mod positions;

@@ -60,6 +60,7 @@ impl Need {
 
             ("LockService", "ListLocks") => Self::Read,
             ("LockService", "LockDdl" | "FinishDdl") => Self::Produce,
+            ("LockService", "HoldLease") => Self::SpeakForAgent,
 
             // Whichever agent starts first creates the feed, and a consumer creates its tier.
             ("AdminService", "CreateFeed") => Self::ProduceOrConsume,

@@ -3,6 +3,7 @@
 mod backup;
 mod compactor;
 mod keys;
+mod leases;
 mod locks;
 mod quota;
 mod sampler;
@@ -34,6 +35,7 @@ pub use self::{
     watch::{WatchCall, Watched},
 };
 use self::{
+    leases::Leases,
     locks::Locks,
     quota::Quota,
     slot::{LiveFeed, Slot},
@@ -66,6 +68,7 @@ pub struct Coordinator {
     feeds: RwLock<BTreeMap<Name, Arc<Slot>>>,
     pub log: Arc<CommitLog>,
     pub admission: Arc<Admission>,
+    pub leases: Leases,
     stopping: Sender<bool>,
     quota: Quota,
 }
@@ -82,7 +85,8 @@ impl Coordinator {
             .into_iter()
             .map(|(name, feed)| (name.clone(), Slot::new(name, feed, Ticket::default(), &admission, &quota)));
         let (feeds, stopping) = (RwLock::new(slots.collect()), Sender::new(false));
-        let started = Arc::new(Self { feeds, log, admission, stopping, quota });
+        let leases = Leases::new(Instant::now().into_std());
+        let started = Arc::new(Self { feeds, log, admission, leases, stopping, quota });
         held_locks.into_iter().for_each(|(feed, claim)| Locks::keep(&started, &feed, claim));
         let coordinator = started.clone();
         tokio::spawn(async move {

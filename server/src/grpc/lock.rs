@@ -1,6 +1,8 @@
-//! `LockService`: locks for DDL that has not run yet.
+//! `LockService`: locks for DDL that has not run yet, and the agents' leases.
 
-use ddlgate_core::{FinishDdl, LockRequest, LockView};
+use std::time::Instant;
+
+use ddlgate_core::{Agent, Error, FinishDdl, LockRequest, LockView, limits, validate};
 use ddlgate_proto::v1::{self as wire, lock_ddl_response::Kind, lock_service_server::LockService};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tonic::{Request, Status};
@@ -14,6 +16,7 @@ use super::{
 use crate::{
     clock::random_number,
     coordinator::{LockCall, LockEvent},
+    refusal::Refusal,
 };
 
 #[tonic::async_trait]
@@ -48,6 +51,33 @@ impl LockService for Api {
         let locks = self.0.locks(&request.get_ref().feed)?.queue.borrow().list();
         self.0.confirm().await?;
         Ok(wire::ListLocksResponse { locks: locks_out(locks) }.into())
+    }
+
+    async fn hold_lease(&self, request: Request<wire::HoldLeaseRequest>) -> Reply<wire::HoldLeaseResponse> {
+        let wire::HoldLeaseRequest { feed, tier, agent, holder, was_held, release } = request.into_inner();
+        for (field, name) in [("feed", &feed), ("holder", &holder)] {
+            validate::name(field, name).map_err(refuse)?;
+        }
+        for (field, name) in [("tier", &tier), ("agent", &agent)] {
+            validate::text(field, name, limits::NAME_BYTES).map_err(refuse)?;
+        }
+        let (leases, agent) = (&self.0.leases, Agent { tier: tier.into(), name: agent.into() });
+        let name = (feed.as_str().into(), agent.tier.clone(), agent.name.clone());
+        let holder = if release {
+            leases.release(&name, &holder);
+            None
+        } else {
+            // An agent that does not exist has no process that could be fenced.
+            let may_take = was_held
+                || !leases.may_miss_some(Instant::now())
+                || match self.0.read(&feed, |feed| Ok(feed.declared(&agent).is_err())).await {
+                    Err(Refusal::Rule(Error::FeedNotFound(_))) => true,
+                    is_new => is_new?,
+                };
+            leases.hold(name, holder.into(), may_take, Instant::now())?
+        };
+        self.0.confirm().await?;
+        Ok(wire::HoldLeaseResponse { holder: holder.unwrap_or_default().into() }.into())
     }
 }
 
