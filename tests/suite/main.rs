@@ -25,6 +25,7 @@ mod drift;
 mod dumps;
 mod exec;
 mod failover;
+mod fleet;
 mod formats;
 mod gaps;
 mod guard;

@@ -11,7 +11,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use crate::{Error, error::Result, retry};
+use crate::{Error, error::Result, pace::Pace, retry};
 
 /// Trouble that may pass by itself, as a restart of a server does, needs a person once it has lasted so long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -19,6 +19,7 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 const LAST_WORD_WITHIN: Duration = Duration::from_secs(1);
 /// The coordinator keeps reports in memory, and lets them lapse after 20 s.
 const REPEAT_EVERY: Duration = Duration::from_secs(3);
+const REPEAT_WHILE_IDLE_EVERY: Duration = Duration::from_secs(5);
 /// After a report that was not taken. Most often the feed or the tier is about to be created.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// Changes that come in quick succession share a report.
@@ -35,6 +36,9 @@ struct Known {
     server: Option<AgentServer>,
     source_uuid: String,
     is_muted: bool,
+    /// What others in the process have to say about the agent. A change in them goes out with the next report.
+    notes: Option<Conditions>,
+    pace: Pace,
 }
 
 impl Known {
@@ -54,6 +58,7 @@ impl Known {
             condition
         });
         let mut report: ConditionReport = aged.collect();
+        report.conditions.extend(self.notes.iter().flat_map(|notes| notes.0.borrow().report().conditions));
         report.source_uuid.clone_from(&self.source_uuid);
         report.server.clone_from(&self.server);
         report
@@ -61,6 +66,11 @@ impl Known {
 }
 
 impl Conditions {
+    /// Those of a new run, which are reported together with the notes, and repeated less often while the source is idle.
+    pub(crate) fn of_run(notes: &Option<Conditions>, pace: &Pace) -> Self {
+        Self(watch::Sender::new(Known { notes: notes.clone(), pace: pace.clone(), ..Known::default() }))
+    }
+
     /// If one of that kind and subject is set already, this one takes its place and its age.
     pub fn set(&self, condition: Condition) {
         self.0.send_if_modified(|known| known.set(condition));
@@ -175,17 +185,21 @@ impl Conditions {
     async fn keep_reporting(&self, client: &Client, name: &AgentName) -> Infallible {
         // A report that waited out an outage would be out of date.
         let (client, mut changes) = (client.clone().with_patience(Duration::ZERO), self.0.subscribe());
+        let pace = changes.borrow().pace.clone();
         loop {
             let report = Some(changes.borrow_and_update()).filter(|known| !known.is_muted).map(|known| known.report());
-            let mut pause = REPEAT_EVERY;
+            let (mut pause, mut longest) = (REPEAT_EVERY, REPEAT_WHILE_IDLE_EVERY);
             if let Some(report) = report
                 && let Err(error) = client.report_conditions(name, &report).await
             {
                 tracing::debug!(%error, "the coordinator did not take the agent's conditions");
-                pause = RETRY_AFTER;
+                (pause, longest) = (RETRY_AFTER, RETRY_AFTER);
             }
             sleep(SHORTEST_PAUSE).await;
-            let _ = timeout(pause, changes.changed()).await;
+            tokio::select! {
+                () = pace.rest(pause, longest) => {}
+                _ = changes.changed() => {}
+            }
         }
     }
 }

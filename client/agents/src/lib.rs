@@ -10,11 +10,14 @@ pub mod dump;
 mod error;
 pub mod exec;
 mod feed_status;
+pub mod fleet;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
+mod grants;
 pub mod guard;
 mod lines;
+mod pace;
 pub mod pipeline;
 mod process_list;
 pub mod producer;

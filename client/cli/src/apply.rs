@@ -5,11 +5,10 @@ use std::time::Duration;
 use clap::builder::FalseyValueParser;
 use ddlgate_agents::{apply, pipeline::Snapshots};
 use ddlgate_change::Routes;
-use ddlgate_client::Client;
 
-use crate::{Result, bar, kafka, login::Login, pipeline};
+use crate::{Result, job::Job, kafka, login::Login, pipeline};
 
-#[derive(clap::Args)]
+#[derive(Clone, PartialEq, clap::Args)]
 pub struct Args {
     #[command(flatten)]
     pipeline: pipeline::Args,
@@ -29,10 +28,10 @@ pub struct Args {
     #[arg(long, env = "DDLGATE_GIVE_UP_AFTER", default_value_t = 10, value_name = "SECONDS")]
     give_up_after: u32,
     #[command(flatten)]
-    kafka: kafka::Args,
+    pub kafka: kafka::Args,
 }
 
-pub async fn run(client: Client, args: Args, login: &Login, stop: impl Future<Output = ()>) -> Result<()> {
+pub fn prepare(args: Args, login: &Login) -> Result<Job> {
     let target = (login.database(&args.target)?, Routes::parse(&args.route)?);
     let source = match args.kafka.topics(&args.pipeline.source)? {
         Some(topics) => {
@@ -46,7 +45,5 @@ pub async fn run(client: Client, args: Args, login: &Login, stop: impl Future<Ou
     let mut options = args.pipeline.options(Some(args.tier));
     options.snapshots = if args.no_snapshot { Snapshots::Seeded } else { Snapshots::On };
     options.give_up_after = Duration::from_secs(args.give_up_after.into());
-    let ended = apply::run(client, &options, &source, target, stop).await;
-    bar::clear();
-    Ok(ended?)
+    Ok(Job::new(async move |client, stop| apply::run(client, &options, &source, target, stop).await))
 }

@@ -1,8 +1,11 @@
 //! The progress bar of a load or a snapshot, on standard error.
 
 use std::{
-    io::{self, Write},
-    sync::{Mutex, MutexGuard, PoisonError},
+    io::{self, IsTerminal, Write},
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -10,6 +13,16 @@ use indicatif::{ProgressBar, ProgressStyle};
 const STEPS_PER_PART: u64 = 1000;
 
 static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
+static IS_OFF: AtomicBool = AtomicBool::new(false);
+
+pub fn is_wanted() -> bool {
+    !IS_OFF.load(Ordering::Relaxed) && io::stderr().is_terminal()
+}
+
+/// For a process with several agents, which cannot share the one bar.
+pub fn turn_off() {
+    IS_OFF.store(true, Ordering::Relaxed);
+}
 
 fn bar() -> MutexGuard<'static, Option<ProgressBar>> {
     BAR.lock().unwrap_or_else(PoisonError::into_inner)

@@ -10,10 +10,11 @@ use crate::Result;
 const TOKEN_VARIABLE: &str = "DDLGATE_TOKEN";
 const HEADING: &str = "The coordinator";
 
-#[derive(clap::Args)]
+#[derive(Clone, PartialEq, clap::Args)]
 pub struct Connect {
-    /// Its address, or several of one deployment with commas between them. For TLS, put https:// first
-    #[arg(long, global = true, help_heading = HEADING, env = "DDLGATE_ENDPOINT", default_value = DEFAULT_ENDPOINT)]
+    /// Its address, or several of one deployment with commas between them. For TLS, put https:// first [default:
+    /// 127.0.0.1:7450]
+    #[arg(long, global = true, help_heading = HEADING, env = "DDLGATE_ENDPOINT")]
     #[arg(value_name = "HOST:PORT", value_delimiter = ',')]
     endpoint: Vec<String>,
 
@@ -39,7 +40,36 @@ pub struct Connect {
 }
 
 impl Connect {
-    pub fn client(self) -> Result<Client> {
+    /// These flags, and the other's for each that is not given.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            endpoint: if self.endpoint.is_empty() { other.endpoint } else { self.endpoint },
+            token_file: self.token_file.or(other.token_file),
+            endpoint_ca: self.endpoint_ca.or(other.endpoint_ca),
+            endpoint_name: self.endpoint_name.or(other.endpoint_name),
+            client_cert: self.client_cert.or(other.client_cert),
+            client_key: self.client_key.or(other.client_key),
+        }
+    }
+
+    /// The flags that are given, each with its value. A file's path is absolute.
+    pub fn given(&self) -> Vec<(&'static str, String)> {
+        let path = |file: &Option<PathBuf>| Some(std::path::absolute(file.as_ref()?).ok()?.display().to_string());
+        let all = [
+            ("endpoint", (!self.endpoint.is_empty()).then(|| self.endpoint.join(","))),
+            ("token-file", path(&self.token_file)),
+            ("endpoint-ca", path(&self.endpoint_ca)),
+            ("endpoint-name", self.endpoint_name.clone()),
+            ("client-cert", path(&self.client_cert)),
+            ("client-key", path(&self.client_key)),
+        ];
+        all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+
+    pub fn client(mut self) -> Result<Client> {
+        if self.endpoint.is_empty() {
+            self.endpoint.push(DEFAULT_ENDPOINT.into());
+        }
         let from_variable = env::var_os(TOKEN_VARIABLE).filter(|token| !token.is_empty());
         let from_variable = from_variable.map(|token| Token::Text(token.to_string_lossy().into()));
         let mut credentials = Credentials::default();

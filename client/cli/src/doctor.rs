@@ -37,7 +37,11 @@ pub async fn run(client: &Client, args: Args, as_json: bool) -> Result<ExitCode>
     (options.sources, options.replicas) = (all(&args.source)?, all(&args.replica)?);
     (options.feed, options.connection) = (args.feed, args.connection);
     let findings = doctor::run(client, &options).await;
+    report_on(&findings).print(as_json)?;
+    Ok(if findings.iter().any(|one| one.level == Level::Failure) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
 
+pub fn report_on(findings: &[Finding]) -> Report {
     let mut lines = Vec::new();
     let width = findings.iter().map(|one| one.check.len()).max().unwrap_or_default();
     for of_one in findings.chunk_by(|one, next| one.subject == next.subject) {
@@ -51,8 +55,7 @@ pub async fn run(client: &Client, args: Args, as_json: bool) -> Result<ExitCode>
         |one| json!({ "subject": one.subject, "check": one.check, "level": word_for(one), "message": one.message }),
     );
     let json = json!({ "failures": failures, "warnings": warnings, "findings": Value::from_iter(findings) });
-    Report { lines, json }.print(as_json)?;
-    Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Report { lines, json }
 }
 
 fn word_for(finding: &Finding) -> &'static str {

@@ -8,7 +8,7 @@ use ddlgate_kafka::Cluster;
 
 use crate::Result;
 
-#[derive(clap::Args)]
+#[derive(Clone, PartialEq, clap::Args)]
 #[group(id = "kafka")]
 pub struct Properties {
     /// A file of librdkafka's properties, with one NAME=VALUE on each line, such as those for TLS and SASL
@@ -16,7 +16,7 @@ pub struct Properties {
     kafka_config: Option<PathBuf>,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, PartialEq, clap::Args)]
 #[group(id = "topics")]
 #[command(next_help_heading = "With a --source of kafka://HOST:PORT/TOPICS")]
 pub struct Args {
@@ -43,7 +43,7 @@ pub struct Args {
     properties: Properties,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum EqualChanges {
     /// TiCDC has sent one change again
     Replays,
@@ -51,7 +51,7 @@ enum EqualChanges {
     Rows,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
     /// A Debezium connector for MySQL or MariaDB, with the JSON converter
     Debezium,
@@ -69,6 +69,11 @@ impl Properties {
 }
 
 impl Args {
+    /// Whether the agent is its feed's producer too.
+    pub fn creates_the_feed(&self) -> bool {
+        self.format == Some(Format::CanalJson)
+    }
+
     /// `None` if the sources are databases.
     pub fn topics(self, sources: &[String]) -> Result<Option<Topics>> {
         let refused = |why: &str| Err(ddlgate_agents::Error::Config(why.into()).into());

@@ -15,37 +15,35 @@ const PASSWORD_VARIABLE: &str = "DDLGATE_PASSWORD";
 
 // A verb flattens this into its flags. It takes the URL as a plain string, since clap would print a value that it
 // cannot parse, password and all.
-#[derive(clap::Args)]
+#[derive(Clone, Default, PartialEq, clap::Args)]
 pub struct Login {
     /// A file whose first line is the password, for a URL that has none [default: the variable DDLGATE_PASSWORD]
     #[arg(long, global = true, display_order = 100, env = "DDLGATE_PASSWORD_FILE", value_name = "FILE")]
-    password_file: Option<PathBuf>,
+    pub password_file: Option<PathBuf>,
 }
 
 impl Login {
     pub fn database(&self, url: &str) -> Result<Database> {
-        let password = match &self.password_file {
-            Some(file) => Some(password_in(file)?),
-            None => password_from_environment()?,
-        };
-        Ok(Database::new(url, password)?)
+        Ok(Database::new(url, self.password()?)?)
     }
 
-    /// The first and the others. A comma or a space parts two URLs only before a scheme, since a password may have one.
-    pub fn databases(&self, values: &[String]) -> Result<(Database, Vec<Database>)> {
-        let is_between = |letter: char| letter == ',' || letter.is_whitespace();
-        let mut all = Vec::new();
-        for mut rest in values.iter().map(|value| value.trim()) {
-            let begins_url = |text: &str| ["mysql://", "mariadb://"].iter().any(|scheme| text.starts_with(scheme));
-            while let Some((end, _)) =
-                rest.match_indices(is_between).find(|(at, _)| begins_url(rest[*at..].trim_start_matches(is_between)))
-            {
-                all.push(self.database(&rest[..end])?);
-                rest = rest[end..].trim_start_matches(is_between);
-            }
-            all.push(self.database(rest)?);
+    /// The file is read anew each time.
+    pub fn password(&self) -> Result<Option<String>> {
+        match &self.password_file {
+            Some(file) => password_in(file).map(Some),
+            None => password_from_environment(),
         }
-        let mut all = all.into_iter();
+    }
+
+    /// This one, or the other if this one names no file.
+    pub fn or(self, other: &Self) -> Self {
+        Self { password_file: self.password_file.or_else(|| other.password_file.clone()) }
+    }
+
+    /// The first and the others.
+    pub fn databases(&self, values: &[String]) -> Result<(Database, Vec<Database>)> {
+        let all = values.iter().flat_map(|value| urls_in(value)).map(|url| self.database(url));
+        let mut all = all.collect::<Result<Vec<_>>>()?.into_iter();
         Ok((all.next().ok_or("give a --source")?, all.collect()))
     }
 }
@@ -64,13 +62,28 @@ impl Hosts {
     }
 }
 
+/// A comma or a space parts two URLs only before a scheme, since a password may have one.
+pub fn urls_in(value: &str) -> Vec<&str> {
+    let is_between = |letter: char| letter == ',' || letter.is_whitespace();
+    let begins_url = |text: &str| ["mysql://", "mariadb://"].iter().any(|scheme| text.starts_with(scheme));
+    let (mut all, mut rest) = (Vec::new(), value.trim());
+    while let Some((end, _)) =
+        rest.match_indices(is_between).find(|(at, _)| begins_url(rest[*at..].trim_start_matches(is_between)))
+    {
+        all.push(&rest[..end]);
+        rest = rest[end..].trim_start_matches(is_between);
+    }
+    all.push(rest);
+    all
+}
+
 fn password_from_environment() -> Result<Option<String>> {
     let not_text = |_| format!("{PASSWORD_VARIABLE} is not UTF-8; set it again");
     let value = env::var_os(PASSWORD_VARIABLE).filter(|value| !value.is_empty());
     Ok(value.map(|value| value.into_string().map_err(not_text)).transpose()?)
 }
 
-fn password_in(file: &Path) -> Result<String> {
+pub fn password_in(file: &Path) -> Result<String> {
     let text = fs::read_to_string(file)
         .map_err(|error| format!("cannot read the password file {file:?}: {error}; give a readable file in UTF-8"))?;
     // Editors on Windows put a byte-order mark first.

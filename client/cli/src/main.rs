@@ -5,22 +5,29 @@ mod agent;
 mod apply;
 mod backup;
 mod bar;
+mod binlog;
 mod check;
 mod cluster;
 mod conditions;
+mod config;
 mod connect;
 mod doctor;
 mod exec;
 mod exit;
 mod explain;
+mod init;
+mod job;
 mod kafka;
 mod keys;
 mod login;
+mod logs;
 mod output;
 mod pipeline;
 mod positions;
 mod publish;
 mod repair;
+mod replica;
+mod run;
 mod schema;
 mod signals;
 mod status;
@@ -107,6 +114,10 @@ enum Verb {
     ReportCrash(admin::CrashArgs),
     /// Print the row changes and DDLs of a MariaDB or MySQL server as lines of JSON, with the columns of their moment
     Tail(tail::Args),
+    /// Write a feed into the file for `ddlgate run`, and check its servers and grants
+    Init(init::Args),
+    /// Run all the agents of a file, and a guard for each replica that is found, until it is stopped
+    Run(run::Args),
     /// Run an agent until it is stopped
     Agent(agent::Args),
     /// Print a script that completes this command in a shell
@@ -134,9 +145,11 @@ fn main() -> ExitCode {
 }
 
 async fn run(cli: Cli) -> Result<ExitCode> {
-    let client = cli.connect.client()?.with_patience(OPERATOR_PATIENCE);
+    let client = cli.connect.clone().client()?.with_patience(OPERATOR_PATIENCE);
     let report = match cli.verb {
         Verb::Agent(args) => return Ok(agent::run(client, args, cli.json).await),
+        Verb::Run(args) => return run::run(cli.connect, args, cli.json).await,
+        Verb::Init(args) => init::run(cli.connect, args).await?,
         Verb::Completions { shell } => return print_completions(shell),
         Verb::Doctor(args) => return doctor::run(&client, args, cli.json).await,
         Verb::Verify(args) => return verify::run(&client, args, cli.json).await,

@@ -1,9 +1,6 @@
 //! The flags that `tail`, `agent apply` and `agent publish` share, and the progress bar of their snapshots.
 
-use std::{
-    io::{self, IsTerminal},
-    time::Duration,
-};
+use std::time::Duration;
 
 use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
 use ddlgate_agents::pipeline::{Binlog, Load, Options};
@@ -14,7 +11,7 @@ use tokio::sync::watch;
 use crate::{Result, bar, login::Login};
 
 // The URLs are plain strings here, since clap would print a value that it cannot parse, password and all.
-#[derive(clap::Args)]
+#[derive(Clone, PartialEq, clap::Args)]
 #[group(id = "pipeline")]
 pub struct Args {
     /// The feed that `ddlgate agent binlog` produces from the source
@@ -52,7 +49,7 @@ impl Args {
         let mut options = Options::new(&self.feed, "");
         (options.tier, options.until_caught_up) = (tier, self.until_caught_up);
         options.filter = Filter::new(&self.include, &self.exclude);
-        options.watcher = io::stderr().is_terminal().then(show_snapshots);
+        options.watcher = bar::is_wanted().then(show_snapshots);
         options
     }
 

@@ -5,11 +5,10 @@ use ddlgate_agents::{
     pipeline::Snapshots,
     publish::{self, Topic},
 };
-use ddlgate_client::Client;
 
-use crate::{Result, bar, kafka, login::Login, pipeline};
+use crate::{Result, job::Job, kafka, login::Login, pipeline};
 
-#[derive(clap::Args)]
+#[derive(Clone, PartialEq, clap::Args)]
 pub struct Args {
     #[command(flatten)]
     pipeline: pipeline::Args,
@@ -29,12 +28,10 @@ pub struct Args {
     properties: kafka::Properties,
 }
 
-pub async fn run(client: Client, args: Args, login: &Login, stop: impl Future<Output = ()>) -> Result<()> {
+pub fn prepare(args: Args, login: &Login) -> Result<Job> {
     let mut topic = Topic::new(args.properties.address(&args.target)?)?;
     topic.partitions = args.partitions;
     let (mut options, binlog) = (args.pipeline.options(Some(args.tier)), args.pipeline.binlog(login)?);
     options.snapshots = if args.no_snapshot { Snapshots::Seeded } else { Snapshots::On };
-    let ended = publish::run(client, &options, &binlog, topic, stop).await;
-    bar::clear();
-    Ok(ended?)
+    Ok(Job::new(async move |client, stop| publish::run(client, &options, &binlog, topic, stop).await))
 }

@@ -1,24 +1,18 @@
 //! `ddlgate agent storage`: its flags.
 
-use std::{
-    fs,
-    io::{self, IsTerminal},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{fs, path::PathBuf, time::Duration};
 
 use clap::builder::FalseyValueParser;
 use ddlgate_agents::{
     Error,
     storage::{self, ChangefeedConfig, Load, Options, Source},
 };
-use ddlgate_client::Client;
 use indicatif::HumanCount;
 
-use crate::{Result, bar, login::Login};
+use crate::{Result, bar, job::Job, login::Login};
 
 // The URLs are plain strings here, since clap would print a value that it cannot parse, secret and all.
-#[derive(clap::Args)]
+#[derive(Clone, PartialEq, clap::Args)]
 pub struct Args {
     /// The changefeed's feed, which all of its tiers share. It is created if it is missing
     #[arg(long, env = "DDLGATE_FEED")]
@@ -75,7 +69,7 @@ pub struct Args {
     progress_database: String,
 }
 
-pub async fn run(client: Client, args: Args, login: &Login, stop: impl Future<Output = ()>) -> Result<()> {
+pub fn prepare(args: Args, login: &Login) -> Result<Job> {
     let source = Source::new(&args.source).map_err(Error::from)?;
     let mut options = Options::new(args.feed, args.tier, source, login.database(&args.target)?);
     if let Some(file) = args.changefeed_config {
@@ -92,10 +86,8 @@ pub async fn run(client: Client, args: Args, login: &Login, stop: impl Future<Ou
     options.skip_expired = args.skip_expired.unwrap_or(0);
     options.progress_database = args.progress_database;
 
-    let watcher = io::stderr().is_terminal().then_some(&show as &dyn Fn(Load));
-    let ended = storage::run_until(client, &options, watcher, stop).await;
-    bar::clear();
-    Ok(ended?)
+    let watcher = bar::is_wanted().then_some(&show as &dyn Fn(Load));
+    Ok(Job::new(async move |client, stop| storage::run_until(client, &options, watcher, stop).await))
 }
 
 fn show(load: Load) {

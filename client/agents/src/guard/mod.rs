@@ -25,7 +25,12 @@ use ddlgate_mysql::Database;
 use tokio::{sync::Mutex, time::timeout};
 
 use self::{persist::persist, rounds::Guard, server::Replica, tier_session::TierSession};
-use crate::{Conditions, Error, error::Result, setup::feed_options};
+use crate::{
+    Conditions, Error,
+    error::Result,
+    pace::{IDLE_ROUND, Pace},
+    setup::feed_options,
+};
 
 const ROUND: Duration = Duration::from_millis(200);
 /// How long a stop waits for an applier that the guard has stopped to be started again. After that it is left to
@@ -44,19 +49,31 @@ pub struct Options {
     pub observe: bool,
     /// What the guard tells the coordinator. Each run has its own.
     pub(crate) conditions: Conditions,
+    /// What the rest of its process adds to that.
+    pub(crate) notes: Option<Conditions>,
+    pub(crate) pace: Pace,
 }
 
 impl Options {
     pub fn new(feed: impl Into<String>, tier: impl Into<String>, replica: Database) -> Self {
-        let conditions = Conditions::default();
-        Self { feed: feed.into(), tier: tier.into(), replica, connection: None, observe: false, conditions }
+        let (conditions, notes, pace) = Default::default();
+        Self {
+            feed: feed.into(),
+            tier: tier.into(),
+            replica,
+            connection: None,
+            observe: false,
+            conditions,
+            notes,
+            pace,
+        }
     }
 }
 
 /// Runs until `stop` is ready, or until it meets something that needs a person.
 pub async fn run(client: Client, options: &Options, stop: impl Future<Output = ()>) -> std::result::Result<(), Error> {
     let client = client.with_patience(Duration::MAX);
-    let options = &Options { conditions: Conditions::default(), ..options.clone() };
+    let options = &Options { conditions: Conditions::of_run(&options.notes, &options.pace), ..options.clone() };
     let (name, releasing) = (ConsumerName::new(&options.feed, &options.tier).into(), Mutex::new(()));
     let stop_when_safe = async {
         stop.await;

@@ -10,9 +10,9 @@ use ddlgate_mysql::{
     replication::{status_field, status_statement},
 };
 use mysql_async::Row;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::{Options, ROUND, connections, tier_session::TierSession};
+use super::{IDLE_ROUND, Options, ROUND, connections, tier_session::TierSession};
 use crate::{Error, error::Result, feed_status};
 
 /// How often the coordinator is asked whose log the producer reads, while the replica keeps its source.
@@ -39,7 +39,8 @@ pub(super) async fn watch(tier_session: &mut TierSession, options: &Options) -> 
         let place = place_in(&mut session, &tier_session.client, options, &feed, &mut check).await?;
         tier_session.check_in(&feed, place.position(), &place.to_string()).await?;
         tier_session.report_source(&mut session, options.connection.as_deref()).await?;
-        sleep(ROUND).await;
+        let longest = if place.position() < feed.stable_watermark { ROUND } else { IDLE_ROUND };
+        options.pace.rest(ROUND, longest).await;
     }
 }
 

@@ -13,13 +13,10 @@ use std::{convert::Infallible, time::Duration};
 
 use ddlgate_binlog::{GtidPosition, gtid::Gtid};
 use ddlgate_client::{Backoff, Client, Condition, ConditionKind};
-use tokio::{
-    sync::Mutex,
-    time::{Instant, sleep},
-};
+use tokio::{sync::Mutex, time::Instant};
 
 use super::{
-    Options, ROUND,
+    IDLE_ROUND, Options, ROUND,
     mode_record::{ModeRecord, Stage},
     recovered::{RecoveredAlters, Remedy},
     server::{Applier, Replica},
@@ -101,6 +98,10 @@ impl Watcher<'_> {
                 if may_have_record && !self.options.observe { ModeRecord::read(&mut replica).await? } else { None };
             may_have_record = record.is_some();
             self.report_mode(record.as_ref());
+            let is_settled = |applier: &Applier| {
+                !applier.is_connecting && (applier.parallel_mode == SERIAL || !self.recovered.has_news())
+            };
+            let may_rest = record.is_none() && applier.as_ref().is_none_or(is_settled);
             match (record, applier) {
                 (Some(record), Some(applier)) if record.stage == Stage::Serial => {
                     if self.has_passed_the_restart(&mut replica, &applier).await? {
@@ -117,7 +118,7 @@ impl Watcher<'_> {
                 Some(held) => self.options.conditions.set(held.about(MODE)),
                 None => self.options.conditions.clear(ConditionKind::GuardHoldsBack, MODE),
             }
-            sleep(ROUND).await;
+            self.options.pace.rest(ROUND, if may_rest { IDLE_ROUND } else { ROUND }).await;
         }
     }
 

@@ -13,7 +13,7 @@ use ddlgate_mysql::{Session, text_in, unexpected_answer};
 use mysql_async::Row;
 
 use super::{Options, connections};
-use crate::{Error, error::Result};
+use crate::{Error, error::Result, grants};
 
 /// The last two are those of MariaDB 11's online copy.
 const COPYING_STATES: [&str; 4] = ["copy to tmp table", "Enabling keys", "Apply log event", "After apply log event"];
@@ -113,22 +113,16 @@ impl Replica {
     /// Without PROCESS the server hides the workers and says nothing, and without CONNECTION ADMIN a stop would hang.
     /// So neither can be left to fail when it is needed.
     async fn ensure_privileges(&mut self, observe: bool) -> Result<()> {
-        let grants: Vec<String> = self.session.rows("SHOW GRANTS").await?;
-        let global = grants.iter().filter_map(|grant| grant.strip_prefix("GRANT ")?.split_once(" ON *.* TO "));
-        let held: Vec<&str> = global.flat_map(|(privileges, _)| privileges.split(", ")).collect();
         let needed: &[&str] =
             if observe { &["PROCESS"] } else { &["PROCESS", "REPLICATION SLAVE ADMIN", "CONNECTION ADMIN"] };
-        let has_super = held.contains(&"SUPER") && self.session.connection.server_version() < (11, 0, 0);
-        let is_held = |privilege: &str| {
-            held.contains(&privilege) || held.contains(&"ALL PRIVILEGES") || (has_super && privilege != "PROCESS")
-        };
-        let missing = needed.iter().copied().filter(|privilege| !is_held(privilege)).collect::<Vec<_>>().join(", ");
+        let missing = grants::missing(&mut self.session, needed).await?;
         if missing.is_empty() {
             return Ok(());
         }
         // Amazon RDS grants the other two to nobody.
         let otherwise =
-            if is_held("PROCESS") { ", or where that is not allowed, give the guard --observe" } else { "" };
+            if missing.contains(&"PROCESS") { "" } else { ", or where that is not allowed, give the guard --observe" };
+        let missing = missing.join(", ");
         Err(Error::Server(ServerError::MissingPrivilege(format!(
             "the guard's user lacks a privilege; run GRANT {missing} ON *.* for it{otherwise}"
         ))))

@@ -16,7 +16,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Options, connections, locks::LockWaits};
+use super::{IDLE_ROUND, Options, connections, locks::LockWaits};
 use crate::{
     Error,
     conditions::{PATIENCE, unreachable},
@@ -78,6 +78,7 @@ async fn look_on(options: &Options, releasing: &Mutex<()>) -> Result<Infallible>
         let rows: Vec<Row> = session.rows_within(ANSWERS_WITHIN, status_statement(&session)).await?;
         options.conditions.clear(Kind::ReplicaUnreachable, "");
         // An applier that the guard has stopped for a moment is no news.
+        let mut is_well = false;
         if releasing.try_lock().is_ok() {
             let mut all: Vec<Replication> = rows.iter().map(Replication::of).collect();
             let own = connections::take_own(&mut all, |one| &one.name, options.connection.as_deref())?;
@@ -86,9 +87,10 @@ async fn look_on(options: &Options, releasing: &Mutex<()>) -> Result<Infallible>
                 conditions.extend([own.of_receiver(), own.of_applier(), own.of_delay()].into_iter().flatten());
                 conditions.extend(own.of_stall(&mut session, &mut stall).await?);
             }
+            is_well = stall.is_none() && conditions.iter().all(|one| one.kind == Kind::Delay);
             options.conditions.replace(&OF_THREADS, conditions);
         }
-        sleep(LOOK_EVERY).await;
+        options.pace.rest(LOOK_EVERY, if is_well { IDLE_ROUND } else { LOOK_EVERY }).await;
     }
 }
 

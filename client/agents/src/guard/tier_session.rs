@@ -7,14 +7,15 @@ use ddlgate_client::{
     TierState, proto::GetStatusResponse,
 };
 use ddlgate_mysql::{Session, replication::links};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-use super::{Options, connections};
+use super::{IDLE_ROUND, Options, connections};
 use crate::{
     Conditions, Error,
     conditions::PATIENCE,
     error::Result,
     feed_status,
+    pace::Pace,
     setup::{ensure_dialect, server_name},
     shell,
 };
@@ -30,6 +31,7 @@ pub(super) struct TierSession {
     pub consumer: Consumer,
     observes: bool,
     conditions: Conditions,
+    pace: Pace,
     session: AgentSession,
     /// As of the last check-in.
     is_behind: bool,
@@ -79,6 +81,7 @@ impl TierSession {
             consumer,
             observes: *observe,
             conditions: options.conditions.clone(),
+            pace: options.pace.clone(),
             session,
             is_behind: false,
             servers: None,
@@ -110,12 +113,16 @@ impl TierSession {
         self.watched().is_none_or(|tier| tier.owed_aborts > 0)
     }
 
-    /// Ends early if the tier comes to owe an abort.
-    pub async fn rest(&mut self, longest: Duration) {
+    /// Ends early if the tier comes to owe an abort, and lasts longer if the replica has all of an idle source.
+    pub async fn rest(&mut self, usual: Duration) {
         if self.may_owe_aborts() {
-            return sleep(longest).await;
+            return sleep(usual).await;
         }
-        let _ = timeout(longest, self.consumer.watch().until_perhaps(|tier| tier.owed_aborts > 0)).await;
+        let pace = if self.is_behind { &Pace::default() } else { &self.pace };
+        tokio::select! {
+            () = self.consumer.watch().until_perhaps(|tier| tier.owed_aborts > 0) => {}
+            () = pace.rest(usual, IDLE_ROUND) => {}
+        }
     }
 
     fn watched(&mut self) -> Option<Arc<TierState>> {

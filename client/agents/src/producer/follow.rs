@@ -123,6 +123,7 @@ impl Follower<'_> {
                 never = refresher => match never {},
                 never = look_back => match never {},
             };
+            options.pace.stir();
             // What came before the trouble is sound, and a crash report within it takes effect only with the watermark.
             let sound = match (&ended, reading.reader.resume_point()) {
                 (
@@ -245,7 +246,9 @@ impl Follower<'_> {
             }
             if batch_ends.is_none() && reader.at().position() > reporter.watermark() {
                 batch_ends = Some(Instant::now() + BATCH_TIME);
+                options.pace.stir();
             } else if batch_ends.is_none() {
+                options.pace.note_heartbeat();
                 reporter.heartbeat().await?;
             }
         }

@@ -34,6 +34,7 @@ pub use self::unaffected_replicas::spared_replicas;
 use self::{follow::Follower, import::Importer};
 use crate::{
     Conditions, Error,
+    pace::Pace,
     pipeline::{self, Binlog},
 };
 
@@ -81,6 +82,9 @@ pub struct Options {
     pub max_silence: Duration,
     /// What the producer tells the coordinator. Each run has its own.
     pub(crate) conditions: Conditions,
+    /// What the rest of its process adds to that.
+    pub(crate) notes: Option<Conditions>,
+    pub(crate) pace: Pace,
 }
 
 impl Options {
@@ -96,6 +100,8 @@ impl Options {
             auto_rewind: false,
             max_silence: ddlgate_mysql::wire::SILENCE,
             conditions: Conditions::default(),
+            notes: None,
+            pace: Pace::default(),
         }
     }
 
@@ -117,11 +123,12 @@ pub async fn run_until(
     options: &Options,
     stop: impl Future<Output = ()>,
 ) -> std::result::Result<(), Error> {
-    let options = &Options { conditions: Conditions::default(), ..options.clone() };
+    let options = &Options { conditions: Conditions::of_run(&options.notes, &options.pace), ..options.clone() };
     let work = async {
         tokio::select! {
             Err(error) = produce(client.clone(), options) => Err(error),
             () = stop => Ok(()),
+            never = options.pace.stir_at_silence() => match never {},
         }
     };
     let name = AgentName::producer(&options.feed, &options.producer);
@@ -145,7 +152,7 @@ async fn produce(client: Client, options: &Options) -> std::result::Result<Infal
         let mut follower = Follower { client, sources, reporter, importer };
         let followed = tokio::select! {
             ended = conditions.until_connected(SourceUnreachable, sources, async || follower.follow(options).await) => ended,
-            never = pipeline::counts::run(client, (&options.feed, &binlog), &counts, conditions) => match never {},
+            never = pipeline::counts::run(client, (&options.feed, &binlog), &counts, (conditions, &options.pace)) => match never {},
         };
         // It returns after a rewind of its own, too.
         match followed {

@@ -35,6 +35,7 @@ fn word(kind: Kind) -> &'static str {
         Kind::SchemaDrift => "Drift",
         Kind::TableHeld => "Table held",
         Kind::OtherChain => "Other chain",
+        Kind::UnguardedReplica => "Unguarded replica",
         Kind::Retrying => "Retrying",
         Kind::Exited | Kind::Stopped => "Exited",
         Kind::Silent => "Silent",

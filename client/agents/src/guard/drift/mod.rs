@@ -12,7 +12,7 @@ use ddlgate_client::{Client, Condition, ConditionKind, Table};
 use ddlgate_mysql::replication::status_statement;
 use ddlgate_mysql::{Error as ServerError, replica_filters};
 use mysql_async::Row;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use self::crashes::Crashes;
 use super::Options;
@@ -68,7 +68,8 @@ pub(super) async fn run(client: &Client, options: &Options) -> Infallible {
         if let Err(error) = checker.go_round().await {
             tracing::debug!(%error, "cannot look for drift for now");
         }
-        sleep((began.elapsed() * REST_PER_WORK).clamp(ROUND, RETRY_EVERY)).await;
+        let usual = (began.elapsed() * REST_PER_WORK).clamp(ROUND, RETRY_EVERY);
+        options.pace.rest(usual, if checker.suspects.is_empty() { RETRY_EVERY } else { usual }).await;
     }
 }
 

@@ -18,7 +18,10 @@ use futures_util::{
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::{Binlog, Options};
-use crate::conditions::{Conditions, PATIENCE};
+use crate::{
+    conditions::{Conditions, PATIENCE},
+    pace::{IDLE_ROUND, Pace},
+};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
@@ -27,7 +30,7 @@ pub(crate) async fn run(
     client: &Client,
     (feed, binlog): (&str, &Binlog),
     reporter: &RowCountReporter,
-    conditions: &Conditions,
+    (conditions, pace): (&Conditions, &Pace),
 ) -> Infallible {
     let (mut counters, mut stoppers) = (FuturesUnordered::new(), HashMap::<String, AbortHandle>::new());
     let mut looks = interval(LOOK_EVERY);
@@ -35,6 +38,7 @@ pub(crate) async fn run(
     loop {
         let look = async {
             looks.tick().await;
+            pace.linger(IDLE_ROUND).await;
             client.status(feed).await
         };
         let status = tokio::select! {
