@@ -22,21 +22,10 @@ x-node-environment: &node-environment
   DDLGATE_ALLOW_UNAUTHENTICATED: "true"
   DDLGATE_HTTP_LISTEN: 0.0.0.0:7451
 
-x-agent: &agent
-  <<: *ddlgate
-  profiles: [demo]
-  networks: [demo]
-  # The image's check is for a coordinator.
-  healthcheck:
-    disable: true
-  environment:
-    DDLGATE_ENDPOINT: ddlgate:7450
-    DDLGATE_FEED: demo
-    DDLGATE_PASSWORD: demo
-
 x-copy: &copy
   <<: *ddlgate
   profiles: [debezium]
+  # The image's check is for a coordinator.
   healthcheck:
     disable: true
   # A large transaction waits there.
@@ -85,29 +74,38 @@ services:
     ports: ["127.0.0.1:${DDLGATE_PORT_3:-7463}:7450", "127.0.0.1:${DDLGATE_HTTP_PORT_3:-7473}:7451"]
     volumes: ["node-3:/data"]
 
-  # The chain a -> b -> c. Each gets its server id and its source.
+  # The chain a -> b -> c. Each gets its server id, its own name, and its source.
   a:
     <<: *mariadb
-    command: ["1"]
+    command: ["1", a]
     volumes: ["./docs/demo:/demo:ro", "mariadb-a:/var/lib/mysql"]
   b:
     <<: *mariadb
-    command: ["2", a]
+    command: ["2", b, a]
     volumes: ["./docs/demo:/demo:ro", "mariadb-b:/var/lib/mysql"]
   c:
     <<: *mariadb
-    command: ["3", b]
+    command: ["3", c, b]
     volumes: ["./docs/demo:/demo:ro", "mariadb-c:/var/lib/mysql"]
 
-  producer:
-    <<: *agent
-    command: ddlgate agent binlog --source mysql://producer@a:3306 --from earliest
-  guard-b:
-    <<: *agent
-    command: ddlgate agent replica --tier b --replica mysql://guard@b:3306
-  guard-c:
-    <<: *agent
-    command: ddlgate agent replica --tier c --replica mysql://guard@c:3306
+  # The producer, and a guard for each replica that it finds.
+  agents:
+    <<: *ddlgate
+    profiles: [demo]
+    networks: [demo]
+    healthcheck:
+      disable: true
+    environment:
+      DDLGATE_ENDPOINT: ddlgate:7450
+      DDLGATE_CONFIG: /data/ddlgate.toml
+      DDLGATE_PASSWORD: demo
+    command:
+      - sh
+      - -ec
+      - |
+        test -s /data/ddlgate.toml || ddlgate init --feed demo --from earliest --allow-host b,c mysql://ddlgate@a:3306
+        exec ddlgate run
+    volumes: [/data]
 
   debezium-producer:
     <<: *copy
