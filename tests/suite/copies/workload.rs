@@ -184,8 +184,11 @@ impl Workload {
         // four bytes unless the producer has SELECT.
         let may_be_wide = value.contains("_utf8mb4") || value.chars().any(|letter| letter.len_utf8() == 4);
         let is_inexact = self.has_partial_images && (matches!(printed, Printed::Float) || may_be_wide);
+        // The catalog keeps a day that may not exist as an expression, which MySQL then shows in another way.
+        let may_be_no_day = column.starts_with("DATE") && ["-29", "-30", "-31"].iter().any(|day| value.contains(day));
         if is_small
             && is_literal
+            && !may_be_no_day
             && !is_inexact
             && !column.starts_with("ENUM")
             && !column.starts_with("SET")
