@@ -9,7 +9,7 @@ use ddlgate_client::{
 
 use crate::{
     Error,
-    verify::{self, Problem, Reach, TierReport},
+    verify::{self, AllowedHosts, Problem, TierReport},
 };
 
 /// Compares the tables of the statements that fit on each replica, and marks as broken the tiers where one has drifted.
@@ -17,7 +17,7 @@ use crate::{
 pub async fn compare_replicas(
     client: &Client,
     feed: &str,
-    reach: &Reach,
+    reach: &AllowedHosts,
     statements: &mut [CheckedStatement],
 ) -> Result<Vec<String>, Error> {
     let tables_of = |checked: &CheckedStatement| -> Vec<Table> {

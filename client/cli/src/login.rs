@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ddlgate_agents::verify::Reach;
+use ddlgate_agents::verify::AllowedHosts;
 use ddlgate_mysql::Database;
 
 use crate::Result;
@@ -57,8 +57,8 @@ pub struct Hosts {
 }
 
 impl Hosts {
-    pub fn reach(&self, login: &Database) -> Reach {
-        Reach { login: login.clone(), allowed_hosts: self.allow_host.clone() }
+    pub fn reach(&self, login: &Database) -> AllowedHosts {
+        AllowedHosts { login: login.clone(), allowed_hosts: self.allow_host.clone() }
     }
 }
 

@@ -19,7 +19,7 @@ use mysql_async::prelude::Queryable;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::{blocking::Watcher, follow::Sought};
-use crate::{Error, error::Result, feed_status, source_defaults, verify::Reach};
+use crate::{Error, error::Result, feed_status, source_defaults, verify::AllowedHosts};
 
 /// How long the lock is kept for the producer to report the DDL, so that the next grant shows its effect.
 const PRODUCER_PATIENCE: Duration = Duration::from_millis(500);
@@ -47,7 +47,7 @@ pub struct Options {
     /// Run the statement although the server is a replica, or the check objects.
     pub force: bool,
     /// If set, the check also compares the statement's tables on each replica.
-    pub replicas: Option<Reach>,
+    pub replicas: Option<AllowedHosts>,
     /// How long to follow the DDL until every tier has it. `None`: not at all.
     pub wait: Option<Duration>,
 }

@@ -113,6 +113,7 @@ async fn compare(client: &Client, schedule: &Schedule, server: &Database) -> Res
     let _turn = TURNS.acquire().await;
     let mut options = verify::Options::new(&schedule.feed, server.clone());
     options.databases.clone_from(&schedule.databases);
+    options.source = schedule.reach.sources.first().cloned();
     let too_long = |_| Error::Unfinished("it took too long; name fewer databases in verify-database".into());
     timeout(FINISHES_WITHIN, Box::pin(verify::run(client, &options))).await.map_err(too_long)?
 }
@@ -151,7 +152,8 @@ fn judge(schedule: &Schedule, server: &Database, compared: Result<Report, Error>
         )),
         _ => {
             let cause = format!("The scheduled verify found that {server} differs from the catalog in {names}.");
-            Some(Condition::new(Kind::SchemaDrift, cause, cure).needing_person())
+            let tables = differing.iter().map(|(table, _)| table.clone());
+            Some(Condition::new(Kind::SchemaDrift, cause, cure).with_tables(tables).needing_person())
         }
     }
 }

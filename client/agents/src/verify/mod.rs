@@ -21,7 +21,7 @@ use ddlgate_mysql::{Database, replica_filters::ReplicaFilters};
 pub use difference::{Aspect, Difference};
 pub use live::{LiveServer, LiveTable};
 pub use rounds::run;
-pub use tiers::{Reach, TierReport, run_on_tiers};
+pub use tiers::{AllowedHosts, TierReport, run_on_tiers};
 
 #[derive(Debug, Clone)]
 #[non_exhaustive]

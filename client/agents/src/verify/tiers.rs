@@ -17,14 +17,14 @@ const SERVERS_AT_ONCE: usize = 4;
 /// How to reach a server whose address an agent has reported. An agent can report any, and whoever answers there is
 /// sent the login, so only some hosts are allowed.
 #[derive(Debug, Clone)]
-pub struct Reach {
+pub struct AllowedHosts {
     /// A server whose login serves for the others. Its own host is allowed.
     pub login: Database,
     /// The other hosts that are, as the agents' URLs spell them.
     pub allowed_hosts: Vec<String>,
 }
 
-impl Reach {
+impl AllowedHosts {
     /// The server of a tier, or with an empty name the source. The error says why it is not to be had.
     pub fn server_of(&self, reports: &ListConditionsResponse, tier: &str) -> Result<Database, String> {
         let server = reports.servers.iter().find(|one| one.tier == tier).and_then(|one| one.server.as_ref());
@@ -56,7 +56,7 @@ pub enum TierReport {
 pub async fn run_on_tiers(
     client: &Client,
     options: &Options,
-    reach: &Reach,
+    reach: &AllowedHosts,
 ) -> Result<Vec<(String, TierReport)>, Error> {
     let (tiers, reports) = (client.status(&options.feed).await?.tiers, client.conditions(&options.feed, None).await?);
     let replicas = Vec::from_iter(tiers.iter().filter(|tier| tier.mode() == TierMode::Replica));
