@@ -99,6 +99,10 @@ fn cases(flavor: Flavor) -> Vec<(String, Pair)> {
         ("JSON", [(Json("null".into()), "'null'"), (Null, "NULL")]),
         ("LONGTEXT", [(document("1"), r#"'{"a": 1}'"#), (Json(r#"{"A": 1}"#.into()), r#"'{"A": 1}'"#)]),
         ("GEOMETRY", [(bytes(&format!("00000000{point}")), "POINT(1, 2)"), (text("POINT (2 1)"), "POINT(2, 1)")]),
+        ("GEOMETRY", [
+            (text("MULTIPOINT ((1 2), (3 4))"), "MULTIPOINT(POINT(1, 2), POINT(3, 4))"),
+            (text("GEOMETRYCOLLECTION (MULTIPOINT ((1 2)), POINT (3 4))"), "GEOMETRYCOLLECTION(MULTIPOINT(POINT(1, 2)), POINT(3, 4))"),
+        ]),
         ("POINT", [
             (text("SRID=4326;POINT (1 2)"), "X'E61000000101000000000000000000F03F0000000000000040'"),
             (bytes(&format!("00000000{point}")), "POINT(1, 2)"),

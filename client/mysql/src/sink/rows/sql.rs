@@ -148,6 +148,11 @@ impl Sql {
     fn geometry(&mut self, dialect: Dialect, text: &str) -> &mut Self {
         let parts = text.strip_prefix("SRID=").and_then(|rest| rest.split_once(';'));
         let (srid, shape) = parts.and_then(|(srid, shape)| Some((srid.parse().ok()?, shape))).unwrap_or((0_u32, text));
+        if dialect == Dialect::MariaDb {
+            // It gives NULL for a text that it cannot read. No column takes the string, so that row is refused.
+            let shape = with_bare_points(shape);
+            return self.push("IFNULL(ST_GeomFromText(").string(&shape).print(format_args!(", {srid}), _binary'?')"));
+        }
         // The text has the coordinates in the order in which they are stored.
         let order = if dialect == Dialect::MySql { ", 'axis-order=long-lat'" } else { "" };
         self.push("ST_GeomFromText(").string(shape).print(format_args!(", {srid}{order})"))
@@ -225,6 +230,17 @@ impl Sql {
         self.push(after);
         Ok(())
     }
+}
+
+/// MariaDB reads a MULTIPOINT only if its points have no parentheses of their own.
+fn with_bare_points(shape: &str) -> String {
+    const START: &str = "MULTIPOINT (";
+    let mut parts = shape.split(START);
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |text, part| match part.split_once("))").filter(|_| part.starts_with('(')) {
+        Some((points, rest)) => format!("{text}{START}{}){rest}", points.replace(['(', ')'], "")),
+        None => format!("{text}{START}{part}"),
+    })
 }
 
 /// Whether the server's own comparison with this value is exact.
