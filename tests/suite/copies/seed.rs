@@ -221,6 +221,10 @@ impl Seed<'_> {
             if !agent.process.exit_status().await.success() {
                 agent.fail("--until-caught-up failed or did not end");
             }
+            // A copy may yet ask it for a snapshot.
+            if agent.tier == PUBLISHER {
+                agent.process = spawn(&self.gate, &agent.words, &self.lines);
+            }
         }
     }
 
