@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use super::{RecordName, Topics};
 use crate::{conditions::PATIENCE, error::Result};
 
-const BUDGET: usize = 12 << 20;
+const BUDGET: usize = 8 << 20;
 /// A partition may queue this much, or its share of the budget, however full the others are.
 const SMALLEST_SHARE: usize = 16 << 10;
 const OBSTACLES_SHOWN: usize = 8;

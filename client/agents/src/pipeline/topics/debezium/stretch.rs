@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use super::{ingest::Change, marks::Mark};
 
 /// More than this of the rows' text goes to a temporary file.
-const IN_MEMORY: usize = 16 << 20;
+const IN_MEMORY: usize = 4 << 20;
 
 pub(super) struct Stretch {
     /// The position of the mark at its end.
