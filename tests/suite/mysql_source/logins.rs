@@ -78,7 +78,7 @@ async fn exec_runs_a_statement_once_and_the_next_grant_shows_its_effect() {
         gate.until_read(&source).await;
         let altered = gate.status().await.stable_watermark;
         assert_contains(&exec("two", "TRUNCATE t"), &[&format!(r#""schema_version": "{altered}""#)]);
-        assert_contains(&exec("three", "TRUNCATE missing"), &["error 1146"]);
+        assert_contains(&exec("three --force", "TRUNCATE missing"), &["error 1146"]);
         let verify = format!("verify --feed {FEED} --server {}", source.url("root"));
         source.run("FLUSH BINARY LOGS").await;
         assert_contains(&gate.run(&verify), &["1 table matches", &source.end_of_log().await]);
