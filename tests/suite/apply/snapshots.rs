@@ -197,3 +197,18 @@ async fn mariadb_builds_the_indexes_of_large_tables_last() {
 async fn a_mysql_target_builds_the_indexes_of_large_tables_last() {
     builds_the_indexes_of_large_tables_last(Flavor::MySql).await;
 }
+
+#[tokio::test]
+async fn a_table_takes_the_name_of_a_parent_that_awaits_its_snapshot() {
+    let copied = Copied::start(Log::MariaDb, Flavor::MariaDb).await;
+    let child = "CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES parent (id))";
+    copied
+        .run(&format!("{} {child}; INSERT INTO child VALUES (1); CREATE TABLE heap (id INT)", filled(&["parent"])))
+        .await;
+    copied.catch_up("").await;
+    let swap = "RENAME TABLE heap TO spare, parent TO heap, spare TO parent";
+    copied.run(&format!("ALTER TABLE parent ADD token CHAR(36) DEFAULT (UUID()); {swap}")).await;
+    copied.end().await;
+    assert_contains(&copied.catch_up("").await, &["errno: 150"]);
+    copied.difference(&[]).await.unwrap();
+}

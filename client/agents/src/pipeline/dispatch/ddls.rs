@@ -217,6 +217,18 @@ impl<S: Sink> Dispatcher<'_, S> {
         self.tier.mark(&self.delivery.holds, self.delivery.point(Lane::Main).0).await
     }
 
+    /// MariaDB gives a table no name to which a foreign key refers that it does not fit. The DDL would have these tables
+    /// snapshotted in any case, so they make way for its next try.
+    async fn drop_orphans(&mut self, orphans: &[Table]) -> Result<()> {
+        let takes_snapshots = self.delivery.copies.takes_snapshots();
+        for table in orphans.iter().filter(|_| takes_snapshots) {
+            self.delivery.copies.void(table, "its parent is renamed, and the sink lacks that");
+            self.delivery.sync().await?;
+            self.delivery.sink.drop_table(table).await.map_err(failed::<S>)?;
+        }
+        Ok(())
+    }
+
     /// With `run`, which may hold an operator's statement, the sink is given the DDL. Says why it cannot take it now.
     async fn apply<'r>(
         &mut self,
@@ -226,18 +238,20 @@ impl<S: Sink> Dispatcher<'_, S> {
         run: Option<Option<Statement>>,
     ) -> Result<Option<Cause>> {
         let ddl = &reached.ddl;
-        let Effects { mut change, states } = Effects::of(reached, reader, &self.delivery).await?;
+        let Effects { mut change, states, orphans } = Effects::of(reached, reader, &self.delivery).await?;
         let is_unknown = !ddl.is_understood && matches!(run, Some(None));
         if let Some(replacement) = run {
             if let Some(statement) = replacement {
                 (change.statement, change.fit) = (statement, Fit::Replaced);
             }
-            let _writing = self.delivery.begin_transaction().await;
+            let writing = self.delivery.begin_transaction().await;
             if let Err(error) = self.delivery.sink.apply_ddl(&change).await.map_err(failed::<S>) {
+                drop(writing);
                 return match fault_of(&error) {
                     Some((Fault::Running, _)) => Ok(Some(Cause::Running(ddl.position, ddl.ordinal))),
                     Some((Fault::Hold { table: None, cause, .. }, text)) => {
                         tracing::warn!(ddl.position, "the DDL cannot be applied: {text}");
+                        self.drop_orphans(&orphans).await?;
                         Ok(Some(Cause::Refused(None, format!("the DDL at position {} fails: {cause}", ddl.position))))
                     }
                     _ => Err(error),

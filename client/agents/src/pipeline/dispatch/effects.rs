@@ -23,6 +23,8 @@ pub(super) struct Effects {
     pub change: SchemaChange,
     /// The states of the tables afterwards, to be set in this order.
     pub states: Vec<(Table, Option<Copy>)>,
+    /// The sink's own tables whose foreign keys keep a parent's old name, since the sink lacks that parent.
+    pub orphans: Vec<Table>,
 }
 
 /// One table, under its names before and after the DDL.
@@ -63,7 +65,7 @@ impl Effects {
         // Only a sink that stores its tables' states can tell a table that it never had from one that it has in part.
         let awaited = |is_own: bool| if is_own || !S::STORES_TABLES { Copy::Void } else { Copy::Wanted };
 
-        let (mut outcomes, mut forgotten, mut states) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut outcomes, mut forgotten, mut states, mut orphans) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (uid, all) in tables {
             let admitted = |name: &Option<Table>| name.clone().filter(|name| feed.filter.admits(name));
             let names = Names { old: admitted(&all.old), new: admitted(&all.new) };
@@ -72,6 +74,7 @@ impl Effects {
             // Only the parent of one of its foreign keys has changed.
             let is_child = all.old == all.new && all.old.as_ref().is_some_and(|name| !claimed.contains(name));
             if is_child && (runs_statements || !is_had) {
+                orphans.extend(names.old.clone().filter(|_| leaves_a_parent_behind && copy != Copy::Wanted));
                 states
                     .extend(names.old.filter(|_| is_had && leaves_a_parent_behind).map(|old| (old, Some(Copy::Void))));
                 continue;
@@ -133,7 +136,11 @@ impl Effects {
         let (position, ordinal, statement) = (ddl.position, ddl.ordinal, ddl.statement.clone());
         let fit = if is_whole { Fit::Whole } else { Fit::Partial };
         forgotten.extend(states);
-        Ok(Self { change: SchemaChange { position, ordinal, statement, dialect, fit, tables }, states: forgotten })
+        Ok(Self {
+            change: SchemaChange { position, ordinal, statement, dialect, fit, tables },
+            states: forgotten,
+            orphans,
+        })
     }
 }
 
