@@ -2,9 +2,20 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=ddlgate");
-    let services =
-        ["admin", "cluster", "condition", "consumer", "lock", "peer", "producer", "query", "repair", "row_count"]
-            .map(|name| format!("ddlgate/v1/{name}.proto"));
+    let services = [
+        "admin",
+        "cluster",
+        "condition",
+        "consumer",
+        "group",
+        "lock",
+        "peer",
+        "producer",
+        "query",
+        "repair",
+        "row_count",
+    ]
+    .map(|name| format!("ddlgate/v1/{name}.proto"));
     let mut compiler = protox::Compiler::new(["."])?;
     compiler.include_imports(true).include_source_info(true).open_files(services)?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), compiler.encode_file_descriptor_set())?;

@@ -11,9 +11,9 @@ use std::{
 use ddlgate_proto::v1::{
     admin_service_client::AdminServiceClient, cluster_service_client::ClusterServiceClient,
     condition_service_client::ConditionServiceClient, consumer_service_client::ConsumerServiceClient,
-    lock_service_client::LockServiceClient, producer_service_client::ProducerServiceClient,
-    query_service_client::QueryServiceClient, repair_service_client::RepairServiceClient,
-    row_count_service_client::RowCountServiceClient,
+    group_service_client::GroupServiceClient, lock_service_client::LockServiceClient,
+    producer_service_client::ProducerServiceClient, query_service_client::QueryServiceClient,
+    repair_service_client::RepairServiceClient, row_count_service_client::RowCountServiceClient,
 };
 use tokio::time::{Instant, timeout};
 use tonic::{Response, Status, service::interceptor::InterceptedService, transport::Endpoint};
@@ -67,6 +67,10 @@ impl Services {
 
     pub fn consumer(self) -> ConsumerServiceClient<Channel> {
         ConsumerServiceClient::new(self.0).max_decoding_message_size(REPLY_BYTES)
+    }
+
+    pub fn group(self) -> GroupServiceClient<Channel> {
+        GroupServiceClient::new(self.0).max_decoding_message_size(REPLY_BYTES)
     }
 
     pub fn lock(self) -> LockServiceClient<Channel> {

@@ -23,6 +23,7 @@ mod decision;
 mod endpoint;
 mod error;
 mod gap;
+mod group;
 mod key;
 mod lease;
 mod lock;
@@ -56,6 +57,7 @@ pub use ddlgate_proto::{
 pub use decision::{Blocker, Decision};
 pub use error::{Error, Result};
 pub use gap::Gap;
+pub use group::{GroupMember, GroupRepair, ShardsChange};
 pub use key::{File, Key, Rows};
 pub use lock::{DdlLock, LockRequest};
 pub use plan_cache::PlanCache;

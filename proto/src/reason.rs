@@ -51,6 +51,8 @@ reasons! {
     FeedNotFound = "FEED_NOT_FOUND", NotFound;
     /// The feed has no such tier.
     TierNotFound = "TIER_NOT_FOUND", NotFound;
+    /// There is no such group, or it lacks the feed or the shard.
+    GroupNotFound = "GROUP_NOT_FOUND", NotFound;
     /// The feed has no such producer, or the tier no such consumer.
     AgentNotFound = "AGENT_NOT_FOUND", NotFound;
     /// No table has this name at this position.

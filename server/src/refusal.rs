@@ -49,6 +49,9 @@ impl From<Refusal> for Status {
                 Error::NotDdl => (Reason::NotDdl, Some("statement.sql")),
                 Error::FeedNotFound(_) => (Reason::FeedNotFound, None),
                 Error::TierNotFound(_) => (Reason::TierNotFound, None),
+                Error::GroupNotFound(_) | Error::NotInGroup(_) | Error::ShardNotFound { .. } => {
+                    (Reason::GroupNotFound, None)
+                }
                 Error::AgentNotFound { .. } => (Reason::AgentNotFound, None),
                 Error::TableNotFound { .. } => (Reason::TableNotFound, None),
                 Error::SchemaUnknown { .. } => (Reason::SchemaUnknown, None),

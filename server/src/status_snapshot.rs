@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use ddlgate_core::group::GroupView;
 use ddlgate_proto::v1::GetClusterResponse;
 
 use crate::{host::Host, monitor::FeedHealth};
@@ -10,6 +11,8 @@ use crate::{host::Host, monitor::FeedHealth};
 pub struct StatusSnapshot {
     /// Sorted by name. A follower has none.
     pub feeds: Vec<FeedHealth>,
+    /// Those that have one of these feeds.
+    pub groups: Vec<GroupView>,
     /// `None` on a follower.
     pub stored_bytes: Option<u64>,
     pub quota_bytes: u64,
@@ -19,7 +22,7 @@ pub struct StatusSnapshot {
 impl StatusSnapshot {
     /// Reads each feed for which `is_wanted` is true. Like any reply, the result shows only what is durable.
     pub async fn of(host: &Host, is_wanted: impl Fn(&str) -> bool) -> Self {
-        let (mut feeds, coordinator) = (Vec::new(), host.coordinator());
+        let (mut feeds, mut groups, coordinator) = (Vec::new(), Vec::new(), host.coordinator());
         if let Some(coordinator) = &coordinator {
             for (name, monitor) in coordinator.monitors().into_iter().filter(|(name, _)| is_wanted(name)) {
                 let health = coordinator
@@ -29,12 +32,14 @@ impl StatusSnapshot {
                 let is_at_quota = coordinator.quota_status(&name).is_reached;
                 feeds.extend(health.ok().map(|health| FeedHealth { is_at_quota, ..health }));
             }
+            let shown = coordinator.read_groups(|all| Ok(all.groups(|_, feed| is_wanted(feed))));
+            groups = shown.await.unwrap_or_default();
         }
         let cluster = match host.node() {
             Some(node) => Some(node.status().await),
             None => None,
         };
         let stored_bytes = coordinator.map(|coordinator| coordinator.counted_bytes());
-        Self { feeds, stored_bytes, quota_bytes: host.setup.quota_bytes, cluster }
+        Self { feeds, groups, stored_bytes, quota_bytes: host.setup.quota_bytes, cluster }
     }
 }

@@ -17,6 +17,7 @@ pub mod fuzzing;
 mod grants;
 pub mod guard;
 mod lines;
+mod merge;
 mod pace;
 pub mod pipeline;
 mod process_list;

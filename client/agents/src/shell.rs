@@ -22,6 +22,10 @@ pub fn tier_snapshot(feed: &str, tier: &str, table: &impl ToString) -> String {
     )
 }
 
+pub fn group_settle(group: &str, feed: &str, table: &impl ToString) -> String {
+    format!("ddlgate group settle {} {} --feed {} --reason checked", word(group), word(&table.to_string()), word(feed))
+}
+
 pub fn ddl_approve(feed: &str, tier: &str, position: u64, ordinal: u32) -> String {
     ddl_override("approve", feed, tier, position, ordinal)
 }

@@ -12,7 +12,7 @@ pub struct Filter {
     include: Vec<Pattern>,
     exclude: Vec<Pattern>,
     ignores_case: bool,
-    only: Option<Only>,
+    only: Vec<Only>,
 }
 
 /// A further test that a table has to pass.
@@ -64,7 +64,7 @@ impl Filter {
     pub fn new(include: &[String], exclude: &[String]) -> Self {
         let parse = |text: &String| Pattern::parse(text);
         let (include, exclude) = (include.iter().map(parse).collect(), exclude.iter().map(parse).collect());
-        Self { include, exclude, ignores_case: false, only: None }
+        Self { include, exclude, ignores_case: false, only: Vec::new() }
     }
 
     /// The same filter for a source that does or does not ignore the case of names.
@@ -113,8 +113,9 @@ impl Filter {
     }
 
     /// The same filter, which also leaves out the tables that fail this test, such as those that a source does not send.
-    pub fn only(self, test: impl Fn(&Table) -> bool + Send + Sync + 'static) -> Self {
-        Self { only: Some(Only(Arc::new(test))), ..self }
+    pub fn only(mut self, test: impl Fn(&Table) -> bool + Send + Sync + 'static) -> Self {
+        self.only.push(Only(Arc::new(test)));
+        self
     }
 
     /// Whether the table is taken.
@@ -127,6 +128,6 @@ impl Filter {
         } else {
             self.include.is_empty() || self.include.iter().any(matches)
         };
-        is_included && !self.exclude.iter().any(matches) && self.only.as_ref().is_none_or(|Only(test)| test(table))
+        is_included && !self.exclude.iter().any(matches) && self.only.iter().all(|Only(test)| test(table))
     }
 }

@@ -37,9 +37,14 @@ pub use text::{beginning, excerpt, printable};
 /// A table's columns and keys, as the catalog keeps them.
 pub mod schema {
     pub use ddlgate_proto::v1::{
-        Check, Column, ForeignKey, Generation, Index, IndexKind, Partition, Partitioning, TableSchema,
+        Check, Column, ForeignKey, Generation, Index, IndexKind, Partition, Partitioning, TableSchema, Value,
         value::Kind as ValueKind,
     };
+}
+
+/// What a group tells the sink that merges its shards.
+pub mod group {
+    pub use ddlgate_proto::v1::{CopyValues, GetPlacementResponse as Placement, Reshape, Step, step::Work};
 }
 
 /// The parts of a [`SourcePosition`].

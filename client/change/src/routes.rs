@@ -45,12 +45,15 @@ impl Routes {
 
     /// The target's name for a table of the source. If the source ignores case, what no route names is in lower case.
     pub fn table(&self, table: &Table) -> Table {
+        self.matched(table).unwrap_or_else(|| if self.ignores_case { table.folded() } else { table.clone() })
+    }
+
+    /// The same if a route matches the table.
+    pub fn matched(&self, table: &Table) -> Option<Table> {
         let folded = self.ignores_case.then(|| table.folded());
         let table = folded.as_ref().unwrap_or(table);
-        match self.routes.iter().find(|route| route.from.matches(table)) {
-            Some(route) => Table::new(&route.database, route.table.as_ref().unwrap_or(&table.name)),
-            None => table.clone(),
-        }
+        let route = self.routes.iter().find(|route| route.from.matches(table))?;
+        Some(Table::new(&route.database, route.table.as_ref().unwrap_or(&table.name)))
     }
 
     /// The target's name for a database of the source. A route for only some of its tables does not count.

@@ -35,6 +35,8 @@ pub enum Fit {
     Partial,
     /// An operator wrote the statement for this tier's target, where it is run as it is.
     Replaced,
+    /// An operator has skipped the statement. Only a sink that [merges](crate::Sink::merges) one of its tables is told.
+    Skipped,
 }
 
 /// What a DDL does to one table.

@@ -115,6 +115,17 @@ pub trait Sink {
         table.clone()
     }
 
+    /// Whether the table is a shard, whose rows the sink merges with others'. The sink then judges by itself whether it can
+    /// convert the shard's values, and an online schema change counts as an ALTER of the shard.
+    fn merges(&self, _table: &Table) -> bool {
+        false
+    }
+
+    /// Whether the sink has given up a shard's rows in the DDL that it has just applied, and so needs a snapshot.
+    fn has_given_up(&self, _table: &Table) -> bool {
+        false
+    }
+
     /// What the sink has in the place of a table that the pipeline did not give it.
     async fn look_up(&mut self, _table: &Table) -> Result<Presence, Self::Error> {
         Ok(Presence::Missing)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use clap::builder::FalseyValueParser;
+use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
 use ddlgate_agents::{apply, pipeline::Snapshots};
 use ddlgate_change::Routes;
 
@@ -21,6 +21,13 @@ pub struct Args {
     /// Give a database or a table another name on the target. Each side is DATABASE or DATABASE.TABLE, with * on the left
     #[arg(long, env = "DDLGATE_ROUTE", value_name = "FROM=TO", value_delimiter = ',')]
     route: Vec<String>,
+    /// Merge the tables that a --route matches, or without one all tables, with those of this group's other feeds
+    #[arg(long, env = "DDLGATE_GROUP", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    group: Option<String>,
+    /// With --group: give the merged tables a column that says which shard a row is of, and that is part of every unique key
+    #[arg(long, env = "DDLGATE_SHARD_COLUMN", requires = "group", value_name = "NAME")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    shard_column: Option<String>,
     /// Do not copy the rows that the tables already have: the target was seeded at the place where the tier begins
     #[arg(long, env = "DDLGATE_NO_SNAPSHOT", value_parser = FalseyValueParser::new())]
     no_snapshot: bool,
@@ -32,7 +39,8 @@ pub struct Args {
 }
 
 pub fn prepare(args: Args, login: &Login) -> Result<Job> {
-    let target = (login.database(&args.target)?, Routes::parse(&args.route)?);
+    let merge = args.group.map(|group| apply::Merge { group, shard_column: args.shard_column.unwrap_or_default() });
+    let target = apply::Target { database: login.database(&args.target)?, routes: Routes::parse(&args.route)?, merge };
     let source = match args.kafka.topics(&args.pipeline.source)? {
         Some(topics) => {
             // Huge pages add two fifths to the memory that topics take, and nothing to their speed.

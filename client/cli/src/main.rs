@@ -15,6 +15,7 @@ mod doctor;
 mod exec;
 mod exit;
 mod explain;
+mod group;
 mod init;
 mod job;
 mod kafka;
@@ -90,6 +91,9 @@ enum Verb {
     /// Create, reset and delete tiers, and set their policy
     #[command(subcommand)]
     Tier(admin::TierVerb),
+    /// Create and show groups, which merge shards into one table, and settle their holds
+    #[command(subcommand)]
+    Group(group::Verb),
     /// Add and retire producers, and let one pass an event
     #[command(subcommand)]
     Producer(repair::agents::ProducerVerb),
@@ -163,6 +167,7 @@ async fn run(cli: Cli) -> Result<ExitCode> {
         Verb::Locks(args) => exec::list(&client, args).await?,
         Verb::Feed(verb) => admin::feed(&client, verb).await?,
         Verb::Tier(verb) => admin::tier(&client, verb).await?,
+        Verb::Group(verb) => group::run(&client, verb).await?,
         Verb::Producer(verb) => repair::agents::producer(&client, verb).await?,
         Verb::Consumer(verb) => repair::agents::consumer(&client, verb).await?,
         Verb::Ddl(verb) => repair::ddl::run(&client, verb).await?,

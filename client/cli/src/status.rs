@@ -1,6 +1,6 @@
 //! `ddlgate status`.
 
-use std::process::ExitCode;
+use std::{collections::BTreeMap, process::ExitCode};
 
 use ddlgate_client::{
     AlterState, Client,
@@ -10,7 +10,7 @@ use indicatif::BinaryBytes;
 use serde_json::{Value, json};
 
 use crate::{
-    Result, cluster, conditions,
+    Result, cluster, conditions, group,
     output::{Report, preview, preview_of, short_name, statement_of, table},
     positions::Positions,
     schema::{name_json, name_of},
@@ -35,8 +35,11 @@ pub async fn run(client: &Client, args: Args, as_json: bool) -> Result<ExitCode>
         None => client.feeds().await?,
     };
     let (mut reports, mut needs_person) = (Vec::new(), false);
+    let mut groups = BTreeMap::new();
     for feed in feeds {
         let status = client.status(&feed).await?;
+        // A token that is limited to some feeds may only ask for those.
+        groups.extend(group::of_feed(client, &feed).await?.into_iter().map(|group| (group.group.clone(), group)));
         // A check must not pass because the coordinator is too old to say.
         let listed = match args.check {
             true => client.conditions(&feed, None).await?,
@@ -46,6 +49,9 @@ pub async fn run(client: &Client, args: Args, as_json: bool) -> Result<ExitCode>
         reports.push(report_on(&feed, &status, &listed));
     }
     let mut report = reports.pop_if(|_| args.feed.is_some()).unwrap_or_else(|| report_on_all(reports));
+    let Report { lines, json } = group::report_on(&Vec::from_iter(groups.into_values()), false);
+    report.lines.extend(lines);
+    report.json["groups"] = json;
     let cluster = client.cluster().await?;
     if cluster.node_id != 0 {
         let Report { lines, json } = cluster::report_on(&cluster);

@@ -17,6 +17,12 @@ pub enum Error {
     FeedNotFound(Name),
     #[error("the feed has no tier {0:?}; check the name, or create the tier first")]
     TierNotFound(Name),
+    #[error("there is no group {0:?}; check the name, or run `ddlgate group create`")]
+    GroupNotFound(Name),
+    #[error("the group has no feed {0:?}; check the name, or add the feed with `ddlgate group add`")]
+    NotInGroup(Name),
+    #[error("the group has no shard {table} in feed {feed:?}; `ddlgate group show` lists its shards")]
+    ShardNotFound { feed: Name, table: TableName },
     #[error("no {role} is named {name:?}; the feed's status lists the declared ones")]
     AgentNotFound { role: &'static str, name: Name },
     #[error("position {position} {problem}; check that every producer reads the same upstream")]

@@ -6,7 +6,7 @@
 //!
 //! `state` holds the records and their indexes, and knows no rule. The rules are in the modules that are named after
 //! who sends the commands: `admin`, `producer`, `consumer`, `lock` and `repair`. `query` only reads, and
-//! `check` undoes all that it writes.
+//! `check` undoes all that it writes. [`group`] merges the tables of several feeds.
 
 #![warn(missing_docs)]
 
@@ -23,6 +23,7 @@ mod decision;
 mod error;
 mod feed;
 mod gap;
+pub mod group;
 mod header;
 mod key;
 pub mod limits;

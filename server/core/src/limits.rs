@@ -23,6 +23,10 @@ pub const KEYS_PER_CALL: usize = 10_000;
 pub const AGENTS: usize = 4_096;
 /// The tiers of a feed.
 pub const TIERS: usize = 4_096;
+/// The feeds of a group.
+pub const GROUP_FEEDS: usize = 4_096;
+/// The shapes that the shards of one merged table have at a time.
+pub const SHAPES: usize = 256;
 /// A feed's crash reports that wait for the watermark.
 pub const DEFERRED_CRASHES: usize = 1_000;
 /// The reason for a repair.
@@ -56,6 +60,8 @@ pub const EXPLAINED_DECISIONS: usize = 1_000;
 pub const LISTED_UNKNOWN_TABLES: usize = 100;
 /// The requested snapshots that a feed's status names for one tier.
 pub const LISTED_SNAPSHOT_REQUESTS: usize = 10;
+/// The shards that a group's status names for one shape, and those that it lists as held for one table.
+pub const LISTED_SHARDS: usize = 100;
 /// The files and offsets of a tier that a producer's answers are kept for.
 pub const PLACED_OFFSETS: usize = 256;
 /// The text of one of them, and the name of a transaction that is to be resolved.

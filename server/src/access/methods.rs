@@ -55,6 +55,14 @@ impl Need {
             ("RowCountService", "ReportRowCounts") => Self::Produce,
             ("RowCountService", "RequestRowCounts") => Self::Consume,
 
+            ("GroupService", "ListGroups") => Self::Read,
+            ("GroupService", "JoinGroup" | "ChangeShards" | "ListSteps" | "ReportStep" | "GetPlacement") => {
+                Self::Consume
+            }
+            ("GroupService", "CreateGroup" | "AddToGroup" | "RemoveFromGroup" | "SettleShard" | "DeleteGroup") => {
+                Self::Administer
+            }
+
             ("ConditionService", "ListConditions") => Self::Read,
             ("ConditionService", "ReportConditions") => Self::SpeakForAgent,
 

@@ -1,4 +1,4 @@
-//! How the feeds share one store: each record's key begins with the name of its feed.
+//! How the feeds share one store: each record's key begins with the name of its feed. The groups have the empty name.
 
 use std::collections::BTreeMap;
 
@@ -43,8 +43,7 @@ impl FeedCopies {
 
 /// The feed's name, and the core's key.
 fn split(key: &[u8]) -> Result<(&str, &[u8]), Error> {
-    let named = postcard::take_from_bytes::<&str>(key).ok().filter(|(name, _)| !name.is_empty());
-    named.ok_or_else(|| Error::Damaged("a record names no feed".into()))
+    postcard::take_from_bytes::<&str>(key).map_err(|_| Error::Damaged("a record names no feed".into()))
 }
 
 fn convert<From, To, Feeds: FromIterator<(Name, To)>>(

@@ -2,6 +2,7 @@
 
 mod backup;
 mod compactor;
+mod groups;
 mod keys;
 mod leases;
 mod locks;

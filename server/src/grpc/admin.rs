@@ -1,6 +1,6 @@
 //! `AdminService`: creating feeds and tiers, and taking backups.
 
-use ddlgate_core::{CreateTier, Dialect, Error, FeedSettings, Position, TierMode};
+use ddlgate_core::{CreateTier, Error, FeedSettings, Position, TierMode};
 use ddlgate_proto::v1::{self as wire, admin_service_server::AdminService};
 use futures_util::{
     StreamExt,
@@ -10,7 +10,7 @@ use tonic::{Request, Status};
 
 use super::{
     Api, Reply,
-    convert::{names_in, new_incarnation},
+    convert::{dialect_in, names_in, new_incarnation},
     errors::refuse,
 };
 use crate::coordinator::Backup;
@@ -19,14 +19,9 @@ use crate::coordinator::Backup;
 impl AdminService for Api {
     async fn create_feed(&self, request: Request<wire::CreateFeedRequest>) -> Reply<wire::CreateFeedResponse> {
         let request = request.into_inner();
-        let dialect = match request.dialect() {
-            wire::Dialect::Mysql => Dialect::MySql,
-            wire::Dialect::Mariadb => Dialect::MariaDb,
-            wire::Dialect::Tidb => Dialect::TiDb,
-            _ => {
-                let problem = "is required; set DIALECT_MYSQL, DIALECT_MARIADB or DIALECT_TIDB";
-                return Err(refuse(Error::invalid("dialect", problem)));
-            }
+        let Some(dialect) = dialect_in(request.dialect()) else {
+            let problem = "is required; set DIALECT_MYSQL, DIALECT_MARIADB or DIALECT_TIDB";
+            return Err(refuse(Error::invalid("dialect", problem)));
         };
         let settings = FeedSettings {
             dialect,

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use ddlgate_core::{
-    AlterState, AlterView, DdlId, DdlKind, DdlSummary, Error, FileKey, Gap, GapKind, Key, Name, Page, Position,
-    RewindPoint, Rewound, RowsKey, Statement, TableName, Timestamp, schema::compatibility::Compatibility, validate,
+    AlterState, AlterView, DdlId, DdlKind, DdlSummary, Dialect, Error, FileKey, Gap, GapKind, Key, Name, Page,
+    Position, RewindPoint, Rewound, RowsKey, Statement, TableName, Timestamp, schema::compatibility::Compatibility,
+    validate,
 };
 use ddlgate_proto::{
     CALL_ID_HEADER,
@@ -53,6 +54,19 @@ pub fn rewound_out(rewound: Rewound) -> Option<wire::RewindResult> {
 
 pub fn names_in(names: Vec<String>) -> Vec<Name> {
     names.into_iter().map(Name::from).collect()
+}
+
+/// `None` if it is unspecified.
+pub fn dialect_in(dialect: wire::Dialect) -> Option<Dialect> {
+    [Dialect::MySql, Dialect::MariaDb, Dialect::TiDb].into_iter().find(|known| dialect_out(*known) == dialect)
+}
+
+pub fn dialect_out(dialect: Dialect) -> wire::Dialect {
+    match dialect {
+        Dialect::MySql => wire::Dialect::Mysql,
+        Dialect::MariaDb => wire::Dialect::Mariadb,
+        Dialect::TiDb => wire::Dialect::Tidb,
+    }
 }
 
 pub fn table_in(table: wire::TableName) -> TableName {

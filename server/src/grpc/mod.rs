@@ -10,6 +10,7 @@ mod convert;
 mod deadline;
 mod decisions;
 mod errors;
+mod groups;
 mod lock;
 mod metrics;
 mod paging;
@@ -29,6 +30,7 @@ use ddlgate_proto::v1::{
     cluster_service_server::{self, ClusterServiceServer},
     condition_service_server::{self, ConditionServiceServer},
     consumer_service_server::{self, ConsumerServiceServer},
+    group_service_server::{self, GroupServiceServer},
     lock_service_server::{self, LockServiceServer},
     peer_service_server::{self, PeerServiceServer},
     producer_service_server::{self, ProducerServiceServer},
@@ -58,13 +60,14 @@ use crate::{
 const GRACE: Duration = Duration::from_secs(2);
 
 /// The empty name stands for the whole server.
-const SERVICES: [&str; 11] = [
+const SERVICES: [&str; 12] = [
     "",
     admin_service_server::SERVICE_NAME,
     cluster_service_server::SERVICE_NAME,
     condition_service_server::SERVICE_NAME,
     peer_service_server::SERVICE_NAME,
     consumer_service_server::SERVICE_NAME,
+    group_service_server::SERVICE_NAME,
     lock_service_server::SERVICE_NAME,
     producer_service_server::SERVICE_NAME,
     query_service_server::SERVICE_NAME,
@@ -86,6 +89,7 @@ pub fn feed_routes(coordinator: Arc<Coordinator>, node: Option<Arc<Node>>) -> Ro
         .add_service(ProducerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(ConditionServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(ConsumerServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
+        .add_service(GroupServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(LockServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(RepairServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(RowCountServiceServer::new(api.clone()).max_decoding_message_size(limits::REQUEST_BYTES))

@@ -1,8 +1,8 @@
 //! `QueryService`: the calls that only read.
 
 use ddlgate_core::{
-    AlterState, AuditView, DdlView, Dialect, Error, ListAlters, ListDdls, ListPendingKeys, ListSnapshots, ListTables,
-    Page, Pin, Position, SnapshotState, Status, Subject, TierMode, TierStatus, validate,
+    AlterState, AuditView, DdlView, Error, ListAlters, ListDdls, ListPendingKeys, ListSnapshots, ListTables, Page, Pin,
+    Position, SnapshotState, Status, Subject, TierMode, TierStatus, validate,
 };
 use ddlgate_proto::v1::{
     self as wire, get_status_response::HistoryPin, list_table_versions_request, query_service_server::QueryService,
@@ -13,7 +13,9 @@ use tonic::Request;
 use super::{
     Api, Reply,
     anchors::{resolve, transaction_in},
-    convert::{alters_out, compatibility_out, gap_out, key_out, statement_out, summary_out, table_in, table_out},
+    convert::{
+        alters_out, compatibility_out, dialect_out, gap_out, key_out, statement_out, summary_out, table_in, table_out,
+    },
     errors::refuse,
     paging::Pager,
     schemas::{projection_out, schema_out, unknown_tables_out, version_out},
@@ -173,7 +175,11 @@ impl QueryService for Api {
         let request = request.into_inner();
         let pager = Pager::new(("audit", &request.feed));
         let paging = pager.paging(request.page_size, &request.page_token).map_err(refuse)?;
-        let page = self.0.list_audit_entries(&request.feed, &paging).await?;
+        let page = match (request.of_groups, request.feed.is_empty()) {
+            (false, _) => self.0.list_audit_entries(&request.feed, &paging).await?,
+            (true, true) => self.0.read_groups(|groups| groups.list_audit_entries(&paging)).await?,
+            (true, false) => return Err(refuse(Error::invalid("feed", "is set beside of_groups; give one of them"))),
+        };
         let entries = page.items.into_iter().map(|AuditView { number, entry, subject }| wire::AuditEntry {
             number,
             time: Some(prost_types::Timestamp { seconds: entry.time.seconds, nanos: entry.time.nanos }),
@@ -203,11 +209,7 @@ fn ddls_out(page: &Page<DdlView>) -> Vec<wire::Ddl> {
 }
 
 pub(super) fn status_out(status: Status, quota: QuotaStatus) -> wire::GetStatusResponse {
-    let dialect = match status.dialect {
-        Dialect::MySql => wire::Dialect::Mysql,
-        Dialect::MariaDb => wire::Dialect::Mariadb,
-        Dialect::TiDb => wire::Dialect::Tidb,
-    };
+    let dialect = dialect_out(status.dialect);
     let producers = status.producers.into_iter().map(|producer| wire::ProducerStatus {
         producer: producer.name.into(),
         watermark: producer.reached.0,

@@ -18,12 +18,12 @@ pub fn schema_out(view: SchemaView) -> wire::TableSchema {
         table: table_out(view.name),
         table_uid: view.uid,
         schema_version: view.version.0,
-        columns: table.columns.iter().map(column_out).collect(),
+        columns: table.columns.iter().map(|column| column_out(column)).collect(),
         primary_key: primary.flat_map(|index| &index.parts).map(|part| part.column.clone()).collect(),
         valid_through: view.valid_through.0,
         indexes,
         foreign_keys: table.foreign_keys.iter().map(foreign_key_out).collect(),
-        hidden_columns: table.hidden_columns.iter().map(column_out).collect(),
+        hidden_columns: table.hidden_columns.iter().map(|column| column_out(column)).collect(),
         charset: table.options.collation.charset.to_string(),
         collation: table.options.collation.name.to_string(),
         system_versioned: table.options.system_versioned,
@@ -61,7 +61,7 @@ fn partitioning_out(table: &Table) -> Option<wire::Partitioning> {
     })
 }
 
-fn column_out(column: &Arc<Column>) -> wire::Column {
+pub fn column_out(column: &Column) -> wire::Column {
     let (generation, expression) = match &column.generation {
         None => (wire::Generation::Unspecified, ""),
         Some(Generation::Virtual(expression)) => (wire::Generation::Virtual, expression.as_str()),
@@ -95,7 +95,7 @@ fn column_out(column: &Arc<Column>) -> wire::Column {
     }
 }
 
-fn value_out(value: Value) -> wire::Value {
+pub fn value_out(value: Value) -> wire::Value {
     let kind = match value {
         Value::Null => Kind::Null(true),
         Value::Text(text) => Kind::Text(text.into()),

@@ -15,7 +15,7 @@ use crate::{grpc::CallMetrics, status_snapshot::StatusSnapshot};
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 pub fn render(snapshot: StatusSnapshot, sync_seconds: &Histogram, calls: &CallMetrics) -> String {
-    let StatusSnapshot { feeds, stored_bytes, quota_bytes, cluster } = snapshot;
+    let StatusSnapshot { feeds, stored_bytes, quota_bytes, cluster, .. } = snapshot;
     let mut registry = Registry::with_prefix("ddlgate");
     registry.register("build", "The running release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
     registry.register("sync_seconds", "Time to write and sync one batch of changes", sync_seconds.clone());

@@ -40,6 +40,7 @@ pub(super) async fn ensure_harmless(
         let (tier, notes) = (&outcome.tier, outcome.notes.join("; "));
         match outcome.action() {
             TierAction::Break => objections.push(format!("tier {tier} would break on it: {notes}")),
+            TierAction::Wait => warn(format!("tier {tier} will hold its table: {notes}")),
             TierAction::Hold => warn(format!("tier {tier} will hold it for approval: {notes}")),
             _ => {}
         }

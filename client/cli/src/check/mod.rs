@@ -67,7 +67,7 @@ pub async fn run(client: Client, args: Args, as_json: bool) -> Result<ExitCode> 
     let count = |holds: &dyn Fn(&CheckedStatement) -> bool| reply.statements.iter().filter(|one| holds(one)).count();
     let [fitting, unfitting, unjudged] =
         [Fit::Fits, Fit::DoesNotFit, Fit::CannotBeJudged].map(|fit| count(&|one| one.fit() == fit));
-    let [held, breaking] = [TierAction::Hold, TierAction::Break]
+    let [held, waiting, breaking] = [TierAction::Hold, TierAction::Wait, TierAction::Break]
         .map(|action| count(&|one| one.tiers.iter().any(|it| it.action() == action)));
     let passes = unfitting + breaking == 0 && !(args.strict && unjudged > 0);
 
@@ -83,6 +83,7 @@ pub async fn run(client: Client, args: Args, as_json: bool) -> Result<ExitCode> 
         (unfitting, ["does not fit", "do not fit"]),
         (unjudged, ["cannot be judged"; 2]),
         (held, ["would be held for approval"; 2]),
+        (waiting, ["would hold a shard"; 2]),
         (breaking, ["would break a tier"; 2]),
     ];
     let counts = counts.iter().filter(|(n, _)| *n > 0).map(|(n, words)| format!("{n} {}", words[usize::from(*n > 1)]));

@@ -111,6 +111,7 @@ fn tier_lines(tiers: &[TierOutcome]) -> Vec<String> {
     let line = |(outcome, names): (&TierOutcome, Vec<&str>)| {
         let action = match outcome.action() {
             TierAction::Break => "would break on it",
+            TierAction::Wait => "would hold its table",
             TierAction::Hold => "would hold it for approval",
             _ => "would apply it",
         };

@@ -9,12 +9,19 @@ use crate::{Result, output::Report};
 #[derive(clap::Args)]
 pub struct Args {
     /// The feed, which may be deleted
-    #[arg(long, env = "DDLGATE_FEED")]
-    feed: String,
+    #[arg(long, env = "DDLGATE_FEED", required_unless_present = "groups")]
+    feed: Option<String>,
+    /// List the repairs of the groups instead
+    #[arg(long)]
+    groups: bool,
 }
 
 pub async fn run(client: &Client, args: Args) -> Result<Report> {
-    let mut entries = client.audit_entries(&args.feed).await?;
+    let feed = args.feed.filter(|_| !args.groups);
+    let mut entries = match &feed {
+        Some(feed) => client.audit_entries(feed).await?,
+        None => client.audit_entries_of_groups().await?,
+    };
     entries.reverse();
     let mut lines = Vec::new();
     for entry in &entries {
@@ -23,7 +30,10 @@ pub async fn run(client: &Client, args: Args) -> Result<Report> {
         lines.push(format!("   {summary}"));
     }
     if lines.is_empty() {
-        lines.push(format!("Nobody has repaired feed {}.", args.feed));
+        lines.push(format!(
+            "Nobody has repaired {}.",
+            feed.as_ref().map_or("a group".into(), |feed| format!("feed {feed}"))
+        ));
     }
     let entries = entries.iter().map(|entry| {
         json!({
@@ -35,7 +45,7 @@ pub async fn run(client: &Client, args: Args) -> Result<Report> {
             "reason": entry.reason,
         })
     });
-    Ok(Report { lines, json: json!({ "feed": args.feed, "entries": Value::from_iter(entries) }) })
+    Ok(Report { lines, json: json!({ "feed": feed, "entries": Value::from_iter(entries) }) })
 }
 
 fn time_of(entry: &AuditEntry) -> String {

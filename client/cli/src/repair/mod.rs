@@ -7,7 +7,7 @@ pub mod feeds;
 pub mod rewind;
 pub mod waits;
 
-use ddlgate_client::{Client, Repair, proto::RepairResult};
+use ddlgate_client::{Client, GroupRepair, Repair, proto::RepairResult};
 use serde_json::json;
 
 use crate::output::Report;
@@ -31,7 +31,11 @@ impl Why {
         }
     }
 
-    fn report(&self, RepairResult { changed, summary }: RepairResult) -> Report {
+    pub fn repair_group(&self, client: &Client, group: &str) -> GroupRepair {
+        client.repair_group(group, self.reason.as_deref().filter(|_| !self.dry_run))
+    }
+
+    pub fn report(&self, RepairResult { changed, summary }: RepairResult) -> Report {
         let outcome = match (changed, self.dry_run) {
             (false, _) => "Nothing to do",
             (true, true) => "Dry run",

@@ -10,7 +10,7 @@ use ddlgate_client::{Client, proto::GetStatusResponse};
 
 pub use self::{
     diff::{Change, changes_between},
-    show::{name_json, name_of, schema_json, version_json},
+    show::{column_definition, name_json, name_of, schema_json, version_json},
 };
 use crate::{Result, output::Report, positions};
 

@@ -8,13 +8,14 @@
 //! - **For a DDL**, which commits by itself, it begins a [`DdlRun`], asks a [`Lookup`] what the target has, has
 //!   [`ddlgate_sql::write`] write the statements, and runs them.
 //!
-//! A copy of a MySQL or MariaDB source leaves its DDLs to [`Schemas`].
+//! A copy of a MySQL or MariaDB source leaves its DDLs to [`Schemas`], and the steps of a group to [`MergedTables`].
 //!
 //! Every failure is an [`ApplyError`], whose variant says what to do next. All types here are `Send` and `Sync`.
 
 mod error;
 mod fingerprint;
 mod lookup;
+mod merged;
 mod ordered;
 mod progress;
 mod rows;
@@ -27,7 +28,8 @@ use ddlgate_change::same_name as same;
 pub use error::{ApplyError, Cause, Hold, Result, without_values};
 pub use fingerprint::{Effect, Subject};
 pub use lookup::{Lookup, namesakes};
-pub use ordered::{Epoch, OrderedSink, SinkError};
+pub use merged::{MergedTables, StepOutcome};
+pub use ordered::{Answer, Epoch, Group, OrderedSink, ShardsChanged, SinkError};
 pub use progress::{DdlId, ProgressSchema, ProgressStore, Reached};
 pub use rows::{Manner, NetEffect, Row, RowStatement, RowsError, weight};
 pub use run_once::{Ddl, DdlOutcome, DdlRun, DdlSettings};

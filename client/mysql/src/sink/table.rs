@@ -19,12 +19,14 @@ pub struct TargetTable {
     pub keys: Vec<Vec<usize>>,
     /// It is false unless the caller has asked the target.
     pub(super) is_partitioned: bool,
+    /// The condition that picks one shard's rows of a merged table, as SQL that begins with a column.
+    pub(super) scope: Option<String>,
 }
 
 /// A column of a [`TargetTable`].
 #[derive(Debug, Clone)]
 pub struct TargetColumn {
-    /// Its name, not quoted.
+    /// Its name, not quoted. In a table that is arranged for a shard, the shard's name for it.
     pub name: String,
     /// Its type in lower case, such as `decimal(10,2) unsigned`.
     pub type_name: String,
@@ -82,7 +84,7 @@ impl TargetTable {
                 Err(error) if error.is_missing() => return Ok(None),
                 rows => rows?.iter().map(|row| TargetColumn::new(row, dialect)).collect(),
             };
-        let mut table = Self { name, columns, keys: Vec::new(), is_partitioned: false };
+        let mut table = Self { name, columns, keys: Vec::new(), is_partitioned: false, scope: None };
         let mut parts = session.rows::<Row>(&format!("SHOW INDEX FROM {}", table.name)).await?;
         parts.retain(|part| text(part, 1) == "0");
         let mut indexes: Vec<_> = parts.chunk_by(|one, other| text(one, 2) == text(other, 2)).collect();
@@ -107,6 +109,7 @@ impl TargetTable {
         Ok(Self {
             name: self.name.clone(),
             is_partitioned: self.is_partitioned,
+            scope: self.scope.clone(),
             columns: slots.iter().map(|slot| self.columns[*slot].clone()).collect(),
             keys: self.keys.iter().filter_map(|key| key.iter().map(moved).collect()).collect(),
         })
@@ -154,6 +157,22 @@ impl TargetColumn {
             _ => Class::Plain,
         };
         column
+    }
+
+    /// Stands in for a generated column that the target lacks, and so is never written.
+    pub(super) fn absent(name: String, dialect: Dialect) -> Self {
+        Self {
+            quoted_name: quoted(&name),
+            name,
+            type_name: String::new(),
+            is_nullable: true,
+            is_generated: true,
+            is_virtual: true,
+            is_primary_key: false,
+            extends_ascii: false,
+            class: Class::Plain,
+            dialect,
+        }
     }
 
     /// Its type without a size or attributes, such as `decimal`.

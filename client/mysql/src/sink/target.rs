@@ -1,6 +1,7 @@
 //! Connections to a target, and the locks that keep two processes from doing the same work.
 
 use std::{
+    collections::BTreeSet,
     ops::{Deref, DerefMut},
     sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
@@ -77,6 +78,17 @@ impl Target {
             ))),
             set => Ok(set?),
         }
+    }
+
+    /// The names of all its collations.
+    pub(super) async fn collations(&self, session: &mut Session) -> Result<BTreeSet<String>> {
+        let mut names: Vec<String> = session.rows("SELECT collation_name FROM information_schema.collations").await?;
+        // That list has each of MariaDB's newer collations once, without a character set.
+        if self.dialect == Dialect::MariaDb && names.iter().any(|name| name.starts_with("uca")) {
+            let full = "SELECT full_collation_name FROM information_schema.collation_character_set_applicability";
+            names.extend(session.rows::<String>(full).await?);
+        }
+        Ok(names.iter().map(|name| name.replacen("utf8_", "utf8mb3_", 1)).collect())
     }
 
     /// Takes an idle connection, or opens one. Hand it to [`give_back`](Self::give_back) if all went well.

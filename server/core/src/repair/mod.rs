@@ -32,7 +32,7 @@ use crate::{
 const ITEMS_NAMED: usize = 5;
 
 /// For a summary.
-fn listed(mut items: impl Iterator<Item = impl Display>) -> String {
+pub(crate) fn listed(mut items: impl Iterator<Item = impl Display>) -> String {
     let named: Vec<String> = items.by_ref().take(ITEMS_NAMED).map(|item| item.to_string()).collect();
     match items.count() {
         _ if named.is_empty() => "none".into(),

@@ -198,6 +198,10 @@ impl Indexed for CallId {}
 impl Indexed for WatermarkSample {}
 impl Indexed for LastChange {}
 impl Indexed for LockClaim {}
+impl Indexed for Group {}
+impl Indexed for Member {}
+impl Indexed for Merged {}
+impl Indexed for Shard {}
 
 impl Indexed for Producer {
     fn index(&self, name: &Name, edit: Edit, indexes: &mut Indexes) {

@@ -33,6 +33,7 @@ impl State {
         ensure(epochs.all(|epoch| epoch <= header.last_epoch), "an agent has an epoch that was never given out")?;
         let is_horizon_stable = header.is_deleted || header.compaction.through <= self.stable_watermark();
         ensure(is_horizon_stable, "history is compacted, and is not stable")?;
+        ensure(self.are_groups_consistent(), "a record of a group lacks another")?;
         let mut definitions = self.versions.values().filter_map(|version| version.definition());
         ensure(definitions.all(|definition| self.is_whole(definition)), "a table's definition lacks a part")
     }

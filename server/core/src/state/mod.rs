@@ -36,8 +36,8 @@ pub use notify_scope::NotifyScope;
 pub(crate) use packed_statement::PackedStatement;
 pub(crate) use records::*;
 pub use records::{
-    AlterState, AuditEntry, AuditSubject, GapCause, GapKind, Hold, LockClaim, LockView, PlacedOffset, Servers,
-    SnapshotState, TierMode,
+    AlterState, AuditEntry, AuditSubject, Conversion, GapCause, GapKind, Hold, LockClaim, LockView, PlacedOffset,
+    Ruling, Servers, SnapshotState, TierMode,
 };
 pub(crate) use row_lane::{LaneNames, RowLane};
 pub use signals::{Signal, Topic};
@@ -195,7 +195,13 @@ impl State {
     pub(crate) fn pieces_of_work(&self) -> usize {
         let upstream = self.ddls.len() + self.alters.len() + self.imports.len();
         let pending = self.tier_alters.len() + self.pending_rows.len() + self.pending_files.len();
-        upstream + self.tiers.len() + pending + self.snapshots.len() + self.marks.len()
+        upstream
+            + self.tiers.len()
+            + pending
+            + self.snapshots.len()
+            + self.marks.len()
+            + self.members.len()
+            + self.shards.len()
     }
 
     pub(crate) fn ensure_stable(&self, field: &'static str, position: Position) -> Result<(), Error> {

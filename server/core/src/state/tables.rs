@@ -224,6 +224,10 @@ tables! {
     31u8 count_requests: BTreeMap<Name, CountRequest>,
     32u8 marks: BTreeMap<(Name, Position), Mark>,
     33u8 demands: BTreeMap<Name, Demand>,
+    34u8 groups: BTreeMap<Name, Group>,
+    35u8 members: BTreeMap<(Name, Name), Member>,
+    36u8 merged_tables: BTreeMap<MergedKey, Merged>,
+    37u8 shards: BTreeMap<(MergedKey, ShardName), Shard>,
 }
 
 /// Returns the key with the record that it had, unless that is equal.

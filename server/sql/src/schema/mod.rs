@@ -6,6 +6,7 @@ pub mod compatibility;
 pub(crate) mod context;
 mod databases;
 mod fit;
+pub mod merging;
 mod reconcile;
 mod references;
 mod sequence;

@@ -21,6 +21,7 @@
 //! the result into SQL. Nothing of the source's text is copied but the tokens of its expressions.
 //!
 //! [`for_copy`] serves a copy of a MySQL or MariaDB source, whose tables may have other names on the target.
+//! [`reshape`] serves a table into which shards are merged.
 
 mod collation;
 mod columns;
@@ -39,7 +40,7 @@ mod time_zone;
 
 use std::collections::BTreeMap;
 
-pub use copy::{Mirror, Versions, for_copy, foresee};
+pub use copy::{Mirror, Reshape, Versions, for_copy, foresee, reshape};
 pub use names::rename_tables;
 use smol_str::SmolStr;
 pub use time_zone::session_time_zone;

@@ -5,7 +5,9 @@ mod tiers;
 use std::time::Instant;
 
 use ddlgate_core::{
-    CheckDdl, CheckedStatement, CheckedTable, Error, Statement, TableShape, limits,
+    CheckDdl, CheckedStatement, CheckedTable, Error, Statement, TableShape,
+    group::Foresee,
+    limits,
     schema::{Fit, compatibility::Evolution},
 };
 use ddlgate_proto::v1 as wire;
@@ -30,16 +32,23 @@ impl Api {
         }
         let command = CheckDdl { statements: statements_in(statements) };
         let checks = self.0.execute(&name, &command).await?;
+        let (feed, dialect) = (&health.name, health.status.dialect);
+        let foresee = Foresee { feed, dialect, statements: &command.statements, checked: &checks.statements };
+        let in_groups = self.0.execute_on_groups(&foresee, false).await?;
         let mut bytes = 0;
-        let all = command.statements.iter().zip(checks.statements).map(|(statement, checked)| {
-            let checked = statement_out(statement, checked, &health);
-            bytes += checked.encoded_len();
-            let (limit, advice) = (limits::CHECK_REPLY_BYTES, "check fewer statements at once");
-            match bytes > limit {
-                true => Err(Error::LimitExceeded { field: "statements".into(), limit, unit: "bytes of reply", advice }),
-                false => Ok(checked),
-            }
-        });
+        let all =
+            command.statements.iter().zip(checks.statements).zip(in_groups).map(|((statement, checked), in_groups)| {
+                let mut checked = statement_out(statement, checked, &health);
+                tiers::add_groups(&mut checked.tiers, in_groups);
+                bytes += checked.encoded_len();
+                let (limit, advice) = (limits::CHECK_REPLY_BYTES, "check fewer statements at once");
+                match bytes > limit {
+                    true => {
+                        Err(Error::LimitExceeded { field: "statements".into(), limit, unit: "bytes of reply", advice })
+                    }
+                    false => Ok(checked),
+                }
+            });
         let statements = block_in_place(|| all.collect::<Result<_, _>>()).map_err(refuse)?;
         Ok(wire::CheckDdlResponse { statements, stable_watermark: checks.stable_watermark.0 }.into())
     }

@@ -1,7 +1,9 @@
 //! What each tier would do with a statement, as far as its policy and its agents' reports tell.
 
 use ddlgate_change::{Filter, Table};
-use ddlgate_core::{CheckedStatement, CheckedTable, Dialect, SchemaView, Statement, TableName, TierMode};
+use ddlgate_core::{
+    CheckedStatement, CheckedTable, Dialect, SchemaView, Statement, TableName, TierMode, group::Foreseen,
+};
 use ddlgate_proto::v1::{AgentServer, Condition, ConditionKind, TierAction, TierOutcome};
 use ddlgate_sql::write::{self, Source, Target, Versions};
 
@@ -28,6 +30,17 @@ pub(super) fn outcomes(statement: &Statement, checked: &CheckedStatement, feed: 
         TierOutcome { tier: tier.status.name.to_string(), action: action.into(), notes }
     };
     feed.tiers.iter().map(outcome).collect()
+}
+
+/// Adds what would become of the merged tables that the tiers write.
+pub(super) fn add_groups(outcomes: &mut [TierOutcome], foreseen: Vec<Foreseen>) {
+    for Foreseen { tier, is_held, note } in foreseen {
+        let Some(outcome) = outcomes.iter_mut().find(|outcome| outcome.tier == tier) else { continue };
+        if is_held && outcome.action() == TierAction::Apply {
+            outcome.set_action(TierAction::Wait);
+        }
+        outcome.notes.push(note);
+    }
 }
 
 /// A report of drift that names no table counts for every one.

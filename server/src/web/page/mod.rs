@@ -4,6 +4,7 @@ mod agents;
 mod cluster;
 mod condition;
 mod feed;
+mod group;
 mod tree;
 mod words;
 
@@ -55,6 +56,7 @@ pub fn render(snapshot: &StatusSnapshot, only: Option<&str>) -> String {
                     }
                     @if let Some(nodes) = &snapshot.cluster { (cluster::section(nodes)) }
                     @for (n, feed) in in_full.iter().enumerate() { (feed::section(feed, n)) }
+                    @for group in &snapshot.groups { (group::section(group)) }
                     @if !by_name.is_empty() {
                         section.card.others {
                             h2 { (count(by_name.len(), "more feed")) }

@@ -240,9 +240,13 @@ impl<S: Sink> Dispatcher<'_, S> {
         let ddl = &reached.ddl;
         let Effects { mut change, states, orphans } = Effects::of(reached, reader, &self.delivery).await?;
         let is_unknown = !ddl.is_understood && matches!(run, Some(None));
-        if let Some(replacement) = run {
-            if let Some(statement) = replacement {
-                (change.statement, change.fit) = (statement, Fit::Replaced);
+        let has_shard = !change.tables.is_empty() && names.iter().any(|table| self.delivery.sink.merges(table));
+        let is_given = run.is_some() || has_shard;
+        if is_given {
+            match run {
+                Some(Some(statement)) => (change.statement, change.fit) = (statement, Fit::Replaced),
+                Some(None) => {}
+                None => change.fit = Fit::Skipped,
             }
             let writing = self.delivery.begin_transaction().await;
             if let Err(error) = self.delivery.sink.apply_ddl(&change).await.map_err(failed::<S>) {
@@ -260,6 +264,11 @@ impl<S: Sink> Dispatcher<'_, S> {
         }
         for (table, copy) in states {
             self.delivery.copies.set(&table, copy);
+            if is_given && self.delivery.sink.has_given_up(&table) {
+                self.delivery
+                    .copies
+                    .void(&table, &format!("its group cannot follow the DDL at position {} otherwise", ddl.position));
+            }
         }
         for table in names.iter().filter(|_| is_unknown) {
             self.delivery.copies.void(table, &format!("the DDL at position {} is not understood", ddl.position));

@@ -8,7 +8,7 @@ use std::{
 use ddlgate_binlog::GtidPosition;
 use ddlgate_change::{Fit, OldRows, SchemaChange, Sink, TableChange, first_rows, old_rows, schema::TableSchema};
 use ddlgate_client::{Reason, Table};
-use ddlgate_sql::Namespace;
+use ddlgate_sql::{Namespace, altered_online};
 
 use super::ddls::Reached;
 use crate::{
@@ -53,7 +53,9 @@ impl Effects {
         let converts = !R::TAKES_SNAPSHOTS || delivery.sink.converts_like(dialect);
         let (runs_statements, claimed) =
             (delivery.sink.runs_statements(), BTreeSet::from_iter(reached.claimed_tables(feed)));
-        let tables = if ddl.gap.is_some() { BTreeMap::new() } else { by_uid(reached) };
+        let mut tables = if ddl.gap.is_some() { BTreeMap::new() } else { by_uid(reached) };
+        let is_shard = |name: &Option<Table>| name.as_ref().is_some_and(|name| delivery.sink.merges(name));
+        let swapped = join_online_changes(&mut tables, is_shard);
         // A name that no table has, before or after, may be that of somebody else's table in the sink.
         let named = BTreeSet::from_iter(tables.values().flat_map(|names| names.old.iter().chain(&names.new)));
         let mut is_whole = ddl.is_understood && claimed.iter().all(|table| named.contains(table));
@@ -73,6 +75,10 @@ impl Effects {
             let is_had = matches!(copy, Copy::Through(_) | Copy::Complete);
             // Only the parent of one of its foreign keys has changed.
             let is_child = all.old == all.new && all.old.as_ref().is_some_and(|name| !claimed.contains(name));
+            // A merged table has no foreign keys.
+            if is_child && is_shard(&names.old) {
+                continue;
+            }
             if is_child && (runs_statements || !is_had) {
                 orphans.extend(names.old.clone().filter(|_| leaves_a_parent_behind && copy != Copy::Wanted));
                 states
@@ -94,12 +100,19 @@ impl Effects {
                 None => None,
             };
             let is_known = |schema: &TableSchema| !schema.columns.is_empty();
+            let (was_shard, converts) = (is_shard(&names.old), converts || is_shard(&names.new));
+            let place = |name: &Option<Table>| name.as_ref().map(|own| (is_shard(name), delivery.sink.route(own)));
+            let changes_place = (was_shard || is_shard(&names.new)) && place(&names.old) != place(&names.new);
             let rows = match (&before, &after) {
                 (None, None) => continue,
                 (Some(_), None) => OldRows::Gone,
                 (None, Some(_)) if all.old.is_some() => OldRows::Changed,
                 (None, Some(after)) if !is_known(after) && copies.takes_snapshots() => OldRows::Changed,
-                (None, Some(after)) if runs_statements && copies_a_missing_table(reached, after, feed, delivery) => {
+                (None, Some(after))
+                    if runs_statements
+                        && !is_shard(&names.new)
+                        && copies_a_missing_table(reached, after, feed, delivery) =>
+                {
                     OldRows::Changed
                 }
                 (None, Some(after)) => match first_rows(feed.naming, &ddl.statement, after) {
@@ -108,7 +121,11 @@ impl Effects {
                     _ => OldRows::Changed,
                 },
                 (Some(before), Some(after)) if !is_had || !is_known(before) || !is_known(after) => OldRows::Changed,
-                (Some(_), Some(_)) if is_child => OldRows::Same,
+                (Some(_), Some(_)) if changes_place || swapped.contains(&uid) && copy != Copy::Complete => {
+                    OldRows::Changed
+                }
+                // The sink's group judges what an online schema change has done.
+                (Some(_), Some(_)) if is_child || swapped.contains(&uid) => OldRows::Same,
                 (Some(before), Some(after)) => match (old_rows(feed.naming, &ddl.statement, before, after), &copy) {
                     (OldRows::Same, Copy::Through(_)) if KeyColumns::is_kept(before, after) => OldRows::Same,
                     (_, Copy::Through(_)) => OldRows::Changed,
@@ -121,6 +138,9 @@ impl Effects {
             outcomes.push(Outcome { change: TableChange { before, after, rows }, names, copy });
         }
 
+        let names =
+            Vec::from_iter(outcomes.iter().flat_map(|it| [&it.names.old, &it.names.new]).filter(|it| it.is_some()));
+        is_whole &= names.iter().all(|name| is_shard(name)) || !names.iter().any(|name| is_shard(name));
         let mut tables = Vec::new();
         for Outcome { mut change, names: Names { old, new }, copy } in outcomes {
             if let Some(new) = new.filter(|_| change.after.is_some()) {
@@ -128,7 +148,11 @@ impl Effects {
                 if runs_statements && !is_whole && change.rows != OldRows::Same {
                     change.rows = OldRows::Changed;
                 }
-                let copy = if change.rows == OldRows::Changed { awaited(old.as_ref() == Some(&new)) } else { copy };
+                let copy = if change.rows == OldRows::Changed {
+                    awaited(old.as_ref() == Some(&new) || delivery.sink.merges(&new))
+                } else {
+                    copy
+                };
                 states.push((new, Some(copy)));
             }
             tables.push(change);
@@ -153,6 +177,21 @@ fn by_uid(reached: &Reached) -> BTreeMap<u64, Names> {
     tables
 }
 
+/// Where a ghost table takes the name of a shard, it counts as that shard. Returns the uids of those tables.
+fn join_online_changes(tables: &mut BTreeMap<u64, Names>, is_shard: impl Fn(&Option<Table>) -> bool) -> Vec<u64> {
+    let is_ghost_of_shard = |Names { old, new }: &Names| {
+        let altered = old.as_ref().and_then(|ghost| Some(Table::new(&ghost.database, altered_online(&ghost.name)?)));
+        altered == *new && is_shard(new) && tables.values().any(|other| other.old == *new)
+    };
+    let ghosts = Vec::from_iter(tables.iter().filter(|(_, names)| is_ghost_of_shard(names)).map(|(uid, _)| *uid));
+    for uid in &ghosts {
+        let shard = tables[uid].new.clone();
+        tables.values_mut().for_each(|names| _ = names.old.take_if(|old| Some(&*old) == shard.as_ref()));
+        tables.entry(*uid).and_modify(|names| names.old = shard);
+    }
+    ghosts
+}
+
 /// Whether a CREATE takes its definition, or a sequence, from a table that the sink lacks.
 fn copies_a_missing_table<S: Sink>(
     reached: &Reached,
@@ -164,7 +203,10 @@ fn copies_a_missing_table<S: Sink>(
     let parents = Vec::from_iter(parents.map(|name| feed.naming.table(&name.database, &name.name)));
     let read = reached.claims.reads.iter().filter(|object| object.namespace == Namespace::Table);
     let mut read = read.map(|object| feed.naming.table(&object.database, &object.name));
-    read.any(|table| !(parents.contains(&table) || feed.filter.admits(&table) && delivery.copies.has(&table)))
+    read.any(|table| {
+        !(parents.contains(&table)
+            || feed.filter.admits(&table) && delivery.copies.has(&table) && !delivery.sink.merges(&table))
+    })
 }
 
 /// `None` if the feed does not know the table's columns there.

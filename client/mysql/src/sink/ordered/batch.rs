@@ -164,12 +164,17 @@ impl Batch {
 }
 
 impl Step {
+    /// The shapes of the tables that it may change.
+    pub fn shapes(&self) -> Vec<&Arc<Shape>> {
+        match self {
+            Self::Net(Net { shape, .. }) | Self::Change(shape, ..) => vec![shape],
+            Self::Cascade(cascading) => cascading.shapes().collect(),
+        }
+    }
+
     /// The source's names of the tables that it may change.
     pub fn tables(&self) -> Vec<&Table> {
-        match self {
-            Self::Net(Net { shape, .. }) | Self::Change(shape, ..) => vec![&shape.name],
-            Self::Cascade(cascading) => cascading.tables().collect(),
-        }
+        self.shapes().into_iter().map(|shape| &shape.name).collect()
     }
 }
 

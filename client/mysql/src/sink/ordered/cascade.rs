@@ -68,7 +68,11 @@ impl Cascading {
 
     /// The source's names of the tables that it may change.
     pub fn tables(&self) -> impl Iterator<Item = &Table> {
-        self.further.values().flatten().map(|(shape, _)| shape).chain([&self.child]).map(|shape| &shape.name)
+        self.shapes().map(|shape| &shape.name)
+    }
+
+    pub fn shapes(&self) -> impl Iterator<Item = &Arc<Shape>> {
+        self.further.values().flatten().map(|(shape, _)| shape).chain([&self.child])
     }
 
     pub async fn apply(&self, session: &mut TargetSession) -> Result<()> {

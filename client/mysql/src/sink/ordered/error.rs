@@ -19,7 +19,7 @@ const INCORRECT_VALUE: [u16; 2] = [1292, 1366];
 pub struct SinkError {
     pub(super) fault: Fault,
     text: String,
-    /// A statement has waited too long for a lock, which another connection of the sink may have had.
+    /// A statement has waited too long for a lock, or met a deadlock. Another connection of the sink may have had it.
     pub(super) is_lock_wait: bool,
 }
 
@@ -67,7 +67,9 @@ impl SinkError {
         let unfit = row.zip(refusal(&error)).and_then(|((shape, _), refusal)| unfit_column(shape, refusal));
         let row = row.map_or("a row".into(), |(shape, row)| named(shape, row));
         let cause = match refusal(&error) {
-            Some((code::DEADLOCK, _)) => return Self::new(Fault::Again, error.to_string()),
+            Some((code::DEADLOCK, _)) => {
+                return Self { is_lock_wait: true, ..Self::new(Fault::Again, error.to_string()) };
+            }
             Some((code::LOCK_WAIT_TIMEOUT, _)) => {
                 "another session keeps the table or a row of it locked on the target".into()
             }

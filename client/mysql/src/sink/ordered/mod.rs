@@ -2,13 +2,16 @@
 //!
 //! Changes gather in a `batch`, which is handed to the `writers` when it is large or the source pauses. So a fault of a
 //! row shows only in a later call, after which the pipeline goes on from the `stored` progress. DDLs run on connections of
-//! their own, and in the background once they take long.
+//! their own, and in the background once they take long. With a `group`, the rows of shards go to their `place` in a
+//! merged table.
 
 mod batch;
 mod cascade;
 mod error;
 mod footprint;
+mod group;
 mod packed;
+mod place;
 mod shape;
 mod steps;
 mod stored;
@@ -17,15 +20,18 @@ mod writers;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use ddlgate_change::{
-    Cascade, Dialect, Fault, Image, Origin, Presence, Progress, Routes, RowChange, SchemaChange, Sink, Snapshot, Table,
-    for_parser, schema::TableSchema,
+    Cascade, Dialect, Fault, Image, Origin, Presence, Progress, Reference, Routes, RowChange, SchemaChange, Sink,
+    Snapshot, Table, for_parser, schema::TableSchema,
 };
 pub use error::SinkError;
+pub use group::{Answer, Group, ShardsChanged};
 pub use stored::Epoch;
 use tokio::{task::JoinHandle, time::timeout};
 
-use self::{batch::Batch, cascade::Cascading, error::Result, shape::Shape, writers::Writers};
-use super::{ApplyError, DdlId, ProgressStore, Schemas, Target, TargetSession};
+use self::{
+    batch::Batch, cascade::Cascading, error::Result, group::Merging, place::Place, shape::Shape, writers::Writers,
+};
+use super::{ApplyError, DdlId, MergedTables, ProgressStore, Schemas, Target, TargetSession, merged::layout_step};
 use crate::{Database, qualified};
 
 /// A batch is handed over at this size. Up to two of them wait for each connection.
@@ -46,6 +52,9 @@ pub struct OrderedSink {
     feed: String,
     tier: String,
     routes: Routes,
+    group: Option<Arc<dyn Group>>,
+    /// The shards whose rows the last DDL has given up.
+    given_up: Vec<Table>,
     /// `None` until the target has been reached.
     connected: Option<Connected>,
     writers: Option<Writers>,
@@ -58,8 +67,8 @@ pub struct OrderedSink {
     has_snapshot_rows: bool,
     /// The progress after the batch's last whole transaction, if that has not been handed over.
     unsent: Option<Progress>,
-    ddls: HashMap<DdlId, JoinHandle<super::Result<()>>>,
-    creations: HashMap<Table, JoinHandle<super::Result<()>>>,
+    ddls: HashMap<DdlId, JoinHandle<super::Result<ShardsChanged>>>,
+    creations: HashMap<Table, JoinHandle<super::Result<ShardsChanged>>>,
     index_builds: HashMap<Table, JoinHandle<super::Result<()>>>,
 }
 
@@ -67,6 +76,7 @@ struct Connected {
     target: Arc<Target>,
     store: ProgressStore,
     schemas: Schemas,
+    merging: Option<Merging>,
 }
 
 impl OrderedSink {
@@ -81,6 +91,8 @@ impl OrderedSink {
             feed: feed.into(),
             tier: tier.into(),
             routes,
+            group: None,
+            given_up: Vec::new(),
             connected,
             writers,
             asking,
@@ -95,6 +107,11 @@ impl OrderedSink {
         }
     }
 
+    /// The same sink, which merges the group's shards. Its routes are then for the other tables.
+    pub fn merging(self, group: Arc<dyn Group>) -> Self {
+        Self { group: Some(group), ..self }
+    }
+
     async fn connect(&self) -> super::Result<Connected> {
         let target = Arc::new(Target::open(&self.database, "+00:00").await?);
         if target.dialect == ddlgate_sql::Dialect::TiDb {
@@ -103,11 +120,54 @@ impl OrderedSink {
         let (mut session, Self { progress_database: database, feed, tier, .. }) = (target.connect().await?, self);
         let store = Epoch::store(&mut session, database, (feed, tier)).await?;
         target.give_back(session);
-        Ok(Connected { schemas: Schemas::new(target.clone(), store.clone(), self.routes.clone()), target, store })
+        let merging = match self.group.clone() {
+            Some(group) => Some(Merging {
+                tables: MergedTables::open(target.clone(), store.clone(), group.is_seeded()).await?,
+                group,
+            }),
+            None => None,
+        };
+        Ok(Connected {
+            schemas: Schemas::new(target.clone(), store.clone(), self.routes.clone()),
+            target,
+            store,
+            merging,
+        })
     }
 
     fn connected(&self) -> Result<&Connected> {
         self.connected.as_ref().ok_or_else(not_begun)
+    }
+
+    /// The group, if the table is one of its shards.
+    fn merging_of(&self, table: &Table) -> Result<Option<Merging>> {
+        Ok(self.connected()?.merging.clone().filter(|_| self.merges(table)))
+    }
+
+    /// Forgets the shapes that a change of shards has outdated.
+    fn follow(&mut self, ShardsChanged { given_up, layouts }: ShardsChanged) {
+        let is_outdated =
+            |place: &Place| layouts.iter().any(|(table, step)| *table == place.merged && *step != place.step);
+        if !layouts.is_empty() {
+            self.shapes.retain(|_, shape| !shape.place.as_ref().is_some_and(is_outdated));
+        }
+        self.given_up = given_up;
+    }
+
+    /// The shape of a foreign key's child. Without a shard column, only keys that are merged too tell its rows apart.
+    async fn child_shape(&mut self, Reference { table, schema, key }: &Reference, position: u64) -> Result<Arc<Shape>> {
+        let (shape, parent) = (
+            self.shape(table, schema, Some(position)).await?,
+            Table::from_wire(key.parent.clone().unwrap_or_default()),
+        );
+        if shape.place.as_ref().is_some_and(|place| !place.has_label) && !self.merges(&parent) {
+            let cause = format!(
+                "a cascade from {parent}, which is no shard, could reach the rows of other shards. Merge that table too, or \
+                 begin again with --shard-column"
+            );
+            return Err(SinkError::of_rows(ApplyError::held(cause), table, Some(position), None));
+        }
+        Ok(shape)
     }
 
     fn writers(&mut self) -> Result<&mut Writers> {
@@ -131,10 +191,21 @@ impl OrderedSink {
         if let Some(shape) = self.shapes.get(table).filter(|shape| is_of(&shape.schema)) {
             return Ok(shape.clone());
         }
-        let (target, routed) = (self.connected()?.target.clone(), self.routes.table(table));
+        let (target, routed, merging) = (self.connected()?.target.clone(), self.route(table), self.merging_of(table)?);
         let described = async {
             let mut session = self.session(&target).await?;
-            let shape = Shape::describe(&mut session, target.dialect, schema, table, &routed).await?;
+            let shape = loop {
+                let place = match &merging {
+                    Some(merging) => Place::find(&mut session, merging, table, schema).await?,
+                    None => None,
+                };
+                let step = place.as_ref().map(|place| place.step);
+                let shape = Shape::describe(&mut session, target.dialect, schema, table, &routed, place).await;
+                // Another agent may have changed the merged table meanwhile.
+                if step.is_none() || step == Some(layout_step(&mut session, &routed).await?) {
+                    break shape?;
+                }
+            };
             self.asking = Some(session);
             Ok(Arc::new(shape))
         };
@@ -166,7 +237,7 @@ fn not_begun() -> SinkError {
     SinkError::new(Fault::Again, "the sink has to read its progress first")
 }
 
-async fn outcome(task: &mut JoinHandle<super::Result<()>>, patience: Duration) -> Option<Result<()>> {
+async fn outcome<T>(task: &mut JoinHandle<super::Result<T>>, patience: Duration) -> Option<Result<T>> {
     let ended = timeout(patience, task).await.ok()?;
     Some(ended.unwrap_or_else(|panic| Err(ApplyError::Fatal(panic.to_string()))).map_err(SinkError::of_call))
 }
@@ -184,8 +255,11 @@ impl Sink for OrderedSink {
         if self.connected.is_none() {
             self.connected = Some(self.connect().await.map_err(SinkError::of_progress)?);
         }
-        let Connected { target, store, .. } = self.connected()?;
+        let Connected { target, store, merging, .. } = self.connected()?;
         target.drop_idle();
+        if let Some(Merging { group, tables }) = merging {
+            group.clone().join(tables).await.map_err(SinkError::of_progress)?;
+        }
         let (mut writers, progress) = Writers::open(target, store).await.map_err(SinkError::of_progress)?;
         writers.one_at_a_time_until = one_at_a_time_until;
         self.writers = Some(writers);
@@ -194,46 +268,55 @@ impl Sink for OrderedSink {
 
     async fn write(&mut self, origin: &Origin<'_>, change: RowChange<'_>) -> Result<()> {
         let shape = self.shape(origin.table, origin.schema, Some(origin.position)).await?;
-        self.batch.add(&shape, change, origin.position);
+        self.batch.add(&shape, shape.adapted(change), origin.position);
         self.after_change().await
     }
 
     async fn write_snapshot(&mut self, origin: &Origin<'_>, row: Image<'_>) -> Result<()> {
         let shape = self.shape(origin.table, origin.schema, None).await?;
-        self.batch.append(&shape, row, None);
+        self.batch.append(&shape, shape.adapted_row(row, true), None);
         self.has_snapshot_rows = true;
         self.after_change().await
     }
 
     async fn cascade(&mut self, origin: &Origin<'_>, cascade: &Cascade<'_>) -> Result<()> {
         if !self.batch.last_cascade().is_some_and(|last| last.join(cascade)) {
-            let (position, mut further) = (Some(origin.position), HashMap::<Table, Vec<_>>::new());
+            let mut further = HashMap::<Table, Vec<_>>::new();
             for (parent, references) in cascade.references {
                 for reference in references {
-                    let child = self.shape(&reference.table, &reference.schema, position).await?;
+                    let child = self.child_shape(reference, origin.position).await?;
                     further.entry(parent.clone()).or_default().push((child, reference.key.clone()));
                 }
             }
-            let child = self.shape(origin.table, origin.schema, position).await?;
+            let child = self.child_shape(cascade.reference, origin.position).await?;
             self.batch.cascade(Cascading::new(cascade, child, further, origin.position));
         }
         self.after_change().await
     }
 
     async fn apply_ddl(&mut self, change: &SchemaChange) -> Result<()> {
-        let (id, schemas) = ((change.position, change.ordinal), self.connected()?.schemas.clone());
+        let names = change.tables.iter().flat_map(|table| table.before.iter().chain(&table.after));
+        let names = Vec::from_iter(names.filter_map(|schema| schema.table.clone()).map(Table::from_wire));
+        // A snapshot that was given up must not reach the group after this.
+        for name in &names {
+            self.creations.get(name).filter(|_| self.merges(name)).inspect(|creation| creation.abort());
+        }
+        let (id, Connected { schemas, merging, .. }) = ((change.position, change.ordinal), self.connected()?);
+        let (schemas, merging) = (schemas.clone(), merging.clone());
         let task = self.ddls.entry(id).or_insert_with(|| {
             let change = change.clone();
-            tokio::spawn(async move { schemas.apply(&change).await })
+            tokio::spawn(async move {
+                match merging {
+                    Some(merging) => merging.apply(&schemas, &change).await,
+                    None => schemas.apply(&change).await.map(|()| ShardsChanged::default()),
+                }
+            })
         });
         let ended =
             outcome(task, DDL_ENDS_WITHIN).await.ok_or_else(|| SinkError::new(Fault::Running, "the DDL is running"))?;
         self.ddls.remove(&id);
-        let schemas = change.tables.iter().flat_map(|table| table.before.iter().chain(&table.after));
-        schemas
-            .filter_map(|schema| schema.table.clone())
-            .for_each(|name| drop(self.shapes.remove(&Table::from_wire(name))));
-        ended
+        names.iter().for_each(|name| drop(self.shapes.remove(name)));
+        ended.map(|changed| self.follow(changed))
     }
 
     async fn commit(&mut self, progress: &Progress) -> Result<()> {
@@ -283,13 +366,23 @@ impl Sink for OrderedSink {
         // The pipeline has made sure that a table with rows is its own. An empty one may have been prepared by a user.
         let replaces = self.look_up(origin.table).await? == Presence::Filled;
         let (schemas, table, snapshot) = (self.connected()?.schemas.clone(), origin.table.clone(), snapshot.clone());
-        let mut task = tokio::spawn(async move { schemas.create(&table, &snapshot, replaces).await });
+        let (merging, position) = (self.merging_of(&table)?, origin.schema.schema_version);
+        if merging.is_some() && !self.is_within_transaction {
+            self.sync().await?;
+        }
+        let mut task = tokio::spawn(async move {
+            match merging {
+                Some(Merging { group, tables }) => group.begin_snapshot(&tables, &table, position).await,
+                None => schemas.create(&table, &snapshot, replaces).await.map(|()| ShardsChanged::default()),
+            }
+        });
         self.shapes.remove(origin.table);
         self.creations.remove(origin.table);
-        outcome(&mut task, CREATION_ENDS_WITHIN).await.unwrap_or_else(|| {
+        let Some(ended) = outcome(&mut task, CREATION_ENDS_WITHIN).await else {
             self.creations.insert(origin.table.clone(), task);
-            Err(waits())
-        })
+            return Err(waits());
+        };
+        ended.map(|changed| self.follow(changed))
     }
 
     async fn lacks_indexes(&mut self, table: &Table) -> Result<bool> {
@@ -339,10 +432,22 @@ impl Sink for OrderedSink {
     }
 
     fn route(&self, table: &Table) -> Table {
-        self.routes.table(table)
+        self.group.as_ref().and_then(|group| group.merged_table(table)).unwrap_or_else(|| self.routes.table(table))
+    }
+
+    fn merges(&self, table: &Table) -> bool {
+        self.group.as_ref().is_some_and(|group| group.merged_table(table).is_some())
+    }
+
+    fn has_given_up(&self, table: &Table) -> bool {
+        self.given_up.contains(table)
     }
 
     async fn look_up(&mut self, table: &Table) -> Result<Presence> {
+        // The group sees to it that a snapshot replaces only the shard's own rows.
+        if self.merges(table) {
+            return Ok(Presence::Missing);
+        }
         let (target, sql) =
             (self.connected()?.target.clone(), format!("SELECT 1 FROM {} LIMIT 1", qualified(&self.route(table))));
         let mut session = self.session(&target).await.map_err(SinkError::of_call)?;
@@ -355,6 +460,9 @@ impl Sink for OrderedSink {
     }
 
     async fn drop_table(&mut self, table: &Table) -> Result<()> {
-        self.connected()?.schemas.drop_table(table).await.map_err(SinkError::of_call)
+        let Some(Merging { group, tables }) = self.merging_of(table)? else {
+            return self.connected()?.schemas.drop_table(table).await.map_err(SinkError::of_call);
+        };
+        group.drop_shard(&tables, table).await.map(|changed| self.follow(changed)).map_err(SinkError::of_call)
     }
 }

@@ -3,11 +3,12 @@
 use std::sync::{Arc, atomic::AtomicBool};
 
 use ddlgate_change::{
-    Table, Value,
+    Image, RowChange, Table, Value,
     schema::{Column, IndexKind, TableSchema, ValueKind as Kind},
 };
 use ddlgate_sql::Dialect;
 
+use super::place::Place;
 use crate::{
     Session, literal,
     sink::{ApplyError, Result, Row, TargetColumn, TargetTable},
@@ -25,6 +26,8 @@ pub(super) struct Shape {
     pub has_own_columns: bool,
     /// Whether the target has taken in plain statements what it had refused in the cheapest.
     pub needs_plain_statements: AtomicBool,
+    /// Set if the table is a shard.
+    pub place: Option<Place>,
 }
 
 impl Shape {
@@ -35,6 +38,7 @@ impl Shape {
         schema: &Arc<TableSchema>,
         name: &Table,
         routed: &Table,
+        mut place: Option<Place>,
     ) -> Result<Self> {
         let mut whole = TargetTable::describe(session, dialect, routed).await?;
         let (database, table) = (literal(&routed.database), literal(&routed.name));
@@ -56,7 +60,10 @@ impl Shape {
                 "the target's table is of the engine {engine}, which cannot commit with the progress; make it InnoDB"
             )));
         }
-        let target = whole.arranged(schema.columns.iter().map(|column| &*column.name))?;
+        let target = match &mut place {
+            Some(place) => place.arrange(&whole, schema, dialect)?,
+            None => whole.arranged(schema.columns.iter().map(|column| &*column.name))?,
+        };
         if let Some((own, other)) = schema.columns.iter().zip(&target.columns).find(|(own, other)| rounds(own, other)) {
             return Err(ApplyError::held(format!(
                 "the target's column {:?} is {}, which would round the source's {}; widen it there",
@@ -70,10 +77,26 @@ impl Shape {
             name: name.clone(),
             schema: schema.clone(),
             unique: unique.unwrap_or_else(|| (0..target.columns.len()).collect()),
-            has_own_columns: whole.columns.len() > target.columns.len(),
+            has_own_columns: place
+                .as_ref()
+                .map_or(whole.columns.len() > target.columns.len(), |it| it.has_own_columns(&whole)),
             needs_plain_statements: AtomicBool::new(false),
             target,
+            place,
         })
+    }
+
+    /// A change of the source's table as one of the target's.
+    #[inline]
+    pub fn adapted<'a>(&'a self, RowChange { before, after }: RowChange<'a>) -> RowChange<'a> {
+        let after = after.map(|row| self.adapted_row(row, before.is_none()));
+        RowChange { before: before.map(|row| self.adapted_row(row, false)), after }
+    }
+
+    #[inline]
+    pub fn adapted_row<'a>(&'a self, mut row: Image<'a>, is_new: bool) -> Image<'a> {
+        self.place.iter().for_each(|place| place.adapt(&mut row, is_new));
+        row
     }
 
     /// The slots of the key by which changes are combined. Empty if the table has none.
@@ -86,6 +109,13 @@ impl Shape {
         self.target.keys.iter().find(|key| key.iter().all(|slot| row[*slot].is_some())).map_or(&[], Vec::as_slice)
     }
 
+    /// Whether a search for this row may find another shard's.
+    pub fn may_mistake(&self, row: &Row) -> bool {
+        let columns =
+            || self.target.columns.iter().zip(row).filter(|(column, value)| !column.is_generated && value.is_some());
+        self.place.as_ref().is_some_and(|place| self.key_within(row).is_empty() && place.may_mistake(columns().count()))
+    }
+
     /// Whether the row has a value for every column that is written.
     pub fn is_whole(&self, row: &Row) -> bool {
         let mut cells = self.target.columns.iter().zip(row);
@@ -95,9 +125,11 @@ impl Shape {
     /// Whether an update in place needs no value for a column that it does not change. It is written as an INSERT that
     /// meets its row, so the rest must make a row that the table would take.
     pub fn may_leave_out(&self, slot: usize) -> bool {
-        let (own, other) = (&self.schema.columns[slot], &self.target.columns[slot]);
+        let (Some(own), other) = (self.schema.columns.get(slot), &self.target.columns[slot]) else { return false };
         let is_plain = self.schema.checks.is_empty() && self.target.columns.iter().all(|column| !column.is_generated);
         let has_default = match own.default_value.as_ref().and_then(|default| default.kind.as_ref()) {
+            // A merged table may have another default than its shard, or none.
+            _ if self.place.is_some() => other.is_nullable,
             // An expression may have effects, as the next value of a sequence does.
             Some(kind) => !matches!(kind, Kind::Expression(_)),
             None => other.is_nullable,

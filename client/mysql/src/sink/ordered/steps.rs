@@ -118,6 +118,15 @@ async fn apply_one(
     position: Option<u64>,
 ) -> Result<()> {
     let (table, Some(row)) = (&shape.target, before.or(after)) else { return Ok(()) };
+    if before.is_some() && shape.may_mistake(row) {
+        let failed = |error| SinkError::of_rows(error, &shape.name, position, Some((shape, row)));
+        if session.is_ambiguous(table, row).await.map_err(failed)? {
+            return Err(failed(ApplyError::held(
+                "several rows of the merged table have its values, and without a shard column it cannot be told from \
+                 another shard's. It goes on once the shards agree on their columns and keys",
+            )));
+        }
+    }
     let was_there = match (before, after) {
         (Some(before), Some(after)) => session.update(table, shape.key_within(before), before, after).await,
         (Some(before), None) => session.delete_one(table, shape.key_within(before), before).await,

@@ -4,7 +4,8 @@
 //! ones only as far as its `footprint` allows. So the target is always as the source once was.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -16,9 +17,11 @@ use tokio::{
 };
 
 use super::{
-    batch::Batch,
+    batch::{Batch, Step},
     error::{Result, SinkError},
     footprint::{self, Footprint, Steps},
+    place::Place,
+    shape::Shape,
     steps,
     stored::Epoch,
 };
@@ -132,7 +135,7 @@ impl Writers {
 
     fn fail(&mut self, error: SinkError) -> SinkError {
         (self.running, self.idle, self.open) = Default::default();
-        if !(self.has_overlapped && (error.is_lock_wait || error.fault == Fault::Again)) {
+        if !(self.has_overlapped && error.is_lock_wait) {
             return error;
         }
         self.one_at_a_time_until = Some(Instant::now() + ONE_AT_A_TIME_FOR);
@@ -170,19 +173,56 @@ async fn write(
     mut earlier: Option<watch::Receiver<bool>>,
 ) -> Result<TargetSession> {
     let given_up = || SinkError::new(Fault::Again, "the transaction was given up");
+    let mut shards = Shards::default();
     loop {
         let Part { steps: Steps { at_once, later }, end } = parts.recv().await.ok_or_else(given_up)?;
         for step in at_once {
-            steps::apply(&mut session, dialect, step).await?;
+            shards.apply(&mut session, dialect, step).await?;
         }
         if let Some(earlier) = earlier.as_mut().filter(|_| !later.is_empty() || end.is_some()) {
             earlier.wait_for(|has_committed| *has_committed).await.map_err(|_| given_up())?;
         }
         for step in later {
-            steps::apply(&mut session, dialect, step).await?;
+            shards.apply(&mut session, dialect, step).await?;
         }
         if let Some(progress) = end {
-            return epoch.commit(&mut session, &progress).await.map(|()| session).map_err(SinkError::of_progress);
+            shards.ensure_current(&mut session).await?;
+            for note in shards.places().filter_map(Place::note) {
+                session.run(note).await.map_err(|error| SinkError::of_progress(error.into()))?;
+            }
+            epoch.commit(&mut session, &progress).await.map_err(SinkError::of_progress)?;
+            shards.places().for_each(Place::note_commit);
+            return Ok(session);
         }
+    }
+}
+
+/// The shapes of the shards that one transaction has written, by their addresses.
+#[derive(Default)]
+struct Shards(BTreeMap<usize, Arc<Shape>>);
+
+impl Shards {
+    fn places(&self) -> impl Iterator<Item = &Place> {
+        self.0.values().filter_map(|shape| shape.place.as_ref())
+    }
+
+    /// A row is not at fault if its merged table has changed.
+    async fn apply(&mut self, session: &mut TargetSession, dialect: Dialect, step: Step) -> Result<()> {
+        let of_shards = step.shapes().into_iter().filter(|shape| shape.place.is_some());
+        self.0.extend(of_shards.map(|shape| (Arc::as_ptr(shape).addr(), shape.clone())));
+        match steps::apply(session, dialect, step).await {
+            Err(error) if matches!(error.fault, Fault::Hold { .. }) => {
+                self.ensure_current(session).await.and(Err(error))
+            }
+            applied => applied,
+        }
+    }
+
+    async fn ensure_current(&self, session: &mut TargetSession) -> Result<()> {
+        let distinct = BTreeMap::from_iter(self.places().map(|place| ((&place.merged, place.step), place)));
+        for place in distinct.into_values() {
+            place.ensure_current(session).await?;
+        }
+        Ok(())
     }
 }

@@ -6,10 +6,7 @@
 use ddlgate_change::{Value, schema::ForeignKey};
 
 use super::{RowStatement, sql::Sql};
-use crate::{
-    quoted,
-    sink::{Cause, Result, TargetColumn, TargetSession, TargetTable},
-};
+use crate::sink::{Cause, Result, TargetColumn, TargetSession, TargetTable};
 
 /// One foreign key on a cascade's way, with its child. The next one's parent is this child.
 pub(in crate::sink) struct Link<'a> {
@@ -52,10 +49,12 @@ impl TargetSession {
         sql.push(&first.name).push(" t0");
         for (index, Link { child, key, parent_values }) in way.iter().enumerate().skip(1) {
             let equal = |(own, parent): (&String, &String)| {
-                format!("t{index}.{} = t{}.{}", quoted(own), index - 1, quoted(parent))
+                let (own, parent) = (column(child, own)?, column(way[index - 1].child, parent)?);
+                Ok(format!("t{index}.{} = t{}.{}", own.quoted_name, index - 1, parent.quoted_name))
             };
-            let on = Vec::from_iter(key.columns.iter().zip(&key.parent_columns).map(equal)).join(" AND ");
-            sql.push(&format!(" JOIN {} t{index} ON {on}", child.name));
+            let mut on = key.columns.iter().zip(&key.parent_columns).map(equal).collect::<Result<Vec<_>>>()?;
+            on.extend(child.scope.iter().map(|scope| format!("t{index}.{scope}")));
+            sql.push(&format!(" JOIN {} t{index} ON {}", child.name, on.join(" AND ")));
             // A row that was spelled in another way than its parent may have the new value already, and passes nothing on.
             if !parent_values.is_empty() && parent_values.iter().all(|(_, value)| matches!(value, Value::Text(_))) {
                 for (number, (name, value)) in parent_values.iter().enumerate() {
@@ -85,6 +84,7 @@ impl TargetSession {
         }
         for (number, parent_key) in parent_keys.iter().enumerate() {
             sql.push(if number > 0 { " OR " } else { " WHERE " });
+            first.scope.iter().for_each(|scope| _ = sql.push(&format!("t0.{scope} AND ")));
             for (index, (name, value)) in first_key.columns.iter().zip(parent_key).enumerate() {
                 let column = column(first, name)?;
                 sql.push(if index > 0 { " AND t0." } else { "t0." })
@@ -98,7 +98,7 @@ impl TargetSession {
     }
 }
 
-fn column<'a>(table: &'a TargetTable, name: &str) -> Result<&'a TargetColumn> {
+pub(super) fn column<'a>(table: &'a TargetTable, name: &str) -> Result<&'a TargetColumn> {
     let missing = || Cause::MissingColumn { table: table.name.clone(), column: name.into() }.into();
     table.slot(name).map(|slot| &table.columns[slot]).ok_or_else(missing)
 }

@@ -8,6 +8,7 @@ mod cascade;
 mod decimals;
 mod kind;
 mod net;
+mod shards;
 mod spans;
 mod sql;
 mod statement;
@@ -18,6 +19,7 @@ pub(super) use cascade::{Link, Verb};
 use ddlgate_change::Value;
 use mysql_async::prelude::Queryable;
 pub use net::{Manner, NetEffect};
+pub(super) use shards::{Rewrite, constant};
 pub use statement::RowStatement;
 
 use self::{

@@ -13,7 +13,7 @@ use ddlgate_sql::{
 
 use super::steps::name_of;
 
-pub(super) fn table_name(table: Table) -> TableName {
+pub(in crate::sink) fn table_name(table: Table) -> TableName {
     TableName { database: table.database.into(), name: table.name.into() }
 }
 
@@ -22,7 +22,7 @@ pub(super) fn versions(change: &TableChange) -> Versions {
     Versions { before: change.before.as_deref().map(version), after: change.after.as_deref().map(version) }
 }
 
-fn table(table: &TableSchema) -> schema::Table {
+pub(in crate::sink) fn table(table: &TableSchema) -> schema::Table {
     let options = schema::Options {
         collation: collation(&table.charset, &table.collation),
         system_versioned: table.system_versioned,

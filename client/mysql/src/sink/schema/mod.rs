@@ -1,16 +1,15 @@
 //! The tables and databases of a copy: how a snapshot makes them, and what each DDL of the source does to them.
 
-mod catalog;
+pub(super) mod catalog;
 mod indexes;
-mod names;
+pub(super) mod names;
 mod snapshot;
 mod steps;
-mod writing;
+pub(super) mod writing;
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use ddlgate_change::{Fit, Routes, SchemaChange, Snapshot, Table};
-use ddlgate_sql::Dialect;
 use mysql_async::prelude::Queryable;
 use tokio::sync::OnceCell;
 
@@ -146,14 +145,7 @@ impl Schemas {
 
 impl Traits {
     async fn of(session: &mut Session, target: &Target) -> Result<Self> {
-        let mut names: Vec<String> = session.rows("SELECT collation_name FROM information_schema.collations").await?;
-        // That list has each of MariaDB's newer collations once, without a character set.
-        if target.dialect == Dialect::MariaDb && names.iter().any(|name| name.starts_with("uca")) {
-            let full = "SELECT full_collation_name FROM information_schema.collation_character_set_applicability";
-            names.extend(session.rows::<String>(full).await?);
-        }
-        let collations = names.iter().map(|name| name.replacen("utf8_", "utf8mb3_", 1)).collect();
-        Ok(Self { collations, ignores_case: session.ignores_name_case().await? })
+        Ok(Self { collations: target.collations(session).await?, ignores_case: session.ignores_name_case().await? })
     }
 }
 

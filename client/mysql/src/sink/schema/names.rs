@@ -119,7 +119,7 @@ impl Work<'_> {
 }
 
 /// `advice` is the next step if the table has rows.
-pub(super) async fn ensure_empty(session: &mut Session, name: &Table, advice: &str) -> Result<()> {
+pub(in crate::sink) async fn ensure_empty(session: &mut Session, name: &Table, advice: &str) -> Result<()> {
     if session.rows::<u8>(&format!("SELECT 1 FROM {} LIMIT 1", qualified(name))).await?.is_empty() {
         return Ok(());
     }
@@ -128,7 +128,11 @@ pub(super) async fn ensure_empty(session: &mut Session, name: &Table, advice: &s
 
 /// Runs `create`, or a plain CREATE DATABASE, only if the database is missing. So a user who may not create it can work
 /// in it, and nothing waits for a lock on it.
-pub(super) async fn ensure_database(session: &mut Session, database: &str, create: Option<&String>) -> Result<()> {
+pub(in crate::sink) async fn ensure_database(
+    session: &mut Session,
+    database: &str,
+    create: Option<&String>,
+) -> Result<()> {
     match session.run(&format!("SHOW CREATE DATABASE {}", quoted(database))).await.map_err(ApplyError::from) {
         Err(error) if error.is_missing() => {
             let plain = format!("CREATE DATABASE IF NOT EXISTS {}", quoted(database));

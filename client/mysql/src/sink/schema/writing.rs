@@ -142,7 +142,7 @@ impl Work<'_> {
     }
 }
 
-pub(super) fn settings(statement: &Statement, plan: &Plan) -> DdlSettings {
+pub(in crate::sink) fn settings(statement: &Statement, plan: &Plan) -> DdlSettings {
     DdlSettings {
         time: statement.execute_time,
         sql_mode: plan.sql_mode.clone(),

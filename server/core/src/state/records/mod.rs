@@ -4,6 +4,7 @@
 //! change to any of them needs a new format version in `ddlgate-migrations`.
 
 mod catalog;
+mod groups;
 mod locks;
 
 use std::sync::Arc;
@@ -11,6 +12,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::catalog::*;
+pub(crate) use self::groups::*;
+pub use self::groups::{Conversion, Ruling};
 pub(crate) use self::locks::{GrantedRequest, Progress};
 pub use self::locks::{LockClaim, LockView};
 use super::PackedStatement;

@@ -23,13 +23,13 @@ const MYSQL_DECIMALS: u32 = 30;
 
 /// What is known of a column beyond the catalog's entry.
 #[derive(Clone, Copy)]
-struct Spelling<'a> {
+pub(super) struct Spelling<'a> {
     /// Its definition in the statement, in the source's syntax.
-    written: Option<&'a ColumnSpec>,
+    pub written: Option<&'a ColumnSpec>,
     /// The default that the statement gives it, with its definition or without.
-    written_default: Option<&'a Expression>,
+    pub written_default: Option<&'a Expression>,
     /// Its definition on the target.
-    old: Option<&'a ColumnSpec>,
+    pub old: Option<&'a ColumnSpec>,
 }
 
 impl Writer<'_> {
@@ -97,7 +97,13 @@ impl Writer<'_> {
     }
 
     /// The column's whole definition, in the target's syntax.
-    fn column_of_copy(&mut self, new: &Column, known: Spelling, draft: &Draft, mirror: &Mirror) -> Result<ColumnSpec> {
+    pub(super) fn column_of_copy(
+        &mut self,
+        new: &Column,
+        known: Spelling,
+        draft: &Draft,
+        mirror: &Mirror,
+    ) -> Result<ColumnSpec> {
         let mut column = ColumnSpec {
             name: new.name.clone(),
             nullable: Some(new.nullable),

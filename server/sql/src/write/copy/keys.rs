@@ -23,7 +23,7 @@ fn column_of<'t>(table: &'t Table, part: &IndexPart) -> Option<&'t Column> {
 }
 
 /// What an index is, whatever it and its columns are called.
-fn shape(index: &Index, table: &Table) -> impl PartialEq + use<> {
+pub(super) fn shape(index: &Index, table: &Table) -> impl PartialEq + use<> {
     let parts = index.parts.iter().map(|part| match part {
         IndexPart::Column { prefix_length, .. } => (column_of(table, part).map(|column| column.id), *prefix_length),
         IndexPart::Expression(_) => (None, None),
@@ -79,7 +79,7 @@ impl Writer<'_> {
     }
 
     /// `clause` is the statement's definition of it, and `old` the target's.
-    fn index_of_copy(
+    pub(super) fn index_of_copy(
         &mut self,
         new: &Index,
         clause: Option<&Key>,

@@ -7,12 +7,14 @@
 mod columns;
 mod foresee;
 mod keys;
+mod reshape;
 mod session;
 mod verbatim;
 
 use std::collections::BTreeSet;
 
 pub use foresee::foresee;
+pub use reshape::{Reshape, reshape};
 
 use super::names::qualified;
 use super::table::{Draft, Existing};
