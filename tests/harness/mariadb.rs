@@ -4,7 +4,7 @@ use mysql_async::{Conn, OptsBuilder, Row, prelude::Queryable};
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
-use crate::{Flavor, PASSWORD, Process, flavor::copy_data, free_port, process::launched, until};
+use crate::{Flavor, PASSWORD, Process, flavor::copy_data, free_port, least_grants, process::launched, until};
 
 /// The server only heeds `--user` when it is started as root, which it otherwise refuses.
 const AS_WHOEVER_RUNS_US: &str = "--user=root";
@@ -137,9 +137,8 @@ impl MariaDb {
 
     /// With the privileges that the manual lists, taken from there.
     pub async fn create_agent_users(&self) {
-        let page = if self.flavor == Flavor::MySql { "sources" } else { "agents" };
-        let manual = fs::read_to_string(format!("{}/../docs/{page}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        let grants: String = manual.lines().filter(|line| line.starts_with("GRANT ")).collect();
+        let block = if self.flavor == Flavor::MySql { "On MySQL" } else { "On MariaDB" };
+        let grants = ["producer", "guard"].map(|user| least_grants(block, user)).concat();
         let users = ["producer", "guard"].map(|user| format!("{user} IDENTIFIED BY '{PASSWORD}'")).join(", ");
         self.run(&format!("SET sql_log_bin = 0; CREATE USER {users}; {grants}")).await;
         if self.flavor == Flavor::MySql {

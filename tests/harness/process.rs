@@ -10,7 +10,7 @@ use tempfile::NamedTempFile;
 
 use crate::until;
 
-const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 /// Cargo builds another package's programs for no test, so we ask for them, unless `TEST_PROGRAMS` names their folder.
 pub static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {

@@ -1,52 +1,51 @@
-//! What the manual says is what the programs do.
+//! The manual's links lead somewhere, and its table of limits is the code's. `guides` runs its commands.
 
-use std::{env, fs, process::Command};
+use std::{fs, path::Path};
 
-use ddlgate_client::DEFAULT_ENDPOINT;
 use ddlgate_tests::*;
 
-fn read(path: &str) -> String {
-    fs::read_to_string(format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+/// The paths of the Markdown files in a folder of the repository.
+pub fn pages_in(folder: &str) -> Vec<String> {
+    let names = fs::read_dir(Path::new(ROOT).join(folder)).unwrap().map(|entry| entry.unwrap().file_name());
+    names.map(|name| format!("{folder}/{}", name.display())).filter(|path| path.ends_with(".md")).collect()
 }
 
-/// Runs the README's block of grpcurl calls. Each `# -> TEXT` line names something that the calls before it print.
-#[tokio::test]
-async fn the_readmes_calls_make_a_rename_wait_and_release_it() {
-    let gate = Gate::start().await;
-    let readme = read("README.md");
-    let block =
-        readme.split("```").find(|block| block.starts_with("sh\n") && block.contains("grpcurl -plaintext")).unwrap();
-    let script = block["sh\n".len()..].replace(DEFAULT_ENDPOINT, &gate.address).replace("\n# -> ", "\necho EXPECT ");
-    let grpcurl = tool("grpcurl");
-    let path = format!("{}:{}", grpcurl.parent().unwrap().display(), env::var("PATH").unwrap());
-    let output = Command::new("sh").args(["-ec", &script]).env("PATH", path).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
+/// A page without its code blocks.
+fn prose(path: &str) -> String {
+    manual(path).split("```").step_by(2).collect()
+}
 
-    let (mut printed, mut verdicts) = (String::new(), Vec::new());
-    for line in String::from_utf8(output.stdout).unwrap().lines() {
-        match line.strip_prefix("EXPECT ") {
-            Some(expected) => {
-                let parts: Vec<&str> = expected.split(", ").collect();
-                assert_contains(&std::mem::take(&mut printed), &parts);
-                verdicts.push(parts[0].to_owned());
+/// The fragments that GitHub makes of a page's headings.
+fn fragments(path: &str) -> Vec<String> {
+    let fragment = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.chars().filter(|letter| letter.is_alphanumeric() || "-_".contains(*letter)).collect()
+    };
+    prose(path).lines().filter(|line| line.starts_with('#')).map(fragment).collect()
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading_and_the_readme_has_every_page() {
+    let (readme, mut broken) = (prose("README.md"), Vec::new());
+    for page in [".", "docs", "docs/guides", "client/examples/python"].into_iter().flat_map(pages_in) {
+        assert!(!page.starts_with("docs") || readme.contains(&format!("]({page}")), "the README lacks {page}");
+        let (text, folder) = (prose(&page), page.rsplit_once('/').unwrap().0);
+        let links = text.split("](").skip(1).map(|rest| rest.split_once(')').unwrap().0);
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, fragment) = link.split_once('#').unwrap_or((link, ""));
+            let path = if file.is_empty() { page.clone() } else { format!("{folder}/{file}") };
+            let exists = Path::new(ROOT).join(&path).exists();
+            if !exists || !(fragment.is_empty() || fragments(&path).contains(&fragment.into())) {
+                broken.push(format!("{page}: {link}"));
             }
-            None => printed += line,
         }
     }
-    assert_eq!(verdicts, ["VERDICT_WAIT", "VERDICT_SAFE"]);
-
-    // An error's details are readable too.
-    let mut unknown_feed = Command::new(grpcurl);
-    unknown_feed.args(["-plaintext", "-d", r#"{"feed":"x"}"#, &gate.address, "ddlgate.v1.QueryService/GetStatus"]);
-    assert_contains(
-        &String::from_utf8(unknown_feed.output().unwrap().stderr).unwrap(),
-        &[r#""reason": "FEED_NOT_FOUND""#],
-    );
+    assert!(broken.is_empty(), "{broken:#?}");
 }
 
 #[test]
 fn the_table_of_limits_has_every_limit_with_its_value() {
-    let (source, table) = (read("server/core/src/limits.rs"), read("docs/limits.md"));
+    let (source, table) = (manual("server/core/src/limits.rs"), manual("docs/limits.md"));
     let constants: Vec<_> =
         source.lines().filter_map(|line| line.strip_prefix("pub const ")?.split_once(": ")).collect();
     for (name, rest) in &constants {

@@ -30,6 +30,7 @@ mod formats;
 mod gaps;
 mod guard;
 mod guard_topology;
+mod guides;
 mod healing;
 mod import;
 mod layout;

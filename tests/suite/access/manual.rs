@@ -1,13 +1,13 @@
 //! The commands in docs/access.md work as they stand.
 
-use std::{env, fs, path::Path, process::Command};
+use std::{env, path::Path, process::Command};
 
 use ddlgate_tests::*;
 use tempfile::TempDir;
 
 #[tokio::test]
 async fn each_block_of_the_page_ends_in_a_call_that_gets_in() {
-    let page = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/access.md")).unwrap();
+    let page = manual("docs/access.md");
     let blocks: Vec<&str> = page.split("```").filter_map(|block| block.strip_prefix("sh\n")).collect();
     assert_eq!(blocks.len(), 2);
     let programs = [program("ddlgate").get_program().into(), tool("grpcurl"), tool("openssl")];

@@ -70,7 +70,7 @@ fn message(request: &DescriptorProto, values: &[(&str, &str)]) -> Vec<Vec<u8>> {
 
 /// The first cell of the row of docs/access.md that lists the method.
 fn documented_roles(method: &str) -> String {
-    let page = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/access.md")).unwrap();
+    let page = manual("docs/access.md");
     let row = page.lines().find(|line| line.starts_with('|') && line.contains(&format!("`{method}`")));
     row.unwrap_or_else(|| panic!("docs/access.md gives {method} no role")).split('|').nth(1).unwrap().into()
 }

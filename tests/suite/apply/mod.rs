@@ -3,7 +3,7 @@
 mod holds;
 mod snapshots;
 
-use std::{fs, ops::Deref, process::Command};
+use std::{ops::Deref, process::Command};
 
 use ddlgate_client::ConditionKind;
 use ddlgate_tests::*;
@@ -92,9 +92,7 @@ impl Copied {
 }
 
 async fn create_user(server: &MariaDb, user: &str) {
-    let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/apply.md")).unwrap();
-    let grants: String =
-        manual.lines().filter(|line| line.starts_with("GRANT ") && line.contains(&format!("TO {user};"))).collect();
+    let grants = least_grants("On either", user);
     server.run(&format!("SET sql_log_bin = 0; CREATE USER {user} IDENTIFIED BY '{PASSWORD}'; {grants}")).await;
 }
 

@@ -1,7 +1,7 @@
 //! Generated DDL runs on a real server, and after each statement the catalog has to agree with it. `CheckDdl`
 //! has to have foretold that.
 //!
-//! `docs/ddl.md` lists the variables that make it run longer, or against another server.
+//! `docs/testing.md` lists the variables that make it run longer, or against another server.
 
 mod copy;
 mod details;

@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use ddlgate_tests::*;
 
-use super::{File, block_of};
+use super::File;
 
 const FEED_A: &str = "[feed.a]\nsource = 'mysql://u@127.0.0.1:1'\n";
 

@@ -3,7 +3,6 @@
 mod discovery;
 mod file;
 mod process;
-mod readme;
 
 use std::{fs, path::PathBuf};
 
@@ -11,20 +10,9 @@ use ddlgate_client::{ConditionKind, proto::Condition};
 use ddlgate_tests::*;
 use tempfile::TempDir;
 
-fn manual(path: &str) -> String {
-    fs::read_to_string(format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
-}
-
-/// The first block of a page that is in this language and has these words.
-fn block_of(path: &str, language: &str, words: &str) -> String {
-    let page = manual(path);
-    let mut blocks = page.split("```").filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'));
-    blocks.find(|block| block.contains(words)).unwrap().into()
-}
-
 /// The user `ddlgate`, with the least privileges, as the manual gives them. Replication takes it to the replicas.
 async fn create_user(primary: &MariaDb) {
-    let page = if primary.flavor.is_mariadb() { "README.md" } else { "docs/fleet.md" };
+    let page = if primary.flavor.is_mariadb() { "docs/guides/guard-a-chain.md" } else { "docs/fleet.md" };
     primary.run(&block_of(page, "sql", "CREATE USER ddlgate").replace("...", PASSWORD)).await;
 }
 
@@ -61,12 +49,12 @@ impl File {
     }
 }
 
-fn tier_of(replica: &MariaDb) -> String {
+pub fn tier_of(replica: &MariaDb) -> String {
     format!("127.0.0.1:{}", replica.port)
 }
 
 /// Waits until the replica's guard says whom it follows.
-async fn until_guarded_below(gate: &Gate, replica: &MariaDb, source: &MariaDb) {
+pub async fn until_guarded_below(gate: &Gate, replica: &MariaDb, source: &MariaDb) {
     let source = source.value("SELECT @@server_id").await;
     until(&format!("a guard on {} below server {source}", replica.name), async || {
         let tiers = gate.client.status(FEED).await.map(|feed| feed.tiers).unwrap_or_default();

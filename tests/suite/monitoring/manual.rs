@@ -1,15 +1,11 @@
 //! The alert rules, the list of metrics and the runbook keep in step with the programs.
 
-use std::{collections::BTreeSet, env, fs, path::Path, process::Command};
+use std::{collections::BTreeSet, env, path::Path, process::Command};
 
 use ddlgate_client::*;
 use ddlgate_tests::*;
 
 use super::{monitored, new_tier, scrape};
-
-fn read(path: &str) -> String {
-    fs::read_to_string(format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
-}
 
 fn metrics_named_in(text: &str) -> BTreeSet<&str> {
     let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
@@ -26,9 +22,9 @@ async fn every_metric_that_is_named_exists_and_every_one_that_exists_is_listed()
     let scraped = scrape(&url).await;
     let served: BTreeSet<&str> =
         scraped.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
-    assert_eq!(metrics_named_in(&read("docs/monitoring.md")), served);
+    assert_eq!(metrics_named_in(&manual("docs/monitoring.md")), served);
     for file in ["docs/alerts.yml", "docs/runbook.md"] {
-        let text = read(file);
+        let text = manual(file);
         let missing: Vec<_> = metrics_named_in(&text).difference(&served).copied().collect();
         assert!(missing.is_empty(), "{file} names {missing:?}");
     }
@@ -36,12 +32,12 @@ async fn every_metric_that_is_named_exists_and_every_one_that_exists_is_listed()
 
 #[test]
 fn the_runbook_has_an_entry_for_each_blocker_and_each_alert_and_no_other() {
-    let (rules, runbook) = (read("docs/alerts.yml"), read("docs/runbook.md"));
+    let (rules, runbook) = (manual("docs/alerts.yml"), manual("docs/runbook.md"));
     let reasons = (1..1_000).filter_map(|number| BlockerReason::try_from(number).ok());
     let reasons = reasons.map(|reason| reason.as_str_name().trim_start_matches("BLOCKER_REASON_"));
     let alerts = rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: "));
     let entries = runbook.split("\n### ").skip(1).map(|entry| {
-        assert_contains(entry, &["**Means:**", "**See:**", "**Ends:**"]);
+        assert_contains(entry, &["**Cause:**", "**Check:**", "**Fix:**"]);
         entry.lines().next().unwrap()
     });
     assert_eq!(entries.collect::<BTreeSet<_>>(), reasons.chain(alerts).collect());
@@ -71,7 +67,7 @@ async fn troubled_feed(client: &Client, feed: &str) {
 
 #[tokio::test]
 async fn the_runbooks_commands_run() {
-    let (gate, runbook) = (Gate::start().await, read("docs/runbook.md"));
+    let (gate, runbook) = (Gate::start().await, manual("docs/runbook.md"));
     troubled_feed(&gate.client, FEED).await;
     let cli = gate.cli("");
     let path = format!("{}:{}", Path::new(cli.get_program()).parent().unwrap().display(), env::var("PATH").unwrap());

@@ -109,8 +109,7 @@ async fn repairs_and_compaction_at_the_coordinator_are_followed() {
 #[tokio::test]
 async fn the_agent_outlasts_its_target_with_the_privileges_of_the_manual() {
     let mut rig = Rig::new(with_old_values()).await;
-    let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/storage.md")).unwrap();
-    let grants: String = manual.lines().filter(|line| line.starts_with("GRANT ")).collect();
+    let grants = least_grants("On either", "loader");
     rig.target.run(&format!("CREATE USER loader; {}", grants.replace("shop", "d"))).await;
     let (a, b) = (rig.create("a", false), rig.create("b", false));
     rig.rows(&a, &[insert(20, 1, "a"), insert(30, 2, "b")]);
