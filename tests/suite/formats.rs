@@ -1,6 +1,7 @@
 //! The frozen data directory and backup of every format open, and answer as they did.
 //!
-//! `DDLGATE_FREEZE=1 tests/run formats` writes those of a new format, from its records in `format-N.txt`.
+//! `DDLGATE_FREEZE=1 tests/run formats` writes those of a new format, from its records in `format-N.txt` and
+//! `format-N-groups.txt`.
 
 use std::{
     env, fs,
@@ -14,7 +15,7 @@ use ddlgate_tests::*;
 use serde_json::Value;
 
 /// Together they read a record of every kind that the API shows.
-const QUESTIONS: [&str; 7] = [
+const QUESTIONS: [&str; 8] = [
     "status --feed main",
     "ddl list --feed main",
     "schema show --feed main --position 12 e.v",
@@ -22,6 +23,7 @@ const QUESTIONS: [&str; 7] = [
     "explain --feed main --tier x",
     "explain --feed main --tier r",
     "audit --feed main",
+    "group show",
 ];
 
 pub fn fixtures() -> PathBuf {
@@ -62,9 +64,11 @@ pub fn tar(action: &str, archive: &Path, directory: &Path) {
 
 async fn freeze(gate: &mut Gate, folder: &Path) {
     let mut writer = Writer::default();
-    for line in fs::read_to_string(folder.with_extension("txt")).unwrap().lines() {
-        let (key, value) = line.split_once(' ').unwrap();
-        writer.add(&[b"\x04main", &hex::decode(key).unwrap()[..]].concat(), Some(&hex::decode(value).unwrap()));
+    for (suffix, prefix) in [("", &b"\x04main"[..]), ("-groups", b"\x80\0")] {
+        for line in fs::read_to_string(format!("{}{suffix}.txt", folder.display())).unwrap().lines() {
+            let (key, value) = line.split_once(' ').unwrap();
+            writer.add(&[prefix, &hex::decode(key).unwrap()].concat(), Some(&hex::decode(value).unwrap()));
+        }
     }
     fs::create_dir(folder).expect("a format is frozen only once");
     fs::write(folder.join("backup"), writer.finish()).unwrap();

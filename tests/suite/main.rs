@@ -28,6 +28,7 @@ mod failover;
 mod fleet;
 mod formats;
 mod gaps;
+mod groups;
 mod guard;
 mod guard_topology;
 mod guides;

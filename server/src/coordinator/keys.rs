@@ -6,9 +6,12 @@ use ddlgate_core::{Change, DamagedRecord, Feed, FeedCopy, FeedRecords, Name};
 
 use crate::store::{Database, Error};
 
+/// The length of the groups' empty name. It takes two bytes, since one zero begins the store's own keys.
+const GROUPS_PREFIX: [u8; 2] = [0x80, 0];
+
 /// A stored key is the feed's name, with its length, and then the core's key.
 pub fn key_prefix(feed: &str) -> Vec<u8> {
-    postcard::to_stdvec(feed).expect("a string can be encoded")
+    if feed.is_empty() { GROUPS_PREFIX.into() } else { postcard::to_stdvec(feed).expect("a string can be encoded") }
 }
 
 /// All feeds, built from stored records and changes without running any rule. A start and a restore turn them into

@@ -91,7 +91,7 @@ impl Copied {
     }
 }
 
-async fn create_user(server: &MariaDb, user: &str) {
+pub async fn create_user(server: &MariaDb, user: &str) {
     let grants = least_grants("On either", user);
     server.run(&format!("SET sql_log_bin = 0; CREATE USER {user} IDENTIFIED BY '{PASSWORD}'; {grants}")).await;
 }

@@ -11,6 +11,7 @@ use ddlgate_tests::*;
 /// Creates the feed if need be, and makes a DDL stable at each position.
 async fn write(client: &Client, positions: impl Iterator<Item = u64>, comment_bytes: usize) {
     client.create_feed(FEED, &FeedOptions::new(Dialect::Mariadb)).await.unwrap();
+    client.create_group("g", &[FEED.into()]).await.unwrap();
     let mut producer = client.join_producer(FEED, "").await.unwrap();
     for position in positions {
         let sql = format!("CREATE TABLE d.t{position} (a INT) /*{}*/", " ".repeat(comment_bytes));
@@ -40,4 +41,5 @@ async fn crown(cluster: &mut Cluster, id: u64) {
 async fn assert_holds_ddls(client: &Client, count: usize) {
     assert_eq!(client.ddls(FEED, 0).await.unwrap().len(), count);
     assert_eq!(client.tables(FEED, "d", 0).await.unwrap().len(), count);
+    assert_eq!(client.groups("g", "").await.unwrap().len(), 1);
 }

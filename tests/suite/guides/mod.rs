@@ -4,6 +4,7 @@ mod apply_ticdc;
 mod fix_debezium;
 mod guard_a_chain;
 mod keep_a_copy;
+mod merge_shards;
 mod runner;
 mod write_an_agent;
 

@@ -225,6 +225,7 @@ impl Move {
             from: shard.shape,
             to: Destination::Left { keeps_rows: true },
             has_rows: shard.shape.is_some(),
+            has_later_ddl: false,
             ruling: Ruling::None,
             dialect: Dialect::MySql,
             converts_alike: false,

@@ -109,8 +109,7 @@ impl ChangeShards {
             |state: &State, name: &ShardName| state.shard(key, name)?.hold.clone().filter(|it| it.ddl == self.ddl);
         let refused = names.iter().find_map(|name| Some((name, hold_of(state, name).filter(|hold| hold.is_refused)?)));
         // A change that is taken may go on with the looser layout. A later DDL tries the closer one again.
-        let has_later_ddl = |it: &ShardChange| matches!(&it.to, Destination::Altered(altered) if altered.has_later_ddl);
-        let may_go_on = self.ruling != Ruling::None || self.changes.iter().any(has_later_ddl);
+        let may_go_on = self.ruling != Ruling::None || self.changes.iter().any(|change| change.has_later_ddl);
         match refused {
             Some((name, hold)) if moves.is_empty() && (may_go_on || hold.is_settled) => state.set_hold(key, name, None),
             Some(((_, table), hold)) if !is_first_call => {
@@ -194,7 +193,7 @@ impl ChangeShards {
         (before, shard): (ShardName, Option<Shard>),
         id: ChangeId,
     ) -> Move {
-        let ShardChange { report, dialect, uids: [uid_before, uid], to } = change;
+        let ShardChange { report, dialect, uids: [uid_before, uid], to, has_later_ddl } = change;
         let is_created = report.event == ShardEvent::Ddl;
         let label =
             shard.as_ref().map_or_else(|| state.new_label(key, &before, is_created, self.now), |it| it.label.clone());
@@ -211,6 +210,7 @@ impl ChangeShards {
             from: shape,
             to,
             has_rows: shape.is_some() && !report.is_empty || is_orphan,
+            has_later_ddl: *has_later_ddl,
             ruling: if is_settled && self.ruling == Ruling::None { Ruling::Settled } else { self.ruling },
             dialect: *dialect,
             converts_alike: self.target_dialect == Some(*dialect),

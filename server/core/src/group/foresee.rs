@@ -81,7 +81,7 @@ impl Foresee<'_> {
             _ if report.after.is_none() => Destination::Left { keeps_rows: false },
             _ => Destination::Void("its columns are not known".into()),
         };
-        ShardChange { report, dialect, uids: [0, 0], to }
+        ShardChange { report, dialect, uids: [0, 0], to, has_later_ddl: false }
     }
 
     fn try_on(

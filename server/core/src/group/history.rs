@@ -54,6 +54,7 @@ pub struct ShardChange {
     /// The table's uid before and after.
     pub(super) uids: [u64; 2],
     pub(super) to: Destination,
+    pub(super) has_later_ddl: bool,
 }
 
 impl Feed {
@@ -70,7 +71,7 @@ impl Feed {
             ..*report
         };
         let dialect = state.header().dialect;
-        let plain = |to| Ok(ShardChange { report: report.clone(), dialect, uids: [0, 0], to });
+        let plain = |to| Ok(ShardChange { report: report.clone(), dialect, uids: [0, 0], to, has_later_ddl: false });
         let name = match (report.event, &report.before, &report.after) {
             (_, None, None) => return Err(Error::invalid("before", "or after is required; name the shard")),
             (ShardEvent::Release, None, _) => return Err(Error::invalid("before", validate::REQUIRED)),
@@ -87,8 +88,11 @@ impl Feed {
                 "is a sequence, which cannot be merged; leave it out, or route only tables",
             ));
         }
+        let latest = state.latest_version(after.uid);
+        let has_later_ddl = latest.as_ref().is_none_or(|latest| latest.version > after.version);
         let Some(before) = report.before.clone().filter(|_| report.event == ShardEvent::Ddl) else {
-            return Ok(state.joining(report, &after));
+            let has_later_ddl = has_later_ddl && report.event == ShardEvent::Ddl;
+            return Ok(ShardChange { has_later_ddl, ..state.joining(report, &after) });
         };
         let ddl =
             state.ddls.get(&id).ok_or_else(|| Error::invalid("position", "has no DDL; give that of the change"))?;
@@ -99,12 +103,10 @@ impl Feed {
             _ => ShardChange::altered(report, dialect, [&before, &after], &statement),
         };
         if let Destination::Altered(altered) = &mut change.to {
-            let latest = state.latest_version(after.uid);
-            altered.has_later_ddl = latest.as_ref().is_none_or(|latest| latest.version > after.version);
             altered.latest =
                 latest.map(|latest| Layout::of(&latest.table).without_origins().columns).unwrap_or_default();
         }
-        Ok(change)
+        Ok(ShardChange { has_later_ddl, ..change })
     }
 }
 
@@ -139,7 +141,7 @@ impl ShardChange {
                 })
             }
         };
-        Self { report, dialect, uids: [before.uid, after.uid], to }
+        Self { report, dialect, uids: [before.uid, after.uid], to, has_later_ddl: false }
     }
 
     /// For the rename with which an online schema change puts its ghost table in the shard's place. The ghost began with the
@@ -177,14 +179,14 @@ impl ShardChange {
             true => Destination::Altered(Alteration::to(layout, sources)),
             false => Destination::Void("its online schema change may have dropped rows for a new unique key".into()),
         };
-        Self { report, dialect, uids: [before.uid, after.uid], to }
+        Self { report, dialect, uids: [before.uid, after.uid], to, has_later_ddl: false }
     }
 }
 
 impl Alteration {
     fn to(layout: Layout, sources: Vec<Option<u32>>) -> Self {
         let (latest, session) = (layout.clone().without_origins().columns, Conversion::default());
-        Self { layout, sources, empties: false, session, latest, has_later_ddl: false }
+        Self { layout, sources, empties: false, session, latest }
     }
 }
 
@@ -206,7 +208,7 @@ impl State {
             names.into_iter().take(NAMES_KEPT).rev().collect()
         };
         let to = Destination::Joined(Layout::of(&view.table), view.table.columns.iter().map(names_of).collect());
-        ShardChange { report, dialect: self.header().dialect, uids: [0, view.uid], to }
+        ShardChange { report, dialect: self.header().dialect, uids: [0, view.uid], to, has_later_ddl: false }
     }
 
     /// The versions of a table that begin before a position, oldest first, as far as they are known and kept.

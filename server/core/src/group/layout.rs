@@ -137,9 +137,13 @@ impl LayoutKey {
 }
 
 impl ShardShape {
+    pub(super) fn columns(&self) -> impl Iterator<Item = (&Column, &Link)> {
+        self.layout.columns.iter().zip(&self.links)
+    }
+
     /// Its column that is this one of the merged table.
     pub(super) fn holding(&self, id: u32) -> Option<(&Column, &Link)> {
-        self.layout.columns.iter().zip(&self.links).find(|(_, link)| link.to == id)
+        self.columns().find(|(_, link)| link.to == id)
     }
 
     /// Its keys, with the ids of the merged table's columns.

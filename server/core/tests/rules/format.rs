@@ -5,12 +5,12 @@ use std::{
     fs,
 };
 
-use ddlgate_core::{DamagedRecord, Feed};
+use ddlgate_core::{DamagedRecord, DdlId, Dialect, Feed, Position, TableName, Timestamp, group::*};
 use ddlgate_migrations::Format;
 
 use crate::player::Player;
 
-/// Leaves a record of every kind, and of every variant.
+/// Leaves a record of every kind that a feed has, and of every variant.
 const CALLS: &str = "\
 feed mariadb ignore-case producers=p
 ddl 1 by=p: CREATE TABLE k (a INT)
@@ -82,9 +82,70 @@ fn the_current_format_matches_its_frozen_fixture() {
 
     assert!(player.feed().records_after(&[]).collect::<BTreeMap<_, _>>() == player.records);
 
+    assert_frozen("", &player.records);
+}
+
+/// The DDLs of shards, at the positions from 1 on. The first letter of a shard's name is that of its merged table. At a DDL
+/// that ends in a semicolon, the target has yet to run the steps.
+const SHARD_DDLS: [&str; 16] = [
+    "CREATE TABLE a1 (id INT PRIMARY KEY, v VARCHAR(9), KEY (v(3) DESC))",
+    "CREATE TABLE a2 (id INT PRIMARY KEY, v VARCHAR(9))",
+    "ALTER TABLE a1 ADD c INT DEFAULT 1, RENAME COLUMN v TO w",
+    "ALTER TABLE a2 ADD c DATE",
+    "CREATE TABLE b1 (id INT PRIMARY KEY, x INT)",
+    "CREATE TABLE b2 (id INT PRIMARY KEY, y INT)",
+    "ALTER TABLE b2 RENAME COLUMN y TO x, ADD z INT DEFAULT 2;",
+    "CREATE TABLE c1 (id INT PRIMARY KEY, n INT)",
+    "ALTER TABLE c1 MODIFY n DATE;",
+    "CREATE TABLE d1 (id INT PRIMARY KEY);",
+    "CREATE TABLE e1 (id INT PRIMARY KEY)",
+    "CREATE TABLE e2 (id INT PRIMARY KEY, n INT)",
+    "ALTER TABLE e2 ADD at DATETIME DEFAULT NOW();",
+    "CREATE TABLE f1 (id INT PRIMARY KEY)",
+    "CREATE TABLE f2 (id INT PRIMARY KEY, n INT)",
+    "DROP TABLE f2;",
+];
+
+#[test]
+fn the_records_of_groups_match_their_frozen_fixture() {
+    let (mut groups, mut player, now) = (Feed::of_groups().reply, Player::after(["feed mysql"]), Timestamp::default());
+    let member = MemberId { group: "g".into(), feed: "main".into(), tier: "x".into() };
+    groups.execute(&AddFeeds { group: "g".into(), feeds: vec!["main".into()], creates: true }).unwrap();
+    let epoch = groups.execute(&JoinGroup { member: member.clone(), shard_column: "s".into(), now }).unwrap().reply.epoch;
+    for (call, sql) in (1..).zip(SHARD_DDLS) {
+        player.call(&format!("ddl {call}: {}", sql.trim_end_matches(';')));
+        player.call(&format!("watermark {call}"));
+        let name = &sql.split(' ').nth(2).unwrap()[..2];
+        let [shard, table] = [name, &name[..1]].map(|name| TableName { database: "d".into(), name: name.into() });
+        let [before, after] = ["CREATE", "DROP"].map(|verb| Some(shard.clone()).filter(|_| !sql.starts_with(verb)));
+        let (report, id) = (ShardReport { event: ShardEvent::Ddl, before, after, is_empty: false }, DdlId { position: Position(call), ordinal: 0 });
+        let change = ChangeShards {
+            member: member.clone(),
+            epoch,
+            call,
+            attempt: call,
+            table: table.clone(),
+            ddl: Some(id),
+            changes: vec![player.feed().shard_change(&report, id).unwrap()],
+            ruling: Ruling::None,
+            target_dialect: Some(Dialect::MySql),
+            now,
+        };
+        while let (Changed::Run(step), false) = (groups.execute(&change).unwrap().reply, sql.ends_with(';')) {
+            groups.execute(&ReportStep { member: member.clone(), table: table.clone(), step: step.id, refusal: None, now }).unwrap();
+        }
+    }
+    let records = BTreeMap::from_iter(groups.records_after(&[]));
+    assert!((34..=37).all(|kind| records.keys().any(|key| key[0] == kind)));
+    assert!(Feed::load(&records).unwrap() == groups);
+    assert_frozen("-groups", &records);
+}
+
+fn assert_frozen(suffix: &str, records: &BTreeMap<Vec<u8>, Vec<u8>>) {
     let line = |(key, value)| format!("{} {}\n", hex::encode(key), hex::encode(value));
-    let written: String = player.records.iter().map(line).collect();
-    let fixture = format!("{}/../../migrations/fixtures/format-{}.txt", env!("CARGO_MANIFEST_DIR"), Format::CURRENT);
+    let written: String = records.iter().map(line).collect();
+    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/../../migrations/fixtures");
+    let fixture = format!("{fixtures}/format-{}{suffix}.txt", Format::CURRENT);
     let frozen = fs::read_to_string(&fixture).unwrap_or_default();
     assert!(written == frozen, "the encoding is not that of {fixture}; a new format needs these records:\n{written}");
 }

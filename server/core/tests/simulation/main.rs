@@ -2,9 +2,10 @@
 //!
 //! `SIMULATION_SEEDS=A..B` runs other seeds, and so replays one exactly.
 
+mod groups;
 mod model;
 
-use std::{collections::BTreeMap, env, ops::Range, panic};
+use std::{collections::{BTreeMap, BTreeSet}, env, ops::Range, panic};
 
 /// A run of many seeds that misses one of these proves nothing about it.
 const STATES: &str = "WATERMARK, CONSUMER_BEHIND, REPLICA_BEHIND, EARLIER_DDL, EARLIER_ROWS, ABORT_OWED, OTHER_OWNER, \
@@ -22,9 +23,18 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn the_simulation_breaks_no_guarantee() {
-    let mut runs_by_state: BTreeMap<&str, usize> = STATES.split(", ").map(|state| (state, 0)).collect();
+    run_seeds(STATES, |seed| model::run(seed).0);
+}
+
+#[test]
+fn the_simulation_of_groups_breaks_no_guarantee() {
+    run_seeds(groups::STATES, groups::run);
+}
+
+fn run_seeds(states: &'static str, run: fn(u64) -> BTreeSet<&'static str>) {
+    let mut runs_by_state: BTreeMap<&str, usize> = states.split(", ").map(|state| (state, 0)).collect();
     for seed in seeds() {
-        let Ok((reached, _)) = panic::catch_unwind(|| model::run(seed)) else {
+        let Ok(reached) = panic::catch_unwind(|| run(seed)) else {
             panic!("replay it with SIMULATION_SEEDS={seed}..{}", seed + 1);
         };
         reached.into_iter().for_each(|state| *runs_by_state.entry(state).or_default() += 1);

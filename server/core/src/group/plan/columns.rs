@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Holder, Obstacle, Party, Planned, Planner, common_type, is_constant};
+use super::{Holder, Obstacle, Party, Planned, Planner, SNAPSHOT_BY_HAND, UNLINKED, common_type, is_constant};
 use crate::{
     Name,
     group::{
@@ -16,10 +16,6 @@ use crate::{
     state::{Alteration, Destination, Link, Ruling, ShardShape},
 };
 
-/// The link of a column that has none yet.
-const UNLINKED: u32 = 0;
-const SNAPSHOT_BY_HAND: &str = "delete its rows on the target, and it is snapshotted again";
-
 impl<'a> Planner<'a> {
     pub(super) fn alteration(&self, moved: usize) -> Option<&'a Alteration> {
         if let Destination::Altered(altered) = &self.moves[moved].change.to { Some(altered) } else { None }
@@ -28,7 +24,7 @@ impl<'a> Planner<'a> {
     /// What the column at this place of a move's draft was before, with its link then.
     pub(super) fn source(&self, moved: usize, place: usize) -> Option<(&'a Column, &'a Link)> {
         let (altered, past) = (self.alteration(moved)?, self.past(moved)?);
-        let found = past.layout.columns.iter().zip(&past.links).find(|(old, _)| Some(old.id) == altered.sources[place]);
+        let found = past.columns().find(|(old, _)| Some(old.id) == altered.sources[place]);
         // A server cannot change how a column is computed in place, so such a column is a new one.
         found.filter(|(old, _)| are_computed_alike(old, &altered.layout.columns[place]))
     }
@@ -67,7 +63,7 @@ impl<'a> Planner<'a> {
                 return Err(self.needs_labels(moved, what, SNAPSHOT_BY_HAND));
             }
         }
-        let dropped = past.layout.columns.iter().zip(&past.links).filter(|(_, link)| draft.holding(link.to).is_none());
+        let dropped = past.columns().filter(|(_, link)| draft.holding(link.to).is_none());
         for (old, Link { to, .. }) in Vec::from_iter(dropped) {
             draft.dropped.insert(*to);
             if old.generation.is_none() && self.ruling(moved) == Ruling::Skipped {
@@ -126,8 +122,9 @@ impl<'a> Planner<'a> {
                 }
             } else {
                 let is_mended = self.looks_ahead && self.is_mended_later(moved, new, id, Mend::Type);
-                let stays_as_text = old_type.prints_into(&new_type)
-                    && self.holders(id).all(|holder| ColumnType::of(holder.column).common_or_text(&new_type).is_some());
+                // Text that has become a number is converted when the last shard follows, unless a snapshot can do it now.
+                let stays_as_text = (keeps_values || old_type.prints_into(&new_type) || new_type.prints_into(&old_type) && !self.has_labels())
+                    && self.holders(id).all(|holder| share_as_text(holder.column, new));
                 if !(is_mended && stays_as_text) {
                     let why = format!(
                         "{}. It goes on by itself once the shards agree. Settling has it snapshotted then{}",
@@ -212,12 +209,17 @@ impl<'a> Planner<'a> {
         let has = |names: &[Name], name: &str| names.iter().any(|own| same_name(own, name));
         let previous = |names: &[Name]| names.iter().nth_back(1).cloned();
         let mut found = Vec::new();
+        let model = self.model_for(moved, draft).filter(|_| joins).into_iter().flat_map(ShardShape::columns);
+        found.extend(model.filter(|(other, _)| same_name(&other.name, &column.name)).map(|(_, it)| (Reverse(4), it.to, place)));
         for (_, shape) in self.parties().filter(|(party, _)| *party != Party::Moving(moved)) {
-            for (other, link) in shape.layout.columns.iter().zip(&shape.links).filter(|(_, link)| link.to != UNLINKED) {
+            for (other, link) in shape.columns().filter(|(_, link)| link.to != UNLINKED) {
                 let is_namesake = same_name(&other.name, &column.name);
                 let was_namesake = || has(&link.names, &column.name) && common_type([column, other]).is_some();
+                // Shards that run the same migrations add their columns in the same order, whatever became of them since.
+                let began_so = link.names.first().is_some_and(|first| same_name(first, &column.name))
+                    && (is_namesake || was_namesake() || !self.has_labels() && share_as_text(column, other));
                 let rank = match joins {
-                    // Shards that run the same migrations add their columns in the same order, whatever became of the names.
+                    false if !draft.dropped.contains(&link.to) && began_so => 4,
                     false if !draft.dropped.contains(&link.to) && (is_namesake || was_namesake()) => 3,
                     true if is_namesake && previous(names) == previous(&link.names) => 3,
                     _ if is_namesake => 2,
@@ -242,7 +244,14 @@ impl<'a> Planner<'a> {
 
     /// Whether a new column goes into this one of the merged table. If not, it gets one of its own for now.
     fn may_share(&self, moved: usize, new: &Column, id: u32) -> Planned<bool> {
-        if !self.fits(moved, new, id) {
+        // Without a shard column its values could not move there later.
+        let gets_the_type = || {
+            let stays = self.alteration(moved).is_some_and(|it| it.latest.iter().any(|last| last.id == new.id));
+            (self.looks_ahead && !self.has_labels() && stays)
+                && self.other_holders(moved, id).all(|holder| share_as_text(new, holder.column))
+                && self.is_mended_later(moved, new, id, Mend::Type)
+        };
+        if !self.fits(moved, new, id) && !gets_the_type() {
             let is_mended = self.looks_ahead && self.is_mended_later(moved, new, id, Mend::NameOrType);
             return if is_mended || self.ruling(moved) != Ruling::None {
                 Ok(false)
@@ -252,8 +261,9 @@ impl<'a> Planner<'a> {
         }
         let had_it = self.drafts[moved].as_ref().is_some_and(|draft| draft.dropped.contains(&id));
         let fill = self.mapping.fills.get(&id).filter(|_| !had_it);
-        if self.has_labels() || !self.has_rows[moved] || new.generation.is_some() || fill == new.origin_default.as_ref()
-        {
+        // Even an empty shard waits with a column that it adds again, or the others could never do the same.
+        let has_no_values = !self.has_rows[moved] && !had_it || new.generation.is_some();
+        if self.has_labels() || has_no_values || fill.is_some() && fill == new.origin_default.as_ref() {
             return Ok(true);
         }
         if self.looks_ahead && self.is_mended_later(moved, new, id, Mend::Name) {
@@ -323,14 +333,8 @@ impl<'a> Planner<'a> {
         let Some(own_last) = latest(altered, own) else { return true };
         let mut others = Vec::new();
         for Holder { party, column, .. } in self.other_holders(moved, id) {
-            let Party::Staying(shape) = party else {
-                others.push(column);
-                continue;
-            };
-            let waiting = Vec::from_iter(self.merged.waiting.iter().filter(|it| it.change.from == Some(shape)));
-            if waiting.iter().map(|it| it.shards.len()).sum::<usize>() < self.mapping.shapes[&shape].1 as usize {
-                others.push(column);
-            }
+            let (waiting, has_further_shards) = self.waiting_in(party);
+            others.extend(has_further_shards.then_some(column));
             for waiting in waiting {
                 let Destination::Altered(altered) = &waiting.change.to else { continue };
                 let next =
@@ -352,6 +356,10 @@ pub(super) enum Mend {
     Name,
     Type,
     NameOrType,
+}
+
+fn share_as_text(one: &Column, other: &Column) -> bool {
+    are_computed_alike(one, other) && ColumnType::of(one).common_or_text(&ColumnType::of(other)).is_some()
 }
 
 fn is_strict(altered: &Alteration) -> bool {

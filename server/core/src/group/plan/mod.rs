@@ -4,6 +4,7 @@
 //! drafts' columns to the merged table's, and `target` derives the layout that fits all shapes, and the way there. Nothing
 //! here looks at single shards, so the cost follows the number of shapes.
 
+mod agreement;
 mod columns;
 mod keys;
 mod renames;
@@ -17,6 +18,10 @@ use crate::{
     schema::{Column, Value, merging::ColumnType},
     state::{Conversion, Destination, Landing, Link, Mapping, Merged, Move, Ruling, ShardShape, StepWork, Transition},
 };
+
+/// The link of a column that has none yet.
+const UNLINKED: u32 = 0;
+const SNAPSHOT_BY_HAND: &str = "delete its rows on the target, and it is snapshotted again";
 
 /// What follows from a set of moves.
 pub(super) struct Plan {
@@ -94,8 +99,16 @@ impl<'a> Planner<'a> {
             };
             let change = &moves[obstacle.moved].change;
             let is_alone = planner.mapping.shapes.is_empty() && planner.mapping.orphans.is_empty() && moves.len() == 1;
-            let may_delete = !shard_column.is_empty() || !change.has_rows || is_alone || change.ruling != Ruling::None;
-            if !(obstacle.yields_to_snapshot && may_delete && matches!(change.to, Destination::Altered(_))) {
+            let could_join_again = || looks_ahead && planner.could_join_again(obstacle.moved);
+            let takes_snapshot = match change.to {
+                Destination::Altered(_) if shard_column.is_empty() => {
+                    obstacle.yields_to_snapshot && (is_alone || change.ruling != Ruling::None)
+                }
+                Destination::Altered(_) => obstacle.yields_to_snapshot || could_join_again(),
+                Destination::Joined(..) => !change.has_rows && could_join_again(),
+                Destination::Void(_) | Destination::Left { .. } => false,
+            };
+            if !takes_snapshot {
                 return Err(obstacle);
             }
             moves[obstacle.moved].change.to = Destination::Void(obstacle.why.into());
@@ -151,7 +164,8 @@ impl<'a> Planner<'a> {
         all.clone().try_for_each(|moved| self.keep_columns(moved))?;
         all.clone().try_for_each(|moved| self.retype_columns(moved))?;
         all.clone().try_for_each(|moved| self.add_columns(moved))?;
-        all.into_iter().try_for_each(|moved| self.follow_renames(moved))
+        all.clone().try_for_each(|moved| self.follow_renames(moved))?;
+        all.into_iter().try_for_each(|moved| self.ensure_agreement(moved))
     }
 
     /// Sees to the shards whose rows are gone at the source.
@@ -258,6 +272,14 @@ impl<'a> Planner<'a> {
 
     fn other_holders(&self, moved: usize, id: u32) -> impl Iterator<Item = Holder<'_>> {
         self.holders(id).filter(move |holder| holder.party != Party::Moving(moved))
+    }
+
+    /// The moves for which shards of a party stand still, and whether it has others.
+    fn waiting_in(&self, party: Party) -> (Vec<&'a Move>, bool) {
+        let Party::Staying(shape) = party else { return (Vec::new(), true) };
+        let waiting = Vec::from_iter(self.merged.waiting.iter().filter(|it| it.change.from == Some(shape)));
+        let count = waiting.iter().map(|it| it.shards.len()).sum::<usize>();
+        (waiting, count < self.mapping.shapes[&shape].1 as usize)
     }
 
     /// The party's shards as the subject of "have", such as `a/d.t has`.

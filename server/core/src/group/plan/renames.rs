@@ -2,7 +2,7 @@
 //!
 //! That happens when shards came to a name by different ways, and when a column was kept apart during a conflict.
 
-use super::{Holder, Party, Planned, Planner, columns::Mend};
+use super::{Holder, Party, Planned, Planner, SNAPSHOT_BY_HAND, columns::Mend};
 use crate::{
     Name,
     group::layout::same_name,
@@ -21,9 +21,6 @@ impl Planner<'_> {
             if renamed.is_some_and(|names| self.other_holders(moved, link.to).any(|it| has_renamed(it.link, names))) {
                 continue;
             }
-            if let Some(names) = renamed {
-                self.ensure_not_crossed(moved, link.to, names)?;
-            }
             let Some(other) = self.twin(moved, new, link.to, renamed.is_some()) else { continue };
             let had_it = self.draft(moved).dropped.contains(&other);
             let is_news = renamed.is_some() || !had_it && ColumnType::of(old) != ColumnType::of(new);
@@ -36,7 +33,7 @@ impl Planner<'_> {
             }
             let mend = if fits { Mend::Name } else { Mend::NameOrType };
             if is_news
-                && self.ruling(moved) == Ruling::None
+                && (fits || self.ruling(moved) == Ruling::None)
                 && !(self.looks_ahead && self.is_mended_later(moved, new, other, mend))
             {
                 let what = format!(
@@ -44,28 +41,10 @@ impl Planner<'_> {
                     self.difference(moved, new, other)
                 );
                 return Err(match fits {
-                    true => self.needs_labels(moved, what, "note that the two columns then stay apart"),
+                    true => self.needs_labels(moved, what, SNAPSHOT_BY_HAND),
                     false => self.conflict(moved, new, other),
                 });
             }
-        }
-        Ok(())
-    }
-
-    /// A shard that joined in the middle of a swap of names was matched the wrong way round. That shows when it and
-    /// another shard have made the same rename on different columns.
-    fn ensure_not_crossed(&self, moved: usize, id: u32, names @ [old, new]: [&Name; 2]) -> Planned {
-        let own = self.drafts[moved].iter().flat_map(|draft| &draft.links).filter(|link| link.to != id);
-        let mut others = own.flat_map(|link| self.other_holders(moved, link.to));
-        let is_crossed = others.any(|it| same_name(&it.column.name, new) && has_renamed(it.link, names));
-        if is_crossed && (self.has_labels() || self.ruling(moved) == Ruling::None) {
-            let what =
-                format!("it renames {old:?} to {new:?}, which other shards have done to another column of the target");
-            return Err(self.needs_labels(
-                moved,
-                what,
-                "see that its values stand under the right names on the target",
-            ));
         }
         Ok(())
     }
@@ -74,14 +53,17 @@ impl Planner<'_> {
     fn twin(&self, moved: usize, own: &Column, id: u32, is_renamed: bool) -> Option<u32> {
         let is_namesake = |holder: Holder| same_name(&holder.column.name, &own.name);
         let draft = self.drafts[moved].as_ref()?;
-        let others = self.parties().flat_map(|(_, shape)| shape.layout.columns.iter().zip(&shape.links));
+        let others = self.parties().flat_map(|(_, shape)| shape.columns());
         let mut others =
             others.filter(|(other, link)| link.to != id && same_name(&other.name, &own.name)).map(|(_, link)| link.to);
         others.find(|&other| {
             let is_agreed = self.holders(id).all(is_namesake) && self.holders(other).all(is_namesake);
             // Of two columns that both stay in use, the older takes the shards of the younger.
             let goes_there = other < id || self.holders(id).all(|holder| matches!(holder.party, Party::Moving(_)));
+            // One has replaced the column, and the other may yet. It could not, once their values were mixed.
+            let is_successor = draft.dropped.contains(&other) || self.holders(other).any(|it| it.shape.dropped.contains(&id));
             !self.born.contains_key(&other)
+                && (self.has_labels() || !is_successor)
                 && self.holders(other).all(|holder| holder.shape.holding(id).is_none())
                 && (is_renamed && !draft.dropped.contains(&other) || is_agreed && (is_renamed || goes_there))
         })

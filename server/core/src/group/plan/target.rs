@@ -69,7 +69,7 @@ impl Planner<'_> {
             let words = BTreeSet::from_iter(
                 text.split(|it: char| !it.is_alphanumeric() && it != '_' && it != '$').map(fold_case),
             );
-            self.holders(column.id).flat_map(|holder| holder.shape.layout.columns.iter().zip(&holder.shape.links)).all(
+            self.holders(column.id).flat_map(|holder| holder.shape.columns()).all(
                 |(own, link)| {
                     let is_odd = own.name.contains(|it: char| !it.is_alphanumeric() && it != '_' && it != '$');
                     let is_used = words.contains(&fold_case(&own.name)) || is_odd && text.contains(own.name.as_str());

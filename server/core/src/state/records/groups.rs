@@ -218,6 +218,8 @@ pub(crate) struct Shift {
     pub to: Destination,
     /// Whether the target may have rows of the shards.
     pub has_rows: bool,
+    /// Whether the shards' feed has a later DDL of theirs.
+    pub has_later_ddl: bool,
     pub ruling: Ruling,
     pub dialect: Dialect,
     /// Whether the target converts values as the shards' server does.
@@ -245,8 +247,6 @@ pub(crate) struct Alteration {
     pub session: Conversion,
     /// The table's columns at the feed's stable watermark. None are left if it is dropped or replaced by then.
     pub latest: Vec<Column>,
-    /// Whether a later DDL has changed the table.
-    pub has_later_ddl: bool,
 }
 
 /// What an operator has said of a change.

@@ -12,8 +12,9 @@ mod tier;
 mod upstream;
 mod world;
 
-#[allow(unused_imports, reason = "the core's tests use the one, and the cluster's the others")]
+#[allow(unused_imports, reason = "the core's tests use some, and the cluster's the others")]
 pub use self::{
+    network::Network,
     remote::{Answer, Progress, Remote},
     world::{run, run_on},
 };

@@ -27,7 +27,10 @@ pub struct Network {
 
 impl Network {
     pub fn new(rng: Rng, settings: &FeedSettings) -> Self {
-        let feed = Feed::create(settings, "first".into()).unwrap().reply;
+        Self::around(rng, Feed::create(settings, "first".into()).unwrap().reply)
+    }
+
+    pub fn around(rng: Rng, feed: Feed) -> Self {
         let (records, (late_calls, reached, trace)) = (feed.records_after(&[]).collect(), Default::default());
         Self { rng, feed, records, remote: None, loss_rate: 0.0, repeat_rate: 0.0, late_calls, reached, trace }
     }
