@@ -140,7 +140,9 @@ impl Merger {
                     return Ok(());
                 }
                 _ => {
-                    return Err(ApplyError::held("its group gives an answer that this agent does not know; upgrade it"));
+                    return Err(ApplyError::held(
+                        "its group gives an answer that this agent does not know; upgrade it",
+                    ));
                 }
             }
         }

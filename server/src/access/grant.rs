@@ -29,6 +29,11 @@ impl Grant {
         self.feeds.as_ref().is_none_or(|feeds| feeds.contains(feed))
     }
 
+    /// Whether it is one of those that report or run statements.
+    pub fn needs_passwords(&self) -> bool {
+        self.permit_role(Need::ProduceOrConsume, false).is_ok()
+    }
+
     /// What can be told before the request's message has come.
     pub fn permit_method(&self, need: Need) -> Result<(), Denial> {
         self.permit_role(need, true)

@@ -95,6 +95,10 @@ impl Principal {
     pub fn may_read(&self, feed: &str) -> bool {
         self.grant.as_ref().is_none_or(|grant| grant.covers_feed(feed))
     }
+
+    pub fn may_see_passwords(&self) -> bool {
+        self.grant.as_ref().is_none_or(|grant| grant.needs_passwords())
+    }
 }
 
 impl fmt::Display for Principal {

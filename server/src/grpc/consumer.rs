@@ -14,8 +14,9 @@ use super::{
     convert::{ddl_id_in, key_out, keys_in, now},
     decisions::decision_out,
     errors::refuse,
+    masking::Masked,
 };
-use crate::latency::MayHaveWaited;
+use crate::{access::Principal, latency::MayHaveWaited};
 
 pub(super) fn consumer_id(tier: String, name: String, epoch: u64) -> ConsumerId {
     ConsumerId { tier: tier.into(), name: name.into(), epoch: Epoch(epoch) }
@@ -48,7 +49,7 @@ impl ConsumerService for Api {
     }
 
     async fn check_keys(&self, request: Request<wire::CheckKeysRequest>) -> Reply<wire::CheckKeysResponse> {
-        let request = request.into_inner();
+        let (principal, request) = (Principal::of(&request), request.into_inner());
         let wait = wait_in(request.wait.unwrap_or_default()).map_err(refuse)?;
         let mut command = CheckKeys {
             consumer: consumer_id(request.tier, request.consumer, request.epoch),
@@ -69,8 +70,9 @@ impl ConsumerService for Api {
         let decisions = (command.keys.into_iter().zip(&checked.decisions).enumerate())
             .map(|(n, (key, decision))| decision_out(key_out(key), decision, n < limits::EXPLAINED_DECISIONS))
             .collect();
-        let mut response =
-            Response::new(wire::CheckKeysResponse { decisions, stable_watermark: checked.stable_watermark.0 });
+        let mut response = Response::new(
+            wire::CheckKeysResponse { decisions, stable_watermark: checked.stable_watermark.0 }.shown_to(&principal),
+        );
         if !wait.is_zero() {
             response.extensions_mut().insert(MayHaveWaited);
         }

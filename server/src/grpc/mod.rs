@@ -12,6 +12,7 @@ mod decisions;
 mod errors;
 mod groups;
 mod lock;
+mod masking;
 mod metrics;
 mod paging;
 mod producer;

@@ -17,6 +17,7 @@ use super::{
         alters_out, compatibility_out, dialect_out, gap_out, key_out, statement_out, summary_out, table_in, table_out,
     },
     errors::refuse,
+    masking::Masked,
     paging::Pager,
     schemas::{projection_out, schema_out, unknown_tables_out, version_out},
 };
@@ -35,26 +36,29 @@ impl QueryService for Api {
 
     async fn get_status(&self, request: Request<wire::GetStatusRequest>) -> Reply<wire::GetStatusResponse> {
         let feed = &request.get_ref().feed;
-        Ok(status_out(self.0.read(feed, |feed| Ok(feed.status())).await?, self.0.quota_status(feed)).into())
+        let status = status_out(self.0.read(feed, |feed| Ok(feed.status())).await?, self.0.quota_status(feed));
+        Ok(status.shown_to(&Principal::of(&request)).into())
     }
 
     type WatchStream = super::watch::States;
 
     async fn watch(&self, request: Request<wire::WatchRequest>) -> Reply<Self::WatchStream> {
-        self.begin_watch(request.into_inner()).await
+        self.begin_watch(Principal::of(&request), request.into_inner()).await
     }
 
     async fn list_ddls(&self, request: Request<wire::ListDdlsRequest>) -> Reply<wire::ListDdlsResponse> {
-        let request = request.into_inner();
+        let (principal, request) = (Principal::of(&request), request.into_inner());
         let pager = Pager::new(("ddls", &request.feed));
         let paging = pager.paging(request.page_size, &request.page_token).map_err(refuse)?;
         let query = ListDdls { from: Position(request.from_position), paging };
         let page = self.0.read(&request.feed, |feed| feed.list_ddls(&query)).await?;
-        Ok(wire::ListDdlsResponse { ddls: ddls_out(&page), next_page_token: pager.token(page.next) }.into())
+        Ok(wire::ListDdlsResponse { ddls: ddls_out(&page), next_page_token: pager.token(page.next) }
+            .shown_to(&principal)
+            .into())
     }
 
     async fn list_alters(&self, request: Request<wire::ListAltersRequest>) -> Reply<wire::ListAltersResponse> {
-        let request = request.into_inner();
+        let (principal, request) = (Principal::of(&request), request.into_inner());
         let state = match request.state.try_into() {
             Ok(wire::AlterState::Unspecified) => None,
             Ok(wire::AlterState::Open) => Some(AlterState::Open),
@@ -67,7 +71,9 @@ impl QueryService for Api {
         let paging = pager.paging(request.page_size, &request.page_token).map_err(refuse)?;
         let query = ListAlters { from: Position(request.from_position), state, paging };
         let page = self.0.read(&request.feed, |feed| feed.list_alters(&query)).await?;
-        Ok(wire::ListAltersResponse { alters: alters_out(&page), next_page_token: pager.token(page.next) }.into())
+        Ok(wire::ListAltersResponse { alters: alters_out(&page), next_page_token: pager.token(page.next) }
+            .shown_to(&principal)
+            .into())
     }
 
     async fn list_pending_keys(
@@ -124,14 +130,16 @@ impl QueryService for Api {
     }
 
     async fn list_tables(&self, request: Request<wire::ListTablesRequest>) -> Reply<wire::ListTablesResponse> {
-        let request = request.into_inner();
+        let (principal, request) = (Principal::of(&request), request.into_inner());
         let pager = Pager::new(("tables", &request.feed, &request.database));
         let paging = pager.paging(request.page_size, &request.page_token).map_err(refuse)?;
         let (position, with_views) = (Position(request.position), request.with_views);
         let query = ListTables { database: request.database.into(), position, with_views, paging };
         let (page, position) = self.0.read(&request.feed, |feed| feed.list_tables(&query)).await?;
         let tables = page.items.into_iter().map(version_out).collect();
-        Ok(wire::ListTablesResponse { tables, next_page_token: pager.token(page.next), position: position.0 }.into())
+        Ok(wire::ListTablesResponse { tables, next_page_token: pager.token(page.next), position: position.0 }
+            .shown_to(&principal)
+            .into())
     }
 
     async fn check_ddl(&self, request: Request<wire::CheckDdlRequest>) -> Reply<wire::CheckDdlResponse> {
@@ -154,7 +162,7 @@ impl QueryService for Api {
         &self,
         request: Request<wire::ListTableVersionsRequest>,
     ) -> Reply<wire::ListTableVersionsResponse> {
-        let request = request.into_inner();
+        let (principal, request) = (Principal::of(&request), request.into_inner());
         let subject = match request.subject {
             Some(list_table_versions_request::Subject::Table(table)) => Subject::Name(table_in(table)),
             Some(list_table_versions_request::Subject::TableUid(uid)) => Subject::Uid(uid),
@@ -165,7 +173,9 @@ impl QueryService for Api {
         let paging = pager.paging(request.page_size, &request.page_token).map_err(refuse)?;
         let page = self.0.read(&request.feed, |feed| feed.list_versions(&subject, &paging)).await?;
         let versions = page.items.into_iter().map(version_out).collect();
-        Ok(wire::ListTableVersionsResponse { versions, next_page_token: pager.token(page.next) }.into())
+        Ok(wire::ListTableVersionsResponse { versions, next_page_token: pager.token(page.next) }
+            .shown_to(&principal)
+            .into())
     }
 
     async fn list_audit_entries(

@@ -2,21 +2,29 @@
 
 use ddlgate_core::TierState;
 use ddlgate_proto::v1::{self as wire, watch_response::State};
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use tonic::Status;
 
-use super::{Api, Reply, query::status_out};
-use crate::coordinator::{WatchCall, Watched};
+use super::{Api, Reply, masking::Masked, query::status_out};
+use crate::{
+    access::Principal,
+    coordinator::{WatchCall, Watched},
+};
 
 pub type States = BoxStream<'static, Result<wire::WatchResponse, Status>>;
 
 impl Api {
-    pub(super) async fn begin_watch(&self, wire::WatchRequest { feed, tier }: wire::WatchRequest) -> Reply<States> {
+    pub(super) async fn begin_watch(
+        &self,
+        principal: Principal,
+        wire::WatchRequest { feed, tier }: wire::WatchRequest,
+    ) -> Reply<States> {
         let tier = Some(tier.into()).filter(|tier: &ddlgate_core::Name| !tier.is_empty());
         let (call, first) = WatchCall::begin(self.0.clone(), feed, tier).await?;
         let rest =
             stream::try_unfold(call, |mut call| async move { Ok(Some((watched_out(call.next().await?), call))) });
-        Ok(stream::iter([Ok(watched_out(first))]).chain(rest).boxed().into())
+        let states = stream::iter([Ok(watched_out(first))]).chain(rest);
+        Ok(states.map_ok(move |state| state.shown_to(&principal)).boxed().into())
     }
 }
 

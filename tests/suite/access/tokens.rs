@@ -136,3 +136,41 @@ async fn a_client_sends_no_token_in_clear_text_by_accident() {
         assert!(matches!(error, Error::InvalidCredentials(_)) && !error.to_string().contains("s3cret"));
     }
 }
+
+#[tokio::test]
+async fn a_reader_gets_no_password_of_a_statement() {
+    let (keyring, gate) = start(&["viewer --role reader", "copier --role consumer"], &[]).await;
+    let mut producer = gate.client.join_producer(FEED, "").await.unwrap();
+    let [create, alter, strange] = ["CREATE TABLE d.t (a INT)", "ALTER TABLE d.u", "FROBNICATE"]
+        .map(|head| Statement::new(format!("{head} CONNECTION='mysql://u:sesame@h/d/t'")));
+    producer.register_ddl(10, &create).await.unwrap();
+    producer.start_alter(20, &alter, "1").await.unwrap();
+    producer.register_ddl(30, &strange).await.unwrap();
+    producer.advance_watermark(30, "").await.unwrap();
+
+    let table = r#""table": {"database": "d", "name": "t"}"#;
+    let dry_run = format!(r#""tier": "{TIER}", "dry_run": true, "keys": [{{"ddl": {{"position": 10}}}}]"#);
+    for (method, fields) in [
+        ("QueryService/GetStatus", ""),
+        ("QueryService/Watch", ""),
+        ("QueryService/ListDdls", ""),
+        ("QueryService/ListAlters", ""),
+        ("QueryService/ListTableVersions", table),
+        ("ConsumerService/CheckKeys", &dry_run),
+    ] {
+        let request = format!(r#"{{{fields}{} "feed": "{FEED}"}}"#, if fields.is_empty() { "" } else { "," });
+        for (name, password) in [("viewer", "u:***@"), ("copier", "u:sesame@")] {
+            let mut grpcurl = std::process::Command::new(tool("grpcurl"));
+            grpcurl.args([
+                "-plaintext",
+                "-H",
+                &format!("authorization: Bearer {}", keyring.token(name)),
+                "-d",
+                &request,
+            ]);
+            let call = Process::spawn(grpcurl.args([&gate.address, &format!("ddlgate.v1.{method}")]));
+            call.until_logged(password).await;
+            assert!(name == "copier" || !call.log().contains("sesame"), "{}", call.log());
+        }
+    }
+}

@@ -69,7 +69,9 @@ impl Case {
 
     async fn until_columns(&self, wanted: &str) {
         let own = "information_schema.columns WHERE table_schema = 'merged' AND table_name = 'orders'";
-        let sql = format!("SELECT GROUP_CONCAT(column_name, ' ', data_type ORDER BY ordinal_position SEPARATOR ', ') FROM {own}");
+        let sql = format!(
+            "SELECT GROUP_CONCAT(column_name, ' ', data_type ORDER BY ordinal_position SEPARATOR ', ') FROM {own}"
+        );
         self.until_gives(&sql, wanted).await;
     }
 
@@ -108,7 +110,11 @@ impl Case {
 async fn the_target_fits_every_shard_while_they_change_at_different_times() {
     let case = Case::start("").await;
     let before = case.alters().await;
-    case.run(E, "ALTER TABLE orders_1 ADD note VARCHAR(9) NOT NULL DEFAULT 'x'; INSERT INTO orders_1 VALUES (3, 'a', 1, 'new')").await;
+    case.run(
+        E,
+        "ALTER TABLE orders_1 ADD note VARCHAR(9) NOT NULL DEFAULT 'x'; INSERT INTO orders_1 VALUES (3, 'a', 1, 'new')",
+    )
+    .await;
     case.run(W, "INSERT INTO orders_1 VALUES (103, 'b', 2)").await;
     case.until_rows("id, note", "1 x, 101 x, 102 x, 103 x, 2 x, 3 new").await;
     let status = case.gate.run("status --feed west");
@@ -117,7 +123,8 @@ async fn the_target_fits_every_shard_while_they_change_at_different_times() {
     case.until_equal().await;
     assert_eq!(case.alters().await - before, 1);
 
-    case.run(W, "ALTER TABLE orders_1 MODIFY n BIGINT, DROP note; UPDATE orders_1 SET n = 1 << 40 WHERE id = 101").await;
+    case.run(W, "ALTER TABLE orders_1 MODIFY n BIGINT, DROP note; UPDATE orders_1 SET n = 1 << 40 WHERE id = 101")
+        .await;
     case.until_columns("id int, item varchar, n bigint, note varchar").await;
     case.run(E, "ALTER TABLE orders_1 DROP note").await;
     case.until_columns("id int, item varchar, n bigint").await;
@@ -125,7 +132,8 @@ async fn the_target_fits_every_shard_while_they_change_at_different_times() {
     case.run(E, "ALTER TABLE orders_1 RENAME COLUMN item TO n, RENAME COLUMN n TO item; UPDATE orders_1 SET n = 'cup', item = 7").await;
     case.run(W, "UPDATE orders_1 SET item = 'mug' WHERE id > 101").await;
     case.until_rows("item, n", "cup 7, cup 7, cup 7, mug 2, mug 6, pen 1099511627776").await;
-    case.run(W, "ALTER TABLE orders_1 RENAME COLUMN item TO n, RENAME COLUMN n TO item, ADD UNIQUE KEY u (id, n)").await;
+    case.run(W, "ALTER TABLE orders_1 RENAME COLUMN item TO n, RENAME COLUMN n TO item, ADD UNIQUE KEY u (id, n)")
+        .await;
     case.run(E, "ALTER TABLE orders_1 MODIFY item BIGINT, ADD UNIQUE KEY u (id, n)").await;
     case.until_equal().await;
 }
@@ -170,8 +178,13 @@ async fn with_a_shard_column_a_shard_changes_only_its_own_rows() {
     case.run_on_both("ALTER TABLE orders_1 ADD at DATETIME(6) DEFAULT NOW(6), ADD twice INT AS (n * 2) STORED").await;
     case.until_equal().await;
 
-    case.run(E, "CREATE TABLE orders_2 LIKE orders_1; INSERT INTO orders_2 (id, rate) VALUES (1, 1); DROP TABLE orders_1").await;
-    case.run(W, "CREATE TABLE made LIKE orders_1; INSERT INTO made (id) VALUES (8); RENAME TABLE made TO orders_3").await;
+    case.run(
+        E,
+        "CREATE TABLE orders_2 LIKE orders_1; INSERT INTO orders_2 (id, rate) VALUES (1, 1); DROP TABLE orders_1",
+    )
+    .await;
+    case.run(W, "CREATE TABLE made LIKE orders_1; INSERT INTO made (id) VALUES (8); RENAME TABLE made TO orders_3")
+        .await;
     case.run(W, "RENAME TABLE orders_1 TO archive").await;
     case.until_equal().await;
     case.until_gives("SELECT GROUP_CONCAT(item ORDER BY id) FROM shop_west.archive", "pen,west").await;
@@ -199,7 +212,9 @@ async fn without_one_an_operator_settles_what_would_tell_shards_apart() {
     case.until_equal().await;
 
     // These end when the other shard does the same.
-    for (sql, words) in [("ALTER TABLE orders_1 DROP n, ADD n INT DEFAULT 4", "need '4'"), ("TRUNCATE orders_1", "emptied")] {
+    for (sql, words) in
+        [("ALTER TABLE orders_1 DROP n, ADD n INT DEFAULT 4", "need '4'"), ("TRUNCATE orders_1", "emptied")]
+    {
         case.run(E, sql).await;
         case.until_held(E, &[words]).await;
         case.run(W, sql).await;
@@ -251,12 +266,16 @@ async fn an_online_schema_change_counts_as_the_alter() {
             let write = "UPDATE orders_1 SET rate = 4, article = 'cup' WHERE n = 5";
             case.run(source, &format!("CREATE TABLE {ghost} LIKE orders_1; {alter}; {copy}; {swap}; {write}")).await;
             if source == E {
-                case.until_gives("SELECT GROUP_CONCAT(item ORDER BY item) FROM merged.orders", "cup,east,pen,west").await;
+                case.until_gives("SELECT GROUP_CONCAT(item ORDER BY item) FROM merged.orders", "cup,east,pen,west")
+                    .await;
             }
         }
         case.until_equal().await;
         assert!(case.agents.iter().all(|agent| !agent.log().contains("again")), "{}", case.agents[E].log());
-        assert_eq!(case.target.value("SELECT COUNT(*) FROM information_schema.tables WHERE table_name LIKE '\\_%'").await, "0");
+        assert_eq!(
+            case.target.value("SELECT COUNT(*) FROM information_schema.tables WHERE table_name LIKE '\\_%'").await,
+            "0"
+        );
     }
 }
 
@@ -283,7 +302,10 @@ async fn a_group_goes_on_after_a_restore_and_its_page_shows_the_shapes() {
 async fn a_cascade_and_a_row_without_a_key_stay_within_their_shard() {
     let case = Case::start(SHARD_COLUMN).await;
     case.run_on_both("UPDATE orders_1 SET n = NULLIF(id - 1, 0)").await;
-    case.run_on_both("ALTER TABLE orders_1 ADD CONSTRAINT up FOREIGN KEY (n) REFERENCES orders_1 (id) ON DELETE CASCADE").await;
+    case.run_on_both(
+        "ALTER TABLE orders_1 ADD CONSTRAINT up FOREIGN KEY (n) REFERENCES orders_1 (id) ON DELETE CASCADE",
+    )
+    .await;
     case.run(E, "DELETE FROM orders_1 WHERE id = 1").await;
     case.until_rows("item", "pen, west").await;
     case.run_on_both("ALTER TABLE orders_1 DROP FOREIGN KEY up; ALTER TABLE orders_1 DROP PRIMARY KEY").await;

@@ -3,10 +3,11 @@
 mod cases;
 mod seeds;
 
-use std::{collections::BTreeMap, process::Command};
+use std::{collections::BTreeMap, panic::AssertUnwindSafe, process::Command};
 
 use ddlgate_client::ConditionKind;
 use ddlgate_tests::*;
+use futures_util::FutureExt;
 
 use crate::{
     apply::create_user,
@@ -44,7 +45,9 @@ impl Merging {
     async fn on(sources: [MariaDb; 2], target: MariaDb) -> Self {
         let mut merging = Self { gate: Gate::start().await, sources, producers: Vec::new(), target };
         for (source, feed) in FEEDS.into_iter().enumerate() {
-            merging.sources[source].run(&format!("CREATE DATABASE shop_{feed} CHARSET utf8mb4 COLLATE utf8mb4_bin")).await;
+            merging.sources[source]
+                .run(&format!("CREATE DATABASE shop_{feed} CHARSET utf8mb4 COLLATE utf8mb4_bin"))
+                .await;
             merging.producers.push(merging.spawn_producer(source));
             merging.producers[source].until_logged("reading the binary log").await;
         }
@@ -65,20 +68,26 @@ impl Merging {
 
     fn spawn_agent(&self, source: usize, flags: &str) -> Process {
         let (feed, source, target) = (FEEDS[source], self.sources[source].url("reader"), self.target.url("writer"));
-        let words = format!("agent apply --feed {feed} --tier {TIER} --source {source} --target {target} --group g {flags}");
+        let words =
+            format!("agent apply --feed {feed} --tier {TIER} --source {source} --target {target} --group g {flags}");
         Process::spawn(&mut self.cli(&words))
     }
 
     /// The causes of a feed's holds.
     async fn holds(&self, source: usize) -> Vec<String> {
         let listed = self.gate.client.conditions(FEEDS[source], None).await.unwrap().conditions.into_iter();
-        listed.filter_map(|it| it.condition).filter(|it| it.kind() == ConditionKind::TableHeld).map(|it| it.cause).collect()
+        listed
+            .filter_map(|it| it.condition)
+            .filter(|it| it.kind() == ConditionKind::TableHeld)
+            .map(|it| it.cause)
+            .collect()
     }
 
     /// Whether the agents have passed the ends of their logs, and hold nothing.
     async fn has_caught_up(&self) -> bool {
         for (source, feed) in FEEDS.into_iter().enumerate() {
-            let (end, status) = (end_position(&self.sources[source]).await, self.gate.client.status(feed).await.unwrap());
+            let (end, status) =
+                (end_position(&self.sources[source]).await, self.gate.client.status(feed).await.unwrap());
             if status.tiers.iter().all(|tier| tier.checkpoint < end) || !self.holds(source).await.is_empty() {
                 return false;
             }
@@ -90,7 +99,8 @@ impl Merging {
     /// nor the order of columns.
     async fn difference(&self) -> Result<(), String> {
         let name = ("merged".to_owned(), "orders".to_owned());
-        let found = judge::read(&self.target, Form::Bytes).await.remove(&name).ok_or("the target has no table")?;
+        let read = AssertUnwindSafe(judge::read(&self.target, Form::Bytes)).catch_unwind().await;
+        let found = read.or(Err("the target has changed while it was read"))?.remove(&name).ok_or("it has no table")?;
         let label = found.columns.first().filter(|column| column.name == "shard").cloned();
         let mut union: Option<Table> = None;
         for (source, feed) in self.sources.iter().zip(FEEDS) {
@@ -106,7 +116,8 @@ impl Merging {
                 union.get_or_insert_with(|| Table { rows: Vec::new(), ..shard.clone() }).rows.extend(shard.rows);
             }
         }
-        let [wanted, found] = [union.unwrap(), by_name(found, label.is_some())].map(|it| BTreeMap::from([(name.clone(), it)]));
+        let [wanted, found] =
+            [union.unwrap(), by_name(found, label.is_some())].map(|it| BTreeMap::from([(name.clone(), it)]));
         judge::compare(wanted, found)
     }
 }

@@ -72,3 +72,20 @@ async fn ddls_cascades_and_snapshots_have_the_fields_of_the_manual(flavor: Flavo
     assert_eq!((&remote[0]["tables"][0]["rows"], &remote[1]["type"]), (&json!("changed"), &json!("bootstrap-start")));
     assert_contains(remote[0]["sql"].as_str().unwrap(), &["app:***@db"]);
 }
+
+#[tokio::test]
+async fn a_cascade_that_it_cannot_tell_stops_it() {
+    let tailed = Tailed::start(Log::MariaDb).await;
+    tailed
+        .run(
+            "CREATE TABLE top (id INT PRIMARY KEY); \
+             CREATE TABLE middle (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES top (id) ON DELETE CASCADE); \
+             CREATE TABLE leaf (id INT, FOREIGN KEY (id) REFERENCES middle (id) ON DELETE CASCADE); \
+             INSERT INTO top VALUES (1); INSERT INTO middle VALUES (1); INSERT INTO leaf VALUES (1); DELETE FROM top",
+        )
+        .await;
+    let message = Process::spawn(&mut tailed.tail("t", "--include d.leaf --until-caught-up")).failure().await;
+    assert_contains(&message, &["a copy of d.leaf would be wrong", "--skip-statements"]);
+    assert_contains(&tailed.all_lines("u", "--include d.leaf,d.middle").await, &[r#""type":"cascade""#]);
+    assert!(!tailed.all_lines("t", "--include d.leaf --skip-statements").await.contains("cascade\""));
+}

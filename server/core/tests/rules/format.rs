@@ -111,14 +111,18 @@ fn the_records_of_groups_match_their_frozen_fixture() {
     let (mut groups, mut player, now) = (Feed::of_groups().reply, Player::after(["feed mysql"]), Timestamp::default());
     let member = MemberId { group: "g".into(), feed: "main".into(), tier: "x".into() };
     groups.execute(&AddFeeds { group: "g".into(), feeds: vec!["main".into()], creates: true }).unwrap();
-    let epoch = groups.execute(&JoinGroup { member: member.clone(), shard_column: "s".into(), now }).unwrap().reply.epoch;
+    let epoch =
+        groups.execute(&JoinGroup { member: member.clone(), shard_column: "s".into(), now }).unwrap().reply.epoch;
     for (call, sql) in (1..).zip(SHARD_DDLS) {
         player.call(&format!("ddl {call}: {}", sql.trim_end_matches(';')));
         player.call(&format!("watermark {call}"));
         let name = &sql.split(' ').nth(2).unwrap()[..2];
         let [shard, table] = [name, &name[..1]].map(|name| TableName { database: "d".into(), name: name.into() });
         let [before, after] = ["CREATE", "DROP"].map(|verb| Some(shard.clone()).filter(|_| !sql.starts_with(verb)));
-        let (report, id) = (ShardReport { event: ShardEvent::Ddl, before, after, is_empty: false }, DdlId { position: Position(call), ordinal: 0 });
+        let (report, id) = (
+            ShardReport { event: ShardEvent::Ddl, before, after, is_empty: false },
+            DdlId { position: Position(call), ordinal: 0 },
+        );
         let change = ChangeShards {
             member: member.clone(),
             epoch,
@@ -132,7 +136,15 @@ fn the_records_of_groups_match_their_frozen_fixture() {
             now,
         };
         while let (Changed::Run(step), false) = (groups.execute(&change).unwrap().reply, sql.ends_with(';')) {
-            groups.execute(&ReportStep { member: member.clone(), table: table.clone(), step: step.id, refusal: None, now }).unwrap();
+            groups
+                .execute(&ReportStep {
+                    member: member.clone(),
+                    table: table.clone(),
+                    step: step.id,
+                    refusal: None,
+                    now,
+                })
+                .unwrap();
         }
     }
     let records = BTreeMap::from_iter(groups.records_after(&[]));

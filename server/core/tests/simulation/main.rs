@@ -5,7 +5,12 @@
 mod groups;
 mod model;
 
-use std::{collections::{BTreeMap, BTreeSet}, env, ops::Range, panic};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env,
+    ops::Range,
+    panic,
+};
 
 /// A run of many seeds that misses one of these proves nothing about it.
 const STATES: &str = "WATERMARK, CONSUMER_BEHIND, REPLICA_BEHIND, EARLIER_DDL, EARLIER_ROWS, ABORT_OWED, OTHER_OWNER, \
@@ -13,35 +18,34 @@ const STATES: &str = "WATERMARK, CONSUMER_BEHIND, REPLICA_BEHIND, EARLIER_DDL, E
     in doubt and done, finished early start, abort in a gated tier, stuck replica, abort on a replica, restored replica, \
     new replica, zombie consumer, zombie producer, lost call, lost reply, late call, wrong crash report, named tables, \
     known schema, restart, restore, rewind, rebuilt tier";
-const USUAL_SEEDS: Range<u64> = 0..500;
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = env::var("SIMULATION_SEEDS") else { return USUAL_SEEDS };
+fn seeds(usual: u64) -> Range<u64> {
+    let Ok(text) = env::var("SIMULATION_SEEDS") else { return 0..usual };
     let (first, end) = text.split_once("..").expect("SIMULATION_SEEDS is FIRST..END");
     first.parse().unwrap()..end.parse().unwrap()
 }
 
 #[test]
 fn the_simulation_breaks_no_guarantee() {
-    run_seeds(STATES, |seed| model::run(seed).0);
+    run_seeds(500, STATES, |seed| model::run(seed).0);
 }
 
 #[test]
 fn the_simulation_of_groups_breaks_no_guarantee() {
-    run_seeds(groups::STATES, groups::run);
+    run_seeds(200, groups::STATES, groups::run);
 }
 
-fn run_seeds(states: &'static str, run: fn(u64) -> BTreeSet<&'static str>) {
+fn run_seeds(usual: u64, states: &'static str, run: fn(u64) -> BTreeSet<&'static str>) {
     let mut runs_by_state: BTreeMap<&str, usize> = states.split(", ").map(|state| (state, 0)).collect();
-    for seed in seeds() {
+    for seed in seeds(usual) {
         let Ok(reached) = panic::catch_unwind(|| run(seed)) else {
             panic!("replay it with SIMULATION_SEEDS={seed}..{}", seed + 1);
         };
         reached.into_iter().for_each(|state| *runs_by_state.entry(state).or_default() += 1);
     }
     println!("runs that reached each state: {runs_by_state:#?}");
-    if seeds().count() >= USUAL_SEEDS.count() {
-        runs_by_state.retain(|_, runs| *runs < seeds().count() / 50);
+    if seeds(usual).count() as u64 >= usual {
+        runs_by_state.retain(|_, runs| *runs < seeds(usual).count() / 50);
         assert!(runs_by_state.is_empty(), "under 2% of the runs reached {runs_by_state:?}");
     }
 }

@@ -14,7 +14,7 @@ use ddlgate_client::Table;
 
 use super::Dispatcher;
 use crate::{
-    error::Result,
+    error::{Error, Result},
     pipeline::{
         catalog::{Catalog, acts},
         copies::Copy,
@@ -114,13 +114,13 @@ impl<S: Sink> Dispatcher<'_, S> {
                 continue;
             }
             let Some(parent_key) = parent_key else {
-                self.route(first, gtid, feed);
+                self.route(first, (parent.position, gtid), feed)?;
                 routes.clear();
                 continue;
             };
             let revision = self.delivery.copies.revision;
             if let Entry::Vacant(new) = routes.entry((index, first.deletes)) {
-                new.insert(self.route(first, gtid, feed));
+                new.insert(self.route(first, (parent.position, gtid), feed)?);
             }
             if let Some(Route { columns, references }) = &routes[&(index, action == Action::Delete)] {
                 let origin = Origin { table: &reference.table, schema: &reference.schema, columns, ..*parent };
@@ -135,7 +135,12 @@ impl<S: Sink> Dispatcher<'_, S> {
     }
 
     /// Voids the tables that the cascade changes in a way that the sink cannot repeat, and says how it gets to the rest.
-    fn route(&mut self, first: Step, gtid: Option<Gtid>, Feed { catalog, filter, .. }: &Feed) -> Option<Route> {
+    fn route(
+        &mut self,
+        first: Step,
+        (position, gtid): (u64, Option<Gtid>),
+        Feed { catalog, filter, .. }: &Feed,
+    ) -> Result<Option<Route>> {
         let (copies, child) = (&mut self.delivery.copies, first.reference);
         let (mut steps, mut followed) = (vec![first], 0);
         while let Some(&Step { reference: Reference { table, key, .. }, deletes, is_lost, .. }) = steps.get(followed) {
@@ -160,6 +165,12 @@ impl<S: Sink> Dispatcher<'_, S> {
                 || KeyColumns::of(schema).is_some_and(|own| key.columns.iter().any(|name| own.has_column(name)));
             if *is_lost || matches!(copies.of(table), Copy::Through(_)) && !deletes && moves_rows() {
                 let why = format!("a cascade from {parent} has changed rows of it that the log does not tell");
+                if !copies.takes_snapshots() && self.misses_no_cascade {
+                    return Err(Error::StuckAtEvent(format!(
+                        "stopped in position {position}: a copy of {table} would be wrong, since {why}. Include the tables \
+                         on the cascade's way, or let it take snapshots; --skip-statements leaves such changes out"
+                    )));
+                }
                 if !copies.takes_snapshots() && self.warned.insert(table.clone()) {
                     tracing::warn!("a copy of {table} may be wrong, since {why}; with --snapshot it is sent again");
                 }
@@ -179,7 +190,7 @@ impl<S: Sink> Dispatcher<'_, S> {
             }
         }
         let columns = child.schema.columns.iter().chain(&child.schema.hidden_columns);
-        is_delivered(&steps[0])
-            .then(|| Route { columns: columns.map(|column| column.name.as_str().into()).collect(), references })
+        let columns = columns.map(|column| column.name.as_str().into());
+        Ok(is_delivered(&steps[0]).then(|| Route { columns: columns.collect(), references }))
     }
 }

@@ -46,6 +46,8 @@ pub(super) struct Dispatcher<'a, S> {
     copies_reported: u64,
     /// The tables that a cascade may have changed unseen, and of which a warning has told.
     warned: HashSet<Table>,
+    /// Whether such a cascade ends the run instead.
+    misses_no_cascade: bool,
 }
 
 pub(super) struct Refusal {
@@ -65,8 +67,21 @@ pub(super) enum Flow {
 
 impl<'a, S: Sink> Dispatcher<'a, S> {
     pub fn new(options: &'a Options, delivery: Delivery<'a, S>, tier: Tier<'a>) -> Self {
-        let (snapshots, reach, refusals, has_begun, done, copies_reported, warned) = Default::default();
-        Self { options, delivery, tier, snapshots, reach, refusals, has_begun, done, copies_reported, warned }
+        let (snapshots, reach, refusals, has_begun, done, copies_reported, warned, misses_no_cascade) =
+            Default::default();
+        Self {
+            options,
+            delivery,
+            tier,
+            snapshots,
+            reach,
+            refusals,
+            has_begun,
+            done,
+            copies_reported,
+            warned,
+            misses_no_cascade,
+        }
     }
 
     /// Takes a transaction with its DDLs, which lie at its own position if it has no rows, and just below if it has.
@@ -76,6 +91,7 @@ impl<'a, S: Sink> Dispatcher<'a, S> {
             return Ok(Flow::Stop);
         }
         reader.feed.ensure_same_order(ended)?;
+        self.misses_no_cascade = !reader.binlog.skip_statements;
         if lane == Lane::Main {
             reader.feed.settle_catalog(ended.before.position()).await?;
             let (source, skips) = (&reader.decoder.decoders.source, reader.binlog.skip_statements);

@@ -22,8 +22,11 @@ impl Planner<'_> {
             return Ok(());
         }
         for (party, other) in self.lookalikes(moved, draft) {
-            let astray = draft.columns().find(|(column, link)| other.named(&column.name).is_some_and(|it| it.1.to != link.to));
-            if let Some((column, _)) = astray.filter(|_| !has_renamed_further(draft, other) && !has_renamed_further(other, draft)) {
+            let astray =
+                draft.columns().find(|(column, link)| other.named(&column.name).is_some_and(|it| it.1.to != link.to));
+            if let Some((column, _)) =
+                astray.filter(|_| !has_renamed_further(draft, other) && !has_renamed_further(other, draft))
+            {
                 let what = format!(
                     "{} the same columns as it now, but the target has their {:?} in another column than its own",
                     self.who_has(party, moved),
@@ -37,13 +40,17 @@ impl Planner<'_> {
 
     /// The shape whose links a joining one takes: one with the same columns, and best with the same renames behind it.
     pub(super) fn model_for(&self, moved: usize, draft: &ShardShape) -> Option<&ShardShape> {
-        let differences = |other: &ShardShape| draft.layout.columns.iter().filter(|it| draft.past_of(&it.name) != other.past_of(&it.name)).count();
+        let differences = |other: &ShardShape| {
+            draft.layout.columns.iter().filter(|it| draft.past_of(&it.name) != other.past_of(&it.name)).count()
+        };
         self.lookalikes(moved, draft).into_iter().map(|(_, other)| other).min_by_key(|other| differences(other))
     }
 
     fn lookalikes(&self, moved: usize, own: &ShardShape) -> Vec<(Party, &ShardShape)> {
         let has_all = |other: &ShardShape| {
-            let has = |column: &Column| other.named(&column.name).is_some_and(|(it, link)| link.to != super::UNLINKED && can_share(column, it));
+            let has = |column: &Column| {
+                other.named(&column.name).is_some_and(|(it, link)| link.to != super::UNLINKED && can_share(column, it))
+            };
             other.links.len() == own.links.len() && own.layout.columns.iter().all(has)
         };
         self.parties().filter(|(party, other)| *party != Party::Moving(moved) && has_all(other)).collect()
@@ -57,10 +64,15 @@ impl Planner<'_> {
             let (waiting, has_further_shards) = self.waiting_in(party);
             others.extend(shape.layout.columns.iter().filter(|_| has_further_shards));
             for waiting in waiting {
-                others.extend(if let Destination::Altered(altered) = &waiting.change.to { &altered.latest[..] } else { &[] });
+                others.extend(if let Destination::Altered(altered) = &waiting.change.to {
+                    &altered.latest[..]
+                } else {
+                    &[]
+                });
             }
         }
-        let fits = |own: &Column| others.iter().all(|other| !same_name(&own.name, &other.name) || can_share(own, other));
+        let fits =
+            |own: &Column| others.iter().all(|other| !same_name(&own.name, &other.name) || can_share(own, other));
         altered.latest.iter().all(|own| fits(own) && !same_name(&own.name, self.shard_column))
     }
 }

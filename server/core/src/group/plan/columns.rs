@@ -89,12 +89,17 @@ impl<'a> Planner<'a> {
                 || new.generation.is_some()
                 || old_type.keeps_values(&new_type, is_strict(altered));
             let stored = self.merged.layout.column(id).map_or(old_type.clone(), ColumnType::of);
-            let is_shared = common_type(self.holders(id).map(|holder| holder.column)).is_some();
+            let shared = common_type(self.holders(id).map(|holder| holder.column));
+            let is_shared = shared.is_some();
             if is_shared && keeps_values && stored.common(&new_type).is_some() {
                 continue;
             }
             // Converting the whole column changes nothing in the rows of shards whose values fit already.
-            if self.holders(id).all(|holder| new_type.holds(&ColumnType::of(holder.column))) {
+            // A strict server makes the same number of a text, whichever integer it is for.
+            let is_parsed =
+                |it: &ColumnType| is_strict(altered) && it.prints_into(&old_type) && new_type.prints_into(&old_type);
+            let holds_all = self.holders(id).all(|holder| new_type.holds(&ColumnType::of(holder.column)));
+            if let Some(new_type) = if holds_all { Some(new_type.clone()) } else { shared.filter(is_parsed) } {
                 let (change, zone) = (&self.moves[moved].change, &altered.session.time_zone);
                 let uses_zone = [old, new].iter().any(|column| column.data_type.name == "timestamp");
                 let is_exact = (change.converts_alike || old_type.prints_into(&new_type))
@@ -123,7 +128,9 @@ impl<'a> Planner<'a> {
             } else {
                 let is_mended = self.looks_ahead && self.is_mended_later(moved, new, id, Mend::Type);
                 // Text that has become a number is converted when the last shard follows, unless a snapshot can do it now.
-                let stays_as_text = (keeps_values || old_type.prints_into(&new_type) || new_type.prints_into(&old_type) && !self.has_labels())
+                let stays_as_text = (keeps_values
+                    || old_type.prints_into(&new_type)
+                    || new_type.prints_into(&old_type) && !self.has_labels())
                     && self.holders(id).all(|holder| share_as_text(holder.column, new));
                 if !(is_mended && stays_as_text) {
                     let why = format!(
@@ -210,7 +217,9 @@ impl<'a> Planner<'a> {
         let previous = |names: &[Name]| names.iter().nth_back(1).cloned();
         let mut found = Vec::new();
         let model = self.model_for(moved, draft).filter(|_| joins).into_iter().flat_map(ShardShape::columns);
-        found.extend(model.filter(|(other, _)| same_name(&other.name, &column.name)).map(|(_, it)| (Reverse(4), it.to, place)));
+        found.extend(
+            model.filter(|(other, _)| same_name(&other.name, &column.name)).map(|(_, it)| (Reverse(4), it.to, place)),
+        );
         for (_, shape) in self.parties().filter(|(party, _)| *party != Party::Moving(moved)) {
             for (other, link) in shape.columns().filter(|(_, link)| link.to != UNLINKED) {
                 let is_namesake = same_name(&other.name, &column.name);

@@ -61,7 +61,8 @@ impl Planner<'_> {
             // Of two columns that both stay in use, the older takes the shards of the younger.
             let goes_there = other < id || self.holders(id).all(|holder| matches!(holder.party, Party::Moving(_)));
             // One has replaced the column, and the other may yet. It could not, once their values were mixed.
-            let is_successor = draft.dropped.contains(&other) || self.holders(other).any(|it| it.shape.dropped.contains(&id));
+            let is_successor =
+                draft.dropped.contains(&other) || self.holders(other).any(|it| it.shape.dropped.contains(&id));
             !self.born.contains_key(&other)
                 && (self.has_labels() || !is_successor)
                 && self.holders(other).all(|holder| holder.shape.holding(id).is_none())
@@ -85,6 +86,7 @@ impl Planner<'_> {
         let moves_too = |it: Holder| {
             matches!(it.party, Party::Moving(_))
                 && same_name(&it.column.name, &own.name)
+                && ColumnType::of(it.column).is_like(&ColumnType::of(own))
                 && !it.shape.dropped.contains(&to)
         };
         let fill = self.mapping.fills.get(&from).filter(|fill| self.mapping.fills.get(&to) == Some(fill)).cloned();

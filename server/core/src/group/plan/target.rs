@@ -69,13 +69,11 @@ impl Planner<'_> {
             let words = BTreeSet::from_iter(
                 text.split(|it: char| !it.is_alphanumeric() && it != '_' && it != '$').map(fold_case),
             );
-            self.holders(column.id).flat_map(|holder| holder.shape.columns()).all(
-                |(own, link)| {
-                    let is_odd = own.name.contains(|it: char| !it.is_alphanumeric() && it != '_' && it != '$');
-                    let is_used = words.contains(&fold_case(&own.name)) || is_odd && text.contains(own.name.as_str());
-                    !is_used || all.iter().any(|it| it.id == link.to && same_name(&it.name, &own.name))
-                },
-            )
+            self.holders(column.id).flat_map(|holder| holder.shape.columns()).all(|(own, link)| {
+                let is_odd = own.name.contains(|it: char| !it.is_alphanumeric() && it != '_' && it != '$');
+                let is_used = words.contains(&fold_case(&own.name)) || is_odd && text.contains(own.name.as_str());
+                !is_used || all.iter().any(|it| it.id == link.to && same_name(&it.name, &own.name))
+            })
         });
         let collations = self.parties().map(|(_, shape)| &shape.layout.collation);
         let first =

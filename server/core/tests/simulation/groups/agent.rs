@@ -57,7 +57,18 @@ impl Shard {
     pub fn new(number: usize, script: Vec<Entry>, is_followed: bool) -> Self {
         let name = TableName { database: "shop".into(), name: format!("t{number}").into() };
         let (positions, snapshot, is_changing, is_held, attempt, next, place) = Default::default();
-        Self { name, script, positions, applied: is_followed.then_some(0), snapshot, is_changing, is_held, attempt, next, place }
+        Self {
+            name,
+            script,
+            positions,
+            applied: is_followed.then_some(0),
+            snapshot,
+            is_changing,
+            is_held,
+            attempt,
+            next,
+            place,
+        }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -72,7 +83,14 @@ impl Source {
         let mut feed = Feed::create(&settings, "first".into()).unwrap().reply;
         let epoch = feed.execute(&JoinProducer { producer: "p".into(), now }).unwrap().reply.epoch;
         let member = MemberId { group: "g".into(), feed: name.into(), tier: "copy".into() };
-        Self { member, shards, feed, producer: ProducerId { name: "p".into(), epoch }, end: Position::ZERO, joined: None }
+        Self {
+            member,
+            shards,
+            feed,
+            producer: ProducerId { name: "p".into(), epoch },
+            end: Position::ZERO,
+            joined: None,
+        }
     }
 
     /// Runs a shard's next statement, if it has one.
@@ -83,12 +101,15 @@ impl Source {
         shard.positions.push(self.end);
         if entry.is_ddl {
             let (sql, sql_mode) = (entry.sql.replace("{t}", &shard.name.to_string()), "STRICT_TRANS_TABLES".into());
-            let (id, statement) = (DdlId { position: self.end, ordinal: 0 }, Statement { sql, sql_mode, ..Default::default() });
+            let (id, statement) =
+                (DdlId { position: self.end, ordinal: 0 }, Statement { sql, sql_mode, ..Default::default() });
             let (producer, statement) = (producer.clone(), Arc::new(statement));
             self.feed.execute(&RegisterDdl { producer, id, statement, also_changes: Vec::new() }).unwrap();
         }
         let (resume_token, source_position, anchors) = Default::default();
-        self.feed.execute(&AdvanceWatermark { producer, watermark: self.end, resume_token, source_position, anchors }).unwrap();
+        self.feed
+            .execute(&AdvanceWatermark { producer, watermark: self.end, resume_token, source_position, anchors })
+            .unwrap();
     }
 
     pub fn last_schema(&self, shard: &Shard) -> schema::Table {
@@ -100,7 +121,13 @@ impl Source {
         self.shards.iter_mut().for_each(|shard| (shard.attempt, shard.next, shard.place) = Default::default());
     }
 
-    pub fn step(&mut self, shard: usize, network: &mut Network, target: &mut Target, (shard_column, now): (&str, Timestamp)) {
+    pub fn step(
+        &mut self,
+        shard: usize,
+        network: &mut Network,
+        target: &mut Target,
+        (shard_column, now): (&str, Timestamp),
+    ) {
         if self.joined.is_none() {
             let join = JoinGroup { member: self.member.clone(), shard_column: shard_column.into(), now };
             self.joined = network.call_once(&join).map(|joined| (joined.unwrap().epoch, 0));
@@ -144,7 +171,8 @@ impl Source {
     fn ask(&mut self, shard: usize, network: &mut Network, target: &Target, now: Timestamp) {
         let ((epoch, call), shard) = (self.joined.as_mut().unwrap(), &mut self.shards[shard]);
         *call += 1;
-        let (attempt, entries) = *shard.attempt.get_or_insert((*call, shard.applied.map_or(shard.positions.len(), |it| it + 1)));
+        let (attempt, entries) =
+            *shard.attempt.get_or_insert((*call, shard.applied.map_or(shard.positions.len(), |it| it + 1)));
         let id = DdlId { position: shard.positions[entries - 1], ordinal: 0 };
         let is_empty = network.feed.placement(&self.member, &merged_table(), &shard.name, 0).is_ok_and(|place| {
             place.shard_column.is_none() && target.written.get(place.label.as_str()) != Some(&place.generation)
@@ -182,7 +210,14 @@ impl Source {
 
 impl Shard {
     /// One transaction that takes the shard's rows from those after so many entries to those after so many.
-    fn write_rows(&mut self, network: &Network, target: &mut Target, member: &MemberId, from: Option<usize>, to: usize) {
+    fn write_rows(
+        &mut self,
+        network: &Network,
+        target: &mut Target,
+        member: &MemberId,
+        from: Option<usize>,
+        to: usize,
+    ) {
         if self.place.as_ref().is_none_or(|(step, _)| *step != target.layout_step) {
             let place = network.feed.placement(member, &merged_table(), &self.name, target.layout_step);
             self.place = Some((target.layout_step, place.expect("a_sound_call_is_taken")));
@@ -193,9 +228,12 @@ impl Shard {
             let column = target.table.columns.iter().find(|column| column.id == id);
             column.expect("every_column_of_a_shard_has_a_place").name.to_string()
         };
-        let (old, new) = (from.map(|from| self.script[from - 1].rows.clone()).unwrap_or_default(), &self.script[to - 1].rows);
+        let (old, new) =
+            (from.map(|from| self.script[from - 1].rows.clone()).unwrap_or_default(), &self.script[to - 1].rows);
         let label = place.shard_column.map(|id| (name_of(id), Some(place.label.to_string())));
-        for id in old.keys().chain(new.keys().filter(|id| !old.contains_key(id))).filter(|id| old.get(id) != new.get(id)) {
+        for id in
+            old.keys().chain(new.keys().filter(|id| !old.contains_key(id))).filter(|id| old.get(id) != new.get(id))
+        {
             let key = Cells::from_iter(label.clone().into_iter().chain([("id".into(), Some(id.to_string()))]));
             let found = target.rows.iter().position(|row| key.iter().all(|(name, value)| row[name] == *value));
             assert_eq!(found.is_some(), old.contains_key(id), "every_row_is_where_its_shard_left_it: {key:?}");

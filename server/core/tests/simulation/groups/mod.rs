@@ -87,7 +87,8 @@ impl World {
         let feeds = sources.iter().map(|source| source.member.feed.clone()).collect();
         network.execute(&AddFeeds { group: "g".into(), feeds, creates: true }).unwrap();
         (network.loss_rate, network.repeat_rate) = (network.rng.f64() * 0.1, network.rng.f64() * 0.1);
-        let (shard_column, may_stay_held) = (if has_column { "shard" } else { "" }, !has_column && options.shards_differ);
+        let (shard_column, may_stay_held) =
+            (if has_column { "shard" } else { "" }, !has_column && options.shards_differ);
         Self { network, target: Target::default(), sources, shards, shard_column, may_stay_held, clock: 0 }
     }
 
@@ -117,7 +118,8 @@ impl World {
     }
 
     fn settle(&mut self, source: usize, shard: usize) {
-        let (MemberId { group, feed, .. }, shard) = (self.sources[source].member.clone(), &self.sources[source].shards[shard]);
+        let (MemberId { group, feed, .. }, shard) =
+            (self.sources[source].member.clone(), &self.sources[source].shards[shard]);
         if shard.is_held {
             self.network.execute(&GroupRepair::Settle { group, feed, table: shard.name.clone() }).unwrap();
             self.network.reached.insert("settled hold");
@@ -176,7 +178,12 @@ impl World {
                 *row = own.map(|(column, to)| (column.name.to_string(), row[name_of(*to)].clone())).collect();
             }
             let wanted = &*shard.script[shard.applied.unwrap() - 1].rows;
-            assert!(found == *wanted, "every_shard_keeps_its_rows: {} has {found:?}, not {wanted:?}{}", shard.name, self.story());
+            assert!(
+                found == *wanted,
+                "every_shard_keeps_its_rows: {} has {found:?}, not {wanted:?}{}",
+                shard.name,
+                self.story()
+            );
         }
     }
 
@@ -185,7 +192,12 @@ impl World {
         let mut count = 0;
         for (source, shard) in self.all_shards() {
             let (found, wanted) = (self.rows_of(source, shard), &*shard.script.last().unwrap().rows);
-            assert!(found == *wanted, "a_target_ends_as_the_union: {} has {found:?}, not {wanted:?}{}", shard.name, self.story());
+            assert!(
+                found == *wanted,
+                "a_target_ends_as_the_union: {} has {found:?}, not {wanted:?}{}",
+                shard.name,
+                self.story()
+            );
             count += wanted.len();
 
             let own = source.last_schema(shard);
@@ -193,10 +205,19 @@ impl World {
                 let columns = table.columns.iter().filter(|column| column.name != self.shard_column);
                 BTreeMap::from_iter(columns.map(|it| (it.name.clone(), (it.data_type.to_string(), it.nullable))))
             };
-            assert_eq!(described(&self.target.table), described(&own), "a_target_ends_with_the_shards_types: {}", self.story());
+            assert_eq!(
+                described(&self.target.table),
+                described(&own),
+                "a_target_ends_with_the_shards_types: {}",
+                self.story()
+            );
         }
         assert_eq!(self.target.rows.len(), count, "a_target_ends_as_the_union");
-        self.network.reached.insert(if self.shard_column.is_empty() { "union without one" } else { "union with a shard column" });
+        self.network.reached.insert(if self.shard_column.is_empty() {
+            "union without one"
+        } else {
+            "union with a shard column"
+        });
     }
 
     /// The DDLs of each shard, marked if its snapshot has them or they are yet to come, the holds, and the target's steps.

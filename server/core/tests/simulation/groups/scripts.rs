@@ -28,6 +28,8 @@ struct Column {
     kind: Kind,
     default: Option<String>,
     is_nullable: bool,
+    /// The numbers of its indexes.
+    keys: Vec<usize>,
 }
 
 /// One statement of a script. `{t}` stands for the shard's name.
@@ -102,7 +104,8 @@ impl Kind {
 impl Column {
     fn draw(name: &'static str, random: &mut Rng) -> Self {
         let default = random.bool().then(|| random.u8(..50).to_string());
-        Self { name, kind: random.choice(KINDS).unwrap(), is_nullable: default.is_none() || random.bool(), default }
+        let (kind, is_nullable) = (random.choice(KINDS).unwrap(), default.is_none() || random.bool());
+        Self { name, kind, is_nullable, default, keys: Vec::new() }
     }
 
     fn sql(&self) -> String {
@@ -186,7 +189,8 @@ impl Shard {
             _ => vec![Migration::Retype(one, new.kind)],
         };
         let is_added = |name| self.script.iter().any(|entry| entry.sql.contains(&format!("ADD {name} ")));
-        let adds_twice = |it: &Migration| matches!(it, Migration::Add(new, _) | Migration::Replace(new) if is_added(new.name));
+        let adds_twice =
+            |it: &Migration| matches!(it, Migration::Add(new, _) | Migration::Replace(new) if is_added(new.name));
         if !self.options.shards_differ && migrations.iter().any(adds_twice) {
             return self.draw_migrations(number);
         }
@@ -204,7 +208,11 @@ impl Shard {
             (Migration::Add(column, _), mistake @ 1..=3) => {
                 let is_text = matches!(column.kind, Kind::Text(_));
                 let (name, kind) = (column.name, if is_text { Kind::Int("int") } else { Kind::Text(20) });
-                let wrong = if mistake == 3 { Column { name: "typo", ..column.clone() } } else { Column { kind, ..column.clone() } };
+                let wrong = if mistake == 3 {
+                    Column { name: "typo", ..column.clone() }
+                } else {
+                    Column { kind, ..column.clone() }
+                };
                 self.migrate(&Migration::Add(wrong, false));
                 self.write();
                 match mistake {
@@ -239,7 +247,10 @@ impl Shard {
                 self.set_all(name);
                 self.modify(name, |column| column.is_nullable ^= true)
             }
-            Migration::Index(name, number) => format!("ADD KEY k{number} ({name})"),
+            Migration::Index(name, number) => {
+                self.column(name).keys.push(*number);
+                format!("ADD KEY k{number} ({name})")
+            }
         };
         self.log(format!("ALTER TABLE {{t}} {clauses}"), true);
     }
@@ -251,10 +262,12 @@ impl Shard {
         clause
     }
 
+    /// MariaDB would give the column's indexes to one that the same statement adds.
     fn drop(&mut self, name: &str) -> String {
+        let keys = String::from_iter(self.column(name).keys.iter().map(|number| format!("DROP KEY k{number}, ")));
         self.columns.retain(|column| column.name != name);
         self.rows.values_mut().for_each(|row| drop(row.remove(name)));
-        format!("DROP {name}")
+        format!("{keys}DROP {name}")
     }
 
     fn rename(&mut self, pairs: &[(&'static str, &'static str)]) -> String {

@@ -68,7 +68,9 @@ impl Target {
     pub fn run(&mut self, step: &Step) -> Option<Option<String>> {
         if self.last.0 < step.id {
             self.history.push(match &step.work {
-                Work::Reshape { after, .. } => after.columns.iter().map(|it| format!("{}#{} ", it.name, it.id)).collect(),
+                Work::Reshape { after, .. } => {
+                    after.columns.iter().map(|it| format!("{}#{} ", it.name, it.id)).collect()
+                }
                 other => format!("{other:?}"),
             });
             assert_eq!(step.after, self.last.0, "every_step_follows_the_last");
