@@ -1,6 +1,7 @@
 //! Shards that `agent apply --group` merges into one table.
 
 mod cases;
+mod kinds;
 mod seeds;
 
 use std::{collections::BTreeMap, panic::AssertUnwindSafe, process::Command};
