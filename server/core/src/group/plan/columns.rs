@@ -94,15 +94,18 @@ impl<'a> Planner<'a> {
             if is_shared && keeps_values && stored.common(&new_type).is_some() {
                 continue;
             }
-            // Converting the whole column changes nothing in the rows of shards whose values fit already.
-            // A strict server makes the same number of a text, whichever integer it is for.
+            // Every strict server makes the same number of a text, whichever integer it is for.
             let is_parsed =
-                |it: &ColumnType| is_strict(altered) && it.prints_into(&old_type) && new_type.prints_into(&old_type);
-            let holds_all = self.holders(id).all(|holder| new_type.holds(&ColumnType::of(holder.column)));
-            if let Some(new_type) = if holds_all { Some(new_type.clone()) } else { shared.filter(is_parsed) } {
+                |it: &ColumnType| is_strict(altered) && it.data_type.name.ends_with("int") && it.prints_into(&old_type);
+            // Converting the whole column changes nothing in the rows of shards whose values fit already.
+            let converted = match self.holders(id).all(|holder| new_type.holds(&ColumnType::of(holder.column))) {
+                true => Some(new_type.clone()),
+                false => shared.filter(|shared| is_parsed(shared) && is_parsed(&new_type)),
+            };
+            if let Some(new_type) = converted {
                 let (change, zone) = (&self.moves[moved].change, &altered.session.time_zone);
                 let uses_zone = [old, new].iter().any(|column| column.data_type.name == "timestamp");
-                let is_exact = (change.converts_alike || old_type.prints_into(&new_type))
+                let is_exact = (change.converts_alike || old_type.prints_into(&new_type) || is_parsed(&new_type))
                     && old_type.converts_from(&stored, &new_type)
                     && !(uses_zone
                         && (zone == "SYSTEM" || self.session.as_ref().is_some_and(|it| it.time_zone != *zone)));
