@@ -118,9 +118,18 @@ impl Connect {
             ("schema.history.internal.kafka.bootstrap.servers", &self.broker),
             ("schema.history.internal.kafka.topic", &history),
         ];
+        self.until_reading_after(self.add(name, &own, settings), name, source).await;
+    }
+
+    /// Resumes a source that was stopped, and returns when it reads the binlog.
+    pub async fn resume_source(&self, name: &str, source: &MariaDb) {
+        self.until_reading_after(self.resume(name), name, source).await;
+    }
+
+    async fn until_reading_after(&self, start: impl Future<Output = ()>, name: &str, source: &MariaDb) {
         let readers = format!("user = '{USER}' AND command LIKE 'Binlog Dump%'");
         let earlier = source.threads(&readers).await;
-        self.add(name, &own, settings).await;
+        start.await;
         until("Debezium to read the binlog", async || {
             assert_eq!(self.failure(name).await, "");
             source.threads(&readers).await.iter().any(|reader| !earlier.contains(reader))
@@ -170,17 +179,26 @@ impl Connect {
         until("a connector to go", async || self.status(name).await["error_code"] == 404).await;
     }
 
-    /// Stops a source, deletes its offsets and resumes it. Returns before the snapshot is over.
-    pub async fn snapshot_again(&self, name: &str) {
+    /// It commits its offsets first.
+    pub async fn stop(&self, name: &str) {
         self.order(Method::PUT, &format!("/connectors/{name}/stop"), None).await;
         until("a connector to stop", async || {
             let status = self.status(name).await;
             status["connector"]["state"] == "STOPPED" && status["tasks"] == json!([])
         })
         .await;
+    }
+
+    /// Stops a source, deletes its offsets and resumes it. Returns before the snapshot is over.
+    pub async fn snapshot_again(&self, name: &str) {
+        self.stop(name).await;
         self.order(Method::DELETE, &format!("/connectors/{name}/offsets"), None).await;
-        self.order(Method::PUT, &format!("/connectors/{name}/resume"), None).await;
+        self.resume(name).await;
         self.until_it_has_tasks(name).await;
+    }
+
+    async fn resume(&self, name: &str) {
+        self.order(Method::PUT, &format!("/connectors/{name}/resume"), None).await;
     }
 
     /// Why a connector or its tasks have failed, without the frames of the stack. It is empty if none has.

@@ -23,7 +23,7 @@ use crate::{GIVE_UP_AFTER, Process, free_port, tool, until};
 pub const QUICK_JVM: &[&str] = &["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m"];
 
 /// The folder of the jars that `tests/install` got under this name.
-pub(crate) fn jars(name: &str) -> PathBuf {
+pub fn jars(name: &str) -> PathBuf {
     let printed = Command::new(tool(name)).output().unwrap().stdout;
     String::from_utf8(printed).unwrap().trim_end().into()
 }
@@ -120,6 +120,10 @@ impl Broker {
         self.process = Some(process);
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
     /// `kill -9`.
     pub fn kill(&mut self) {
         self.process = None;
@@ -177,6 +181,22 @@ impl Broker {
         let (asker, topic): (BaseConsumer, _) = (client(&self.address).create().unwrap(), topic.to_owned());
         let ask = move || asker.fetch_metadata(Some(&topic), GIVE_UP_AFTER).unwrap().topics()[0].partitions().len();
         tokio::task::spawn_blocking(ask).await.unwrap() as i32
+    }
+
+    /// Waits until these topics exist, and gives a function that says in one request how many records they have had.
+    pub async fn record_counter(&self, topics: &[String]) -> impl Fn() -> i64 + use<> {
+        let mut ends = TopicPartitionList::new();
+        for topic in topics {
+            until(&format!("the topic {topic}"), async || self.partitions(topic).await > 0).await;
+            for partition in 0..self.partitions(topic).await {
+                ends.add_partition_offset(topic, partition, Offset::End).unwrap();
+            }
+        }
+        let asker: BaseConsumer = client(&self.address).create().unwrap();
+        move || {
+            let found = asker.offsets_for_times(ends.clone(), GIVE_UP_AFTER).unwrap();
+            found.elements().iter().map(|end| end.offset().to_raw().unwrap().max(0)).sum()
+        }
     }
 
     /// The committed records that the topic has now, by partition and offset. A missing topic has none.

@@ -30,7 +30,7 @@ pub use cluster::Cluster;
 pub use connect::Connect;
 pub use flavor::Flavor;
 pub use gate::{FEED, Gate, PASSWORD};
-pub use kafka::{Broker, QUICK_JVM, Record};
+pub use kafka::{Broker, QUICK_JVM, Record, jars};
 pub use mariadb::MariaDb;
 pub use namespaces::{is_in_own_namespaces, shell};
 pub use ports::free_port;

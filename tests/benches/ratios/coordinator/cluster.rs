@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 use ddlgate_tests::Cluster;
 use tokio::time::{sleep, timeout};
 
-use crate::{
+use super::{
     Ratios,
     calls::{IN_FLIGHT, value},
     etcd::Etcd,
     feed::{Counter, Feed},
-    measure::{TURNS, Turn, median_by, print_heading},
+    measure::{TURNS, Turn, print_heading},
 };
+use crate::contest::median_by;
 
 /// etcd drops a write that it has sent on to a dead leader, so an attempt must not be waited for to its end.
 const ATTEMPT: Duration = Duration::from_millis(50);

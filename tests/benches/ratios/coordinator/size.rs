@@ -10,12 +10,13 @@ use ddlgate_tests::Gate;
 use futures_util::{StreamExt, future::join_all, stream};
 use tokio::time::sleep;
 
-use crate::{
+use super::{
     Ratios,
     calls::IN_FLIGHT,
     feed::{Counter, FAR, Feed, rows},
-    measure::{Turn, print_heading, until_idle},
+    measure::{Turn, print_heading},
 };
+use crate::contest::until_idle;
 
 /// The tier that has applied every DDL. The others have applied none.
 const CURRENT: &str = "0";
@@ -46,7 +47,7 @@ async fn measure(tables: u64, tiers: u64) -> (u64, Duration, Ratios) {
     // A status lists every tier, so the small feed has as many.
     let small = Filled::new(&gate, "small", 100, tiers, None).await;
     let large = Filled::new(&gate, "large", tables, tiers, Some(&quiet)).await;
-    until_idle(gate.server.id()).await;
+    until_idle(&[gate.server.id()]).await;
     let (ratios, settled_bytes) = costs(&gate, [&small, &large]).await;
     let backup = async {
         let mut backup = gate.client.backup().await.unwrap();

@@ -12,7 +12,7 @@ use tonic::{
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
-use crate::measure::{channel, unary};
+use super::measure::{channel, unary};
 
 /// Makes this program the server.
 pub const VERB: &str = "serve-echo";

@@ -16,6 +16,8 @@ use tonic::{
 };
 use tonic_prost::ProstCodec;
 
+use crate::contest::median_by;
+
 /// Each side's figure is its median turn.
 pub const TURNS: usize = 5;
 
@@ -74,22 +76,6 @@ impl Turn {
 
 pub fn print_heading(title: &str) {
     println!("\n{title}\n{:>38}{:>10}{:>10}{:>14}{:>12}", "calls/s", "p50 µs", "p99 µs", "CPU µs/call", "memory MiB");
-}
-
-pub fn median_by<T>(mut items: Vec<T>, figure: impl Fn(&T) -> f64) -> T {
-    items.sort_by(|one, other| figure(one).total_cmp(&figure(other)));
-    items.swap_remove(items.len() / 2)
-}
-
-/// A checkpoint that still runs would be charged to the calls.
-pub async fn until_idle(server: u32) {
-    loop {
-        let before = cpu_time(&[server]);
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        if cpu_time(&[server]) - before <= Duration::from_millis(50) {
-            return;
-        }
-    }
 }
 
 /// A connection of its own.

@@ -6,7 +6,7 @@ use ddlgate_proto::v1::Verdict;
 use ddlgate_tests::Gate;
 use tokio::sync::Mutex;
 
-use crate::{
+use super::{
     Ratios,
     echo::Echo,
     etcd::Etcd,

@@ -6,7 +6,7 @@ use ddlgate_proto::v1::{key::Kind, *};
 use prost::Message;
 use tonic::{Status, transport::Channel};
 
-use crate::measure::{channel, unary};
+use super::measure::{channel, unary};
 
 /// A watermark above all work.
 pub const FAR: u64 = 1 << 50;

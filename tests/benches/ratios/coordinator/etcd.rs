@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tonic::{Request, Status, Streaming, client::Grpc, codegen::http::uri::PathAndQuery, transport::Channel};
 use tonic_prost::ProstCodec;
 
-use crate::measure::{channel, unary};
+use super::measure::{channel, unary};
 
 #[derive(Message)]
 struct Put {
