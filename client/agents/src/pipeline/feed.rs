@@ -9,8 +9,12 @@ use std::{
 
 use ddlgate_binlog::{GtidPosition, gtid::before_next, transaction::Ended};
 use ddlgate_change::{Dialect, Filter, Naming};
-use ddlgate_client::{Client, Gap, GapKind, Table, TierState, Watch, proto::GetStatusResponse};
+use ddlgate_client::{
+    Client, Gap, GapKind, Table, TierState, Watch,
+    proto::{self, GetStatusResponse},
+};
 use ddlgate_mysql::Session;
+use futures_util::future::OptionFuture;
 use tokio::time::{Instant, timeout};
 
 use super::{
@@ -50,6 +54,9 @@ pub(super) struct Feed {
     warn_at: Option<Instant>,
 }
 
+/// The DDLs and the versions of tables that have become stable since a reader last asked.
+type History = (Vec<proto::Ddl>, Vec<proto::TableVersion>);
+
 /// A tier's watch is the lighter one.
 enum Watermark {
     OfTier(Watch<TierState>),
@@ -85,7 +92,7 @@ impl Feed {
         // A tier's pending work is never compacted, so what is gone was none of this reader's.
         feed.stable = after.max(status.compacted_through).min(status.stable_watermark);
         feed.catalog.position = feed.stable;
-        feed.take(status).await?;
+        feed.take(status, None).await?;
         Ok(feed)
     }
 
@@ -98,7 +105,27 @@ impl Feed {
     }
 
     pub async fn refresh(&mut self) -> Result<()> {
-        self.take(self.status().await?).await
+        // A listing that begins after the watch has told of a watermark is complete up to there. So it need not wait for
+        // the status, unless that has moved on.
+        let told = self.told_watermark().filter(|told| *told > self.stable);
+        let (status, history) = tokio::join!(self.status(), OptionFuture::from(told.map(|_| self.history())));
+        let status = status?;
+        let history = history.and_then(Result::ok).filter(|_| told == Some(status.stable_watermark));
+        self.take(status, history).await
+    }
+
+    /// The stable watermark that the watch has last told of, unless that is another incarnation's.
+    fn told_watermark(&self) -> Option<u64> {
+        let own = |watermark: u64, incarnation: &str| (incarnation == self.incarnation).then_some(watermark);
+        match &self.watermark {
+            Watermark::OfTier(watch) => watch.latest().and_then(|tier| own(tier.stable_watermark, &tier.incarnation)),
+            Watermark::OfFeed(watch) => watch.latest().and_then(|feed| own(feed.stable_watermark, &feed.incarnation)),
+        }
+    }
+
+    async fn history(&self) -> Result<History> {
+        let Self { client, name, stable, .. } = self;
+        Ok(tokio::try_join!(client.ddls(name, stable + 1), client.table_versions_after(name, *stable))?)
     }
 
     async fn status(&self) -> Result<GetStatusResponse> {
@@ -109,13 +136,13 @@ impl Feed {
         Ok(status)
     }
 
-    async fn take(&mut self, status: GetStatusResponse) -> Result<()> {
+    async fn take(&mut self, status: GetStatusResponse, history: Option<History>) -> Result<()> {
         self.beginning = beginning(&status);
         if status.stable_watermark > self.stable {
-            let (ddls, versions) = tokio::try_join!(
-                self.client.ddls(&self.name, self.stable + 1),
-                self.client.table_versions_after(&self.name, self.stable)
-            )?;
+            let (ddls, versions) = match history {
+                Some(history) => history,
+                None => self.history().await?,
+            };
             self.stable = status.stable_watermark;
             for version in versions.into_iter().map(Version::from).filter(|version| version.position <= self.stable) {
                 self.changes.note_version(&version.table, version.position);

@@ -14,12 +14,12 @@ use ddlgate_binlog::{
     source::Stream,
 };
 use ddlgate_change::for_parser;
-use ddlgate_client::{Client, ConditionKind, proto::AgentServer};
+use ddlgate_client::{Client, ConditionKind, TierMode, proto::AgentServer};
 use ddlgate_mysql::Error as ServerError;
 use ddlgate_mysql::charsets::CharsetDecoders;
 use tokio::{
     sync::mpsc,
-    time::{Instant, timeout, timeout_at},
+    time::{Instant, sleep_until, timeout},
 };
 
 use super::{
@@ -34,6 +34,7 @@ use super::{
     refresh::{Batch, News, Refresher, Request},
     reporter::Reporter,
     resume_point::ResumePoint,
+    steps::{Step, Steps},
     table_maps::MapChecker,
 };
 use crate::{
@@ -42,9 +43,6 @@ use crate::{
     shell,
     source_defaults::{self, CATALOG_IS_COMPLETE},
 };
-
-/// The watermark follows the log within this time, and costs one call for all that came meanwhile.
-const BATCH_TIME: Duration = Duration::from_millis(50);
 
 /// At the quota a refresh would wait for room, which the tiers can make only while the watermark moves.
 const REFRESHED_WITHIN: Duration = Duration::from_secs(10);
@@ -175,8 +173,8 @@ impl Follower<'_> {
     /// Returns when another server is to be read.
     async fn pump(&mut self, reading: &mut Reading<'_>, options: &Options) -> Result<()> {
         let mut lacks_fingerprint = self.reporter.resume_at().failover.fingerprint.is_none();
-        let (mut batch_ends, mut announced, mut waiting) = (None::<Instant>, None, None::<Batch>);
-        let mut has_every_name = None;
+        let (mut step, mut announced, mut waiting) = (None::<Step>, None, None::<Batch>);
+        let (mut steps, mut has_every_name) = (Steps::new(Instant::now()), None);
         loop {
             let Reading { stream, reader, news, requests, older, watcher, backlog_end, alone_after, .. } = reading;
             let (reporter, importer) = (&mut self.reporter, &mut self.importer);
@@ -205,13 +203,6 @@ impl Follower<'_> {
                 let _ = news.send(News::Changes { unchecked_after: reporter.unchecked_after() });
                 announced = stable_change;
             }
-            let next = async {
-                match batch_ends {
-                    None => stream.next().await.map(Some),
-                    Some(deadline) if Instant::now() >= deadline => Ok(None),
-                    Some(deadline) => timeout_at(deadline, stream.next()).await.ok().transpose(),
-                }
-            };
             let event = tokio::select! {
                 biased;
                 () = watcher.promotion() => return Ok(()),
@@ -229,12 +220,16 @@ impl Follower<'_> {
                     }
                     continue;
                 }
-                event = next => event?,
+                event = next_before(step, stream) => event?,
             };
             let Some(event) = event else {
                 reporter.advance(reader.resume_point()).await?;
                 watcher.update(reporter.resume_at().progress());
-                batch_ends = None;
+                step = None;
+                if steps.wants_tiers(Instant::now()) {
+                    let tiers = self.client.status(&options.feed).await?.tiers;
+                    steps.set_tiers(Instant::now(), tiers.iter().any(|tier| tier.mode() == TierMode::Gated));
+                }
                 continue;
             };
             self.take_in(&event, reading, &options.feed).await?;
@@ -244,10 +239,10 @@ impl Follower<'_> {
                 (resume_point.failover.fingerprint, lacks_fingerprint) = (Some(fingerprint), false);
                 reporter.store(resume_point).await?;
             }
-            if batch_ends.is_none() && reader.at().position() > reporter.watermark() {
-                batch_ends = Some(Instant::now() + BATCH_TIME);
+            if step.is_none() && reader.at().position() > reporter.watermark() {
+                step = Some(steps.plan(Instant::now(), !reader.at().contains_all(&reading.backlog_end)));
                 options.pace.stir();
-            } else if batch_ends.is_none() {
+            } else if step.is_none() {
                 options.pace.note_heartbeat();
                 reporter.heartbeat().await?;
             }
@@ -282,6 +277,26 @@ impl Follower<'_> {
             }
         }
         reporter.anchor_changes(reader).await
+    }
+}
+
+/// The next event, or `None` if it is time for the step. It is safe to cancel.
+async fn next_before(step: Option<Step>, stream: &mut Stream) -> ddlgate_binlog::Result<Option<RawEvent>> {
+    let Some(Step { earliest, latest }) = step else { return stream.next().await.map(Some) };
+    let now = Instant::now();
+    if now >= latest {
+        return Ok(None);
+    }
+    // A timer, even one that is due, waits for the runtime's next tick.
+    let until_due = async {
+        if now < earliest {
+            sleep_until(earliest.min(latest)).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        event = stream.next() => event.map(Some),
+        () = until_due => Ok(None),
     }
 }
 

@@ -14,6 +14,7 @@ pub(crate) mod reader;
 mod refresh;
 mod reporter;
 pub(crate) mod resume_point;
+mod steps;
 mod table_maps;
 mod temporary;
 #[cfg(test)]

@@ -9,7 +9,10 @@ use ddlgate_mysql::{
 };
 
 use super::executed::{ExecutedGtids, Writer};
-use crate::{Error, GtidPosition, Result, source::end_of_log};
+use crate::{
+    Error, GtidPosition, Result,
+    source::{end_of_log, parsed_position},
+};
 
 /// One server, at one moment.
 #[derive(Debug, Clone)]
@@ -35,25 +38,28 @@ impl Server {
     pub async fn look(session: &mut Session, with_links: bool) -> Result<Self> {
         let has_new_names = session.dialect() == Dialect::Mysql && session.connection.server_version() >= (8, 0, 26);
         let relays = if has_new_names { "log_replica_updates" } else { "log_slave_updates" };
+        // The links come first, so that a server which is seen to have none has all that they brought.
+        let links = if with_links { Some(links(session).await?) } else { None };
+        // A pipeline looks before it gives out new transactions, so a MariaDB is asked only once.
+        let is_mariadb = session.dialect() == Dialect::Mariadb;
+        let of_kind = match is_mariadb {
+            true => "@@gtid_binlog_pos, CONCAT(@@gtid_binlog_state, ',', @@gtid_slave_pos)",
+            false => "@@server_uuid, ''",
+        };
         // It can be a number or a word.
-        let settings = format!("SELECT @@server_id, CONCAT(@@read_only) NOT IN ('0', 'OFF'), @@log_bin, @@{relays}");
-        let (id, is_read_only, keeps_log, logs_what_it_applies): (u32, bool, bool, bool) =
-            session.one(&settings).await?;
+        let is_read_only = "CONCAT(@@read_only) NOT IN ('0', 'OFF')";
+        let sql = format!("SELECT @@server_id, {is_read_only}, @@log_bin, @@{relays}, {of_kind}");
+        let (id, is_read_only, keeps_log, logs_what_it_applies, first, all): (u32, bool, bool, bool, String, String) =
+            session.one(&sql).await?;
         if !keeps_log {
             return Err(Error::Server(ServerError::Setting("it keeps no binary log; start it with --log-bin".into())));
         }
-        // The links come first, so that a server which is seen to have none has all that they brought.
-        let links = if with_links { Some(links(session).await?) } else { None };
-        let logged = end_of_log(session).await?;
-        let (writer, more) = if session.dialect() == Dialect::Mariadb {
-            let sql = "SELECT CONCAT(@@gtid_binlog_state, ',', @@gtid_slave_pos)";
-            let all: String = session.one(sql).await?;
-            let gtids = all.split(',').filter(|gtid| !gtid.trim().is_empty()).map(str::parse);
-            (Writer::Id(id), gtids.collect::<std::result::Result<_, _>>().map_err(|_| unexpected_answer(sql))?)
-        } else {
-            let sql = "SELECT @@server_uuid";
-            (Writer::Uuid(session.one::<String>(sql).await?.parse().map_err(|_| unexpected_answer(sql))?), Vec::new())
+        let (writer, logged) = match is_mariadb {
+            true => (Writer::Id(id), parsed_position("gtid_binlog_pos", &first)?),
+            false => (Writer::Uuid(first.parse().map_err(|_| unexpected_answer(&sql))?), end_of_log(session).await?),
         };
+        let more = all.split(',').filter(|gtid| !gtid.trim().is_empty()).map(str::parse);
+        let more: Vec<_> = more.collect::<std::result::Result<_, _>>().map_err(|_| unexpected_answer(&sql))?;
         let executed = ExecutedGtids::new(logged.clone(), more);
         Ok(Self { id, writer, is_read_only, logs_what_it_applies, executed, logged, links })
     }

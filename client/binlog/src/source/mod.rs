@@ -19,6 +19,7 @@ use ddlgate_mysql::{
 };
 use mysql_async::Row;
 
+pub(crate) use self::position::parsed_position;
 use self::prefetch::Prefetch;
 pub use self::{
     position::{end_of_log, end_of_log_by, gtid_position},

@@ -9,6 +9,11 @@ use crate::{Error, GtidPosition, Result};
 /// The position in one of the server's global variables, such as `gtid_slave_pos`.
 pub async fn gtid_position(session: &mut Session, variable: &str) -> Result<GtidPosition> {
     let text: String = session.one(&format!("SELECT @@global.{variable}")).await?;
+    parsed_position(variable, &text)
+}
+
+/// The position that a variable's value spells.
+pub(crate) fn parsed_position(variable: &str, text: &str) -> Result<GtidPosition> {
     text.parse().map_err(|invalid| {
         Error::Server(ServerError::NotUnderstood(format!("@@{variable} is {text:?}, but {invalid}")))
     })
