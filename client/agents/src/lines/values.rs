@@ -7,12 +7,16 @@ use ddlgate_change::{Document, Value, json_string};
 use serde::de::IgnoredAny;
 use serde_json::to_writer;
 
-/// A column's name as a JSON string.
+/// A column's name as a JSON string, between a comma and a colon.
 pub(super) struct Key(String);
 
 impl Key {
     pub fn new(name: &str) -> Self {
-        Self(json_string(name))
+        Self(format!(",{}:", json_string(name)))
+    }
+
+    fn string(&self) -> &str {
+        &self.0[1..self.0.len() - 1]
     }
 }
 
@@ -43,11 +47,7 @@ impl<'a> Objects<'a> {
     ) -> io::Result<()> {
         [",\"", field, "\":{"].iter().for_each(|part| self.out.extend_from_slice(part.as_bytes()));
         for (index, (key, value)) in members.enumerate() {
-            if index > 0 {
-                self.out.push(b',');
-            }
-            self.out.extend_from_slice(key.0.as_bytes());
-            self.out.push(b':');
+            self.out.extend_from_slice(&key.0.as_bytes()[usize::from(index == 0)..]);
             if let Some(ambiguity) = write_value(self.out, value)? {
                 self.ambiguities.push((ambiguity, field, key));
             }
@@ -71,7 +71,7 @@ impl<'a> Objects<'a> {
         for (ambiguity, name) in [(Ambiguity::JsonNull, "json_nulls"), (Ambiguity::InvalidJson, "invalid_json")] {
             let such = Vec::from_iter(self.ambiguities.iter().filter(|(own, ..)| *own == ambiguity));
             let lists = Vec::from_iter(such.chunk_by(|one, other| one.1 == other.1).map(|of_field| {
-                let columns = Vec::from_iter(of_field.iter().map(|(.., key)| key.0.as_str()));
+                let columns = Vec::from_iter(of_field.iter().map(|(.., key)| key.string()));
                 format!(r#""{}":[{}]"#, of_field[0].1, columns.join(","))
             }));
             if !lists.is_empty() {
@@ -91,6 +91,17 @@ pub(super) fn is_same(one: &Value, other: &Value) -> bool {
     }
 }
 
+/// Most text has nothing to escape. The compiler tests many bytes for that at once, where serde_json takes them one by one.
+fn write_text(out: &mut Vec<u8>, text: &str) -> io::Result<()> {
+    if text.bytes().fold(false, |has_any, byte| has_any | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+        return Ok(to_writer(out, text)?);
+    }
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
+    Ok(())
+}
+
 fn write_value(out: &mut Vec<u8>, value: &Value) -> io::Result<Option<Ambiguity>> {
     match value {
         Value::Null => out.extend_from_slice(b"null"),
@@ -99,7 +110,7 @@ fn write_value(out: &mut Vec<u8>, value: &Value) -> io::Result<Option<Ambiguity>
         Value::Float(number) => to_writer(out, number)?,
         Value::Double(number) => to_writer(out, number)?,
         Value::Decimal(digits) => out.extend_from_slice(digits.as_bytes()),
-        Value::Text(text) => to_writer(out, text)?,
+        Value::Text(text) => write_text(out, text)?,
         // As it was written, so that no number loses a digit. In valid JSON a line break can only be white space.
         Value::Json(text) if serde_json::from_str::<IgnoredAny>(text).is_ok() => {
             out.extend(text.bytes().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));

@@ -30,14 +30,20 @@ impl JsonLines {
     /// No line is written out before the next has come, since the last one says that it commits.
     async fn add(&mut self, line: impl FnOnce(&mut Lines, &mut Vec<u8>) -> io::Result<()>) -> io::Result<()> {
         if self.output.is_full() {
-            self.write_out().await?;
+            self.begin_at = 0;
+            self.output.pass_on().await?;
         }
         line(&mut self.lines, &mut self.output.buffer)
     }
 
-    async fn write_out(&mut self) -> io::Result<()> {
+    /// Ends the buffer with a watermark if one is due, since the buffer is about to be written.
+    fn end_buffer(&mut self) -> io::Result<()> {
+        if let Some(watermarks) = self.watermarks.as_mut().filter(|marks| marks.committed != marks.printed) {
+            Lines::watermark(&mut self.output.buffer, watermarks.committed)?;
+            watermarks.printed = watermarks.committed;
+        }
         self.begin_at = 0;
-        self.output.flush().await
+        Ok(())
     }
 }
 
@@ -78,7 +84,11 @@ impl Sink for JsonLines {
         if let Some(watermarks) = &mut self.watermarks {
             watermarks.committed = progress.whole_through();
         }
-        if self.output.is_full() { self.flush().await } else { Ok(()) }
+        if self.output.is_full() {
+            self.end_buffer()?;
+            self.output.pass_on().await?;
+        }
+        Ok(())
     }
 
     async fn roll_back(&mut self) -> io::Result<()> {
@@ -88,11 +98,8 @@ impl Sink for JsonLines {
     }
 
     async fn flush(&mut self) -> io::Result<()> {
-        if let Some(watermarks) = self.watermarks.as_mut().filter(|marks| marks.committed != marks.printed) {
-            Lines::watermark(&mut self.output.buffer, watermarks.committed)?;
-            watermarks.printed = watermarks.committed;
-        }
-        self.write_out().await
+        self.end_buffer()?;
+        self.output.flush().await
     }
 
     async fn sync(&mut self) -> io::Result<()> {

@@ -9,8 +9,11 @@ pub struct Bytes<'a>(pub &'a [u8]);
 
 impl<'a> Bytes<'a> {
     /// The next bytes.
+    #[inline]
     pub fn take(&mut self, count: usize) -> Result<&'a [u8], Unreadable> {
-        self.0.split_off(..count).ok_or(Unreadable::Malformed)
+        // An error that is made in advance would have to be dropped for each value of each row.
+        let Some(taken) = self.0.split_off(..count) else { return Err(Unreadable::Malformed) };
+        Ok(taken)
     }
 
     pub(crate) fn take_counted(&mut self) -> Result<&'a [u8], Unreadable> {
@@ -19,10 +22,17 @@ impl<'a> Bytes<'a> {
     }
 
     /// The next number, of so many bytes.
+    #[inline]
     pub fn number(&mut self, width: usize) -> Result<u64, Unreadable> {
-        Ok(self.take(width)?.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte)))
+        Ok(match *self.take(width)? {
+            [a] => a.into(),
+            [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
+            [a, b, c, d, e, f, g, h] => u64::from_le_bytes([a, b, c, d, e, f, g, h]),
+            ref bytes => bytes.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte)),
+        })
     }
 
+    #[inline]
     pub(crate) fn big_endian(&mut self, width: usize) -> Result<u64, Unreadable> {
         Ok(self.take(width)?.iter().fold(0, |number, byte| number << 8 | u64::from(*byte)))
     }

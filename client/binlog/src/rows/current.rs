@@ -8,6 +8,7 @@ use super::Field;
 const ENDS_OF_TIME: [&str; 2] = ["2038-01-19 03:14:07.999999", "2106-02-07 06:28:15.999999"];
 
 /// `None` if the change is only to the history of a system-versioned table.
+#[inline]
 pub(super) fn of<'a>(RowChange { before, mut after }: RowChange<'a>, fields: &'a [Field]) -> Option<RowChange<'a>> {
     // A minimal image after an update has only the columns that were set.
     for (old, new) in before.iter().flatten().zip(after.iter_mut().flatten()).filter(|(_, new)| new.is_none()) {

@@ -143,20 +143,22 @@ fn image<'a>(
     edited: &[usize],
     before: Option<&Image>,
 ) -> Result<Image<'a>> {
-    let indexes = || (0..fields.len()).filter(|index| is_set(present, *index));
-    let nulls = rest.take(indexes().count().div_ceil(8))?;
-    let mut image = Vec::with_capacity(fields.len());
-    for (nth, index) in indexes().enumerate() {
-        image.resize_with(index, || None);
-        image.push(if is_set(nulls, nth) {
-            Some(Value::Null)
+    let nulls = rest.take((0..fields.len()).filter(|index| is_set(present, *index)).count().div_ceil(8))?;
+    let (mut image, mut nth) = (Vec::with_capacity(fields.len()), 0);
+    for (index, field) in fields.iter().enumerate() {
+        if !is_set(present, index) {
+            image.push(None);
+            continue;
+        }
+        if is_set(nulls, nth) {
+            image.push(Some(Value::Null));
         } else if edited.contains(&index) {
-            value::read_edited(rest, before.and_then(|before| before[index].as_ref()))?
+            image.push(value::read_edited(rest, before.and_then(|before| before[index].as_ref()))?);
         } else {
-            Some(fields[index].format.read(rest)?)
-        });
+            field.format.read_onto(rest, &mut image)?;
+        }
+        nth += 1;
     }
-    image.resize_with(fields.len(), || None);
     Ok(image)
 }
 

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use ddlgate_change::Value;
+use ddlgate_change::{Image, Value};
 use ddlgate_mysql::charsets::CharsetDecoder;
 
 use super::{Result, decimal, geometry, json, json_edit, table_map::Stored, temporal};
@@ -64,15 +64,34 @@ impl Format {
         self.read(&mut Bytes(stored)).ok()
     }
 
+    /// Adds the next value to an image. The commonest kinds are built in their place there, since moving a value that has
+    /// just been built stalls the processor for longer than reading it took.
+    #[inline]
+    pub fn read_onto<'a>(&'a self, row: &mut Bytes<'a>, image: &mut Image<'a>) -> Result<()> {
+        match (self.stored, &self.meaning) {
+            (Stored::Integer { bytes }, Meaning::Signed) => put(image, signed(row, bytes)?, Value::Signed),
+            (Stored::Integer { bytes }, _) => put(image, row.number(bytes)?, Value::Unsigned),
+            (
+                Stored::VarChar { bytes, compressed: false },
+                Meaning::Text { decoder, is_json: false } | Meaning::StoredText(decoder),
+            ) => {
+                let bytes = counted(row, length_bytes(bytes))?;
+                match decoder.plain(bytes) {
+                    Some(text) => put(image, text, |text| Value::Text(text.into())),
+                    None => image.push(Some(self.meaning.interpret(bytes.into())?)),
+                }
+            }
+            _ => image.push(Some(self.read(row)?)),
+        }
+        Ok(())
+    }
+
     pub fn read<'a>(&'a self, row: &mut Bytes<'a>) -> Result<Value<'a>> {
         let declared = if let Meaning::Digits(digits) = self.meaning { digits } else { 0 };
         let members = if let Meaning::Members(members) = &self.meaning { &members[..] } else { &[] };
         let text = |text: String| Value::Text(text.into());
         Ok(match self.stored {
-            Stored::Integer { bytes } if matches!(self.meaning, Meaning::Signed) => {
-                let unused = 64 - 8 * bytes;
-                Value::Signed((row.number(bytes)? << unused) as i64 >> unused)
-            }
+            Stored::Integer { bytes } if matches!(self.meaning, Meaning::Signed) => Value::Signed(signed(row, bytes)?),
             Stored::Integer { bytes } => Value::Unsigned(row.number(bytes)?),
             Stored::Float => Value::Float(f32::from_bits(row.u32()?)),
             Stored::Double => Value::Double(f64::from_bits(row.u64()?)),
@@ -93,18 +112,16 @@ impl Format {
             Stored::Enum { bytes } => member(members, row.number(bytes)?)?,
             Stored::Set { bytes } => chosen_members(members, row.number(bytes)?)?,
             Stored::Char { bytes } => {
-                let mut value = string(row, if bytes < 256 { 1 } else { 2 }, false)?;
+                let mut value = string(row, length_bytes(bytes), false)?;
                 // The log drops the padding. A SELECT drops it too, but only from text.
                 if !matches!(self.meaning, Meaning::Text { .. } | Meaning::StoredText(_)) && value.len() < bytes {
                     value.to_mut().resize(bytes, 0);
                 }
                 self.meaning.interpret(value)?
             }
-            Stored::VarChar { bytes, compressed } => self.meaning.interpret(string(
-                row,
-                if bytes + usize::from(compressed) < 256 { 1 } else { 2 },
-                compressed,
-            )?)?,
+            Stored::VarChar { bytes, compressed } => {
+                self.meaning.interpret(string(row, length_bytes(bytes + usize::from(compressed)), compressed)?)?
+            }
             Stored::Blob { length_bytes, compressed } => {
                 self.meaning.interpret(string(row, length_bytes, compressed)?)?
             }
@@ -165,9 +182,30 @@ pub(super) fn read_edited<'a>(row: &mut Bytes, before: Option<&Value>) -> Result
     }
 }
 
-fn string<'a>(row: &mut Bytes<'a>, length_bytes: usize, compressed: bool) -> Result<Cow<'a, [u8]>> {
+/// Unlike `push`, it makes the value only once there is room, and so in its place.
+#[inline]
+fn put<'a, T>(image: &mut Image<'a>, content: T, value: impl FnOnce(T) -> Value<'a>) {
+    image.extend(std::iter::once_with(|| Some(value(content))));
+}
+
+fn signed(row: &mut Bytes, bytes: usize) -> Result<i64> {
+    let unused = 64 - 8 * bytes;
+    Ok((row.number(bytes)? << unused) as i64 >> unused)
+}
+
+/// How many bytes hold the length of a CHAR or VARCHAR that may have so many.
+fn length_bytes(most: usize) -> usize {
+    if most < 256 { 1 } else { 2 }
+}
+
+#[inline]
+fn counted<'a>(row: &mut Bytes<'a>, length_bytes: usize) -> Result<&'a [u8]> {
     let length = row.number(length_bytes)?;
-    Ok(match row.take(length as usize)? {
+    row.take(length as usize)
+}
+
+fn string<'a>(row: &mut Bytes<'a>, length_bytes: usize, compressed: bool) -> Result<Cow<'a, [u8]>> {
+    Ok(match counted(row, length_bytes)? {
         // Too short to gain from compression.
         [0, plain @ ..] if compressed => plain.into(),
         packed @ [_, ..] if compressed => Bytes(packed).inflate()?.into(),

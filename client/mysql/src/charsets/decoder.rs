@@ -58,6 +58,16 @@ impl CharsetDecoder {
         is_valid.then_some(text)
     }
 
+    /// The bytes as text, in the common cases in which that is quick to tell.
+    #[inline]
+    pub fn plain<'a>(&self, bytes: &'a [u8]) -> Option<&'a str> {
+        match self {
+            Self::Utf8 { most_bytes: 4 } => str::from_utf8(bytes).ok(),
+            Self::Utf8 { .. } | Self::Table { keeps_ascii: true, .. } if bytes.is_ascii() => str::from_utf8(bytes).ok(),
+            _ => None,
+        }
+    }
+
     /// The bytes as text, if they are valid and the same in UTF-8. If not, it gives them back.
     #[inline]
     pub fn unchanged<'a>(&self, bytes: Cow<'a, [u8]>) -> std::result::Result<Cow<'a, str>, Cow<'a, [u8]>> {

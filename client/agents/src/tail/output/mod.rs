@@ -25,8 +25,8 @@ use tokio::{
 use self::{unread::Channel, writer::Writer};
 
 const FILE_BUFFER_BYTES: usize = 256 << 10;
-/// The tier cannot move while a write waits, so a slow reader's steps are this much and what its pipe holds.
-const CHANNEL_BUFFER_BYTES: usize = 32 << 10;
+/// The tier cannot move while a write waits, so a slow reader's steps are twice this much and what its pipe holds.
+const CHANNEL_BUFFER_BYTES: usize = 24 << 10;
 /// A reader such as `head` takes more than it uses. This is how long it gets to leave before the tier passes that.
 const READER_LEAVES_WITHIN: Duration = Duration::from_millis(20);
 const LOOK_AT_LEAST_EVERY: Duration = Duration::from_millis(50);
@@ -36,8 +36,12 @@ const STOP_WAITS_FOR_READER: Duration = Duration::from_secs(5);
 pub(super) struct Output {
     /// Whole lines that are not written yet.
     pub buffer: Vec<u8>,
+    /// An empty buffer, which takes the place of that one while it is written.
+    spare: Vec<u8>,
     file: Arc<File>,
     writer: Writer,
+    /// Lines are missing from the output, so no later flush may succeed.
+    has_failed: bool,
     /// Set for a pipe or a socket. It is only watched: a non-blocking mode would be shared with other processes.
     channel: Option<(Channel, Arc<Sender>)>,
     is_on_disk: bool,
@@ -55,6 +59,8 @@ impl Output {
         let is_on_disk = about.is_file();
         Ok(Self {
             buffer: if is_on_disk && ends_within_a_line(&file, about.len()) { b"\n".into() } else { Vec::new() },
+            spare: Vec::new(),
+            has_failed: false,
             writer: Writer::start(file.clone(), about.file_type().is_fifo())?,
             file,
             channel,
@@ -79,14 +85,32 @@ impl Output {
         self.buffer.len() >= if self.channel.is_some() { CHANNEL_BUFFER_BYTES } else { FILE_BUFFER_BYTES }
     }
 
-    pub async fn flush(&mut self) -> io::Result<()> {
+    /// Begins to write the buffer, once the last write has ended. So lines are made while earlier ones are written.
+    pub async fn pass_on(&mut self) -> io::Result<()> {
+        self.until_written().await?;
         if self.buffer.is_empty() {
             return Ok(());
         }
         self.is_secured = false;
-        let written = self.writer.write(std::mem::take(&mut self.buffer));
+        self.writer.begin(std::mem::replace(&mut self.buffer, std::mem::take(&mut self.spare)))
+    }
+
+    /// Writes the buffer, and waits for that.
+    pub async fn flush(&mut self) -> io::Result<()> {
+        self.pass_on().await?;
+        self.until_written().await
+    }
+
+    async fn until_written(&mut self) -> io::Result<()> {
+        if self.has_failed {
+            return Err(io::Error::other("an earlier write has failed"));
+        }
+        let written = self.writer.until_idle();
         let written = if self.is_on_disk { written.await } else { self.patience.wait(written).await };
-        self.buffer = written.map_err(plainly)?;
+        self.has_failed = written.is_err();
+        if let Some(emptied) = written.map_err(plainly)? {
+            self.spare = emptied;
+        }
         Ok(())
     }
 

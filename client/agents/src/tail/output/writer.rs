@@ -15,7 +15,11 @@ const PIPE_BUF: usize = 4096;
 
 type Job = (Vec<u8>, oneshot::Sender<io::Result<Vec<u8>>>);
 
-pub(super) struct Writer(mpsc::Sender<Job>);
+pub(super) struct Writer {
+    jobs: mpsc::Sender<Job>,
+    /// The result of the write that is under way.
+    writing: Option<oneshot::Receiver<io::Result<Vec<u8>>>>,
+}
 
 impl Writer {
     pub fn start(file: Arc<File>, is_pipe: bool) -> io::Result<Self> {
@@ -29,14 +33,22 @@ impl Writer {
                 drop(reply.send(result.map(|()| lines)));
             }
         })?;
-        Ok(Self(sender))
+        Ok(Self { jobs: sender, writing: None })
     }
 
-    /// Gives the buffer back empty.
-    pub async fn write(&self, lines: Vec<u8>) -> io::Result<Vec<u8>> {
+    /// Begins a write. Call [`Self::until_idle`] first.
+    pub fn begin(&mut self, lines: Vec<u8>) -> io::Result<()> {
         let (reply, result) = oneshot::channel();
-        self.0.send((lines, reply)).map_err(io::Error::other)?;
-        result.await.map_err(io::Error::other)?
+        self.writing = Some(result);
+        self.jobs.send((lines, reply)).map_err(io::Error::other)
+    }
+
+    /// Waits for the write that is under way, if there is one, and gives its buffer back empty. It is safe to cancel.
+    pub async fn until_idle(&mut self) -> io::Result<Option<Vec<u8>>> {
+        let Some(result) = &mut self.writing else { return Ok(None) };
+        let result = result.await;
+        self.writing = None;
+        result.map_err(io::Error::other)?.map(Some)
     }
 }
 
