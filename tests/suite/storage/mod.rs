@@ -1,5 +1,6 @@
 //! `ddlgate agent storage` on directories that each test writes itself.
 
+mod batches;
 mod buckets;
 mod ddl;
 mod holds;

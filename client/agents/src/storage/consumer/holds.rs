@@ -32,6 +32,12 @@ pub(super) enum Subject {
     },
 }
 
+impl Subject {
+    pub fn is_ddl(&self) -> bool {
+        matches!(self, Self::Ddl { .. })
+    }
+}
+
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -83,7 +89,7 @@ impl Holds {
         if backoff.is_news(&message) {
             tracing::warn!("{message}");
         }
-        let is_slow = matches!(subject, Subject::Ddl { .. }) || error.is_stale();
+        let is_slow = subject.is_ddl() || error.is_stale();
         let longest = if is_slow { LONGEST_PAUSE_OF_SLOW_WORK } else { LONGEST_PAUSE };
         let is_final = error.is_ambiguous();
         let is_outage = error.is_outage();

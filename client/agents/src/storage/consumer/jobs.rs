@@ -9,7 +9,7 @@ use std::{
 use ddlgate_change::{Table, fold_case};
 use ddlgate_client::{Action, Consumer, File, Key, Task, Worker};
 use ddlgate_ticdc::action;
-use tokio::task::JoinSet;
+use tokio::{sync::Semaphore, task::JoinSet};
 
 use super::{
     file_keys::{lane_name, lane_name_in},
@@ -26,17 +26,25 @@ use crate::{
 
 /// These are counted apart from the tables that are being loaded, so that long ALTERs do not hold up rows.
 const DDLS_AT_ONCE: usize = 16;
+/// For each table that may load at once, so many are taken on. One pass over the pending work and one mark then serve many.
+const TAKEN_ON_PER_LOAD: usize = 16;
 
 /// The jobs that are running, of which a table or a DDL has one at most, and those that have failed.
 pub(super) struct Jobs {
     context: Rc<Context>,
     pub holds: Holds,
+    /// Also those that wait for their turn, and those that have ended and are not settled.
     running: HashSet<Subject>,
+    /// How many of them are DDLs.
+    ddls: usize,
+    /// One permit for each table that may load at once.
+    turns: Rc<Semaphore>,
     set: JoinSet<Ended>,
+    ended: Vec<Ended>,
 }
 
 /// A job that has ended.
-pub(super) struct Ended {
+struct Ended {
     subject: Subject,
     /// To be marked if all went well.
     keys: Vec<Key>,
@@ -131,7 +139,9 @@ impl Pass<'_> {
 
 impl Jobs {
     pub fn new(context: Rc<Context>) -> Self {
-        Self { context, holds: Holds::default(), running: HashSet::new(), set: JoinSet::new() }
+        let (turns, (holds, running, set, ended)) =
+            (Semaphore::new(context.options.parallel).into(), Default::default());
+        Self { context, holds, running, ddls: 0, turns, set, ended }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -139,10 +149,11 @@ impl Jobs {
     }
 
     fn has_room_for(&self, subject: &Subject) -> bool {
-        let is_ddl = |subject: &Subject| matches!(subject, Subject::Ddl { .. });
-        let alike = self.running.iter().filter(|other| is_ddl(other) == is_ddl(subject)).count();
-        !self.running.contains(subject)
-            && alike < if is_ddl(subject) { DDLS_AT_ONCE } else { self.context.options.parallel }
+        let has_room = match subject {
+            Subject::Ddl { .. } => self.ddls < DDLS_AT_ONCE,
+            _ => self.running.len() - self.ddls < self.context.options.parallel * TAKEN_ON_PER_LOAD,
+        };
+        has_room && !self.running.contains(subject)
     }
 
     /// Starts the released tasks, and then jobs for the rows at positions whose keys have all been declared. Those are
@@ -210,9 +221,12 @@ impl Jobs {
     }
 
     fn spawn(&mut self, subject: Subject, keys: Vec<Key>, job: Job) {
-        let (context, began) = (self.context.clone(), Instant::now());
+        let (context, turns, is_ddl) = (self.context.clone(), self.turns.clone(), subject.is_ddl());
         self.running.insert(subject.clone());
+        self.ddls += usize::from(is_ddl);
         self.set.spawn_local(async move {
+            let _turn = if is_ddl { None } else { turns.acquire().await.ok() };
+            let began = Instant::now();
             let outcome = match job.run(&context).await {
                 // With the option known, the next attempt gets further.
                 Err(error) if error.is_ambiguous() && context.changefeed.detect_options().await => {
@@ -224,27 +238,43 @@ impl Jobs {
         });
     }
 
-    pub async fn next_ended(&mut self) -> Option<Ended> {
-        Some(self.set.join_next().await?.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())))
+    /// Waits until jobs have ended that are worth settling. Tables that went well can wait while many more are taken on.
+    /// It is safe to cancel.
+    pub async fn until_ended(&mut self) {
+        loop {
+            let can_wait = self.ended.iter().all(|ended| ended.outcome.is_ok() && !ended.subject.is_ddl());
+            let has_many_more = self.set.len().saturating_sub(self.ddls) > 2 * self.context.options.parallel;
+            if !(self.ended.is_empty() || can_wait && has_many_more) {
+                return;
+            }
+            let Some(ended) = self.set.join_next().await else { return std::future::pending().await };
+            self.ended.push(ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())));
+        }
     }
 
-    /// Marks a job's keys or notes its hold, and returns whether it succeeded.
-    pub async fn settle(&mut self, ended: Ended, consumer: &mut Consumer) -> std::result::Result<bool, Error> {
-        let Ended { subject, keys, outcome, took } = ended;
-        self.running.remove(&subject);
-        match (&outcome, &subject) {
-            (Ok(()), _) => _ = consumer.mark(&keys).await?,
-            (Err(WorkError::Fatal(_)), _) => return Ok(outcome.map(|()| false)?),
-            (Err(error), _) if error.is_outage() => self.context.target.drop_idle(),
-            (Err(_), Subject::Table(table)) => {
-                self.context.changefeed.directory.lanes_of(table).iter().for_each(|lane| lane.forget_contents());
-            }
-            (Err(_), _) => {}
+    /// Marks the keys of the jobs that have ended, or notes their holds, and returns whether any succeeded.
+    pub async fn settle(&mut self, consumer: &mut Consumer) -> std::result::Result<bool, Error> {
+        let ended = std::mem::take(&mut self.ended);
+        let done = || ended.iter().filter(|ended| ended.outcome.is_ok());
+        let is_any_done = done().next().is_some();
+        if is_any_done {
+            consumer.mark(&Vec::from_iter(done().flat_map(|ended| &ended.keys).cloned())).await?;
         }
-        // The target's progress knows whether a DDL that failed has had any effect.
-        consumer.put_back(&keys);
-        let is_done = outcome.is_ok();
-        self.holds.note(subject, outcome, took);
-        Ok(is_done)
+        for Ended { subject, keys, outcome, took } in ended {
+            self.running.remove(&subject);
+            self.ddls -= usize::from(subject.is_ddl());
+            match (&outcome, &subject) {
+                (Err(WorkError::Fatal(_)), _) => return Ok(outcome.map(|()| false)?),
+                (Err(error), _) if error.is_outage() => self.context.target.drop_idle(),
+                (Err(_), Subject::Table(table)) => {
+                    self.context.changefeed.directory.lanes_of(table).iter().for_each(|lane| lane.forget_contents());
+                }
+                _ => {}
+            }
+            // The target's progress knows whether a DDL that failed has had any effect.
+            consumer.put_back(&keys);
+            self.holds.note(subject, outcome, took);
+        }
+        Ok(is_any_done)
     }
 }

@@ -74,16 +74,16 @@ pub(super) async fn follow(
             }
             let wake = if watcher.is_some() { next_round.min(next_show) } else { next_round };
             tokio::select! {
-                Some(ended) = jobs.next_ended() => {
-                    if let Some(consumer) = rounds.consumer.as_mut() && jobs.settle(ended, consumer).await? {
-                        stuck_since = None;
-                    }
-                    break;
-                }
+                () = jobs.until_ended() => break,
                 // An operator's approval or repair need not wait for the next round.
                 Some(()) = OptionFuture::from(rounds.consumer.as_mut().map(Consumer::until_work)) => break,
                 () = sleep_until(wake) => if wake == next_round { break },
             }
+        }
+        if let Some(consumer) = rounds.consumer.as_mut()
+            && jobs.settle(consumer).await?
+        {
+            stuck_since = None;
         }
     }
 }

@@ -77,6 +77,8 @@ pub(super) struct Entry {
     pub before: Before,
     /// With a key: 1 if the row is there in the end, else 0. Without: by how many copies it grows.
     pub copies: i64,
+    /// Its first change was no insert, so outside a replay the target has the row.
+    pub is_expected: bool,
     /// An update gave the row this key.
     is_moved: bool,
 }
@@ -218,6 +220,7 @@ impl Batch {
                     origin,
                     before: Before::Nothing,
                     copies: 0,
+                    is_expected: operation != Operation::Insert,
                     is_moved: false,
                 });
                 *new.insert(self.entries.len() - 1)

@@ -55,8 +55,14 @@ impl TidbDdl<'_> {
             tracing::info!(position, file, "skipping a DDL that only TiDB has");
             return progress.pass_ddl(target, self.id).await;
         }
-        let mut run = DdlRun::begin(target, progress, self.id).await?;
-        let lookup = self.look_up(&mut run.session, target).await?;
+        let mut run = DdlRun::begin_in(target.session().await?, target, progress, self.id).await?;
+        let mut lookup = self.look_up(&mut run.session, target).await?;
+        // A connection keeps the default database of its last DDL, and only a new one has none.
+        if self.settings(&lookup).database.is_none() {
+            run.close().await;
+            run = DdlRun::begin(target, progress, self.id).await?;
+            lookup = self.look_up(&mut run.session, target).await?;
+        }
         let ddl = Ddl { plan: self.plan(&lookup), subject: self.subject(&lookup), settings: self.settings(&lookup) };
         if self.is_in_doubt && !run.may_have_run() {
             self.ensure_not_overtaken(&mut run.session, progress, &ddl.subject.tables).await?;
@@ -85,7 +91,7 @@ impl TidbDdl<'_> {
             }
             _ => {}
         }
-        run.close().await;
+        target.recycle(run.session).await;
         Ok(())
     }
 

@@ -1,13 +1,21 @@
 //! Writing net changes: all rows that go are deleted first, and then all that come are inserted.
+//!
+//! That is right whatever the target has. A MariaDB that has exactly the rows which the changes expect is written in a
+//! cheaper way, which is tried first.
 
 use std::collections::HashMap;
 
-use ddlgate_mysql::sink::{ApplyError, Result, TargetSession, TargetTable, weight};
+use ddlgate_change::{Dialect, Value};
+use ddlgate_mysql::sink::{ApplyError, Manner, NetEffect, Result, TargetSession, TargetTable, weight};
 
 use super::batch::{Batch, Before, Entry, Rules, lost_key};
 
 /// For the rows that wait for the rest of a replay.
 const POSTPONED_BYTES: usize = 64 << 20;
+/// With fewer rows, the cheaper way saves less than its savepoint costs.
+const FEWEST_AS_EXPECTED: usize = 16;
+/// After so many batches in a row were not as expected, a job takes itself for a replay.
+const MOST_SURPRISES: u32 = 2;
 
 /// Writes the batches of one job to one table, within the caller's transaction.
 pub(crate) struct Writer<'a> {
@@ -16,16 +24,21 @@ pub(crate) struct Writer<'a> {
     /// By their identity, the rows that collide with another on a unique key. In a replay, the other row took the value
     /// later, so a later change replaces this one. If none does, the target's key is looser than the upstream's.
     postponed: HashMap<Vec<u8>, Entry>,
+    /// For how many batches in a row the cheaper way has failed.
+    surprises: u32,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(session: &'a mut TargetSession, table: &'a TargetTable) -> Self {
-        Self { session, table, postponed: HashMap::new() }
+        Self { session, table, postponed: HashMap::new(), surprises: 0 }
     }
 
     /// The caller has begun a transaction, and drops the session if this fails.
     pub async fn write(&mut self, batch: &Batch) -> Result<()> {
         let (rules, entries) = (&*batch.rules, &batch.entries);
+        if self.write_as_expected(batch).await? {
+            return Ok(());
+        }
         if rules.key.is_empty() {
             for entry in entries.iter().filter(|entry| entry.copies < 0) {
                 self.delete_copies(entry).await?;
@@ -47,6 +60,40 @@ impl<'a> Writer<'a> {
             return self.insert_postponed().await;
         }
         Ok(())
+    }
+
+    /// Updates rows in place, and inserts in bulk. If it returns false, the whole batch is still to be written.
+    async fn write_as_expected(&mut self, Batch { rules, entries, .. }: &Batch) -> Result<bool> {
+        let (table, key) = (self.table, &rules.key);
+        let is_its_key = |own: &Vec<usize>| own.len() == key.len() && own.iter().all(|slot| key.contains(slot));
+        let is_worth_trying = entries.len() >= FEWEST_AS_EXPECTED && self.surprises < MOST_SURPRISES;
+        let is_possible = self.session.dialect() == Dialect::Mariadb && table.keys.iter().any(is_its_key);
+        if !(is_worth_trying && is_possible && self.postponed.is_empty()) {
+            return Ok(false);
+        }
+        let (mut effect, mut passing) = (NetEffect { key, ..NetEffect::default() }, Vec::new());
+        for entry @ Entry { row, .. } in entries {
+            // A key of text could meet another row under the target's collation, and a column that the row lacks would
+            // keep its value instead of getting its default.
+            let may_stay = || {
+                key.iter().all(|slot| matches!(row[*slot], Some(Value::Signed(_) | Value::Unsigned(_))))
+                    && table.columns.iter().zip(row).all(|(column, value)| column.is_generated || value.is_some())
+            };
+            match (entry.is_expected, entry.copies > 0) {
+                (true, true) if may_stay() => effect.updated.push(row),
+                (false, false) => passing.push(entry),
+                (goes, comes) => {
+                    effect.deleted.extend(goes.then_some(&row[..]));
+                    effect.inserted.extend(comes.then_some(&row[..]));
+                }
+            }
+        }
+        // A row that comes and goes is there only after a replay, or in a seed that is newer than its position.
+        self.delete(&passing, rules, false).await?;
+        let written = self.session.try_net(table, effect, Manner::Cheapest).await;
+        let is_written = written.map_err(|error| error.at(&entries[0].origin))?;
+        self.surprises = if is_written { 0 } else { self.surprises + 1 };
+        Ok(is_written)
     }
 
     /// Whether the target has all that was written. If not, the transaction must stay open for later changes.

@@ -86,7 +86,6 @@ async fn write_together(
 ) -> Result<bool> {
     let first = run.iter().filter_map(|(.., position)| *position).min();
     let failed = |error| SinkError::of_rows(error, &shape.name, first, None);
-    session.run("SAVEPOINT net").await.map_err(|error| failed(error.into()))?;
     let manners = [Manner::Cheapest, Manner::Plain];
     for &manner in &manners[usize::from(shape.needs_plain_statements.load(Relaxed))..] {
         let mut effect = NetEffect { key: shape.key(), changed, ..NetEffect::default() };
@@ -97,15 +96,9 @@ async fn write_together(
                 (None, after, _) => effect.inserted.extend(after),
             }
         }
-        match session.write_net(&shape.target, effect, manner).await {
-            Ok(true) => {
-                shape.needs_plain_statements.fetch_or(manner == Manner::Plain, Relaxed);
-                return Ok(true);
-            }
-            Err(error) if error.is_lock_conflict() || matches!(error, ApplyError::Disconnected(_)) => {
-                return Err(failed(error));
-            }
-            Ok(false) | Err(_) => session.run("ROLLBACK TO net").await.map_err(|error| failed(error.into()))?,
+        if session.try_net(&shape.target, effect, manner).await.map_err(failed)? {
+            shape.needs_plain_statements.fetch_or(manner == Manner::Plain, Relaxed);
+            return Ok(true);
         }
     }
     Ok(false)

@@ -1,7 +1,7 @@
 //! Writes the net effect of many changes of one table in few statements.
 
 use super::Row;
-use crate::sink::{Result, TargetSession, TargetTable};
+use crate::sink::{ApplyError, Result, TargetSession, TargetTable};
 
 /// What becomes of a table's rows. No key comes twice in one list.
 #[derive(Debug, Clone, Default)]
@@ -12,7 +12,7 @@ pub struct NetEffect<'r, 'v> {
     pub deleted: Vec<&'r Row<'v>>,
     /// These have values in the same slots, as an INSERT would need, and keep theirs in every unique key.
     pub updated: Vec<&'r Row<'v>>,
-    /// For each slot, whether one of the updates changes it.
+    /// For each slot, whether one of the updates changes it. It is empty if that is not known.
     pub changed: &'r [bool],
     /// These come last.
     pub inserted: Vec<&'r Row<'v>>,
@@ -29,6 +29,17 @@ pub enum Manner {
 }
 
 impl TargetSession {
+    /// Writes all of the effect, or returns false and has written nothing. It fails only if the caller's transaction may
+    /// have ended.
+    pub async fn try_net(&mut self, table: &TargetTable, effect: NetEffect<'_, '_>, manner: Manner) -> Result<bool> {
+        self.run("SAVEPOINT net").await?;
+        match self.write_net(table, effect, manner).await {
+            Ok(true) => Ok(true),
+            Err(error) if error.is_lock_conflict() || matches!(error, ApplyError::Disconnected(_)) => Err(error),
+            Ok(false) | Err(_) => Ok(self.run("ROLLBACK TO net").await.map(|()| false)?),
+        }
+    }
+
     /// Returns whether the target had each deleted row, and each updated one with other values. If it returns false or
     /// fails, take its work back.
     pub async fn write_net(&mut self, table: &TargetTable, effect: NetEffect<'_, '_>, manner: Manner) -> Result<bool> {
@@ -36,7 +47,7 @@ impl TargetSession {
         let is_plain = manner == Manner::Plain;
         Ok((is_plain || self.delete_spans(table, key, &mut deleted).await?)
             && self.delete(table, key, &deleted).await? == deleted.len() as u64
-            && (is_plain || self.update_spans(table, (key, changed), &mut updated).await?)
+            && (is_plain || changed.is_empty() || self.update_spans(table, (key, changed), &mut updated).await?)
             && self.update_all(table, key, &updated, manner).await?
             && self.insert_all("", table, &inserted, manner).await? == inserted.len() as u64)
     }
