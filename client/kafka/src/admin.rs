@@ -4,6 +4,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, Top
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
 use crate::context::Context;
+use crate::shared::Shared;
 use crate::{ANSWER_WITHIN, Cluster, Error, Result};
 
 /// Leaves a number of partitions or replicas to the brokers.
@@ -11,7 +12,7 @@ const BROKERS_DEFAULT: i32 = -1;
 
 /// A client for the settings of topics.
 pub struct Admin {
-    client: AdminClient<Context>,
+    client: Shared<AdminClient<Context>>,
     context: Context,
 }
 
@@ -20,7 +21,7 @@ impl Admin {
     pub fn new(cluster: &Cluster) -> Result<Self> {
         let context = Context::default();
         let client = cluster.config(&[], &[]).create_with_context(context.clone());
-        Ok(Self { client: client.map_err(|error| cluster.unusable(error))?, context })
+        Ok(Self { client: Shared::new(client.map_err(|error| cluster.unusable(error))?), context })
     }
 
     /// Creates a topic unless it exists. Without `partitions` it gets the brokers' default.

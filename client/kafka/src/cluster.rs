@@ -56,6 +56,8 @@ impl Cluster {
     pub(crate) fn config(&self, defaults: &[(&str, &str)], fixed: &[(&str, &str)]) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("client.id", "ddlgate").set("socket.keepalive.enable", "true");
+        // A new client waits half of this between its connection to the first broker and that to the next.
+        config.set("reconnect.backoff.ms", "20");
         for (name, value) in defaults {
             config.set(usual_name(name), *value);
         }

@@ -11,6 +11,7 @@ mod cluster;
 mod context;
 mod error;
 mod reader;
+mod shared;
 mod writer;
 
 pub use admin::Admin;

@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use wildmatch::WildMatch;
 
 use crate::context::Context;
+use crate::shared::Shared;
 use crate::{ANSWER_WITHIN, Cluster, Result, blocking};
 
 const FAILURES_SHOW_WITHIN: Duration = Duration::from_millis(250);
@@ -66,8 +67,7 @@ pub struct Record {
 ///
 /// [`discover`](Self::discover) finds their partitions, and each is read from its [`start`](Self::start) on.
 pub struct Reader {
-    /// It is `None` only while the reader is dropped.
-    consumer: Option<Arc<StreamConsumer<Context>>>,
+    consumer: Shared<StreamConsumer<Context>>,
     context: Context,
     patterns: Vec<String>,
     partitions: Vec<Partition>,
@@ -83,7 +83,7 @@ impl Reader {
     pub fn new(cluster: &Cluster, patterns: &[String]) -> Result<Self> {
         let context = Context::default();
         let consumer = cluster.config(&DEFAULTS, &FIXED).create_with_context(context.clone());
-        let consumer = Some(Arc::new(consumer.map_err(|error| cluster.unusable(error))?));
+        let consumer = Shared::new(consumer.map_err(|error| cluster.unusable(error))?);
         let (partitions, indexes, next, keeps_keys, header) = Default::default();
         Ok(Self { consumer, context, patterns: patterns.to_vec(), partitions, indexes, next, keeps_keys, header })
     }
@@ -105,13 +105,9 @@ impl Reader {
         &self.partitions
     }
 
-    fn consumer(&self) -> &Arc<StreamConsumer<Context>> {
-        self.consumer.as_ref().expect("only `drop` takes it")
-    }
-
     /// Adds the partitions that are new since the last call to [`Self::partitions`].
     pub async fn discover(&mut self) -> Result<()> {
-        let consumer = self.consumer().clone();
+        let consumer = self.consumer.clone();
         let only = Some(self.patterns.concat()).filter(|name| self.patterns.len() == 1 && !name.contains('*'));
         let listed = blocking(move || {
             let metadata = consumer.fetch_metadata(only.as_deref(), ANSWER_WITHIN)?;
@@ -149,7 +145,7 @@ impl Reader {
 
     /// A topic is listed a moment before it has a leader, so this tries again for a while.
     async fn offsets(&mut self, from: usize, which: Offset) -> Result<Vec<i64>> {
-        let (consumer, partitions) = (self.consumer().clone(), self.partitions[from..].to_vec());
+        let (consumer, partitions) = (self.consumer.clone(), self.partitions[from..].to_vec());
         if partitions.is_empty() {
             return Ok(Vec::new());
         }
@@ -178,8 +174,7 @@ impl Reader {
         self.stop(&Vec::from_iter(starts.iter().map(|(index, _)| *index)))?;
         starts.iter().for_each(|(index, offset)| self.next[*index] = Some(*offset));
         let added = list(starts.iter().map(|(index, offset)| (&self.partitions[*index], Offset::Offset(*offset))));
-        let started =
-            added.and_then(|it| if it.count() > 0 { self.consumer().incremental_assign(&it) } else { Ok(()) });
+        let started = added.and_then(|it| if it.count() > 0 { self.consumer.incremental_assign(&it) } else { Ok(()) });
         started.map_err(|error| self.context.explain("read a partition", &error))
     }
 
@@ -187,8 +182,7 @@ impl Reader {
     pub fn stop(&mut self, indexes: &[usize]) -> Result<()> {
         let read = indexes.iter().filter(|index| self.next[**index].take().is_some());
         let gone = list(read.map(|index| (&self.partitions[*index], Offset::Invalid)));
-        let stopped =
-            gone.and_then(|it| if it.count() > 0 { self.consumer().incremental_unassign(&it) } else { Ok(()) });
+        let stopped = gone.and_then(|it| if it.count() > 0 { self.consumer.incremental_unassign(&it) } else { Ok(()) });
         stopped.map_err(|error| self.context.explain("stop reading a partition", &error))
     }
 
@@ -196,7 +190,7 @@ impl Reader {
     /// last record if a transaction's end follows it.
     pub fn positions(&self) -> Vec<Option<i64>> {
         let mut positions = self.next.clone();
-        for element in self.consumer().position().iter().flat_map(TopicPartitionList::elements) {
+        for element in self.consumer.position().iter().flat_map(TopicPartitionList::elements) {
             if let (Some(index), Offset::Offset(offset)) =
                 (self.index_of(element.topic(), element.partition()), element.offset())
             {
@@ -208,7 +202,7 @@ impl Reader {
 
     /// The next record of any partition. It is safe to cancel. After an error, make a new reader.
     pub async fn next(&mut self) -> Result<Record> {
-        let consumer = self.consumer().clone();
+        let consumer = self.consumer.clone();
         loop {
             match consumer.recv().await {
                 Ok(message) => {
@@ -249,16 +243,8 @@ impl Reader {
             Err(error) => error,
         };
         let _ = self.stop(&Vec::from_iter(0..self.partitions.len()));
-        let _ = timeout(FAILURES_SHOW_WITHIN, self.consumer().stream().count()).await;
+        let _ = timeout(FAILURES_SHOW_WITHIN, self.consumer.stream().count()).await;
         Err(self.context.explain(doing, &error))
-    }
-}
-
-/// Closing a consumer waits for its threads.
-impl Drop for Reader {
-    fn drop(&mut self) {
-        let consumer = self.consumer.take();
-        std::thread::spawn(move || drop(consumer));
     }
 }
 

@@ -1,6 +1,6 @@
 //! Writing records in transactions.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use rdkafka::ClientContext;
@@ -10,11 +10,13 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 
 use crate::context::Context;
+use crate::shared::Shared;
 use crate::{Cluster, Error, Result, blocking};
 
-const DEFAULTS: [(&str, &str); 6] = [
+const DEFAULTS: [(&str, &str); 7] = [
     ("compression.type", "lz4"),
     ("linger.ms", "5"),
+    ("delivery.report.only.error", "true"),
     ("queue.buffering.max.kbytes", "131072"),
     // A broker's default limit for a request.
     ("message.max.bytes", "104857600"),
@@ -24,13 +26,14 @@ const DEFAULTS: [(&str, &str); 6] = [
     ("retry.backoff.ms", "10"),
 ];
 const COMMITS_WITHIN: Duration = Duration::from_secs(30);
+const CONNECTS_WITHIN: Duration = Duration::from_millis(500);
 const WAIT_FOR_ROOM: Duration = Duration::from_millis(2);
 
 /// Sends records, which a reader of committed records sees all or none at each [`commit`](Self::commit).
 ///
 /// After an error, make a new one. That aborts what this one has not committed.
 pub struct Writer {
-    producer: Arc<ThreadedProducer<Deliveries>>,
+    producer: Shared<ThreadedProducer<Deliveries>>,
     is_within_transaction: bool,
 }
 
@@ -41,17 +44,24 @@ struct Deliveries {
 }
 
 impl Writer {
-    /// Fences every earlier writer of this name, and waits until its last transaction is committed or aborted.
-    pub async fn open(cluster: &Cluster, name: &str) -> Result<Self> {
+    /// Fences every earlier writer of this name, and waits until its last transaction is committed or aborted. `topic`
+    /// is one that it will write, and must exist.
+    pub async fn open(cluster: &Cluster, name: &str, topic: &str) -> Result<Self> {
         let fixed = [("transactional.id", name), ("enable.idempotence", "true"), ("acks", "all")];
         let deliveries = Deliveries { context: Context::default(), failure: Mutex::default() };
         let producer = cluster.config(&DEFAULTS, &fixed).create_with_context(deliveries);
         let writer = Self {
-            producer: Arc::new(producer.map_err(|error| cluster.unusable(error))?),
+            producer: Shared::new(producer.map_err(|error| cluster.unusable(error))?),
             is_within_transaction: false,
         };
-        let producer = writer.producer.clone();
-        let begun = blocking(move || producer.init_transactions(COMMITS_WITHIN)).await;
+        let (producer, topic) = (writer.producer.clone(), topic.to_owned());
+        let begun = blocking(move || {
+            // Unless a broker is connected already, the library looks for the transactions' coordinator only after half a
+            // second. It keeps the connection to a partition's leader, unlike that to the first broker that it asks.
+            let _ = producer.client().fetch_watermarks(&topic, 0, CONNECTS_WITHIN);
+            producer.init_transactions(COMMITS_WITHIN)
+        })
+        .await;
         begun.map_err(|error| writer.failed("begin to write", &error))?;
         Ok(writer)
     }

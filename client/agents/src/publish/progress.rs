@@ -9,7 +9,8 @@ use tokio::time::{Instant, timeout};
 
 /// The key of the [`Head`]. Every other key is that of one of the pipeline's entries.
 const HEAD: &str = "progress";
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// No record tells that the reader has passed the end of the last transaction.
+const LOOK_EVERY: Duration = Duration::from_millis(5);
 const RECORD_COMES_WITHIN: Duration = Duration::from_secs(30);
 
 /// Its names are part of the format.

@@ -147,14 +147,15 @@ impl Sink for TopicSink {
                 "tier {tier:?} of feed {feed:?} writes the topic {name}; give another topic"
             )));
         }
-        let writer = Writer::open(cluster, &format!("ddlgate.{name}")).await?;
-        let (head, progress) = progress::load(cluster, name).await?.unwrap_or_else(|| {
+        let writer = Writer::open(cluster, &format!("ddlgate.{name}"), name).await?;
+        let (stored, records) = tokio::try_join!(progress::load(cluster, name), self.prepare())?;
+        let (head, progress) = stored.unwrap_or_else(|| {
             // A topic that is made anew goes on with higher numbers, which its readers take for a loss.
             let sequence = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
             let (feed, tier) = (self.head.feed.clone(), self.head.tier.clone());
             (Head { feed, tier, sequence, ..Head::default() }, Progress::default())
         });
-        if self.prepare().await? < head.records {
+        if records < head.records {
             return Err(Error::Config(format!(
                 "the topic {name} lacks records that were written to it, so it was made anew; to fill it from the \
                  beginning, delete the topic {} too",
