@@ -129,6 +129,9 @@ enum Verb {
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    // The allocator asks for huge pages. Clearing those takes longer than a short run, and holds some 10 MiB a thread.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     let cli = Cli::parse();
     let is_agent = matches!(cli.verb, Verb::Tail(_));
     let mut runtime = match &cli.verb {
