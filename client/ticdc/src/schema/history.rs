@@ -59,6 +59,8 @@ pub struct Unreadable {
 #[derive(Debug, Default)]
 pub struct History {
     by_version: BTreeMap<u64, Vec<Rc<Entry>>>,
+    /// The same by the folded name under which they lie, since thousands of tables may share a version.
+    by_table: HashMap<Table, BTreeMap<u64, Vec<Rc<Entry>>>>,
     /// The versions that name a table, by its folded name.
     versions_naming: HashMap<Table, BTreeSet<u64>>,
     /// The versions that may have an entry whose database is a guess.
@@ -104,6 +106,7 @@ impl History {
             self.versions_naming.entry(name).or_default().insert(entry.version);
         }
         self.by_version.entry(entry.version).or_default().push(entry.clone());
+        self.by_table.entry(entry.table.folded()).or_default().entry(entry.version).or_default().push(entry.clone());
         entry
     }
 
@@ -138,7 +141,11 @@ impl History {
 
     pub(crate) fn remove(&mut self, path: &str, version: u64) {
         self.unreadable.remove(path);
-        self.by_version.entry(version).and_modify(|entries| entries.retain(|entry| entry.path != path));
+        let Some(entries) = self.by_version.get_mut(&version) else { return };
+        for gone in entries.extract_if(.., |entry| entry.path == path) {
+            let own = self.by_table.get_mut(&gone.table.folded()).and_then(|versions| versions.get_mut(&version));
+            own.into_iter().for_each(|own| own.retain(|entry| entry.path != path));
+        }
     }
 
     /// The files of one version.
@@ -163,9 +170,8 @@ impl History {
 
     /// The files that lie under a table's name, oldest first.
     pub fn files_of(&self, table: &Table, range: impl RangeBounds<u64>) -> impl DoubleEndedIterator<Item = &Rc<Entry>> {
-        let name = table.folded();
-        let versions = self.versions_naming.get(&name).map(|versions| versions.range(range)).into_iter().flatten();
-        versions.flat_map(|version| self.at(*version)).filter(move |entry| entry.table.folded() == name)
+        let versions = self.by_table.get(&table.folded()).map(|versions| versions.range(range));
+        versions.into_iter().flatten().flat_map(|(_, entries)| entries)
     }
 
     /// The file that gives the columns of a version's rows. A writer adds a file without a statement where the DDL's
