@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use ddlgate_tests::{
-    Gate,
+    FEED, Gate,
     changefeed::{Canal, Directory, Format, Options},
 };
 use tempfile::NamedTempFile;
@@ -36,8 +36,8 @@ pub async fn compare(plan: Plan, files: Files) -> Outcome {
         set_synced(target, true).await;
     }
     let (mut changefeed, servers) = (Changefeed::new(files, &workload), [own.id(), peers.id(), gate.server.id()]);
-    let mut agent = changefeed.directory.agent(&gate, "copy", &own);
-    agent.arg("--until-caught-up");
+    let mut agent = gate.cli(&format!("agent storage --feed {FEED} --tier copy --target {}", own.url("root")));
+    agent.args(["--time-zone", "+00:00", "--until-caught-up", "--source"]).arg(changefeed.directory.path());
     let mut contest = Contest::new(["agent storage", "the mariadb client"]);
     for _ in 0..turns() {
         let sql = changefeed.write_backlog(&mut workload);
