@@ -22,6 +22,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     // The API only grows, and a new value must not break a program's `match`.
     tonic_prost_build::configure()
         .btree_map(".")
+        .boxed(".ddlgate.v1.Step.work.reshape")
+        .boxed(".ddlgate.v1.ChangeShardsResponse.outcome.step")
         .enum_attribute(".", "#[non_exhaustive]")
         .message_attribute(".ddlgate.v1.DdlSummary", "#[derive(Eq)]")
         .message_attribute(".ddlgate.v1.AgentServer", "#[derive(Eq)]")

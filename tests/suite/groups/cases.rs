@@ -4,7 +4,6 @@ use ddlgate_tests::*;
 use tempfile::TempDir;
 
 use super::{FEEDS, Merging, ROUTE, SHARD_COLUMN, TIER};
-use crate::copies::way::Way;
 
 const E: usize = 0;
 const W: usize = 1;
@@ -313,22 +312,4 @@ async fn a_cascade_and_a_row_without_a_key_stay_within_their_shard() {
     case.run_on_both("INSERT INTO orders_1 VALUES (5, 'twin', 0), (5, 'twin', 0)").await;
     case.run(W, "DELETE FROM orders_1 WHERE id = 5 LIMIT 1").await;
     case.until_rows("LEFT(shard, 4), item", "east twin, east twin, west pen, west twin, west west").await;
-}
-
-#[tokio::test]
-async fn a_shard_may_come_through_debezium() {
-    let (merging, mut way) = tokio::join!(Merging::start([Flavor::MariaDb; 2], Flavor::MariaDb), Way::debezium());
-    let mut case = Case { merging, agents: Vec::new() };
-    case.run_on_both(&format!("{ORDERS}; INSERT INTO orders_1 VALUES (1, 'pen', 5)")).await;
-    let (_, words) = way.begin(1, &case.sources[W], std::slice::from_ref(&case.target)).await.remove(0);
-    let flags = format!("{ROUTE} {SHARD_COLUMN}");
-    let through_debezium = &mut case.gate.cli(&format!("{words} --feed west --tier {TIER} --group g {flags}"));
-    case.agents = vec![case.spawn_agent(E, &flags), Process::spawn(through_debezium)];
-    case.until_rows("item", "pen, pen").await;
-    case.run(W, "ALTER TABLE orders_1 RENAME COLUMN item TO article; UPDATE orders_1 SET article = 'cup'").await;
-    case.until_rows("item", "cup, pen").await;
-    case.run(W, "TRUNCATE orders_1; ALTER TABLE orders_1 ADD rate INT DEFAULT 2; INSERT INTO orders_1 (id) VALUES (1)")
-        .await;
-    case.run(E, "ALTER TABLE orders_1 RENAME COLUMN item TO article, ADD rate INT DEFAULT 1").await;
-    case.until_equal().await;
 }

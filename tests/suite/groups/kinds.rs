@@ -33,6 +33,7 @@ const PLAIN: &[&str] = &[
     "DROP PRIMARY KEY; ADD UNIQUE KEY u (id)",
     "ADD UNIQUE KEY u (n); DROP KEY by_n",
     "RENAME KEY by_n TO k | ADD KEY k (item); DROP KEY k; RENAME KEY by_n TO k",
+    "ADD KEY one (n); ADD KEY two (n) | ADD KEY two (n); ADD KEY one (n)",
     "ADD FULLTEXT KEY words (item); ROW_FORMAT = COMPACT",
     "PARTITION BY HASH (id) PARTITIONS 2; ADD PARTITION PARTITIONS 1",
     "ADD a INT | ADD b INT; RENAME COLUMN b TO a",

@@ -34,7 +34,7 @@ pub struct Step {
 pub enum Work {
     /// Creates the table, or takes it from one definition to another. Columns with the same id are the same column. With a
     /// conversion it changes values as a source did, and otherwise it must cut none.
-    Reshape { before: Option<Table>, after: Table, dialect: Dialect, conversion: Option<Conversion> },
+    Reshape { before: Option<Box<Table>>, after: Box<Table>, dialect: Dialect, conversion: Option<Conversion> },
     /// Deletes the shards' rows.
     Delete { labels: Vec<Name> },
     /// Gives columns of the shards' rows these values.
@@ -97,8 +97,8 @@ impl State {
         let name = |id: &u32| layout.column(*id).map(|column| column.name.clone()).unwrap_or_default();
         let work = match step.work.clone() {
             StepWork::Reshape { layout: after, dialect, conversion, .. } => Work::Reshape {
-                before: exists.then(|| layout.to_table()),
-                after: after.to_table(),
+                before: exists.then(|| layout.to_table().into()),
+                after: after.to_table().into(),
                 dialect,
                 conversion,
             },
@@ -139,7 +139,7 @@ impl State {
             .into_iter()
             .map(|work| StoredStep { id: self.new_epoch(now).0, work, shards: shards.clone() })
             .collect();
-        (merged.pending, merged.problem) = (Some(transition), Name::default());
+        (merged.pending, merged.problem) = (Some(transition.into()), Name::default());
         if !may_be_refused {
             self.commit_transition(key, &mut merged, now);
         }
@@ -194,7 +194,7 @@ impl State {
 
     /// Makes the pending change count.
     fn commit_transition(&mut self, key: &MergedKey, merged: &mut Merged, now: Timestamp) {
-        let Some(Transition { mapping, moves }) = merged.pending.take() else { return };
+        let Some(Transition { mapping, moves }) = merged.pending.take().map(|pending| *pending) else { return };
         merged.mapping = mapping;
         // Two shards may swap their names, so all go before any comes.
         let mut landed = Vec::new();

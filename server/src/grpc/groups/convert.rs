@@ -42,14 +42,14 @@ pub fn step_out(Step { table, id, after, shard_column, work }: Step) -> wire::St
         Work::Reshape { before, after, dialect, conversion } => {
             let (converts, session) = (conversion.is_some(), conversion.unwrap_or_default());
             let reshape = wire::Reshape {
-                before: before.map(|before| layout_out(&table, before)),
-                after: Some(layout_out(&table, after)),
+                before: before.map(|before| layout_out(&table, *before)),
+                after: Some(layout_out(&table, *after)),
                 dialect: dialect_out(dialect).into(),
                 converts,
                 sql_mode: session.sql_mode.into(),
                 time_zone: session.time_zone.into(),
             };
-            (Vec::new(), step::Work::Reshape(reshape))
+            (Vec::new(), step::Work::Reshape(reshape.into()))
         }
         Work::Delete { labels } => (labels, step::Work::DeleteRows(true)),
         Work::Set { labels, values } => {

@@ -130,7 +130,7 @@ impl GroupService for Api {
             now: now(),
         };
         let outcome = match self.0.execute_on_groups(&command, false).await? {
-            Changed::Run(step) => Outcome::Step(step_out(*step)),
+            Changed::Run(step) => Outcome::Step(step_out(*step).into()),
             Changed::Held { table, cause } => Outcome::Held(held_out(command.member.feed, table, cause)),
             Changed::Done { void, layout_step } => Outcome::Done(wire::ShardsChanged {
                 awaiting_snapshot: void.into_iter().filter_map(table_out).collect(),

@@ -9,6 +9,7 @@ use super::{
     target::{agreed, numbered},
 };
 use crate::{
+    Name,
     schema::{IndexKind, merging::ColumnType},
     state::{KeyPart, Layout, LayoutKey},
 };
@@ -23,9 +24,12 @@ impl Planner<'_> {
     pub(super) fn close_keys(&self, layout: &Layout) -> Vec<LayoutKey> {
         let own = Vec::from_iter(self.parties().map(|(_, shape)| (shape, shape.linked_keys())));
         let mut keys = Vec::<LayoutKey>::new();
-        for key in own.iter().flat_map(|(_, keys)| keys) {
+        for (key, earlier) in own.iter().flat_map(|(_, keys)| keys.iter().enumerate().map(|(n, key)| (key, &keys[..n])))
+        {
             let is_it = |other: &&LayoutKey| (other.kind, &other.parts) == (key.kind, &key.parts);
-            let namesakes = Vec::from_iter(own.iter().filter_map(|(_, keys)| keys.iter().find(is_it)));
+            // A shard may have the same index under several names.
+            let twins = earlier.iter().filter(is_it).count();
+            let namesakes = Vec::from_iter(own.iter().filter_map(|(_, keys)| keys.iter().filter(is_it).nth(twins)));
             let is_true_of_all = own.iter().all(|(shape, keys)| {
                 keys.iter().any(|other| other.implies(&key.parts))
                     && key.parts.iter().all(|it| shape.holding(it.column).is_some())
@@ -37,12 +41,19 @@ impl Planner<'_> {
             let label = Some(LABEL).filter(|_| self.has_labels() && key.is_unique());
             let parts = Vec::from_iter(label.into_iter().chain(key.parts.iter().copied()));
             let kind = if key.is_unique() && !is_true_of_all { IndexKind::Plain } else { key.kind };
-            let has_it = |other: &LayoutKey| other.parts == parts && (other.kind == kind || kind != key.kind);
-            if is_taken && key.parts.iter().all(|part| layout.column(part.column).is_some()) && !keys.iter().any(has_it)
+            let has_it = |other: &&LayoutKey| other.parts == parts && (other.kind == kind || kind != key.kind);
+            if is_taken
+                && key.parts.iter().all(|part| layout.column(part.column).is_some())
+                && keys.iter().filter(has_it).count() <= twins
             {
-                let stored = self.merged.layout.keys.iter().find(|old| old.parts == parts && old.kind == kind);
+                let stored =
+                    self.merged.layout.keys.iter().filter(|old| old.parts == parts && old.kind == kind).nth(twins);
+                // Shards may have made such twins in different orders.
+                let is_free = |name: &&Name| keys.iter().all(|other| other.name != **name || other.parts != parts);
+                let names = agreed(namesakes.iter().map(|it| &it.name)).into_iter().chain(stored.map(|old| &old.name));
                 let name =
-                    agreed(namesakes.iter().map(|it| &it.name)).or(stored.map(|old| &old.name)).unwrap_or(&key.name);
+                    names.chain(own.iter().flat_map(|(_, keys)| keys).filter(is_it).map(|it| &it.name)).find(is_free);
+                let name = name.unwrap_or(&key.name);
                 keys.push(LayoutKey { name: name.clone(), kind, parts });
             }
         }

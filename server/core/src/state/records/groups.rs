@@ -132,7 +132,7 @@ pub(crate) struct Merged {
     /// What the target has yet to do, in order. No change is taken meanwhile.
     pub steps: Vec<StoredStep>,
     /// The change that counts once the target has taken the first of those steps.
-    pub pending: Option<Transition>,
+    pub pending: Option<Box<Transition>>,
     /// The changes that cannot be taken alone. Their shards stand still.
     pub waiting: Vec<Move>,
     /// Why the layout is looser than the shards need.

@@ -85,8 +85,8 @@ impl Target {
         };
         match &step.work {
             Work::Reshape { before, after, conversion, .. } => {
-                assert_eq!(before.clone().unwrap_or_default(), self.table, "every_step_follows_the_last");
-                assert_ne!(*after, self.table, "every_ddl_runs_once");
+                assert_eq!(*before.clone().unwrap_or_default(), self.table, "every_step_follows_the_last");
+                assert_ne!(**after, self.table, "every_ddl_runs_once");
                 let value = |row: &Cells, new: &Column| match self.table.columns.iter().find(|old| old.id == new.id) {
                     // A conversion is not strict.
                     Some(old) => row[old.name.as_str()].clone().map(|text| {
@@ -99,7 +99,7 @@ impl Target {
                 if let Some(refusal) = objection(after, &rows) {
                     return Some(refusal);
                 }
-                (self.table, self.rows, self.layout_step) = (after.clone(), rows, step.id);
+                (self.table, self.rows, self.layout_step) = (Table::clone(after), rows, step.id);
             }
             Work::Delete { labels } => self.rows.retain(|row| !is_meant(row, labels)),
             Work::Set { labels, values } => {
