@@ -72,9 +72,8 @@ History is pinned by tier lake.
 ";
     assert_eq!(gate.run("status"), expected);
 
-    let mut status = json_of(&gate, "status --feed main");
-    assert_eq!(status.as_object_mut().unwrap().remove("groups"), Some(json!([])));
-    assert_eq!(json_of(&gate, "status"), json!({ "feeds": [status], "groups": [] }));
+    let status = json_of(&gate, "status --feed main");
+    assert_eq!(json_of(&gate, "status"), json!({ "feeds": [status] }));
     assert_eq!((&status["stable_watermark"], &status["source_position"]), (&json!("80"), &json!("0-1-7,7-2-1")));
     assert_eq!((&status["tiers"][0]["lag"], &status["tiers"][0]["owed_aborts"]), (&json!("20"), &json!(1)));
     assert_eq!(status["open_alters"][0]["source_position"], "7-2-1");

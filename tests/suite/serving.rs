@@ -209,7 +209,7 @@ async fn both_versions_of_reflection_list_the_services_and_each_is_healthy() {
         }};
     }
     let services = services!(v1);
-    assert_eq!((services.len(), &services), (10, &services!(v1alpha)));
+    assert_eq!((services.len(), &services), (11, &services!(v1alpha)));
     let is_serving =
         async |service| HealthClient::new(raw.0.clone()).check(HealthCheckRequest { service }).await.unwrap();
     for reply in join_all(services.into_iter().map(is_serving)).await {

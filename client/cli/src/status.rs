@@ -49,9 +49,11 @@ pub async fn run(client: &Client, args: Args, as_json: bool) -> Result<ExitCode>
         reports.push(report_on(&feed, &status, &listed));
     }
     let mut report = reports.pop_if(|_| args.feed.is_some()).unwrap_or_else(|| report_on_all(reports));
-    let Report { lines, json } = group::report_on(&Vec::from_iter(groups.into_values()), false);
-    report.lines.extend(lines);
-    report.json["groups"] = json;
+    if !groups.is_empty() {
+        let Report { lines, json } = group::report_on(&Vec::from_iter(groups.into_values()), false);
+        report.lines.extend(lines);
+        report.json["groups"] = json;
+    }
     let cluster = client.cluster().await?;
     if cluster.node_id != 0 {
         let Report { lines, json } = cluster::report_on(&cluster);
